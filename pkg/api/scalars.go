@@ -1,0 +1,108 @@
+package api
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Size is a number of bytes, written as a Kubernetes quantity such as 8Gi.
+type Size int64
+
+// The binary units of Size.
+const (
+	KiB Size = 1 << (10 * (iota + 1))
+	MiB
+	GiB
+)
+
+// MarshalText implements encoding.TextMarshaler.
+func (s Size) MarshalText() ([]byte, error) {
+	return []byte(resource.NewQuantity(int64(s), resource.BinarySI).String()), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Size) UnmarshalText(text []byte) error {
+	bad := fmt.Errorf("%q is not a size; write one such as 8Gi or 512Mi", text)
+	// Parsing a quantity with a huge exponent takes minutes.
+	if len(text) > 24 || hasExponent(text) {
+		return bad
+	}
+	q, err := resource.ParseQuantity(string(text))
+	if err != nil || q.Sign() <= 0 || q.CmpInt64(1<<50) > 0 {
+		return bad
+	}
+	*s = Size(q.Value())
+	return nil
+}
+
+func hasExponent(text []byte) bool {
+	for i, c := range text {
+		if (c == 'e' || c == 'E') && i < len(text)-1 {
+			return true
+		}
+	}
+	return false
+}
+
+// String rounds the size for people.
+func (s Size) String() string {
+	switch {
+	case s >= GiB:
+		return fmt.Sprintf("%.1f GiB", float64(s)/float64(GiB))
+	case s >= MiB:
+		return fmt.Sprintf("%.1f MiB", float64(s)/float64(MiB))
+	}
+	return fmt.Sprintf("%d KiB", (s+KiB-1)/KiB)
+}
+
+// Network is a CIDR. A bare address stands for itself alone.
+type Network struct{ netip.Prefix }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (n *Network) UnmarshalText(text []byte) error {
+	if addr, err := netip.ParseAddr(string(text)); err == nil {
+		n.Prefix = netip.PrefixFrom(addr, addr.BitLen())
+		return nil
+	}
+	prefix, err := netip.ParsePrefix(string(text))
+	if err != nil {
+		return fmt.Errorf("%q is not a network; write a CIDR such as 10.0.0.0/24", text)
+	}
+	n.Prefix = prefix.Masked()
+	return nil
+}
+
+// ID is an etcd cluster or member ID, written in hex as etcdctl does.
+type ID uint64
+
+func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
+
+// MarshalText implements encoding.TextMarshaler. An unknown ID is empty.
+func (id ID) MarshalText() ([]byte, error) {
+	if id == 0 {
+		return []byte{}, nil
+	}
+	return []byte(id.String()), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (id *ID) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		*id = 0
+		return nil
+	}
+	n, err := strconv.ParseUint(string(text), 16, 64)
+	if err != nil {
+		return fmt.Errorf("%q is not an ID; write it in hex, as status prints it", text)
+	}
+	*id = ID(n)
+	return nil
+}
+
+// URL is the one place that turns an address into a URL, so IPv6 is bracketed everywhere.
+func URL(addr netip.Addr, port uint16) string {
+	return "https://" + netip.AddrPortFrom(addr, port).String()
+}

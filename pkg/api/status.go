@@ -1,0 +1,161 @@
+package api
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Stage is how far the install has come.
+type Stage string
+
+// The stages, in order. Complete is final.
+const (
+	StageStartBootstrap   Stage = "StartBootstrap"
+	StagePublishEndpoints Stage = "PublishEndpoints"
+	StageScaleUp          Stage = "ScaleUp"
+	StageHandOver         Stage = "HandOver"
+	StageRemoveBootstrap  Stage = "RemoveBootstrap"
+	StageComplete         Stage = "Complete"
+)
+
+// Stages lists the stages in order.
+func Stages() []Stage {
+	return []Stage{StageStartBootstrap, StagePublishEndpoints, StageScaleUp, StageHandOver, StageRemoveBootstrap, StageComplete}
+}
+
+// Reached reports whether other has begun or passed.
+func (s Stage) Reached(other Stage) bool {
+	return slices.Index(Stages(), s) >= slices.Index(Stages(), other)
+}
+
+// Status is the cluster as one host observed it.
+type Status struct {
+	Name       string `json:"name"`
+	Stage      Stage  `json:"stage"`
+	ClusterID  ID     `json:"clusterID"`
+	WaitingFor string `json:"waitingFor"`
+	// Members are etcd's members. Hosts also lists those that are not members.
+	Members    []MemberStatus `json:"members"`
+	Hosts      []HostStatus   `json:"hosts"`
+	Conditions []Condition    `json:"conditions"`
+	// ResourceVersion counts the changes to the config.
+	ResourceVersion uint64    `json:"resourceVersion"`
+	ObservedBy      string    `json:"observedBy"`
+	ObservedAt      time.Time `json:"observedAt"`
+}
+
+// MemberStatus is one entry of etcd's membership.
+type MemberStatus struct {
+	Name    string     `json:"name"`
+	ID      ID         `json:"id"`
+	Address netip.Addr `json:"address"`
+	Role    Role       `json:"role"`
+	Leader  bool       `json:"leader"`
+	Serving bool       `json:"serving"`
+	// SizeBytes is the database file's size, and InUseBytes the part that holds data.
+	SizeBytes  int64 `json:"sizeBytes"`
+	InUseBytes int64 `json:"inUseBytes"`
+}
+
+// Role says whether a member votes.
+type Role string
+
+// The values of Role.
+const (
+	RoleVoter   Role = "voter"
+	RoleLearner Role = "learner"
+)
+
+// HostStatus is what one host's agent says of itself.
+type HostStatus struct {
+	Name      string     `json:"name"`
+	Address   netip.Addr `json:"address,omitzero"`
+	Reachable bool       `json:"reachable"`
+	Version   string     `json:"version,omitempty"`
+	// Notes hold whatever is wrong with the host or worth knowing.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// ConditionType names a condition.
+type ConditionType string
+
+// The conditions that a Status holds.
+const (
+	ConditionAvailable    ConditionType = "Available"
+	ConditionDegraded     ConditionType = "Degraded"
+	ConditionPublished    ConditionType = "Published"
+	ConditionNodesServing ConditionType = "NodesServing"
+)
+
+// ConditionTypes lists the conditions in the order that a Status holds them.
+func ConditionTypes() []ConditionType {
+	return []ConditionType{ConditionAvailable, ConditionDegraded, ConditionPublished, ConditionNodesServing}
+}
+
+// ConditionStatus is True, False or Unknown.
+type ConditionStatus string
+
+// The values of ConditionStatus.
+const (
+	True    ConditionStatus = "True"
+	False   ConditionStatus = "False"
+	Unknown ConditionStatus = "Unknown"
+)
+
+// ReasonDisabled is the reason of Published when publishing is off.
+const ReasonDisabled = "Disabled"
+
+// Condition is one aspect of the cluster's health, in the Kubernetes style.
+type Condition struct {
+	Type    ConditionType   `json:"type"`
+	Status  ConditionStatus `json:"status"`
+	Reason  string          `json:"reason"`
+	Message string          `json:"message"`
+}
+
+// Condition returns the condition of that type, which is Unknown if there is none.
+func (s Status) Condition(t ConditionType) Condition {
+	for _, c := range s.Conditions {
+		if c.Type == t {
+			return c
+		}
+	}
+	return Condition{Type: t, Status: Unknown}
+}
+
+// Is reports whether the condition is true.
+func (s Status) Is(t ConditionType) bool { return s.Condition(t).Status == True }
+
+// Unhealthy says why "status --check" fails, or returns "" for a healthy cluster.
+func (s Status) Unhealthy() string {
+	published := s.Condition(ConditionPublished)
+	switch {
+	case !s.Is(ConditionAvailable):
+		return s.Condition(ConditionAvailable).Message
+	case s.Is(ConditionDegraded):
+		return s.Condition(ConditionDegraded).Message
+	case s.Stage != StageComplete:
+		return "the install is at " + string(s.Stage) + ": " + s.WaitingFor
+	case published.Status == False && published.Reason != ReasonDisabled:
+		return published.Message
+	}
+	return ""
+}
+
+// Leader returns the member that leads.
+func (s Status) Leader() (MemberStatus, bool) {
+	i := slices.IndexFunc(s.Members, func(m MemberStatus) bool { return m.Leader })
+	if i < 0 {
+		return MemberStatus{}, false
+	}
+	return s.Members[i], true
+}
+
+// Event is one line of the cluster's history: a step that was taken.
+type Event struct {
+	Time    time.Time `json:"time"`
+	Host    string    `json:"host"`
+	Reason  string    `json:"reason"`
+	Message string    `json:"message"`
+}

@@ -1,0 +1,96 @@
+package bundle
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// format is the version of every Stored file.
+const format = 1
+
+// Stored is the path of a JSON file that holds a T under a format version.
+type Stored[T any] string
+
+type envelope[T any] struct {
+	Format int `json:"format"`
+	Data   T   `json:"data"`
+}
+
+// Read returns the file's content, and whether there is a file.
+func (s Stored[T]) Read() (T, bool, error) {
+	var content envelope[T]
+	data, err := os.ReadFile(string(s))
+	if errors.Is(err, fs.ErrNotExist) {
+		return content.Data, false, nil
+	}
+	if err != nil {
+		return content.Data, false, err
+	}
+	// The version is read alone first: a newer file need not parse as ours.
+	var header envelope[json.RawMessage]
+	if json.Unmarshal(data, &header) == nil && header.Format > format {
+		return content.Data, true, fmt.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s, header.Format, format)
+	}
+	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 {
+		return content.Data, true, fmt.Errorf("%s is damaged; move it away, and this host asks the cluster for what it held", s)
+	}
+	return content.Data, true, nil
+}
+
+// Write replaces the file durably.
+func (s Stored[T]) Write(content T) error {
+	data, err := json.MarshalIndent(envelope[T]{format, content}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(string(s), append(data, '\n'), atomicfile.Public)
+}
+
+// Record is what a host knows of its own member. It is kept apart from the data,
+// so that an unmounted disk does not look like a new host.
+type Record struct {
+	// Cluster and MemberID are those of the member that the host last took on.
+	Cluster  plan.Identity `json:"cluster"`
+	MemberID api.ID        `json:"memberID"`
+	// Address is the one that the host chose, and keeps.
+	Address netip.Addr `json:"address,omitzero"`
+	// FoundingToken is set from drawing it until the founded member has its data on disk.
+	// Until then nothing was served, so founding may start over.
+	FoundingToken string `json:"foundingToken,omitempty"`
+	Retired       bool   `json:"retired,omitempty"`
+}
+
+// Route is what a gateway remembers of the cluster.
+type Route struct {
+	Cluster plan.Identity `json:"cluster"`
+	Members []netip.Addr  `json:"members"`
+}
+
+// RecordFile holds the host's Record.
+func (d Dir) RecordFile() Stored[Record] { return Stored[Record](d.Path(StateDir, "record.json")) }
+
+// DesiredFile holds the host's copy of the cluster's desired state, and so the cluster it has pinned.
+func (d Dir) DesiredFile() Stored[plan.Desired] {
+	return Stored[plan.Desired](d.Path(StateDir, "desired.json"))
+}
+
+// RouteFile holds the gateway's Route.
+func (d Dir) RouteFile() Stored[Route] { return Stored[Route](d.Path(GatewayDir, "route.json")) }
+
+// WriteConfig writes cluster.yaml.
+func (d Dir) WriteConfig(cfg api.Cluster) error {
+	cfg.ResourceVersion = 0
+	data, err := cfg.YAML()
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(d.ConfigFile(), data, atomicfile.Public)
+}

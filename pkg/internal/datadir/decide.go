@@ -1,0 +1,149 @@
+package datadir
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// Facts are all that the decision about a data directory rests on.
+type Facts struct {
+	Host    string
+	Desired plan.Desired
+	Record  bundle.Record
+	Dir     Contents
+	// Quorum is nil if no quorum answered. This host's member had no part in it.
+	Quorum *Quorum
+	// Witness names a host that has a record of a cluster, if one was reached.
+	Witness string
+	// Disowned names the cluster whose data the operator said to set aside.
+	Disowned api.ID
+}
+
+// Quorum is a linearizable read of the membership.
+type Quorum struct {
+	Cluster plan.Identity
+	Members []plan.Member
+}
+
+// Action is what to do with the directory.
+type Action string
+
+// The actions.
+const (
+	Found    Action = "found"     // create the cluster
+	Join     Action = "join"      // wait to be added as a new learner
+	Start    Action = "start"     // run the member whose data this is
+	SetAside Action = "set aside" // move the data out of the way, then decide again
+	Retire   Action = "retire"    // run no member
+	Wait     Action = "wait"      // for the cluster to answer
+	Refuse   Action = "refuse"    // until a person acts
+)
+
+// Verdict is an action with its reason.
+type Verdict struct {
+	Action Action
+	Why    string
+}
+
+func verdict(a Action, format string, args ...any) Verdict {
+	return Verdict{a, fmt.Sprintf(format, args...)}
+}
+
+// Decide says what a host may do with its data directory. It is pure.
+func Decide(f Facts) Verdict {
+	switch {
+	case f.Host == api.BootstrapName && f.bootstrapIsOut():
+		return verdict(Retire, "the bootstrap member has been removed")
+	case f.Dir.State == Unusable:
+		return verdict(Refuse, "%s", f.Dir.Problem)
+	case f.Dir.State == Empty:
+		return f.decideEmpty()
+	case f.Dir.Cluster != 0 && !f.ofOurCluster():
+		return f.refuse(fmt.Sprintf("%s holds data of cluster %s, not %s", f.Dir.Path, f.Dir.Cluster, f.ourCluster()))
+	case f.Dir.State == Corrupt:
+		return f.decideCorrupt()
+	}
+	return f.decideIntact()
+}
+
+func (f Facts) bootstrapIsOut() bool {
+	if f.Record.Retired || f.Desired.Installed {
+		return true
+	}
+	isBootstrap := func(m plan.Member) bool { return m.ID == f.Record.MemberID || m.Name == api.BootstrapName }
+	return f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, isBootstrap)
+}
+
+func (f Facts) decideEmpty() Verdict {
+	neverSawCluster := !f.Desired.Cluster.Known() && !f.Record.Cluster.Known()
+	switch {
+	case f.Record.FoundingToken != "" && f.Quorum == nil:
+		return verdict(Found, "founding was cut short before anything was served")
+	case f.Host == f.Desired.Config.Founder() && neverSawCluster && f.Witness == "":
+		return verdict(Found, "no host that answers has a record of a cluster")
+	case f.Host == f.Desired.Config.Founder() && neverSawCluster:
+		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
+	case !f.Desired.Wants(f.Host) && f.Host != api.BootstrapName:
+		return verdict(Retire, "%s is not in the config", f.Host)
+	case f.Record.MemberID != 0 && f.Quorum == nil:
+		// The old ID has voted and acknowledged writes. Without its log it would break both promises.
+		return verdict(Wait, "%s is empty, but this host has been member %s, and no quorum answers to add it anew; if its disk is not mounted, mount it", f.Dir.Path, f.Record.MemberID)
+	}
+	return verdict(Join, "%s is empty", f.Dir.Path)
+}
+
+func (f Facts) decideCorrupt() Verdict {
+	switch {
+	case f.Record.FoundingToken != "":
+		return verdict(SetAside, "founding was cut short before anything was served")
+	case f.Dir.Cluster == 0 && f.Record.MemberID == 0:
+		return f.refuse(fmt.Sprintf("%s holds damaged data that this host has no record of (%s)", f.Dir.Path, f.Dir.Problem))
+	case f.Quorum == nil:
+		return verdict(Wait, "the data in %s is damaged (%s) and may be the last copy; it stays until the other members have a quorum", f.Dir.Path, f.Dir.Problem)
+	}
+	return verdict(SetAside, "the data is damaged (%s), and the other members have a quorum", f.Dir.Problem)
+}
+
+func (f Facts) decideIntact() Verdict {
+	recorded := f.Dir.Cluster == f.Record.Cluster.ID && f.Dir.Member == f.Record.MemberID
+	if f.Desired.Cluster.Known() && f.Dir.Cluster != f.Desired.Cluster.ID {
+		return verdict(SetAside, "the cluster has been restored since this data was written")
+	}
+	if f.Quorum == nil {
+		if recorded {
+			return verdict(Start, "the data is this host's")
+		}
+		return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
+	}
+	i := slices.IndexFunc(f.Quorum.Members, func(m plan.Member) bool { return m.ID == f.Dir.Member })
+	switch {
+	case i < 0:
+		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
+	case recorded || f.Quorum.Members[i].Name == f.Host:
+		return verdict(Start, "the data is this host's, and it is still a member")
+	}
+	return f.refuse(fmt.Sprintf("%s holds the data of %s (member %s), not of %s", f.Dir.Path, f.Quorum.Members[i].Name, f.Dir.Member, f.Host))
+}
+
+func (f Facts) ofOurCluster() bool {
+	return f.Dir.Cluster == f.Desired.Cluster.ID || f.Dir.Cluster == f.Record.Cluster.ID
+}
+
+func (f Facts) ourCluster() string {
+	if f.Desired.Cluster.Known() {
+		return fmt.Sprintf("%s (%s)", f.Desired.Config.Name, f.Desired.Cluster.ID)
+	}
+	return f.Desired.Config.Name + " (which this host has not seen yet)"
+}
+
+// refuse keeps data that is not this host's, until the operator names it.
+func (f Facts) refuse(finding string) Verdict {
+	if f.Disowned != 0 && f.Disowned == f.Dir.Label() {
+		return verdict(SetAside, "%s, and the operator said to", finding)
+	}
+	return verdict(Refuse, "%s; nothing was changed. To set it aside and go on, run on this host: etcdpivot set-aside %s", finding, f.Dir.Label())
+}

@@ -1,0 +1,39 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
+)
+
+// Verify reads the whole log and database, and returns the damage that it finds.
+// Damage can also crash it, so it belongs in a process of its own.
+func (d Dir) Verify() error {
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), d.WAL())
+	if err == nil && len(snapshots) > 0 {
+		_, err = wal.Verify(zap.NewNop(), d.WAL(), snapshots[len(snapshots)-1])
+	}
+	// A torn last record is what a power cut leaves, and etcd mends it.
+	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the log fails its check: %w", err)
+	}
+	db, err := bolt.Open(d.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return fmt.Errorf("the database cannot be opened: %w", err)
+	}
+	defer db.Close()
+	return db.View(func(tx *bolt.Tx) error {
+		var first error
+		for err := range tx.Check() {
+			if first == nil {
+				first = fmt.Errorf("the database fails its check: %w", err)
+			}
+		}
+		return first
+	})
+}

@@ -1,0 +1,25 @@
+//go:build faults
+
+package fault
+
+import (
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// Point kills the process if $ETCDPIVOT_CRASH_DIR holds a file of that name.
+// Removing the file first makes the crash happen once, and tells the test that it did.
+func Point(name string) {
+	if dir := os.Getenv("ETCDPIVOT_CRASH_DIR"); dir != "" && os.Remove(filepath.Join(dir, name)) == nil {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
+}
+
+// Now is the wall clock, shifted by $ETCDPIVOT_CLOCK_SKEW.
+func Now() time.Time {
+	skew, _ := time.ParseDuration(os.Getenv("ETCDPIVOT_CLOCK_SKEW"))
+	return time.Now().Add(skew)
+}

@@ -1,0 +1,86 @@
+// Package pki issues the cluster's certificates and tells who presented one.
+package pki
+
+import (
+	"crypto/x509"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// Role is what a certificate may do. Each role includes those before it.
+type Role int
+
+// The roles.
+const (
+	RoleClient Role = iota + 1 // the etcd client port
+	RoleHost                   // also the peer and agent ports
+	RoleAdmin                  // the client and agent ports, and enrolling hosts
+)
+
+func (r Role) String() string {
+	return [...]string{"unknown", "client", "host", "admin"}[r]
+}
+
+// The organizations that mark a certificate's purpose.
+const (
+	orgIssuer = "etcdpivot:issuer"
+	orgHost   = "etcdpivot:host"
+	orgAdmin  = "etcdpivot:admin"
+	orgClient = "etcdpivot:client"
+)
+
+// Identity is who is at the other end of a connection.
+type Identity struct {
+	Role Role
+	// Host and Edition name the issuer. They are empty for a certificate that the root signed.
+	Host    string
+	Edition int
+}
+
+// Editions holds, by host name, the oldest edition of its issuer that is not revoked.
+type Editions map[string]int
+
+// Check refuses a revoked identity.
+func (e Editions) Check(id Identity) error {
+	if id.Edition < e[id.Host] {
+		return fmt.Errorf("the bundle of %s has been revoked; write a new one with apply", id.Host)
+	}
+	return nil
+}
+
+// Identify reads a verified chain, leaf first. A host's issuer can write any name into
+// a leaf, so only what the root signed is believed; a leaf can only lower its own role.
+func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
+	if len(chain) < 2 {
+		return Identity{Role: RoleClient}, nil
+	}
+	leaf, signedByRoot := chain[0], chain[len(chain)-2]
+	isIssuer := len(chain) == 3 && marked(signedByRoot, orgIssuer)
+	isAdmin := len(chain) == 2 && marked(leaf, orgAdmin)
+	if !isIssuer && !isAdmin {
+		return Identity{Role: RoleClient}, nil
+	}
+	// Two clusters may share a root that was brought from elsewhere.
+	if other := signedByRoot.Subject.OrganizationalUnit; !slices.Equal(other, []string{cluster}) {
+		return Identity{}, fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)
+	}
+	if isAdmin {
+		return Identity{Role: RoleAdmin}, nil
+	}
+	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, Edition: Edition(signedByRoot)}
+	if marked(leaf, orgHost) {
+		id.Role = RoleHost
+	}
+	return id, nil
+}
+
+// Edition counts how often the issuer of this host name has been replaced.
+func Edition(issuer *x509.Certificate) int {
+	edition, _ := strconv.Atoi(issuer.Subject.SerialNumber)
+	return edition
+}
+
+func marked(c *x509.Certificate, org string) bool {
+	return slices.Contains(c.Subject.Organization, org)
+}

@@ -1,0 +1,143 @@
+package pki
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+)
+
+const (
+	year = 365 * 24 * time.Hour
+	// AuthorityLifetime is that of the root, the issuers and the admin certificate.
+	AuthorityLifetime = 10 * year
+	// LeafLifetime is that of the certificates that a host issues and renews itself.
+	LeafLifetime = year
+	// backdate lets a host whose clock is behind accept a certificate that was just issued.
+	backdate = 24 * time.Hour
+)
+
+// Pair is a key with its certificate and the intermediates above it, leaf first.
+type Pair struct {
+	Chain []*x509.Certificate
+	Key   crypto.Signer
+}
+
+// Cert returns the pair's own certificate.
+func (p Pair) Cert() *x509.Certificate { return p.Chain[0] }
+
+// NewKey draws a P-256 key.
+func NewKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+// NewRoot creates a cluster's root CA.
+func NewRoot(cluster string) (Pair, error) {
+	key, err := NewKey()
+	if err != nil {
+		return Pair{}, err
+	}
+	t := authority(pkix.Name{CommonName: "etcdpivot root", OrganizationalUnit: []string{cluster}}, 1)
+	return Pair{Chain: []*x509.Certificate{t}, Key: key}.Issue(Profile{t, AuthorityLifetime}, key)
+}
+
+// Profile is what a certificate will say.
+type Profile struct {
+	template *x509.Certificate
+	lifetime time.Duration
+}
+
+// Issuer is the profile of a host's own CA, which can sign leaves and nothing else.
+func Issuer(cluster, host string, edition int) Profile {
+	return Profile{authority(pkix.Name{
+		CommonName: host, SerialNumber: strconv.Itoa(edition),
+		Organization: []string{orgIssuer}, OrganizationalUnit: []string{cluster},
+	}, 0), AuthorityLifetime}
+}
+
+// Admin is the profile of the administrator. It counts only when the root signs it.
+func Admin(cluster string) Profile {
+	t := leaf("admin", orgAdmin)
+	t.Subject.OrganizationalUnit = []string{cluster}
+	return Profile{t, AuthorityLifetime}
+}
+
+// Client is the profile of a consumer of etcd, such as kube-apiserver.
+func Client(name string, lifetime time.Duration) Profile {
+	return Profile{leaf(name, orgClient), lifetime}
+}
+
+// Host is the profile of a host's serving and peer certificate. It names loopback
+// because a client that comes through the gateway has dialled that.
+func Host(name string, addr netip.Addr, lifetime time.Duration) Profile {
+	t := leaf(name, orgHost)
+	t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
+	t.DNSNames = []string{strings.ToLower(name), "localhost"}
+	t.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
+	if addr.IsValid() {
+		t.IPAddresses = append(t.IPAddresses, addr.AsSlice())
+	}
+	return Profile{t, lifetime}
+}
+
+func leaf(name, org string) *x509.Certificate {
+	return &x509.Certificate{
+		Subject:               pkix.Name{CommonName: name, Organization: []string{org}},
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		BasicConstraintsValid: true,
+	}
+}
+
+func authority(subject pkix.Name, depth int) *x509.Certificate {
+	return &x509.Certificate{
+		Subject: subject, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+		IsCA: true, BasicConstraintsValid: true, MaxPathLen: depth, MaxPathLenZero: depth == 0,
+	}
+}
+
+// Issue signs a certificate for key, or for a new key if that is nil.
+func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
+	if key == nil {
+		var err error
+		if key, err = NewKey(); err != nil {
+			return Pair{}, err
+		}
+	}
+	t, now := *profile.template, fault.Now()
+	t.NotBefore, t.NotAfter = now.Add(-backdate), now.Add(profile.lifetime)
+	der, err := x509.CreateCertificate(rand.Reader, &t, p.Cert(), key.Public(), p.Key)
+	if err != nil {
+		return Pair{}, fmt.Errorf("issuing a certificate for %s: %w", t.Subject.CommonName, err)
+	}
+	cert, err := x509.ParseCertificate(der)
+	if err != nil {
+		return Pair{}, err
+	}
+	issued := Pair{Chain: []*x509.Certificate{cert}, Key: key}
+	// Peers trust the root alone, so each certificate travels with its issuer.
+	if marked(p.Cert(), orgIssuer) {
+		issued.Chain = append(issued.Chain, p.Cert())
+	}
+	return issued, nil
+}
+
+// Current reports whether p signed cert to this profile, with over a third of its life left.
+func (p Pair) Current(cert *x509.Certificate, profile Profile) bool {
+	for _, ip := range profile.template.IPAddresses {
+		if cert.VerifyHostname(ip.String()) != nil {
+			return false
+		}
+	}
+	now, life := fault.Now(), cert.NotAfter.Sub(cert.NotBefore.Add(backdate))
+	return cert.CheckSignatureFrom(p.Cert()) == nil && cert.Subject.String() == profile.template.Subject.String() &&
+		!now.Before(cert.NotBefore) && cert.NotAfter.Sub(now) > life/3
+}

@@ -1,0 +1,171 @@
+package pki
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+)
+
+const handshakeTimeout = 10 * time.Second
+
+// Policy says who may connect to a port.
+type Policy struct {
+	Credentials
+	Roles []Role
+	// Protocols are the ALPN names offered, the preferred first.
+	Protocols []string
+	Editions  func() Editions
+}
+
+// Listener accepts only connections whose mutual TLS handshake has passed its policy,
+// and keeps track of them so that a revocation can end them.
+type Listener struct {
+	net.Listener
+	policy Policy
+	tls    *tls.Config
+	ready  chan *tls.Conn
+	closed context.Context
+	stop   context.CancelFunc
+
+	mu    sync.Mutex
+	conns map[*trackedConn]Identity
+}
+
+// Listen guards raw, which it closes if it fails.
+func Listen(raw net.Listener, policy Policy) (*Listener, error) {
+	cfg, err := policy.base()
+	if err != nil {
+		return nil, errors.Join(err, raw.Close())
+	}
+	l := &Listener{Listener: raw, policy: policy, tls: cfg, ready: make(chan *tls.Conn), conns: map[*trackedConn]Identity{}}
+	l.closed, l.stop = context.WithCancel(context.Background())
+	cfg.ClientAuth, cfg.NextProtos = tls.RequireAndVerifyClientCert, policy.Protocols
+	cfg.VerifyConnection = func(state tls.ConnectionState) error {
+		_, err := l.Identify(state)
+		return err
+	}
+	go l.acceptLoop()
+	return l, nil
+}
+
+// Identify returns who is at the other end, if the policy lets them in.
+func (l *Listener) Identify(state tls.ConnectionState) (Identity, error) {
+	if len(state.VerifiedChains) == 0 {
+		return Identity{}, errors.New("no verified certificate")
+	}
+	id, err := Identify(state.VerifiedChains[0], l.policy.Cluster)
+	if err != nil {
+		return id, err
+	}
+	if !slices.Contains(l.policy.Roles, id.Role) {
+		return id, fmt.Errorf("a %s certificate does not open this port", id.Role)
+	}
+	return id, l.policy.Editions().Check(id)
+}
+
+func (l *Listener) acceptLoop() {
+	for {
+		raw, err := l.Listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			// Out of file descriptors, most likely. That passes, and the port must outlive it.
+			klog.ErrorS(err, "Cannot accept a connection", "port", l.Addr())
+			time.Sleep(100 * time.Millisecond)
+		default:
+			go l.handshake(&trackedConn{Conn: raw, owner: l})
+		}
+	}
+}
+
+func (l *Listener) handshake(raw *trackedConn) {
+	ctx, cancel := context.WithTimeout(l.closed, handshakeTimeout)
+	defer cancel()
+	conn := tls.Server(raw, l.tls)
+	err := conn.HandshakeContext(ctx)
+	if err == nil {
+		err = l.track(raw, conn.ConnectionState())
+	}
+	if err == nil {
+		select {
+		case l.ready <- conn:
+			return
+		case <-l.closed.Done():
+		}
+	} else if !errors.Is(err, io.EOF) {
+		klog.V(1).InfoS("Refused a connection", "port", l.Addr(), "from", raw.RemoteAddr(), "reason", err)
+	}
+	_ = raw.Close()
+}
+
+// track checks the policy once more under the lock, so that no connection slips past CutRevoked.
+func (l *Listener) track(raw *trackedConn, state tls.ConnectionState) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	id, err := l.Identify(state)
+	if err == nil {
+		l.conns[raw] = id
+	}
+	return err
+}
+
+// Accept returns a *tls.Conn whose handshake is complete.
+func (l *Listener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.ready:
+		return conn, nil
+	case <-l.closed.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+// Refuse closes the port to newcomers, and lets handshakes under way finish.
+func (l *Listener) Refuse() { _ = l.Listener.Close() }
+
+// Close closes the port. Connections that were accepted stay open.
+func (l *Listener) Close() error {
+	l.Refuse()
+	l.stop()
+	return nil
+}
+
+// CutRevoked ends the connections that the policy no longer allows.
+func (l *Listener) CutRevoked() {
+	editions := l.policy.Editions()
+	l.cut(func(id Identity) bool { return editions.Check(id) != nil })
+}
+
+// CutAll ends every accepted connection.
+func (l *Listener) CutAll() { l.cut(func(Identity) bool { return true }) }
+
+func (l *Listener) cut(match func(Identity) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for conn, id := range l.conns {
+		if match(id) {
+			_ = conn.Conn.Close()
+			delete(l.conns, conn)
+		}
+	}
+}
+
+type trackedConn struct {
+	net.Conn
+	owner *Listener
+}
+
+func (c *trackedConn) Close() error {
+	c.owner.mu.Lock()
+	delete(c.owner.conns, c)
+	c.owner.mu.Unlock()
+	return c.Conn.Close()
+}

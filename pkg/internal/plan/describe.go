@@ -1,0 +1,78 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+)
+
+// describe says in a clause what keeps a host from serving. It holds no running
+// time, so that the words change only when the state does.
+func (o Observation) describe(h Host) string {
+	s, member := o.SeatOf(h.Name)
+	r := h.Report
+	switch {
+	case h.Name == "":
+		return "a member that is on no known host does not answer"
+	case r == nil && !member:
+		return h.Name + " has not been seen"
+	case r == nil:
+		return h.Name + " does not answer"
+	case o.Desired.Cluster.Known() && !o.ours(h):
+		return fmt.Sprintf("%s belongs to cluster %s, not %s; to reuse it, see \"Reusing a host\" in docs/storage.md",
+			h.Name, r.Desired.Cluster.ID, o.Desired.Cluster.ID)
+	case r.Phase == Blocked:
+		return h.Name + " is blocked: " + r.Problem
+	case h.BrokenLink != "":
+		return h.BrokenLink
+	case r.Phase == Vacant:
+		return h.Name + " waits to join"
+	case r.Phase != Running:
+		return h.Name + " is " + strings.ToLower(string(r.Phase))
+	case s.State == nil:
+		return h.Name + " runs a member that is not in the cluster"
+	case !s.Healthy && s.State.Leader == 0 && !s.Learner:
+		return h.Name + " sees no leader"
+	case !s.Healthy:
+		return h.Name + " is catching up" + o.progress(s)
+	case s.Learner:
+		return h.Name + " has caught up"
+	case s.drained():
+		return h.Name + " is drained"
+	}
+	return h.Name + " is opening its client port"
+}
+
+func (o Observation) progress(s Seat) string {
+	total := o.dataSize()
+	if s.State.Received == 0 || total == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (%d%% of %s received)", min(10*s.State.Received/total, 10)*10, total)
+}
+
+func (o Observation) whyNoQuorum() string {
+	var down []string
+	if len(o.Members) == 0 {
+		founder := o.Desired.Config.Founder()
+		if !o.Desired.Cluster.Known() {
+			return o.describe(o.Host(founder))
+		}
+		for _, h := range o.Hosts {
+			down = append(down, o.describe(h))
+		}
+		return "no member is running: " + strings.Join(down, "; ")
+	}
+	voters := o.Voters()
+	for _, s := range voters {
+		if s.State == nil {
+			down = append(down, o.describe(s.Host))
+		}
+	}
+	need := Majority(len(voters))
+	missing := need - (len(voters) - len(down))
+	if missing <= 0 {
+		return "enough voters run, but they have no leader; if this lasts, \"etcdpivot doctor\" checks the links between them"
+	}
+	return fmt.Sprintf("no quorum, which takes %d of %d voters: %s; bring back %d with its data, or see \"Lost quorum\" in docs/operations.md",
+		need, len(voters), strings.Join(down, "; "), missing)
+}

@@ -1,0 +1,130 @@
+package plan
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Identity tells one cluster from another, and a restored cluster from the one it replaced.
+type Identity struct {
+	// Lineage is the ID that the cluster was founded with.
+	Lineage    api.ID `json:"lineage"`
+	Generation int    `json:"generation"`
+	ID         api.ID `json:"id"`
+}
+
+// Known reports whether the identity names a cluster.
+func (i Identity) Known() bool { return i.ID != 0 }
+
+// Follows reports whether a host that has pinned i may follow other: itself, or a restore of it.
+func (i Identity) Follows(other Identity) bool {
+	return other.Known() && (!i.Known() || i == other || i.Lineage == other.Lineage && i.Generation < other.Generation)
+}
+
+// Desired is what the cluster should be, and the few facts that must outlive etcd's own data.
+// Every host keeps a copy, only the leader writes one, and the newest wins.
+type Desired struct {
+	Cluster Identity `json:"cluster"`
+	// Term is the raft term of the leader that wrote this version.
+	Term    uint64      `json:"term"`
+	Version uint64      `json:"version"`
+	Config  api.Cluster `json:"config"`
+	Hosts   []Enrolment `json:"hosts"`
+
+	Published bool `json:"published"` // the Endpoints have existed
+	Released  bool `json:"released"`  // a manual hand-over may begin
+	Installed bool `json:"installed"` // the stage is Complete, for good
+}
+
+// Enrolment is a host that was ever given a bundle.
+type Enrolment struct {
+	Name string `json:"name"`
+	// Address is where the host was last seen.
+	Address netip.Addr `json:"address,omitzero"`
+	// Edition is the oldest edition of the host's issuer that is let in.
+	Edition int  `json:"edition"`
+	Gone    bool `json:"gone,omitempty"`
+}
+
+// Newer orders copies as raft orders logs: a later leader's write beats any of an earlier one.
+func (d Desired) Newer(than Desired) bool {
+	return than.Cluster.Follows(d.Cluster) && cmp.Or(
+		cmp.Compare(d.Cluster.Generation, than.Cluster.Generation),
+		cmp.Compare(d.Term, than.Term),
+		cmp.Compare(d.Version, than.Version),
+	) > 0
+}
+
+// WithConfig returns d with that config, and with its hosts enrolled.
+func (d Desired) WithConfig(c api.Cluster) Desired {
+	c.ResourceVersion = d.Config.ResourceVersion + 1
+	d.Config = c
+	for _, h := range c.Hosts() {
+		e := d.Enrolment(h.Name)
+		e.Gone = false
+		d = d.WithEnrolment(e)
+	}
+	return d
+}
+
+// Enrolment returns the host's entry, or the one that it would start with.
+func (d Desired) Enrolment(name string) Enrolment {
+	for _, e := range d.Hosts {
+		if e.Name == name {
+			return e
+		}
+	}
+	return Enrolment{Name: name, Edition: 1}
+}
+
+// WithEnrolment returns d with that entry added or replaced.
+func (d Desired) WithEnrolment(e Enrolment) Desired {
+	d.Hosts = slices.Clone(d.Hosts)
+	if i := slices.IndexFunc(d.Hosts, func(old Enrolment) bool { return old.Name == e.Name }); i >= 0 {
+		d.Hosts[i] = e
+	} else {
+		d.Hosts = append(d.Hosts, e)
+	}
+	return d
+}
+
+// Editions returns the oldest accepted edition of each host's issuer.
+func (d Desired) Editions() map[string]int {
+	editions := make(map[string]int, len(d.Hosts))
+	for _, e := range d.Hosts {
+		editions[e.Name] = e.Edition
+	}
+	return editions
+}
+
+// Expected lists the hosts that may be running an agent.
+func (d Desired) Expected() []string {
+	var names []string
+	for _, e := range d.Hosts {
+		if !e.Gone && (e.Name != api.BootstrapName || !d.Installed) {
+			names = append(names, e.Name)
+		}
+	}
+	return names
+}
+
+// Addresses lists where a host may be found: where it was last seen, and where the config puts it.
+func (d Desired) Addresses(name string) []netip.Addr {
+	configured, _ := d.Config.Host(name)
+	all := slices.Compact([]netip.Addr{d.Enrolment(name).Address, configured.Address})
+	return slices.DeleteFunc(all, func(a netip.Addr) bool { return !a.IsValid() })
+}
+
+// Wants reports whether the host should hold a member in the end.
+func (d Desired) Wants(name string) bool {
+	_, ok := d.Config.Node(name)
+	return ok
+}
+
+// held reports whether the hand-over waits for "release".
+func (d Desired) held() bool {
+	return d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released
+}

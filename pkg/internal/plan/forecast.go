@@ -1,0 +1,126 @@
+package plan
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// maxForecast is several times the longest plan, which replaces all five nodes.
+const maxForecast = 400
+
+// Forecast returns the steps that Next would take to reach the nodes of to, if each step
+// worked, each new host came up, and whatever is down stayed down. Its error is what would stop it.
+func Forecast(o Observation, to Desired) ([]Step, error) {
+	if !o.Quorum {
+		return nil, errors.New(o.whyNoQuorum())
+	}
+	old := o.Desired
+	o = o.After(Amend{To: to})
+	for i := range o.Hosts {
+		if s, _ := o.SeatOf(o.Hosts[i].Name); !s.Healthy {
+			o.Hosts[i].Stalled = max(o.Hosts[i].Stalled, deadAfter)
+		}
+		o.update(o.Hosts[i].Name, func(r *Report) { r.Failures = nil })
+	}
+	for i, n := range to.Config.Nodes {
+		if _, member := o.SeatOf(n.Name); !member && o.Host(n.Name).Report == nil {
+			if !n.Address.IsValid() {
+				n.Address = netip.AddrFrom4([4]byte{0, 0, 0, byte(i + 1)})
+			}
+			o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return h.Name == n.Name })
+			o.Hosts = append(o.Hosts, Host{Name: n.Name, Address: n.Address, Report: &Report{Phase: Vacant, Desired: to}})
+		}
+	}
+
+	var steps []Step
+	for range maxForecast {
+		step := Next(o)
+		if wait, done := step.(Wait); done {
+			if sameNodes(old, to) || o.hasOnlyItsNodes() {
+				return steps, nil
+			}
+			return steps, errors.New(wait.Why)
+		}
+		steps, o = append(steps, step), o.After(step)
+	}
+	return steps, errors.New("the plan does not end")
+}
+
+func sameNodes(a, b Desired) bool {
+	return len(a.Config.Nodes) == len(b.Config.Nodes) &&
+		!slices.ContainsFunc(a.Config.Nodes, func(n api.Node) bool { return !b.Wants(n.Name) })
+}
+
+// hasOnlyItsNodes leaves the bootstrap member aside, which may be held for reasons of its own.
+func (o Observation) hasOnlyItsNodes() bool {
+	astray := func(s Seat) bool { return s.Learner || !o.Desired.Wants(s.Name) && s.Name != api.BootstrapName }
+	return o.allNodesAdded() && len(o.seatsWhere(astray)) == 0
+}
+
+// After returns the observation as it would be once the step has worked.
+func (o Observation) After(step Step) Observation {
+	o.Members, o.Hosts = slices.Clone(o.Members), slices.Clone(o.Hosts)
+	member := func(t Target) *Member {
+		return &o.Members[slices.IndexFunc(o.Members, func(m Member) bool { return m.ID == t.ID })]
+	}
+	switch s := step.(type) {
+	case Share:
+		o.update(s.Host, func(r *Report) { r.Desired = o.Desired })
+	case Amend:
+		o.Desired = s.To
+		o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })
+	case Publish:
+		o.update(s.Host, func(r *Report) { r.Publisher.Assigned, r.Publisher.Published = s.Roster, s.Roster })
+	case AddLearner:
+		o.Members = append(o.Members, Member{ID: o.unusedID(), Address: s.Address, Learner: true})
+	case Join:
+		member(s.Target).Name = s.Host
+		o.update(s.Host, func(r *Report) {
+			r.Phase, r.MemberID, r.Member = Running, s.ID, &MemberReport{ID: s.ID, Term: o.Term, Leader: o.Leader, Fresh: true, Uptime: EtcdSettleTime}
+		})
+	case Promote:
+		member(s.Target).Learner = false
+		o.update(s.Host, func(r *Report) { r.Member.Serving = true })
+	case Readdress:
+		member(s.Target).Address = s.Address
+	case MoveLeader:
+		o.Leader = s.ID
+	case Drain:
+		o.update(s.Host, func(r *Report) { r.Member.Serving, r.Member.DrainedFor = false, time.Hour })
+	case Remove:
+		o.Members = slices.DeleteFunc(o.Members, func(m Member) bool { return m.ID == s.ID })
+		o.update(s.Host, func(r *Report) {
+			if r.Member, r.Phase = nil, Retired; o.Desired.Wants(s.Host) {
+				r.Phase = Vacant
+			}
+		})
+	}
+	return o
+}
+
+// update changes a copy of the host's report, so that the observation it came from stays as it was.
+func (o Observation) update(host string, change func(*Report)) {
+	for i, h := range o.Hosts {
+		if h.Name == host && h.Report != nil {
+			r := *h.Report
+			if r.Member != nil {
+				r.Member = new(*r.Member)
+			}
+			change(&r)
+			o.Hosts[i].Report = &r
+		}
+	}
+}
+
+func (o Observation) unusedID() api.ID {
+	for id := api.ID(1); ; id++ {
+		_, taken := o.Seat(id)
+		if !taken && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.MemberID == id }) {
+			return id
+		}
+	}
+}

@@ -1,0 +1,72 @@
+package plan
+
+import "time"
+
+// EtcdSettleTime is how long etcd wants voters connected before it changes the membership again.
+const EtcdSettleTime = 5 * time.Second
+
+// joiners lists the nodes that could be added now.
+func (o Observation) joiners() []Host {
+	var hosts []Host
+	for _, n := range o.Desired.Config.Nodes {
+		h := o.Host(n.Name)
+		// Behind a broken link a learner could never catch up, and would slow every other join.
+		if _, member := o.SeatOf(n.Name); !member && o.in(h, Vacant) && h.BrokenLink == "" {
+			hosts = append(hosts, h)
+		}
+	}
+	return hosts
+}
+
+// addLearners adds every waiting node before any is promoted: a lone voter may add without pause.
+func addLearners(o Observation) []Step {
+	var steps []Step
+	for _, h := range o.joiners() {
+		steps = append(steps, AddLearner{Host: h.Name, Address: h.Address})
+	}
+	return steps
+}
+
+// unclaimed reports whether the member is a learner that no host has run. Only such a member
+// may start on an empty directory: any other has made promises that the directory lacks.
+func (o Observation) unclaimed(s Seat) bool {
+	return !s.started && o.in(s.Host, Vacant) && s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
+}
+
+func startLearners(o Observation) []Step {
+	var steps []Step
+	for _, s := range o.seatsWhere(o.unclaimed) {
+		if o.Desired.Wants(s.Name) {
+			steps = append(steps, Join{s.target()})
+		}
+	}
+	return steps
+}
+
+func promoteLearners(o Observation) []Step {
+	var steps []Step
+	for _, s := range o.seatsWhere(func(s Seat) bool { return s.Learner && o.Desired.Wants(s.Name) }) {
+		// With a second voter etcd refuses adds until the connections have settled anyway,
+		// so waiting that long for a straggler delays nothing and may save the straggler the wait.
+		if len(o.Voters()) == 1 && !o.allNodesAdded() && s.Healthy && s.State.Uptime < EtcdSettleTime {
+			continue
+		}
+		steps = append(steps, Promote{s.target()})
+	}
+	return steps
+}
+
+func (o Observation) allNodesAdded() bool {
+	return len(o.seatsWhere(func(s Seat) bool { return o.Desired.Wants(s.Name) })) == len(o.Desired.Config.Nodes)
+}
+
+// awaitNodes does nothing but say what each node that does not serve yet is up to.
+func awaitNodes(o Observation) []Step {
+	var steps []Step
+	for _, n := range o.Desired.Config.Nodes {
+		if s, _ := o.SeatOf(n.Name); !s.Serving() {
+			steps = append(steps, Wait{o.describe(o.Host(n.Name))})
+		}
+	}
+	return steps
+}

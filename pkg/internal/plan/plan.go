@@ -1,0 +1,64 @@
+// Package plan decides what to do next. It has no I/O, no clock and no goroutine:
+// the control loop, status, dry runs and the simulator all call the same functions.
+package plan
+
+import (
+	"slices"
+	"strings"
+)
+
+// A rule proposes steps, the most urgent first, or says what it is waiting for.
+// It need not mind the quorum: Next puts every proposal to Risk.
+type rule func(Observation) []Step
+
+var rules = []rule{
+	shareDesired,
+	removeDead,
+	followAddresses,
+	addLearners,
+	startLearners,
+	promoteLearners,
+	publish,
+	retireLeavers,
+	recordFacts,
+	awaitNodes,
+}
+
+// Next returns the first step that is due and safe, or a Wait with every reason why none is.
+// A step that has just failed is passed over, so that one bad host cannot block the rest.
+func Next(o Observation) Step {
+	if !o.Quorum {
+		return Wait{o.whyNoQuorum()}
+	}
+	var reasons []string
+	for _, propose := range rules {
+		for _, step := range propose(o) {
+			why := o.obstacle(step)
+			if why == "" {
+				return step
+			}
+			if !slices.Contains(reasons, why) {
+				reasons = append(reasons, why)
+			}
+		}
+	}
+	return Wait{strings.Join(reasons, "; ")}
+}
+
+func (o Observation) obstacle(step Step) string {
+	if wait, ok := step.(Wait); ok {
+		return wait.Why
+	}
+	if risk := o.Risk(step); risk != nil {
+		return risk.Error()
+	}
+	leader, _ := o.Seat(o.Leader)
+	if leader.Host.Report != nil {
+		for _, f := range leader.Host.Report.Failures {
+			if f.Step == step.String() {
+				return f.Step + ": " + f.Why
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,131 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// roster is what should be published now.
+func (o Observation) roster() *Roster {
+	var r Roster
+	leaver, _ := o.leaver()
+	for _, s := range o.Voters() {
+		if s.Serving() && s.ID != leaver.ID {
+			r.Serving = append(r.Serving, s.Member)
+		}
+		if s.Name == api.BootstrapName {
+			r.Bootstrap = s.Address
+		} else {
+			r.Nodes = append(r.Nodes, s.Member)
+		}
+	}
+	return &r
+}
+
+// publisher picks the one host that writes to the Kubernetes API: whichever does now,
+// or else a node, which outlasts the bootstrap host.
+func (o Observation) publisher() (string, Publisher, bool) {
+	able := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool {
+		return !o.ours(h) || !h.Report.Publisher.Ready || h.Report.Phase == Stopping
+	})
+	if len(able) == 0 {
+		return "", Publisher{}, false
+	}
+	rank := func(h Host) int {
+		switch {
+		case h.Report.Publisher.Assigned != nil:
+			return 0
+		case o.Desired.Wants(h.Name):
+			return 1
+		}
+		return 2
+	}
+	h := slices.MinFunc(able, func(a, b Host) int { return cmp.Compare(rank(a), rank(b)) })
+	return h.Name, h.Report.Publisher, true
+}
+
+func publish(o Observation) []Step {
+	if !o.Desired.Config.Publish.On() {
+		return nil
+	}
+	name, p, able := o.publisher()
+	// Two writers would undo each other, so any other stops first.
+	for _, h := range o.Hosts {
+		if able && h.Name != name && o.ours(h) && h.Report.Publisher.Assigned != nil {
+			return []Step{Publish{Host: h.Name}}
+		}
+	}
+	// With nobody serving, the last addresses are the best guess: the Endpoints are never empty.
+	if want := o.roster(); able && len(want.Serving) > 0 && !want.Equal(p.Assigned) {
+		return []Step{Publish{Host: name, Roster: want}}
+	}
+	if c := o.publishedCondition(); c.Status != api.True && (able || !o.Desired.Installed) {
+		return []Step{Wait{c.Message}}
+	}
+	return nil
+}
+
+func (o Observation) awaitsFirstPublication() bool {
+	return o.Desired.Config.Publish.On() && !o.Desired.Published
+}
+
+// publicationPending reports whether a working publisher is still catching up.
+func (o Observation) publicationPending() bool {
+	_, p, able := o.publisher()
+	return o.Desired.Config.Publish.On() && able && p.Problem == "" && !o.roster().Equal(p.Published)
+}
+
+// mayBeListed reports whether clients could still be sent to the member by the Endpoints.
+// The bootstrap member waits for proof. A node does not, or a broken API would block repairs.
+func (o Observation) mayBeListed(s Seat) bool {
+	_, p, _ := o.publisher()
+	if !o.Desired.Config.Publish.On() || p.Published != nil && !p.Published.lists(s.ID) {
+		return false
+	}
+	return s.Name == api.BootstrapName || o.publicationPending()
+}
+
+func (o Observation) publishedCondition() api.Condition {
+	cfg := o.Desired.Config.Publish
+	c := api.Condition{Type: api.ConditionPublished, Status: api.False}
+	name, p, able := o.publisher()
+	switch {
+	case !cfg.On():
+		c.Reason, c.Message = api.ReasonDisabled, "publishing is off"
+	case !able:
+		c.Reason, c.Message = "NoAPIAccess", "no host can use the Kubernetes API"+o.accessProblems()
+		if o.Desired.Published {
+			c.Status = api.Unknown
+		}
+	case p.Problem != "":
+		c.Reason, c.Message = "Failing", name+" cannot publish: "+p.Problem
+	case o.publicationPending():
+		c.Reason, c.Message = "Updating", name+" is updating the Endpoints"
+	default:
+		c.Status, c.Reason = api.True, "InSync"
+		c.Message = cfg.Namespace + "/" + cfg.Name + " lists " + names(p.Published.Serving)
+	}
+	return c
+}
+
+// accessProblems gives each distinct problem once, with the hosts that have it.
+func (o Observation) accessProblems() string {
+	var problems []string
+	hosts := map[string][]string{}
+	for _, h := range o.Hosts {
+		if o.ours(h) && h.Report.Publisher.Problem != "" {
+			problem := h.Report.Publisher.Problem
+			if hosts[problem] = append(hosts[problem], h.Name); len(hosts[problem]) == 1 {
+				problems = append(problems, problem)
+			}
+		}
+	}
+	var b strings.Builder
+	for _, problem := range problems {
+		b.WriteString(" (" + strings.Join(hosts[problem], ", ") + ": " + problem + ")")
+	}
+	return b.String()
+}

@@ -1,0 +1,114 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// drainMargin is how long a drain must still hold for a removal to land inside it.
+const drainMargin = 3 * time.Second
+
+// tally counts voters, and how many of them are healthy.
+type tally struct{ voters, healthy int }
+
+// Majority is the quorum of that many voters.
+func Majority(voters int) int { return voters/2 + 1 }
+
+// spare is how many more failures can be survived. Below zero, quorum is lost.
+func (t tally) spare() int { return t.healthy - Majority(t.voters) }
+
+func (t tally) with(s Seat, sign int) tally {
+	t.voters += sign
+	if s.Healthy {
+		t.healthy += sign
+	}
+	return t
+}
+
+func (t tally) String() string { return fmt.Sprintf("%d healthy of %d voters", t.healthy, t.voters) }
+
+func (o Observation) tally() tally {
+	var t tally
+	for _, s := range o.Voters() {
+		t = t.with(s, +1)
+	}
+	return t
+}
+
+// Risk is the one quorum check. It says why a step is unsafe now, or returns nil.
+func (o Observation) Risk(step Step) error {
+	if !o.Quorum {
+		return errors.New("there is no quorum")
+	}
+	switch s := step.(type) {
+	case AddLearner:
+		return o.riskOfAdding(s.Host)
+	case Promote:
+		return o.riskOfPromoting(s.Target)
+	case Remove:
+		return o.riskOfRemoving(s.Target)
+	case Drain:
+		return o.riskOfDisrupting(s.Target)
+	case MoveLeader:
+		leader, _ := o.Seat(o.Leader)
+		return o.riskOfDisrupting(leader.target())
+	}
+	return nil
+}
+
+// riskOfAdding mirrors etcd's own check, so that the reason can be given and a dead voter removed first.
+func (o Observation) riskOfAdding(host string) error {
+	if t := o.tally(); t.voters > 1 && t.healthy < Majority(t.voters+1) {
+		return fmt.Errorf("etcd lets %s join only when more voters are healthy than now (%s)", host, t)
+	}
+	return nil
+}
+
+func (o Observation) riskOfPromoting(target Target) error {
+	s, _ := o.Seat(target.ID)
+	after := o.tally().with(s, +1)
+	ready := o.seatsWhere(func(s Seat) bool { return s.Learner && s.Healthy && o.Desired.Wants(s.Name) })
+	switch {
+	case !s.Healthy:
+		return errors.New(o.describe(s.Host))
+	case after.spare() < 0:
+		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
+	case after.voters == 2 && len(ready) < 2 && len(o.Desired.Config.Nodes) > 1:
+		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
+	}
+	return nil
+}
+
+func (o Observation) riskOfRemoving(target Target) error {
+	s, _ := o.Seat(target.ID)
+	if s.Learner {
+		return nil
+	}
+	before := o.tally()
+	after := before.with(s, -1)
+	// Only a smaller cluster that was asked for, and is wholly in place, may survive fewer failures.
+	shrinking := o.nodesServing() && !o.Desired.Wants(s.Name)
+	switch {
+	case after.spare() < 0:
+		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
+	case after.spare() < before.spare() && !shrinking:
+		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
+	case s.ID == o.Leader:
+		return fmt.Errorf("%s still leads", s.Name)
+	case s.Healthy && s.State.DrainedFor < drainMargin:
+		// etcd's client never retries a write, so calls in flight must have finished.
+		return fmt.Errorf("%s may still have clients", s.Name)
+	}
+	return nil
+}
+
+// riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
+func (o Observation) riskOfDisrupting(target Target) error {
+	for _, other := range o.Voters() {
+		if other.ID != target.ID && (!other.Healthy || !other.Serving()) {
+			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.describe(other.Host))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,44 @@
+package plan
+
+import "github.com/etcdpivot/etcdpivot/pkg/api"
+
+// shareDesired comes first, so that no host is given a step from a config that it has not seen.
+func shareDesired(o Observation) []Step {
+	var steps []Step
+	for _, h := range o.Hosts {
+		if h.Report != nil && o.Desired.Newer(h.Report.Desired) {
+			steps = append(steps, Share{h.Name})
+		}
+	}
+	return steps
+}
+
+// recordFacts writes down what has been observed and could not be observed again later.
+func recordFacts(o Observation) []Step {
+	d := o.Desired
+	if _, p, _ := o.publisher(); o.awaitsFirstPublication() && p.Published != nil {
+		d.Published = true
+		return []Step{Amend{"the Endpoints exist", d}}
+	}
+	for _, h := range o.Hosts {
+		e := d.Enrolment(h.Name)
+		_, listed := d.Config.Host(h.Name)
+		_, member := o.SeatOf(h.Name)
+		switch addresses := d.Addresses(h.Name); {
+		case !listed && !member && (o.in(h, Retired) || h.Stalled >= deadAfter):
+			// Waiting for Retired lets the host confirm its removal while it is still let in.
+			e.Edition, e.Gone = e.Edition+1, true
+			return []Step{Amend{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e)}}
+		case listed && o.ours(h) && (len(addresses) == 0 || addresses[0] != h.Address):
+			e.Address = h.Address
+			return []Step{Amend{h.Name + " is at " + h.Address.String(), d.WithEnrolment(e)}}
+		}
+	}
+	// The bootstrap host exits on Complete, and may be the only one that can publish its own removal.
+	if _, member := o.SeatOf(api.BootstrapName); !d.Installed && !member && o.nodesServing() &&
+		(d.Config.HasBootstrapHost() || !o.awaitsFirstPublication()) && !o.publicationPending() {
+		d.Installed = true
+		return []Step{Amend{"the install is complete", d}}
+	}
+	return nil
+}

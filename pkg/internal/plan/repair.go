@@ -1,0 +1,69 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+const (
+	// deadAfter outlasts a restart of the process, after which a member that should go is not waited for.
+	deadAfter = 10 * time.Second
+	// A learner shows no progress while it opens the snapshot it was sent, which takes longer the larger that is.
+	stallAfter  = 30 * time.Second
+	stallPerGiB = 30 * time.Second
+)
+
+// removeDead takes out members that will never serve again. A voter that is wanted and merely
+// down is never among them: only its own host, by saying that the data is gone, gives it up.
+func removeDead(o Observation) []Step {
+	var steps []Step
+	for _, s := range o.Seats() {
+		if why := o.whyDead(s); why != "" {
+			steps = append(steps, Remove{s.target(), why})
+		}
+	}
+	return steps
+}
+
+func (o Observation) whyDead(s Seat) string {
+	wanted := o.Desired.Wants(s.Name)
+	switch {
+	case s.Learner && !wanted:
+		return "which is not in the config"
+	case s.Healthy:
+		return ""
+	case o.in(s.Host, Vacant) && !o.unclaimed(s):
+		return "whose data is gone"
+	case s.Learner && s.Host.Stalled > o.stallLimit():
+		return "a learner that has stalled"
+	case wanted, s.Host.Name != "" && s.Host.Stalled < deadAfter:
+		return ""
+	case s.Name != api.BootstrapName:
+		return "which is down and not in the config"
+	case !o.Desired.held() && (o.nodesServing() || len(o.joiners()) > 0):
+		// Until it is needless or in a joiner's way, it is kept: it may come back and vote.
+		return "which is down and no longer needed"
+	}
+	return ""
+}
+
+func (o Observation) stallLimit() time.Duration {
+	return stallAfter + time.Duration(float64(stallPerGiB)*float64(o.dataSize())/float64(api.GiB))
+}
+
+func (o Observation) dataSize() api.Size {
+	if leader, _ := o.Seat(o.Leader); leader.State != nil {
+		return leader.State.Size
+	}
+	return 0
+}
+
+// followAddresses lets a member that has moved keep its data.
+func followAddresses(o Observation) []Step {
+	var steps []Step
+	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil && s.Host.Address != s.Address }) {
+		steps = append(steps, Readdress{s.target(), s.Host.Address})
+	}
+	return steps
+}

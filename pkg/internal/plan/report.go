@@ -1,0 +1,105 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Report is what a host's agent says of itself, read when it was asked.
+type Report struct {
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+	Version string     `json:"version"`
+	Clock   time.Time  `json:"clock"`
+	// Desired is the host's copy. Its Cluster is the one the host has pinned, if any.
+	Desired Desired `json:"desired"`
+	// MemberID is the member that this host last took on, whether or not it still has the data.
+	MemberID api.ID `json:"memberID"`
+	Phase    Phase  `json:"phase"`
+	// Problem says why the host is Blocked.
+	Problem   string        `json:"problem,omitempty"`
+	Notes     []string      `json:"notes,omitempty"`
+	Member    *MemberReport `json:"member,omitempty"`
+	Publisher Publisher     `json:"publisher"`
+	// Failures are the leader's steps that failed and are not yet due for another try.
+	Failures []Failure `json:"failures,omitempty"`
+}
+
+// Phase is where a host is in its member's life.
+type Phase string
+
+// The phases.
+const (
+	Starting Phase = "Starting" // it has not judged its data yet, or its member is starting
+	Vacant   Phase = "Vacant"   // it has no data, and can join as a new learner
+	Running  Phase = "Running"
+	Stopping Phase = "Stopping"
+	Blocked  Phase = "Blocked" // something must change first; see Problem
+	Retired  Phase = "Retired" // it was removed and is not wanted back
+)
+
+// MemberReport is the state of a running member.
+type MemberReport struct {
+	ID      api.ID `json:"id"`
+	Term    uint64 `json:"term"`
+	Leader  api.ID `json:"leader"`
+	Applied uint64 `json:"applied"`
+	// Members is the membership as this member has applied it.
+	Members []Member `json:"members"`
+	// Fresh means that it just proved itself current: a linearizable read, and a watch that reached it.
+	Fresh bool `json:"fresh"`
+	// Serving means that its client port is open and it was fresh within the last seconds.
+	Serving bool `json:"serving"`
+	// DrainedFor is how much longer it will have no client, unless the drain is renewed.
+	DrainedFor time.Duration `json:"drainedFor"`
+	Uptime     time.Duration `json:"uptime"`
+	// Received counts the bytes of the snapshot that it is catching up from.
+	Received api.Size `json:"received,omitempty"`
+	Size     api.Size `json:"size,omitempty"`
+	InUse    api.Size `json:"inUse,omitempty"`
+}
+
+// Member is an entry of etcd's membership. It has no name until it has started.
+type Member struct {
+	ID      api.ID     `json:"id"`
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+	Learner bool       `json:"learner"`
+}
+
+// Failure is a step, by its description, and why it failed.
+type Failure struct {
+	Step string `json:"step"`
+	Why  string `json:"why"`
+}
+
+// Publisher is a host's standing with the Kubernetes API.
+type Publisher struct {
+	// Ready means that the host can use the API. If not, or if publishing fails, Problem says why.
+	Ready   bool   `json:"ready"`
+	Problem string `json:"problem,omitempty"`
+	// Assigned is what the leader told this host to publish.
+	Assigned *Roster `json:"assigned,omitempty"`
+	// Published is what the guarded Endpoints were last seen to hold.
+	Published *Roster `json:"published,omitempty"`
+}
+
+// Roster is the content of the published objects.
+type Roster struct {
+	Serving   []Member   `json:"serving"`
+	Nodes     []Member   `json:"nodes"`
+	Bootstrap netip.Addr `json:"bootstrap,omitzero"`
+}
+
+// Equal compares two rosters. A missing one equals nothing.
+func (r *Roster) Equal(other *Roster) bool {
+	return r != nil && other != nil && r.Bootstrap == other.Bootstrap &&
+		slices.Equal(r.Serving, other.Serving) && slices.Equal(r.Nodes, other.Nodes)
+}
+
+func (r *Roster) lists(id api.ID) bool {
+	return slices.ContainsFunc(r.Serving, func(m Member) bool { return m.ID == id })
+}

@@ -1,0 +1,119 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// MaxSkew is the clock difference beyond which etcd warns, and we do.
+const MaxSkew = time.Second
+
+// Stage derives the first stage that has not ended.
+func (o Observation) Stage() api.Stage {
+	boot, bootIsMember := o.SeatOf(api.BootstrapName)
+	founded := len(o.Members) > 1 || o.Desired.Published || slices.ContainsFunc(o.Seats(), Seat.Serving)
+	switch {
+	case o.Desired.Installed:
+		return api.StageComplete
+	case !founded:
+		return api.StageStartBootstrap
+	case o.awaitsFirstPublication() && (bootIsMember || !o.Desired.Config.HasBootstrapHost()):
+		return api.StagePublishEndpoints
+	case !o.nodesServing() || bootIsMember && o.Desired.held() || !o.Desired.Config.HasBootstrapHost():
+		return api.StageScaleUp
+	case bootIsMember && (o.mayBeListed(boot) || boot.ID == o.Leader || !boot.drained()):
+		return api.StageHandOver
+	}
+	return api.StageRemoveBootstrap
+}
+
+// Status presents the observation to users.
+func (o Observation) Status() api.Status {
+	status := api.Status{
+		Name: o.Desired.Config.Name, Stage: o.Stage(), ClusterID: o.Desired.Cluster.ID,
+		WaitingFor: Next(o).String(), ResourceVersion: o.Desired.Config.ResourceVersion,
+		Members: []api.MemberStatus{}, Hosts: []api.HostStatus{},
+		Conditions: []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition()},
+	}
+	for _, s := range o.Seats() {
+		m := api.MemberStatus{Name: s.Name, ID: s.ID, Address: s.Address, Role: api.RoleVoter, Leader: s.ID == o.Leader, Serving: s.Serving()}
+		if s.Learner {
+			m.Role = api.RoleLearner
+		}
+		if s.State != nil {
+			m.SizeBytes, m.InUseBytes = int64(s.State.Size), int64(s.State.InUse)
+		}
+		status.Members = append(status.Members, m)
+	}
+	for _, h := range o.Hosts {
+		status.Hosts = append(status.Hosts, hostStatus(h))
+	}
+	return status
+}
+
+func hostStatus(h Host) api.HostStatus {
+	status := api.HostStatus{Name: h.Name, Address: h.Address, Reachable: h.Report != nil}
+	notes := []string{h.Silence, h.BrokenLink}
+	if r := h.Report; r != nil {
+		status.Version = r.Version
+		notes = append(append(notes, r.Problem), r.Notes...)
+	}
+	if h.Skew.Abs() > MaxSkew {
+		notes = append(notes, "its clock is "+DescribeSkew(h.Skew)+"; run a time service on every host")
+	}
+	status.Notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" })
+	return status
+}
+
+// DescribeSkew words a clock's difference from the observer's.
+func DescribeSkew(skew time.Duration) string {
+	if skew < 0 {
+		return (-skew).Round(time.Second).String() + " behind"
+	}
+	return skew.Round(time.Second).String() + " ahead"
+}
+
+func (o Observation) availableCondition() api.Condition {
+	c := api.Condition{Type: api.ConditionAvailable, Status: api.False}
+	switch serving := o.seatsWhere(Seat.Serving); {
+	case !o.Quorum:
+		c.Reason, c.Message = "NoQuorum", o.whyNoQuorum()
+	case len(serving) == 0:
+		c.Reason, c.Message = "NoneServing", "no member has its client port open"
+	default:
+		c.Status, c.Reason = api.True, "QuorumServing"
+		c.Message = fmt.Sprintf("%d of %d voters serve", len(serving), len(o.Voters()))
+	}
+	return c
+}
+
+func (o Observation) degradedCondition() api.Condition {
+	var troubles []string
+	for _, h := range o.Hosts {
+		s, member := o.SeatOf(h.Name)
+		expected := member && !s.Learner || o.Desired.Installed && o.Desired.Wants(h.Name)
+		// A drain is planned, and the member goes on voting.
+		if expected && !s.Serving() && !(s.Healthy && s.drained()) || o.in(h, Blocked) {
+			troubles = append(troubles, o.describe(h))
+		}
+	}
+	if len(troubles) > 0 {
+		return api.Condition{Type: api.ConditionDegraded, Status: api.True, Reason: "MemberDown", Message: strings.Join(troubles, "; ")}
+	}
+	return api.Condition{Type: api.ConditionDegraded, Status: api.False, Reason: "AsExpected", Message: "no member is down"}
+}
+
+func (o Observation) nodesServingCondition() api.Condition {
+	if o.nodesServing() {
+		return api.Condition{Type: api.ConditionNodesServing, Status: api.True, Reason: "AllServing", Message: "every node is a voter and serves"}
+	}
+	var why []string
+	for _, wait := range awaitNodes(o) {
+		why = append(why, wait.String())
+	}
+	return api.Condition{Type: api.ConditionNodesServing, Status: api.False, Reason: "NotAllServing", Message: strings.Join(why, "; ")}
+}

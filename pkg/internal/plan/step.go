@@ -1,0 +1,113 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Step is one thing to do next. Its description also identifies it among failures.
+type Step interface {
+	fmt.Stringer
+	// Kind names the step in metrics and events.
+	Kind() string
+}
+
+// Target is the member that a step acts on.
+type Target struct {
+	ID   api.ID `json:"id"`
+	Host string `json:"host"`
+}
+
+type (
+	// Wait does nothing. An empty Why means that nothing is left to do.
+	Wait struct{ Why string }
+
+	// Share gives a host the newest Desired.
+	Share struct{ Host string }
+
+	// Amend replaces Desired on a majority of the voters.
+	Amend struct {
+		What string
+		To   Desired
+	}
+
+	// Publish makes a host keep the published objects at Roster, or stop if that is nil.
+	Publish struct {
+		Host   string
+		Roster *Roster
+	}
+
+	// AddLearner adds a member that does not vote.
+	AddLearner struct {
+		Host    string
+		Address netip.Addr
+	}
+
+	// Join starts a learner that was just added on its empty host.
+	Join struct{ Target }
+
+	// Promote gives a learner its vote.
+	Promote struct{ Target }
+
+	// Readdress tells the members where one of them has moved.
+	Readdress struct {
+		Target
+		Address netip.Addr
+	}
+
+	// MoveLeader holds writes on every member, and hands leadership to the target.
+	MoveLeader struct{ Target }
+
+	// Drain sends a member's clients elsewhere, for a limited time.
+	Drain struct{ Target }
+
+	// Remove takes a member out of the membership.
+	Remove struct {
+		Target
+		Why string
+	}
+)
+
+func (s Wait) String() string       { return s.Why }
+func (s Share) String() string      { return "send the newest config to " + s.Host }
+func (s Amend) String() string      { return "record that " + s.What }
+func (s AddLearner) String() string { return "add " + s.Host + " as a learner" }
+func (s Join) String() string       { return "start the member on " + s.Host }
+func (s Promote) String() string    { return "promote " + s.Host }
+func (s Readdress) String() string  { return fmt.Sprintf("move %s to %s", s.Host, s.Address) }
+func (s MoveLeader) String() string { return "hand leadership to " + s.Host }
+func (s Drain) String() string      { return "drain " + s.Host }
+func (s Remove) String() string     { return "remove " + s.Host + ", " + s.Why }
+
+func (s Publish) String() string {
+	if s.Roster == nil {
+		return "stop publishing from " + s.Host
+	}
+	return "publish " + names(s.Roster.Serving) + " from " + s.Host
+}
+
+// Kind implements Step.
+func (Wait) Kind() string       { return "Wait" }
+func (Share) Kind() string      { return "Share" }
+func (Amend) Kind() string      { return "Amend" }
+func (Publish) Kind() string    { return "Publish" }
+func (AddLearner) Kind() string { return "AddLearner" }
+func (Join) Kind() string       { return "Join" }
+func (Promote) Kind() string    { return "Promote" }
+func (Readdress) Kind() string  { return "Readdress" }
+func (MoveLeader) Kind() string { return "MoveLeader" }
+func (Drain) Kind() string      { return "Drain" }
+func (Remove) Kind() string     { return "Remove" }
+
+func names(members []Member) string {
+	list := make([]string, len(members))
+	for i, m := range members {
+		list[i] = m.Name
+	}
+	return strings.Join(list, ", ")
+}
+
+func waitf(format string, args ...any) []Step { return []Step{Wait{fmt.Sprintf(format, args...)}} }

@@ -1,0 +1,164 @@
+// Package rpc carries typed JSON calls over HTTP, with errors that keep their kind.
+package rpc
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+const (
+	maxRequestBytes = 1 << 20
+	maxReplyBytes   = 16 << 20
+)
+
+var statusOf = map[fail.Kind]int{
+	fail.Failed:  http.StatusInternalServerError,
+	fail.Invalid: http.StatusBadRequest,
+	fail.Denied:  http.StatusForbidden,
+	fail.Unsafe:  http.StatusConflict,
+	fail.Stale:   http.StatusPreconditionFailed,
+	fail.NotYet:  http.StatusTooEarly,
+	fail.Busy:    http.StatusTooManyRequests,
+}
+
+// None is the request or reply of a call that has none.
+type None struct{}
+
+// Conn is where calls go.
+type Conn struct {
+	Transport http.RoundTripper
+	URL       string
+}
+
+// Method is one call's path and types, shared by its callers and its handler.
+type Method[Req, Reply any] string
+
+// Call makes the call. It waits as long as a 429 asks and tries again, while ctx allows.
+func (m Method[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (Reply, error) {
+	var reply Reply
+	body, err := m.Open(ctx, conn, req)
+	if err != nil {
+		return reply, err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(io.LimitReader(body, maxReplyBytes))
+	if err != nil {
+		return reply, err
+	}
+	return reply, json.Unmarshal(data, &reply)
+}
+
+// Send is Call for a caller that needs no reply.
+func (m Method[Req, Reply]) Send(ctx context.Context, conn Conn, req Req) error {
+	_, err := m.Call(ctx, conn, req)
+	return err
+}
+
+// Open makes the call and returns the reply as a stream.
+func (m Method[Req, Reply]) Open(ctx context.Context, conn Conn, req Req) (io.ReadCloser, error) {
+	data, err := json.Marshal(req)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		r, err := http.NewRequestWithContext(ctx, http.MethodPost, conn.URL+string(m), bytes.NewReader(data))
+		if err != nil {
+			return nil, err
+		}
+		// Every call is safe to repeat. This lets net/http do so when a kept connection turns out dead.
+		r.Header["Idempotency-Key"] = nil
+		resp, err := conn.Transport.RoundTrip(r)
+		if err != nil {
+			return nil, err
+		}
+		if resp.StatusCode == http.StatusOK {
+			return resp.Body, nil
+		}
+		if err := readError(resp); !fail.Busy.Is(err) || !waitToRetry(ctx, resp.Header) {
+			return nil, err
+		}
+	}
+}
+
+func readError(resp *http.Response) error {
+	defer resp.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(resp.Body, 64<<10))
+	err := errors.New(strings.TrimSpace(string(text)))
+	for kind, status := range statusOf {
+		if status == resp.StatusCode {
+			return kind.Wrap(err)
+		}
+	}
+	return fmt.Errorf("%s: %w", resp.Status, err)
+}
+
+func waitToRetry(ctx context.Context, h http.Header) bool {
+	seconds, _ := strconv.Atoi(h.Get("Retry-After"))
+	// The jitter keeps a crowd that was shed together from returning together.
+	wait := time.Duration(max(seconds, 1))*time.Second + rand.N(250*time.Millisecond)
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(wait):
+		return true
+	}
+}
+
+// Handle serves the call with fn.
+func (m Method[Req, Reply]) Handle(mux *http.ServeMux, fn func(context.Context, Req) (Reply, error)) {
+	m.HandleStream(mux, func(ctx context.Context, req Req, w http.ResponseWriter) error {
+		reply, err := fn(ctx, req)
+		if err != nil {
+			return err
+		}
+		w.Header().Set("Content-Type", "application/json")
+		return json.NewEncoder(w).Encode(reply)
+	})
+}
+
+// Accept is Handle for a function that has no reply.
+func (m Method[Req, Reply]) Accept(mux *http.ServeMux, fn func(context.Context, Req) error) {
+	m.Handle(mux, func(ctx context.Context, req Req) (Reply, error) {
+		var none Reply
+		return none, fn(ctx, req)
+	})
+}
+
+// HandleStream serves the call with a function that writes its own reply.
+func (m Method[Req, Reply]) HandleStream(mux *http.ServeMux, fn func(context.Context, Req, http.ResponseWriter) error) {
+	mux.HandleFunc("POST "+string(m), func(w http.ResponseWriter, r *http.Request) {
+		var req Req
+		data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+		if err == nil && len(data) > 0 {
+			err = json.Unmarshal(data, &req)
+		}
+		if err != nil {
+			WriteError(w, fail.Invalid.Errorf("unreadable request: %w", err))
+			return
+		}
+		// The server's read deadline is for the request; it must not cancel a long call.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
+		if err := fn(r.Context(), req, w); err != nil {
+			WriteError(w, err)
+		}
+	})
+}
+
+// WriteError answers with err and the status of its kind.
+func WriteError(w http.ResponseWriter, err error) {
+	if fail.Busy.Is(err) {
+		w.Header().Set("Retry-After", "1")
+	}
+	http.Error(w, err.Error(), statusOf[fail.KindOf(err)])
+}
