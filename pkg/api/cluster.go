@@ -177,3 +177,12 @@ func (c *Cluster) VolumeOf(host string) Volume {
 	setDefault(&v.WALDir, c.Storage.WALDir)
 	return v
 }
+
+// HealthAddress is where a host serves /livez, /readyz and /metrics to itself.
+// Hosts that share a machine, each on a loopback address of its own, use that one.
+func (c *Cluster) HealthAddress(host string) netip.Addr {
+	if h, _ := c.Host(host); h.Address.IsLoopback() {
+		return h.Address
+	}
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}

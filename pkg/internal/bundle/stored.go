@@ -82,6 +82,9 @@ func (d Dir) DesiredFile() Stored[plan.Desired] {
 	return Stored[plan.Desired](d.Path(StateDir, "desired.json"))
 }
 
+// DisownedFile holds the label of the data that the operator said to set aside, until that is done.
+func (d Dir) DisownedFile() Stored[api.ID] { return Stored[api.ID](d.Path(StateDir, "set-aside.json")) }
+
 // RouteFile holds the gateway's Route.
 func (d Dir) RouteFile() Stored[Route] { return Stored[Route](d.Path(GatewayDir, "route.json")) }
 

@@ -19,6 +19,8 @@ type Facts struct {
 	Quorum *Quorum
 	// Witness names a host that has a record of a cluster, if one was reached.
 	Witness string
+	// Revoked means that another host of the cluster said that this one's bundle is.
+	Revoked bool
 	// Disowned names the cluster whose data the operator said to set aside.
 	Disowned api.ID
 }
@@ -58,6 +60,8 @@ func Decide(f Facts) Verdict {
 	switch {
 	case f.Host == api.BootstrapName && f.bootstrapIsOut():
 		return verdict(Retire, "the bootstrap member has been removed")
+	case f.Revoked:
+		return verdict(Retire, "the bundle of %s has been revoked; to bring the host back, write a new one with apply", f.Host)
 	case f.Dir.State == Unusable:
 		return verdict(Refuse, "%s", f.Dir.Problem)
 	case f.Dir.State == Empty:

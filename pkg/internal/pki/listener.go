@@ -72,6 +72,9 @@ func (l *Listener) Identify(state tls.ConnectionState) (Identity, error) {
 }
 
 func (l *Listener) acceptLoop() {
+	var handshakes sync.WaitGroup
+	defer l.stop()
+	defer handshakes.Wait()
 	for {
 		raw, err := l.Listener.Accept()
 		switch {
@@ -82,7 +85,7 @@ func (l *Listener) acceptLoop() {
 			klog.ErrorS(err, "Cannot accept a connection", "port", l.Addr())
 			time.Sleep(100 * time.Millisecond)
 		default:
-			go l.handshake(&trackedConn{Conn: raw, owner: l})
+			handshakes.Go(func() { l.handshake(&trackedConn{Conn: raw, owner: l}) })
 		}
 	}
 }
@@ -128,7 +131,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 }
 
-// Refuse closes the port to newcomers, and lets handshakes under way finish.
+// Refuse closes the port to newcomers. Accept still returns the handshakes under way.
 func (l *Listener) Refuse() { _ = l.Listener.Close() }
 
 // Close closes the port. Connections that were accepted stay open.

@@ -102,6 +102,13 @@ func (o Observation) After(step Step) Observation {
 	return o
 }
 
+// WithFailures returns the observation with the failures that the host reported replaced.
+func (o Observation) WithFailures(host string, failures []Failure) Observation {
+	o.Hosts = slices.Clone(o.Hosts)
+	o.update(host, func(r *Report) { r.Failures = failures })
+	return o
+}
+
 // update changes a copy of the host's report, so that the observation it came from stays as it was.
 func (o Observation) update(host string, change func(*Report)) {
 	for i, h := range o.Hosts {

@@ -36,6 +36,31 @@ type Host struct {
 	Skew time.Duration
 }
 
+// Settled fills in what follows from the hosts' reports: the newest Desired, and the
+// membership as the most advanced member has it, a fresh one before any other.
+func (o Observation) Settled() Observation {
+	for _, h := range o.Hosts {
+		if h.Report != nil && h.Report.Desired.Newer(o.Desired) {
+			o.Desired = h.Report.Desired
+		}
+	}
+	var best MemberReport
+	for _, h := range o.Hosts {
+		if !o.ours(h) || h.Report.Member == nil || h.Report.Desired.Cluster != o.Desired.Cluster {
+			continue
+		}
+		m := *h.Report.Member
+		if m.Fresh && !best.Fresh || m.Fresh == best.Fresh && cmp.Or(cmp.Compare(m.Term, best.Term), cmp.Compare(m.Applied, best.Applied)) > 0 {
+			best = m
+		}
+	}
+	o.Quorum, o.Term, o.Members, o.Leader = best.Fresh, best.Term, best.Members, 0
+	if best.Fresh {
+		o.Leader = best.Leader
+	}
+	return o
+}
+
 // Host returns the host of that name, which is silent if the observation lacks it.
 func (o Observation) Host(name string) Host {
 	for _, h := range o.Hosts {

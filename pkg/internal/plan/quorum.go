@@ -42,6 +42,11 @@ func (o Observation) Risk(step Step) error {
 		return errors.New("there is no quorum")
 	}
 	switch s := step.(type) {
+	case Amend:
+		// A minority may lack the newest Desired, and the new one would then undo it.
+		if t := o.tally(); t.spare() < 0 {
+			return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
+		}
 	case AddLearner:
 		return o.riskOfAdding(s.Host)
 	case Promote:

@@ -1,0 +1,9 @@
+// Package bindata embeds the templates of the files that etcdpivot renders.
+package bindata
+
+import "embed"
+
+// Templates holds them in text/template syntax. Their names and data are not a stable interface.
+//
+//go:embed *.tmpl
+var Templates embed.FS

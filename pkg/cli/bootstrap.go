@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+)
+
+func bootstrapCommand() *cobra.Command {
+	var flags hostFlags
+	var timeout timeoutFlag
+	cmd := &cobra.Command{
+		Use:   "bootstrap",
+		Short: "Run the bootstrap member until the nodes have taken over",
+		Long: "Run the bootstrap member until the nodes have taken over. It exits 0 only once the member's removal\n" +
+			"is confirmed, so the host may then be destroyed. After any other end, run it again to go on.",
+		Example: "  etcdpivot bootstrap --kubeconfig /etc/kubernetes/admin.conf --timeout 30m",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			b, err := bundle.OpenHost(assets(cmd))
+			if err != nil {
+				return err
+			}
+			if b.HostName != api.BootstrapName {
+				return fail.Invalid.Errorf("%s is the bundle of the node %s; run \"etcdpivot node\" with it, which also founds the cluster under bootstrap.node", b.Dir, b.HostName)
+			}
+			view := progress.New(cmd.ErrOrStderr())
+			a, err := flags.agent(b, view)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := timeout.limit(cmd.Context())
+			defer cancel()
+			if !a.AlreadyRetired() {
+				if err := runBootstrap(ctx, a, view); err != nil {
+					return err
+				}
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), "The bootstrap member has been removed. This host may be destroyed.")
+			return nil
+		},
+	}
+	flags.addTo(cmd)
+	timeout.addTo(cmd)
+	return cmd
+}
+
+func runBootstrap(ctx context.Context, a *agent.Agent, view *progress.View) error {
+	logAbove(view)
+	defer view.Close()
+	view.Show(api.StageStartBootstrap, "")
+	showing, stop := context.WithCancel(ctx)
+	var shown sync.WaitGroup
+	shown.Go(func() {
+		for wake.Sleep(showing, 100*time.Millisecond) {
+			if status, err := a.Status(showing); err == nil {
+				view.Show(status.Stage, status.WaitingFor)
+			}
+		}
+	})
+	err := a.Run(ctx)
+	stop()
+	shown.Wait()
+	if err != nil {
+		return fmt.Errorf("%w at %s. Keep this host, and run the same command again to go on", context.Cause(ctx), remote.Summary(view.Last()))
+	}
+	if a.Desired().Installed {
+		view.Show(api.StageComplete, "")
+	}
+	return nil
+}
+
+// logAbove sends klog through the view. Its routine lines, which the view says better, show only from -v=1.
+func logAbove(view io.Writer) {
+	flags := klogFlags()
+	_, _, _ = flags.Set("logtostderr", "false"), flags.Set("one_output", "true"), flags.Set("stderrthreshold", "FATAL")
+	klog.SetOutput(view)
+	if !klog.V(1).Enabled() {
+		klog.SetOutputBySeverity("INFO", io.Discard)
+	}
+}

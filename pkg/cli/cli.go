@@ -1,0 +1,141 @@
+// Package cli is the command line: flags in, text out.
+package cli
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+)
+
+// The exit codes.
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+	exitUnsafe = 3
+)
+
+// exitCode ends a command that has said all there is to say.
+type exitCode int
+
+func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+
+var errInterrupted = errors.New("interrupted")
+
+// Main runs one command, and returns its exit code.
+func Main(args []string, stdout, stderr io.Writer) int {
+	defer klog.Flush()
+	root, started := newRoot(), false
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	ctx, stop := context.WithCancelCause(context.Background())
+	defer stop(nil)
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+			return err
+		}
+		if started = true; !cmd.Hidden {
+			interruptOnSignal(ctx, stop)
+		}
+		return nil
+	}
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if code, said := errors.AsType[exitCode](err); said || err == nil {
+		return int(code)
+	}
+	if problems, ok := errors.AsType[api.Problems](err); ok {
+		fmt.Fprintln(stderr, problems)
+		return exitUsage
+	}
+	fmt.Fprintf(stderr, "%s: %v\n", cmd.CommandPath(), err)
+	switch {
+	case !started:
+		fmt.Fprintf(stderr, "See \"%s --help\".\n", cmd.CommandPath())
+		return exitUsage
+	case fail.Invalid.Is(err):
+		return exitUsage
+	case fail.Unsafe.Is(err), fail.Denied.Is(err):
+		return exitUnsafe
+	}
+	return exitFailed
+}
+
+// interruptOnSignal lets the first signal end the command in good order, and a second end it at once.
+func interruptOnSignal(ctx context.Context, interrupt context.CancelCauseFunc) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	go func() {
+		defer signal.Stop(signals)
+		select {
+		case <-signals:
+			interrupt(errInterrupted)
+		case <-ctx.Done():
+		}
+	}()
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "etcdpivot",
+		Short: "Start etcd on a temporary host, move it onto the control-plane nodes, and keep it healthy there",
+		Example: `  # See a whole install on this machine
+  etcdpivot sandbox run --no-kube`,
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	root.PersistentFlags().String("assets", "", "the bundle to use (default $ETCDPIVOT_ASSETS, then "+api.DefaultAssets+")")
+	root.PersistentFlags().AddGoFlag(klogFlags().Lookup("v"))
+	root.PersistentFlags().Lookup("v").Usage = "log verbosity: 1 adds etcd's warnings, 2 all its log"
+
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
+		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
+		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand()}},
+		{"Change:", []*cobra.Command{applyCommand(), setAsideCommand(), unpublishCommand()}},
+		{"Test:", []*cobra.Command{sandboxCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	root.AddCommand(versionCommand(), completionCommand(), hidden(member.Command, member.Main), hidden(lab.Command, lab.Supervise))
+	return root
+}
+
+func klogFlags() *flag.FlagSet {
+	var flags flag.FlagSet
+	klog.InitFlags(&flags)
+	return &flags
+}
+
+// hidden makes the command of a process that etcdpivot starts for itself.
+func hidden(name string, run func() error) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, RunE: func(*cobra.Command, []string) error { return run() }}
+}
+
+// parent makes a command that only holds others. cobra would answer a mistyped one with help and exit code 0.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Example: children[0].Example, Args: cobra.NoArgs}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(children...)
+	return cmd
+}

@@ -1,0 +1,24 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+)
+
+func configCommand() *cobra.Command {
+	get := &cobra.Command{
+		Use:     "get",
+		Short:   "Print the running cluster's config, with the version that makes a later apply safe",
+		Example: "  etcdpivot config get --assets prod/admin > cluster.yaml",
+	}
+	output := addOutputFlag(get, "yaml", "json")
+	return parent("config", "Read the config of a running cluster", clusterCommand(get, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
+		desired, err := cluster.Desired(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return write(cmd.OutOrStdout(), output, desired.Config, nil)
+	}))
+}

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+)
+
+type diagnosis struct {
+	Findings []api.Finding `json:"findings"`
+}
+
+func doctorCommand() *cobra.Command {
+	var flags hostFlags
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check a host before the install, or a running cluster; name each cause and its cure",
+		Long:  "Check a host before the install, or a running cluster; name each cause and its cure.\nIt exits 1 if it finds an error, and 0 if it finds no more than warnings.",
+		Example: `  sudo etcdpivot doctor --assets prod/hosts/cp-1   # on that host, before the install
+  etcdpivot doctor --assets prod/admin             # every host of a running cluster`,
+		Args: cobra.NoArgs,
+	}
+	output := addOutputFlag(cmd, "text", "json")
+	flags.addTo(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		b, err := bundle.Open(assets(cmd))
+		if err != nil {
+			return err
+		}
+		cluster, err := remote.New(b, flags.join)
+		if err != nil {
+			return err
+		}
+		defer cluster.Client.Close()
+		var running *api.Status
+		if status, err := cluster.Status(cmd.Context()); err == nil {
+			running = &status
+		}
+		findings := doctor.Examine(cmd.Context(), doctor.Host{
+			Bundle: b, Dir: datadir.Of(b.Config(), b.HostName, flags.dataDir), Join: flags.join,
+			Kubeconfig: cmp.Or(flags.kubeconfig, b.Config().Publish.Kubeconfig), Client: cluster.Client,
+		}, running)
+		if err := write(cmd.OutOrStdout(), output, diagnosis{findings}, diagnosisText); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(findings, func(f api.Finding) bool { return f.Severity == api.SeverityError }) {
+			return exitCode(exitFailed)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func diagnosisText(w io.Writer, d diagnosis) {
+	table, counts := newTable(w), map[api.Severity]int{}
+	defer table.Flush()
+	for _, f := range d.Findings {
+		counts[f.Severity]++
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.Severity, f.Host, f.Check, f.Cause)
+		if f.Cure != "" {
+			fmt.Fprintf(table, "\t\t\tcure: %s\n", f.Cure)
+		}
+	}
+	fmt.Fprintf(table, "\nErrors: %d. Warnings: %d.\n", counts[api.SeverityError], counts[api.SeverityWarning])
+}

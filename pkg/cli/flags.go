@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+)
+
+func assets(cmd *cobra.Command) string {
+	return cmp.Or(cmd.Flag("assets").Value.String(), os.Getenv("ETCDPIVOT_ASSETS"), api.DefaultAssets)
+}
+
+// joinFlag is --join.
+type joinFlag []string
+
+func (j *joinFlag) addTo(cmd *cobra.Command) {
+	cmd.Flags().Var(j, "join", "the address or DNS name of a host of the cluster, if the config has none (repeatable)")
+}
+
+func (j *joinFlag) String() string { return strings.Join(*j, ",") }
+func (j *joinFlag) Type() string   { return "host" }
+
+func (j *joinFlag) Set(value string) error {
+	for host := range strings.SplitSeq(value, ",") {
+		if err := api.CheckJoinHost(host); err != nil {
+			return err
+		}
+		*j = append(*j, host)
+	}
+	return nil
+}
+
+// clusterCommand gives cmd the flag --join, and runs it with the cluster of its bundle.
+func clusterCommand(cmd *cobra.Command, run func(*cobra.Command, *bundle.Bundle, *remote.Cluster) error) *cobra.Command {
+	var join joinFlag
+	join.addTo(cmd)
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		b, err := bundle.Open(assets(cmd))
+		if err != nil {
+			return err
+		}
+		cluster, err := remote.New(b, join)
+		if err != nil {
+			return err
+		}
+		defer cluster.Client.Close()
+		return run(cmd, b, cluster)
+	}
+	return cmd
+}
+
+// outputFlag is -o. The first of its formats is the default.
+type outputFlag struct {
+	value   string
+	formats []string
+}
+
+func addOutputFlag(cmd *cobra.Command, formats ...string) *outputFlag {
+	o := &outputFlag{formats[0], formats}
+	cmd.Flags().VarP(o, "output", "o", strings.Join(formats, ", "))
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp))
+	return o
+}
+
+func (o *outputFlag) String() string { return o.value }
+func (o *outputFlag) Type() string   { return "format" }
+
+func (o *outputFlag) Set(value string) error {
+	if !slices.Contains(o.formats, value) {
+		return fmt.Errorf("write %s", strings.Join(o.formats, " or "))
+	}
+	o.value = value
+	return nil
+}
+
+// write prints value in the chosen format, and as text by the given function.
+func write[T any](w io.Writer, o *outputFlag, value T, text func(io.Writer, T)) error {
+	switch o.value {
+	case "json":
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	case "yaml":
+		data, err := yaml.Marshal(value)
+		if err == nil {
+			_, err = w.Write(data)
+		}
+		return err
+	}
+	text(w, value)
+	return nil
+}
+
+// timeoutFlag is --timeout, where 0 is none.
+type timeoutFlag time.Duration
+
+func (t *timeoutFlag) addTo(cmd *cobra.Command) {
+	cmd.Flags().Var(t, "timeout", "give up after this long, such as 30m; 0 waits for ever")
+}
+
+func (t *timeoutFlag) String() string { return time.Duration(*t).String() }
+func (t *timeoutFlag) Type() string   { return "duration" }
+
+func (t *timeoutFlag) Set(value string) error {
+	d, err := time.ParseDuration(value)
+	if err != nil || d < 0 {
+		return errors.New("write a duration with its unit, such as 90s or 30m")
+	}
+	*t = timeoutFlag(d)
+	return nil
+}
+
+func (t *timeoutFlag) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if *t == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, time.Duration(*t), fmt.Errorf("timed out after %s", t))
+}
+
+func require(cmd *cobra.Command, flags ...string) {
+	for _, name := range flags {
+		_ = cmd.MarkFlagRequired(name)
+	}
+}
+
+// readConfig reads a file, or standard input for "-", and prints the config's warnings.
+func readConfig(cmd *cobra.Command, path string, purpose api.Purpose) (cfg *api.Cluster, err error) {
+	if path == "-" {
+		cfg, err = api.Read(cmd.InOrStdin(), "stdin", purpose)
+	} else {
+		cfg, err = api.ReadFile(path, purpose)
+	}
+	if _, bad := errors.AsType[api.Problems](err); bad {
+		return nil, err
+	}
+	if err != nil {
+		return nil, fail.Invalid.Errorf("%w; give --config the path of a config file", err)
+	}
+	for _, warning := range cfg.Warnings() {
+		fmt.Fprintln(cmd.ErrOrStderr(), "Warning: "+warning)
+	}
+	return cfg, nil
+}

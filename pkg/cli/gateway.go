@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"net/netip"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
+)
+
+func gatewayCommand() *cobra.Command {
+	var join joinFlag
+	var listen netip.AddrPort
+	cmd := &cobra.Command{
+		Use:   "gateway",
+		Short: "Give this host's kube-apiserver one stable etcd address",
+		Example: `  etcdpivot gateway &
+  kube-apiserver --etcd-servers=https://127.0.0.1:2378 ...`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			b, err := bundle.Open(assets(cmd))
+			if err != nil {
+				return err
+			}
+			return gateway.Run(cmd.Context(), gateway.Options{Bundle: b, Join: join, Listen: listen})
+		},
+	}
+	join.addTo(cmd)
+	cmd.Flags().TextVar(&listen, "listen", listen, "the `address:port` to listen on (default 127.0.0.1 and ports.gateway)")
+	return cmd
+}

@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/image"
+)
+
+func imageCommand() *cobra.Command {
+	var out string
+	save := &cobra.Command{
+		Use:   "save --out FILE",
+		Short: "Write an OCI archive of this binary, for nodes without a registry",
+		Example: `  etcdpivot image save --out etcdpivot.tar
+  ctr -n k8s.io images import etcdpivot.tar   # on each node`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			pack := func(w io.Writer) error { return image.Write(w, "/proc/self/exe", api.DefaultImage()) }
+			if out == "-" {
+				return pack(cmd.OutOrStdout())
+			}
+			if err := atomicfile.Stream(out, atomicfile.Public, pack); err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), api.DefaultImage())
+			return nil
+		},
+	}
+	save.Flags().StringVar(&out, "out", "", "the archive to write; - is standard output")
+	require(save, "out")
+	return parent("image", "Make the container image", save)
+}

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+// hostFlags override what a host's bundle says.
+type hostFlags struct {
+	dataDir, kubeconfig string
+	join                joinFlag
+}
+
+func (f *hostFlags) addTo(cmd *cobra.Command) {
+	addDataDirFlag(cmd, &f.dataDir)
+	cmd.Flags().StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig to publish with, which may appear later (default publish.kubeconfig)")
+	f.join.addTo(cmd)
+}
+
+func addDataDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "data-dir", "", "the member's data directory (default storage.dataDir)")
+}
+
+func (f *hostFlags) agent(b *bundle.Bundle, log io.Writer) (*agent.Agent, error) {
+	return agent.New(agent.Options{Bundle: b, DataDir: f.dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log})
+}
+
+func nodeCommand() *cobra.Command {
+	var flags hostFlags
+	cmd := &cobra.Command{
+		Use:     "node",
+		Short:   "Run a control-plane member until stopped",
+		Long:    "Run a control-plane member until stopped. This is what the static pod runs.\nOn SIGTERM it hands leadership on and drains its clients first.",
+		Example: "  etcdpivot node --assets /etc/etcdpivot",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			b, err := bundle.OpenHost(assets(cmd))
+			if err != nil {
+				return err
+			}
+			if b.HostName == api.BootstrapName {
+				return fail.Invalid.Errorf("%s is the bootstrap host's bundle; run \"etcdpivot bootstrap\" with it", b.Dir)
+			}
+			a, err := flags.agent(b, cmd.ErrOrStderr())
+			if err != nil {
+				return err
+			}
+			// A node's agent returns only when it is told to stop, which is no failure.
+			_ = a.Run(cmd.Context())
+			return nil
+		},
+	}
+	flags.addTo(cmd)
+	return cmd
+}

@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"fmt"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+)
+
+func renderCommand() *cobra.Command {
+	var config, dir string
+	cmd := &cobra.Command{
+		Use:     "render --config FILE --out DIR",
+		Short:   "Validate a config, and write a bundle for the administrator and for each host",
+		Long:    "Validate a config, and write a bundle for the administrator and for each host.\nA rerun keeps the keys that are there.",
+		Example: "  etcdpivot render --config cluster.yaml --out prod",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if dir == "" {
+				return fail.Invalid.Errorf("--out is empty; name a directory")
+			}
+			cfg, err := readConfig(cmd, config, api.ForInstall)
+			if err != nil {
+				return err
+			}
+			out := render.Out(dir)
+			if err := out.All(cfg); err != nil {
+				return err
+			}
+			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+			fmt.Fprintf(table, "%s\tkeep it safe: it holds the root key\n", out.Admin())
+			for _, host := range cfg.Hosts() {
+				fmt.Fprintf(table, "%s\tcopy it to that host, and run \"etcdpivot install\" there\n", out.Host(host.Name))
+			}
+			fmt.Fprintf(table, "%s\tapply it once the API is up\n%s\tfor kubeadm's ClusterConfiguration\n", out.RBAC(), out.Kubeadm())
+			return table.Flush()
+		},
+	}
+	cmd.Flags().StringVar(&config, "config", "", "the config, in YAML or JSON; - is standard input")
+	cmd.Flags().StringVar(&dir, "out", "", "the directory to write to")
+	require(cmd, "config", "out")
+	return cmd
+}

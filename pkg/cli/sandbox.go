@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+)
+
+func sandboxCommand() *cobra.Command {
+	return parent("sandbox", "Run a whole install on this machine, each host in a network namespace",
+		sandboxRunCommand(), sandboxUpCommand(), sandboxEnvCommand(), sandboxExecCommand(), sandboxStartCommand(),
+		sandboxFaultCommand("kill", "End the etcdpivot of hosts as a power cut would", (*sandbox.Host).Kill),
+		sandboxFaultCommand("partition", "Silently drop all traffic to and from hosts", (*sandbox.Host).Partition),
+		sandboxFaultCommand("heal", "End the partition of hosts", (*sandbox.Host).Heal),
+		attached(&cobra.Command{
+			Use: "down", Short: "End every process of a sandbox, and remove its directory",
+			Example: "  etcdpivot sandbox down --dir /tmp/demo", Args: cobra.NoArgs,
+		}, func(_ *cobra.Command, s *sandbox.Sandbox, _ []string) error { return s.Close() }))
+}
+
+// sandboxFlags are those of the commands that make a sandbox.
+type sandboxFlags struct {
+	sandbox.Options
+	timeout timeoutFlag
+}
+
+func (f *sandboxFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().IntVar(&f.Nodes, "nodes", 3, "1, 3 or 5")
+	cmd.Flags().BoolVar(&f.IPv6, "ipv6", false, "give the hosts IPv6 addresses")
+	cmd.Flags().BoolVar(&f.NoKube, "no-kube", false, "run no Kubernetes, and so publish nothing")
+	cmd.Flags().StringVar(&f.KubeBinDir, "kube-bin-dir", "", "where kube-apiserver and kube-controller-manager are (default $KUBE_BIN_DIR, then PATH)")
+	f.timeout = timeoutFlag(5 * time.Minute)
+	f.timeout.addTo(cmd)
+}
+
+func (f *sandboxFlags) start(ctx context.Context) (s *sandbox.Sandbox, err error) {
+	if f.Nodes < 1 {
+		return nil, fail.Invalid.Errorf("--nodes is %d; write 1, 3 or 5", f.Nodes)
+	}
+	if f.Binary, err = os.Executable(); err != nil {
+		return nil, err
+	}
+	if s, err = sandbox.Start(ctx, f.Options); err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return s, err
+}
+
+func sandboxUpCommand() *cobra.Command {
+	var flags sandboxFlags
+	cmd := &cobra.Command{
+		Use:   "up --dir DIR",
+		Short: "Start a sandbox that keeps running, for shell tests",
+		Example: `  etcdpivot sandbox up --dir /tmp/demo --hold ScaleUp
+  etcdpivot sandbox start --dir /tmp/demo   # lets it go on`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, cancel := flags.timeout.limit(cmd.Context())
+			defer cancel()
+			if flags.Detach = true; flags.Dir == "" {
+				return fail.Invalid.Errorf("--dir is empty; name a new directory")
+			}
+			s, err := flags.start(ctx)
+			if err != nil {
+				return err
+			}
+			switch flags.HoldAt {
+			case api.StageStartBootstrap:
+			case api.StageHandOver:
+				_, err = s.WaitFor(ctx, func(s api.Status) bool { return s.Is(api.ConditionNodesServing) })
+			default:
+				_, err = s.Wait(ctx, cmp.Or(flags.HoldAt, api.StageComplete))
+			}
+			if err != nil {
+				fmt.Fprint(cmd.ErrOrStderr(), s.Tails())
+				return errors.Join(err, s.Close())
+			}
+			fmt.Fprintf(cmd.OutOrStdout(), "The sandbox is up, at %s. For etcdctl and kubectl:\n  eval \"$(etcdpivot sandbox env --dir %s)\"\n",
+				cmp.Or(flags.HoldAt, api.StageComplete), shellQuote(flags.Dir))
+			return nil
+		},
+	}
+	flags.addTo(cmd)
+	cmd.Flags().StringVar(&flags.Dir, "dir", "", "a new or empty directory for the sandbox")
+	cmd.Flags().StringVar((*string)(&flags.HoldAt), "hold", "", "hold the install at StartBootstrap, PublishEndpoints, ScaleUp or HandOver")
+	require(cmd, "dir")
+	return cmd
+}
+
+// attached gives cmd the flag --dir, and runs it with that sandbox.
+func attached(cmd *cobra.Command, run func(*cobra.Command, *sandbox.Sandbox, []string) error) *cobra.Command {
+	dir := cmd.Flags().String("dir", "", "the sandbox's directory (default $ETCDPIVOT_SANDBOX)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *dir = cmp.Or(*dir, os.Getenv("ETCDPIVOT_SANDBOX")); *dir == "" {
+			return fail.Invalid.Errorf("no sandbox is named; pass --dir")
+		}
+		s, err := sandbox.Attach(*dir)
+		if err != nil {
+			return err
+		}
+		return run(cmd, s, args)
+	}
+	return cmd
+}
+
+func eachHost(s *sandbox.Sandbox, names []string, do func(*sandbox.Host) error) (err error) {
+	for _, name := range names {
+		if !s.Host(name).Address().IsValid() {
+			return fail.Invalid.Errorf("the sandbox has no host %q; name %s, %s or a node such as cp-1", name, sandbox.ClientHost, api.BootstrapName)
+		}
+	}
+	for _, name := range names {
+		err = errors.Join(err, do(s.Host(name)))
+	}
+	return err
+}
+
+func sandboxFaultCommand(name, short string, do func(*sandbox.Host) error) *cobra.Command {
+	return attached(&cobra.Command{
+		Use: name + " HOST...", Short: short, Example: "  etcdpivot sandbox " + name + " --dir /tmp/demo cp-2", Args: cobra.MinimumNArgs(1),
+	}, func(_ *cobra.Command, s *sandbox.Sandbox, names []string) error { return eachHost(s, names, do) })
+}
+
+func sandboxStartCommand() *cobra.Command {
+	return attached(&cobra.Command{
+		Use: "start [HOST...]", Short: "Start the etcdpivot of hosts, or with no host let a held install go on",
+		Long: "Start the etcdpivot of hosts, or with no host let a held install go on.\n" +
+			"A node that apply has added is given a host first, at its address in the config.",
+		Example: "  etcdpivot sandbox start --dir /tmp/demo cp-2",
+	}, func(cmd *cobra.Command, s *sandbox.Sandbox, names []string) error {
+		if len(names) == 0 {
+			return s.Resume(cmd.Context())
+		}
+		for _, name := range names {
+			if cfg, err := api.ReadFile(s.Host(name).Assets()+"/cluster.yaml", api.ForRunning); err == nil && !s.Host(name).Address().IsValid() {
+				node, _ := cfg.Node(name)
+				if _, err := s.AddHost(name, node.Address); err != nil {
+					return err
+				}
+			}
+		}
+		return eachHost(s, names, func(h *sandbox.Host) error {
+			if s.Running(h.Name) {
+				return nil
+			}
+			return h.Start()
+		})
+	})
+}
+
+func shellQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+
+func sandboxEnvCommand() *cobra.Command {
+	return attached(&cobra.Command{
+		Use: "env", Short: "Print the settings with which etcdctl and kubectl reach a sandbox",
+		Example: `  eval "$(etcdpivot sandbox env --dir /tmp/demo)"`, Args: cobra.NoArgs,
+	}, func(cmd *cobra.Command, s *sandbox.Sandbox, _ []string) error {
+		for _, setting := range s.Env() {
+			name, value, _ := strings.Cut(setting, "=")
+			fmt.Fprintf(cmd.OutOrStdout(), "export %s=%s\n", name, shellQuote(value))
+		}
+		return nil
+	})
+}
+
+func sandboxExecCommand() *cobra.Command {
+	var host string
+	cmd := attached(&cobra.Command{
+		Use: "exec [--host HOST] -- PROGRAM [ARG...]", Short: "Run a program on a host of a sandbox, with that host's bundle",
+		Example: `  etcdpivot sandbox exec --dir /tmp/demo -- etcdpivot status
+  etcdpivot sandbox exec --dir /tmp/demo --host cp-1 -- etcdctl endpoint status`,
+		Args: cobra.MinimumNArgs(1),
+	}, func(cmd *cobra.Command, s *sandbox.Sandbox, args []string) error {
+		if self, err := os.Executable(); err == nil && args[0] == "etcdpivot" {
+			args[0] = self
+		}
+		return eachHost(s, []string{host}, func(h *sandbox.Host) error {
+			p, err := h.Spawn(sandbox.Command{Args: args, Env: h.Env(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
+			if err != nil {
+				return err
+			}
+			defer context.AfterFunc(cmd.Context(), func() { _ = p.Signal(syscall.SIGTERM) })()
+			code, err := p.Wait(context.WithoutCancel(cmd.Context()))
+			return cmp.Or(err, error(exitCode(code)))
+		})
+	})
+	cmd.Flags().StringVar(&host, "host", sandbox.ClientHost, "where to run it; the client host has the admin bundle")
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}

@@ -1,0 +1,50 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+func unpublishCommand() *cobra.Command {
+	var kubeconfig string
+	cmd := clusterCommand(&cobra.Command{
+		Use:     "unpublish",
+		Short:   "Stop publishing, then delete the published objects, the Service last",
+		Long:    "Stop publishing, then delete the published objects, the Service last.\nTo publish again, apply a config with publish.enabled: true.",
+		Example: "  etcdpivot unpublish --assets prod/admin",
+	}, func(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Cluster) error {
+		if kubeconfig != "" {
+			if _, err := publisher.Connect(kubeconfig, b.Config()); err != nil {
+				return fail.Invalid.Wrap(err)
+			}
+		}
+		amended, err := cluster.Change(cmd.Context(), plan.Change{Unpublish: true})
+		if err != nil {
+			return err
+		}
+		cfg := &amended.Desired.Config
+		if kubeconfig == "" {
+			_, err = remote.InTurn(cmd.Context(), cluster, wire.Withdraw)
+		} else if access, connectErr := publisher.Connect(kubeconfig, cfg); connectErr != nil {
+			err = connectErr
+		} else if err = access.Withdraw(cmd.Context()); err != nil {
+			err = errors.New(access.Explain(err))
+		}
+		if err != nil {
+			return fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "Publishing is off, and %s/%s is gone.\n", cfg.Publish.Namespace, cfg.Publish.Name)
+		return nil
+	})
+	cmd.Flags().StringVar(&kubeconfig, "kubeconfig", "", "delete with this kubeconfig, rather than have a host do it")
+	return cmd
+}

@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"runtime"
+
+	"github.com/spf13/cobra"
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
+
+type versions struct {
+	Version  string `json:"version"`
+	Etcd     string `json:"etcd"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the versions of etcdpivot and the etcd in it", Example: "  etcdpivot version -o json", Args: cobra.NoArgs}
+	output := addOutputFlag(cmd, "text", "json", "yaml")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		v := versions{version.Version, etcdversion.Version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+		return write(cmd.OutOrStdout(), output, v, func(w io.Writer, v versions) {
+			fmt.Fprintf(w, "etcdpivot %s (etcd %s, %s, %s)\n", v.Version, v.Etcd, v.Go, v.Platform)
+		})
+	}
+	return cmd
+}

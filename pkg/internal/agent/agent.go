@@ -1,0 +1,200 @@
+// Package agent is the process on each host: it judges the data directory, runs and
+// restarts the member, answers the other hosts, and runs the control loop while it leads.
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/control"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	// blockedPause is how often a fault that needs a person is looked at again.
+	blockedPause = time.Second
+	// upkeepInterval is how often the address and the certificates are.
+	upkeepInterval = 5 * time.Second
+)
+
+// Options configure an agent.
+type Options struct {
+	Bundle *bundle.Bundle
+	// DataDir and Kubeconfig override the config's, and Join adds to it.
+	DataDir    string
+	Kubeconfig string
+	Join       []string
+	// Log receives the member's log.
+	Log io.Writer
+}
+
+// Agent runs one host.
+type Agent struct {
+	opts      Options
+	bundle    *bundle.Bundle
+	client    *wire.Client
+	observer  *control.Observer
+	loop      *control.Loop
+	publisher *publisher.Publisher
+	status    *statusCache
+	registry  *prometheus.Registry
+
+	invitations chan invitation
+	// changed signals a change on this host; news, one on any host; adopted, a new Desired.
+	changed, news, adopted wake.Signal
+	// writing orders the writes of Desired, which are too slow to make under mu.
+	writing sync.Mutex
+
+	mu      sync.Mutex
+	desired plan.Desired
+	record  bundle.Record
+	address netip.Addr
+	phase   plan.Phase
+	problem string
+	// upkeep says what is wrong with the certificates, which does not stop a running member.
+	upkeep string
+	// judged turns true with the first verdict on the data, before which the agent is starting.
+	judged   bool
+	running  *member.Process
+	state    member.State
+	fence    plan.Fence
+	polledAt time.Time
+}
+
+// New reads the host's records. It starts nothing.
+func New(opts Options) (*Agent, error) {
+	b := opts.Bundle
+	record, _, err := b.RecordFile().Read()
+	if err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
+	a := &Agent{
+		opts: opts, bundle: b, desired: b.Desired, record: record, phase: plan.Starting,
+		invitations: make(chan invitation), registry: prometheus.NewRegistry(),
+	}
+	a.client = wire.NewClient(b.Credentials(), b.Config().Ports.Agent, a.editions)
+	a.observer = control.NewObserver(a, a.client, a.news.Notify)
+	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.Desired().Config }, a.notify)
+	a.status = newStatusCache(a.Name(), &a.news, a.observe, a.registry)
+	a.loop = control.NewLoop(control.Config{
+		Observer: a.observer, News: &a.news, Leads: a.leads, Observed: a.status.store, Stepped: a.notify, Metrics: a.registry,
+	})
+	a.registerMetrics()
+	return a, nil
+}
+
+// AlreadyRetired reports whether this is a bootstrap host whose work was done before it started.
+func (a *Agent) AlreadyRetired() bool { return a.Name() == api.BootstrapName && a.Record().Retired }
+
+// Run returns ctx's error once the member has been stopped gracefully. On the bootstrap host it returns
+// nil when the member's removal is confirmed. No fault makes it return: a restart would cure none.
+func (a *Agent) Run(ctx context.Context) error {
+	// These go on while the member is being stopped, since the hand-over needs them.
+	services, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	defer a.client.Close()
+	defer running.Wait()
+	defer stop()
+	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announce, a.publisher.Run, a.loop.Run} {
+		running.Go(func() { service(services) })
+	}
+	for ctx.Err() == nil {
+		epoch := a.adopted.Epoch()
+		switch err := a.runAtAddress(ctx); {
+		case errors.Is(err, errRetired):
+			return nil
+		case err != nil && ctx.Err() == nil:
+			a.setPhase(plan.Blocked, err.Error())
+			a.adopted.Wait(ctx, epoch, blockedPause)
+		}
+	}
+	return ctx.Err()
+}
+
+// runAtAddress returns nil when the host's address has changed.
+func (a *Agent) runAtAddress(ctx context.Context) error {
+	addr, err := a.chooseAddress()
+	if err == nil {
+		err = a.bundle.EnsureLeaves(addr)
+	}
+	if err != nil {
+		return err
+	}
+	closeAPI, err := a.serveAPI(addr)
+	if err != nil {
+		return err
+	}
+	defer closeAPI()
+	if err := a.moveTo(addr); err != nil {
+		return err
+	}
+
+	here, leave := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer leave()
+	running.Go(func() { a.serveHealthAt(here, addr) })
+	running.Go(func() {
+		defer leave()
+		a.keepUp(here, addr)
+	})
+	return (&life{Agent: a, address: addr}).run(here)
+}
+
+func (a *Agent) chooseAddress() (netip.Addr, error) {
+	local, err := hostaddr.Read()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	cfg := a.Desired().Config
+	return local.Choose(&cfg, a.Name(), a.Record().Address)
+}
+
+func (a *Agent) moveTo(addr netip.Addr) error {
+	if err := a.updateRecord(func(r *bundle.Record) { r.Address = addr }); err != nil {
+		return err
+	}
+	a.mu.Lock()
+	a.address = addr
+	a.mu.Unlock()
+	a.observer.Heard(a.Name(), addr)
+	a.notify()
+	return nil
+}
+
+// keepUp renews the certificates, and returns when the host should be at another address.
+func (a *Agent) keepUp(ctx context.Context, addr netip.Addr) {
+	for epoch := a.adopted.Epoch(); a.adopted.Wait(ctx, epoch, upkeepInterval); {
+		epoch = a.adopted.Epoch()
+		if now, err := a.chooseAddress(); err == nil && now != addr {
+			return
+		}
+		var trouble string
+		if err := a.bundle.EnsureLeaves(addr); err != nil {
+			trouble = "its certificates cannot be renewed: " + err.Error()
+		}
+		a.mu.Lock()
+		a.upkeep = trouble
+		a.mu.Unlock()
+	}
+}
+
+func (a *Agent) dir() datadir.Dir {
+	cfg := a.Desired().Config
+	return datadir.Of(&cfg, a.Name(), a.opts.DataDir)
+}

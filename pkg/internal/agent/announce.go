@@ -1,0 +1,86 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	announceInterval = time.Second
+	announceTimeout  = 2 * time.Second
+	// unattendedAfter is how long a host goes without a leader's call before it keeps announcing itself.
+	unattendedAfter = 3 * time.Second
+)
+
+// announce tells every other host of each change here. That wakes the leader,
+// whoever it is, and ends the freshness of every cached status.
+func (a *Agent) announce(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	// Each contact has a goroutine, so that a dead host delays no other's news.
+	announcers := map[wire.Contact]context.CancelFunc{}
+	for {
+		epoch := a.adopted.Epoch()
+		contacts := wire.Contacts(a.Desired(), a.opts.Join, a.Name())
+		for _, contact := range contacts {
+			if announcers[contact] == nil {
+				ctx, stop := context.WithCancel(ctx)
+				announcers[contact] = stop
+				running.Go(func() { a.announceTo(ctx, contact) })
+			}
+		}
+		for contact, stop := range announcers {
+			if !slices.Contains(contacts, contact) {
+				stop()
+				delete(announcers, contact)
+			}
+		}
+		if !a.adopted.Wait(ctx, epoch, time.Hour) {
+			return
+		}
+	}
+}
+
+func (a *Agent) announceTo(ctx context.Context, contact wire.Contact) {
+	for ctx.Err() == nil {
+		epoch := a.changed.Epoch()
+		a.mu.Lock()
+		word := wire.Announcement{Address: a.address}
+		a.mu.Unlock()
+
+		limited, cancel := context.WithTimeout(ctx, announceTimeout)
+		theirs, err := wire.Announce.Call(limited, a.client.Via(contact), word)
+		cancel()
+		if err == nil {
+			err = a.adopt(theirs)
+		}
+		if err != nil {
+			klog.V(2).InfoS("Cannot announce", "to", contact, "reason", err)
+		}
+		for a.changed.Wait(ctx, epoch, announceInterval) && a.changed.Epoch() == epoch && a.attended() {
+			continue
+		}
+	}
+}
+
+func (a *Agent) attended() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return time.Since(a.polledAt) < unattendedAfter
+}
+
+// hear answers with the host's Desired, which is how a host that was off learns the newest config.
+func (a *Agent) hear(ctx context.Context, word wire.Announcement) (plan.Desired, error) {
+	if from := callerOf(ctx).Host; from != "" && from != a.Name() {
+		a.observer.Heard(from, word.Address)
+		a.news.Notify()
+	}
+	return a.Desired(), nil
+}

@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+)
+
+// serveHealthOnLoopback starts before all else, so that the kubelet sees an agent that is merely blocked as alive.
+func (a *Agent) serveHealthOnLoopback(ctx context.Context) {
+	cfg := a.Desired().Config
+	a.serveHealth(ctx, cfg.HealthAddress(a.Name()))
+}
+
+// serveHealthAt follows metrics.expose.
+func (a *Agent) serveHealthAt(ctx context.Context, addr netip.Addr) {
+	for ctx.Err() == nil {
+		changed := a.adopted.Since(a.adopted.Epoch())
+		serving, stop := context.WithCancel(ctx)
+		go func() {
+			defer stop()
+			select {
+			case <-changed:
+			case <-serving.Done():
+			}
+		}()
+		if a.Desired().Config.Metrics.Expose && !addr.IsLoopback() {
+			a.serveHealth(serving, addr)
+		}
+		<-serving.Done()
+	}
+}
+
+func (a *Agent) serveHealth(ctx context.Context, addr netip.Addr) {
+	mux := http.NewServeMux()
+	// Liveness asks nothing of etcd: a restart cures neither a lost quorum nor a full database.
+	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) {
+		a.Desired() // This hangs if the agent's lock is stuck.
+		fmt.Fprintln(w, "ok")
+	})
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if why := a.whyNotReady(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	mux.HandleFunc("GET /metrics", a.writeMetrics)
+	server := newServer(mux)
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+
+	at := net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.Desired().Config.Ports.Metrics))
+	for told := false; ; told = true {
+		l, err := net.ListenTCP("tcp", at)
+		if err == nil {
+			_ = server.Serve(l)
+			return
+		}
+		if !told {
+			klog.ErrorS(err, "Cannot serve health and metrics; stop the program that holds the port, or change ports.metrics")
+		}
+		if !wake.Sleep(ctx, blockedPause) {
+			return
+		}
+	}
+}
+
+func (a *Agent) whyNotReady() string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	switch {
+	case a.phase == plan.Vacant:
+		return "this host waits to be added to the cluster"
+	case a.phase != plan.Running:
+		return cmp.Or(a.problem, "this host is "+strings.ToLower(string(a.phase)))
+	case a.state.Serving:
+		return ""
+	case a.state.Fresh:
+		return "the member is a learner or is drained"
+	}
+	return "the member is catching up, or has no quorum"
+}

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// requestTimeout is how long a caller may take to send its request.
+const requestTimeout = 5 * time.Second
+
+type callerKey struct{}
+
+func callerOf(ctx context.Context) pki.Identity {
+	id, _ := ctx.Value(callerKey{}).(pki.Identity)
+	return id
+}
+
+func newServer(h http.Handler) *http.Server {
+	return &http.Server{
+		Handler: h, ReadTimeout: requestTimeout, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 16 << 10, ErrorLog: log.New(io.Discard, "", 0),
+	}
+}
+
+func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
+	raw, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.Desired().Config.Ports.Agent)))
+	if err != nil {
+		return nil, fmt.Errorf("%w; stop the program that holds the port, such as another etcdpivot, or change ports.agent", err)
+	}
+	// Revocation is checked at each request instead, so that a removed host can be told, and stop.
+	l, err := pki.Listen(raw, pki.Policy{
+		Credentials: a.bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, Editions: func() pki.Editions { return nil },
+	})
+	if err != nil {
+		return nil, err
+	}
+	mux := a.routes()
+	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, err := l.Identify(*r.TLS)
+		if err == nil {
+			err = a.editions().Check(id)
+		}
+		if err != nil {
+			w.Header().Set("Connection", "close")
+			rpc.WriteError(w, fail.Denied.Wrap(err))
+			return
+		}
+		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, id)))
+	}))
+	go func() { _ = server.Serve(l) }()
+	return func() {
+		// The call that told a bootstrap host that it may exit still needs its reply.
+		ctx, cancel := context.WithTimeout(context.Background(), memberTimeout)
+		defer cancel()
+		_, _, _ = server.Shutdown(ctx), server.Close(), l.Close()
+	}, nil
+}
+
+func (a *Agent) routes() *http.ServeMux {
+	mux := http.NewServeMux()
+	wire.Report.Handle(mux, a.Report)
+	wire.Announce.Handle(mux, a.hear)
+	wire.Status.Handle(mux, func(ctx context.Context, _ rpc.None) (api.Status, error) { return a.Status(ctx) })
+	wire.History.Handle(mux, a.history)
+	wire.Checkup.Handle(mux, a.checkup)
+	wire.Amend.Handle(mux, a.amend)
+	wire.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
+	wire.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {
+		a.publisher.Emit(history)
+		return nil
+	})
+	a.routeSteps(mux)
+	return mux
+}
+
+func (a *Agent) history(ctx context.Context, _ rpc.None) ([]api.Event, error) {
+	etcd, err := a.Member()
+	if err != nil {
+		return nil, err
+	}
+	return member.History.Call(ctx, etcd, rpc.None{})
+}
+
+func (a *Agent) amend(ctx context.Context, change plan.Change) (wire.Amended, error) {
+	if !a.leads() {
+		return wire.Amended{}, fail.NotYet.Errorf("%s does not lead", a.Name())
+	}
+	return a.loop.Change(ctx, change, callerOf(ctx).Role == pki.RoleAdmin)
+}
+
+func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) {
+	report, err := a.Report(ctx, wire.ReportRequest{})
+	if err != nil {
+		return nil, err
+	}
+	b := *a.bundle
+	b.Desired = report.Desired
+	host := doctor.Host{Bundle: &b, Dir: a.dir(), Kubeconfig: a.publisher.Kubeconfig(), Join: a.opts.Join, Client: a.client, Agent: &report}
+	return host.Check(ctx), nil
+}

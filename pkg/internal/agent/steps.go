@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/netip"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+func (a *Agent) routeSteps(mux *http.ServeMux) {
+	wire.Share.Handle(mux, a.share)
+	wire.Join.Accept(mux, fenced(a, a.join))
+	wire.Hold.Accept(mux, fenced(a, a.hold))
+	wire.Drain.Accept(mux, fenced(a, a.drain))
+	wire.Publish.Accept(mux, fenced(a, func(_ context.Context, step wire.Fenced[*plan.Roster]) error {
+		a.publisher.Assign(step.Value)
+		return nil
+	}))
+}
+
+func fenced[T any](a *Agent, act func(context.Context, wire.Fenced[T]) error) func(context.Context, wire.Fenced[T]) error {
+	return func(ctx context.Context, step wire.Fenced[T]) error {
+		if err := a.admit(step.Fence); err != nil {
+			return err
+		}
+		return act(ctx, step)
+	}
+}
+
+func (a *Agent) admit(f plan.Fence) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.fence.Cluster != a.desired.Cluster {
+		a.fence = plan.Fence{Cluster: a.desired.Cluster}
+	}
+	a.fence.Term = max(a.fence.Term, a.state.Term)
+	if err := a.fence.Admit(f); err != nil {
+		return err
+	}
+	a.fence = f
+	return nil
+}
+
+func (a *Agent) share(ctx context.Context, step wire.Fenced[plan.Desired]) (wire.Shared, error) {
+	if err := a.admit(step.Fence); err != nil {
+		return wire.Shared{}, err
+	}
+	if err := a.adopt(step.Value); err != nil {
+		return wire.Shared{}, err
+	}
+	if step.Value.Newer(a.Desired()) {
+		return wire.Shared{}, fail.Unsafe.Errorf("%s has been a member of cluster %s", a.Name(), a.Record().Cluster.ID)
+	}
+	// The term is read after the write: if it is still the sender's, every later leader will find the write here.
+	var state member.State
+	if etcd, err := a.Member(); err == nil {
+		state, _ = member.Await.Call(ctx, etcd, 0)
+	}
+	return wire.Shared{Term: state.Term}, nil
+}
+
+func (a *Agent) join(ctx context.Context, step wire.Fenced[wire.Invitation]) error {
+	a.mu.Lock()
+	vacant, had := a.phase == plan.Vacant, a.record.MemberID
+	a.mu.Unlock()
+	switch {
+	case had == step.Value.Member:
+		return fail.Stale.Errorf("%s has run member %s before", a.Name(), had)
+	case !vacant:
+		return fail.Stale.Errorf("%s is not waiting to join", a.Name())
+	}
+	leader, at := callerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.Desired().Config.Ports.Peer)
+	link, cancel := context.WithTimeout(ctx, memberTimeout)
+	defer cancel()
+	if err := a.client.Handshake(link, leader, at); err != nil {
+		return errors.New(wire.BrokenLink(a.Name(), leader, at, err))
+	}
+	inv := invitation{step, make(chan error, 1)}
+	select {
+	case a.invitations <- inv:
+		return <-inv.recorded
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (a *Agent) hold(ctx context.Context, step wire.Fenced[bool]) error {
+	etcd, err := a.Member()
+	if err != nil {
+		return err
+	}
+	return member.Hold.Send(ctx, etcd, step.Value)
+}
+
+func (a *Agent) drain(ctx context.Context, step wire.Fenced[api.ID]) error {
+	etcd, err := a.Member()
+	if err != nil {
+		return err
+	}
+	if a.Record().MemberID != step.Value {
+		return fail.Stale.Errorf("%s no longer runs member %s", a.Name(), step.Value)
+	}
+	return member.Drain.Send(ctx, etcd, rpc.None{})
+}

@@ -1,0 +1,110 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	// stepTimeout is longer than the slowest drain.
+	stepTimeout = 7 * time.Second
+	// resignLimit is how long a stopping leader looks for a successor.
+	resignLimit = 4 * time.Second
+)
+
+func fenced[T any](o plan.Observation, value T) wire.Fenced[T] {
+	return wire.Fenced[T]{Fence: o.Fence(), Value: value}
+}
+
+func (l *Loop) agent(o plan.Observation, host string) rpc.Conn {
+	return l.client.To(host, o.Host(host).Address)
+}
+
+func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	etcd, err := l.host.Member()
+	if err != nil {
+		return err
+	}
+	switch s := step.(type) {
+	case plan.Share:
+		return wire.Share.Send(ctx, l.agent(o, s.Host), fenced(o, o.Desired))
+	case plan.Amend:
+		return l.amend(ctx, o, s.To)
+	case plan.Publish:
+		return wire.Publish.Send(ctx, l.agent(o, s.Host), fenced(o, s.Roster))
+	case plan.AddLearner:
+		return member.AddLearner.Send(ctx, etcd, fenced(o, s.Address))
+	case plan.Join:
+		return wire.Join.Send(ctx, l.agent(o, s.Host), fenced(o, wire.Invitation{Member: s.ID, Sponsor: o.Host(l.host.Name()).Address}))
+	case plan.Promote:
+		return member.Promote.Send(ctx, etcd, fenced(o, s.ID))
+	case plan.Readdress:
+		seat, _ := o.Seat(s.ID)
+		seat.Address = s.Address
+		return member.Readdress.Send(ctx, etcd, fenced(o, seat.Member))
+	case plan.MoveLeader:
+		return l.moveLeader(ctx, o, etcd, s.Target)
+	case plan.Drain:
+		return wire.Drain.Send(ctx, l.agent(o, s.Host), fenced(o, s.ID))
+	case plan.Remove:
+		return member.Remove.Send(ctx, etcd, fenced(o, s.ID))
+	}
+	return fmt.Errorf("no way to carry out a step of kind %s", step.Kind())
+}
+
+// moveLeader holds writes wherever there are clients, for just as long as the transfer takes.
+func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn, to plan.Target) error {
+	hold := func(ctx context.Context, on bool) error {
+		voters := o.Voters()
+		errs := make([]error, len(voters))
+		var holding sync.WaitGroup
+		for i, s := range voters {
+			if s.Serving() {
+				holding.Go(func() { errs[i] = wire.Hold.Send(ctx, l.agent(o, s.Name), fenced(o, on)) })
+			}
+		}
+		holding.Wait()
+		return errors.Join(errs...)
+	}
+	err := hold(ctx, true)
+	if err == nil {
+		err = member.Transfer.Send(ctx, etcd, fenced(o, to.ID))
+	}
+	// After a transfer each member lets go as it learns of the new leader; sooner would drop its writes.
+	if err != nil {
+		_ = hold(ctx, false)
+	}
+	return err
+}
+
+// Resign hands leadership on before the host stops, if it leads and another member can.
+// It does not ask whether stopping is safe: the signal has decided that.
+func (l *Loop) Resign(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, resignLimit)
+	defer cancel()
+	l.turn.Lock()
+	defer l.turn.Unlock()
+	for {
+		o := l.cfg.Observer.Observe(ctx, wire.ReportRequest{})
+		leader, _ := o.Seat(o.Leader)
+		to, ok := o.Successor(leader.ID)
+		if leader.Name != l.host.Name() || !ok {
+			return
+		}
+		if err := l.take(ctx, o, plan.MoveLeader{Target: to}); err == nil || fail.Stale.Is(err) || !wake.Sleep(ctx, notYetPause) {
+			return
+		}
+	}
+}

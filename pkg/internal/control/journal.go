@@ -1,0 +1,85 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// emitDelay gathers the steps of a burst into one message.
+const emitDelay = 250 * time.Millisecond
+
+// journal writes steps to the history and has them made Kubernetes Events.
+// It works behind the loop and may lose lines: no repair may need a put.
+type journal struct {
+	host   Host
+	client *wire.Client
+	queue  chan api.Event
+}
+
+func newJournal(host Host, client *wire.Client) *journal {
+	return &journal{host: host, client: client, queue: make(chan api.Event, 64)}
+}
+
+func (j *journal) add(step plan.Step) {
+	select {
+	case j.queue <- api.Event{Time: time.Now().UTC(), Host: j.host.Name(), Reason: step.Kind(), Message: step.String()}:
+	default:
+	}
+}
+
+func (j *journal) run(ctx context.Context) {
+	var emit <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-j.queue:
+			j.record(ctx, event)
+			emit = time.After(emitDelay)
+		case <-emit:
+			j.emit(ctx)
+		}
+	}
+}
+
+func (j *journal) record(ctx context.Context, event api.Event) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	for {
+		etcd, err := j.host.Member()
+		if err == nil {
+			err = member.Record.Send(ctx, etcd, event)
+		}
+		if err == nil {
+			return
+		}
+		if !wake.Sleep(ctx, emitDelay) {
+			klog.V(1).InfoS("A step is missing from the history", "step", event.Message, "reason", err)
+			return
+		}
+	}
+}
+
+// emit sends the whole history, so that steps taken before the API existed become Events too.
+func (j *journal) emit(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	etcd, err := j.host.Member()
+	if err != nil {
+		return
+	}
+	if events, err := member.History.Call(ctx, etcd, rpc.None{}); err == nil {
+		for answer := range wire.AskAll(ctx, j.client, wire.Contacts(j.host.Desired(), nil, ""), wire.Emit, events) {
+			klog.V(3).InfoS("Sent the history", "to", answer.From, "err", answer.Err)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package control
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// resync is the safety net, and how a host that dies without a word is noticed.
+const resync = time.Second
+
+// Config is what a Loop works with.
+type Config struct {
+	Observer *Observer
+	// News signals a change on any host.
+	News *wake.Signal
+	// Leads reports whether the host's member is the raft leader, as far as is known without asking.
+	Leads func() bool
+	// Observed receives each observation with the epoch of News before it began.
+	Observed func(plan.Observation, wake.Epoch)
+	// Stepped is called after each step that changed something.
+	Stepped func()
+	Metrics prometheus.Registerer
+}
+
+// Loop takes one step at a time for as long as its host leads.
+type Loop struct {
+	cfg      Config
+	host     Host
+	client   *wire.Client
+	failures failures
+	journal  *journal
+	steps    *prometheus.HistogramVec
+
+	// turn is held from an observation to the end of the step decided on it.
+	turn sync.Mutex
+}
+
+// NewLoop returns a loop that is ready to Run.
+func NewLoop(cfg Config) *Loop {
+	l := &Loop{cfg: cfg, host: cfg.Observer.host, client: cfg.Observer.client}
+	l.journal = newJournal(l.host, l.client)
+	l.steps = promauto.With(cfg.Metrics).NewHistogramVec(prometheus.HistogramOpts{
+		Name: "etcdpivot_step_duration_seconds", Help: "Steps that this host took as the leader, by kind and result.",
+		Buckets: prometheus.ExponentialBuckets(0.005, 4, 9),
+	}, []string{"step", "result"})
+	return l
+}
+
+// Failures lists the steps that have failed lately, for the host's report.
+func (l *Loop) Failures() []plan.Failure { return l.failures.recent() }
+
+// Run returns when ctx ends.
+func (l *Loop) Run(ctx context.Context) {
+	var journal sync.WaitGroup
+	defer journal.Wait()
+	journal.Go(func() { l.journal.run(ctx) })
+	for ctx.Err() == nil {
+		epoch := l.cfg.News.Epoch()
+		if !l.cfg.Leads() || !l.step(ctx, epoch) {
+			l.cfg.News.Wait(ctx, epoch, l.failures.untilRetry(resync))
+		}
+	}
+}
+
+// step reports whether it tried one, after which the cluster is looked at again at once.
+func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
+	l.turn.Lock()
+	defer l.turn.Unlock()
+	o, err := l.observeAsLeader(ctx)
+	l.cfg.Observed(o, epoch)
+	if err != nil {
+		return false
+	}
+	step := plan.Next(o.WithFailures(l.host.Name(), l.failures.cooling()))
+	if _, idle := step.(plan.Wait); idle {
+		return false
+	}
+	_ = l.take(ctx, o, step)
+	return true
+}
+
+func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
+	o := l.cfg.Observer.Observe(ctx, wire.ReportRequest{Leading: true})
+	if self, _ := o.Seat(o.Leader); !o.Quorum || self.Name != l.host.Name() || !self.Healthy {
+		return o, fail.NotYet.Errorf("%s does not lead", l.host.Name())
+	}
+	return o, nil
+}
+
+// take carries a step out, and accounts for it.
+func (l *Loop) take(ctx context.Context, o plan.Observation, step plan.Step) error {
+	fault.Point("before-" + step.Kind())
+	began := time.Now()
+	err := l.act(ctx, o, step)
+	if err != nil {
+		if l.failures.add(step, err) && ctx.Err() == nil {
+			klog.InfoS("Step put off", "step", step.String(), "reason", err.Error())
+		}
+		l.steps.WithLabelValues(step.Kind(), string(fail.KindOf(err))).Observe(time.Since(began).Seconds())
+		return err
+	}
+	fault.Point("after-" + step.Kind())
+	l.steps.WithLabelValues(step.Kind(), "Done").Observe(time.Since(began).Seconds())
+	l.failures.clear(step)
+	l.cfg.Stepped()
+	if _, routine := step.(plan.Share); !routine {
+		klog.InfoS("Step done", "step", step.String(), "took", time.Since(began).Round(time.Millisecond))
+		l.journal.add(step)
+	}
+	return nil
+}

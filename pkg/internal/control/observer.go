@@ -1,0 +1,204 @@
+// Package control is the leader's loop: observe the hosts, ask the planner, carry the step out.
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// blindAfter is the gap between looks after which nothing can be said about how long a host has stalled.
+const blindAfter = 10 * time.Second
+
+// Host is the agent that observes and acts.
+type Host interface {
+	Name() string
+	Desired() plan.Desired
+	Report(context.Context, wire.ReportRequest) (plan.Report, error)
+	// Member returns the way to the host's running member.
+	Member() (rpc.Conn, error)
+}
+
+// Observer asks every host for its report. It is safe for concurrent use.
+type Observer struct {
+	host   Host
+	client *wire.Client
+	// news is called when a host that was not waited for turns out to answer.
+	news func()
+
+	mu      sync.Mutex
+	tracks  map[string]*track
+	members []plan.Member
+}
+
+// track is what is remembered of a host between observations.
+type track struct {
+	report probe[plan.Report]
+	link   probe[rpc.None]
+
+	// These are guarded by the Observer's lock.
+	heardAt            netip.Addr
+	lookedAt, movingAt time.Time
+	position           position
+}
+
+// position is how far a member has come in catching up.
+type position struct {
+	applied  uint64
+	received int64
+}
+
+// NewObserver returns an observer for that host.
+func NewObserver(host Host, client *wire.Client, news func()) *Observer {
+	return &Observer{host: host, client: client, news: news, tracks: map[string]*track{}}
+}
+
+// Heard notes that a host has announced itself, so the next observation waits for it.
+func (ob *Observer) Heard(name string, addr netip.Addr) {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	t := ob.track(name)
+	t.report.forget()
+	if addr.IsValid() {
+		t.heardAt = addr
+	}
+}
+
+func (ob *Observer) track(name string) *track {
+	if ob.tracks[name] == nil {
+		ob.tracks[name] = &track{}
+	}
+	return ob.tracks[name]
+}
+
+// Observe reads the cluster afresh.
+func (ob *Observer) Observe(ctx context.Context, req wire.ReportRequest) plan.Observation {
+	o := plan.Observation{Desired: ob.host.Desired()}
+	names := o.Desired.Expected()
+	ob.mu.Lock()
+	for _, m := range ob.members {
+		if m.Name != "" {
+			names = append(names, m.Name)
+		}
+	}
+	ob.mu.Unlock()
+	slices.Sort(names)
+	names = slices.Compact(names)
+
+	o.Hosts = make([]plan.Host, len(names))
+	var asking sync.WaitGroup
+	for i, name := range names {
+		asking.Go(func() { o.Hosts[i] = ob.look(ctx, o.Desired, name, req) })
+	}
+	asking.Wait()
+
+	o = o.Settled()
+	if len(o.Members) > 0 {
+		ob.mu.Lock()
+		ob.members = o.Members
+		ob.mu.Unlock()
+	}
+	return o
+}
+
+// addresses lists where the host may be, the likeliest first.
+func (ob *Observer) addresses(d plan.Desired, name string) (*track, []netip.Addr) {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	t := ob.track(name)
+	all := append([]netip.Addr{t.heardAt}, d.Addresses(name)...)
+	for _, m := range ob.members {
+		if m.Name == name {
+			all = append(all, m.Address)
+		}
+	}
+	var distinct []netip.Addr
+	for _, addr := range all {
+		if addr.IsValid() && !slices.Contains(distinct, addr) {
+			distinct = append(distinct, addr)
+		}
+	}
+	return t, distinct
+}
+
+func (ob *Observer) look(ctx context.Context, d plan.Desired, name string, req wire.ReportRequest) plan.Host {
+	t, addresses := ob.addresses(d, name)
+	h := plan.Host{Name: name}
+	report, err := t.report.ask(ctx, func(ctx context.Context) (plan.Report, error) {
+		return ob.fetch(ctx, name, addresses, req)
+	}, ob.news)
+	if err != nil {
+		if h.Silence = err.Error(); len(addresses) > 0 {
+			h.Address = addresses[0]
+		}
+	} else {
+		h.Report, h.Address, h.Skew = &report, report.Address, report.Clock.Sub(fault.Now())
+		h.BrokenLink = ob.checkLink(ctx, t, h, d.Config.Ports.Peer)
+	}
+	h.Stalled = ob.stalled(t, h.Report)
+	return h
+}
+
+func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Addr, req wire.ReportRequest) (plan.Report, error) {
+	if name == ob.host.Name() {
+		return ob.host.Report(ctx, req)
+	}
+	contacts := make([]wire.Contact, len(addresses))
+	for i, addr := range addresses {
+		contacts[i] = wire.Contact{Host: name, Where: addr.String()}
+	}
+	err := errors.New("it has not announced its address; start it with --join, or list a host under join in the config")
+	for answer := range wire.AskAll(ctx, ob.client, contacts, wire.Report, req) {
+		if answer.Err == nil {
+			return answer.Reply, nil
+		}
+		if answer.From == contacts[0] {
+			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, wire.Plain(answer.Err))
+		}
+	}
+	return plan.Report{}, err
+}
+
+// checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.
+func (ob *Observer) checkLink(ctx context.Context, t *track, h plan.Host, port uint16) string {
+	r := h.Report
+	if lagging := r.Phase == plan.Running && r.Member != nil && !r.Member.Fresh; !lagging && r.Phase != plan.Vacant {
+		t.link.forget()
+		return ""
+	}
+	at := netip.AddrPortFrom(h.Address, port)
+	_, err := t.link.ask(ctx, func(ctx context.Context) (rpc.None, error) {
+		return rpc.None{}, ob.client.Handshake(ctx, h.Name, at)
+	}, ob.news)
+	if err == nil {
+		return ""
+	}
+	return wire.BrokenLink(ob.host.Name(), h.Name, at, err)
+}
+
+func (ob *Observer) stalled(t *track, r *plan.Report) time.Duration {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	now := time.Now()
+	moving := now.Sub(t.lookedAt) > blindAfter
+	if r != nil {
+		m := cmp.Or(r.Member, &plan.MemberReport{})
+		at := position{m.Applied, int64(m.Received)}
+		moving = moving || r.Phase == plan.Vacant || m.Fresh || r.Member != nil && at != t.position
+		t.position = at
+	}
+	if t.lookedAt = now; moving {
+		t.movingAt = now
+	}
+	return now.Sub(t.movingAt)
+}

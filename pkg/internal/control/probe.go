@@ -1,0 +1,65 @@
+package control
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// probeTimeout leaves room for a member's half second of patience with its own proof.
+	probeTimeout = 1500 * time.Millisecond
+	// failureMemory is how long a failure excuses from waiting for the next answer.
+	failureMemory = 3 * time.Second
+)
+
+// probe asks one question again and again. It does not wait for a party that has just
+// failed to answer, or one dead host would add a time-out to every step.
+type probe[T any] struct {
+	mu       sync.Mutex
+	err      error
+	failedAt time.Time
+	retrying bool
+}
+
+// ask returns the answer or the recent failure. If a retry in the background works, recovered is called.
+func (p *probe[T]) ask(ctx context.Context, question func(context.Context) (T, error), recovered func()) (answer T, err error) {
+	p.mu.Lock()
+	if p.err == nil || time.Since(p.failedAt) > failureMemory {
+		p.mu.Unlock()
+		return p.try(ctx, question)
+	}
+	defer p.mu.Unlock()
+	if !p.retrying {
+		p.retrying = true
+		go func() {
+			_, err := p.try(context.WithoutCancel(ctx), question)
+			p.mu.Lock()
+			p.retrying = false
+			p.mu.Unlock()
+			if err == nil {
+				recovered()
+			}
+		}()
+	}
+	return answer, p.err
+}
+
+func (p *probe[T]) try(ctx context.Context, question func(context.Context) (T, error)) (T, error) {
+	limited, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	answer, err := question(limited)
+	// A caller who gave up has learnt nothing about the other side.
+	if ctx.Err() == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.err, p.failedAt = err, time.Now()
+	}
+	return answer, err
+}
+
+func (p *probe[T]) forget() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.err = nil
+}

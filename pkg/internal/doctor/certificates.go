@@ -1,0 +1,94 @@
+package doctor
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
+
+// authorityNotice is how long before its end a certificate that nothing renews is warned of.
+const authorityNotice = 365 * 24 * time.Hour
+
+func (h Host) checkCertificates(_ context.Context, f *findings) {
+	b := h.Bundle
+	root := checkRoot(f, b.Dir)
+	if root == nil {
+		return
+	}
+	const reissue = "write a new bundle with \"etcdpivot apply --reissue\", and install it"
+	issuer := checkPair(f, b.Issuer(), root, f.fail, reissue)
+	if issuer == nil {
+		return
+	}
+	checkExpiry(f, b.Issuer().Cert, issuer, reissue)
+	// The agent issues these as it starts, so they are wrong only if it runs.
+	report, cure := f.warn, "none is needed: the agent issues it again when it starts"
+	if h.Agent != nil {
+		report, cure = f.fail, "make the bundle writable for the agent, which issues it again"
+	}
+	checkPair(f, b.APIServerClient(), root, report, cure)
+	host := checkPair(f, b.Host(), root, report, cure)
+	if host != nil && h.address.IsValid() && host.VerifyHostname(h.address.String()) != nil {
+		report(fmt.Sprintf("%s names %v, and not this host's %s", b.Host().Cert, host.IPAddresses, h.address), cure)
+	}
+	if len(*f) == 0 {
+		f.ok("name %s; the host's runs until %s and renews itself, the issuer's until %s", h.address, day(host.NotAfter), day(issuer.NotAfter))
+	}
+}
+
+func checkAdmin(dir bundle.Dir) (f findings) {
+	const cure = "run \"etcdpivot render\" again over the same directory"
+	if root := checkRoot(&f, dir); root != nil {
+		if admin := checkPair(&f, dir.Admin(), root, f.fail, cure); admin != nil {
+			if checkExpiry(&f, dir.Admin().Cert, admin, cure); len(f) == 0 {
+				f.ok("the administrator's runs until %s, the root until %s", day(admin.NotAfter), day(root.NotAfter))
+			}
+		}
+	}
+	return f
+}
+
+func checkRoot(f *findings, dir bundle.Dir) *x509.Certificate {
+	root, err := pki.ReadCert(dir.CAFile())
+	if err != nil {
+		f.failWith(err.Error(), "copy it from the rendered bundle again")
+		return nil
+	}
+	checkExpiry(f, dir.CAFile(), root, "the root cannot be replaced in a running cluster; move the data to a newly rendered one")
+	return root
+}
+
+func checkPair(f *findings, files pki.Files, root *x509.Certificate, report func(cause, cure string), cure string) *x509.Certificate {
+	pair, err := files.Load()
+	if err != nil {
+		report(err.Error(), cure)
+		return nil
+	}
+	if now := fault.Now(); now.Before(pair.Cert().NotBefore) {
+		f.fail(fmt.Sprintf("%s is valid from %s, and this host's clock says %s", files.Cert, day(pair.Cert().NotBefore), day(now)), "set the clock")
+		return nil
+	}
+	opts := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: fault.Now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	opts.Roots.AddCert(root)
+	for _, cert := range pair.Chain[1:] {
+		opts.Intermediates.AddCert(cert)
+	}
+	if _, err := pair.Cert().Verify(opts); err != nil {
+		report(fmt.Sprintf("%s: %v", files.Cert, err), cure)
+		return nil
+	}
+	return pair.Cert()
+}
+
+func checkExpiry(f *findings, path string, cert *x509.Certificate, cure string) {
+	if cert.NotAfter.Sub(fault.Now()) < authorityNotice {
+		f.warn(fmt.Sprintf("%s runs only until %s", path, day(cert.NotAfter)), cure)
+	}
+}
+
+func day(t time.Time) string { return t.UTC().Format(time.DateOnly) }

@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const checkupTimeout = 15 * time.Second
+
+// Examine has every agent that runs check its host, and checks this one itself if its agent does not.
+// Status is nil if no agent answers.
+func Examine(ctx context.Context, local Host, status *api.Status) []api.Finding {
+	var all []api.Finding
+	self := local.Bundle.HostName
+	runs := func(h api.HostStatus) bool { return h.Name == self && h.Reachable }
+	switch {
+	case self == "":
+		all = checkAdmin(local.Bundle.Dir).of("admin", "certificates")
+	case status == nil || !slices.ContainsFunc(status.Hosts, runs):
+		all = local.Check(ctx)
+	}
+	if status == nil {
+		if self == "" || local.Bundle.Desired.Cluster.Known() {
+			var f findings
+			f.fail("no agent answers", "start etcdpivot on the hosts; before an install, run doctor on each host with its own bundle")
+			all = append(all, f.of("cluster", "agents")...)
+		}
+		return all
+	}
+	return slices.Concat(all, askAgents(ctx, local.Client, *status), checkConditions(*status).of("cluster", "conditions"))
+}
+
+func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all []api.Finding) {
+	ctx, cancel := context.WithTimeout(ctx, checkupTimeout)
+	defer cancel()
+	silent := func(host, why string) {
+		var f findings
+		report := f.warn
+		if status.Stage == api.StageComplete {
+			report = f.fail
+		}
+		report("its agent does not answer: "+why, "start etcdpivot there, and let TCP through to its agent port")
+		all = append(all, f.of(host, "agents")...)
+	}
+	var contacts []wire.Contact
+	for _, h := range status.Hosts {
+		if h.Reachable {
+			contacts = append(contacts, wire.Contact{Host: h.Name, Where: h.Address.String()})
+		} else {
+			silent(h.Name, strings.Join(h.Notes, "; "))
+		}
+	}
+	for answer := range wire.AskAll(ctx, client, contacts, wire.Checkup, rpc.None{}) {
+		if all = append(all, answer.Reply...); answer.Err != nil {
+			silent(answer.From.Host, wire.Plain(answer.Err).Error())
+		}
+	}
+	slices.SortStableFunc(all, func(a, b api.Finding) int { return cmp.Compare(a.Host, b.Host) })
+	return all
+}
+
+func checkConditions(status api.Status) (f findings) {
+	const above = "see the findings of each host"
+	switch why := status.Unhealthy(); {
+	case why == "":
+		f.ok("%s", status.Condition(api.ConditionAvailable).Message)
+	case status.Stage != api.StageComplete:
+		f.warn(why, "an install goes on by itself once that has come; if it does not, "+above)
+	default:
+		f.fail(why, above)
+	}
+	return f
+}
+
+func splitCure(message, fallback string) (cause, cure string) {
+	if i := strings.LastIndex(message, "; "); i >= 0 && !strings.HasSuffix(message, ")") {
+		return message[:i], message[i+2:]
+	}
+	return message, fallback
+}

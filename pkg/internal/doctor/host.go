@@ -1,0 +1,107 @@
+// Package doctor checks a host, before an install or in a running cluster, and names each cause with its cure.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// Host is the machine that this process runs on.
+type Host struct {
+	Bundle     *bundle.Bundle
+	Dir        datadir.Dir
+	Kubeconfig string
+	Join       []string
+	Client     *wire.Client
+	// Agent is the running agent's report, or nil before the install.
+	Agent *plan.Report
+
+	record  bundle.Record
+	address netip.Addr
+}
+
+type findings []api.Finding
+
+func (f *findings) ok(format string, args ...any) {
+	*f = append(*f, api.Finding{Severity: api.SeverityOK, Cause: fmt.Sprintf(format, args...)})
+}
+
+func (f *findings) warn(cause, cure string) {
+	*f = append(*f, api.Finding{Severity: api.SeverityWarning, Cause: cause, Cure: cure})
+}
+
+func (f *findings) fail(cause, cure string) {
+	*f = append(*f, api.Finding{Severity: api.SeverityError, Cause: cause, Cure: cure})
+}
+
+// failWith splits a message of the form "cause; cure", which the rest of the project words its errors in.
+func (f *findings) failWith(message, fallback string) {
+	cause, cure := splitCure(message, fallback)
+	f.fail(cause, cure)
+}
+
+func (f findings) of(host, check string) []api.Finding {
+	for i := range f {
+		f[i].Host, f[i].Check = host, check
+	}
+	return f
+}
+
+// Check runs every check of one host. None changes anything but for a scratch file.
+func (h Host) Check(ctx context.Context) []api.Finding {
+	name := h.Bundle.HostName
+	located := h.locate().of(name, "address")
+	checks := []struct {
+		name string
+		run  func(context.Context, *findings)
+	}{
+		{"ports", h.checkPorts},
+		{"links", h.checkLinks},
+		{"clock", h.checkClocks},
+		{"certificates", h.checkCertificates},
+		{"data", h.checkData},
+		{"space", h.checkSpace},
+		{"fsync", h.checkFsync},
+		{"manifests", h.checkManifests},
+		{"api", h.checkAPI},
+		{"version", h.checkVersion},
+	}
+	results := make([][]api.Finding, len(checks))
+	var checking sync.WaitGroup
+	for i, check := range checks {
+		checking.Go(func() {
+			var f findings
+			check.run(ctx, &f)
+			results[i] = f.of(name, check.name)
+		})
+	}
+	checking.Wait()
+	return append(located, slices.Concat(results...)...)
+}
+
+func (h *Host) locate() (f findings) {
+	var err error
+	if h.record, _, err = h.Bundle.RecordFile().Read(); err != nil {
+		f.failWith(err.Error(), "make the file readable")
+	}
+	local, err := hostaddr.Read()
+	if err == nil {
+		h.address, err = local.Choose(h.Bundle.Config(), h.Bundle.HostName, h.record.Address)
+	}
+	if err != nil {
+		f.failWith(err.Error(), "bring the network up")
+	} else {
+		f.ok("takes part as %s", h.address)
+	}
+	return f
+}

@@ -1,0 +1,155 @@
+package doctor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-semver/semver"
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const callTimeout = 2 * time.Second
+
+// checkPorts is for before the install. A running agent reports a port that it cannot get.
+func (h Host) checkPorts(_ context.Context, f *findings) {
+	if h.Agent != nil || !h.address.IsValid() {
+		return
+	}
+	ports, loopback := h.Bundle.Config().Ports, netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	for _, port := range []struct {
+		name   string
+		at     netip.AddrPort
+		report func(cause, cure string)
+	}{
+		{"client", netip.AddrPortFrom(h.address, ports.Client), f.fail},
+		{"peer", netip.AddrPortFrom(h.address, ports.Peer), f.fail},
+		{"agent", netip.AddrPortFrom(h.address, ports.Agent), f.fail},
+		{"metrics", netip.AddrPortFrom(loopback, ports.Metrics), f.fail},
+		// Our own gateway may well have been started first.
+		{"gateway", netip.AddrPortFrom(loopback, ports.Gateway), f.warn},
+	} {
+		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.at))
+		if err != nil {
+			port.report(fmt.Sprintf("the %s port %s cannot be opened: %v", port.name, port.at, wire.Plain(err)),
+				"unless etcdpivot holds it, stop the program that does (ss -ltnp names it), or change ports."+port.name)
+			continue
+		}
+		_ = l.Close()
+	}
+	if len(*f) == 0 {
+		f.ok("all five are free")
+	}
+}
+
+// checkLinks tests one direction. Every agent does, which makes both.
+func (h Host) checkLinks(ctx context.Context, f *findings) {
+	d := h.Bundle.Desired
+	others := slices.DeleteFunc(d.Expected(), func(name string) bool { return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 })
+	results := make([]findings, len(others))
+	var checking sync.WaitGroup
+	for i, name := range others {
+		checking.Go(func() {
+			h.checkLink(ctx, &results[i], name, netip.AddrPortFrom(d.Addresses(name)[0], d.Config.Ports.Peer))
+		})
+	}
+	checking.Wait()
+	*f = slices.Concat(results...)
+}
+
+func (h Host) checkLink(ctx context.Context, f *findings, name string, at netip.AddrPort) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := h.Client.Handshake(ctx, name, at)
+	cause := fmt.Sprintf("%s cannot reach the peer port of %s at %s: %v", h.Bundle.HostName, name, at, err)
+	cure := fmt.Sprintf("check that %s is up with its own bundle, and that the firewall lets TCP port %d through", name, at.Port())
+	switch installed := h.Bundle.Desired.Installed; {
+	case err == nil:
+		f.ok("reaches the peer port of %s", name)
+	case errors.Is(err, syscall.ECONNREFUSED) && !installed:
+		f.ok("reaches %s, whose peer port is not open yet", name)
+	case h.Agent == nil && !installed:
+		f.warn(cause, cure)
+	default:
+		f.fail(cause, cure)
+	}
+}
+
+func (h Host) checkClocks(ctx context.Context, f *findings) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	compared := 0
+	for answer := range wire.AskAll(ctx, h.Client, wire.Contacts(h.Bundle.Desired, h.Join, h.Bundle.HostName), wire.Report, wire.ReportRequest{}) {
+		if answer.Err != nil {
+			continue
+		}
+		compared++
+		if skew := answer.Reply.Clock.Sub(fault.Now()); skew.Abs() > plan.MaxSkew {
+			f.warn(fmt.Sprintf("the clock of %s is %s", answer.Reply.Name, plan.DescribeSkew(skew)), "run a time service, such as chrony, on every host")
+		}
+	}
+	if len(*f) == 0 && compared > 0 {
+		f.ok("within %s of %d other hosts", plan.MaxSkew, compared)
+	}
+}
+
+// checkVersion asks what really answers on the client port, which a shadowing manifest may have started.
+func (h Host) checkVersion(ctx context.Context, f *findings) {
+	version, source := etcdversion.Version, "this binary embeds"
+	if answered, err := h.askVersion(ctx); err == nil {
+		version, source = answered, "the client port is served by"
+	}
+	if soundWatchProgress(version) {
+		f.ok("%s etcd %s", source, version)
+		return
+	}
+	f.fail(fmt.Sprintf("%s etcd %s, whose watch progress is unsound, so kube-apiserver's cache could serve stale lists", source, version),
+		"stop that etcd; versions from 3.4.31 and 3.5.13 on are sound")
+}
+
+func (h Host) askVersion(ctx context.Context) (string, error) {
+	cfg, err := h.Bundle.Credentials().ClientTLS(pki.AnyHost)
+	if err != nil {
+		return "", err
+	}
+	// A foreign etcd is just what is looked for, and nothing but its version is taken from it.
+	cfg.VerifyConnection = nil
+	client := http.Client{Timeout: callTimeout, Transport: &http.Transport{TLSClientConfig: cfg, DisableKeepAlives: true}}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, api.URL(h.address, h.Bundle.Config().Ports.Client)+"/version", nil)
+	if err != nil || !h.address.IsValid() {
+		return "", errors.Join(err, errors.New("no address"))
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	var versions etcdversion.Versions
+	if err := json.NewDecoder(http.MaxBytesReader(nil, resp.Body, 4096)).Decode(&versions); err != nil {
+		return "", err
+	}
+	_, err = semver.NewVersion(versions.Server)
+	return versions.Server, err
+}
+
+func soundWatchProgress(version string) bool {
+	v := semver.New(version)
+	if v.Major == 3 && v.Minor == 4 {
+		return v.Patch >= 31
+	}
+	return !v.LessThan(*semver.New("3.5.13"))
+}

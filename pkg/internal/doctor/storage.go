@@ -1,0 +1,104 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+const (
+	// fsyncLimit is what etcd asks of the 99th percentile.
+	fsyncLimit   = 10 * time.Millisecond
+	fsyncSamples = 100
+	// fsyncBudget keeps the check short on the very disks that it warns of.
+	fsyncBudget = 2 * time.Second
+)
+
+func (h Host) checkData(ctx context.Context, f *findings) {
+	const retry = "the agent goes on by itself once that has changed"
+	if r := h.Agent; r != nil {
+		if r.Phase == plan.Blocked {
+			f.failWith(r.Problem, retry)
+		} else {
+			f.ok("%s is in the agent's care, whose phase is %s", h.Dir.Data, r.Phase)
+		}
+		return
+	}
+	facts := datadir.Facts{Host: h.Bundle.HostName, Desired: h.Bundle.Desired, Record: h.record, Dir: h.Dir.Inspect()}
+	facts.Disowned, _, _ = h.Bundle.DisownedFile().Read()
+	switch v := datadir.Decide(facts.Survey(ctx, h.Client, h.Join)); v.Action {
+	case datadir.Refuse:
+		f.failWith(v.Why, retry)
+	case datadir.Wait:
+		f.warn(splitCure(v.Why, "start the other hosts"))
+	default:
+		f.ok("the verdict is to %s: %s", v.Action, v.Why)
+	}
+}
+
+func (h Host) checkSpace(_ context.Context, f *findings) {
+	var used api.Size
+	if info, err := os.Stat(h.Dir.DB()); err == nil {
+		used = api.Size(info.Size())
+	}
+	for _, root := range h.Dir.Roots() {
+		// The database may grow to its quota, and a defragmentation copies it.
+		want := 4 * datadir.MinFree
+		if root == h.Dir.Data {
+			want += max(2*h.Bundle.Config().Storage.Quota-used, 0)
+		}
+		switch free, err := datadir.Free(root); {
+		case err != nil:
+			f.fail(fmt.Sprintf("%s: %v", root, err), "check its disk")
+		case free < datadir.MinFree:
+			f.fail(fmt.Sprintf("%s has %s free, and etcd stops when its disk is full", root, free), "make room now")
+		case free < want:
+			f.warn(fmt.Sprintf("%s has %s free, and a full database with its copy would take %s", root, free, want), "make room, or lower storage.quota")
+		default:
+			f.ok("%s has %s free", root, free)
+		}
+	}
+}
+
+func (h Host) checkFsync(_ context.Context, f *findings) {
+	roots := h.Dir.Roots()
+	dir := datadir.NearestExisting(roots[len(roots)-1])
+	switch p99, err := measureFsync(dir); {
+	case err != nil:
+		f.fail(fmt.Sprintf("cannot write in %s: %v", dir, err), "make it writable, and check its disk")
+	case p99 > fsyncLimit:
+		f.warn(fmt.Sprintf("the 99th percentile in %s is %s, and etcd wants under %s", dir, p99, fsyncLimit), "put storage.dataDir or storage.walDir on an SSD that nothing else keeps busy")
+	default:
+		f.ok("the 99th percentile in %s is %s", dir, p99)
+	}
+}
+
+// measureFsync appends and syncs records of the size that etcd's log typically has.
+func measureFsync(dir string) (p99 time.Duration, err error) {
+	file, err := os.CreateTemp(dir, ".etcdpivot-doctor-")
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	if err := os.Remove(file.Name()); err != nil {
+		return 0, err
+	}
+	var samples []time.Duration
+	for start := time.Now(); len(samples) < fsyncSamples && time.Since(start) < fsyncBudget; {
+		began := time.Now()
+		_, err := file.Write(make([]byte, 2300))
+		if err = errors.Join(err, file.Sync()); err != nil {
+			return 0, err
+		}
+		samples = append(samples, time.Since(began))
+	}
+	slices.Sort(samples)
+	return samples[(len(samples)-1)*99/100].Round(10 * time.Microsecond), nil
+}

@@ -1,0 +1,115 @@
+package gateway
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"k8s.io/klog/v2"
+)
+
+const (
+	// holdLimit is how long a connection waits for a member. It is below gRPC's 20 s
+	// connect time-out, and a wait costs the client none of the back-off that a refusal would.
+	holdLimit = 15 * time.Second
+	// greetLimit is how long a member may take to answer a ClientHello before another is tried.
+	greetLimit = 2 * time.Second
+	// parting is how long the second direction may go on after the first has ended.
+	parting = 5 * time.Second
+)
+
+func (r *router) forward(ctx context.Context, client *net.TCPConn) {
+	defer client.Close()
+	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
+	hello, err := readHello(client)
+	if err != nil {
+		return
+	}
+	waiting, cancel := context.WithTimeout(ctx, holdLimit)
+	defer cancel()
+	for {
+		t, lifetime, ok := r.pick(waiting)
+		if !ok {
+			klog.V(1).InfoS("No member to forward a connection to", "from", client.RemoteAddr())
+			return
+		}
+		member, greeting, err := greet(lifetime, netip.AddrPortFrom(t.address, r.port), hello)
+		if err != nil {
+			r.suspect(t, err)
+			continue
+		}
+		defer context.AfterFunc(lifetime, func() { _, _ = member.Close(), client.Close() })()
+		splice(client, member, greeting)
+		return
+	}
+}
+
+// readHello reads the first TLS record. Until a member has answered it,
+// the client has seen nothing, and it can be offered to another member.
+func readHello(client net.Conn) ([]byte, error) {
+	const header, handshake = 5, 22
+	if err := client.SetReadDeadline(time.Now().Add(holdLimit)); err != nil {
+		return nil, err
+	}
+	hello := make([]byte, header)
+	if _, err := io.ReadFull(client, hello); err != nil {
+		return nil, err
+	}
+	if hello[0] != handshake {
+		_, _ = io.WriteString(client, "HTTP/1.0 400 Bad Request\r\n\r\nThis port speaks TLS; use https:// and a client certificate.\n")
+		return nil, errors.New("not TLS")
+	}
+	hello = append(hello, make([]byte, binary.BigEndian.Uint16(hello[3:]))...)
+	if _, err := io.ReadFull(client, hello[header:]); err != nil {
+		return nil, err
+	}
+	return hello, client.SetReadDeadline(time.Time{})
+}
+
+func greet(ctx context.Context, at netip.AddrPort, hello []byte) (*net.TCPConn, []byte, error) {
+	dialer := net.Dialer{Timeout: greetLimit}
+	member, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, at)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = member.Close() })()
+	greeting := make([]byte, 4096)
+	n, err := 0, member.SetDeadline(time.Now().Add(greetLimit))
+	if err == nil {
+		_, err = member.Write(hello)
+	}
+	if err == nil {
+		n, err = member.Read(greeting)
+	}
+	if err = errors.Join(err, member.SetDeadline(time.Time{})); err != nil {
+		_ = member.Close()
+		return nil, nil, err
+	}
+	return member, greeting[:n], nil
+}
+
+// splice copies both ways. A direction that ends is only half closed,
+// because the last replies of a drained member may still be on their way.
+func splice(client, member *net.TCPConn, greeting []byte) {
+	defer member.Close()
+	if _, err := client.Write(greeting); err != nil {
+		return
+	}
+	pump := func(to, from *net.TCPConn) {
+		// Plain reads and writes cost fewer system calls for etcd's small messages than splice(2).
+		_, _ = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
+		_ = to.CloseWrite()
+		_, _ = to.SetDeadline(time.Now().Add(parting)), from.SetDeadline(time.Now().Add(parting))
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		pump(member, client)
+	}()
+	pump(client, member)
+	<-done
+}

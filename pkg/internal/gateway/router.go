@@ -1,0 +1,206 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	// silentLimit is how long clients stay with a member that fails its probes while another passes.
+	silentLimit = 2 * time.Second
+	// leaderlessLimit comes before etcd, at 3 s, ends watches with an error that forces a relist.
+	leaderlessLimit = 1500 * time.Millisecond
+	reviewInterval  = 100 * time.Millisecond
+	searchInterval  = time.Second
+)
+
+// router follows the membership and chooses a member for each connection.
+type router struct {
+	dir    bundle.Dir
+	join   []string
+	port   uint16
+	client *wire.Client
+	// changed signals a new usable target or route; demand, that a connection waits for one.
+	changed, demand wake.Signal
+
+	mu       sync.Mutex
+	route    bundle.Route
+	editions pki.Editions
+	// seeds are where to look when no member of the route is usable.
+	seeds   []netip.Addr
+	targets map[netip.Addr]*target
+}
+
+func newRouter(opts Options) (*router, error) {
+	b := opts.Bundle
+	route, _, err := b.RouteFile().Read()
+	if err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
+	creds := b.ClientCredentials()
+	if _, err := creds.ClientTLS(pki.AnyHost); err != nil {
+		return nil, fail.Invalid.Errorf("%w; copy the host's bundle again", err)
+	}
+	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, targets: map[netip.Addr]*target{}}
+	r.client = wire.NewClient(creds, r.port, func() pki.Editions {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.editions
+	})
+	return r, nil
+}
+
+func (r *router) run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer r.client.Close()
+	defer running.Wait()
+	running.Go(func() {
+		for r.search(ctx); wake.Sleep(ctx, searchInterval); {
+			r.search(ctx)
+		}
+	})
+	for saved := (bundle.Route{}); ; {
+		epoch := r.changed.Epoch()
+		route := r.review(ctx, &running)
+		if route.Cluster != saved.Cluster || !slices.Equal(route.Members, saved.Members) {
+			if saved = route; len(route.Members) > 0 {
+				if err := r.dir.RouteFile().Write(route); err != nil {
+					klog.ErrorS(err, "Cannot remember the membership; after a restart the gateway looks where the config says")
+				}
+			}
+		}
+		if !r.changed.Wait(ctx, epoch, reviewInterval) {
+			return
+		}
+	}
+}
+
+// search gathers addresses from the bundle, which this host's agent keeps current, and from DNS.
+func (r *router) search(ctx context.Context) {
+	r.mu.Lock()
+	lost := r.best() == nil
+	r.mu.Unlock()
+	if !lost {
+		return
+	}
+	b, err := bundle.Open(string(r.dir))
+	if err != nil {
+		klog.ErrorS(err, "Cannot read the bundle")
+		return
+	}
+	r.mu.Lock()
+	r.editions = b.Desired.Editions()
+	if r.route.Cluster.Follows(b.Desired.Cluster) {
+		r.route.Cluster = b.Desired.Cluster
+	}
+	r.mu.Unlock()
+
+	var seeds []netip.Addr
+	for _, contact := range wire.Contacts(b.Desired, r.join, "") {
+		lookup, cancel := context.WithTimeout(ctx, searchInterval)
+		addrs, _ := net.DefaultResolver.LookupNetIP(lookup, "ip", contact.Where)
+		cancel()
+		for _, addr := range addrs {
+			seeds = append(seeds, addr.Unmap())
+		}
+	}
+	r.mu.Lock()
+	r.seeds = seeds
+	r.mu.Unlock()
+	r.changed.Notify()
+}
+
+// learn takes the membership from a member that has just proved itself current. The lock is held.
+func (r *router) learn(s wire.Standing) {
+	slices.SortFunc(s.Members, netip.Addr.Compare)
+	if r.route.Cluster != s.Cluster || !slices.Equal(r.route.Members, s.Members) {
+		r.route = bundle.Route{Cluster: s.Cluster, Members: s.Members}
+		r.changed.Notify()
+	}
+}
+
+// review starts and stops probing as the route changes, and cuts clients off members that fail them.
+func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Route {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	wanted, alternative := r.route.Members, r.best() != nil
+	if !alternative {
+		wanted = slices.Concat(wanted, r.seeds)
+	}
+	for _, addr := range wanted {
+		if r.targets[addr] == nil {
+			local, _ := hostaddr.Read()
+			t := &target{address: addr, local: local.Has(addr)}
+			probing, retire := context.WithCancel(ctx)
+			t.lifetime, t.cut = context.WithCancel(ctx)
+			t.retire, r.targets[addr] = retire, t
+			running.Go(func() { r.watch(probing, t) })
+		}
+	}
+	for addr, t := range r.targets {
+		failing := !t.usable && time.Since(t.passedAt) > silentLimit
+		if t.used && (failing && alternative || !t.leaderlessAt.IsZero() && time.Since(t.leaderlessAt) > leaderlessLimit) {
+			klog.InfoS("Cutting any connections to a member", "address", addr, "reason", t.trouble)
+			t.cut()
+			t.lifetime, t.cut = context.WithCancel(ctx)
+			t.used = false
+		}
+		if failing && !t.used && !slices.Contains(wanted, addr) {
+			t.cut()
+			t.retire()
+			delete(r.targets, addr)
+		}
+	}
+	return r.route
+}
+
+// best prefers the member on this host, then the leader, which saves writes a hop. The lock is held.
+func (r *router) best() (best *target) {
+	rank := func(t *target) int {
+		switch {
+		case t == nil || !t.usable:
+			return 0
+		case t.local:
+			return 3
+		case t.leads:
+			return 2
+		}
+		return 1
+	}
+	for _, t := range r.targets {
+		if rank(t) > rank(best) {
+			best = t
+		}
+	}
+	return best
+}
+
+// pick waits for a usable target, and returns it with the context that ends when its connections are cut.
+func (r *router) pick(ctx context.Context) (*target, context.Context, bool) {
+	for ctx.Err() == nil {
+		epoch := r.changed.Epoch()
+		r.mu.Lock()
+		if t := r.best(); t != nil {
+			t.used = true
+			defer r.mu.Unlock()
+			return t, t.lifetime, true
+		}
+		r.mu.Unlock()
+		r.demand.Notify()
+		r.changed.Wait(ctx, epoch, 5*urgentPause)
+	}
+	return nil, nil, false
+}

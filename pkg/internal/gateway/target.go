@@ -1,0 +1,103 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	// probeTimeout covers the member's half second of waiting for news and its half second for the proof.
+	probeTimeout = 1500 * time.Millisecond
+	// A member that fails is asked again this often, and sooner while a connection waits.
+	retryPause, urgentPause = 500 * time.Millisecond, 10 * time.Millisecond
+)
+
+// target is one address that may hold a member. The router's lock guards it.
+type target struct {
+	address netip.Addr
+	local   bool
+	retire  context.CancelFunc
+	// lifetime ends, and is replaced, when the connections to the target are cut.
+	lifetime context.Context
+	cut      context.CancelFunc
+	used     bool
+
+	usable, leads bool
+	passedAt      time.Time
+	leaderlessAt  time.Time
+	trouble       string
+}
+
+func (r *router) watch(ctx context.Context, t *target) {
+	for seen := wake.Epoch(0); ctx.Err() == nil; {
+		demand := r.demand.Epoch()
+		probing, cancel := context.WithTimeout(ctx, probeTimeout)
+		standing, err := wire.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
+		cancel()
+		if seen = standing.Epoch; !r.judge(t, standing, err) {
+			seen = 0
+			wake.Sleep(ctx, urgentPause)
+			pause := retryPause
+			if err == nil {
+				// An election is under way, most likely, and its end should be seen soon.
+				pause = retryPause / 5
+			}
+			r.demand.Wait(ctx, demand, pause)
+		}
+	}
+}
+
+// judge takes in a probe's result, and reports whether the target passed.
+func (r *router) judge(t *target, s wire.Standing, err error) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	leaderless := err == nil && !s.HasLeader
+	switch {
+	case err != nil:
+	case !r.route.Cluster.Follows(s.Cluster):
+		err = fmt.Errorf("it is of cluster %s, and this gateway follows %s", s.Cluster.ID, r.route.Cluster.ID)
+	case leaderless:
+		err = errors.New("it has no leader")
+	case !s.Fresh:
+		err = errors.New("it cannot prove that it is current")
+	}
+	if !leaderless {
+		t.leaderlessAt = time.Time{}
+	} else if t.leaderlessAt.IsZero() {
+		t.leaderlessAt = time.Now()
+	}
+	if err != nil {
+		t.fail(err)
+		return false
+	}
+	if !t.usable {
+		klog.InfoS("A member is usable", "address", t.address)
+		r.changed.Notify()
+	}
+	t.usable, t.leads, t.passedAt, t.trouble = true, s.Leads, time.Now(), ""
+	r.learn(s)
+	return true
+}
+
+func (t *target) fail(err error) {
+	trouble := wire.Plain(err).Error()
+	if t.usable || t.trouble != trouble && klog.V(1).Enabled() {
+		klog.InfoS("A member is not usable", "address", t.address, "reason", trouble)
+	}
+	t.usable, t.trouble = false, trouble
+}
+
+// suspect passes a target over until its next probe.
+func (r *router) suspect(t *target, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t.fail(err)
+}

@@ -1,0 +1,107 @@
+// Package image packs a static binary as a container image, with no container engine.
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"debug/elf"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+const entrypoint = "usr/local/bin/etcdpivot"
+
+// Write writes an OCI archive that "docker load" reads too. The same binary gives the same bytes.
+func Write(w io.Writer, binary, name string) error {
+	program, err := os.ReadFile(binary)
+	if err != nil {
+		return err
+	}
+	if err := checkStatic(program); err != nil {
+		return err
+	}
+	var layer bytes.Buffer
+	if err := writeTar(&layer, []file{{entrypoint, 0o755, program}}); err != nil {
+		return err
+	}
+	img, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{Entrypoint: []string{"/" + entrypoint}, Env: []string{"PATH=/usr/local/bin"}},
+	})
+	if err == nil {
+		img, err = mutate.AppendLayers(img, static.NewLayer(layer.Bytes(), types.OCIUncompressedLayer))
+	}
+	if err != nil {
+		return err
+	}
+	files, err := layout(img, name, layer.Bytes())
+	if err != nil {
+		return err
+	}
+	return writeTar(w, files)
+}
+
+// checkStatic refuses a binary that needs a C library, since the image holds nothing else.
+func checkStatic(program []byte) error {
+	parsed, err := elf.NewFile(bytes.NewReader(program))
+	if err != nil || slices.ContainsFunc(parsed.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return fail.Invalid.Errorf("this binary is not a static Linux one, and could not run in an empty image; build it with \"make build\" or CGO_ENABLED=0")
+	}
+	return nil
+}
+
+func layout(img v1.Image, name string, layer []byte) ([]file, error) {
+	descriptor, descriptorErr := partial.Descriptor(img)
+	manifest, manifestErr := img.Manifest()
+	rawManifest, rawErr := img.RawManifest()
+	config, configErr := img.RawConfigFile()
+	if err := errors.Join(descriptorErr, manifestErr, rawErr, configErr); err != nil {
+		return nil, err
+	}
+	blob := func(d v1.Descriptor) string { return "blobs/" + d.Digest.Algorithm + "/" + d.Digest.Hex }
+	descriptor.ArtifactType = ""
+	descriptor.Annotations = map[string]string{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}
+	index, indexErr := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{*descriptor}})
+	docker, dockerErr := json.Marshal(tarball.Manifest{{Config: blob(manifest.Config), RepoTags: []string{name}, Layers: []string{blob(manifest.Layers[0])}}})
+	return []file{
+		{"oci-layout", 0o644, []byte(`{"imageLayoutVersion":"1.0.0"}`)},
+		{"index.json", 0o644, index},
+		{"manifest.json", 0o644, docker},
+		{blob(*descriptor), 0o644, rawManifest},
+		{blob(manifest.Config), 0o644, config},
+		{blob(manifest.Layers[0]), 0o644, layer},
+	}, errors.Join(indexErr, dockerErr)
+}
+
+type file struct {
+	name string
+	mode int64
+	data []byte
+}
+
+func writeTar(w io.Writer, files []file) error {
+	archive := tar.NewWriter(w)
+	for _, f := range files {
+		if err := archive.WriteHeader(&tar.Header{Name: f.name, Mode: f.mode, Size: int64(len(f.data))}); err != nil {
+			return err
+		}
+		if _, err := archive.Write(f.data); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}

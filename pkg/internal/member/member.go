@@ -1,0 +1,167 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+)
+
+const (
+	// Both expire, so that a caller who dies leaves nothing stuck.
+	holdTTL  = 2 * time.Second
+	drainTTL = 10 * time.Second
+
+	// etcd signals neither a promotion nor a first snapshot, so they are looked for: often while they are expected.
+	eagerLook, idleLook = 2 * time.Millisecond, 100 * time.Millisecond
+	eagerFor            = 10 * time.Second
+)
+
+// member is a running etcd, and the keeper of its client port.
+type member struct {
+	*child
+	embedded *embed.Etcd
+	etcd     *etcdserver.EtcdServer
+	prover   *prover
+	hold     hold
+	born     time.Time
+	changed  wake.Signal
+
+	// turn is held while the port opens or drains, which can take seconds. mu never is.
+	turn sync.Mutex
+
+	mu           sync.Mutex
+	port         *clientPort
+	drainedUntil time.Time
+	stopping     bool
+}
+
+func newMember(c *child, etcd *embed.Etcd) *member {
+	m := &member{child: c, embedded: etcd, etcd: etcd.Server, prover: newProver(etcd.Server), born: time.Now()}
+	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
+	return m
+}
+
+// run keeps the port and announces changes until etcd stops.
+func (m *member) run() error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go m.prover.run(ctx)
+
+	var state State
+	var members []plan.Member
+	var leader uint64
+	for lastChange := time.Now(); ; {
+		leaderChanged := m.etcd.LeaderChangedNotify()
+		if err := m.openIfFit(ctx); err != nil {
+			return err
+		}
+		if s, ms, l := m.state(), m.members(), m.etcd.Lead(); s != state || !slices.Equal(ms, members) || l != leader {
+			state, members, leader, lastChange = s, ms, l, time.Now()
+			m.changed.Notify()
+		}
+		look := idleLook
+		if (!state.Serving || !state.Fresh) && time.Since(lastChange) < eagerFor && m.drainedFor() == 0 {
+			look = eagerLook
+		}
+		select {
+		case <-m.etcd.StopNotify():
+			// etcd stops by itself only on learning of its removal, which the agent has the quorum confirm.
+			return errDone
+		case <-leaderChanged:
+			m.hold.release()
+		case <-time.After(look):
+		}
+	}
+}
+
+// openIfFit opens the port for a voter that has just proved itself fresh. It does not wait
+// for etcd's ReadyNotify, which comes 7 s late when the first proposal arrives inside a snapshot.
+func (m *member) openIfFit(ctx context.Context) error {
+	if !m.turn.TryLock() {
+		return nil
+	}
+	defer m.turn.Unlock()
+	m.mu.Lock()
+	closed := m.port == nil && !m.stopping && time.Now().After(m.drainedUntil)
+	m.mu.Unlock()
+	// A learner proves itself too, once, because its promotion waits for that.
+	if !closed || !m.votes() && m.prover.latest().passed || !m.prover.prove(ctx) {
+		return nil
+	}
+	// Only the proof makes this member's view of its own vote current.
+	if !m.votes() || m.policy.Load().Cluster.ID != api.ID(m.etcd.Cluster().ID()) {
+		return nil
+	}
+	port, err := m.openClientPort()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.port = port
+	return err
+}
+
+func (m *member) votes() bool {
+	self := m.etcd.Cluster().Member(m.etcd.MemberID())
+	return self != nil && !self.IsLearner
+}
+
+func (m *member) cutRevoked() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.port != nil {
+		m.port.listener.CutRevoked()
+	}
+}
+
+func (m *member) holdWrites(ctx context.Context, on bool) error {
+	if !on {
+		m.hold.release()
+	} else if !m.hold.begin(ctx, holdTTL) {
+		return fail.NotYet.Wrap(errors.New("writes in flight did not finish"))
+	}
+	return nil
+}
+
+func (m *member) drain(context.Context, rpc.None) error {
+	m.turn.Lock()
+	defer m.turn.Unlock()
+	m.mu.Lock()
+	port := m.port
+	m.port = nil
+	m.mu.Unlock()
+	// Gateways hear the latest membership before they have to choose again.
+	m.changed.Notify()
+	if port != nil {
+		port.drain()
+	}
+	m.mu.Lock()
+	m.drainedUntil = time.Now().Add(drainTTL)
+	m.mu.Unlock()
+	m.changed.Notify()
+	return nil
+}
+
+func (m *member) drainedFor() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(time.Until(m.drainedUntil), 0)
+}
+
+func (m *member) stop(ctx context.Context, _ rpc.None) error {
+	m.mu.Lock()
+	m.stopping = true
+	m.mu.Unlock()
+	err := m.drain(ctx, rpc.None{})
+	go m.embedded.Close()
+	return err
+}

@@ -1,0 +1,142 @@
+package member
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+)
+
+// Command is the hidden command under which this binary runs Main.
+const Command = "run-member"
+
+// Process is the agent's handle on a member process.
+type Process struct {
+	rpc.Conn
+	cmd    *exec.Cmd
+	exited chan struct{}
+	err    error
+}
+
+// Spawn starts an idle member process, whose log goes to log.
+func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
+	conn, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	// This path is the running program even after an upgrade has replaced the file.
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(verbosity())}}
+	cmd.ExtraFiles = []*os.File{theirs}
+	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		name, _, _ := strings.Cut(v, "=")
+		return strings.HasSuffix(strings.ToLower(name), "_proxy")
+	})
+	stderr, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the member process: %w", err), conn.Close())
+	}
+	p := &Process{cmd: cmd, exited: make(chan struct{})}
+	go func() {
+		defer close(p.exited)
+		defer conn.Close()
+		cause := relay(stderr, log)
+		if p.err = cmd.Wait(); p.err != nil && cause != "" {
+			p.err = errors.New(cause)
+		}
+	}()
+
+	transport := http.Transport{
+		Protocols:   plainHTTP2(),
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+	}
+	client, err := transport.NewClientConn(ctx, "http", "member:0")
+	if err != nil {
+		p.Kill()
+		return nil, err
+	}
+	p.Conn = rpc.Conn{Transport: client, URL: "http://member"}
+	return p, nil
+}
+
+func socketPair() (net.Conn, *os.File, error) {
+	syscall.ForkLock.RLock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, err
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "agent"), os.NewFile(uintptr(fds[1]), "member")
+	defer ours.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn, theirs, nil
+}
+
+func plainHTTP2() *http.Protocols {
+	var p http.Protocols
+	p.SetUnencryptedHTTP2(true)
+	return &p
+}
+
+func verbosity() int {
+	v := 0
+	for v < 10 && klog.V(klog.Level(v+1)).Enabled() {
+		v++
+	}
+	return v
+}
+
+// relay copies the member's log, and returns the line that says why it died, if there is one.
+func relay(from io.Reader, to io.Writer) (cause string) {
+	for r := bufio.NewReader(from); ; {
+		line, err := r.ReadString('\n')
+		_, _ = io.WriteString(to, line)
+		for _, prefix := range []string{fatalPrefix, "panic: ", "fatal error: "} {
+			if rest, ok := strings.CutPrefix(line, prefix); ok && cause == "" {
+				cause = strings.TrimSpace(rest)
+			}
+		}
+		if err != nil {
+			return cause
+		}
+	}
+}
+
+// Exited is closed when the process has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Err waits for the process to end, and says why it crashed. It is nil after Stop and after a removal.
+func (p *Process) Err() error {
+	<-p.exited
+	return p.err
+}
+
+// Kill ends the process and waits for it.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill()
+	<-p.exited
+}

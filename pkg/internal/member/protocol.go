@@ -1,0 +1,81 @@
+// Package member runs etcd in a child process, and gives the agent a handle on it.
+// etcd exits or panics on damaged data, exactly when the agent is needed, so they share no process.
+package member
+
+import (
+	"net/netip"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// The calls that the agent makes to its member. Both are one binary, so these may change freely.
+const (
+	// Listen opens the peer port. It comes first, so that links can be checked before a join.
+	Listen    rpc.Method[Host, rpc.None]   = "/listen"
+	Start     rpc.Method[Launch, rpc.None] = "/start"
+	Configure rpc.Method[Policy, rpc.None] = "/configure"
+	// Verify reads a data directory through, and fails or crashes if it is damaged.
+	Verify rpc.Method[datadir.Dir, rpc.None] = "/verify"
+
+	Report rpc.Method[rpc.None, plan.MemberReport] = "/report"
+	// Await returns once the member's state differs from that of the given epoch.
+	Await   rpc.Method[wake.Epoch, State]  = "/await"
+	Metrics rpc.Method[rpc.None, rpc.None] = "/metrics"
+
+	Hold  rpc.Method[bool, rpc.None]     = "/hold"
+	Drain rpc.Method[rpc.None, rpc.None] = "/drain"
+	Stop  rpc.Method[rpc.None, rpc.None] = "/stop"
+
+	Record  rpc.Method[api.Event, rpc.None]   = "/record"
+	History rpc.Method[rpc.None, []api.Event] = "/history"
+)
+
+// The calls that only a leader accepts.
+const (
+	AddLearner rpc.Method[wire.Fenced[netip.Addr], rpc.None]  = "/add-learner"
+	Promote    rpc.Method[wire.Fenced[api.ID], rpc.None]      = "/promote"
+	Remove     rpc.Method[wire.Fenced[api.ID], rpc.None]      = "/remove"
+	Readdress  rpc.Method[wire.Fenced[plan.Member], rpc.None] = "/readdress"
+	Transfer   rpc.Method[wire.Fenced[api.ID], rpc.None]      = "/transfer"
+)
+
+// Host is where a member listens, and as whom.
+type Host struct {
+	Name        string
+	Address     netip.Addr
+	Ports       api.Ports
+	Credentials pki.Credentials
+	Policy      Policy
+}
+
+// Policy is what may change while a member runs.
+type Policy struct {
+	// Cluster is the one that the host has pinned. Until the member's is that one, no client is served.
+	Cluster  plan.Identity
+	Editions pki.Editions
+}
+
+// Launch says how etcd starts. With neither a token nor an invitation it restarts from its data.
+type Launch struct {
+	Dir   datadir.Dir
+	Quota api.Size
+	// Member is the ID that the host has recorded. etcd must come up under no other.
+	Member        api.ID
+	FoundingToken string
+	Sponsor       netip.Addr
+}
+
+// State is the little that the agent follows without asking.
+type State struct {
+	Epoch   wake.Epoch
+	Term    uint64
+	Leads   bool
+	Fresh   bool
+	Serving bool
+}

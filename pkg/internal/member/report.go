@@ -1,0 +1,76 @@
+package member
+
+import (
+	"context"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	probeInterval = 500 * time.Millisecond
+	awaitLimit    = 5 * time.Second
+)
+
+func (m *member) state() State {
+	proof := m.prover.latest()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return State{
+		Term: m.etcd.Term(), Leads: m.leads(), Fresh: proof.passed,
+		Serving: m.port != nil && time.Since(proof.passedAt) < proofLimit,
+	}
+}
+
+func (m *member) leads() bool { return m.etcd.Leader() == m.etcd.MemberID() }
+
+func (m *member) members() []plan.Member {
+	var members []plan.Member
+	for _, entry := range m.etcd.Cluster().Members() {
+		member := plan.Member{ID: api.ID(entry.ID), Name: entry.Name, Learner: entry.IsLearner}
+		if len(entry.PeerURLs) > 0 {
+			// A member that someone added by hand under a DNS name has no address, and matches no host.
+			at, _ := netip.ParseAddrPort(strings.TrimPrefix(entry.PeerURLs[0], "https://"))
+			member.Address = at.Addr()
+		}
+		members = append(members, member)
+	}
+	return members
+}
+
+func (m *member) await(ctx context.Context, seen wake.Epoch) (State, error) {
+	m.changed.Wait(ctx, seen, awaitLimit)
+	epoch := m.changed.Epoch()
+	state := m.state()
+	state.Epoch = epoch
+	return state, nil
+}
+
+// report proves first, so that all it reads afterwards is at least as new as the call.
+func (m *member) report(ctx context.Context, _ rpc.None) (plan.MemberReport, error) {
+	fresh := m.prover.prove(ctx)
+	state, proof := m.state(), m.prover.latest()
+	return plan.MemberReport{
+		ID: api.ID(m.etcd.MemberID()), Term: state.Term, Leader: api.ID(m.etcd.Lead()), Applied: m.etcd.AppliedIndex(),
+		Members: m.members(), Fresh: fresh, Serving: state.Serving, DrainedFor: m.drainedFor(), Uptime: time.Since(m.born),
+		Received: api.Size(m.peer.received.Load()), Size: proof.size, InUse: proof.inUse,
+	}, nil
+}
+
+func (m *member) standing(ctx context.Context, seen wake.Epoch) (wire.Standing, error) {
+	m.changed.Wait(ctx, seen, probeInterval)
+	s := wire.Standing{Epoch: m.changed.Epoch(), Cluster: m.policy.Load().Cluster, Fresh: m.prover.prove(ctx)}
+	s.HasLeader, s.Leads = m.etcd.Lead() != 0, m.leads()
+	for _, member := range m.members() {
+		if member.Address.IsValid() {
+			s.Members = append(s.Members, member.Address)
+		}
+	}
+	return s, nil
+}

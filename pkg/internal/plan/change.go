@@ -1,0 +1,140 @@
+package plan
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+// Change is what a user asks of a running cluster.
+type Change struct {
+	Release   bool `json:"release,omitempty"`
+	Unpublish bool `json:"unpublish,omitempty"`
+	// Config replaces the config. Its ResourceVersion, if set, must be the present one.
+	Config *api.Cluster `json:"config,omitempty"`
+	// Reissue names hosts whose bundles are lost: the old ones are revoked.
+	Reissue []string `json:"reissue,omitempty"`
+	DryRun  bool     `json:"dryRun,omitempty"`
+}
+
+// Describe words the change that led to d, to follow "record that".
+func (c Change) Describe(d Desired) string {
+	switch {
+	case c.Release:
+		return "the hand-over may begin"
+	case c.Unpublish:
+		return "publishing is off"
+	case len(c.Reissue) > 0:
+		return "the bundle of " + strings.Join(c.Reissue, ", ") + " is issued again"
+	}
+	return fmt.Sprintf("the config is at version %d", d.Config.ResourceVersion)
+}
+
+// Stamp makes d the version that follows the observed one.
+func (o Observation) Stamp(d Desired) Desired {
+	d.Term, d.Version = o.Term, o.Desired.Version+1
+	return d
+}
+
+// Accept returns the Desired that the change leads to and the steps that will follow, or refuses it.
+func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
+	d := o.Desired
+	if c.Release && d.held() {
+		d.Released = true
+	}
+	if c.Unpublish && d.Config.Publish.On() {
+		cfg := d.Config
+		cfg.Publish.Enabled = new(false)
+		d = d.WithConfig(cfg)
+	}
+	if c.Config != nil {
+		cfg := *c.Config
+		if err := o.checkConfig(cfg, admin); err != nil {
+			return d, nil, err
+		}
+		d = d.applied(cfg)
+	}
+	for _, name := range c.Reissue {
+		if err := o.checkReissue(d, name, admin); err != nil {
+			return d, nil, err
+		}
+		e := d.Enrolment(name)
+		e.Edition++
+		d = d.WithEnrolment(e)
+	}
+	if risk := o.Risk(Amend{}); risk != nil {
+		return d, nil, fail.NotYet.Wrap(risk)
+	}
+	steps, err := Forecast(o, d)
+	if err != nil {
+		return d, nil, fail.Unsafe.Errorf("the change could not be completed safely: %w", err)
+	}
+	return d, steps, nil
+}
+
+// applied leaves the version alone if nothing changes, so that a repeated apply is no conflict for others.
+func (d Desired) applied(cfg api.Cluster) Desired {
+	if cfg.ResourceVersion = d.Config.ResourceVersion; reflect.DeepEqual(cfg, d.Config) {
+		return d
+	}
+	return d.WithConfig(cfg)
+}
+
+func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {
+	old := o.Desired.Config
+	if problems := cfg.Validate(); len(problems) > 0 {
+		return fail.Invalid.Wrap(problems)
+	}
+	var moved int
+	for _, n := range cfg.Hosts() {
+		was, known := old.Host(n.Name)
+		switch {
+		case !known && n.Name == api.BootstrapName:
+			return fail.Invalid.Errorf("bootstrap: the cluster is founded, and cannot be given a bootstrap host; leave the section as it is")
+		case !known && !admin:
+			return fail.Denied.Errorf("adding %s enrols a host, which takes the admin bundle; point --assets at it", n.Name)
+		case known && was.Address.IsValid() && n.Address.IsValid() && was.Address != n.Address:
+			moved++
+		}
+		if _, member := o.SeatOf(n.Name); member && old.VolumeOf(n.Name) != cfg.VolumeOf(n.Name) {
+			return fail.Unsafe.Errorf("storage: %s would lose sight of its data; to move it, replace the node by one with another name", n.Name)
+		}
+	}
+	_, bootIsMember := o.SeatOf(api.BootstrapName)
+	switch {
+	case cfg.ResourceVersion != 0 && cfg.ResourceVersion != old.ResourceVersion:
+		return fail.Unsafe.Errorf("the config has changed since version %d and is now at %d; run \"etcdpivot config get\" and make the edit again", cfg.ResourceVersion, old.ResourceVersion)
+	case cfg.Name != old.Name:
+		return fail.Invalid.Errorf("name: the cluster is %q, not %q, and its certificates say so; check --assets, or keep the name", old.Name, cfg.Name)
+	case cfg.Ports != old.Ports:
+		return fail.Invalid.Errorf("ports: the hosts find each other by them, so they cannot change in a running cluster; keep them")
+	case cfg.Publish.Namespace != old.Publish.Namespace || cfg.Publish.Name != old.Publish.Name:
+		if old.Publish.On() {
+			return fail.Invalid.Errorf("publish: the objects under the old name would be left behind; run \"etcdpivot unpublish\" first")
+		}
+	}
+	switch {
+	case bootIsMember && !cfg.HasBootstrapHost():
+		return fail.Unsafe.Errorf("bootstrap: its member has not been removed yet; keep the section until the stage is Complete")
+	case moved > 1:
+		return fail.Unsafe.Errorf("nodes: %d addresses change at once, and a moved member is out of reach until the others learn of it; move one at a time", moved)
+	}
+	return nil
+}
+
+func (o Observation) checkReissue(d Desired, name string, admin bool) error {
+	if !admin {
+		return fail.Denied.Errorf("issuing a bundle takes the admin bundle; point --assets at it")
+	}
+	if !d.Wants(name) {
+		return fail.Invalid.Errorf("%s is not a node in the config; name one that is", name)
+	}
+	if slices.ContainsFunc(o.Seats(), func(s Seat) bool { return s.Name == name && s.Healthy }) {
+		return fail.Unsafe.Errorf("%s is running, and a new bundle revokes the one it uses; stop it first", name)
+	}
+	return nil
+}

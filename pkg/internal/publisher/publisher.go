@@ -1,0 +1,207 @@
+// Package publisher is an agent's dealings with the Kubernetes API: it watches for a usable
+// kubeconfig, and keeps the published objects while the leader has assigned that to this host.
+package publisher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	retryPause  = 500 * time.Millisecond
+	racePause   = 20 * time.Millisecond
+	// resync is how often an idle host checks its access, and an assigned one its objects.
+	resync = 15 * time.Second
+	// lease ends the assignment of a host that the leader cannot reach, and may have replaced.
+	lease = 10 * time.Second
+)
+
+// Publisher is one host's publisher.
+type Publisher struct {
+	kubeconfig string
+	config     func() api.Cluster
+	changed    func()
+	work       wake.Signal
+	events     events
+
+	// turn is held for each round of calls.
+	turn   sync.Mutex
+	access *Access
+
+	mu        sync.Mutex
+	state     plan.Publisher
+	renewedAt time.Time
+}
+
+// New returns a publisher that calls changed when its State has. A kubeconfig given here overrides the config's.
+func New(kubeconfig string, config func() api.Cluster, changed func()) *Publisher {
+	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed}
+}
+
+// Kubeconfig returns the path in force.
+func (p *Publisher) Kubeconfig() string { return cmp.Or(p.kubeconfig, p.config().Publish.Kubeconfig) }
+
+// State is for the host's report.
+func (p *Publisher) State() plan.Publisher {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.renewedAt) > lease {
+		p.state.Assigned, p.state.Published = nil, nil
+	}
+	return p.state
+}
+
+// Renew notes that the leader is still in touch.
+func (p *Publisher) Renew() {
+	p.State()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.renewedAt = time.Now()
+}
+
+// Assign sets what to publish. Nil stops publishing from this host.
+func (p *Publisher) Assign(roster *plan.Roster) {
+	p.mu.Lock()
+	p.state.Assigned, p.state.Published, p.renewedAt = roster, nil, time.Now()
+	p.mu.Unlock()
+	p.Wake()
+}
+
+// Wake has the config looked at again.
+func (p *Publisher) Wake() { p.work.Notify() }
+
+// Run returns when ctx ends.
+func (p *Publisher) Run(ctx context.Context) {
+	var watch watcher
+	defer watch.follow(ctx, nil, nil)
+	for {
+		epoch := p.work.Epoch()
+		watched, pause := p.round(ctx)
+		watch.follow(ctx, watched, p.Wake)
+		if !p.work.Wait(ctx, epoch, pause) {
+			return
+		}
+	}
+}
+
+// round returns the access whose objects are to be watched, if any, and when to come again.
+func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
+	p.turn.Lock()
+	defer p.turn.Unlock()
+	cfg, roster := p.config(), p.State().Assigned
+	if !cfg.Publish.On() {
+		p.settle(plan.Publisher{}, nil)
+		return nil, time.Hour
+	}
+	access, err := reconnect(p.access, p.Kubeconfig(), &cfg)
+	if p.access = access; err != nil {
+		p.settle(plan.Publisher{Problem: err.Error()}, roster)
+		return nil, retryPause
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if roster == nil {
+		err, access = access.Check(ctx), nil
+	} else {
+		err = access.Sync(ctx, members(roster))
+	}
+	_, foreign := errors.AsType[*hostetcd.ConflictError](err)
+	switch {
+	case err == nil:
+		p.settle(plan.Publisher{Ready: true, Published: roster}, roster)
+		if roster != nil && !p.events.emit(ctx, access) {
+			return access, resync / 3
+		}
+		return access, resync
+	case apierrors.IsConflict(err):
+		// Someone else wrote in the same instant; the next read has it.
+		return access, racePause
+	}
+	// Another host could do no better against a foreign object, but may have better access.
+	p.settle(plan.Publisher{Ready: foreign || apierrors.IsAlreadyExists(err), Problem: p.access.Explain(err)}, roster)
+	return access, retryPause
+}
+
+// settle records a round's result, unless the assignment has changed meanwhile.
+func (p *Publisher) settle(result plan.Publisher, assigned *plan.Roster) {
+	p.mu.Lock()
+	if result.Assigned = p.state.Assigned; result.Assigned != assigned {
+		result.Published = nil
+	}
+	news := result != p.state
+	p.state = result
+	p.mu.Unlock()
+	if news {
+		p.changed()
+	}
+}
+
+// Withdraw deletes the objects.
+func (p *Publisher) Withdraw(ctx context.Context) error {
+	p.turn.Lock()
+	defer p.turn.Unlock()
+	cfg := p.config()
+	if cfg.Publish.On() {
+		return fail.NotYet.Errorf("publishing is still on")
+	}
+	access, err := Connect(p.Kubeconfig(), &cfg)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if err := access.Withdraw(ctx); err != nil {
+		return errors.New(access.Explain(err))
+	}
+	return nil
+}
+
+// Emit has the history made Events, if this host publishes.
+func (p *Publisher) Emit(history []api.Event) {
+	if p.events.offer(history); p.State().Assigned != nil {
+		p.Wake()
+	}
+}
+
+func members(r *plan.Roster) hostetcd.Members {
+	convert := func(list []plan.Member) (out []hostetcd.Member) {
+		for _, m := range list {
+			out = append(out, hostetcd.Member{ID: uint64(m.ID), Name: m.Name, Address: m.Address})
+		}
+		return out
+	}
+	return hostetcd.Members{Serving: convert(r.Serving), Nodes: convert(r.Nodes), Bootstrap: r.Bootstrap}
+}
+
+// watcher keeps at most one watch of the objects running.
+type watcher struct {
+	access  *Access
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+func (w *watcher) follow(ctx context.Context, access *Access, changed func()) {
+	if access == w.access {
+		return
+	}
+	if w.access != nil {
+		w.stop()
+		w.running.Wait()
+	}
+	if w.access = access; access != nil {
+		ctx, w.stop = context.WithCancel(ctx)
+		w.running.Go(func() { access.Watch(ctx, changed) })
+	}
+}

@@ -1,0 +1,123 @@
+// Package render turns a config into bundles: one for the administrator, and one for each host.
+package render
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// Out is a rendered directory.
+type Out string
+
+// Admin is the administrator's bundle.
+func (o Out) Admin() bundle.Dir { return bundle.Dir(filepath.Join(string(o), "admin")) }
+
+// Host is a host's bundle.
+func (o Out) Host(name string) bundle.Dir { return bundle.Dir(filepath.Join(string(o), "hosts", name)) }
+
+// RBAC is the publisher's Role and its binding.
+func (o Out) RBAC() string { return filepath.Join(string(o), "manifests", "rbac.yaml") }
+
+// Kubeadm is the fragment for kubeadm's ClusterConfiguration.
+func (o Out) Kubeadm() string { return filepath.Join(string(o), "kubeadm-etcd.yaml") }
+
+// All writes everything. A rerun keeps the keys that are there.
+func (o Out) All(cfg *api.Cluster) error {
+	if err := o.checkReusable(cfg); err != nil {
+		return err
+	}
+	root, err := o.ensureRoot(cfg.Name)
+	if err != nil {
+		return err
+	}
+	if _, err := o.Admin().Admin().Ensure(root, pki.Admin(cfg.Name)); err != nil {
+		return err
+	}
+	if err := o.Admin().WriteConfig(*cfg); err != nil {
+		return err
+	}
+	for _, host := range cfg.Hosts() {
+		if err := o.WriteHost(root, plan.Desired{Config: *cfg}, host.Name); err != nil {
+			return err
+		}
+	}
+	v := view{Cluster: cfg}
+	return errors.Join(writeTemplate(o.RBAC(), "rbac.yaml", v), writeTemplate(o.Kubeadm(), "kubeadm-etcd.yaml", v))
+}
+
+func (o Out) checkReusable(cfg *api.Cluster) error {
+	if info, err := os.Stat(string(o)); err == nil && !info.IsDir() {
+		return fail.Invalid.Errorf("%s is a file; give --out a directory", o)
+	}
+	if old, err := api.ReadFile(o.Admin().ConfigFile(), api.ForRunning); err == nil && old.Name != cfg.Name {
+		return fail.Unsafe.Errorf("%s holds the keys of cluster %q, not %q; give --out another directory", o, old.Name, cfg.Name)
+	}
+	return nil
+}
+
+// ensureRoot never replaces a root that anything may have been signed with.
+func (o Out) ensureRoot(cluster string) (pki.Pair, error) {
+	files := o.Admin().Root()
+	root, err := files.Load()
+	if err == nil && !root.Cert().IsCA {
+		return root, fail.Invalid.Errorf("%s is not a CA's certificate; put a CA there, or remove it and its key", files.Cert)
+	}
+	if err == nil {
+		return root, nil
+	}
+	if exists(files.Cert) || exists(string(o.Host(""))) {
+		return root, fail.Unsafe.Errorf("%w; a new root would not match the bundles in %s, so put the old one back, or give --out another directory", err, o)
+	}
+	if root, err = pki.NewRoot(cluster); err != nil {
+		return root, err
+	}
+	return root, files.Save(root)
+}
+
+// WriteHost writes one host's bundle. For a running cluster it holds d, and so knows which cluster it is for.
+func (o Out) WriteHost(root pki.Pair, d plan.Desired, name string) error {
+	dir, cfg := o.Host(name), &d.Config
+	if err := ensureIssuer(root, dir, cfg.Name, name, d.Enrolment(name).Edition); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(dir.CAFile(), pki.EncodeCerts(root.Cert()), atomicfile.Public); err != nil {
+		return err
+	}
+	host, _ := cfg.Host(name)
+	if err := errors.Join(dir.EnsureLeaves(host.Address), dir.WriteConfig(*cfg)); err != nil {
+		return err
+	}
+	if d.Cluster.Known() {
+		if err := dir.DesiredFile().Write(d); err != nil {
+			return err
+		}
+	}
+	return writeWorkloads(dir, cfg, name)
+}
+
+func ensureIssuer(root pki.Pair, dir bundle.Dir, cluster, host string, edition int) error {
+	if old, err := dir.Issuer().Load(); err == nil {
+		if pki.Edition(old.Cert()) >= edition {
+			edition = pki.Edition(old.Cert())
+		} else if err := os.RemoveAll(dir.Path(bundle.PrivateDir)); err != nil {
+			// Whoever has the revoked bundle has its keys, so the new one shares none.
+			return err
+		}
+	}
+	_, err := dir.Issuer().Ensure(root, pki.Issuer(cluster, host, edition))
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

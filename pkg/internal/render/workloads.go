@@ -1,0 +1,115 @@
+package render
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
+)
+
+// The names of the pods and units. Neither is "etcd", which kubeadm wants free.
+const (
+	NodeName    = "etcdpivot"
+	GatewayName = "etcdpivot-gateway"
+)
+
+// Workload is a static pod or a systemd unit.
+type Workload struct {
+	// Dir is the directory in the bundle that holds File.
+	Dir, File string
+	template  string
+}
+
+// Workloads lists what runs on a host. The bootstrap member is not among them:
+// the installer runs that command itself, for its exit code.
+func Workloads(runtime api.Runtime, host string) []Workload {
+	dir, ext := bundle.ManifestsDir, ".yaml"
+	if runtime == api.RuntimeSystemd {
+		dir, ext = bundle.SystemdDir, ".service"
+	}
+	workloads := []Workload{{dir, GatewayName + ext, "gateway" + ext}}
+	if host != api.BootstrapName {
+		workloads = append(workloads, Workload{dir, NodeName + ext, "node" + ext})
+	}
+	return workloads
+}
+
+func writeWorkloads(dir bundle.Dir, cfg *api.Cluster, host string) error {
+	for _, runtime := range []api.Runtime{api.RuntimeStaticPod, api.RuntimeSystemd} {
+		for _, w := range Workloads(runtime, host) {
+			file := dir.Path(w.Dir, w.File)
+			if runtime == cfg.Runtime {
+				if err := writeTemplate(file, w.template, view{cfg, host}); err != nil {
+					return err
+				}
+			} else if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// view is what the templates see.
+type view struct {
+	*api.Cluster
+	host string
+}
+
+// mount is a volume that a pod sees at the path that it has on the host.
+type mount struct {
+	Name, Path string
+	Type       api.VolumeType
+	ReadOnly   bool
+	// Late lets a disk that is mounted after the pod has started show up in it.
+	Late bool
+}
+
+func (v view) Installed() bundle.Dir     { return bundle.Dir(v.Paths.Assets) }
+func (v view) Rights() []publisher.Right { return publisher.Rights(v.Publish.Name) }
+func (v view) Group() string             { return publisher.Group }
+func (v view) DataRoots() []string       { return datadir.Of(v.Cluster, v.host, "").Roots() }
+func (v view) HealthAddress() string     { return v.Cluster.HealthAddress(v.host).String() }
+
+func (v view) LowPorts() bool {
+	return min(v.Ports.Client, v.Ports.Peer, v.Ports.Metrics, v.Ports.Agent, v.Ports.Gateway) < 1024
+}
+
+func (v view) NodeMounts() []mount {
+	volume := v.VolumeOf(v.host)
+	mounts := []mount{
+		{Name: "assets", Path: v.Paths.Assets},
+		{Name: "data", Path: volume.DataDir, Type: volume.Type, Late: volume.Type == api.VolumeHostPath},
+	}
+	if volume.WALDir != "" {
+		mounts = append(mounts, mount{Name: "wal", Path: volume.WALDir, Late: true})
+	}
+	readOnly := func(name, dir string) {
+		covers := func(m mount) bool { return strings.HasPrefix(path.Clean(dir)+"/", path.Clean(m.Path)+"/") }
+		if !slices.ContainsFunc(mounts, covers) {
+			mounts = append(mounts, mount{Name: name, Path: dir, ReadOnly: true})
+		}
+	}
+	// The kubeconfig may appear late or be replaced, which a mount of the file itself would miss.
+	if v.Publish.On() && v.Publish.Kubeconfig != "" {
+		readOnly("kubeconfig", path.Dir(v.Publish.Kubeconfig))
+	}
+	readOnly("manifests", v.Paths.Manifests) // for doctor
+	return mounts
+}
+
+// GatewayMounts hide private/: the gateway needs a client's certificate and no more.
+func (v view) GatewayMounts() []mount {
+	return []mount{
+		{Name: "assets", Path: v.Paths.Assets, ReadOnly: true},
+		{Name: "hidden", Path: v.Installed().Path(bundle.PrivateDir), Type: api.VolumeEmptyDir, ReadOnly: true},
+		{Name: "route", Path: v.Installed().Path(bundle.GatewayDir)},
+	}
+}

@@ -1,0 +1,85 @@
+// Package wire is the protocol between hosts: what agents, gateways and commands say to each other.
+// Hosts of different versions speak it during an upgrade, so it changes only by addition.
+package wire
+
+import (
+	"net/netip"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+)
+
+// The calls that any host or the administrator may make to an agent.
+const (
+	Report   rpc.Method[ReportRequest, plan.Report] = "/v1/report"
+	Announce rpc.Method[Announcement, plan.Desired] = "/v1/announce"
+	Status   rpc.Method[rpc.None, api.Status]       = "/v1/status"
+	History  rpc.Method[rpc.None, []api.Event]      = "/v1/history"
+	Checkup  rpc.Method[rpc.None, []api.Finding]    = "/v1/checkup"
+	// Amend is answered by the leader alone; any other host says NotYet.
+	Amend rpc.Method[plan.Change, Amended] = "/v1/amend"
+	// Withdraw deletes the published objects, once publishing is off.
+	Withdraw rpc.Method[rpc.None, rpc.None] = "/v1/withdraw"
+)
+
+// The steps that the leader has an agent carry out.
+const (
+	Share   rpc.Method[Fenced[plan.Desired], Shared]   = "/v1/share"
+	Join    rpc.Method[Fenced[Invitation], rpc.None]   = "/v1/join"
+	Hold    rpc.Method[Fenced[bool], rpc.None]         = "/v1/hold"
+	Drain   rpc.Method[Fenced[api.ID], rpc.None]       = "/v1/drain"
+	Publish rpc.Method[Fenced[*plan.Roster], rpc.None] = "/v1/publish"
+	Emit    rpc.Method[[]api.Event, rpc.None]          = "/v1/emit"
+)
+
+// Probe is the gateway's call to a member's client port. It is answered once
+// the epoch has passed or half a second is up, and at once for epoch 0.
+const Probe rpc.Method[wake.Epoch, Standing] = "/etcdpivot/v1/probe"
+
+// Fenced is a step's argument with its fence.
+type Fenced[T any] struct {
+	Fence plan.Fence `json:"fence"`
+	Value T          `json:"value"`
+}
+
+// ReportRequest asks for a report.
+type ReportRequest struct {
+	// Leading is set by the control loop, so that a host knows it is being looked after.
+	Leading bool `json:"leading,omitempty"`
+}
+
+// Announcement says that the sender has changed, and where it is. Its certificate says who it is.
+type Announcement struct {
+	Address netip.Addr `json:"address"`
+}
+
+// Shared confirms that a Desired is on disk.
+type Shared struct {
+	// Term is that of the host's member afterwards, or 0 if none runs.
+	Term uint64 `json:"term"`
+}
+
+// Invitation tells an empty host which learner it is, and whom to ask for the membership.
+type Invitation struct {
+	Member  api.ID     `json:"member"`
+	Sponsor netip.Addr `json:"sponsor"`
+}
+
+// Amended is the result of a change, or of its dry run.
+type Amended struct {
+	Desired plan.Desired `json:"desired"`
+	Steps   []string     `json:"steps"`
+}
+
+// Standing is what a member tells a gateway.
+type Standing struct {
+	Epoch   wake.Epoch    `json:"epoch"`
+	Cluster plan.Identity `json:"cluster"`
+	// Fresh means that the member has just passed the freshness proof.
+	Fresh     bool         `json:"fresh"`
+	HasLeader bool         `json:"hasLeader"`
+	Leads     bool         `json:"leads"`
+	Members   []netip.Addr `json:"members"`
+}
