@@ -1,10 +1,11 @@
 package lab
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -35,15 +36,14 @@ func newProcesses() *processes {
 	return ps
 }
 
-// reap reports whether any child is left.
-func (ps *processes) reap() bool {
+func (ps *processes) reap() {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
 		if pid <= 0 {
-			return !errors.Is(err, syscall.ECHILD)
+			return
 		}
 		if p := ps.byPID[pid]; p != nil && !p.ended {
 			if p.exitCode, p.ended = status.ExitStatus(), true; status.Signaled() {
@@ -104,10 +104,15 @@ func (ps *processes) wait(pid int) (int, error) {
 	return p.exitCode, nil
 }
 
-// killAll waits until nothing is left that could write to the directory, which is removed next.
+// killAll ends each process group that was started here, and waits until it can no longer write to the
+// directory, which is removed next. A process that left its group ends with the namespace.
 func (ps *processes) killAll() {
-	// From PID 1 of a namespace, -1 is every other process in that namespace and no more.
-	for _ = syscall.Kill(-1, syscall.SIGKILL); ps.reap(); _ = syscall.Kill(-1, syscall.SIGKILL) {
-		time.Sleep(5 * time.Millisecond)
+	ps.mu.Lock()
+	groups := slices.Collect(maps.Keys(ps.byPID))
+	ps.mu.Unlock()
+	for _, group := range groups {
+		for syscall.Kill(-group, syscall.SIGKILL) == nil {
+			time.Sleep(2 * time.Millisecond)
+		}
 	}
 }
