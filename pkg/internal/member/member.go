@@ -47,7 +47,7 @@ type member struct {
 }
 
 func newMember(c *child, etcd *embed.Etcd) *member {
-	m := &member{child: c, embedded: etcd, etcd: etcd.Server, prover: newProver(etcd.Server), born: time.Now()}
+	m := &member{child: c, embedded: etcd, etcd: etcd.Server, prover: newProver(etcd.Server, c.peer), born: time.Now()}
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m
 }

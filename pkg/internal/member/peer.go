@@ -5,9 +5,11 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
@@ -23,6 +25,8 @@ type peerPort struct {
 	handler  http.Handler
 	// received counts the bytes of the last snapshot, which is all the progress that a joiner has to show.
 	received atomic.Int64
+	// linked holds the request of each open message stream, with the ID of its member.
+	linked sync.Map
 }
 
 func openPeerPort(host Host, editions func() pki.Editions) (*peerPort, error) {
@@ -62,7 +66,20 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.received.Store(0)
 		r.Body = countingBody{r.Body, &p.received}
 	}
+	if from, ok := strings.CutPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/"); ok {
+		p.linked.Store(r, from)
+		defer p.linked.Delete(r)
+	}
 	p.handler.ServeHTTP(w, r)
+}
+
+// linkedTo reports whether that member has a message stream open.
+func (p *peerPort) linkedTo(id types.ID) (linked bool) {
+	p.linked.Range(func(_, from any) bool {
+		linked = from == id.String()
+		return !linked
+	})
+	return linked
 }
 
 func (p *peerPort) informed() bool {

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
 const (
@@ -29,6 +30,7 @@ const (
 // linearizably, then request progress until a watch has reached it. Callers share each run.
 type prover struct {
 	etcd  *etcdserver.EtcdServer
+	peer  *peerPort
 	watch mvcc.WatchStream
 	kick  chan struct{}
 
@@ -50,8 +52,8 @@ type proof struct {
 	size, inUse api.Size
 }
 
-func newProver(etcd *etcdserver.EtcdServer) *prover {
-	return &prover{etcd: etcd, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+func newProver(etcd *etcdserver.EtcdServer, peer *peerPort) *prover {
+	return &prover{etcd: etcd, peer: peer, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
 }
 
 // prove reports whether a run that began after the call has passed.
@@ -113,6 +115,9 @@ func (p *prover) attempt(ctx context.Context) bool {
 	if p.etcd.AppliedIndex() == 0 || p.etcd.Lead() == 0 {
 		return false
 	}
+	if p.watch == nil {
+		p.awaitLink(ctx)
+	}
 	ctx, cancel := context.WithTimeout(ctx, proofLimit)
 	defer cancel()
 	for {
@@ -120,6 +125,16 @@ func (p *prover) attempt(ctx context.Context) bool {
 		if !errors.Is(err, etcderrors.ErrLeaderChanged) {
 			return err == nil && p.watchReaches(ctx, resp.Header.Revision)
 		}
+	}
+}
+
+// awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
+// and a read whose answer is lost with them is asked again only after half a second.
+func (p *prover) awaitLink(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, patience/2)
+	defer cancel()
+	for p.etcd.Leader() != p.etcd.MemberID() && !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, eagerLook) {
+		continue
 	}
 }
 
