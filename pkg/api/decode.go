@@ -70,7 +70,9 @@ func (d *decoder) decodeList(n *yaml.Node, v reflect.Value, field string) {
 		d.fail(n, field, `is not a list; start each entry with "- "`)
 		return
 	}
-	v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
+	// An empty list stays nil, so that it compares equal to one that was left out.
+	v.Grow(len(n.Content))
+	v.SetLen(len(n.Content))
 	for i, item := range n.Content {
 		entry := fmt.Sprintf("%s[%d]", field, i)
 		if isNull(resolve(item)) {
@@ -159,7 +161,7 @@ func setScalar(v reflect.Value, text string) error {
 	}
 	n, err := strconv.ParseUint(text, 10, v.Type().Bits())
 	if err != nil || n == 0 {
-		return fmt.Errorf("%q is out of range; write a whole number from 1 to %d", text, ^uint64(0)>>(64-v.Type().Bits()))
+		return fmt.Errorf("%q cannot be used; write a whole number from 1 to %d", text, ^uint64(0)>>(64-v.Type().Bits()))
 	}
 	v.SetUint(n)
 	return nil

@@ -8,10 +8,7 @@ import (
 	"io"
 	"os"
 	"reflect"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 	sigsyaml "sigs.k8s.io/yaml"
@@ -105,7 +102,7 @@ func onlyDocument(text []byte) (*yaml.Node, *Problem) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxProblem(err)
+			return nil, syntaxProblem(err, text)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, &Problem{Line: doc.Content[0].Line, Message: "a second document starts here; keep one cluster to a file"}
@@ -113,19 +110,6 @@ func onlyDocument(text []byte) (*yaml.Node, *Problem) {
 			root = doc.Content[0]
 		}
 	}
-}
-
-// The YAML library gives the line only inside its message.
-var syntaxLine = regexp.MustCompile(`^line (\d+): `)
-
-func syntaxProblem(err error) *Problem {
-	p := Problem{Message: strings.TrimPrefix(err.Error(), "yaml: ")}
-	if m := syntaxLine.FindStringSubmatch(p.Message); m != nil {
-		p.Line, _ = strconv.Atoi(m[1])
-		p.Message = p.Message[len(m[0]):]
-	}
-	p.Message = "not YAML or JSON (" + p.Message + "); check brackets and quotes, and indent with spaces"
-	return &p
 }
 
 // overBudget counts values through aliases, and returns the outermost alias or value at which they run out.

@@ -63,15 +63,18 @@ type Network struct{ netip.Prefix }
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (n *Network) UnmarshalText(text []byte) error {
-	if addr, err := netip.ParseAddr(string(text)); err == nil {
-		n.Prefix = netip.PrefixFrom(addr, addr.BitLen())
-		return nil
-	}
 	prefix, err := netip.ParsePrefix(string(text))
+	if addr, notAddr := netip.ParseAddr(string(text)); notAddr == nil {
+		prefix, err = netip.PrefixFrom(addr, addr.BitLen()), nil
+	}
 	if err != nil {
 		return fmt.Errorf("%q is not a network; write a CIDR such as 10.0.0.0/24", text)
 	}
 	n.Prefix = prefix.Masked()
+	// Addresses are kept unmapped, so a network in ::ffff: form would contain none of them.
+	if n.Addr().Is4In6() {
+		n.Prefix = netip.PrefixFrom(n.Addr().Unmap(), n.Bits()-96)
+	}
 	return nil
 }
 

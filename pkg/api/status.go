@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -114,6 +115,11 @@ type Condition struct {
 	Message string          `json:"message"`
 }
 
+// explain is never empty, which Unhealthy's callers would take for health.
+func (c Condition) explain() string {
+	return cmp.Or(c.Message, string(c.Type)+" is "+string(c.Status))
+}
+
 // Condition returns the condition of that type, which is Unknown if there is none.
 func (s Status) Condition(t ConditionType) Condition {
 	for _, c := range s.Conditions {
@@ -132,13 +138,13 @@ func (s Status) Unhealthy() string {
 	published := s.Condition(ConditionPublished)
 	switch {
 	case !s.Is(ConditionAvailable):
-		return s.Condition(ConditionAvailable).Message
+		return s.Condition(ConditionAvailable).explain()
 	case s.Is(ConditionDegraded):
-		return s.Condition(ConditionDegraded).Message
+		return s.Condition(ConditionDegraded).explain()
 	case s.Stage != StageComplete:
 		return "the install is at " + string(s.Stage) + ": " + s.WaitingFor
 	case published.Status == False && published.Reason != ReasonDisabled:
-		return published.Message
+		return published.explain()
 	}
 	return ""
 }

@@ -56,6 +56,8 @@ func (c *Cluster) checkBootstrap(ps *Problems) {
 	oneOf(ps, "bootstrap.removal", b.Removal, RemovalAutomatic, RemovalManual)
 	switch {
 	case b.Node == "":
+	case !isHostName(b.Node):
+		ps.checkName("bootstrap.node", b.Node)
 	case b.Address.IsValid():
 		ps.add("bootstrap.node", "is set beside bootstrap.address; keep address for a temporary host, or node to found on a node")
 	case b.Removal == RemovalManual:
@@ -68,11 +70,12 @@ func (c *Cluster) checkFounder(ps *Problems) {
 	if _, ok := c.Host(c.Founder()); ok {
 		return
 	}
-	if c.Bootstrap.Node != "" {
-		ps.add("bootstrap.node", "%q is not among the nodes; name one of them", c.Bootstrap.Node)
-		return
+	switch node := c.Bootstrap.Node; {
+	case node == "":
+		ps.add("bootstrap.address", "is missing; give the temporary host's address, or set bootstrap.node if there is no spare machine")
+	case isHostName(node):
+		ps.add("bootstrap.node", "%q is not among the nodes; name one of them", node)
 	}
-	ps.add("bootstrap.address", "is missing; give the temporary host's address, or set bootstrap.node if there is no spare machine")
 }
 
 func (c *Cluster) checkNodes(ps *Problems) {
@@ -120,7 +123,8 @@ func (c *Cluster) checkAddresses(ps *Problems) {
 	for i, n := range c.Nodes {
 		check(fmt.Sprintf("nodes[%d].address", i), n)
 	}
-	sameFamily := func(n Network) bool { return n.Addr().Is4() == c.IPv4() }
+	// A network that could not be read has been reported, and may be the one that is meant.
+	sameFamily := func(n Network) bool { return !n.IsValid() || n.Addr().Is4() == c.IPv4() }
 	if len(c.MachineNetworks) > 0 && !slices.ContainsFunc(c.MachineNetworks, sameFamily) {
 		ps.add("machineNetworks", "has no network of the family that the given addresses use; add one")
 	}
@@ -217,6 +221,9 @@ func (c *Cluster) checkVolume(ps *Problems, field string, written, effective Vol
 	if overlap(effective.DataDir, c.Paths.Assets) {
 		ps.add(field+".dataDir", "overlaps paths.assets; keep them apart, so that a lost disk does not take the host's record with it")
 	}
+	if written.WALDir != "" && overlap(written.WALDir, c.Paths.Assets) {
+		ps.add(field+".walDir", "overlaps paths.assets; keep them apart, so that a lost disk does not take the host's record with it")
+	}
 }
 
 func (ps *Problems) checkName(field, name string) {
@@ -243,12 +250,15 @@ func (ps *Problems) checkImage(field, image string) {
 func (ps *Problems) checkPath(field, p string) {
 	switch {
 	case p == "":
-	case strings.ContainsFunc(p, unicode.IsControl):
-		ps.add(field, "%q has a control character; remove it", p)
+	case strings.ContainsFunc(p, unprintable):
+		ps.add(field, "%+q has an invisible or garbled character; type the path again", p)
 	case !path.IsAbs(p) || path.Clean(p) == "/" || slices.Contains(strings.Split(p, "/"), ".."):
 		ps.add(field, `%q is not usable on a host; write an absolute path below /, without ".."`, p)
 	}
 }
+
+// unprintable also catches what is left of a letter that was saved in the wrong encoding.
+func unprintable(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
 
 func oneOf[T ~string](ps *Problems, field string, value T, allowed ...T) {
 	if slices.Contains(allowed, value) {
