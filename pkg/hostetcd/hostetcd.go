@@ -83,7 +83,7 @@ type Members struct {
 	Bootstrap netip.Addr
 }
 
-// ConflictError reports an object that is not this publisher's to write. Nothing was written.
+// ConflictError reports an object that is not this publisher's to write, and was left alone.
 type ConflictError struct {
 	Kind, Namespace, Name string
 	Reason                string
@@ -144,13 +144,32 @@ func (p *Publisher) Sync(ctx context.Context, m Members) error {
 	if err != nil {
 		return err
 	}
-	if _, err := p.endpoints.ensure(ctx, now.endpoints, &corev1.Endpoints{}, func(e *corev1.Endpoints) { p.shapeEndpoints(e, svc, m) }); err != nil {
+	p.known[p.services.name] = svc.UID
+	endpoints, err := p.endpoints.ensure(ctx, now.endpoints, &corev1.Endpoints{}, func(e *corev1.Endpoints) { p.shapeEndpoints(e, svc, m) })
+	if err != nil {
 		return err
 	}
-	if _, err := p.slices.ensure(ctx, now.slice, &discoveryv1.EndpointSlice{}, func(s *discoveryv1.EndpointSlice) { p.shapeSlice(s, svc, m) }); err != nil {
+	p.known[p.endpoints.name] = endpoints.UID
+	slice, err := p.slices.ensure(ctx, now.slice, &discoveryv1.EndpointSlice{}, func(s *discoveryv1.EndpointSlice) { p.shapeSlice(s, svc, m) })
+	if err != nil {
 		return err
 	}
-	_, err = p.configMaps.ensure(ctx, now.configMap, &corev1.ConfigMap{}, func(c *corev1.ConfigMap) { p.shapeConfigMap(c, m) })
+	p.known[p.slices.name] = slice.UID
+	return p.ensureConfigMap(ctx, now.configMap, m)
+}
+
+func (p *Publisher) ensureConfigMap(ctx context.Context, old *corev1.ConfigMap, m Members) error {
+	// This edit cannot be undone, and would stop every later change.
+	if old != nil && old.Immutable != nil && *old.Immutable {
+		if err := p.configMaps.delete(ctx, old); err != nil {
+			return err
+		}
+		old = nil
+	}
+	configMap, err := p.configMaps.ensure(ctx, old, &corev1.ConfigMap{}, func(c *corev1.ConfigMap) { p.shapeConfigMap(c, m) })
+	if err == nil {
+		p.known[p.configMaps.name] = configMap.UID
+	}
 	return err
 }
 
@@ -169,13 +188,17 @@ func (p *Publisher) ensureService(ctx context.Context, old *corev1.Service) (*co
 	return svc, err
 }
 
-// Withdraw deletes the objects, the Service last. Objects of another owner stay, and are no error.
+// Withdraw deletes the objects, the Service last. Objects of another owner stay. They are no error,
+// except for Endpoints that Kubernetes would delete with the Service.
 func (p *Publisher) Withdraw(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now, err := p.read(ctx)
 	if err != nil {
 		return err
+	}
+	if svc := now.service; svc != nil && p.owns(p.services.name, svc, nil) && now.endpoints != nil && !p.owns(p.endpoints.name, now.endpoints, svc) {
+		return &ConflictError{"Endpoints", p.cfg.Namespace, p.cfg.Name, "belongs to someone else, and would be deleted with the Service; delete or rename it first"}
 	}
 	if now.configMap != nil && p.owns(p.configMaps.name, now.configMap, now.service) {
 		if err := p.configMaps.delete(ctx, now.configMap); err != nil {
@@ -194,13 +217,14 @@ func (p *Publisher) takeDownService(ctx context.Context, now objects) error {
 			return err
 		}
 	}
-	if now.endpoints != nil {
-		if p.owns(p.endpoints.name, now.endpoints, svc) {
-			if err := p.endpoints.delete(ctx, now.endpoints); err != nil {
-				return err
-			}
-		} else if ours {
-			return &ConflictError{"Endpoints", p.cfg.Namespace, p.cfg.Name, "belongs to someone else, and would be deleted with the Service; delete or rename it first"}
+	if e := now.endpoints; e != nil && p.owns(p.endpoints.name, e, svc) {
+		if err := p.endpoints.delete(ctx, e); err != nil {
+			return err
+		}
+		// A finalizer keeps them through their deletion, and they must not outlive the Service.
+		if len(e.Finalizers) > 0 {
+			return fmt.Errorf("the Endpoints %s/%s are held by the finalizer %s, and the Service stays until they are gone; if that lasts, remove the finalizer",
+				p.cfg.Namespace, p.cfg.Name, e.Finalizers[0])
 		}
 	}
 	if !ours {
