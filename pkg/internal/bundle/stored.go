@@ -39,7 +39,8 @@ func (s Stored[T]) Read() (T, bool, error) {
 	if json.Unmarshal(data, &header) == nil && header.Format > format {
 		return content.Data, true, fmt.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s, header.Format, format)
 	}
-	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 {
+	// Without its data a record would read as that of a host that was never a member.
+	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 || header.Data == nil {
 		return content.Data, true, fmt.Errorf("%s is damaged; move it away, and this host asks the cluster for what it held", s)
 	}
 	return content.Data, true, nil

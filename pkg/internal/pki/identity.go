@@ -8,7 +8,7 @@ import (
 	"strconv"
 )
 
-// Role is what a certificate may do. Each role includes those before it.
+// Role is what a certificate may do.
 type Role int
 
 // The roles.
@@ -56,7 +56,8 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		return Identity{Role: RoleClient}, nil
 	}
 	leaf, signedByRoot := chain[0], chain[len(chain)-2]
-	isIssuer := len(chain) == 3 && marked(signedByRoot, orgIssuer)
+	// An issuer can also present itself as the leaf, and must not escape its revocation that way.
+	isIssuer := marked(signedByRoot, orgIssuer)
 	isAdmin := len(chain) == 2 && marked(leaf, orgAdmin)
 	if !isIssuer && !isAdmin {
 		return Identity{Role: RoleClient}, nil

@@ -58,7 +58,8 @@ func (f Files) Save(p Pair) error {
 // for first issue and renewal. A key that is there is kept, so a reader never sees a mismatch.
 func (f Files) Ensure(issuer Pair, profile Profile) (Pair, error) {
 	old, err := f.Load()
-	if err == nil && issuer.Current(old.Cert(), profile) {
+	// A renewed issuer keeps its key, but its old certificate in the chain would expire.
+	if err == nil && issuer.Current(old.Cert(), profile) && (len(old.Chain) == 1 || old.Chain[1].Equal(issuer.Cert())) {
 		return old, nil
 	}
 	pair, err := issuer.Issue(profile, old.Key)
