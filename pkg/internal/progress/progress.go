@@ -45,6 +45,8 @@ func New(out io.Writer) *View {
 func (v *View) Show(stage api.Stage, waitingFor string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	// Joined errors span lines, which would break both one line per change and the count for erasing.
+	waitingFor = strings.ReplaceAll(waitingFor, "\n", "; ")
 	now, live := time.Since(v.start), v.width() > 0
 	for _, s := range api.Stages() {
 		if _, seen := v.began[s]; !seen && stage.Reached(s) {

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 )
 
@@ -52,11 +54,15 @@ func (m Method[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (Reply
 		return reply, err
 	}
 	defer body.Close()
-	data, err := io.ReadAll(io.LimitReader(body, maxReplyBytes))
+	data, err := io.ReadAll(io.LimitReader(body, maxReplyBytes+1))
 	if err != nil {
 		return reply, err
 	}
-	return reply, json.Unmarshal(data, &reply)
+	if len(data) > maxReplyBytes {
+		return reply, fmt.Errorf("the reply to %s is over %d MiB", m, maxReplyBytes>>20)
+	}
+	err = json.Unmarshal(data, &reply)
+	return reply, err
 }
 
 // Send is Call for a caller that needs no reply.
@@ -149,11 +155,32 @@ func (m Method[Req, Reply]) HandleStream(mux *http.ServeMux, fn func(context.Con
 		}
 		// The server's read deadline is for the request; it must not cancel a long call.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Time{})
-		if err := fn(r.Context(), req, w); err != nil {
+		reply := &stream{ResponseWriter: w}
+		switch err := fn(r.Context(), req, reply); {
+		case err == nil:
+		case reply.begun:
+			// The status is out. Only a broken connection tells the caller that the reply is not whole.
+			klog.V(1).InfoS("A reply was cut short", "call", m, "reason", err)
+			panic(http.ErrAbortHandler)
+		default:
 			WriteError(w, err)
 		}
 	})
 }
+
+// stream notes whether the reply has begun.
+type stream struct {
+	http.ResponseWriter
+	begun bool
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	s.begun = true
+	return s.ResponseWriter.Write(p)
+}
+
+// Unwrap serves http.ResponseController.
+func (s *stream) Unwrap() http.ResponseWriter { return s.ResponseWriter }
 
 // WriteError answers with err and the status of its kind.
 func WriteError(w http.ResponseWriter, err error) {
