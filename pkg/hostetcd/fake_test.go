@@ -23,6 +23,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var config = hostetcd.Config{Namespace: "ns", Name: "host-etcd", Cluster: "prod", Port: 2379}
 
+//nolint:staticcheck // Endpoints are deprecated, but they are what installers read.
+type (
+	v1Endpoints = corev1.Endpoints
+	v1Subset    = corev1.EndpointSubset
+)
+
 type object interface {
 	runtime.Object
 	metav1.Object
@@ -36,7 +42,7 @@ type slot[T object] struct {
 
 var (
 	service   = slot[*corev1.Service]{corev1.SchemeGroupVersion.WithResource("services"), "host-etcd"}
-	endpoints = slot[*corev1.Endpoints]{corev1.SchemeGroupVersion.WithResource("endpoints"), "host-etcd"}
+	endpoints = slot[*v1Endpoints]{corev1.SchemeGroupVersion.WithResource("endpoints"), "host-etcd"}
 	slice     = slot[*discoveryv1.EndpointSlice]{discoveryv1.SchemeGroupVersion.WithResource("endpointslices"), "host-etcd"}
 	configMap = slot[*corev1.ConfigMap]{corev1.SchemeGroupVersion.WithResource("configmaps"), "etcd-endpoints"}
 )

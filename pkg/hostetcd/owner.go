@@ -12,7 +12,7 @@ import (
 // objects is what the API holds. A missing one is nil.
 type objects struct {
 	service   *corev1.Service
-	endpoints *corev1.Endpoints
+	endpoints *v1Endpoints
 	slice     *discoveryv1.EndpointSlice
 	configMap *corev1.ConfigMap
 }
