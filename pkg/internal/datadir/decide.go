@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -68,6 +69,8 @@ func Decide(f Facts) Verdict {
 		return f.decideEmpty()
 	case f.Dir.Cluster != 0 && !f.ofOurCluster():
 		return f.refuse(fmt.Sprintf("%s holds data of cluster %s, not %s", f.Dir.Path, f.Dir.Cluster, f.ourCluster()))
+	case f.otherOwner() != "":
+		return f.refuse(fmt.Sprintf("%s holds the data of %s (member %s), not of %s", f.Dir.Path, f.otherOwner(), f.Dir.Member, f.Host))
 	case f.Dir.State == Corrupt:
 		return f.decideCorrupt()
 	}
@@ -82,18 +85,21 @@ func (f Facts) bootstrapIsOut() bool {
 	return f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, isBootstrap)
 }
 
+// founding reports a founding that was cut short. Word of a cluster ends it, or there would be two.
+func (f Facts) founding() bool { return f.Record.FoundingToken != "" && !f.Desired.Cluster.Known() }
+
 func (f Facts) decideEmpty() Verdict {
-	neverSawCluster := !f.Desired.Cluster.Known() && !f.Record.Cluster.Known()
+	mayFound := f.founding() || f.Host == f.Desired.Config.Founder() && !f.Desired.Cluster.Known() && !f.Record.Cluster.Known()
 	switch {
-	case f.Record.FoundingToken != "" && f.Quorum == nil:
-		return verdict(Found, "founding was cut short before anything was served")
-	case f.Host == f.Desired.Config.Founder() && neverSawCluster && f.Witness == "":
-		return verdict(Found, "no host that answers has a record of a cluster")
-	case f.Host == f.Desired.Config.Founder() && neverSawCluster:
+	case mayFound && f.Witness != "":
 		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
+	case f.founding():
+		return verdict(Found, "founding was cut short before anything was served")
+	case mayFound:
+		return verdict(Found, "no host that answers has a record of a cluster")
 	case !f.Desired.Wants(f.Host) && f.Host != api.BootstrapName:
 		return verdict(Retire, "%s is not in the config", f.Host)
-	case f.Record.MemberID != 0 && f.Quorum == nil:
+	case f.Record.MemberID != 0 && f.Record.FoundingToken == "" && f.Quorum == nil:
 		// The old ID has voted and acknowledged writes. Without its log it would break both promises.
 		return verdict(Wait, "%s is empty, but this host has been member %s, and no quorum answers to add it anew; if its disk is not mounted, mount it", f.Dir.Path, f.Record.MemberID)
 	}
@@ -102,7 +108,7 @@ func (f Facts) decideEmpty() Verdict {
 
 func (f Facts) decideCorrupt() Verdict {
 	switch {
-	case f.Record.FoundingToken != "":
+	case f.founding():
 		return verdict(SetAside, "founding was cut short before anything was served")
 	case f.Dir.Cluster == 0 && f.Record.MemberID == 0:
 		return f.refuse(fmt.Sprintf("%s holds damaged data that this host has no record of (%s)", f.Dir.Path, f.Dir.Problem))
@@ -113,28 +119,50 @@ func (f Facts) decideCorrupt() Verdict {
 }
 
 func (f Facts) decideIntact() Verdict {
-	recorded := f.Dir.Cluster == f.Record.Cluster.ID && f.Dir.Member == f.Record.MemberID
-	if f.Desired.Cluster.Known() && f.Dir.Cluster != f.Desired.Cluster.ID {
-		return verdict(SetAside, "the cluster has been restored since this data was written")
-	}
-	if f.Quorum == nil {
-		if recorded {
-			return verdict(Start, "the data is this host's")
-		}
-		return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
-	}
-	i := slices.IndexFunc(f.Quorum.Members, func(m plan.Member) bool { return m.ID == f.Dir.Member })
+	_, member := f.seat()
 	switch {
-	case i < 0:
-		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
-	case recorded || f.Quorum.Members[i].Name == f.Host:
+	case f.Desired.Cluster.Known() && f.Dir.Cluster != f.Desired.Cluster.ID:
+		return verdict(SetAside, "cluster %s has been replaced by %s since this data was written", f.Dir.Cluster, f.Desired.Cluster.ID)
+	case member:
 		return verdict(Start, "the data is this host's, and it is still a member")
+	case f.Quorum != nil:
+		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
+	case f.recorded():
+		return verdict(Start, "the data is this host's")
 	}
-	return f.refuse(fmt.Sprintf("%s holds the data of %s (member %s), not of %s", f.Dir.Path, f.Quorum.Members[i].Name, f.Dir.Member, f.Host))
+	return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
 }
 
+func (f Facts) recorded() bool {
+	return f.Dir.Cluster == f.Record.Cluster.ID && f.Dir.Member == f.Record.MemberID
+}
+
+// seat finds the directory's member in the quorum's list.
+func (f Facts) seat() (plan.Member, bool) {
+	if f.Quorum != nil {
+		for _, m := range f.Quorum.Members {
+			if m.ID == f.Dir.Member {
+				return m, true
+			}
+		}
+	}
+	return plan.Member{}, false
+}
+
+// otherOwner names the member whose data this is, if that is not this host.
+func (f Facts) otherOwner() string {
+	if m, ok := f.seat(); ok && m.Name != f.Host && !f.recorded() {
+		return cmp.Or(m.Name, "another host")
+	}
+	return ""
+}
+
+// ofOurCluster accepts the pinned cluster, and what that replaced: the cluster before a restore, or a founding that never served.
+// A record that is left from an unrelated install does not make its data ours.
 func (f Facts) ofOurCluster() bool {
-	return f.Dir.Cluster == f.Desired.Cluster.ID || f.Dir.Cluster == f.Record.Cluster.ID
+	pinned, recorded := f.Desired.Cluster, f.Record.Cluster
+	related := !pinned.Known() || recorded.Follows(pinned) || f.Record.FoundingToken != ""
+	return f.Dir.Cluster == pinned.ID || f.Dir.Cluster == recorded.ID && related
 }
 
 func (f Facts) ourCluster() string {

@@ -85,9 +85,10 @@ func (d Dir) Inspect() Contents {
 		c.Problem = err.Error()
 		return c
 	}
-	_, dbErr := os.Stat(d.DB())
+	dbErr := openable(d.DB())
 	segments, walErr := d.segments()
-	for _, err := range []error{dbErr, walErr} {
+	// A file that cannot be opened may be sound, so it is a fault for a person and not damage.
+	for _, err := range []error{dbErr, walErr, openable(segments...)} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			c.Problem = err.Error() + "; check its owner and its disk"
 			return c
@@ -111,6 +112,18 @@ func (d Dir) Inspect() Contents {
 		}
 	}
 	return c
+}
+
+// openable opens files as etcd will, and writes nothing.
+func openable(paths ...string) error {
+	for _, path := range paths {
+		f, err := os.OpenFile(path, os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		_ = f.Close()
+	}
+	return nil
 }
 
 func (d Dir) segments() ([]string, error) {
@@ -165,7 +178,7 @@ func (d Dir) usable() error {
 	// etcd would wait for this lock for ever, and say nothing.
 	db, err := os.Open(d.DB())
 	if err != nil {
-		return nil //nolint:nilerr // Inspect reports on a database that cannot be opened.
+		return nil // Inspect reports on a database that cannot be opened.
 	}
 	defer db.Close()
 	if err := unix.Flock(int(db.Fd()), unix.LOCK_SH|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {

@@ -1,0 +1,147 @@
+package datadir_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+)
+
+func expect(t *testing.T, dir datadir.Dir, state datadir.State, problem string) datadir.Contents {
+	t.Helper()
+	got := dir.Inspect()
+	if got.State != state || !strings.Contains(got.Problem, problem) {
+		t.Fatalf("got %+v, want %s: %s", got, state, problem)
+	}
+	return got
+}
+
+func TestLifeOfADirectory(t *testing.T) {
+	for _, separateWAL := range []bool{false, true} {
+		t.Run(fmt.Sprint("separate WAL ", separateWAL), func(t *testing.T) {
+			dir := newDir(t, separateWAL)
+			expect(t, dir, datadir.Empty, "")
+			e := startEtcd(t, dir)
+			expect(t, dir, datadir.Unusable, "locked by another process")
+			e.stop()
+			if got := dir.Inspect(); got != e.owner {
+				t.Fatalf("got %+v, want %+v", got, e.owner)
+			}
+			must(t, dir.Verify())
+
+			where, err := dir.SetAside("it was removed", time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC))
+			must(t, err)
+			expect(t, dir, datadir.Empty, "")
+			const name = "set-aside/20260102T030405.000Z"
+			for _, root := range dir.Roots() {
+				if reason, err := os.ReadFile(filepath.Join(root, name, "reason.txt")); string(reason) != "it was removed\n" {
+					t.Errorf("the reason in %s is %q, %v", root, reason, err)
+				}
+				must(t, os.Remove(filepath.Join(root, "lost+found")))
+			}
+			aside := datadir.Dir{Data: where}
+			if separateWAL {
+				aside.WALRoot = filepath.Join(dir.WALRoot, name)
+			}
+			if again := startEtcd(t, aside); again.revision != 4 || again.owner.Member != e.owner.Member {
+				t.Errorf("what was set aside opens as %+v, without its three writes", again)
+			}
+		})
+	}
+}
+
+func TestInspectCreatesNothing(t *testing.T) {
+	root := t.TempDir()
+	expect(t, datadir.Dir{Data: filepath.Join(root, "a/data"), WALRoot: filepath.Join(root, "wal")}, datadir.Empty, "")
+	if entries, err := os.ReadDir(root); err != nil || len(entries) > 0 {
+		t.Errorf("found %v, %v", entries, err)
+	}
+}
+
+func TestPlacesThatNeedAPerson(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "file")
+	must(t, os.WriteFile(file, nil, 0o600))
+	expect(t, datadir.Dir{Data: filepath.Join(file, "data")}, datadir.Unusable, file+" is not a directory")
+	expect(t, datadir.Dir{Data: t.TempDir(), WALRoot: file}, datadir.Unusable, file+" is not a directory")
+	if os.Geteuid() != 0 { // Modes do not bind root.
+		closed := t.TempDir()
+		must(t, os.Chmod(closed, 0o500))
+		expect(t, datadir.Dir{Data: closed}, datadir.Unusable, "cannot be written")
+	}
+}
+
+func TestDamage(t *testing.T) {
+	segment := func(d datadir.Dir) string { return filepath.Join(d.WAL(), "0000000000000000-0000000000000000.wal") }
+	rewrite := func(change func([]byte) []byte) func(string) error {
+		return func(path string) error {
+			data, err := os.ReadFile(path)
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(path, change(data), 0o600)
+		}
+	}
+	wipe := rewrite(func(b []byte) []byte { return bytes.Repeat([]byte{0x55}, len(b)) })
+	flip := rewrite(func(b []byte) []byte { b[bytes.Index(b, []byte(payload))] ^= 1; return b })
+	tear := rewrite(func(b []byte) []byte { return b[:bytes.LastIndex(b, []byte(payload))] })
+	empty := rewrite(func([]byte) []byte { return nil })
+	// Not even root can open a directory for writing.
+	obstruct := func(path string) error {
+		must(t, os.Remove(path))
+		return os.Mkdir(path, 0o700)
+	}
+
+	pristine := newDir(t, true)
+	e := startEtcd(t, pristine)
+	e.stop()
+	for _, tc := range []struct {
+		name       string
+		file       func(datadir.Dir) string
+		harm       func(string) error
+		state      datadir.State
+		ownerKnown bool
+		// problem is Inspect's, or Verify's if the directory looks intact.
+		problem string
+	}{
+		{"log's disk not mounted", datadir.Dir.WAL, os.RemoveAll, datadir.Corrupt, false, "no log"},
+		{"log overwritten", segment, wipe, datadir.Corrupt, false, "unreadable"},
+		{"log emptied", segment, empty, datadir.Corrupt, false, "unreadable"},
+		{"log cannot be opened", segment, obstruct, datadir.Unusable, false, "check its owner"},
+		{"bit flipped in the log", segment, flip, datadir.Intact, true, "the log fails its check"},
+		{"last record torn by a power cut", segment, tear, datadir.Intact, true, ""},
+		{"database gone", datadir.Dir.DB, os.Remove, datadir.Corrupt, true, "no database"},
+		{"database overwritten", datadir.Dir.DB, wipe, datadir.Intact, true, "the database cannot be opened"},
+		{"database emptied", datadir.Dir.DB, empty, datadir.Intact, true, "the database cannot be opened"},
+		{"database cannot be opened", datadir.Dir.DB, obstruct, datadir.Unusable, false, "check its owner"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			dir := datadir.Dir{Data: t.TempDir(), WALRoot: t.TempDir()}
+			must(t, os.CopyFS(dir.Data, os.DirFS(pristine.Data)))
+			must(t, os.CopyFS(dir.WALRoot, os.DirFS(pristine.WALRoot)))
+			must(t, tc.harm(tc.file(dir)))
+
+			got := expect(t, dir, tc.state, "")
+			if known := got.Cluster == e.owner.Cluster && got.Member == e.owner.Member; known != tc.ownerKnown {
+				t.Errorf("got %+v; the owner is %+v", got, e.owner)
+			}
+			if got.State == datadir.Intact {
+				if err := dir.Verify(); err != nil {
+					got.Problem = err.Error()
+				}
+			}
+			if !strings.Contains(got.Problem, tc.problem) || tc.problem == "" && got.Problem != "" {
+				t.Errorf("got problem %q, want %q", got.Problem, tc.problem)
+			}
+			if got.State != datadir.Unusable {
+				_, err := dir.SetAside(tc.name, time.Now())
+				must(t, err)
+				expect(t, dir, datadir.Empty, "")
+			}
+		})
+	}
+}
