@@ -58,12 +58,12 @@ func sameNodes(a, b Desired) bool {
 // hasOnlyItsNodes leaves the bootstrap member aside, which may be held for reasons of its own.
 func (o Observation) hasOnlyItsNodes() bool {
 	astray := func(s Seat) bool { return s.Learner || !o.Desired.Wants(s.Name) && s.Name != api.BootstrapName }
-	return o.allNodesAdded() && len(o.seatsWhere(astray)) == 0
+	return o.allNodesAdded() && o.count(astray) == 0
 }
 
 // After returns the observation as it would be once the step has worked.
 func (o Observation) After(step Step) Observation {
-	o.Members, o.Hosts = slices.Clone(o.Members), slices.Clone(o.Hosts)
+	o.Members, o.Hosts, o.seats = slices.Clone(o.Members), slices.Clone(o.Hosts), nil
 	member := func(t Target) *Member {
 		return &o.Members[slices.IndexFunc(o.Members, func(m Member) bool { return m.ID == t.ID })]
 	}

@@ -57,7 +57,7 @@ func promoteLearners(o Observation) []Step {
 }
 
 func (o Observation) allNodesAdded() bool {
-	return len(o.seatsWhere(func(s Seat) bool { return o.Desired.Wants(s.Name) })) == len(o.Desired.Config.Nodes)
+	return o.count(func(s Seat) bool { return o.Desired.Wants(s.Name) }) == len(o.Desired.Config.Nodes)
 }
 
 // awaitNodes does nothing but say what each node that does not serve yet is up to.

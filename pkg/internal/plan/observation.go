@@ -19,6 +19,9 @@ type Observation struct {
 	Leader  api.ID
 	Members []Member
 	Hosts   []Host
+
+	// seats spares Next matching members to hosts at every question. Only its own copy has it.
+	seats []Seat
 }
 
 // Host is one machine that is, was or should be a member.
@@ -99,6 +102,9 @@ func (s Seat) target() Target { return Target{ID: s.ID, Host: s.Name} }
 
 // Seats lists the members with their hosts, sorted by name. Each has its host's name.
 func (o Observation) Seats() []Seat {
+	if o.seats != nil {
+		return o.seats
+	}
 	seats := make([]Seat, len(o.Members))
 	for i, m := range o.Members {
 		s := Seat{Member: m, Host: o.hostOf(m), started: m.Name != "" || !m.Learner}
@@ -128,12 +134,29 @@ func (o Observation) hostOf(m Member) Host {
 }
 
 func (o Observation) seatsWhere(keep func(Seat) bool) []Seat {
-	return slices.DeleteFunc(o.Seats(), func(s Seat) bool { return !keep(s) })
+	var kept []Seat
+	for _, s := range o.Seats() {
+		if keep(s) {
+			kept = append(kept, s)
+		}
+	}
+	return kept
+}
+
+func (o Observation) count(match func(Seat) bool) (n int) {
+	for _, s := range o.Seats() {
+		if match(s) {
+			n++
+		}
+	}
+	return n
 }
 
 func (o Observation) seatWhere(match func(Seat) bool) (Seat, bool) {
-	if seats := o.seatsWhere(match); len(seats) > 0 {
-		return seats[0], true
+	for _, s := range o.Seats() {
+		if match(s) {
+			return s, true
+		}
 	}
 	return Seat{}, false
 }
@@ -153,8 +176,7 @@ func (o Observation) Voters() []Seat { return o.seatsWhere(func(s Seat) bool { r
 
 // nodesServing reports whether every node in the config is a voter that serves.
 func (o Observation) nodesServing() bool {
-	serving := o.seatsWhere(func(s Seat) bool { return s.Serving() && o.Desired.Wants(s.Name) })
-	return len(serving) == len(o.Desired.Config.Nodes)
+	return o.count(func(s Seat) bool { return s.Serving() && o.Desired.Wants(s.Name) }) == len(o.Desired.Config.Nodes)
 }
 
 // Successor picks who should lead after the given member: a node that stays, and of

@@ -30,6 +30,7 @@ func Next(o Observation) Step {
 	if !o.Quorum {
 		return Wait{o.whyNoQuorum()}
 	}
+	o.seats = o.Seats()
 	var reasons []string
 	for _, propose := range rules {
 		for _, step := range propose(o) {

@@ -73,13 +73,13 @@ func (o Observation) riskOfAdding(host string) error {
 func (o Observation) riskOfPromoting(target Target) error {
 	s, _ := o.Seat(target.ID)
 	after := o.tally().with(s, +1)
-	ready := o.seatsWhere(func(s Seat) bool { return s.Learner && s.Healthy && o.Desired.Wants(s.Name) })
+	ready := o.count(func(s Seat) bool { return s.Learner && s.Healthy && o.Desired.Wants(s.Name) })
 	switch {
 	case !s.Healthy:
 		return errors.New(o.describe(s.Host))
 	case after.spare() < 0:
 		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
-	case after.voters == 2 && len(ready) < 2 && len(o.Desired.Config.Nodes) > 1:
+	case after.voters == 2 && ready < 2 && len(o.Desired.Config.Nodes) > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
 	return nil
