@@ -26,16 +26,27 @@ func (o Observation) roster() *Roster {
 }
 
 // publisher picks the one host that writes to the Kubernetes API: whichever does now,
-// or else a node, which outlasts the bootstrap host.
+// or else a node, which outlasts the bootstrap host. A removed node is the last choice:
+// once its bundle is revoked, it cannot be told to stop.
 func (o Observation) publisher() (string, Publisher, bool) {
 	able := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool {
-		return !o.ours(h) || !h.Report.Publisher.Ready || h.Report.Phase == Stopping
+		if !o.ours(h) || !h.Report.Publisher.Ready {
+			return true
+		}
+		if h.Report.Phase != Stopping {
+			return false
+		}
+		// A host that stops a removed member stays up, and may have that removal to publish.
+		_, member := o.SeatOf(h.Name)
+		return member
 	})
 	if len(able) == 0 {
 		return "", Publisher{}, false
 	}
 	rank := func(h Host) int {
 		switch {
+		case o.departed(h.Name):
+			return 3
 		case h.Report.Publisher.Assigned != nil:
 			return 0
 		case o.Desired.Wants(h.Name):
@@ -47,17 +58,25 @@ func (o Observation) publisher() (string, Publisher, bool) {
 	return h.Name, h.Report.Publisher, true
 }
 
+// rival returns a host that still publishes although another should. The two would undo each other.
+func (o Observation) rival() (string, bool) {
+	name, _, able := o.publisher()
+	for _, h := range o.Hosts {
+		if able && h.Name != name && o.ours(h) && h.Report.Publisher.Assigned != nil {
+			return h.Name, true
+		}
+	}
+	return "", false
+}
+
 func publish(o Observation) []Step {
 	if !o.Desired.Config.Publish.On() {
 		return nil
 	}
-	name, p, able := o.publisher()
-	// Two writers would undo each other, so any other stops first.
-	for _, h := range o.Hosts {
-		if able && h.Name != name && o.ours(h) && h.Report.Publisher.Assigned != nil {
-			return []Step{Publish{Host: h.Name}}
-		}
+	if rival, ok := o.rival(); ok {
+		return []Step{Publish{Host: rival}}
 	}
+	name, p, able := o.publisher()
 	// With nobody serving, the last addresses are the best guess: the Endpoints are never empty.
 	if want := o.roster(); able && len(want.Serving) > 0 && !want.Equal(p.Assigned) {
 		return []Step{Publish{Host: name, Roster: want}}
@@ -73,16 +92,19 @@ func (o Observation) awaitsFirstPublication() bool {
 }
 
 // publicationPending reports whether a working publisher is still catching up.
+// What it has written proves nothing while a rival may write over it.
 func (o Observation) publicationPending() bool {
 	_, p, able := o.publisher()
-	return o.Desired.Config.Publish.On() && able && p.Problem == "" && !o.roster().Equal(p.Published)
+	_, contested := o.rival()
+	return o.Desired.Config.Publish.On() && able && p.Problem == "" && (contested || !o.roster().Equal(p.Published))
 }
 
 // mayBeListed reports whether clients could still be sent to the member by the Endpoints.
 // The bootstrap member waits for proof. A node does not, or a broken API would block repairs.
 func (o Observation) mayBeListed(s Seat) bool {
 	_, p, _ := o.publisher()
-	if !o.Desired.Config.Publish.On() || p.Published != nil && !p.Published.lists(s.ID) {
+	_, contested := o.rival()
+	if !o.Desired.Config.Publish.On() || !contested && p.Published != nil && !p.Published.lists(s.ID) {
 		return false
 	}
 	return s.Name == api.BootstrapName || o.publicationPending()

@@ -101,11 +101,14 @@ func (o Observation) riskOfRemoving(target Target) error {
 		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
 	case s.ID == o.Leader:
 		return fmt.Errorf("%s still leads", s.Name)
-	case s.Healthy && s.State.DrainedFor < drainMargin:
+	case !s.Healthy:
+		return nil
+	case s.State.DrainedFor < drainMargin:
 		// etcd's client never retries a write, so calls in flight must have finished.
 		return fmt.Errorf("%s may still have clients", s.Name)
 	}
-	return nil
+	// Another voter may have failed since the drain, and still say for some seconds that it serves.
+	return o.riskOfDisrupting(target)
 }
 
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.

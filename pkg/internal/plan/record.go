@@ -13,6 +13,15 @@ func shareDesired(o Observation) []Step {
 	return steps
 }
 
+// departed reports whether the host is neither in the config nor a member.
+func (o Observation) departed(name string) bool {
+	if _, listed := o.Desired.Config.Host(name); listed {
+		return false
+	}
+	_, member := o.SeatOf(name)
+	return !member
+}
+
 // recordFacts writes down what has been observed and could not be observed again later.
 func recordFacts(o Observation) []Step {
 	d := o.Desired
@@ -23,9 +32,12 @@ func recordFacts(o Observation) []Step {
 	for _, h := range o.Hosts {
 		e := d.Enrolment(h.Name)
 		_, listed := d.Config.Host(h.Name)
-		_, member := o.SeatOf(h.Name)
 		switch addresses := d.Addresses(h.Name); {
-		case !listed && !member && (o.in(h, Retired) || h.Stalled >= deadAfter):
+		case o.departed(h.Name) && (o.in(h, Retired) || h.Stalled >= deadAfter):
+			if o.ours(h) && h.Report.Publisher.Assigned != nil && o.publicationPending() {
+				// It has its own removal to publish, or has yet to be told to stop.
+				continue
+			}
 			// Waiting for Retired lets the host confirm its removal while it is still let in.
 			e.Edition, e.Gone = e.Edition+1, true
 			return []Step{Amend{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e)}}

@@ -25,10 +25,7 @@ func (o Observation) leaver() (Seat, bool) {
 func retireLeavers(o Observation) []Step {
 	s, ok := o.leaver()
 	if !ok {
-		if _, member := o.SeatOf(api.BootstrapName); member && o.nodesServing() && o.Desired.held() {
-			return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
-		}
-		return nil
+		return o.awaitRelease()
 	}
 	switch {
 	case !s.Healthy:
@@ -45,4 +42,16 @@ func retireLeavers(o Observation) []Step {
 		return []Step{Drain{s.target()}}
 	}
 	return []Step{Remove{s.target(), "which has handed over"}}
+}
+
+// awaitRelease says when nothing will move until the user releases the bootstrap member.
+func (o Observation) awaitRelease() []Step {
+	switch boot, member := o.SeatOf(api.BootstrapName); {
+	case !member || !o.Desired.held():
+	case o.nodesServing():
+		return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
+	case boot.Host.Stalled >= deadAfter && len(o.joiners()) > 0:
+		return waitf(`%s is down, and bootstrap.removal is Manual; start it, or run "etcdpivot release" to go on without it`, boot.Name)
+	}
+	return nil
 }

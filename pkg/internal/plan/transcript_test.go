@@ -1,0 +1,182 @@
+package plan_test
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// TestTranscripts runs the stories in testdata. A blank line ends a story, and its first comment names it.
+//
+//	config  how the config differs from three nodes, a bootstrap host and no publishing (see configure)
+//	given   the hosts, with words that describe each (see describe)
+//	failed  STEP: WHY, a failure that the leader reports
+//	next    the step that Next returns, "wait: WHY" or "done"
+//	then    the same, once the previous step has worked
+//	risk    STEP => what Risk says of it, or "safe"
+//	stage   the stage
+//	cond    TYPE => STATUS REASON: MESSAGE
+//	notes   HOST => its notes in the status
+//	apply   CHANGE => "version N", or the kind of refusal and its words (see change)
+//	step    the next step that the apply forecast, but for sharing; every one must be listed
+//	admit   the host's FENCE; the step's FENCE => "admitted", or the refusal
+//	newer   COPY; COPY => "first", "second" or "neither"
+func TestTranscripts(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txt")
+	if len(files) == 0 {
+		t.Fatal("there are no transcripts")
+	}
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		number := 0
+		for paragraph := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n\n") {
+			lines := strings.Split(paragraph, "\n")
+			first := number + 1
+			number += len(lines) + 1
+			t.Run(filepath.Base(file)+"/"+strings.Trim(lines[0], "# ."), func(t *testing.T) {
+				s := &story{t: t, desired: defaultDesired()}
+				for i, line := range lines {
+					s.where = fmt.Sprintf("%s:%d", file, first+i)
+					s.read(line)
+				}
+				if s.endForecast(); !s.asserted {
+					s.fatalf("the story expects nothing")
+				}
+			})
+		}
+	}
+}
+
+type story struct {
+	t        *testing.T
+	where    string
+	asserted bool
+	desired  plan.Desired
+	o        plan.Observation
+	last     plan.Step
+	forecast []string
+}
+
+func (s *story) fatalf(format string, args ...any) {
+	s.t.Fatalf("\n%s: %s", s.where, fmt.Sprintf(format, args...))
+}
+
+func (s *story) expect(got, want string) {
+	if s.asserted = true; got != want {
+		s.fatalf("\n got: %s\nwant: %s", got, want)
+	}
+}
+
+func (s *story) endForecast() {
+	if len(s.forecast) > 0 {
+		s.fatalf("the forecast goes on: %s", strings.Join(s.forecast, "; "))
+	}
+}
+
+func (s *story) read(line string) {
+	verb, rest, _ := strings.Cut(line, " ")
+	rest = strings.TrimSpace(rest)
+	question, answer, _ := strings.Cut(rest, " => ")
+	switch verb {
+	case "#":
+	case "config":
+		s.configure(rest)
+	case "given":
+		s.o = s.observation(rest)
+	case "failed":
+		step, why, _ := strings.Cut(rest, ": ")
+		leader, _ := s.o.Seat(s.o.Leader)
+		s.o = s.o.WithFailures(leader.Name, []plan.Failure{{Step: step, Why: why}})
+	case "then":
+		s.o = s.o.After(s.last)
+		fallthrough
+	case "next":
+		s.last = plan.Next(s.o)
+		s.expect(wording(s.last), rest)
+	case "risk":
+		s.expect(outcome(s.o.Risk(s.step(question)), "safe"), answer)
+	case "stage":
+		s.expect(string(s.o.Status().Stage), rest)
+	case "cond":
+		c := s.o.Status().Condition(api.ConditionType(question))
+		s.expect(fmt.Sprintf("%s %s: %s", c.Status, c.Reason, c.Message), answer)
+	case "notes":
+		s.expect(notes(s.o.Status(), question), answer)
+	case "apply":
+		s.endForecast()
+		s.expect(s.apply(question), answer)
+	case "step":
+		if len(s.forecast) == 0 {
+			s.fatalf("the forecast has ended")
+		}
+		s.expect(s.forecast[0], rest)
+		s.forecast = s.forecast[1:]
+	case "admit":
+		host, step := s.copies(question)
+		err := plan.Fence{Cluster: host.Cluster, Term: host.Term}.Admit(plan.Fence{Cluster: step.Cluster, Term: step.Term})
+		s.expect(outcome(err, "admitted"), answer)
+	case "newer":
+		s.expect(newer(s.copies(question)), answer)
+	default:
+		s.fatalf("%q is no verb", verb)
+	}
+}
+
+func (s *story) apply(text string) string {
+	d, steps, err := s.o.Accept(s.change(text))
+	for _, step := range steps {
+		if _, routine := step.(plan.Share); !routine {
+			s.forecast = append(s.forecast, step.String())
+		}
+	}
+	return outcome(err, fmt.Sprint("version ", d.Config.ResourceVersion))
+}
+
+func wording(step plan.Step) string {
+	if _, wait := step.(plan.Wait); !wait {
+		return step.String()
+	} else if step.String() == "" {
+		return "done"
+	}
+	return "wait: " + step.String()
+}
+
+func outcome(err error, success string) string {
+	if err == nil {
+		return success
+	} else if kind := fail.KindOf(err); kind != fail.Failed {
+		return fmt.Sprintf("%s: %s", kind, err)
+	}
+	return err.Error()
+}
+
+func notes(status api.Status, host string) string {
+	for _, h := range status.Hosts {
+		if h.Name == host {
+			return cmp.Or(strings.Join(h.Notes, "; "), "none")
+		}
+	}
+	return "no such host"
+}
+
+func newer(a, b plan.Desired) string {
+	switch first, second := a.Newer(b), b.Newer(a); {
+	case first && second:
+		return "both"
+	case first:
+		return "first"
+	case second:
+		return "second"
+	}
+	return "neither"
+}

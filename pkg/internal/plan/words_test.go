@@ -1,0 +1,331 @@
+package plan_test
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// The cluster of every story is a, in term 5, with its config at version 1. cp-N is at 10.0.0.1N.
+const term = 5
+
+var clusters = map[string]plan.Identity{
+	"none":       {},
+	"a":          {Lineage: 0xa, ID: 0xa},
+	"a-restored": {Lineage: 0xa, Generation: 1, ID: 0xa1},
+	"b":          {Lineage: 0xb, ID: 0xb},
+	"b-restored": {Lineage: 0xb, Generation: 1, ID: 0xb1},
+}
+
+func idOf(host string) api.ID {
+	if host == api.BootstrapName {
+		return 5
+	}
+	return api.ID(10 + host[len(host)-1] - '0')
+}
+
+func addressOf(host string, subnet byte) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 0, subnet, byte(idOf(host))})
+}
+
+func nodes(names ...string) (list []api.Node) {
+	for _, name := range names {
+		list = append(list, api.Node{Name: name, Address: addressOf(name, 0)})
+	}
+	return list
+}
+
+func defaultDesired() plan.Desired {
+	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "prod", Nodes: nodes("cp-1", "cp-2", "cp-3")}
+	cfg.Bootstrap.Address, cfg.Publish.Enabled = addressOf(api.BootstrapName, 0), new(false)
+	cfg.Default()
+	return plan.Desired{Cluster: clusters["a"], Term: term, Version: 7}.WithConfig(cfg)
+}
+
+// clauses splits "a b; c" into [a b] and [c].
+func clauses(text string) (list [][]string) {
+	for clause := range strings.SplitSeq(text, ";") {
+		list = append(list, strings.Fields(clause))
+	}
+	return list
+}
+
+func (s *story) configure(text string) {
+	d := &s.desired
+	for _, words := range clauses(text) {
+		switch words[0] {
+		case "published":
+			d.Published, d.Config.Publish.Enabled = true, new(true)
+		case "released":
+			d.Released = true
+		case "installed":
+			d.Installed = true
+		case "unfounded":
+			d.Cluster = plan.Identity{}
+		default:
+			s.edit(&d.Config, words)
+		}
+	}
+}
+
+func (s *story) edit(cfg *api.Cluster, words []string) {
+	switch args := words[1:]; words[0] {
+	case "nodes":
+		cfg.Nodes = nodes(args...)
+	case "move":
+		cfg.Nodes = slices.Clone(cfg.Nodes)
+		cfg.Nodes[slices.IndexFunc(cfg.Nodes, func(n api.Node) bool { return n.Name == args[0] })].Address = addressOf(args[0], 1)
+	case "publishing":
+		cfg.Publish.Enabled = new(true)
+	case "namespace":
+		cfg.Publish.Namespace = args[0]
+	case "manual":
+		cfg.Bootstrap.Removal = api.RemovalManual
+	case "founder":
+		cfg.Bootstrap.Address, cfg.Bootstrap.Node = netip.Addr{}, args[0]
+	case "bootstrap-host":
+		cfg.Bootstrap.Address, cfg.Bootstrap.Node = addressOf(api.BootstrapName, 0), ""
+	case "no-bootstrap-host":
+		cfg.Bootstrap.Address = netip.Addr{}
+	case "name":
+		cfg.Name = args[0]
+	case "image":
+		cfg.Image = args[0]
+	case "data-dir":
+		cfg.Storage.DataDir = args[0]
+	case "client-port":
+		cfg.Ports.Client = uint16(s.number(args[0]))
+	case "version":
+		cfg.ResourceVersion = s.number(args[0])
+	default:
+		s.fatalf("%q is no word for the config", words[0])
+	}
+}
+
+// change reads edits of the present config, and the other things that a user can ask for.
+func (s *story) change(text string) (c plan.Change, admin bool) {
+	admin = true
+	for _, words := range clauses(text) {
+		switch words[0] {
+		case "release":
+			c.Release = true
+		case "unpublish":
+			c.Unpublish = true
+		case "reissue":
+			c.Reissue = words[1:]
+		case "from-a-node":
+			admin = false
+		default:
+			if c.Config == nil {
+				c.Config = new(s.o.Desired.Config)
+			}
+			s.edit(c.Config, words)
+		}
+	}
+	return c, admin
+}
+
+// step reads the steps that Risk is asked about.
+func (s *story) step(text string) plan.Step {
+	verb, host, _ := strings.Cut(text, " ")
+	if verb == "amend" {
+		return plan.Amend{}
+	}
+	target := plan.Target{ID: idOf(host), Host: host}
+	switch verb {
+	case "add":
+		return plan.AddLearner{Host: host}
+	case "promote":
+		return plan.Promote{Target: target}
+	case "lead":
+		return plan.MoveLeader{Target: target}
+	case "drain":
+		return plan.Drain{Target: target}
+	case "remove":
+		return plan.Remove{Target: target}
+	}
+	s.fatalf("%q is no step", verb)
+	return nil
+}
+
+// copies reads two of "CLUSTER term N [version N]".
+func (s *story) copies(text string) (first, second plan.Desired) {
+	read := func(words []string) plan.Desired {
+		cluster, ok := clusters[words[0]]
+		if !ok {
+			s.fatalf("%q is no cluster", words[0])
+		}
+		d := plan.Desired{Cluster: cluster, Term: s.number(words[2])}
+		if len(words) > 3 {
+			d.Version = s.number(words[4])
+		}
+		return d
+	}
+	both := clauses(text)
+	return read(both[0]), read(both[1])
+}
+
+// sketch is a host while its words are read.
+type sketch struct {
+	plan.Host
+	report            plan.Report
+	member            *plan.Member
+	state             plan.MemberReport
+	runs, silent      bool
+	leads, hasWritten bool
+	assigned          []string
+}
+
+// observation goes through Settled, as the control loop's does.
+func (s *story) observation(text string) plan.Observation {
+	var sketches []*sketch
+	var members []plan.Member
+	var leader api.ID
+	for _, words := range clauses(text) {
+		name := words[0]
+		k := &sketch{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
+		k.report = plan.Report{Name: name, Desired: s.desired, Phase: plan.Vacant}
+		for _, word := range words[1:] {
+			s.describe(k, word)
+		}
+		if k.member != nil {
+			members = append(members, *k.member)
+		}
+		if k.leads {
+			leader = k.member.ID
+		}
+		sketches = append(sketches, k)
+	}
+	slices.SortFunc(members, func(a, b plan.Member) int { return strings.Compare(a.Name, b.Name) })
+
+	o := plan.Observation{Desired: s.desired}
+	for _, k := range sketches {
+		if k.runs {
+			k.state.Members, k.state.Leader, k.state.Fresh = members, leader, k.state.Fresh && leader != 0
+			k.state.Serving = k.state.Serving && leader != 0
+			k.report.Member = &k.state
+		}
+		if k.assigned != nil {
+			if k.report.Publisher.Assigned = roster(members, k.assigned); k.hasWritten {
+				k.report.Publisher.Published = k.report.Publisher.Assigned
+			}
+		}
+		if !k.silent {
+			k.Report = &k.report
+		}
+		o.Hosts = append(o.Hosts, k.Host)
+	}
+	return o.Settled()
+}
+
+func roster(members []plan.Member, serving []string) *plan.Roster {
+	var r plan.Roster
+	for _, m := range members {
+		if slices.Contains(serving, m.Name) {
+			r.Serving = append(r.Serving, m)
+		}
+		if m.Name == api.BootstrapName {
+			r.Bootstrap = m.Address
+		} else if !m.Learner {
+			r.Nodes = append(r.Nodes, m)
+		}
+	}
+	return &r
+}
+
+// describe applies one word to a host. Without any it is vacant; without a leader no member is fresh.
+func (s *story) describe(k *sketch, word string) {
+	id := idOf(k.Name)
+	switch word, value, _ := strings.Cut(word, "="); word {
+	case "vacant":
+	case "voter", "learner": // a voter is healthy and serves; a learner is catching up
+		voter := word == "voter"
+		k.member = &plan.Member{ID: id, Name: k.Name, Address: k.Address, Learner: !voter}
+		k.runs, k.report.Phase, k.report.MemberID = true, plan.Running, id
+		k.state = plan.MemberReport{ID: id, Term: term, Fresh: voter, Serving: voter, Uptime: time.Minute}
+	case "added": // a learner that has never run
+		k.member = &plan.Member{ID: id, Address: k.Address, Learner: true}
+	case "invited": // the host has taken that member on
+		k.report.MemberID = id
+	case "leader":
+		k.leads = true
+	case "caught-up":
+		k.state.Fresh = true
+	case "behind":
+		k.state.Fresh, k.state.Serving = false, false
+	case "lapsing": // it has just failed its proof, and still says that it serves
+		k.state.Fresh = false
+	case "old-term":
+		k.state.Term--
+	case "closed":
+		k.state.Serving = false
+	case "drained":
+		k.state.Serving, k.state.DrainedFor = false, s.duration(value)
+	case "up":
+		k.state.Uptime = s.duration(value)
+	case "gib":
+		k.state.Size = api.Size(s.number(value)) * api.GiB
+	case "received-gib":
+		k.state.Received = api.Size(s.number(value)) * api.GiB
+	case "absent", "silent":
+		k.silent = true
+	case "stalled":
+		k.Stalled = s.duration(value)
+	case "skew":
+		k.Skew = s.duration(value)
+	case "wiped":
+		k.runs, k.report.Phase = false, plan.Vacant
+	case "reinstalled":
+		k.runs, k.report.Phase, k.report.MemberID = false, plan.Vacant, 0
+	case "starting":
+		k.runs, k.report.Phase = false, plan.Starting
+	case "retired":
+		k.runs, k.report.Phase = false, plan.Retired
+	case "blocked":
+		k.runs, k.report.Phase, k.report.Problem = false, plan.Blocked, "its disk is full"
+	case "stopping":
+		k.report.Phase = plan.Stopping
+	case "firewalled":
+		k.BrokenLink = fmt.Sprintf("the peer port of %s is out of reach", k.Name)
+	case "moved":
+		k.Address = addressOf(k.Name, 1)
+	case "foreign":
+		k.report.Desired.Cluster = clusters["b"]
+	case "old-config":
+		k.report.Desired.Version--
+	case "new-config":
+		k.report.Desired.Version++
+	case "api":
+		k.report.Publisher.Ready = true
+	case "no-api":
+		k.report.Publisher.Problem = "no kubeconfig"
+	case "conflict":
+		k.report.Publisher.Problem = "the Service has a selector"
+	case "assigned", "lists": // it was told to publish these members; it has done so
+		k.report.Publisher.Ready, k.assigned, k.hasWritten = true, strings.Split(value, ","), word == "lists"
+	default:
+		s.fatalf("%q is no word for a host", word)
+	}
+}
+
+func (s *story) number(text string) uint64 {
+	n, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		s.fatalf("%v", err)
+	}
+	return n
+}
+
+func (s *story) duration(text string) time.Duration {
+	d, err := time.ParseDuration(text)
+	if err != nil {
+		s.fatalf("%v", err)
+	}
+	return d
+}
