@@ -97,7 +97,8 @@ func (o Observation) degradedCondition() api.Condition {
 		s, member := o.SeatOf(h.Name)
 		expected := member && !s.Learner || o.Desired.Installed && o.Desired.Wants(h.Name)
 		// A drain is planned, and the member goes on voting.
-		if expected && !s.Serving() && !(s.Healthy && s.drained()) || o.in(h, Blocked) {
+		planned := s.Healthy && s.drained()
+		if expected && !s.Serving() && !planned || o.in(h, Blocked) {
 			troubles = append(troubles, o.describe(h))
 		}
 	}

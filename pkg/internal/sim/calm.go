@@ -1,0 +1,158 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// maxCalmRounds is several times what the longest repair takes.
+const maxCalmRounds = 300
+
+// survives reports whether a quorum could still form without that host's data, under
+// every membership that some copy of the data may go by.
+func (w *world) survives(without *host) bool {
+	if len(w.clusters) != 1 {
+		return len(w.clusters) == 0
+	}
+	kept := func(m plan.Member) bool { h := w.hostAt(m.Address); return h != without && h.holds(m.ID) }
+	committed := w.clusters[0].committed
+	for _, h := range w.hosts {
+		if h == without || h.data == nil || !h.holds(h.data.id) {
+			continue
+		}
+		if h.data.last.extends(committed) && !h.data.last.hasMajority(kept) {
+			return false
+		}
+	}
+	// Someone who has every write must be able to win an election by the membership that it knows.
+	return committed.hasMajority(kept) && slices.ContainsFunc(w.hosts[:], func(h *host) bool {
+		return h != without && h.data != nil && h.holds(h.data.id) && h.data.last.extends(committed) &&
+			h.data.applied.votes(h.data.id) && h.data.applied.hasMajority(kept)
+	})
+}
+
+// calm ends the faults, does what is asked of an operator, and waits for the cluster to be as configured.
+func (w *world) calm() {
+	w.say("the faults stop")
+	w.kube.down, w.loss = false, noLoss
+	for _, h := range w.hosts {
+		w.mend(h)
+	}
+	if len(w.clusters) == 0 {
+		founder := w.host(w.hosts[1].issued.Config.Founder())
+		founder.destroyed = false
+		w.start(founder)
+	}
+	// A bootstrap host that is there for the hand-over must be enough to get the Endpoints right.
+	boot := w.hosts[0]
+	bootPublishes := boot.access && boot.data != nil && boot.holds(boot.data.id) && boot.data.cluster.committed.votes(boot.data.id)
+	for _, h := range w.hosts[1:] {
+		// One that was revoked while it was cut off cannot be stopped, and may have the last word.
+		bootPublishes = bootPublishes && (h.publisher.state(w.now).Assigned == nil || calls(boot, h))
+	}
+
+	lack := "no cluster is founded"
+	for round := 0; round < maxCalmRounds && w.broken == nil; round++ {
+		if w.round(); len(w.clusters) == 0 {
+			continue
+		}
+		d := w.newest()
+		if !w.survives(nil) || d == nil {
+			w.say("most voters have lost their data, or a second cluster was founded unseen; that takes a restore")
+			w.tally["schedules beyond repair"]++
+			return
+		}
+		w.operate(d, bootPublishes)
+		if lack = w.lack(d); lack == "" && w.idle {
+			w.tally["schedules converged"]++
+			return
+		}
+	}
+	w.violate(converges, "%s", lack)
+}
+
+// newest returns the latest Desired that a running host holds.
+func (w *world) newest() *version {
+	var newest *version
+	for _, h := range w.hosts {
+		if h.up && h.desired.Cluster.ID == w.clusters[0].id {
+			v := w.clusters[0].version(h.desired)
+			if newest == nil || v.Term > newest.Term || v.Term == newest.Term && v.Version > newest.Version {
+				newest = v
+			}
+		}
+	}
+	return newest
+}
+
+func (w *world) operate(d *version, bootPublishes bool) {
+	w.enrol(&d.Desired)
+	for _, n := range d.Config.Nodes {
+		h := w.host(n.Name)
+		h.destroyed = false
+		w.start(h)
+	}
+	if !bootPublishes || !w.hosts[0].up && w.kube.objects != nil && !w.kube.objects.Bootstrap.IsValid() {
+		w.host(d.Config.Nodes[0].Name).access = true
+	}
+	if h := w.leader(0); h != nil && w.idle && d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released {
+		w.release(h)
+	}
+}
+
+// stranded reports whether the cluster has left every host that h knows of. Only --join helps then.
+func (w *world) stranded(h *host) bool {
+	return !slices.ContainsFunc(h.desired.Expected(), func(name string) bool { return name != h.name && w.host(name).fresh() })
+}
+
+// lack says how the world still differs from what was asked.
+func (w *world) lack(d *version) string {
+	c := w.clusters[0]
+	members := c.committed.members
+	if len(members) != len(d.Config.Nodes) {
+		return fmt.Sprintf("there are %d members for %d nodes", len(members), len(d.Config.Nodes))
+	}
+	for _, m := range members {
+		h := w.hostAt(m.Address)
+		switch n, wanted := d.Config.Node(h.name); {
+		case !wanted:
+			return h.name + " is still a member"
+		case m.Learner || !h.runs(m.ID) || !h.fresh() || !h.process.open:
+			return h.name + " does not serve"
+		case m.Address != n.Address || h.address != n.Address:
+			return h.name + " is not at its address"
+		case c.version(h.desired) != d:
+			return h.name + " lacks the newest config"
+		}
+	}
+	publishers := 0
+	for _, h := range w.hosts {
+		if h.publisher.state(w.now).Assigned != nil {
+			publishers++
+		}
+		if h.issued != nil && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).Edition <= h.edition &&
+			slices.ContainsFunc(d.Hosts, func(e plan.Enrolment) bool { return e.Name == h.name }) {
+			return "the bundle of " + h.name + " is not revoked"
+		}
+	}
+	published := func(list []plan.Member) bool {
+		return len(list) == len(members) && !slices.ContainsFunc(list, func(m plan.Member) bool { return !slices.Contains(members, m) })
+	}
+	switch r := w.kube.objects; {
+	case !d.follows(c.versions[c.inForce]):
+		return "a confirmed change of the config is lost"
+	case !d.Installed:
+		return "the install is not complete"
+	case w.hosts[0].up && !w.stranded(w.hosts[0]):
+		return "the bootstrap host has not exited"
+	case !d.Config.Publish.On():
+	case r == nil || r.Bootstrap.IsValid() || !published(r.Serving) || !published(r.Nodes):
+		return "the published objects are out of date"
+	case publishers > 1:
+		return "two hosts publish"
+	}
+	return ""
+}

@@ -1,0 +1,336 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// The checks here read the world and never the planner's view of it. No planner can know of a fault
+// that strikes after it looked, so a step is at fault only if it was wrong both then and now.
+
+type invariant string
+
+const (
+	soundEndpoints invariant = "the Endpoints list voters, and never none"
+	noLostWrite    invariant = "no lost write"
+	noLostChange   invariant = "no lost change of the config"
+	quorumKept     invariant = "no quorum put at risk"
+	oneAtATime     invariant = "one disruption at a time"
+	noLostRequest  invariant = "no planned step costs a request"
+	asAsked        invariant = "the membership changes only as asked"
+	oneCluster     invariant = "one cluster"
+	fenced         invariant = "a deposed leader is not obeyed"
+	dataKept       invariant = "no data in use is set aside"
+	converges      invariant = "the cluster converges"
+	noPanic        invariant = "no panic"
+)
+
+// promptly is how long a step may take to land and still be covered by the drain that it relied on.
+const promptly = 2500 * time.Millisecond
+
+type violation struct {
+	invariant invariant
+	how       string
+}
+
+func (w *world) violate(i invariant, format string, args ...any) {
+	if w.broken == nil && (w.setup.only == "" || w.setup.only == i) {
+		w.broken = &violation{i, fmt.Sprintf(format, args...)}
+	}
+}
+
+// verdict judges one step against the membership that it meets.
+type verdict struct {
+	*world
+	*turn
+	view *entry
+}
+
+// judge is called as a step takes effect.
+func (w *world) judge(t *turn) {
+	w.tally[t.step.Kind()]++
+	v := verdict{w, t, t.by.data.applied}
+	switch s := t.step.(type) {
+	case plan.Amend:
+		v.amend(s.To)
+	case plan.Publish:
+		v.publish(s.Roster)
+	case plan.AddLearner:
+		if !v.mayWant(s.Host) {
+			w.violate(asAsked, "%s is added, and is not in the config", s.Host)
+		}
+	case plan.Promote:
+		v.promote(s.ID)
+	case plan.MoveLeader:
+		v.disrupt(t.by.data.id)
+		if m, _ := v.view.member(s.ID); !v.serves(m) {
+			w.violate(noLostRequest, "leadership goes to %s, which does not serve", s.Host)
+		}
+	case plan.Drain:
+		// A leader that has been deposed since has had its successor's steps to contend with.
+		if v.current() {
+			v.drain(s.ID)
+		}
+	case plan.Remove:
+		v.remove(s.ID)
+	}
+}
+
+func (v verdict) current() bool { return v.cluster.committed.term == v.fence.Term }
+
+// mayBe reports whether it is so in any config that could count, from the turn's beginning until now.
+func (v verdict) mayBe(so func(*version) bool) bool {
+	return slices.ContainsFunc(v.cluster.versions[v.inForce:], so)
+}
+
+func lists(d *version, name string) bool {
+	return slices.ContainsFunc(d.Config.Nodes, func(n api.Node) bool { return n.Name == name })
+}
+
+func (v verdict) mayWant(name string) bool {
+	return v.mayBe(func(d *version) bool { return lists(d, name) })
+}
+
+func (v verdict) healthy(m plan.Member) bool {
+	h := v.hostAt(m.Address)
+	s := v.sightings[h.index]
+	return s.holds == m.ID && s.fresh || h.runs(m.ID) && h.fresh()
+}
+
+func (v verdict) serves(m plan.Member) bool {
+	h := v.hostAt(m.Address)
+	s := v.sightings[h.index]
+	return s.holds == m.ID && s.fresh && s.open || h.runs(m.ID) && h.fresh() && h.process.open
+}
+
+// alive is the opposite benefit of the doubt: healthy then and now, and known to be.
+func (v verdict) alive(m plan.Member) bool {
+	h := v.hostAt(m.Address)
+	s := v.sightings[h.index]
+	return s.answered && s.fresh && s.process == h.process && h.runs(m.ID) && h.fresh()
+}
+
+func (v verdict) nodesServe(d *version) bool {
+	serving, _ := v.view.countVoters(func(m plan.Member) bool { return lists(d, v.hostAt(m.Address).name) && v.serves(m) })
+	return serving == len(d.Config.Nodes)
+}
+
+func spare(healthy, voters int) int { return healthy - voters/2 - 1 }
+
+func (v verdict) amend(to plan.Desired) {
+	if base := v.cluster.version(&v.o.Desired); !base.follows(v.cluster.versions[v.inForce]) {
+		v.violate(noLostChange, "version %d is written over a confirmed one that it has not seen", base.Version+1)
+	}
+	for _, m := range v.cluster.committed.members {
+		h := v.hostAt(m.Address)
+		if to.Installed && h.isBootstrap() {
+			v.violate(asAsked, "the install is called complete while the bootstrap member exists")
+		}
+		if v.current() && to.Enrolment(h.name).Gone && !v.o.Desired.Enrolment(h.name).Gone {
+			v.violate(quorumKept, "the bundle of %s is revoked while it is a member", h.name)
+		}
+	}
+}
+
+func (d *version) follows(other *version) bool {
+	for d != nil && d != other {
+		d = d.parent
+	}
+	return d != nil
+}
+
+func (v verdict) publish(r *plan.Roster) {
+	if r == nil {
+		return
+	}
+	if len(r.Serving) == 0 {
+		v.violate(soundEndpoints, "nobody is listed")
+	}
+	for _, m := range r.Serving {
+		if now, _ := v.cluster.committed.member(m.ID); now.Learner {
+			v.violate(soundEndpoints, "the learner %s is listed", m.Name)
+		}
+		if s := v.sightings[v.hostAt(m.Address).index]; !s.open {
+			v.violate(soundEndpoints, "%s is listed with its port closed", m.Name)
+		}
+	}
+}
+
+func (v verdict) promote(id api.ID) {
+	m, _ := v.view.member(id)
+	name := v.hostAt(m.Address).name
+	healthy, voters := v.view.countVoters(v.healthy)
+	another := slices.ContainsFunc(v.view.members, func(o plan.Member) bool { return o.Learner && o.ID != id && v.healthy(o) })
+	switch {
+	case !v.mayWant(name):
+		v.violate(asAsked, "%s is promoted, and is not in the config", name)
+	case !v.healthy(m):
+		v.violate(quorumKept, "%s is promoted without having caught up", name)
+	case spare(healthy+1, voters+1) < 0:
+		v.violate(quorumKept, "promoting %s leaves %d healthy of %d voters", name, healthy+1, voters+1)
+	case voters == 1 && !another && !v.mayBe(func(d *version) bool { return len(d.Config.Nodes) == 1 }):
+		v.violate(quorumKept, "promoting %s makes two voters, with no third ready", name)
+	}
+}
+
+func (v verdict) disrupt(id api.ID) {
+	for _, m := range v.view.members {
+		if !m.Learner && m.ID != id && !v.serves(m) {
+			v.violate(oneAtATime, "%s, while %s is out of service", v.step, v.hostAt(m.Address).name)
+		}
+	}
+}
+
+func (v verdict) drain(id api.ID) {
+	m, _ := v.view.member(id)
+	v.disrupt(id)
+	if v.letGo(m); id == v.by.data.id {
+		v.violate(noLostRequest, "%s is drained while it leads", m.Name)
+	}
+}
+
+// letGo checks that nothing depends on a live voter any more.
+func (v verdict) letGo(m plan.Member) {
+	h := v.hostAt(m.Address)
+	if !v.mayBe(func(d *version) bool { return !lists(d, h.name) && v.nodesServe(d) }) {
+		v.violate(asAsked, "%s, although it is wanted or the nodes do not all serve", v.step)
+	}
+	if !h.isBootstrap() {
+		return
+	}
+	v.released()
+	if !v.mayBe(func(d *version) bool { return !d.Config.Publish.On() }) && !v.withdrawn(m.ID) {
+		v.violate(noLostRequest, "%s, before the Endpoints list only nodes", v.step)
+	}
+}
+
+// withdrawn leaves aside a publisher that is cut off. It may write until its lease ends, and no leader can prevent that.
+func (v verdict) withdrawn(id api.ID) bool {
+	var written, listed bool
+	for _, s := range v.sightings {
+		if s.wrote != nil {
+			written, listed = true, listed || indexOf(s.wrote.Serving, id) >= 0
+		}
+	}
+	return written && !listed
+}
+
+func (v verdict) released() {
+	if !v.mayBe(func(d *version) bool { return d.Released || d.Config.Bootstrap.Removal != api.RemovalManual }) {
+		v.violate(asAsked, "%s, before the release", v.step)
+	}
+}
+
+func (v verdict) remove(id api.ID) {
+	m, _ := v.view.member(id)
+	h := v.hostAt(m.Address)
+	wanted := !v.mayBe(func(d *version) bool { return !lists(d, h.name) })
+	if m.Learner {
+		if wanted && v.alive(m) {
+			v.violate(asAsked, "the learner %s is removed, although it is wanted and has caught up", h.name)
+		}
+		return
+	}
+	others, voters := v.view.countVoters(func(o plan.Member) bool { return o.ID != id && v.healthy(o) })
+	hasData := v.sightings[h.index].holds == id && h.holds(id)
+	switch {
+	case spare(others, voters-1) < 0:
+		v.violate(quorumKept, "removing %s leaves %d healthy of %d voters", h.name, others, voters-1)
+	case wanted && hasData:
+		v.violate(asAsked, "%s is removed, although it is wanted and has its data", h.name)
+	case h == v.by:
+		v.violate(noLostRequest, "%s is removed while it leads", h.name)
+	case h.isBootstrap() && hasData:
+		v.released()
+	}
+	if !v.alive(m) {
+		return
+	}
+	if spare(others, voters-1) < spare(others+1, voters) && !v.mayBe(v.nodesServe) {
+		v.violate(quorumKept, "without %s fewer failures can be survived, and no smaller cluster is in place", h.name)
+	}
+	v.disrupt(id)
+	if v.letGo(m); h.process.open && v.now-v.began <= promptly {
+		v.violate(noLostRequest, "%s is removed with its client port open", h.name)
+	}
+}
+
+func (w *world) checkSuccessor(h *host) {
+	if !h.fresh() || !h.process.open {
+		w.violate(noLostRequest, "a stopping leader picks %s, which does not serve", h.name)
+	}
+}
+
+func (w *world) checkCommit(l *host) {
+	if !l.data.last.extends(l.data.cluster.committed) {
+		w.violate(noLostWrite, "%s commits a log that lacks entry %d", l.name, l.data.cluster.committed.index)
+	}
+}
+
+func (w *world) checkEmptyStart(h *host, m plan.Member) {
+	if !m.Learner || m.Name != "" {
+		w.violate(noLostWrite, "%s starts on an empty directory as member %s, which has acknowledged writes", h.name, m.ID)
+	}
+}
+
+func (w *world) checkConfirmed(c *cluster, v *version) {
+	if !v.follows(c.versions[c.inForce]) {
+		w.violate(noLostChange, "version %d is confirmed, and undoes an earlier one that was", v.Version)
+	}
+}
+
+func (w *world) checkApply(c *cluster, from uint64) {
+	if slices.Contains(c.won, from) {
+		w.violate(noLostChange, "two applies to version %d have both won", from)
+	}
+	c.won = append(c.won, from)
+}
+
+func (w *world) checkFence(t *turn, h *host) {
+	switch pinned := h.desired.Cluster.ID; {
+	case pinned != 0 && pinned != t.cluster.id:
+		w.violate(oneCluster, "%s obeys the leader of another cluster", h.name)
+	case h.process != nil && h.data.cluster == t.cluster && h.data.term > t.o.Term:
+		w.violate(fenced, "%s, in term %d, obeys a step of term %d", h.name, h.data.term, t.o.Term)
+	}
+}
+
+func (w *world) checkAdoption(h *host, d *plan.Desired) {
+	if pinned := h.desired.Cluster.ID; pinned != 0 && pinned != d.Cluster.ID {
+		w.violate(oneCluster, "%s leaves cluster %s for %s", h.name, pinned, d.Cluster.ID)
+	}
+}
+
+func (w *world) checkFounding(h *host) {
+	if h.record.FoundingToken != "" {
+		return
+	}
+	for _, other := range w.hosts {
+		_, listed := h.desired.Config.Host(other.name)
+		if listed && calls(h, other) && other.desired.Cluster.ID != 0 {
+			w.violate(oneCluster, "%s founds a cluster although %s has a record of one", h.name, other.name)
+		}
+	}
+}
+
+func (w *world) checkSetAside(h *host) {
+	d := h.data
+	if _, member := d.cluster.committed.member(d.id); member && !d.corrupt {
+		w.violate(dataKept, "%s sets aside the sound data of a member", h.name)
+	}
+	if !slices.ContainsFunc(w.hosts[:], func(o *host) bool { return o.fresh() && o.data.cluster == d.cluster }) {
+		w.violate(dataKept, "%s sets aside what may be the last copy", h.name)
+	}
+}
+
+func (w *world) checkExit(h *host) {
+	for _, c := range w.clusters {
+		if c.id == h.desired.Cluster.ID && slices.ContainsFunc(c.committed.members, func(m plan.Member) bool { return m.Address == h.address }) {
+			w.violate(quorumKept, "the bootstrap host exits while it is a member")
+		}
+	}
+}

@@ -1,0 +1,215 @@
+package main
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+const (
+	blindAfter           = 10 * time.Second
+	firstPause, maxPause = 250 * time.Millisecond, 8 * time.Second
+)
+
+// loop is the memory of a host's control loop and its observer.
+type loop struct {
+	// turn is under way: its observation is partly read, or its step decided and not yet sent.
+	turn     *turn
+	members  []plan.Member
+	tracks   [maxHosts]track
+	failures []failure
+	waiting  string
+}
+
+type track struct {
+	looked             bool
+	lookedAt, movingAt time.Duration
+	applied            uint64
+}
+
+type failure struct {
+	plan.Failure
+	pause, retryAt time.Duration
+}
+
+// A turn is one pass of observe, plan, act. Anything may happen between its parts.
+type turn struct {
+	by    *host
+	o     plan.Observation
+	asked hostSet
+	step  plan.Step
+	fence plan.Fence
+
+	// The rest is the truth at the time of asking, which only the invariants read.
+	began     time.Duration
+	cluster   *cluster
+	inForce   int
+	sightings [maxHosts]sighting
+}
+
+// sighting is what was so of a host when it was asked, whether or not it answered.
+type sighting struct {
+	holds                 api.ID
+	process               *process
+	fresh, open, answered bool
+	// wrote is what it has written to the Endpoints and keeps there, if the leader can reach it.
+	wrote *plan.Roster
+}
+
+func (w *world) beginTurn(h *host) *turn {
+	t := &turn{by: h, began: w.now, cluster: h.data.cluster, inForce: h.data.cluster.inForce}
+	names := h.desired.Expected()
+	for _, m := range h.loop.members {
+		if m.Name != "" {
+			names = append(names, m.Name)
+		}
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	t.o.Desired, t.o.Hosts = *h.desired, make([]plan.Host, len(names))
+	for i, name := range names {
+		t.o.Hosts[i].Name = name
+	}
+	return t
+}
+
+// ask reads those of the hosts that the turn has not read yet.
+func (w *world) ask(t *turn, hosts hostSet) {
+	for i := range t.o.Hosts {
+		seen := &t.o.Hosts[i]
+		h := w.host(seen.Name)
+		if t.asked.has(h) || !hosts.has(h) {
+			continue
+		}
+		t.asked |= 1 << h.index
+		if calls(t.by, h) {
+			h.publisher.renew(w.now)
+			h.attendedUntil = w.now + unattendedAfter
+			seen.Report, seen.Address = w.report(h), h.address
+			if (h.phase == plan.Vacant || h.phase == plan.Running && !h.fresh()) && !handshakes(t.by, h) {
+				seen.BrokenLink = "the peer port of " + h.name + " is out of reach"
+			}
+		} else if addresses := t.o.Desired.Addresses(h.name); len(addresses) > 0 {
+			seen.Address = addresses[0]
+		}
+		seen.Stalled = t.by.loop.tracks[h.index].stalled(seen.Report, w.now)
+
+		s := sighting{process: h.process, fresh: h.fresh(), open: h.process != nil && h.process.open, answered: seen.Report != nil && h.phase == plan.Running}
+		if h.data != nil && !h.data.corrupt {
+			s.holds = h.data.id
+		}
+		if seen.Report != nil {
+			s.wrote = h.publisher.Published
+		}
+		t.sightings[h.index] = s
+	}
+}
+
+func (t *track) stalled(r *plan.Report, now time.Duration) time.Duration {
+	moving := !t.looked || now-t.lookedAt > blindAfter
+	if r != nil {
+		var applied uint64
+		if r.Member != nil {
+			applied = r.Member.Applied
+			moving = moving || r.Member.Fresh || applied != t.applied
+		}
+		moving, t.applied = moving || r.Phase == plan.Vacant, applied
+	}
+	if t.looked, t.lookedAt = true, now; moving {
+		t.movingAt = now
+	}
+	return now - t.movingAt
+}
+
+func (w *world) observe(t *turn) plan.Observation {
+	w.ask(t, ^hostSet(0))
+	if t.o = t.o.Settled(); len(t.o.Members) > 0 {
+		t.by.loop.members = t.o.Members
+	}
+	t.fence = t.o.Fence()
+	return t.o
+}
+
+func (w *world) observeAsLeader(t *turn) bool {
+	o := w.observe(t)
+	self, _ := o.Seat(o.Leader)
+	return o.Quorum && self.Name == t.by.name && self.Healthy
+}
+
+func (h *host) runsLoop() bool { return h.leads() && h.phase == plan.Running }
+
+// decide reports whether the host has a step to take.
+func (w *world) decide(h *host) bool {
+	l := &h.loop
+	if l.turn == nil {
+		if !h.runsLoop() {
+			return false
+		}
+		l.turn = w.beginTurn(h)
+	}
+	t := l.turn
+	if t.step != nil {
+		return true
+	}
+	if l.turn = nil; !w.observeAsLeader(t) {
+		return false
+	}
+	o := t.o
+	var cooling []plan.Failure
+	for _, f := range l.failures {
+		if f.retryAt > w.now {
+			cooling = append(cooling, f.Failure)
+		}
+	}
+	if cooling != nil {
+		o = o.WithFailures(h.name, cooling)
+	}
+	t.step = plan.Next(o)
+	if wait, idle := t.step.(plan.Wait); idle {
+		if wait.Why != l.waiting && wait.Why != "" {
+			w.say("%s waits: %s", h.name, wait.Why)
+		}
+		l.waiting = wait.Why
+		return false
+	}
+	l.turn = t
+	return true
+}
+
+// act carries out the step that the host has decided, and accounts for it.
+func (w *world) act(h *host) error {
+	t, l := h.loop.turn, &h.loop
+	l.turn, l.waiting = nil, ""
+	loss := w.loss
+	if w.loss.repeats--; w.loss.repeats < 0 {
+		w.loss = noLoss
+	}
+	w.say("%s, term %d: %s", h.name, t.fence.Term, t.step)
+	err := w.carryOut(t, loss)
+	if err == nil && loss.reply {
+		err = errTimeout
+	}
+	w.replicate()
+	if err == nil && len(l.failures) == 0 {
+		return nil
+	}
+	next := failure{Failure: plan.Failure{Step: t.step.String()}}
+	l.failures = slices.DeleteFunc(l.failures, func(f failure) bool {
+		if f.Step == next.Step {
+			next.pause = f.pause
+		}
+		return f.Step == next.Step || w.now-f.retryAt > 2*idleTime
+	})
+	if err != nil {
+		w.say("    failed: %s", err)
+		if next.pause = min(max(2*next.pause, firstPause), maxPause); fail.NotYet.Is(err) {
+			next.pause = firstPause
+		}
+		next.Why, next.retryAt = err.Error(), w.now+next.pause
+		l.failures = append(l.failures, next)
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+const drainTTL = 10 * time.Second
+
+var errUnfit = fail.Stale.Errorf("the host is not in the state that the step expects")
+
+// loss is what the network drops of a step: the requests to some other hosts, or the reply.
+type loss struct {
+	requests hostSet
+	reply    bool
+	// repeats is how many further steps it befalls.
+	repeats int
+}
+
+var noLoss loss
+
+// carryOut mirrors control.Loop.act. Each step calls judge at the moment that nothing can stop it any more.
+func (w *world) carryOut(t *turn, loss loss) error {
+	l := t.by
+	if l.process == nil {
+		return errDeposed
+	}
+	// send delivers the step to an agent, which checks its fence and then does it.
+	send := func(name string, do func(*host) error) error {
+		h := w.host(name)
+		if h == nil || !calls(l, h) || h != l && loss.requests.has(h) {
+			return errTimeout
+		}
+		if err := h.admit(t.fence); err != nil {
+			return err
+		}
+		w.checkFence(t, h)
+		return do(h)
+	}
+	switch s := t.step.(type) {
+	case plan.Share:
+		return send(s.Host, func(h *host) error {
+			w.judge(t)
+			return w.share(h, &t.o.Desired)
+		})
+	case plan.Amend:
+		return w.amend(t, s.To, send)
+	case plan.Publish:
+		return send(s.Host, func(h *host) error {
+			w.judge(t)
+			w.assign(h, s.Roster)
+			return nil
+		})
+	case plan.AddLearner:
+		return w.reconfigure(l, t, w.addLearner(s.Address))
+	case plan.Join:
+		return send(s.Host, func(h *host) error {
+			if h.record.MemberID == s.ID || h.phase != plan.Vacant || !handshakes(h, l) {
+				return errUnfit
+			}
+			w.judge(t)
+			h.record.Cluster, h.record.MemberID, h.record.FoundingToken = t.fence.Cluster, s.ID, ""
+			h.phase, h.sponsor, h.deadline = plan.Starting, l, w.now+joinTimeout
+			return nil
+		})
+	case plan.Promote:
+		return w.reconfigure(l, t, w.promote(s.ID))
+	case plan.Readdress:
+		return w.reconfigure(l, t, readdress(s.ID, s.Address))
+	case plan.MoveLeader:
+		return w.moveLeader(t, s.Target, send)
+	case plan.Drain:
+		return send(s.Host, func(h *host) error {
+			if !h.runs(s.ID) {
+				return errUnfit
+			}
+			w.judge(t)
+			h.process.open, h.process.drainedUntil = false, w.now+drainTTL
+			return nil
+		})
+	case plan.Remove:
+		return w.reconfigure(l, t, w.remove(s.ID))
+	}
+	panic(fmt.Sprintf("the model has no step of kind %s", t.step.Kind()))
+}
+
+type sender func(name string, do func(*host) error) error
+
+func (w *world) share(h *host, d *plan.Desired) error {
+	if w.adopt(h, d); d != h.desired && d.Newer(*h.desired) {
+		return errUnfit
+	}
+	return nil
+}
+
+func (w *world) amend(t *turn, to plan.Desired, send sender) error {
+	to = t.o.Stamp(to)
+	c := t.cluster
+	v := &version{to, c.version(&t.o.Desired)}
+	written, accepted := false, 0
+	for _, seen := range t.o.Hosts {
+		if seen.Report == nil {
+			continue
+		}
+		_ = send(seen.Name, func(h *host) error {
+			if !written {
+				w.judge(t)
+				written, c.versions = true, append(c.versions, v)
+			}
+			err := w.share(h, &v.Desired)
+			if s, member := t.o.SeatOf(h.name); err == nil && member && !s.Learner && h.process != nil && h.data.term == t.o.Term {
+				accepted++
+			}
+			return err
+		})
+	}
+	if accepted < plan.Majority(len(t.o.Voters())) {
+		return errors.New("too few hosts confirmed it")
+	}
+	w.checkConfirmed(c, v)
+	c.inForce = len(c.versions) - 1
+	return nil
+}
+
+func (c *cluster) version(d *plan.Desired) *version {
+	for i := len(c.versions) - 1; i >= 0; i-- {
+		if v := c.versions[i]; v.Term == d.Term && v.Version == d.Version {
+			return v
+		}
+	}
+	return nil
+}
+
+func (w *world) moveLeader(t *turn, to plan.Target, send sender) error {
+	for _, s := range t.o.Voters() {
+		if !s.Serving() {
+			continue
+		}
+		err := send(s.Name, func(h *host) error {
+			if h.process == nil {
+				return errUnfit
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !t.by.leads() || t.by.data.term != t.fence.Term {
+		return errDeposed
+	}
+	w.judge(t)
+	if h := w.host(to.Host); !h.runs(to.ID) || !connected(t.by, h) || !w.campaign(h, true) {
+		return errTimeout
+	}
+	return nil
+}

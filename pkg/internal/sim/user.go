@@ -1,0 +1,117 @@
+package main
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// leader returns a host that takes itself for the leader. If two do, n picks.
+func (w *world) leader(n int) *host {
+	for i := range w.hosts {
+		if h := w.hosts[(i+n)%maxHosts]; h.awake() && h.runsLoop() {
+			return h
+		}
+	}
+	return nil
+}
+
+// change mirrors control.Loop.Change, and then does what the user is told to: install the new nodes.
+func (w *world) change(h *host, c plan.Change) {
+	if h.loop.turn != nil && w.decide(h) {
+		_ = w.act(h)
+	}
+	if !h.runsLoop() {
+		return
+	}
+	t := w.beginTurn(h)
+	if !w.observeAsLeader(t) {
+		return
+	}
+	to, _, err := t.o.Accept(c, true)
+	if err != nil {
+		w.say("    refused: %s", err)
+		return
+	}
+	if reflect.DeepEqual(to, t.o.Desired) {
+		return
+	}
+	t.step, h.loop.turn = plan.Amend{What: c.Describe(to), To: to}, t
+	if w.act(h) != nil {
+		return
+	}
+	w.tally["changes confirmed"]++
+	if c.Config != nil {
+		w.checkApply(t.cluster, c.Config.ResourceVersion)
+	}
+	w.enrol(new(t.o.Stamp(to)))
+}
+
+// enrol sets up each node that has no bundle that d would let in.
+func (w *world) enrol(d *plan.Desired) {
+	for _, n := range d.Config.Nodes {
+		if h := w.host(n.Name); h.issued == nil || h.edition < d.Enrolment(n.Name).Edition {
+			w.say("%s is installed", h.name)
+			h.install(d)
+			w.start(h)
+		}
+	}
+}
+
+// apply has the user edit the config that was read, and send it to the host.
+func (w *world) apply(h *host, cfg api.Cluster, e event) {
+	cfg.Nodes = slices.Clone(cfg.Nodes)
+	spare := func() api.Node {
+		for i := 0; ; i++ {
+			s := w.hosts[1+(e.n/8+i)%(maxHosts-1)]
+			if _, listed := cfg.Node(s.name); !listed {
+				return api.Node{Name: s.name, Address: s.address}
+			}
+		}
+	}
+	// A node that is down is the likeliest to be given up.
+	victim := func() int {
+		if i := slices.IndexFunc(cfg.Nodes, func(n api.Node) bool { return !w.host(n.Name).up }); i >= 0 && e.who%2 == 0 {
+			return i
+		}
+		return e.who / 2 % len(cfg.Nodes)
+	}
+	resize := func(size int) {
+		for len(cfg.Nodes) < size {
+			cfg.Nodes = append(cfg.Nodes, spare())
+		}
+		for len(cfg.Nodes) > size {
+			i := victim()
+			cfg.Nodes = slices.Delete(cfg.Nodes, i, i+1)
+		}
+	}
+	switch e.n % 8 {
+	case 0, 1, 2:
+		resize(1 + 2*(e.n%8))
+	case 3, 4, 5:
+		cfg.Nodes[victim()] = spare()
+	case 6:
+		cfg.Publish.Enabled = new(!cfg.Publish.On())
+	case 7:
+		// One node at most is ever away from its first address, as Accept asks of each change.
+		if i := victim(); cfg.Nodes[i].Name == hostNames[2] {
+			cfg.Nodes[i].Address = addressOf(2, 1)
+		}
+	}
+	if w.transcript != nil {
+		var nodes []string
+		for _, n := range cfg.Nodes {
+			nodes = append(nodes, n.Name+"="+n.Address.String())
+		}
+		w.say("the user applies to version %d: %s; publishing: %t", cfg.ResourceVersion, strings.Join(nodes, " "), cfg.Publish.On())
+	}
+	w.change(h, plan.Change{Config: &cfg})
+}
+
+func (w *world) release(h *host) {
+	w.say("the user releases the hand-over")
+	w.change(h, plan.Change{Release: true})
+}

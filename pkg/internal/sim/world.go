@@ -1,0 +1,178 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// maxHosts is the bootstrap host, five nodes and two spares.
+const maxHosts = 8
+
+// A round takes stepTime if the loop did something, and otherwise idleTime.
+const stepTime, idleTime = 20 * time.Millisecond, 2 * time.Second
+
+var hostNames = [maxHosts]string{api.BootstrapName, "cp-1", "cp-2", "cp-3", "cp-4", "cp-5", "cp-6", "cp-7"}
+
+// world is the truth. The planner sees only what the hosts report of it.
+type world struct {
+	setup setup
+	now   time.Duration
+	hosts [maxHosts]*host
+	// clusters has more than one entry only if a founder lost its bundle out of everyone's reach.
+	clusters []*cluster
+	kube     kube
+	lastID   api.ID
+	rounds   int
+	idle     bool
+	// cutAt is when two members were last not connected.
+	cutAt [maxHosts][maxHosts]time.Duration
+	// loss befalls the next step.
+	loss loss
+
+	broken     *violation
+	tally      tally
+	transcript *strings.Builder
+}
+
+// cluster is the history of one founding.
+type cluster struct {
+	id        api.ID
+	committed *entry
+	// versions are all that were written of Desired. Those from inForce on may be the one that
+	// counts: the last that was confirmed, and any written since.
+	versions []*version
+	inForce  int
+	// won lists the config versions that a confirmed apply has started from.
+	won []uint64
+}
+
+type version struct {
+	plan.Desired
+	parent *version
+}
+
+func newWorld(s setup, narrate bool) *world {
+	w := &world{setup: s, tally: tally{}}
+	if narrate {
+		w.transcript = &strings.Builder{}
+	}
+	w.say("%s", s)
+	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "sim"}
+	for i := range w.hosts {
+		w.hosts[i] = &host{index: i, name: hostNames[i], address: addressOf(i, 0)}
+		w.hosts[i].access = s.access.has(w.hosts[i])
+		if i >= 1 && i <= s.nodes {
+			cfg.Nodes = append(cfg.Nodes, api.Node{Name: hostNames[i], Address: addressOf(i, 0)})
+		}
+	}
+	if s.onNode {
+		cfg.Bootstrap.Node = hostNames[1]
+	} else {
+		cfg.Bootstrap.Address = addressOf(0, 0)
+	}
+	if s.manual {
+		cfg.Bootstrap.Removal = api.RemovalManual
+	}
+	cfg.Publish.Enabled = &s.publishing
+	cfg.Default()
+	rendered := plan.Desired{}.WithConfig(cfg)
+	for _, n := range cfg.Hosts() {
+		h := w.host(n.Name)
+		if h.install(&rendered); !s.late.has(h) || n.Name == cfg.Founder() {
+			w.start(h)
+		} else {
+			w.say("%s is off", h.name)
+		}
+	}
+	return w
+}
+
+func addressOf(host int, subnet byte) netip.Addr {
+	return netip.AddrFrom4([4]byte{10, 0, subnet, byte(10 + host)})
+}
+
+func (w *world) host(name string) *host {
+	for _, h := range w.hosts {
+		if h.name == name {
+			return h
+		}
+	}
+	return nil
+}
+
+// hostAt relies on a host keeping the last byte of its address when it moves.
+func (w *world) hostAt(addr netip.Addr) *host { return w.hosts[addr.As4()[3]-10] }
+
+func (w *world) newID() api.ID {
+	w.lastID++
+	return w.lastID
+}
+
+// reaches reports whether a packet from a gets an answer from b.
+func reaches(a, b *host) bool { return a.awake() && b.awake() && a.side == b.side }
+
+func (h *host) revoked(other *host) bool {
+	return h.desired.Enrolment(other.name).Edition > other.edition
+}
+
+// dials reports whether a gets through to b's agent, which may still turn it away.
+func dials(a, b *host) bool {
+	return a == b || reaches(a, b) && !a.agentBlocked && !b.agentBlocked && !a.revoked(b)
+}
+
+func calls(a, b *host) bool { return a == b || dials(a, b) && !b.revoked(a) }
+
+func handshakes(a, b *host) bool {
+	return a == b || reaches(a, b) && !a.peerBlocked && !b.peerBlocked && !a.revoked(b) && !b.revoked(a)
+}
+
+// round lets everything that is not the control loop move once, and then the loop.
+func (w *world) round() {
+	w.background()
+	w.turns()
+}
+
+func (w *world) background() {
+	w.rounds++
+	for _, h := range w.hosts {
+		if h.awake() {
+			w.announce(h)
+			w.live(h)
+		}
+	}
+	w.tickRaft()
+	for _, h := range w.hosts {
+		if h.awake() {
+			w.openPort(h)
+			if w.idle || !w.setup.lazy {
+				w.publish(h)
+			}
+		}
+	}
+}
+
+func (w *world) turns() {
+	w.idle = true
+	for _, h := range w.hosts {
+		if h.awake() && w.decide(h) {
+			_ = w.act(h)
+			w.idle = false
+		}
+	}
+	if w.idle {
+		w.now += idleTime
+	} else {
+		w.now += stepTime
+	}
+}
+
+func (w *world) say(format string, args ...any) {
+	if w.transcript != nil && w.broken == nil {
+		fmt.Fprintf(w.transcript, "%7.2fs  %s\n", w.now.Seconds(), fmt.Sprintf(format, args...))
+	}
+}

@@ -1,0 +1,130 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// removedVar names the guards that the patched simulator runs without, so that one build serves for all.
+const removedVar = "ETCDPIVOT_SIM_REMOVED"
+
+// searchLimit only ends the search for a guard that is not caught. Most are within a few hundred seeds.
+const searchLimit = 100_000
+
+// A guard is one or more conditions in the product, and the invariant that breaks without them.
+type guard struct {
+	name, invariant string
+	conditions      []condition
+}
+
+// A condition is the part of text between « and », which is forced to a value.
+type condition struct {
+	file, text, forced string
+}
+
+func never(file, text string) condition  { return condition{file, text, "false"} }
+func always(file, text string) condition { return condition{file, text, "true"} }
+
+func without(name, invariant string, conditions ...condition) guard {
+	return guard{name, invariant, conditions}
+}
+
+func TestRemovingAGuardIsCaught(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs the simulator once for each guard")
+	}
+	program := build(t, "-overlay", overlay(t))
+	for _, g := range guards {
+		t.Run(g.name, func(t *testing.T) {
+			cmd := exec.CommandContext(t.Context(), program, fmt.Sprint("-schedules=", searchLimit), "-invariant="+g.invariant)
+			cmd.Env = append(os.Environ(), removedVar+"="+g.name)
+			out, err := cmd.CombinedOutput()
+			finding, _, _ := strings.Cut(string(out), "\n")
+			if err == nil || !strings.Contains(finding, fmt.Sprintf("breaks %q", g.invariant)) {
+				t.Fatalf("no schedule breaks %q without it (%v):\n%s", g.invariant, err, out)
+			}
+			t.Log(finding)
+
+			// The same seed must pass with the guard in place, or it has shown nothing about the guard.
+			if out, err := exec.CommandContext(t.Context(), program, "-seed="+strings.Fields(finding)[1]).CombinedOutput(); err != nil {
+				t.Errorf("it fails with the guard too (%v):\n%s", err, out)
+			}
+		})
+	}
+}
+
+// overlay writes the sources with every guard made removable, and returns the file that tells go build of them.
+func overlay(t *testing.T) string {
+	type insertion struct {
+		at   int
+		text string
+	}
+	internal, err := filepath.Abs(filepath.Join(root, "pkg", "internal"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	sources, insertions := map[string]string{}, map[string][]insertion{}
+	for _, g := range guards {
+		for _, c := range g.conditions {
+			path := filepath.Join(internal, c.file)
+			source, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			before, rest, _ := strings.Cut(c.text, "«")
+			cond, after, _ := strings.Cut(rest, "»")
+			sources[path] = string(source)
+			if n := strings.Count(sources[path], before+cond+after); n != 1 {
+				t.Fatalf("%s: %s holds %q %d times, not once; bring guards_test.go up to date", g.name, c.file, c.text, n)
+			}
+			at := strings.Index(sources[path], before+cond+after) + len(before)
+			insertions[path] = append(insertions[path],
+				insertion{at, fmt.Sprintf("removable(%q, %s, ", g.name, c.forced)}, insertion{at + len(cond), ")"})
+		}
+	}
+
+	dir := t.TempDir()
+	replaced := map[string]string{}
+	write := func(name, content string) string {
+		path := filepath.Join(dir, name)
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	for path, list := range insertions {
+		source, pkg := sources[path], filepath.Base(filepath.Dir(path))
+		slices.SortStableFunc(list, func(a, b insertion) int { return cmp.Compare(b.at, a.at) })
+		for _, in := range list {
+			source = source[:in.at] + in.text + source[in.at:]
+		}
+		replaced[path] = write(pkg+"-"+filepath.Base(path), source)
+		replaced[filepath.Join(filepath.Dir(path), "removable.go")] = write(pkg+".go", fmt.Sprintf(removable, pkg, removedVar))
+	}
+	config, err := json.Marshal(struct{ Replace map[string]string }{replaced})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return write("overlay.json", string(config))
+}
+
+const removable = `package %s
+
+import "os"
+
+var removed = os.Getenv(%q)
+
+func removable[T bool | int](guard string, forced, value T) T {
+	if guard == removed {
+		return forced
+	}
+	return value
+}
+`

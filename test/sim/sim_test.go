@@ -1,0 +1,66 @@
+// Package sim runs the simulator in pkg/internal/sim, and shows that it can fail.
+//
+//	go test ./test/sim
+//	go test ./test/sim -run Schedules -schedules 1000000 -timeout 1h -v
+//	go test ./test/sim -run Schedules -seed 4711 -v
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const root = "../.."
+
+var (
+	schedules = flag.Int("schedules", 10_000, "run the seeds from 1 to this")
+	seed      = flag.Uint64("seed", 0, "run this seed alone; -v prints its transcript")
+)
+
+// build compiles the simulator, which this package may not import.
+func build(t *testing.T, flags ...string) string {
+	t.Helper()
+	// go test reuses a result until a file or directory that the test has opened changes.
+	if err := filepath.WalkDir(filepath.Join(root, "pkg"), func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
+		t.Fatal(err)
+	}
+	program := filepath.Join(t.TempDir(), "sim")
+	cmd := exec.CommandContext(t.Context(), "go", append(append([]string{"build", "-buildvcs=false", "-o", program}, flags...), "./pkg/internal/sim")...)
+	cmd.Dir = root
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("building the simulator: %v\n%s", err, out)
+	}
+	return program
+}
+
+func TestSchedules(t *testing.T) {
+	out, err := exec.CommandContext(t.Context(), build(t), fmt.Sprint("-schedules=", *schedules), fmt.Sprint("-seed=", *seed)).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v; -seed repeats it\n%s", err, out)
+	}
+	if t.Logf("\n%s", out); *seed != 0 {
+		return
+	}
+	counts := map[string]int{}
+	for line := range strings.Lines(string(out)) {
+		number, name, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if counts[name], err = strconv.Atoi(number); err != nil {
+			t.Fatalf("%q is no count: %v", line, err)
+		}
+	}
+	// A schedule that destroys the quorum is excused from converging, so most must not.
+	if converged := counts["schedules converged"]; counts["schedules"] != *schedules || converged < *schedules*8/10 {
+		t.Errorf("%d of %d schedules ran, and %d of them to convergence; want all, and 80%%", counts["schedules"], *schedules, converged)
+	}
+	for _, kind := range []string{"Share", "Amend", "Publish", "AddLearner", "Join", "Promote", "Readdress", "MoveLeader", "Drain", "Remove"} {
+		if counts[kind] == 0 {
+			t.Errorf("no schedule took a step of kind %s", kind)
+		}
+	}
+}
