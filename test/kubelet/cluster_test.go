@@ -34,14 +34,14 @@ var (
 	installerHost = machines.Host{Name: "installer", Address: netip.MustParseAddr("10.0.0.2")}
 )
 
-// newSite boots the three nodes and any further machines, all with the etcdpivot binary.
-func newSite(t *testing.T, further ...machines.Host) (site *machines.Site, nodes []*machines.Machine) {
+// newSite boots machines that have the etcdpivot binary. The three nodes are among them.
+func newSite(t *testing.T, hosts ...machines.Host) (site *machines.Site, nodes []*machines.Machine) {
 	t.Helper()
 	binary, err := programs.Etcdpivot("kubelet")
 	if err != nil {
 		t.Fatal(err)
 	}
-	site = machines.New(t, append(further, nodeHosts...)...)
+	site = machines.New(t, hosts...)
 	site.Provide(binary)
 	for _, host := range nodeHosts {
 		nodes = append(nodes, site.Machine(host.Name))

@@ -14,11 +14,11 @@ import (
 )
 
 func TestStaticPodsTakeOverFromABootstrapMachineAndSurviveReboots(t *testing.T) {
-	site, nodes := newSite(t, installerHost, bootstrapHost)
+	site, nodes := newSite(t, append(nodeHosts, installerHost, bootstrapHost)...)
 	installer, boot := site.Machine(installerHost.Name), site.Machine(bootstrapHost.Name)
 	plain, splitWAL, inMemory := nodes[0], nodes[1], nodes[2]
 	guide := readGuide(t, site, "installer.md")
-	guide.hasSections("Configure", "Render", "Load the image", "Install", "Bootstrap", "Wait")
+	guide.hasSections("Configure", "Render", "Load the image", "Install", "Bootstrap", "Wait", "Other choices", "Release")
 
 	guide.follow("Configure")
 	installer.WriteFile("/root/cluster.yaml", []byte(strings.NewReplacer(

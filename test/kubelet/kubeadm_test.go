@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheKubeadmGuideEndsInAControlPlane(t *testing.T) {
-	site, nodes := newSite(t)
+	site, nodes := newSite(t, nodeHosts...)
 	first := nodes[0]
 	loadKubernetesImages(t, site, nodes...)
 	guide := readGuide(t, site, "kubeadm.md")

@@ -44,6 +44,11 @@ func (m *Machine) Boot() {
 		if _, err := os.Stat(m.inRoot("/run/machine/up")); err != nil {
 			return err
 		}
+		if m.Systemd {
+			_, err := m.Try("systemctl", "is-active", "multi-user.target")
+			return err
+		}
+		// ctr would wait for seconds on a socket that is not there.
 		if _, err := os.Stat(m.inRoot("/run/containerd/containerd.sock")); err != nil {
 			return err
 		}
@@ -63,7 +68,7 @@ func (m *Machine) startInit() error {
 	}
 	defer log.Close()
 	// A cgroup namespace is rooted where its maker is, so it comes after entering.
-	cmd := m.inCgroups(context.Background(), "unshare", "--cgroup", s.path("guest", "boot"), s.dir, m.Name, m.Address.String())
+	cmd := m.inCgroups(context.Background(), "unshare", "--cgroup", s.path("guest", "boot"), s.dir, m.Name, m.Address.String(), strconv.FormatBool(m.Systemd))
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,

@@ -30,6 +30,8 @@ type Host struct {
 	Address netip.Addr
 	// Aliases are further names that every machine resolves to the address.
 	Aliases []string
+	// Systemd makes a real systemd the machine's init. It then has no containerd or kubelet.
+	Systemd bool
 }
 
 // Site is a set of machines on one private bridge, with no route out.
@@ -40,7 +42,6 @@ type Site struct {
 	bridge   *bridge
 	machines []*Machine
 	pause    string
-	sandbox  Archive
 }
 
 // New boots the machines, with containerd running and the kubelet stopped. All goes when the test ends.
@@ -63,7 +64,7 @@ func New(t testing.TB, hosts ...Host) *Site {
 	s.bridge, err = newBridge()
 	s.must(err)
 	t.Cleanup(s.bridge.close)
-	s.sandbox = s.Image("localhost/pause:machine", s.pause, "pause")
+	sandbox := s.Image("localhost/pause:machine", s.pause, "pause")
 
 	for _, host := range hosts {
 		m := &Machine{Host: host, site: s, cgroups: s.cgroups.child(host.Name)}
@@ -72,7 +73,9 @@ func New(t testing.TB, hosts ...Host) *Site {
 		s.machines = append(s.machines, m)
 		t.Cleanup(m.finish)
 		m.Boot()
-		m.Import(s.sandbox)
+		if !m.Systemd {
+			m.Import(sandbox)
+		}
 	}
 	return s
 }
@@ -165,7 +168,7 @@ func (s *Site) furnish(hosts []Host) error {
 		os.WriteFile(s.path("hosts"), []byte(names), 0o644),
 		os.WriteFile(s.path("cgroup-mounts"), []byte(s.cgroups.mountTable()), 0o644),
 	)
-	for _, script := range []string{"boot", "enter", "kubelet", "scp", "systemctl"} {
+	for _, script := range []string{"boot", "enter", "kubelet", "scp", "systemctl", "systemd"} {
 		err = errors.Join(err, os.Chmod(s.path("guest", script), 0o755))
 	}
 	if err != nil {
