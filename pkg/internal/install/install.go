@@ -2,10 +2,10 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -23,33 +23,61 @@ import (
 // A rerun changes nothing that is already right, and keeps the host's records.
 func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	cfg := b.Config()
-	to := bundle.Dir(filepath.Join(root, cfg.Paths.Assets))
-	if err := checkPlace(b, to); err != nil {
-		return nil, err
-	}
-	workloads := render.Workloads(cfg.Runtime, b.HostName)
-	if err := copyBundle(b, to, workloads); err != nil {
+	target, err := fileSystemAt(root)
+	if err != nil {
 		return nil, err
 	}
 	dir := cfg.Paths.Manifests
 	if cfg.Runtime == api.RuntimeSystemd {
 		dir = cfg.Paths.Units
-		if err := copyBinary(filepath.Join(root, cfg.Paths.Binary)); err != nil {
+	}
+	assets, assetsErr := target.locate(cfg.Paths.Assets)
+	dir, dirErr := target.locate(dir)
+	if err := errors.Join(assetsErr, dirErr); err != nil {
+		return nil, err
+	}
+	to, workloads := bundle.Dir(assets), render.Workloads(cfg.Runtime, b.HostName)
+	if err := checkWhole(b, workloads); err != nil {
+		return nil, err
+	}
+	if err := checkPlace(b, to); err != nil {
+		return nil, err
+	}
+	if err := copyBundle(b, to, workloads); err != nil {
+		return nil, err
+	}
+	if cfg.Runtime == api.RuntimeSystemd {
+		if err := copyBinary(target, cfg.Paths.Binary); err != nil {
 			return nil, err
 		}
 	}
 	var files []string
 	for _, w := range workloads {
-		file := filepath.Join(root, dir, w.File)
+		file := filepath.Join(dir, w.File)
 		if err := copyFile(to.Path(w.Dir, w.File), file, atomicfile.Public); err != nil {
 			return nil, err
 		}
 		files = append(files, file)
 	}
 	if cfg.Runtime == api.RuntimeSystemd {
-		return files, enable(ctx, root, workloads)
+		return files, enable(ctx, target, cfg.Paths.Units, workloads)
 	}
 	return files, nil
+}
+
+// checkWhole comes before any write: a host with half a bundle would refuse the next one as another's.
+func checkWhole(b *bundle.Bundle, workloads []render.Workload) error {
+	_, issuerErr := b.Issuer().Load()
+	_, rootErr := pki.ReadCert(b.CAFile())
+	err := cmp.Or(issuerErr, rootErr)
+	for _, w := range workloads {
+		_, readErr := os.ReadFile(b.Path(w.Dir, w.File))
+		err = cmp.Or(err, readErr)
+	}
+	if err != nil {
+		return fail.Invalid.Errorf("%w; copy the whole bundle to this host again", err)
+	}
+	return nil
 }
 
 // checkPlace refuses to mix one host's keys with another's records.
@@ -116,35 +144,30 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 func copyFile(from, to string, mode fs.FileMode) error {
 	data, err := os.ReadFile(from)
 	if err != nil {
-		return fmt.Errorf("%w; copy the whole bundle to this host again", err)
+		return err
 	}
 	return atomicfile.Write(to, data, mode)
 }
 
-func copyBinary(to string) error {
-	path, err := os.Executable()
-	if err != nil || path == to {
+func copyBinary(target fileSystem, path string) error {
+	self, selfErr := os.Executable()
+	dir, err := target.locate(filepath.Dir(path))
+	to := filepath.Join(dir, filepath.Base(path))
+	if err := errors.Join(selfErr, err); err != nil || self == to {
 		return err
 	}
-	self, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer self.Close()
-	return atomicfile.Stream(to, 0o755, func(w io.Writer) error {
-		_, err := io.Copy(w, self)
-		return err
-	})
+	return copyFile(self, to, 0o755)
 }
 
-// enable also starts the units, unless root is another machine's file system.
-func enable(ctx context.Context, root string, workloads []render.Workload) error {
-	args := []string{"enable", "--root", root}
-	if filepath.Clean(root) == "/" {
+// enable also starts the units, unless they are another machine's.
+func enable(ctx context.Context, target fileSystem, dir string, workloads []render.Workload) error {
+	args := []string{"enable", "--root", string(target)}
+	if target.thisMachine() {
 		args = []string{"enable", "--now"}
 	}
 	for _, w := range workloads {
-		args = append(args, w.File)
+		// By its name alone, systemd finds a unit only in its own directories.
+		args = append(args, filepath.Join(dir, w.File))
 	}
 	if out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("the units are in place, but systemctl could not enable them (%w): %s", err, out)
