@@ -1,0 +1,52 @@
+# All that etcdpivot needs to publish. Give it a kubeconfig whose user is in the group below.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "etcdpivot:host-etcd"
+  namespace: "kube-system"
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: ["host-etcd"]
+    verbs: [get, watch, update, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [endpoints]
+    resourceNames: ["host-etcd"]
+    verbs: [get, watch, update, delete]
+  - apiGroups: [""]
+    resources: [endpoints]
+    verbs: [create]
+  - apiGroups: ["discovery.k8s.io"]
+    resources: [endpointslices]
+    resourceNames: ["host-etcd"]
+    verbs: [get, watch, update, delete]
+  - apiGroups: ["discovery.k8s.io"]
+    resources: [endpointslices]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["etcd-endpoints"]
+    verbs: [get, watch, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "etcdpivot:host-etcd"
+  namespace: "kube-system"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "etcdpivot:host-etcd"
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: "etcdpivot:publishers"
