@@ -35,7 +35,7 @@ var (
 )
 
 // newSite boots machines that have the etcdpivot binary. The three nodes are among them.
-func newSite(t *testing.T, hosts ...machines.Host) (site *machines.Site, nodes []*machines.Machine) {
+func newSite(t testing.TB, hosts ...machines.Host) (site *machines.Site, nodes []*machines.Machine) {
 	t.Helper()
 	binary, err := programs.Etcdpivot("kubelet")
 	if err != nil {
@@ -68,7 +68,7 @@ func memberOf(status api.Status, name string) api.MemberStatus {
 }
 
 // awaitHealthy returns the status once the install is complete, and the members are the three nodes, voting and serving.
-func awaitHealthy(t *testing.T, m *machines.Machine) (status api.Status) {
+func awaitHealthy(t testing.TB, m *machines.Machine) (status api.Status) {
 	t.Helper()
 	machines.Eventually(t, "the cluster is healthy", func() (err error) {
 		if status, err = statusOn(m); err != nil {
@@ -89,7 +89,7 @@ func awaitHealthy(t *testing.T, m *machines.Machine) (status api.Status) {
 }
 
 // awaitPods checks that both pods are Ready, and that only reboots have restarted them.
-func awaitPods(t *testing.T, m *machines.Machine, reboots int) {
+func awaitPods(t testing.TB, m *machines.Machine, reboots int) {
 	t.Helper()
 	for _, name := range []string{nodePod, gatewayPod} {
 		if n := m.AwaitReady(name).Restarts(); n != reboots {
@@ -103,7 +103,7 @@ func kubectl(m *machines.Machine, args ...string) (string, error) {
 }
 
 // awaitPublished waits for a guarded Service, and for Endpoints that list exactly the three nodes.
-func awaitPublished(t *testing.T, m *machines.Machine) {
+func awaitPublished(t testing.TB, m *machines.Machine) {
 	t.Helper()
 	machines.Eventually(t, "the Endpoints list the nodes", func() error {
 		out, err := kubectl(m, "get", "endpoints", "host-etcd", "-o", "jsonpath={.subsets[*].addresses[*].ip}{.metadata.annotations.alpha\\.installer\\.openshift\\.io/etcd-bootstrap}")

@@ -30,7 +30,7 @@ type clientFiles struct{ ca, cert, key string }
 
 var apiServerClient = clientFiles{"/etc/etcdpivot/pki/ca.crt", "/etc/etcdpivot/pki/apiserver-client.crt", "/etc/etcdpivot/pki/apiserver-client.key"}
 
-func (f clientFiles) read(t *testing.T, m *machines.Machine) *tls.Config {
+func (f clientFiles) read(t testing.TB, m *machines.Machine) *tls.Config {
 	t.Helper()
 	pair, err := tls.X509KeyPair(m.ReadFile(f.cert), m.ReadFile(f.key))
 	if err != nil {
@@ -66,7 +66,7 @@ func withEtcd(m *machines.Machine, address string, config *tls.Config, call func
 type ledger struct{ keys []string }
 
 // write adds a batch through the machine's gateway.
-func (l *ledger) write(t *testing.T, m *machines.Machine) {
+func (l *ledger) write(t testing.TB, m *machines.Machine) {
 	t.Helper()
 	config, goal := apiServerClient.read(t, m), len(l.keys)+keysPerBatch
 	machines.Eventually(t, m.Name+"'s gateway takes writes", func() error {
@@ -84,7 +84,7 @@ func (l *ledger) write(t *testing.T, m *machines.Machine) {
 }
 
 // verify reads the ledger back from each node's own member, and through its gateway.
-func (l *ledger) verify(t *testing.T, nodes []*machines.Machine) {
+func (l *ledger) verify(t testing.TB, nodes []*machines.Machine) {
 	t.Helper()
 	for _, m := range nodes {
 		config := apiServerClient.read(t, m)

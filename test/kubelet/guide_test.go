@@ -16,7 +16,7 @@ import (
 
 // guide is a page of docs/ whose sh blocks start with "# on MACHINE, ...".
 type guide struct {
-	t     *testing.T
+	t     testing.TB
 	site  *machines.Site
 	steps []step
 }
@@ -26,7 +26,7 @@ type step struct{ section, machine, script string }
 
 func (s step) shell() []string { return []string{"-euo", "pipefail", "-c", s.script} }
 
-func readGuide(t *testing.T, site *machines.Site, name string) *guide {
+func readGuide(t testing.TB, site *machines.Site, name string) *guide {
 	t.Helper()
 	page, err := os.ReadFile(filepath.Join(programs.Root(), "docs", name))
 	if err != nil {
@@ -84,7 +84,10 @@ func (g *guide) run(s step) {
 	g.t.Helper()
 	began := time.Now()
 	out := g.site.Machine(s.machine).Run("bash", s.shell()...)
-	g.t.Logf("%s, on %s, took %s:\n%s", s.section, s.machine, time.Since(began).Round(time.Millisecond), out)
+	// A benchmark prints its log even when it passes.
+	if _, test := g.t.(*testing.T); test {
+		g.t.Logf("%s, on %s, took %s:\n%s", s.section, s.machine, time.Since(began).Round(time.Millisecond), out)
+	}
 }
 
 // begin starts a section of one step that runs in the foreground. The result waits for it to succeed.
@@ -92,11 +95,5 @@ func (g *guide) begin(section string) (finish func()) {
 	g.t.Helper()
 	s := g.section(section)[0]
 	p := start(g.t, g.site.Machine(s.machine), "bash", s.shell()...)
-	return func() {
-		g.t.Helper()
-		machines.Eventually(g.t, section+" ends", p.ended)
-		if p.err != nil {
-			g.t.Fatalf("%s: %v", section, p.err)
-		}
-	}
+	return func() { p.succeeds(g.t) }
 }

@@ -86,7 +86,7 @@ func TestStaticPodsTakeOverFromABootstrapMachineAndSurviveReboots(t *testing.T) 
 }
 
 // startAPIServer is the installer's own part: a kube-apiserver on the bootstrap machine, and its kubeconfig.
-func startAPIServer(t *testing.T, site *machines.Site, m *machines.Machine) {
+func startAPIServer(t testing.TB, site *machines.Site, m *machines.Machine) {
 	t.Helper()
 	site.Provide(machines.Kube(t, "kube-apiserver"))
 	token := rand.Text()

@@ -88,7 +88,7 @@ func TestTheKubeadmGuideEndsInAControlPlane(t *testing.T) {
 }
 
 // loadKubernetesImages builds all that kubeadm asks for but etcd. The add-ons only wait: kube-proxy would set machine-wide sysctls.
-func loadKubernetesImages(t *testing.T, site *machines.Site, nodes ...*machines.Machine) {
+func loadKubernetesImages(t testing.TB, site *machines.Site, nodes ...*machines.Machine) {
 	t.Helper()
 	version := strings.TrimSpace(nodes[0].Run("kubeadm", "version", "-o", "short"))
 	for image := range strings.FieldsSeq(nodes[0].Run("kubeadm", "config", "images", "list", "--kubernetes-version", version, "--image-repository", "localhost")) {
@@ -107,7 +107,7 @@ func loadKubernetesImages(t *testing.T, site *machines.Site, nodes ...*machines.
 	}
 }
 
-func awaitLearner(t *testing.T, m *machines.Machine, name string) {
+func awaitLearner(t testing.TB, m *machines.Machine, name string) {
 	t.Helper()
 	machines.Eventually(t, name+" is a learner", func() error {
 		status, err := statusOn(m)
@@ -119,7 +119,7 @@ func awaitLearner(t *testing.T, m *machines.Machine, name string) {
 }
 
 // writeThrough creates an object at the machine's own kube-apiserver, and reads it at the first node's.
-func writeThrough(t *testing.T, m *machines.Machine, name string) {
+func writeThrough(t testing.TB, m *machines.Machine, name string) {
 	t.Helper()
 	m.AwaitReady("kube-apiserver")
 	if _, err := kubectl(m, "--server", "https://"+m.Address.String()+":6443", "create", "configmap", name, "--from-literal", "by="+m.Name); err != nil {

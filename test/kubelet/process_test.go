@@ -4,8 +4,8 @@ package kubelet
 
 import (
 	"bytes"
-	"errors"
 	"testing"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/test/internal/machines"
 )
@@ -16,7 +16,7 @@ type process struct {
 	err  error
 }
 
-func start(t *testing.T, m *machines.Machine, name string, args ...string) *process {
+func start(t testing.TB, m *machines.Machine, name string, args ...string) *process {
 	t.Helper()
 	var out bytes.Buffer
 	cmd := m.Command(t.Context(), name, args...)
@@ -37,11 +37,15 @@ func start(t *testing.T, m *machines.Machine, name string, args ...string) *proc
 	return p
 }
 
-func (p *process) ended() error {
+// succeeds waits for the command to end, which must be with exit code 0.
+func (p *process) succeeds(t testing.TB) {
+	t.Helper()
 	select {
 	case <-p.done:
-		return nil
-	default:
-		return errors.New("it still runs")
+	case <-time.After(machines.Patience):
+		t.Fatal("gave up waiting for a command to end")
+	}
+	if p.err != nil {
+		t.Fatal(p.err)
 	}
 }

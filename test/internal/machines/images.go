@@ -23,6 +23,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
+// SandboxImage only waits. Every containerd has it, and guest/containerd.toml names it.
+const SandboxImage = "localhost/pause:machine"
+
 // Archive is the path at which every machine of the site sees an image's archive.
 type Archive string
 

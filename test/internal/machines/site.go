@@ -64,7 +64,7 @@ func New(t testing.TB, hosts ...Host) *Site {
 	s.bridge, err = newBridge()
 	s.must(err)
 	t.Cleanup(s.bridge.close)
-	sandbox := s.Image("localhost/pause:machine", s.pause, "pause")
+	sandbox := s.Image(SandboxImage, s.pause, "pause")
 
 	for _, host := range hosts {
 		m := &Machine{Host: host, site: s, cgroups: s.cgroups.child(host.Name)}
