@@ -155,7 +155,13 @@ func (s *Sandbox) connect() error {
 	if err != nil {
 		return err
 	}
-	if s.cluster, err = remote.New(admin, nil); err == nil {
+	var join []string
+	for _, p := range s.state.Hosts {
+		if h, listed := admin.Config().Host(p.Name); listed && !h.Address.IsValid() {
+			join = append(join, p.Address.String())
+		}
+	}
+	if s.cluster, err = remote.New(admin, join); err == nil {
 		s.cluster.Client.Dial = s.Client().Dial
 	}
 	return err

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,8 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
-// patience bounds every wait. It is no measure of speed, and only ends a test that would hang.
-const patience = 3 * time.Minute
+var patience = flag.Duration("patience", 3*time.Minute, "when to give a sandbox up; no measure of speed, it only ends a test that hangs")
 
 // cluster is a sandbox whose methods end the test when they fail.
 type cluster struct {
@@ -38,7 +38,7 @@ func startAnother(t *testing.T, opts sandbox.Options) *cluster {
 	opts.Binary = binary
 	c := &cluster{Sandbox: sandbox.StartT(t, opts), t: t}
 	var cancel context.CancelFunc
-	c.ctx, cancel = context.WithTimeout(t.Context(), patience)
+	c.ctx, cancel = context.WithTimeout(t.Context(), *patience)
 	t.Cleanup(func() {
 		cancel()
 		logs, _ := filepath.Glob(c.Path("logs", "*.log"))

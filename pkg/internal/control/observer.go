@@ -48,6 +48,8 @@ type track struct {
 
 	// These are guarded by the Observer's lock.
 	heardAt            netip.Addr
+	twin               netip.Addr
+	twinHeard          time.Time
 	lookedAt, movingAt time.Time
 	position           position
 }
@@ -143,6 +145,7 @@ func (ob *Observer) look(ctx context.Context, d plan.Desired, name string, req w
 		}
 	} else {
 		h.Report, h.Address, h.Skew = &report, report.Address, report.Clock.Sub(fault.Now())
+		report.Notes = append(slices.Clip(report.Notes), ob.twins(t, report)...)
 		h.BrokenLink = ob.checkLink(ctx, t, h, d.Config.Ports.Peer)
 	}
 	h.Stalled = ob.stalled(t, h.Report)
@@ -158,15 +161,37 @@ func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Ad
 		contacts[i] = wire.Contact{Host: name, Where: addr.String()}
 	}
 	err := errors.New("it has not announced its address; start it with --join, or list a host under join in the config")
+	var empty *plan.Report
 	for answer := range wire.AskAll(ctx, ob.client, contacts, wire.Report, req) {
-		if answer.Err == nil {
+		switch {
+		case answer.Err == nil && hasMember(answer.Reply):
 			return answer.Reply, nil
-		}
-		if answer.From == contacts[0] {
+		case answer.Err == nil:
+			// An empty host gives its member up, so a copy of the bundle on another machine must not answer for it.
+			empty = &answer.Reply
+		case answer.From == contacts[0]:
 			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, wire.Plain(answer.Err))
 		}
 	}
+	if empty != nil {
+		return *empty, nil
+	}
 	return plan.Report{}, err
+}
+
+func hasMember(r plan.Report) bool { return r.MemberID != 0 && r.Phase != plan.Vacant }
+
+// twins warns of a machine that announces itself under the name of a host that is elsewhere.
+func (ob *Observer) twins(t *track, r plan.Report) []string {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	if hasMember(r) && t.heardAt.IsValid() && t.heardAt != r.Address {
+		t.twin, t.twinHeard, t.heardAt = t.heardAt, time.Now(), r.Address
+	}
+	if time.Since(t.twinHeard) > blindAfter || t.twin == r.Address {
+		return nil
+	}
+	return []string{fmt.Sprintf("the machine at %s also runs with the bundle of %s, and is ignored; stop it", t.twin, r.Name)}
 }
 
 // checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.

@@ -91,5 +91,5 @@ func (u Unanswered) Err() error {
 	if len(u) == 0 {
 		return fail.Invalid.Wrap(errors.New("the config has no host's address; name one with --join"))
 	}
-	return fmt.Errorf("no agent answers (%s); check that etcdpivot runs on the hosts, and that this bundle is theirs", u)
+	return fmt.Errorf("no agent answers (%s); check that etcdpivot runs on the hosts, and that this bundle is theirs, or name another host with --join", u)
 }

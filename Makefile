@@ -1,0 +1,43 @@
+# The recipes that need Kubernetes fetch it first, and stop if that fails.
+KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_SANDBOX=1 &&
+NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
+TAGS = kubelet,bench,soak
+BENCH = .
+export CGO_ENABLED = 0
+
+.PHONY: build kube demo test test-race test-kubelet bench soak sim lint image
+
+build:
+	go build -o bin/etcdpivot ./cmd/etcdpivot
+
+kube:
+	@hack/kube.sh
+
+demo: build
+	$(KUBE) bin/etcdpivot sandbox run
+
+# A sandbox mostly waits, so more of them than cores run at once, and nothing else beside them.
+test:
+	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 ./test/e2e
+
+test-race:
+	CGO_ENABLED=1 go test -race -short ./pkg/internal/... ./pkg/hostetcd
+	$(KUBE) CGO_ENABLED=1 go test -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run '^TestKilled|^TestStatusCalls|^TestHealthyNode'
+
+test-kubelet:
+	$(NODES) go test -count=1 -timeout 20m -tags kubelet ./test/kubelet
+
+bench:
+	$(KUBE) go test -timeout 2h -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -chart "$(CURDIR)/docs/handover.svg"
+
+soak:
+	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$' ./test/e2e
+
+lint:
+	go vet -tags $(TAGS) ./...
+	go vet -tags faults ./pkg/internal/fault
+	"$$(hack/tool.sh golangci-lint)" run
+
+image: build
+	bin/etcdpivot image save --out bin/etcdpivot.tar

@@ -1,0 +1,101 @@
+package e2e
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+)
+
+func TestFirewalledNodeIsNamedAndJoinsLater(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		block func(*sandbox.Host, uint16) error
+		link  string
+	}{
+		"inbound":  {(*sandbox.Host).BlockInbound, "etcd-bootstrap cannot reach the peer port of cp-3 at 10.77.0.13:2380"},
+		"outbound": {(*sandbox.Host).BlockOutbound, "cp-3 cannot reach the peer port of"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageScaleUp})
+			c.seed()
+			c.must(errors.Join(tc.block(c.Host("cp-3"), 2380), c.Resume(c.ctx)))
+			c.until("the others serve, and the link is named", func(s api.Status) bool {
+				return member(s, "cp-1").Serving && member(s, "cp-2").Serving && strings.Contains(s.WaitingFor, tc.link)
+			})
+			c.must(c.Host("cp-3").Heal())
+			c.exits(api.BootstrapName, 0)
+			c.holdsSeed(c.Nodes()...)
+		})
+	}
+}
+
+// crashAt starts a host that is killed when it first passes that point.
+func (c *cluster) crashAt(h *sandbox.Host, point string) {
+	c.t.Helper()
+	dir := c.t.TempDir()
+	c.must(os.WriteFile(filepath.Join(dir, point), nil, 0o600))
+	c.startWith(h, "ETCDPIVOT_CRASH_DIR="+dir)
+}
+
+const killed = 128 + int(syscall.SIGKILL)
+
+func TestJoinerThatDiesBeforeItsPromotion(t *testing.T) {
+	t.Parallel()
+	for _, point := range []string{"invited", "started"} {
+		t.Run(point, func(t *testing.T) {
+			c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageScaleUp})
+			c.seed()
+			first := c.Host("cp-1")
+			c.crashAt(first, point)
+			c.exits(first.Name, killed)
+			equal(t, "role of cp-1", member(c.says("cp-1 does not answer"), first.Name).Role, api.RoleLearner)
+
+			c.must(c.Resume(c.ctx))
+			c.until("the others serve", func(s api.Status) bool { return member(s, "cp-2").Serving && member(s, "cp-3").Serving })
+			if point == "started" {
+				c.historyHas("remove cp-1, a learner that has stalled")
+			}
+			c.must(first.Start())
+			c.exits(api.BootstrapName, 0)
+			c.hasOnlyItsNodes()
+			c.holdsSeed(c.Nodes()...)
+		})
+	}
+}
+
+func TestNodesFinishWithoutTheBootstrapHost(t *testing.T) {
+	c := start(t, sandbox.Options{HoldAt: api.StageHandOver})
+	c.seed()
+	c.says("etcdpivot release")
+	c.must(errors.Join(c.Bootstrap().Partition(), c.Bootstrap().Kill()))
+	c.says("etcd-bootstrap does not answer")
+	c.run("release")
+	c.published().match(c.healthy())
+	c.hasOnlyItsNodes()
+	c.holdsSeed(c.Nodes()...)
+}
+
+func TestTwoNodesFinishWithoutTheBootstrapHost(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageScaleUp})
+	c.seed()
+	c.must(errors.Join(c.Host("cp-1").Start(), c.Host("cp-2").Start()))
+	c.until("two nodes serve", func(s api.Status) bool { return member(s, "cp-1").Serving && member(s, "cp-2").Serving })
+	c.must(errors.Join(c.Bootstrap().Kill(), c.Host("cp-3").Start()))
+	c.healthy()
+	c.hasOnlyItsNodes()
+	c.holdsSeed(c.Nodes()...)
+}
+
+func TestStatusSaysWhatToDoWhenTheOnlyVoterIsLost(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageScaleUp})
+	c.must(c.Host("cp-1").Start())
+	c.says("promoting cp-1 alone would make two voters")
+	c.must(c.Bootstrap().Kill())
+	c.says("no quorum", "etcd-bootstrap does not answer", "bring back 1 with its data")
+}

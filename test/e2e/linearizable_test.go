@@ -1,0 +1,124 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// call is a read of a key, or a write if value is set. Each value is written once.
+type call struct{ key, value string }
+
+var registers = porcupine.Model{
+	Partition: func(history []porcupine.Operation) [][]porcupine.Operation {
+		byKey := map[string][]porcupine.Operation{}
+		for _, op := range history {
+			key := op.Input.(call).key
+			byKey[key] = append(byKey[key], op)
+		}
+		return slices.Collect(maps.Values(byKey))
+	},
+	Init: func() any { return "" },
+	Step: func(state, input, output any) (bool, any) {
+		if value := input.(call).value; value != "" {
+			return true, value
+		}
+		return state == output, state
+	},
+}
+
+// history records what concurrent clients ask and are told.
+type history struct {
+	began time.Time
+	mu    sync.Mutex
+	ops   []porcupine.Operation
+	// unknown holds the writes that failed, and so may take effect at any later time, or never.
+	unknown []porcupine.Operation
+}
+
+func (h *history) do(ctx context.Context, client *clientv3.Client, input call) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	op := porcupine.Operation{Input: input, Output: "", Call: int64(time.Since(h.began))}
+	var err error
+	if input.value != "" {
+		_, err = client.Put(ctx, input.key, input.value)
+	} else if resp, getErr := client.Get(ctx, input.key); getErr != nil {
+		return getErr
+	} else if len(resp.Kvs) > 0 {
+		op.Output = string(resp.Kvs[0].Value)
+	}
+	op.Return = int64(time.Since(h.began))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err != nil {
+		op.Return = math.MaxInt64
+		h.unknown = append(h.unknown, op)
+	} else {
+		h.ops = append(h.ops, op)
+	}
+	return err
+}
+
+func (h *history) linearizable() bool {
+	// A failed write that nobody read can go last of all. Leaving it out spares an exponential search.
+	unseen := func(write porcupine.Operation) bool {
+		return !slices.ContainsFunc(h.ops, func(read porcupine.Operation) bool { return read.Output == write.Input.(call).value })
+	}
+	return porcupine.CheckOperations(registers, slices.Concat(h.ops, slices.DeleteFunc(slices.Clone(h.unknown), unseen)))
+}
+
+// linearizably runs disrupt beside clients of the gateway and of each host, and checks their history.
+func (c *cluster) linearizably(disrupt func()) (operations int) {
+	c.t.Helper()
+	h, keys := &history{began: time.Now()}, []string{"/a", "/b", "/c"}
+	clients := []*clientv3.Client{c.etcd(), c.etcd()}
+	for _, host := range c.Config().Hosts() {
+		clients = append(clients, c.etcd(c.Host(host.Name)))
+	}
+	ctx, stop := context.WithCancel(c.ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	for i, client := range clients {
+		running.Go(func() {
+			pace := time.NewTicker(10 * time.Millisecond)
+			defer pace.Stop()
+			for n := 0; ctx.Err() == nil; n++ {
+				input := call{key: keys[rand.N(len(keys))]}
+				if rand.N(2) == 0 {
+					input.value = fmt.Sprint(i, "-", n)
+				}
+				_ = h.do(ctx, client, input)
+				<-pace.C
+			}
+		})
+	}
+	disrupt()
+	stop()
+	running.Wait()
+	for _, key := range keys {
+		c.eventually(func() error { return h.do(c.ctx, clients[0], call{key: key}) })
+	}
+	if len(h.ops) <= len(keys) || !h.linearizable() {
+		c.t.Fatalf("the history of %d operations is empty or not linearizable", len(h.ops))
+	}
+	return len(h.ops)
+}
+
+func TestHistoryCheckSeesALostWrite(t *testing.T) {
+	write := porcupine.Operation{Input: call{"/a", "new"}, Output: "", Call: 1, Return: 2}
+	read := porcupine.Operation{Input: call{key: "/a"}, Output: "", Call: 3, Return: 4}
+	equal(t, "an acknowledged write that is gone", (&history{ops: []porcupine.Operation{write, read}}).linearizable(), false)
+	write.Return = math.MaxInt64
+	equal(t, "a failed write that is not there", (&history{ops: []porcupine.Operation{read}, unknown: []porcupine.Operation{write}}).linearizable(), true)
+}

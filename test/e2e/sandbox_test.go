@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/programs"
+)
+
+// shell runs a script as a user's shell test would, with etcdpivot and etcdctl on its PATH.
+func shell(t *testing.T, script string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "bash", "-euxo", "pipefail", "-c", script)
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(os.Environ(), "PATH="+filepath.Dir(binary)+":"+filepath.Dir(etcdctl)+":"+os.Getenv("PATH"))
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	return string(out)
+}
+
+// supported skips a test that starts its sandbox by command, where StartT would.
+func supported(t *testing.T) {
+	t.Helper()
+	start(t, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap})
+}
+
+func TestShellExampleOfTheManual(t *testing.T) {
+	supported(t)
+	manual, err := os.ReadFile(filepath.Join(programs.Root(), "docs", "sandbox.md"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, example, _ := strings.Cut(string(manual), "## Shell tests")
+	_, example, _ = strings.Cut(example, "```sh\n")
+	example, _, _ = strings.Cut(example, "```")
+	if out := shell(t, example+"\netcdpivot sandbox down\ntrap - EXIT\ntest ! -e demo"); !containsAll(out, "held: ScaleUp", "survived: yes") {
+		t.Errorf("the example printed:\n%s", out)
+	}
+}
+
+func TestInstalledBinaryRunsTheSandboxAnywhere(t *testing.T) {
+	supported(t)
+	out := shell(t, fmt.Sprintf(`mkdir clone elsewhere tmp
+		git -C %[1]q ls-files -z --cached --others --exclude-standard | tar -C %[1]q --null --ignore-failed-read -cT - | tar -xC clone
+		(cd clone && GOBIN="$OLDPWD/gobin" CGO_ENABLED=0 go install ./cmd/etcdpivot)
+		rm -r clone; cd elsewhere
+		TMPDIR="$OLDPWD/tmp" ../gobin/etcdpivot sandbox run
+		test -z "$(find . ../tmp -mindepth 1)"`, programs.Root()))
+	if !containsAll(out, "no orphan", "no lost write") || strings.Contains(out, "BROKEN") {
+		t.Errorf("sandbox run printed:\n%s", out)
+	}
+}
+
+func TestInterruptedRunLeavesNothing(t *testing.T) {
+	supported(t)
+	tmp := t.TempDir()
+	cmd := exec.CommandContext(t.Context(), binary, "sandbox", "run", "--no-kube")
+	cmd.Env = append(os.Environ(), "TMPDIR="+tmp)
+	stderr, err := cmd.StderrPipe()
+	if err = errors.Join(err, cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	var said strings.Builder
+	for lines := bufio.NewScanner(stderr); lines.Scan(); {
+		if said.WriteString(lines.Text() + "\n"); strings.Contains(lines.Text(), "RemoveBootstrap") {
+			_ = cmd.Process.Signal(os.Interrupt)
+			break
+		}
+	}
+	_, _ = io.Copy(&said, stderr)
+	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 1 || !containsAll(said.String(), "nothing is published", "interrupted") {
+		t.Errorf("%v:\n%s", cmd.ProcessState, &said)
+	}
+	left, _ := os.ReadDir(tmp)
+	equal(t, "files left", len(left), 0)
+	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, file := range commands {
+		if line, _ := os.ReadFile(file); strings.Contains(string(line), tmp) {
+			t.Errorf("%q still runs", line)
+		}
+	}
+}
+
+func TestRootlessRunWorksOrSaysWhyNot(t *testing.T) {
+	supported(t)
+	tmp, err := os.MkdirTemp("", "etcdpivot-rootless-")
+	program, readErr := os.ReadFile(binary)
+	if err = errors.Join(err, readErr); err != nil {
+		t.Fatal(err)
+	}
+	defer os.RemoveAll(tmp)
+	// The copy is written by a child: a descriptor that a parallel fork inherited would make it "text file busy".
+	write := exec.CommandContext(t.Context(), "sh", "-c", `cat > "$0/etcdpivot" && chmod 777 "$0" "$0/etcdpivot"`, tmp)
+	write.Stdin = bytes.NewReader(program)
+	if err := write.Run(); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.CommandContext(t.Context(), filepath.Join(tmp, "etcdpivot"), "sandbox", "run", "--no-kube", "--nodes", "1")
+	cmd.Dir, cmd.Env = tmp, []string{"TMPDIR=" + tmp}
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	}
+	switch out, err := cmd.CombinedOutput(); {
+	case err == nil && strings.Contains(string(out), "no lost write"):
+	case strings.Contains(string(out), "allow unprivileged user namespaces"):
+		t.Skipf("this machine allows none, and the command says so: %s", out)
+	default:
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+func TestMissingProgramsAreATypedError(t *testing.T) {
+	_, err := sandbox.Start(t.Context(), sandbox.Options{Binary: binary, KubeBinDir: t.TempDir()})
+	if unsupported, ok := errors.AsType[*sandbox.UnsupportedError](err); !ok || !strings.Contains(unsupported.Cure, "--no-kube") {
+		t.Errorf("got %v", err)
+	}
+}
