@@ -101,6 +101,7 @@ func (s Seat) drained() bool { return s.State != nil && s.State.DrainedFor > 0 }
 func (s Seat) target() Target { return Target{ID: s.ID, Host: s.Name} }
 
 // Seats lists the members with their hosts, sorted by name. Each has its host's name.
+// Rules share the list, and must not change it.
 func (o Observation) Seats() []Seat {
 	if o.seats != nil {
 		return o.seats

@@ -17,7 +17,10 @@ func (w *world) survives(without *host) bool {
 	if len(w.clusters) != 1 {
 		return len(w.clusters) == 0
 	}
-	kept := func(m plan.Member) bool { h := w.hostAt(m.Address); return h != without && h.holds(m.ID) }
+	kept := func(m plan.Member) bool {
+		h := w.hostAt(m.Address)
+		return h != without && h.holds(m.ID) && !h.record.Retired
+	}
 	committed := w.clusters[0].committed
 	for _, h := range w.hosts {
 		if h == without || h.data == nil || !h.holds(h.data.id) {

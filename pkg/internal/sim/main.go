@@ -4,6 +4,9 @@
 //
 //	go run ./pkg/internal/sim -schedules 1000000
 //	go run ./pkg/internal/sim -seed 4711
+//
+// A new kind of step gets its effect in carryOut and its checks in judge. A new fault is an entry
+// in faults, and what must hold in the end belongs in lack.
 package main
 
 import (
@@ -20,7 +23,8 @@ import (
 )
 
 func main() {
-	count := flag.Uint64("schedules", 10_000, "run the seeds from 1 to this")
+	count := flag.Uint64("schedules", 10_000, "run this many seeds")
+	first := flag.Uint64("first", 1, "begin with this seed")
 	seed := flag.Uint64("seed", 0, "run this seed alone, and print its transcript")
 	only := flag.String("invariant", "", "check this invariant alone")
 	flag.Parse()
@@ -29,7 +33,7 @@ func main() {
 
 	if *seed == 0 {
 		var total tally
-		if total, *seed = search(*count, invariant(*only)); *seed == 0 {
+		if total, *seed = search(*first, *count, invariant(*only)); *seed == 0 {
 			fmt.Print(total)
 			return
 		}
@@ -56,7 +60,7 @@ func (t tally) String() string {
 }
 
 // search returns the lowest seed that fails, however the workers are timed, or 0.
-func search(count uint64, only invariant) (total tally, failed uint64) {
+func search(first, count uint64, only invariant) (total tally, failed uint64) {
 	total = tally{}
 	var next atomic.Uint64
 	var stop atomic.Bool
@@ -65,8 +69,8 @@ func search(count uint64, only invariant) (total tally, failed uint64) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for !stop.Load() {
-				seed := next.Add(1)
-				if seed > count {
+				seed := first + next.Add(1) - 1
+				if seed >= first+count {
 					return
 				}
 				w := generate(seed, only).play(false)

@@ -63,6 +63,8 @@ type data struct {
 	id            api.ID
 	term          uint64
 	last, applied *entry
+	// due is committed, and waits for a slow member to apply it.
+	due *entry
 	// joined is an entry that has the member, after which its absence means removal.
 	joined  *entry
 	corrupt bool
@@ -118,6 +120,9 @@ func (w *world) replicate() {
 	for _, h := range w.hosts {
 		if h.process != nil {
 			h.process.fresh = false
+			if d := h.data; d.due != nil && d.due.index > d.applied.index && !h.slow {
+				d.applied = d.due
+			}
 		}
 	}
 	for _, h := range w.hosts {
@@ -154,7 +159,11 @@ func (w *world) lead(l *host) bool {
 	again := l.data.applied.changed != view.changed
 	for _, f := range followers {
 		// A slow member stores entries and votes, but does not get round to applying them.
-		if f.slow && f != l || f.data.wedged && !l.data.applied.votes(f.data.id) {
+		if f.slow && f != l {
+			f.data.due = l.data.applied
+			continue
+		}
+		if f.data.wedged && !l.data.applied.votes(f.data.id) {
 			continue
 		}
 		if l.data.applied.index > f.data.applied.index {

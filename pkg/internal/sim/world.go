@@ -158,8 +158,15 @@ func (w *world) background() {
 
 func (w *world) turns() {
 	w.idle = true
+	var busy hostSet
 	for _, h := range w.hosts {
-		if h.awake() && w.decide(h) {
+		// One that is handed leadership waits for the next round, so that a fault can come between.
+		if h.awake() && (h.leads() || h.loop.turn != nil) {
+			busy |= 1 << h.index
+		}
+	}
+	for _, h := range w.hosts {
+		if busy.has(h) && w.decide(h) {
 			_ = w.act(h)
 			w.idle = false
 		}
