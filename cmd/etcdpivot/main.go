@@ -3,6 +3,8 @@ package main
 
 import (
 	"os"
+	// Schedules may name a time zone, and the image holds no database of them.
+	_ "time/tzdata"
 
 	"github.com/etcdpivot/etcdpivot/pkg/cli"
 )

@@ -39,6 +39,11 @@ type Cluster struct {
 	Metrics      Metrics `json:"metrics,omitzero"`
 	Publish      Publish `json:"publish,omitzero"`
 	Storage      Storage `json:"storage,omitzero"`
+
+	Etcd         Etcd         `json:"etcd,omitzero"`
+	Maintenance  Maintenance  `json:"maintenance,omitzero"`
+	Backup       Backup       `json:"backup,omitzero"`
+	Certificates Certificates `json:"certificates,omitzero"`
 }
 
 // Bootstrap says where the cluster is founded.

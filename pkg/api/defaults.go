@@ -33,6 +33,8 @@ func (c *Cluster) Default() {
 	setDefault(&c.Storage.Type, VolumeHostPath)
 	setDefault(&c.Storage.DataDir, "/var/lib/etcdpivot")
 	setDefault(&c.Storage.Quota, 8*GiB)
+	c.defaultUpkeep()
+	c.defaultBackup()
 }
 
 func setDefault[T comparable](field *T, value T) {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
@@ -101,6 +102,13 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 		Ports:   api.Ports{Client: 2379, Peer: 2380, Metrics: 2381, Agent: 2382, Gateway: 2378},
 		Publish: api.Publish{Enabled: new(true), Namespace: "kube-system", Name: "host-etcd"},
 		Storage: api.Storage{Volume: api.Volume{Type: "HostPath", DataDir: "/mnt/données"}, Quota: 8 << 30},
+		Etcd:    api.Etcd{Timing: "Standard"},
+		Maintenance: api.Maintenance{
+			Compaction:      api.Compaction{Mode: "Auto", Retention: api.Duration(30 * time.Minute), Revisions: 100_000},
+			Defragmentation: api.Defragmentation{Enabled: new(true), FreePercent: 45, MinFree: 100 << 20},
+		},
+		Backup:       api.Backup{Enabled: new(true), Schedule: "0 */6 * * *", Store: "/var/lib/etcdpivot-backups", Keep: 4},
+		Certificates: api.Certificates{Lifetime: api.Duration(365 * 24 * time.Hour)},
 	}
 	spellings := map[string]string{
 		"YAML":             sampleYAML,

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"strconv"
+	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 )
@@ -56,6 +58,38 @@ func (s Size) String() string {
 		return fmt.Sprintf("%.1f MiB", float64(s)/float64(MiB))
 	}
 	return fmt.Sprintf("%d KiB", (s+KiB-1)/KiB)
+}
+
+// Duration is a span of time, written as Go does, or as whole days such as 365d.
+type Duration time.Duration
+
+const day = Duration(24 * time.Hour)
+
+func (d Duration) String() string {
+	for i, unit := range []Duration{day, Duration(time.Hour), Duration(time.Minute)} {
+		if d > 0 && d%unit == 0 {
+			return fmt.Sprintf("%d%c", d/unit, "dhm"[i])
+		}
+	}
+	return time.Duration(d).String()
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) error {
+	parsed, err := time.ParseDuration(string(text))
+	if number, inDays := strings.CutSuffix(string(text), "d"); inDays {
+		var days uint64
+		days, err = strconv.ParseUint(number, 10, 16)
+		parsed = time.Duration(days) * time.Duration(day)
+	}
+	if err != nil || parsed < time.Second {
+		return fmt.Errorf("%q is not a duration of a second or more; write one such as 90s, 30m or 365d", text)
+	}
+	*d = Duration(parsed)
+	return nil
 }
 
 // Network is a CIDR. A bare address stands for itself alone.

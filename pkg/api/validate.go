@@ -32,6 +32,8 @@ func (c *Cluster) Validate() Problems {
 	c.checkPorts(&ps)
 	c.checkPublish(&ps)
 	c.checkStorage(&ps)
+	c.checkUpkeep(&ps)
+	c.checkBackup(&ps)
 	return ps
 }
 

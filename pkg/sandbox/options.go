@@ -113,6 +113,7 @@ func (o Options) config(s *Sandbox) (*api.Cluster, error) {
 	cfg.Publish.Enabled, cfg.Publish.Kubeconfig = new(!o.NoKube), s.Path("publisher", "kubeconfig")
 	// Each host is given its own by flag. This keeps a command that lacks the flag off the real machine's.
 	cfg.Storage.DataDir, cfg.Paths.Manifests = s.Path("data", "default"), s.Path("manifests")
+	cfg.Backup.Store = s.Path("backups")
 	switch o.HoldAt {
 	case api.StageHandOver:
 		cfg.Bootstrap.Removal = api.RemovalManual

@@ -18,6 +18,12 @@ func withoutAddresses(cfg *api.Cluster) {
 	}
 }
 
+func withOneAddress(cfg *api.Cluster) {
+	first := cfg.Nodes[0].Address
+	withoutAddresses(cfg)
+	cfg.Nodes[0].Address = first
+}
+
 func prefixes(list ...string) (parsed []netip.Prefix) {
 	for _, p := range list {
 		parsed = append(parsed, netip.MustParsePrefix(p))
@@ -71,11 +77,7 @@ func TestMovedNodeKeepsItsData(t *testing.T) {
 		c.holdsSeed(h)
 	}
 	t.Run("found in machineNetworks", func(t *testing.T) {
-		c := installed(t, func(cfg *api.Cluster) {
-			first := cfg.Nodes[0].Address
-			withoutAddresses(cfg)
-			cfg.Nodes[0].Address = first
-		})
+		c := installed(t, withOneAddress)
 		c.seed()
 		h, before := c.Host("cp-3"), c.healthy()
 		c.must(h.SetAddresses(netip.PrefixFrom(moved, 24)))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -68,6 +69,13 @@ func (k *crashes) left() (points []string) {
 	return points
 }
 
+func (k *crashes) passed(point string) error {
+	if slices.Contains(k.left(), point) {
+		return fmt.Errorf("no process has reached %s", point)
+	}
+	return nil
+}
+
 func (c *cluster) bootstrapSucceeds() {
 	c.t.Helper()
 	c.logSays(api.BootstrapName, "This host may be destroyed")
@@ -77,7 +85,7 @@ func TestKilledAroundEveryKindOfStep(t *testing.T) {
 	t.Parallel()
 	for _, when := range []string{"before-", "after-"} {
 		t.Run(when+"each", func(t *testing.T) {
-			c := start(t, sandbox.Options{HoldAt: api.StageStartBootstrap, Configure: withoutAddresses})
+			c := start(t, sandbox.Options{HoldAt: api.StageStartBootstrap, Configure: withOneAddress})
 			points := []string{"founding", "invited", "started"}
 			for _, kind := range stepKinds {
 				points = append(points, when+kind)
@@ -90,14 +98,23 @@ func TestKilledAroundEveryKindOfStep(t *testing.T) {
 			c.seed()
 			c.linearizably(func() {
 				c.must(c.WriteKubeconfig(c.Config().Publish.Kubeconfig))
-				k.keep(c.Nodes()...)
+				// A host that cannot ask for the config has it sent.
+				first := c.Host("cp-1")
+				c.must(first.BlockOutbound(2382))
+				k.keep(first)
+				c.eventually(func() error { return k.passed(when + "Share") })
+				c.must(first.Heal())
+				k.keep(c.Nodes()[1:]...)
 				c.bootstrapSucceeds()
 				c.healthy()
 				// A crash may have moved leadership already, and then only a stop does it on purpose.
 				_, err := c.leader().Stop(c.ctx)
 				c.must(err)
 				c.healthy()
-				moved := c.follower()
+				moved := c.Host("cp-2")
+				if moved.Name == c.leader().Name {
+					moved = c.Host("cp-3")
+				}
 				c.must(moved.SetAddresses(netip.PrefixFrom(c.Address(42), 24)))
 				c.until("the move is followed", func(s api.Status) bool { return member(s, moved.Name).Address == c.Address(42) })
 				c.published().match(c.healthy())

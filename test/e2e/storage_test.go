@@ -98,11 +98,7 @@ func TestReinstalledNodeReplacesItsMember(t *testing.T) {
 }
 
 func TestSecondMachineWithTheSameBundleDisplacesNobody(t *testing.T) {
-	c := installed(t, func(cfg *api.Cluster) {
-		first := cfg.Nodes[0].Address
-		withoutAddresses(cfg)
-		cfg.Nodes[0].Address = first
-	})
+	c := installed(t, withOneAddress)
 	before := member(c.healthy(), "cp-2")
 	twin, err := c.AddHost("twin", c.Address(50))
 	c.must(err)
