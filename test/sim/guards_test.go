@@ -55,7 +55,7 @@ var guards = []guard{
 	without("never publish none", soundEndpoints, always("plan/publish.go", `«len(want.Serving) > 0»`)),
 	without("publish only who serves", soundEndpoints, always("plan/publish.go", `if «s.Serving()» &&`)),
 	without("one publisher", converges, never("plan/publish.go", `if «able» && h.Name != name`)),
-	without("a removed node stops publishing", converges, never("plan/publish.go", `case «o.departed(h.Name)»:`)),
+	without("a removed node stops publishing", converges, never("plan/record.go", `if o.ours(h) && «h.Report.Publisher.Assigned != nil» {`)),
 	without("complete only without the bootstrap member", asAsked, always("plan/record.go", `!d.Installed && «!member»`)),
 	without("complete only once published", converges, always("plan/record.go", `&& «!o.publicationPending()» {`)),
 	without("revoke no member", quorumKept, always("plan/record.go", `return «!member»`)),

@@ -26,11 +26,14 @@ func (o Observation) roster() *Roster {
 }
 
 // publisher picks the one host that writes to the Kubernetes API: whichever does now,
-// or else a node, which outlasts the bootstrap host. A removed node is the last choice:
-// once its bundle is revoked, it cannot be told to stop.
+// or else a node, which outlasts the bootstrap host.
 func (o Observation) publisher() (string, Publisher, bool) {
 	able := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool {
 		if !o.ours(h) || !h.Report.Publisher.Ready {
+			return true
+		}
+		// A removed node may finish what it was given, and is given nothing anew.
+		if h.Report.Publisher.Assigned == nil && o.departed(h.Name) {
 			return true
 		}
 		if h.Report.Phase != Stopping {
@@ -45,8 +48,6 @@ func (o Observation) publisher() (string, Publisher, bool) {
 	}
 	rank := func(h Host) int {
 		switch {
-		case o.departed(h.Name):
-			return 3
 		case h.Report.Publisher.Assigned != nil:
 			return 0
 		case o.Desired.Wants(h.Name):

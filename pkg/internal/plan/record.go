@@ -34,9 +34,12 @@ func recordFacts(o Observation) []Step {
 		_, listed := d.Config.Host(h.Name)
 		switch addresses := d.Addresses(h.Name); {
 		case o.departed(h.Name) && (o.in(h, Retired) || h.Stalled >= deadAfter):
-			if o.ours(h) && h.Report.Publisher.Assigned != nil && o.publicationPending() {
-				// It has its own removal to publish, or has yet to be told to stop.
-				continue
+			if o.ours(h) && h.Report.Publisher.Assigned != nil {
+				if o.publicationPending() {
+					continue
+				}
+				// Once revoked it could not be told to stop, and would write over its successor.
+				return []Step{Publish{Host: h.Name}}
 			}
 			// Waiting for Retired lets the host confirm its removal while it is still let in.
 			e.Edition, e.Gone = e.Edition+1, true

@@ -304,7 +304,7 @@ func (s *story) describe(k *sketch, word string) {
 	case "api":
 		k.report.Publisher.Ready = true
 	case "no-api":
-		k.report.Publisher.Problem = "no kubeconfig"
+		k.report.Publisher.Ready, k.report.Publisher.Problem = false, "no kubeconfig"
 	case "conflict":
 		k.report.Publisher.Problem = "the Service has a selector"
 	case "assigned", "lists": // it was told to publish these members; it has done so
