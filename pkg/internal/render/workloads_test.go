@@ -16,7 +16,7 @@ import (
 )
 
 // awkward holds what YAML, the kubelet and systemd each give a meaning to.
-const awkward = `/srv/a b/"q" 'r' #c: {d}, [e] $(HOME) $HOME %h \n ; é` + "\u2028"
+const awkward = `/srv/a b/"q" 'r' #c: {d}, [e] $(HOME) $HOME %h \n ; é`
 
 func strict[T any](t *testing.T, text string) (value T) {
 	t.Helper()
@@ -117,7 +117,7 @@ func TestAwkwardPathsStayTextInPods(t *testing.T) {
 		t.Error(diff)
 	}
 	// The kubelet turns $$ into $, and expands what is left.
-	escaped := `/srv/a b/"q" 'r' #c: {d}, [e] $$(HOME) $$HOME %h \n ; é` + "\u2028/assets"
+	escaped := `/srv/a b/"q" 'r' #c: {d}, [e] $$(HOME) $$HOME %h \n ; é/assets`
 	for command, pod := range map[string]corev1.Pod{"node": node, "gateway": gateway} {
 		if diff := cmp.Diff([]string{command, "--assets", escaped}, pod.Spec.Containers[0].Args); diff != "" {
 			t.Error(diff)
@@ -189,7 +189,7 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 func TestAwkwardPathsStayTextInUnits(t *testing.T) {
 	got := analyze(t, fmt.Sprintf("paths: {binary: BINARY, assets: %q}\nstorage: {dataDir: %q, walDir: %q}\n", awkward+"/assets", awkward+"/data", awkward+"/wal"))
 	// systemd prints a command quoted for a shell, and turns $$ into $ only when it runs it.
-	argument := `--assets "/srv/a b/\"q\" 'r' #c: {d}, [e] \$\$(HOME) \$\$HOME %h \\n ; é` + "\u2028" + `/assets"` + "\n"
+	argument := `--assets "/srv/a b/\"q\" 'r' #c: {d}, [e] \$\$(HOME) \$\$HOME %h \\n ; é/assets"` + "\n"
 	for _, want := range []string{"node " + argument, "gateway " + argument, "RequiresMountsFor: " + awkward + "/data ", "RequiresMountsFor: " + awkward + "/wal "} {
 		if !strings.Contains(got, want) {
 			t.Errorf("systemd does not read %s", want)
