@@ -1,0 +1,155 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+const (
+	// partSize is all of a snapshot that is in memory at once. S3's 10,000 parts make that 78 GiB.
+	partSize = 8 << 20
+	// cleanUpTimeout bounds the removal of a failed upload, which goes on after an interruption.
+	cleanUpTimeout = 10 * time.Second
+)
+
+// bucket is a store under a prefix of an S3 bucket.
+type bucket struct {
+	api.Store
+	s3        *minio.Core
+	transport *http.Transport
+}
+
+func (b bucket) close() { b.transport.CloseIdleConnections() }
+
+func (b bucket) key(name string) string { return strings.TrimPrefix(b.Prefix+"/"+name, "/") }
+
+func (b bucket) locate(name string) string {
+	var query []string
+	// Colons and slashes are legal in a query, and easier to read.
+	escape := func(s string) string { return strings.NewReplacer("%3A", ":", "%2F", "/").Replace(url.QueryEscape(s)) }
+	if b.Endpoint != "" {
+		query = append(query, "endpoint="+escape(b.Endpoint))
+	}
+	if b.Region != "" {
+		query = append(query, "region="+escape(b.Region))
+	}
+	return (&url.URL{Scheme: "s3", Host: b.Bucket, Path: "/" + b.key(name), RawQuery: strings.Join(query, "&")}).String()
+}
+
+func (b bucket) put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
+	id, err := b.s3.NewMultipartUpload(ctx, b.Bucket, b.key(name), minio.PutObjectOptions{})
+	if err != nil {
+		return b.explain(err)
+	}
+	up := &upload{bucket: b, ctx: ctx, name: name, id: id, buffer: make([]byte, 0, partSize)}
+	if err = fill(up); err == nil {
+		err = up.complete()
+	}
+	if err == nil {
+		var stored io.ReadCloser
+		if stored, _, err = b.open(ctx, name); err == nil {
+			err = check(stored)
+			_ = stored.Close()
+		}
+	}
+	if err != nil {
+		// Both, since an upload whose reply was lost may have been completed.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
+		defer cancel()
+		_ = b.s3.AbortMultipartUpload(ctx, b.Bucket, b.key(name), id)
+		_ = b.remove(ctx, name)
+	}
+	return err
+}
+
+// upload is an object that S3 shows only once it is completed.
+type upload struct {
+	bucket
+	ctx      context.Context
+	name, id string
+	buffer   []byte
+	parts    []minio.CompletePart
+}
+
+func (u *upload) Write(p []byte) (written int, err error) {
+	for written < len(p) {
+		if len(u.buffer) == partSize {
+			if err := u.sendPart(); err != nil {
+				return written, err
+			}
+		}
+		n := min(len(p)-written, partSize-len(u.buffer))
+		u.buffer, written = append(u.buffer, p[written:written+n]...), written+n
+	}
+	return written, nil
+}
+
+func (u *upload) sendPart() error {
+	// A bucket with Object Lock takes no part without a checksum, and every server knows this one.
+	sum, number := md5.Sum(u.buffer), len(u.parts)+1
+	opts := minio.PutObjectPartOptions{Md5Base64: base64.StdEncoding.EncodeToString(sum[:]), DisableContentSha256: true}
+	part, err := u.s3.PutObjectPart(u.ctx, u.Bucket, u.key(u.name), u.id, number, bytes.NewReader(u.buffer), int64(len(u.buffer)), opts)
+	u.buffer, u.parts = u.buffer[:0], append(u.parts, minio.CompletePart{PartNumber: number, ETag: part.ETag})
+	return u.explain(err)
+}
+
+func (u *upload) complete() error {
+	if err := u.sendPart(); err != nil {
+		return err
+	}
+	_, err := u.s3.CompleteMultipartUpload(u.ctx, u.Bucket, u.key(u.name), u.id, u.parts, minio.PutObjectOptions{})
+	return u.explain(err)
+}
+
+func (b bucket) open(ctx context.Context, name string) (io.ReadCloser, int64, error) {
+	content, info, _, err := b.s3.GetObject(ctx, b.Bucket, b.key(name), minio.GetObjectOptions{})
+	return content, max(info.Size, 0), b.explain(err)
+}
+
+func (b bucket) list(ctx context.Context) (objects []object, err error) {
+	for o := range b.s3.ListObjectsIter(ctx, b.Bucket, minio.ListObjectsOptions{Prefix: b.key("")}) {
+		if o.Err != nil {
+			return nil, b.explain(o.Err)
+		}
+		objects = append(objects, object{strings.TrimPrefix(o.Key, b.key("")), o.Size})
+	}
+	// The iterator ends without an error when it is interrupted.
+	return objects, context.Cause(ctx)
+}
+
+func (b bucket) remove(ctx context.Context, name string) error {
+	return b.explain(b.s3.RemoveObject(ctx, b.Bucket, b.key(name), minio.RemoveObjectOptions{}))
+}
+
+// explain adds the cure. Of a refusal it gives only the code, since a server's message may quote a key.
+func (b bucket) explain(err error) error {
+	refusal, _ := errors.AsType[minio.ErrorResponse](err)
+	server := b.s3.EndpointURL().Host
+	switch {
+	case err == nil:
+		return nil
+	case refusal.Code == minio.NoSuchKey:
+		return fs.ErrNotExist
+	case refusal.Code == minio.NoSuchBucket:
+		return fmt.Errorf("%s has no bucket %q; create it, or correct the URL", server, b.Bucket)
+	case refusal.StatusCode == http.StatusForbidden, refusal.StatusCode == http.StatusUnauthorized:
+		return fmt.Errorf("%s refused access (%s); check the credentials and this host's clock, and that they may list, get, put and delete there", server, refusal.Code)
+	case refusal.StatusCode != 0:
+		return fmt.Errorf("%s answered %d (%s); check the endpoint, the region and the server's log", server, refusal.StatusCode, refusal.Code)
+	}
+	return fmt.Errorf("%w; check that this host can reach %s, and that it is the right endpoint", err, server)
+}

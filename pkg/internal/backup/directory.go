@@ -1,0 +1,80 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// directory is a store at an absolute path.
+type directory string
+
+func (d directory) locate(name string) string { return filepath.Join(string(d), name) }
+func (d directory) close()                    {}
+
+func (d directory) put(_ context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
+	file, err := createPending(d.locate(name))
+	if err != nil {
+		return err
+	}
+	defer file.discard()
+	if err = fill(&writeBehind{file: file.File}); err == nil {
+		err = file.Sync()
+	}
+	if errors.Is(err, unix.ENOSPC) {
+		return fmt.Errorf("%w; make room there for one snapshot more than are kept", err)
+	}
+	if err != nil {
+		return err
+	}
+	// Dropping the cached pages makes the check read the disk.
+	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
+	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
+	if err := check(io.NewSectionReader(file, 0, math.MaxInt64)); err != nil {
+		return err
+	}
+	return file.commit()
+}
+
+func (d directory) open(_ context.Context, name string) (io.ReadCloser, int64, error) {
+	info, err := os.Stat(d.locate(name))
+	if err != nil {
+		return nil, 0, err
+	}
+	if info.IsDir() {
+		return nil, 0, errIsStore
+	}
+	file, err := os.Open(d.locate(name))
+	return file, info.Size(), err
+}
+
+func (d directory) list(context.Context) (objects []object, err error) {
+	entries, err := os.ReadDir(string(d))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; name a directory that this user can read", err)
+	}
+	for _, entry := range entries {
+		// Another saver may have pruned it since.
+		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
+			objects = append(objects, object{entry.Name(), info.Size()})
+		}
+	}
+	return objects, nil
+}
+
+func (d directory) remove(_ context.Context, name string) error {
+	if err := os.Remove(d.locate(name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

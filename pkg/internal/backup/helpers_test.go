@@ -1,0 +1,146 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"filippo.io/age"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
+
+func TestMain(m *testing.M) {
+	wal.SegmentSizeBytes = 1 << 20
+	goleak.VerifyTestMain(m)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func failsWith(t *testing.T, err error, words ...string) {
+	t.Helper()
+	if err == nil || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(err.Error(), word) }) {
+		t.Fatalf("want an error with %q, got %v", words, err)
+	}
+}
+
+// etcd is a real member behind mutual TLS.
+type etcd struct {
+	*embed.Etcd
+	at    netip.AddrPort
+	creds pki.Credentials
+}
+
+// startEtcd returns a member that holds that many keys, each of 16 KiB that compress to about half.
+func startEtcd(t *testing.T, keys int) etcd {
+	t.Helper()
+	dir, loopback := t.TempDir(), netip.MustParseAddr("127.0.0.1")
+	files := func(name string) pki.Files {
+		return pki.Files{Cert: filepath.Join(dir, name+".crt"), Key: filepath.Join(dir, name+".key")}
+	}
+	root, err := pki.NewRoot("prod")
+	must(t, err)
+	must(t, files("ca").Save(root))
+	issuer, err := root.Issue(pki.Issuer("prod", "cp-1", 0), nil)
+	must(t, err)
+	_, err = files("host").Ensure(issuer, pki.Host("cp-1", loopback, pki.LeafLifetime))
+	must(t, err)
+	_, err = files("client").Ensure(root, pki.Client("backup", pki.LeafLifetime))
+	must(t, err)
+
+	cfg := embed.NewConfig()
+	cfg.Dir, cfg.UnsafeNoFsync, cfg.TickMs, cfg.ElectionMs = filepath.Join(dir, "data"), true, 10, 100
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	cfg.ListenPeerUrls, cfg.ListenClientUrls = []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}, []url.URL{{Scheme: "https", Host: "127.0.0.1:0"}}
+	cfg.AdvertisePeerUrls, cfg.InitialCluster, cfg.EnableGRPCGateway = cfg.ListenPeerUrls, "default=http://127.0.0.1:0", false
+	cfg.ClientTLSInfo = transport.TLSInfo{CertFile: files("host").Cert, KeyFile: files("host").Key, TrustedCAFile: files("ca").Cert, ClientCertAuth: true}
+	e, err := embed.StartEtcd(cfg)
+	must(t, err)
+	t.Cleanup(e.Close)
+	<-e.Server.ReadyNotify()
+	for i := range keys {
+		value := make([]byte, 16<<10)
+		_, _ = rand.Read(value[:8<<10])
+		_, err := e.Server.Put(t.Context(), &pb.PutRequest{Key: fmt.Appendf(nil, "/key/%d", i), Value: value})
+		must(t, err)
+	}
+	port := e.Clients[0].Addr().(*net.TCPAddr).AddrPort().Port()
+	return etcd{e, netip.AddrPortFrom(loopback, port), pki.Credentials{Cluster: "prod", CA: files("ca").Cert, Own: files("client")}}
+}
+
+func (e etcd) source() Source { return FromMember(e.at.Addr(), e.at.Port(), e.creds) }
+
+func (e etcd) snapshot(t *testing.T) []byte {
+	t.Helper()
+	stream, size, err := e.source()(t.Context())
+	must(t, err)
+	defer stream.Close()
+	data, err := io.ReadAll(stream)
+	must(t, err)
+	if int64(len(data)) != size {
+		t.Fatalf("the source announced %d bytes, and gave %d", size, len(data))
+	}
+	return data
+}
+
+// replay streams data, and then the rest.
+func replay(data []byte, rest ...io.Reader) Source {
+	return func(context.Context) (io.ReadCloser, int64, error) {
+		return io.NopCloser(io.MultiReader(append([]io.Reader{bytes.NewReader(data)}, rest...)...)), int64(len(data)), nil
+	}
+}
+
+func writeFile(t *testing.T, name string, data []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	must(t, os.WriteFile(path, data, 0o600))
+	return path
+}
+
+func readFile(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	must(t, err)
+	return data
+}
+
+func newKey(t *testing.T) (recipient, identityFile string) {
+	t.Helper()
+	identity, err := age.GenerateX25519Identity()
+	must(t, err)
+	return identity.Recipient().String(), writeFile(t, "key.txt", []byte(identity.String()+"\n"))
+}
+
+func holds(t *testing.T, dir string, want ...string) {
+	t.Helper()
+	entries, err := os.ReadDir(dir)
+	must(t, err)
+	var got []string
+	for _, entry := range entries {
+		got = append(got, entry.Name())
+	}
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		t.Errorf("the directory holds %q, want %q", got, want)
+	}
+}

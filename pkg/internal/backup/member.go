@@ -1,0 +1,77 @@
+package backup
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/netip"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
+
+// window bounds how far a member may send ahead of the store, and so the saver's memory.
+const window = 4 << 20
+
+// FromMember streams from one member's client port.
+func FromMember(address netip.Addr, port uint16, creds pki.Credentials) Source {
+	member := netip.AddrPortFrom(address, port)
+	return func(ctx context.Context) (io.ReadCloser, int64, error) {
+		conn, err := dialMember(member, creds)
+		if err != nil {
+			return nil, 0, err
+		}
+		r := &memberStream{member: member, conn: conn}
+		if r.stream, err = pb.NewMaintenanceClient(conn).Snapshot(ctx, &pb.SnapshotRequest{}); err == nil {
+			err = r.stream.RecvMsg(&r.last)
+		}
+		if err != nil {
+			_ = conn.Close()
+			return nil, 0, fmt.Errorf(`the member at %s gives no snapshot (%s); see "etcdpivot status"`, member, status.Convert(err).Message())
+		}
+		return r, int64(len(r.last.Blob)) + int64(r.last.RemainingBytes) + sha256.Size, nil
+	}
+}
+
+// dialMember does without etcd's client, which hides the snapshot's size and waits for ever for a closed port.
+func dialMember(member netip.AddrPort, creds pki.Credentials) (*grpc.ClientConn, error) {
+	config, err := creds.ClientTLS(pki.AnyHost)
+	if err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
+	return grpc.NewClient("passthrough:///"+member.String(),
+		grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy(),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 15 * time.Second}),
+		grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
+	)
+}
+
+type memberStream struct {
+	member netip.AddrPort
+	conn   *grpc.ClientConn
+	stream pb.Maintenance_SnapshotClient
+	last   pb.SnapshotResponse
+}
+
+func (m *memberStream) Read(p []byte) (int, error) {
+	for len(m.last.Blob) == 0 {
+		if err := m.stream.RecvMsg(&m.last); err == io.EOF { //nolint:errorlint // gRPC ends a stream with the bare value.
+			return 0, io.EOF
+		} else if err != nil {
+			return 0, fmt.Errorf("the member at %s broke off (%s); try again", m.member, status.Convert(err).Message())
+		}
+	}
+	n := copy(p, m.last.Blob)
+	m.last.Blob = m.last.Blob[n:]
+	return n, nil
+}
+
+func (m *memberStream) Close() error { return m.conn.Close() }

@@ -1,0 +1,67 @@
+package backup
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+// Format is the version of the snapshots that this package writes, and the newest that it reads.
+const Format = 1
+
+// Info describes a snapshot in a store.
+type Info struct {
+	// Location is a path or URL that Fetch accepts.
+	Location string    `json:"location"`
+	Name     string    `json:"name"`
+	Cluster  string    `json:"cluster"`
+	Taken    time.Time `json:"taken"`
+	// Size is that of the stored bytes.
+	Size       int64 `json:"sizeBytes"`
+	Format     int   `json:"format"`
+	Compressed bool  `json:"compressed"`
+	Encrypted  bool  `json:"encrypted"`
+	// Pruned holds the locations that Save removed after storing this one.
+	Pruned []string `json:"pruned,omitempty"`
+}
+
+// timeLayout sorts as text, and is fine enough that two savers do not pick one name.
+const timeLayout = "20060102T150405.000000Z"
+
+var namePattern = regexp.MustCompile(`^([^./][^/]*)_(\d{8}T\d{6}\.\d{6}Z)\.v([1-9]\d{0,5})(\..*)$`)
+
+func (i Info) suffix() string {
+	suffix := ".db"
+	if i.Compressed {
+		suffix += ".zst"
+	}
+	if i.Encrypted {
+		suffix += ".age"
+	}
+	return suffix
+}
+
+func (i Info) name() string {
+	return fmt.Sprintf("%s_%s.v%d%s", i.Cluster, i.Taken.UTC().Format(timeLayout), i.Format, i.suffix())
+}
+
+// parseName accepts only a name that Save would write, since whatever it accepts may be pruned.
+// A newer format may end as it likes.
+func parseName(name string) (Info, bool) {
+	parts := namePattern.FindStringSubmatch(name)
+	if parts == nil {
+		return Info{}, false
+	}
+	taken, err := time.Parse(timeLayout, parts[2])
+	format, _ := strconv.Atoi(parts[3])
+	suffix := parts[4]
+	info := Info{
+		Name: name, Cluster: parts[1], Taken: taken, Format: format,
+		Compressed: suffix == ".db.zst" || suffix == ".db.zst.age", Encrypted: suffix == ".db.age" || suffix == ".db.zst.age",
+	}
+	if err != nil || format <= Format && suffix != info.suffix() {
+		return Info{}, false
+	}
+	return info, true
+}
