@@ -40,6 +40,10 @@ type Status struct {
 	Members    []MemberStatus `json:"members"`
 	Hosts      []HostStatus   `json:"hosts"`
 	Conditions []Condition    `json:"conditions"`
+	Alarms     []Alarm        `json:"alarms,omitempty"`
+	// Defragmenting is true from "etcdpivot defrag" until the last member is done.
+	Defragmenting bool          `json:"defragmenting,omitempty"`
+	LastBackup    *BackupStatus `json:"lastBackup,omitempty"`
 	// ResourceVersion counts the changes to the config.
 	ResourceVersion uint64    `json:"resourceVersion"`
 	ObservedBy      string    `json:"observedBy"`
@@ -55,8 +59,23 @@ type MemberStatus struct {
 	Leader  bool       `json:"leader"`
 	Serving bool       `json:"serving"`
 	// SizeBytes is the database file's size, and InUseBytes the part that holds data.
-	SizeBytes  int64 `json:"sizeBytes"`
-	InUseBytes int64 `json:"inUseBytes"`
+	SizeBytes     int64 `json:"sizeBytes"`
+	InUseBytes    int64 `json:"inUseBytes"`
+	QuotaBytes    int64 `json:"quotaBytes"`
+	DiskFreeBytes int64 `json:"diskFreeBytes"`
+}
+
+// Alarm is one of etcd's, NOSPACE or CORRUPT. While any stands, etcd refuses writes.
+type Alarm struct {
+	Member ID     `json:"member"`
+	Type   string `json:"type"`
+}
+
+// BackupStatus is a snapshot that a host has saved and verified.
+type BackupStatus struct {
+	Host     string    `json:"host"`
+	Taken    time.Time `json:"taken"`
+	Location string    `json:"location"`
 }
 
 // Role says whether a member votes.
@@ -74,6 +93,8 @@ type HostStatus struct {
 	Address   netip.Addr `json:"address,omitzero"`
 	Reachable bool       `json:"reachable"`
 	Version   string     `json:"version,omitempty"`
+	// HasData means that its data directory holds data of this cluster.
+	HasData bool `json:"hasData"`
 	// Notes hold whatever is wrong with the host or worth knowing.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -87,11 +108,13 @@ const (
 	ConditionDegraded     ConditionType = "Degraded"
 	ConditionPublished    ConditionType = "Published"
 	ConditionNodesServing ConditionType = "NodesServing"
+	ConditionUpToDate     ConditionType = "UpToDate"
+	ConditionBackedUp     ConditionType = "BackedUp"
 )
 
 // ConditionTypes lists the conditions in the order that a Status holds them.
 func ConditionTypes() []ConditionType {
-	return []ConditionType{ConditionAvailable, ConditionDegraded, ConditionPublished, ConditionNodesServing}
+	return []ConditionType{ConditionAvailable, ConditionDegraded, ConditionPublished, ConditionNodesServing, ConditionUpToDate, ConditionBackedUp}
 }
 
 // ConditionStatus is True, False or Unknown.
@@ -104,7 +127,7 @@ const (
 	Unknown ConditionStatus = "Unknown"
 )
 
-// ReasonDisabled is the reason of Published when publishing is off.
+// ReasonDisabled is the reason of Published or BackedUp when that is turned off.
 const ReasonDisabled = "Disabled"
 
 // Condition is one aspect of the cluster's health, in the Kubernetes style.

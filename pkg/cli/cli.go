@@ -108,7 +108,7 @@ func newRoot() *cobra.Command {
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand()}},
-		{"Change:", []*cobra.Command{applyCommand(), setAsideCommand(), unpublishCommand()}},
+		{"Change:", []*cobra.Command{applyCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

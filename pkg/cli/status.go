@@ -85,7 +85,7 @@ func watchStatus(cmd *cobra.Command, cluster *remote.Cluster, output *outputFlag
 func essence(s api.Status) api.Status {
 	s.ObservedAt, s.ObservedBy, s.Members = time.Time{}, "", slices.Clone(s.Members)
 	for i := range s.Members {
-		s.Members[i].SizeBytes, s.Members[i].InUseBytes = 0, 0
+		s.Members[i].SizeBytes, s.Members[i].InUseBytes, s.Members[i].DiskFreeBytes = 0, 0, 0
 	}
 	return s
 }
@@ -104,9 +104,9 @@ func statusText(w io.Writer, s api.Status) {
 		fmt.Fprintf(table, "Waiting for:\t%s\n", s.WaitingFor)
 	}
 
-	fmt.Fprintln(table, "\nNAME\tID\tADDRESS\tROLE\tSERVING\tSIZE\tIN USE")
+	fmt.Fprintln(table, "\nNAME\tID\tADDRESS\tROLE\tSERVING\tSIZE\tIN USE\tOF QUOTA\tDISK FREE")
 	for _, m := range s.Members {
-		role, serving, size := string(m.Role), "no", "-\t-"
+		role, serving, size := string(m.Role), "no", "-\t-\t-\t-"
 		if m.Leader {
 			role = "leader"
 		}
@@ -114,7 +114,7 @@ func statusText(w io.Writer, s api.Status) {
 			serving = "yes"
 		}
 		if m.SizeBytes > 0 {
-			size = fmt.Sprintf("%s\t%s", api.Size(m.SizeBytes), api.Size(m.InUseBytes))
+			size = fmt.Sprintf("%s\t%s\t%d%%\t%s", api.Size(m.SizeBytes), api.Size(m.InUseBytes), 100*m.SizeBytes/max(m.QuotaBytes, 1), api.Size(m.DiskFreeBytes))
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", m.Name, m.ID, m.Address, role, serving, size)
 	}
@@ -122,7 +122,7 @@ func statusText(w io.Writer, s api.Status) {
 	for _, h := range s.Hosts {
 		if !slices.ContainsFunc(s.Members, func(m api.MemberStatus) bool { return m.Name == h.Name }) {
 			addr, _ := h.Address.MarshalText()
-			fmt.Fprintf(table, "%s\t-\t%s\tnone\tno\t-\t-\n", h.Name, addr)
+			fmt.Fprintf(table, "%s\t-\t%s\tnone\tno\t-\t-\t-\t-\n", h.Name, addr)
 		}
 		for _, note := range h.Notes {
 			notes = append(notes, h.Name+": "+note)

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -55,13 +56,7 @@ func waitCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
 		ctx, cancel := timeout.limit(cmd.Context())
 		defer cancel()
-		var told string
-		_, err := cluster.Await(ctx, goal.met, func(waiting string) {
-			if waiting != told {
-				told = waiting
-				fmt.Fprintln(cmd.ErrOrStderr(), waiting)
-			}
-		})
+		_, err := cluster.Await(ctx, goal.met, narrate(cmd.ErrOrStderr()))
 		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), goal.name)
 		}
@@ -73,4 +68,15 @@ func waitCommand() *cobra.Command {
 	timeout.addTo(cmd)
 	require(cmd, "for")
 	return cmd
+}
+
+// narrate prints what is being waited for, each time that changes.
+func narrate(w io.Writer) func(string) {
+	var told string
+	return func(waiting string) {
+		if waiting != told {
+			told = waiting
+			fmt.Fprintln(w, waiting)
+		}
+	}
 }

@@ -26,7 +26,7 @@ var guards = []guard{
 	without("remove keeps the margin", quorumKept,
 		never("plan/retire.go", `if «!o.nodesServing()» {`), never("plan/quorum.go", `«after.spare() < before.spare()» &&`)),
 	without("leadership goes first", noLostRequest, never("plan/retire.go", `case «s.ID == o.Leader»:`)),
-	without("look again after the drain", oneAtATime, always("plan/quorum.go", "case «!s.Healthy»:\n\t\treturn nil")),
+	without("look again after the drain", oneAtATime, always("plan/quorum.go", `case «!s.Healthy» && s.ID != o.Leader:`)),
 	without("drain before removing", noLostRequest,
 		never("plan/retire.go", `«s.State.DrainedFor < drainMargin»`), never("plan/quorum.go", `«s.State.DrainedFor < drainMargin»`)),
 	without("one disruption at a time", oneAtATime, never("plan/quorum.go", `if «other.ID != target.ID» &&`)),

@@ -57,6 +57,8 @@ type Agent struct {
 	invitations chan invitation
 	// changed signals a change on this host; news, one on any host; adopted, a new Desired.
 	changed, news, adopted wake.Signal
+	// restarts signals that the member is to be stopped, and started again.
+	restarts wake.Signal
 	// writing orders the writes of Desired, which are too slow to make under mu.
 	writing sync.Mutex
 
@@ -70,6 +72,7 @@ type Agent struct {
 	upkeep string
 	// judged turns true with the first verdict on the data, before which the agent is starting.
 	judged   bool
+	hasData  bool
 	running  *member.Process
 	state    member.State
 	fence    plan.Fence
@@ -135,14 +138,16 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The address is set before the first report can be asked for, and announced once it can.
+	if err := a.moveTo(addr); err != nil {
+		return err
+	}
 	closeAPI, err := a.serveAPI(addr)
 	if err != nil {
 		return err
 	}
 	defer closeAPI()
-	if err := a.moveTo(addr); err != nil {
-		return err
-	}
+	a.notify()
 
 	here, leave := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -173,7 +178,6 @@ func (a *Agent) moveTo(addr netip.Addr) error {
 	a.address = addr
 	a.mu.Unlock()
 	a.observer.Heard(a.Name(), addr)
-	a.notify()
 	return nil
 }
 

@@ -67,6 +67,9 @@ func (l *life) judge(ctx context.Context) (datadir.Facts, datadir.Verdict, error
 	}
 	f := datadir.Facts{Host: l.Name(), Desired: l.Desired(), Record: l.Record(), Dir: l.dir().Inspect(), Disowned: disowned}
 	f.Dir = l.diagnose(ctx, f.Dir, disowned)
+	l.mu.Lock()
+	l.hasData = f.HasData()
+	l.mu.Unlock()
 	// A new node is not kept waiting for hosts that may not exist yet: it only ever joins by invitation.
 	if v := datadir.Decide(f); v.Action == datadir.Join && f.Host != api.BootstrapName || v.Action == datadir.Retire {
 		return f, v, nil

@@ -5,6 +5,9 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/metrics"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/common/expfmt"
 
@@ -15,6 +18,16 @@ import (
 func (a *Agent) registerMetrics() {
 	// The plain process_ and go_ metrics are the member's, as etcd's dashboards expect.
 	a.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: "etcdpivot_agent"}))
+	a.registry.MustRegister(metrics.NewCollector(a.scrape))
+}
+
+func (a *Agent) scrape() metrics.Sources {
+	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
+	defer cancel()
+	// What is missing from an agent that is starting or busy is left out of the scrape.
+	status, _ := a.Status(ctx)
+	report, _ := a.Report(ctx, wire.ReportRequest{})
+	return metrics.Sources{Status: status, Report: report, Bundle: a.bundle.Dir}
 }
 
 // writeMetrics gives the agent's metrics and then etcd's, whose names do not overlap.

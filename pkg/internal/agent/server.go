@@ -78,6 +78,7 @@ func (a *Agent) routes() *http.ServeMux {
 	wire.Status.Handle(mux, func(ctx context.Context, _ rpc.None) (api.Status, error) { return a.Status(ctx) })
 	wire.History.Handle(mux, a.history)
 	wire.Checkup.Handle(mux, a.checkup)
+	wire.Usage.Handle(mux, a.usage)
 	wire.Amend.Handle(mux, a.amend)
 	wire.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
 	wire.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {
@@ -94,6 +95,14 @@ func (a *Agent) history(ctx context.Context, _ rpc.None) ([]api.Event, error) {
 		return nil, err
 	}
 	return member.History.Call(ctx, etcd, rpc.None{})
+}
+
+func (a *Agent) usage(ctx context.Context, _ rpc.None) ([]plan.Holder, error) {
+	etcd, err := a.Member()
+	if err != nil {
+		return nil, err
+	}
+	return member.Usage.Call(ctx, etcd, rpc.None{})
 }
 
 func (a *Agent) amend(ctx context.Context, change plan.Change) (wire.Amended, error) {

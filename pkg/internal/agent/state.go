@@ -141,6 +141,7 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 		a.polledAt = time.Now()
 	}
 	r.Address, r.Desired, r.MemberID, r.Phase, r.Problem = a.address, a.desired, a.record.MemberID, a.phase, a.problem
+	r.HasData = a.hasData || a.running != nil
 	if a.upkeep != "" {
 		r.Notes = append(r.Notes, a.upkeep)
 	}

@@ -19,6 +19,8 @@ func (a *Agent) routeSteps(mux *http.ServeMux) {
 	wire.Join.Accept(mux, fenced(a, a.join))
 	wire.Hold.Accept(mux, fenced(a, a.hold))
 	wire.Drain.Accept(mux, fenced(a, a.drain))
+	wire.Defragment.Accept(mux, fenced(a, a.defragment))
+	wire.Restart.Accept(mux, fenced(a, a.restart))
 	wire.Publish.Accept(mux, fenced(a, func(_ context.Context, step wire.Fenced[*plan.Roster]) error {
 		a.publisher.Assign(step.Value)
 		return nil
@@ -99,13 +101,36 @@ func (a *Agent) hold(ctx context.Context, step wire.Fenced[bool]) error {
 	return member.Hold.Send(ctx, etcd, step.Value)
 }
 
+// memberOf returns the way to the running member, if it is the one that a step means.
+func (a *Agent) memberOf(id api.ID) (rpc.Conn, error) {
+	if a.Record().MemberID != id {
+		return rpc.Conn{}, fail.Stale.Errorf("%s no longer runs member %s", a.Name(), id)
+	}
+	return a.Member()
+}
+
 func (a *Agent) drain(ctx context.Context, step wire.Fenced[api.ID]) error {
-	etcd, err := a.Member()
+	etcd, err := a.memberOf(step.Value)
 	if err != nil {
 		return err
 	}
-	if a.Record().MemberID != step.Value {
-		return fail.Stale.Errorf("%s no longer runs member %s", a.Name(), step.Value)
-	}
 	return member.Drain.Send(ctx, etcd, rpc.None{})
+}
+
+func (a *Agent) defragment(ctx context.Context, step wire.Fenced[wire.Chore]) error {
+	etcd, err := a.memberOf(step.Value.Member)
+	if err != nil {
+		return err
+	}
+	return member.Defragment.Send(ctx, etcd, step.Value.Serial)
+}
+
+// restart shows as Stopping before it replies, so that no later observation takes the member for healthy.
+func (a *Agent) restart(_ context.Context, step wire.Fenced[wire.Chore]) error {
+	if _, err := a.memberOf(step.Value.Member); err != nil {
+		return err
+	}
+	a.setPhase(plan.Stopping, "")
+	a.restarts.Notify()
+	return nil
 }

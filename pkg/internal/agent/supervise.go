@@ -28,7 +28,7 @@ const (
 
 func (l *life) policy() member.Policy {
 	d := l.Desired()
-	return member.Policy{Cluster: d.Cluster, Editions: d.Editions()}
+	return member.Policy{Cluster: d.Cluster, Editions: d.Editions(), Retention: time.Duration(d.Config.Maintenance.Compaction.Retention)}
 }
 
 func (l *life) host() member.Host {
@@ -71,7 +71,7 @@ func (l *life) runMember(ctx context.Context, launch member.Launch) error {
 	if !l.crashes.looping() {
 		l.setPhase(plan.Starting, "")
 	}
-	launch.Dir, launch.Quota, launch.Member = l.dir(), l.Desired().Config.Storage.Quota, l.Record().MemberID
+	launch.Dir, launch.Settings, launch.Member = l.dir(), l.Desired().Settings(), l.Record().MemberID
 	err := member.Start.Send(ctx, p.Conn, launch)
 	if err == nil {
 		if err := l.claim(); err != nil {
@@ -109,6 +109,7 @@ func (l *life) claim() error {
 
 // supervise returns nil if the member was stopped or removed, and otherwise why it died.
 func (l *life) supervise(ctx context.Context, p *member.Process) error {
+	restart := l.restarts.Since(l.restarts.Epoch())
 	l.setMember(p, member.State{})
 	l.setPhase(plan.Running, "")
 	ended := make(chan error, 1)
@@ -122,17 +123,17 @@ func (l *life) supervise(ctx context.Context, p *member.Process) error {
 			return err
 		case <-l.adopted.Since(epoch):
 			epoch = l.configure(ctx, p)
+			continue
 		case <-doubt.C:
-			if l.isOut(ctx) {
-				l.stopMember(ctx, p)
-				<-ended
-				return nil
+			if !l.isOut(ctx) {
+				continue
 			}
+		case <-restart:
 		case <-ctx.Done():
-			l.stopMember(ctx, p)
-			<-ended
-			return nil
 		}
+		l.stopMember(ctx, p)
+		<-ended
+		return nil
 	}
 }
 

@@ -60,6 +60,20 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 		return wire.Drain.Send(ctx, l.agent(o, s.Host), fenced(o, s.ID))
 	case plan.Remove:
 		return member.Remove.Send(ctx, etcd, fenced(o, s.ID))
+	case plan.Compact:
+		return member.Compact.Send(ctx, etcd, fenced(o, s.Revision))
+	case plan.Disarm:
+		return member.Disarm.Send(ctx, etcd, fenced(o, s.Alarm.Member))
+	case plan.Defragment:
+		return wire.Defragment.Send(ctx, l.agent(o, s.Host), fenced(o, wire.Chore{Member: s.ID, Serial: s.Serial}))
+	case plan.Restart:
+		return wire.Restart.Send(ctx, l.agent(o, s.Host), fenced(o, wire.Chore{Member: s.ID}))
+	case plan.Prepare:
+		return wire.Prepare.Send(ctx, l.agent(o, s.Host), fenced(o, rpc.None{}))
+	case plan.Switch:
+		return wire.Switch.Send(ctx, l.agent(o, s.Host), fenced(o, wire.Chore{Member: s.ID}))
+	case plan.BackUp:
+		return wire.BackUp.Send(ctx, l.agent(o, s.Host), fenced(o, s.Serial))
 	}
 	return fmt.Errorf("no way to carry out a step of kind %s", step.Kind())
 }

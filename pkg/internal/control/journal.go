@@ -22,16 +22,16 @@ const emitDelay = 250 * time.Millisecond
 type journal struct {
 	host   Host
 	client *wire.Client
-	queue  chan api.Event
+	queue  chan wire.Fenced[api.Event]
 }
 
 func newJournal(host Host, client *wire.Client) *journal {
-	return &journal{host: host, client: client, queue: make(chan api.Event, 64)}
+	return &journal{host: host, client: client, queue: make(chan wire.Fenced[api.Event], 100)}
 }
 
-func (j *journal) add(step plan.Step) {
+func (j *journal) add(o plan.Observation, step plan.Step) {
 	select {
-	case j.queue <- api.Event{Time: time.Now().UTC(), Host: j.host.Name(), Reason: step.Kind(), Message: step.String()}:
+	case j.queue <- fenced(o, api.Event{Time: time.Now().UTC(), Host: j.host.Name(), Reason: step.Kind(), Message: step.String()}):
 	default:
 	}
 }
@@ -51,19 +51,16 @@ func (j *journal) run(ctx context.Context) {
 	}
 }
 
-func (j *journal) record(ctx context.Context, event api.Event) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
+// record waits for as long as etcd refuses, so that the steps that cure an alarm are written once they have.
+func (j *journal) record(ctx context.Context, event wire.Fenced[api.Event]) {
 	for {
 		etcd, err := j.host.Member()
 		if err == nil {
-			err = member.Record.Send(ctx, etcd, event)
+			limited, cancel := context.WithTimeout(ctx, 2*time.Second)
+			err = member.Record.Send(limited, etcd, event)
+			cancel()
 		}
-		if err == nil {
-			return
-		}
-		if !wake.Sleep(ctx, emitDelay) {
-			klog.V(1).InfoS("A step is missing from the history", "step", event.Message, "reason", err)
+		if err == nil || !wake.Sleep(ctx, emitDelay) {
 			return
 		}
 	}

@@ -116,7 +116,7 @@ func (l *Loop) take(ctx context.Context, o plan.Observation, step plan.Step) err
 	l.cfg.Stepped()
 	if _, routine := step.(plan.Share); !routine {
 		klog.InfoS("Step done", "step", step.String(), "took", time.Since(began).Round(time.Millisecond))
-		l.journal.add(step)
+		l.journal.add(o, step)
 	}
 	return nil
 }

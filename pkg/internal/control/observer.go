@@ -105,6 +105,7 @@ func (ob *Observer) Observe(ctx context.Context, req wire.ReportRequest) plan.Ob
 	asking.Wait()
 
 	o = o.Settled()
+	o.InWindow = o.Desired.Config.Maintenance.Defragmentation.Window.Open(fault.Now())
 	if len(o.Members) > 0 {
 		ob.mu.Lock()
 		ob.members = o.Members

@@ -165,6 +165,9 @@ func (f Facts) ofOurCluster() bool {
 	return f.Dir.Cluster == pinned.ID || f.Dir.Cluster == recorded.ID && related
 }
 
+// HasData reports whether the directory holds a member of this cluster, sound or not.
+func (f Facts) HasData() bool { return f.Dir.Cluster != 0 && f.ofOurCluster() }
+
 func (f Facts) ourCluster() string {
 	if f.Desired.Cluster.Known() {
 		return fmt.Sprintf("%s (%s)", f.Desired.Config.Name, f.Desired.Cluster.ID)

@@ -3,11 +3,13 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
@@ -34,7 +36,8 @@ func Examine(ctx context.Context, local Host, status *api.Status) []api.Finding 
 		}
 		return all
 	}
-	return slices.Concat(all, askAgents(ctx, local.Client, *status), checkConditions(*status).of("cluster", "conditions"))
+	return slices.Concat(all, askAgents(ctx, local.Client, *status),
+		checkUsage(ctx, local.Client, *status).of("cluster", "usage"), checkBackups(*status).of("cluster", "backups"), checkConditions(*status).of("cluster", "conditions"))
 }
 
 func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all []api.Finding) {
@@ -64,6 +67,43 @@ func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all
 	}
 	slices.SortStableFunc(all, func(a, b api.Finding) int { return cmp.Compare(a.Host, b.Host) })
 	return all
+}
+
+// checkUsage asks a follower, if there is one, since it reads the whole database.
+func checkUsage(ctx context.Context, client *wire.Client, status api.Status) (f findings) {
+	serving := slices.DeleteFunc(slices.Clone(status.Members), func(m api.MemberStatus) bool { return !m.Serving })
+	if len(serving) == 0 {
+		return nil
+	}
+	m := serving[max(slices.IndexFunc(serving, func(m api.MemberStatus) bool { return !m.Leader }), 0)]
+	ctx, cancel := context.WithTimeout(ctx, 3*checkupTimeout)
+	defer cancel()
+	holders, err := wire.Usage.Call(ctx, client.To(m.Name, m.Address), rpc.None{})
+	cause := fmt.Sprintf("%s of the quota of %s is in use", api.Size(m.InUseBytes), api.Size(m.QuotaBytes))
+	if len(holders) > 0 {
+		cause += ", most of it under " + plan.DescribeHolders(holders)
+	}
+	switch {
+	case err != nil:
+		f.warn(fmt.Sprintf("%s cannot say what holds the space: %v", m.Name, wire.Plain(err)), "run doctor again when it is less busy")
+	case m.InUseBytes*10 > m.QuotaBytes*7:
+		f.warn(cause, `delete what is not needed of that, or raise storage.quota with "etcdpivot apply"`)
+	default:
+		f.ok("%s", cause)
+	}
+	return f
+}
+
+func checkBackups(status api.Status) (f findings) {
+	switch c := status.Condition(api.ConditionBackedUp); {
+	case c.Status == api.True:
+		f.ok("%s", c.Message)
+	case c.Reason == api.ReasonDisabled:
+		f.warn(c.Message, "none is needed if something else takes them")
+	case c.Status == api.False:
+		f.failWith(c.Message, "make backup.store writable for every node")
+	}
+	return f
 }
 
 func checkConditions(status api.Status) (f findings) {

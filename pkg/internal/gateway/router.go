@@ -51,7 +51,13 @@ func newRouter(opts Options) (*router, error) {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	creds := b.ClientCredentials()
-	if _, err := creds.ClientTLS(pki.AnyHost); err != nil {
+	// After "kubeadm join" the agent puts the key and then the certificate back, just as this starts.
+	patience, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	for _, err = creds.ClientTLS(pki.AnyHost); err != nil && wake.Sleep(patience, reviewInterval); {
+		_, err = creds.ClientTLS(pki.AnyHost)
+	}
+	if err != nil {
 		return nil, fail.Invalid.Errorf("%w; copy the host's bundle again", err)
 	}
 	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, targets: map[netip.Addr]*target{}}

@@ -9,6 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/pkg/v3/featuregate"
+	"go.etcd.io/etcd/server/v3/features"
+
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -65,7 +68,14 @@ func etcdConfig(host Host, launch Launch) *embed.Config {
 		cfg.ClusterState, cfg.InitialClusterToken = embed.ClusterStateFlagNew, launch.FoundingToken
 	}
 	cfg.MaxLearners = maxLearners
-	cfg.QuotaBackendBytes = int64(launch.Quota)
+	cfg.QuotaBackendBytes = int64(launch.Settings.Quota)
+	if launch.Settings.Timing == api.TimingSlow {
+		cfg.TickMs, cfg.ElectionMs = 500, 2500
+	}
+	// Members compare hashes as one starts and after each compaction. Both gates exist, so this cannot fail.
+	if gates, ok := cfg.ServerFeatureGate.(featuregate.MutableFeatureGate); ok {
+		_ = gates.Set(fmt.Sprintf("%s=true,%s=true", features.InitialCorruptCheck, features.CompactHashCheck))
+	}
 	cfg.WatchProgressNotifyInterval = progressNotifyInterval
 	return cfg
 }

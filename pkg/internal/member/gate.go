@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -14,6 +15,7 @@ import (
 type gate struct {
 	hold     *hold
 	draining context.Context
+	streams  *atomic.Int32
 }
 
 // errDraining must be Unavailable: on any other code, etcd's client closes its watch for good.
@@ -36,6 +38,10 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		return status.FromContextError(err).Err()
 	}
 	g.hold.leave()
+	if info.FullMethod == pb.Maintenance_Snapshot_FullMethodName {
+		g.streams.Add(1)
+		defer g.streams.Add(-1)
+	}
 	// A snapshot or a streamed range ends by itself. Watches and keep-alives never do.
 	if info.FullMethod == pb.Maintenance_Snapshot_FullMethodName || info.FullMethod == pb.KV_RangeStream_FullMethodName {
 		return handler(srv, stream)

@@ -8,7 +8,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
 const (
@@ -20,23 +22,25 @@ const (
 func (m *member) readHistory(ctx context.Context) (*pb.RangeResponse, error) {
 	return m.etcd.Range(ctx, &pb.RangeRequest{
 		Key: []byte(historyPrefix), RangeEnd: []byte(historyEnd), Serializable: true,
-		// Hosts' clocks may differ; the order of writing does not.
-		SortTarget: pb.RangeRequest_CREATE, SortOrder: pb.RangeRequest_ASCEND,
 	})
 }
 
 // record appends to the history and trims it. Recording an event twice leaves one entry.
-func (m *member) record(ctx context.Context, event api.Event) error {
-	value, err := json.Marshal(event)
+func (m *member) record(ctx context.Context, event wire.Fenced[api.Event]) error {
+	value, err := json.Marshal(event.Value)
 	if err != nil {
 		return err
+	}
+	if len(m.alarms()) > 0 {
+		return fail.NotYet.Errorf("an alarm stands")
 	}
 	old, err := m.readHistory(ctx)
 	if err != nil {
 		return err
 	}
-	key := fmt.Sprintf("%s%d", historyPrefix, event.Time.UnixNano())
-	ops := []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value}}}}
+	// Clocks differ, and a step may be written late. A term has one leader, and so one clock.
+	key := fmt.Sprintf("%s%06d-%012d-%d", historyPrefix, event.Fence.Cluster.Generation, event.Fence.Term, event.Value.Time.UnixNano())
+	ops := []*pb.RequestOp{put(key, value)}
 	for _, kv := range old.Kvs[:min(max(len(old.Kvs)+1-historyLength, 0), historyLength)] {
 		ops = append(ops, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: kv.Key}}})
 	}

@@ -17,13 +17,20 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-// reconfigure proposes only while this member still leads in the term that the step was decided in.
+// asLeader proposes only while this member still leads in the term that the step was decided in.
 // etcd would otherwise forward a deposed leader's proposal to its successor.
-func (m *member) reconfigure(fence plan.Fence, propose func() ([]*membership.Member, error)) error {
+func (m *member) asLeader(fence plan.Fence, propose func() error) error {
 	if !m.leads() || m.etcd.Term() != fence.Term {
 		return fail.Stale.Errorf("leadership has changed since term %d", fence.Term)
 	}
-	_, err := propose()
+	return propose()
+}
+
+func (m *member) reconfigure(fence plan.Fence, propose func() ([]*membership.Member, error)) error {
+	err := m.asLeader(fence, func() error {
+		_, err := propose()
+		return err
+	})
 	switch {
 	case errors.Is(err, etcderrors.ErrUnhealthy):
 		return fail.NotYet.Errorf("etcd allows it once the voters have been connected for %s", plan.EtcdSettleTime)
@@ -60,7 +67,7 @@ func (m *member) readdress(ctx context.Context, req wire.Fenced[plan.Member]) er
 }
 
 func (m *member) transfer(ctx context.Context, req wire.Fenced[api.ID]) error {
-	return m.reconfigure(req.Fence, func() ([]*membership.Member, error) {
+	return m.asLeader(req.Fence, func() error {
 		// raft gives a transfer up after an election timeout.
 		ctx, cancel := context.WithTimeout(ctx, holdTTL)
 		defer cancel()
@@ -69,9 +76,9 @@ func (m *member) transfer(ctx context.Context, req wire.Fenced[api.ID]) error {
 		go func() { failed <- m.etcd.MoveLeader(ctx, m.etcd.Lead(), uint64(req.Value)) }()
 		select {
 		case <-changed:
-			return nil, nil
+			return nil
 		case err := <-failed:
-			return nil, err
+			return err
 		}
 	})
 }

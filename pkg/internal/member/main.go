@@ -84,6 +84,10 @@ func (c *child) routes() *http.ServeMux {
 	Remove.Accept(mux, tell(c, (*member).remove))
 	Readdress.Accept(mux, tell(c, (*member).readdress))
 	Transfer.Accept(mux, tell(c, (*member).transfer))
+	Compact.Accept(mux, tell(c, (*member).compact))
+	Disarm.Accept(mux, tell(c, (*member).disarm))
+	Defragment.Accept(mux, tell(c, (*member).defragment))
+	Usage.Handle(mux, ask(c, (*member).usage))
 	return mux
 }
 
@@ -141,7 +145,7 @@ func (c *child) start(ctx context.Context, launch Launch) error {
 	if err != nil {
 		return err
 	}
-	m := newMember(c, etcd)
+	m := newMember(c, etcd, launch)
 	c.peer.serve(etcd.Server)
 	c.running.Store(m)
 	go func() { c.exit(m.run()) }()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
@@ -33,21 +34,30 @@ type member struct {
 	embedded *embed.Etcd
 	etcd     *etcdserver.EtcdServer
 	prover   *prover
+	space    *space
+	settings plan.Settings
 	hold     hold
-	born     time.Time
-	changed  wake.Signal
+	// streams counts the snapshots that clients are reading.
+	streams atomic.Int32
+	holders atomic.Pointer[[]plan.Holder]
+	born    time.Time
+	changed wake.Signal
 
-	// turn is held while the port opens or drains, which can take seconds. mu never is.
+	// turn is held while the port opens or drains and during a defragmentation, which can take seconds. mu never is.
 	turn sync.Mutex
 
 	mu           sync.Mutex
 	port         *clientPort
 	drainedUntil time.Time
 	stopping     bool
+	defrag       plan.DefragState
+	defraggedAt  time.Time
 }
 
-func newMember(c *child, etcd *embed.Etcd) *member {
-	m := &member{child: c, embedded: etcd, etcd: etcd.Server, prover: newProver(etcd.Server, c.peer), born: time.Now()}
+func newMember(c *child, etcd *embed.Etcd, launch Launch) *member {
+	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, born: time.Now()}
+	m.prover = newProver(m.etcd, c.peer, m.space)
+	m.holders.Store(new([]plan.Holder))
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m
 }
@@ -57,6 +67,7 @@ func (m *member) run() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	go m.prover.run(ctx)
+	go m.followHolders(ctx)
 
 	var state State
 	var members []plan.Member

@@ -53,7 +53,7 @@ func (m *member) openClientPort() (*clientPort, error) {
 		return nil, err
 	}
 	draining, endStreams := context.WithCancel(context.Background())
-	gate := gate{hold: &m.hold, draining: draining}
+	gate := gate{hold: &m.hold, draining: draining, streams: &m.streams}
 	p := &clientPort{listener: l, arrived: make(chan struct{}), endStreams: endStreams}
 	p.grpc = v3rpc.Server(m.etcd, nil, nil,
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),

@@ -4,6 +4,7 @@ package member
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
@@ -31,9 +32,12 @@ const (
 	Hold  rpc.Method[bool, rpc.None]     = "/hold"
 	Drain rpc.Method[rpc.None, rpc.None] = "/drain"
 	Stop  rpc.Method[rpc.None, rpc.None] = "/stop"
+	// Defragment takes the serial of the request that it serves.
+	Defragment rpc.Method[uint64, rpc.None]        = "/defragment"
+	Usage      rpc.Method[rpc.None, []plan.Holder] = "/usage"
 
-	Record  rpc.Method[api.Event, rpc.None]   = "/record"
-	History rpc.Method[rpc.None, []api.Event] = "/history"
+	Record  rpc.Method[wire.Fenced[api.Event], rpc.None] = "/record"
+	History rpc.Method[rpc.None, []api.Event]            = "/history"
 )
 
 // The calls that only a leader accepts.
@@ -43,6 +47,8 @@ const (
 	Remove     rpc.Method[wire.Fenced[api.ID], rpc.None]      = "/remove"
 	Readdress  rpc.Method[wire.Fenced[plan.Member], rpc.None] = "/readdress"
 	Transfer   rpc.Method[wire.Fenced[api.ID], rpc.None]      = "/transfer"
+	Compact    rpc.Method[wire.Fenced[int64], rpc.None]       = "/compact"
+	Disarm     rpc.Method[wire.Fenced[api.ID], rpc.None]      = "/disarm"
 )
 
 // Host is where a member listens, and as whom.
@@ -59,12 +65,14 @@ type Policy struct {
 	// Cluster is the one that the host has pinned. Until the member's is that one, no client is served.
 	Cluster  plan.Identity
 	Editions pki.Editions
+	// Retention is how far back Store.Retained looks.
+	Retention time.Duration
 }
 
 // Launch says how etcd starts. With neither a token nor an invitation it restarts from its data.
 type Launch struct {
-	Dir   datadir.Dir
-	Quota api.Size
+	Dir      datadir.Dir
+	Settings plan.Settings
 	// Member is the ID that the host has recorded. etcd must come up under no other.
 	Member        api.ID
 	FoundingToken string

@@ -11,7 +11,6 @@ import (
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
-	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
@@ -31,6 +30,7 @@ const (
 type prover struct {
 	etcd  *etcdserver.EtcdServer
 	peer  *peerPort
+	space *space
 	watch mvcc.WatchStream
 	kick  chan struct{}
 
@@ -47,13 +47,12 @@ type round struct {
 
 // proof is what the latest runs found.
 type proof struct {
-	passed      bool
-	passedAt    time.Time
-	size, inUse api.Size
+	passed   bool
+	passedAt time.Time
 }
 
-func newProver(etcd *etcdserver.EtcdServer, peer *peerPort) *prover {
-	return &prover{etcd: etcd, peer: peer, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space) *prover {
+	return &prover{etcd: etcd, peer: peer, space: space, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
 }
 
 // prove reports whether a run that began after the call has passed.
@@ -97,9 +96,8 @@ func (p *prover) run(ctx context.Context) {
 		p.mu.Unlock()
 
 		if r.passed = p.attempt(ctx); r.passed {
-			// Backend blocks during a defragmentation, which only this goroutine can afford.
-			backend := p.etcd.Backend()
-			result.passedAt, result.size, result.inUse = time.Now(), api.Size(backend.Size()), api.Size(backend.SizeInUse())
+			result.passedAt = time.Now()
+			p.space.look(ctx)
 		}
 		result.passed = r.passed
 		p.mu.Lock()

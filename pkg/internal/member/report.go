@@ -54,13 +54,19 @@ func (m *member) await(ctx context.Context, seen wake.Epoch) (State, error) {
 
 // report proves first, so that all it reads afterwards is at least as new as the call.
 func (m *member) report(ctx context.Context, _ rpc.None) (plan.MemberReport, error) {
-	fresh := m.prover.prove(ctx)
-	state, proof := m.state(), m.prover.latest()
-	return plan.MemberReport{
-		ID: api.ID(m.etcd.MemberID()), Term: state.Term, Leader: api.ID(m.etcd.Lead()), Applied: m.etcd.AppliedIndex(),
-		Members: m.members(), Fresh: fresh, Serving: state.Serving, DrainedFor: m.drainedFor(), Uptime: time.Since(m.born),
-		Received: api.Size(m.peer.received.Load()), Size: proof.size, InUse: proof.inUse,
-	}, nil
+	// A defragmentation that ends during the proof must not be reported with the figures from before it.
+	defrag, fresh := m.defragState(), m.prover.prove(ctx)
+	r, state := m.spaceReport(), m.state()
+	r.ID, r.Term, r.Leader, r.Applied = api.ID(m.etcd.MemberID()), state.Term, api.ID(m.etcd.Lead()), m.etcd.AppliedIndex()
+	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
+	r.Uptime, r.Received, r.Settings = time.Since(m.born), api.Size(m.peer.received.Load()), m.settings
+	r.Store.Defrag, r.Store.Alarms, r.Store.Holders, r.Store.Streams = defrag, m.alarms(), *m.holders.Load(), int(m.streams.Load())
+	return r, nil
+}
+
+func (m *member) spaceReport() (r plan.MemberReport) {
+	m.space.fill(&r, m.policy.Load().Retention)
+	return r
 }
 
 func (m *member) standing(ctx context.Context, seen wake.Epoch) (wire.Standing, error) {

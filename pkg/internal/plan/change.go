@@ -14,6 +14,7 @@ import (
 type Change struct {
 	Release   bool `json:"release,omitempty"`
 	Unpublish bool `json:"unpublish,omitempty"`
+	Defrag    bool `json:"defrag,omitempty"`
 	// Config replaces the config. Its ResourceVersion, if set, must be the present one.
 	Config *api.Cluster `json:"config,omitempty"`
 	// Reissue names hosts whose bundles are lost: the old ones are revoked.
@@ -28,6 +29,8 @@ func (c Change) Describe(d Desired) string {
 		return "the hand-over may begin"
 	case c.Unpublish:
 		return "publishing is off"
+	case c.Defrag:
+		return "a defragmentation is asked for"
 	case len(c.Reissue) > 0:
 		return "the bundle of " + strings.Join(c.Reissue, ", ") + " is issued again"
 	}
@@ -51,12 +54,25 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 		cfg.Publish.Enabled = new(false)
 		d = d.WithConfig(cfg)
 	}
+	if c.Defrag {
+		if s, down := o.seatWhere(func(s Seat) bool { return !s.Healthy && !s.busy() }); down {
+			return d, nil, fail.Unsafe.Errorf("nothing is defragmented while %s; bring it back, or replace it", o.describe(s.Host))
+		}
+		if c, corrupt := o.alarmCondition(); corrupt && o.alarmed(Corrupt) {
+			return d, nil, fail.Unsafe.Errorf("%s", c.Message)
+		}
+		d.Defrag = &DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision}
+	}
 	if c.Config != nil {
 		cfg := *c.Config
+		// An image that follows by default would restart every gateway at its host's next install.
+		if cfg.GatewayImage == cfg.Image {
+			cfg.GatewayImage = d.Config.GatewayImage
+		}
 		if err := o.checkConfig(cfg, admin); err != nil {
 			return d, nil, err
 		}
-		d = d.applied(cfg)
+		d = o.withRollout(d, cfg).applied(cfg)
 	}
 	for _, name := range c.Reissue {
 		if err := o.checkReissue(d, name, admin); err != nil {
@@ -104,6 +120,9 @@ func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {
 			return fail.Unsafe.Errorf("storage: %s would lose sight of its data; to move it, replace the node by one with another name", n.Name)
 		}
 	}
+	if err := o.checkRollout(cfg); err != nil {
+		return err
+	}
 	_, bootIsMember := o.SeatOf(api.BootstrapName)
 	switch {
 	case cfg.ResourceVersion != 0 && cfg.ResourceVersion != old.ResourceVersion:
@@ -135,6 +154,23 @@ func (o Observation) checkReissue(d Desired, name string, admin bool) error {
 	}
 	if slices.ContainsFunc(o.Seats(), func(s Seat) bool { return s.Name == name && s.Healthy }) {
 		return fail.Unsafe.Errorf("%s is running, and a new bundle revokes the one it uses; stop it first", name)
+	}
+	return nil
+}
+
+func (o Observation) checkRollout(cfg api.Cluster) error {
+	old := o.Desired.Config
+	if cfg.Runtime != old.Runtime || cfg.Paths != old.Paths {
+		return fail.Invalid.Errorf("runtime, paths: they say where the hosts are installed, which apply cannot move; keep them")
+	}
+	newPods := PodConfigOf(&cfg).Revision() != o.Desired.podRevision()
+	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
+		if cfg.Storage.Quota < old.Storage.Quota && s.State.Size*100 >= cfg.Storage.Quota*nearQuota {
+			return fail.Unsafe.Errorf("storage.quota: %s holds %s, which leaves no room in %s; run \"etcdpivot defrag\" first, or choose more", s.Name, s.State.Size, cfg.Storage.Quota)
+		}
+		if volume := cfg.VolumeOf(s.Name).Type; newPods && s.Host.Report.Pod.Revision != "" && volume != api.VolumeHostPath && cfg.Runtime == api.RuntimeStaticPod {
+			return fail.Unsafe.Errorf("image, backup.store, publish.kubeconfig: they take a new pod, which would not see the %s volume of %s; keep them, or first replace the node by one with HostPath", volume, s.Name)
+		}
 	}
 	return nil
 }

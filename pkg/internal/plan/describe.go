@@ -28,6 +28,10 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " waits to join"
 	case r.Phase != Running:
 		return h.Name + " is " + strings.ToLower(string(r.Phase))
+	case s.busy() && s.State.Store.Defrag.Running:
+		return h.Name + " is being defragmented"
+	case s.busy():
+		return h.Name + " is trying its new pod"
 	case s.State == nil:
 		return h.Name + " runs a member that is not in the cluster"
 	case !s.Healthy && s.State.Leader == 0 && !s.Learner:
@@ -70,6 +74,9 @@ func (o Observation) whyNoQuorum() string {
 	}
 	need := Majority(len(voters))
 	missing := need - (len(voters) - len(down))
+	if missing <= 0 && len(voters) == 1 {
+		return voters[0].Name + " is not serving yet"
+	}
 	if missing <= 0 {
 		return "enough voters run, but they have no leader; if this lasts, \"etcdpivot doctor\" checks the links between them"
 	}

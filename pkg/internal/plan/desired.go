@@ -37,6 +37,11 @@ type Desired struct {
 	Published bool `json:"published"` // the Endpoints have existed
 	Released  bool `json:"released"`  // a manual hand-over may begin
 	Installed bool `json:"installed"` // the stage is Complete, for good
+
+	Defrag  *DefragRequest `json:"defrag,omitempty"`
+	Rollout *Rollout       `json:"rollout,omitempty"`
+	// RolledBack says why the last rollout was undone.
+	RolledBack string `json:"rolledBack,omitempty"`
 }
 
 // Enrolment is a host that was ever given a bundle.

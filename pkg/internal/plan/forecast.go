@@ -20,6 +20,16 @@ func Forecast(o Observation, to Desired) ([]Step, error) {
 	}
 	old := o.Desired
 	o = o.After(Amend{To: to})
+	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
+		// Work that is under way counts as done.
+		o.update(s.Name, func(r *Report) {
+			if s.busy() {
+				r.Member.Fresh, r.Member.Serving, r.Member.DrainedFor = true, !s.Learner, 0
+			}
+			r.Member.Store.Defrag.Running, r.Member.Store.Compacting, r.Member.Store.Streams = false, false, 0
+			r.Backup.Running, r.Pod.Switching = false, false
+		})
+	}
 	for i := range o.Hosts {
 		if s, _ := o.SeatOf(o.Hosts[i].Name); !s.Healthy {
 			o.Hosts[i].Stalled = max(o.Hosts[i].Stalled, deadAfter)
@@ -39,6 +49,10 @@ func Forecast(o Observation, to Desired) ([]Step, error) {
 	var steps []Step
 	for range maxForecast {
 		step := Next(o)
+		// A long backlog would be hundreds of steps.
+		if _, compacts := step.(Compact); compacts {
+			step = Compact{o.compactionGoal()}
+		}
 		if wait, done := step.(Wait); done {
 			if sameNodes(old, to) || o.hasOnlyItsNodes() {
 				return steps, nil
@@ -91,6 +105,29 @@ func (o Observation) After(step Step) Observation {
 		o.Leader = s.ID
 	case Drain:
 		o.update(s.Host, func(r *Report) { r.Member.Serving, r.Member.DrainedFor = false, time.Hour })
+	case Compact:
+		for _, seat := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
+			o.update(seat.Name, func(r *Report) { r.Member.Store.Compacted, r.Member.Store.CompactedAgo = s.Revision, 0 })
+		}
+	case Disarm:
+		leader, _ := o.Seat(o.Leader)
+		o.update(leader.Name, func(r *Report) {
+			r.Member.Store.Alarms = slices.DeleteFunc(slices.Clone(r.Member.Store.Alarms), func(a Alarm) bool { return a == s.Alarm })
+		})
+	case Defragment:
+		o.backInService(s.Host, func(r *Report) {
+			r.Member.Size, r.Member.Store.Defrag = r.Member.InUse, DefragState{Served: s.Serial, Tidy: true, Lately: true}
+		})
+	case Restart:
+		o.backInService(s.Host, func(r *Report) { r.Member.Settings, r.Member.Uptime = o.Desired.Settings(), 0 })
+	case Prepare:
+		o.update(s.Host, func(r *Report) { r.Pod.Candidate, r.Pod.Proven = o.Desired.podRevision(), true })
+	case Switch:
+		o.backInService(s.Host, func(r *Report) {
+			r.Pod, r.Member.Settings, r.Member.Uptime = Pod{Revision: o.Desired.podRevision()}, o.Desired.Settings(), 0
+		})
+	case BackUp:
+		o.update(s.Host, func(r *Report) { r.Backup = BackupState{Taken: r.Clock, Served: s.Serial} })
 	case Remove:
 		o.Members = slices.DeleteFunc(o.Members, func(m Member) bool { return m.ID == s.ID })
 		o.update(s.Host, func(r *Report) {
@@ -100,6 +137,14 @@ func (o Observation) After(step Step) Observation {
 		})
 	}
 	return o
+}
+
+func (o Observation) backInService(host string, change func(*Report)) {
+	s, _ := o.SeatOf(host)
+	o.update(host, func(r *Report) {
+		r.Member.Serving, r.Member.DrainedFor = !s.Learner, 0
+		change(r)
+	})
 }
 
 // WithFailures returns the observation with the failures that the host reported replaced.

@@ -19,6 +19,8 @@ type Observation struct {
 	Leader  api.ID
 	Members []Member
 	Hosts   []Host
+	// InWindow means that the maintenance window is open.
+	InWindow bool
 
 	// seats spares Next matching members to hosts at every question. Only its own copy has it.
 	seats []Seat

@@ -21,6 +21,11 @@ var rules = []rule{
 	publish,
 	retireLeavers,
 	recordFacts,
+	closeRollout,
+	compact,
+	disarm,
+	doChores,
+	closeDefrag,
 	awaitNodes,
 }
 

@@ -58,6 +58,14 @@ func (o Observation) Risk(step Step) error {
 	case MoveLeader:
 		leader, _ := o.Seat(o.Leader)
 		return o.riskOfDisrupting(leader.target())
+	case Defragment:
+		return o.riskOfInterrupting(s.Target)
+	case Restart:
+		return o.riskOfInterrupting(s.Target)
+	case Switch:
+		return o.riskOfInterrupting(s.Target)
+	case Disarm:
+		return o.riskOfDisarming(s.Alarm)
 	}
 	return nil
 }
@@ -99,16 +107,51 @@ func (o Observation) riskOfRemoving(target Target) error {
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case after.spare() < before.spare() && !shrinking:
 		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
+	case !s.Healthy && s.ID != o.Leader:
+		return nil
+	}
+	return o.riskOfStopping(s)
+}
+
+// riskOfInterrupting is for a chore. A lone voter has nobody to hand over to, and pauses its service.
+func (o Observation) riskOfInterrupting(target Target) error {
+	s, _ := o.Seat(target.ID)
+	if !s.Healthy {
+		return errors.New(o.describe(s.Host))
+	}
+	if risk := o.riskOfPausing(s); risk != nil || o.alone(s) {
+		return risk
+	}
+	return o.riskOfStopping(s)
+}
+
+// riskOfPausing is what speaks against a chore on the member, even once it has stepped aside.
+func (o Observation) riskOfPausing(s Seat) error {
+	for _, other := range o.Seats() {
+		switch {
+		case other.streams():
+			return fmt.Errorf("a snapshot is being read from %s", other.Name)
+		case other.ID != s.ID && (other.busy() || !other.Healthy):
+			return fmt.Errorf("%s cannot be taken out of service while %s", s.Name, o.describe(other.Host))
+		}
+	}
+	if t := o.tally(); !s.Learner && t.voters > 1 && t.spare() < 1 {
+		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, t)
+	}
+	return nil
+}
+
+// riskOfStopping is nil once a live member has stepped aside.
+func (o Observation) riskOfStopping(s Seat) error {
+	switch {
 	case s.ID == o.Leader:
 		return fmt.Errorf("%s still leads", s.Name)
-	case !s.Healthy:
-		return nil
 	case s.State.DrainedFor < drainMargin:
 		// etcd's client never retries a write, so calls in flight must have finished.
 		return fmt.Errorf("%s may still have clients", s.Name)
 	}
 	// Another voter may have failed since the drain, and still say for some seconds that it serves.
-	return o.riskOfDisrupting(target)
+	return o.riskOfDisrupting(s.target())
 }
 
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.

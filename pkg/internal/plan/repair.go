@@ -52,12 +52,7 @@ func (o Observation) stallLimit() time.Duration {
 	return stallAfter + time.Duration(float64(stallPerGiB)*float64(o.dataSize())/float64(api.GiB))
 }
 
-func (o Observation) dataSize() api.Size {
-	if leader, _ := o.Seat(o.Leader); leader.State != nil {
-		return leader.State.Size
-	}
-	return 0
-}
+func (o Observation) dataSize() api.Size { return o.leaderState().Size }
 
 // followAddresses lets a member that has moved keep its data.
 func followAddresses(o Observation) []Step {

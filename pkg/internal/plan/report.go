@@ -24,6 +24,10 @@ type Report struct {
 	Notes     []string      `json:"notes,omitempty"`
 	Member    *MemberReport `json:"member,omitempty"`
 	Publisher Publisher     `json:"publisher"`
+	// HasData means that its data directory holds data of this cluster, or did when it was last looked at.
+	HasData bool        `json:"hasData,omitempty"`
+	Backup  BackupState `json:"backup,omitzero"`
+	Pod     Pod         `json:"pod,omitzero"`
 	// Failures are the leader's steps that failed and are not yet due for another try.
 	Failures []Failure `json:"failures,omitempty"`
 }
@@ -60,6 +64,9 @@ type MemberReport struct {
 	Received api.Size `json:"received,omitempty"`
 	Size     api.Size `json:"size,omitempty"`
 	InUse    api.Size `json:"inUse,omitempty"`
+	// Settings are those that it was started with.
+	Settings Settings `json:"settings,omitzero"`
+	Store    Store    `json:"store,omitzero"`
 }
 
 // Member is an entry of etcd's membership. It has no name until it has started.

@@ -32,6 +32,13 @@ func retireLeavers(o Observation) []Step {
 		return waitf("%s", o.describe(s.Host))
 	case o.mayBeListed(s):
 		return waitf("the Endpoints may still list %s", s.Name)
+	}
+	return o.stepAside(s, Remove{s.target(), "which has handed over"})
+}
+
+// stepAside is the one way out of service. It ends with the given step.
+func (o Observation) stepAside(s Seat, then Step) []Step {
+	switch {
 	case s.ID == o.Leader:
 		// Leadership goes before the clients: watches that reopen during an election would fail.
 		if to, ok := o.Successor(s.ID); ok {
@@ -41,7 +48,7 @@ func retireLeavers(o Observation) []Step {
 	case s.State.DrainedFor < drainMargin:
 		return []Step{Drain{s.target()}}
 	}
-	return []Step{Remove{s.target(), "which has handed over"}}
+	return []Step{then}
 }
 
 // awaitRelease says when nothing will move until the user releases the bootstrap member.

@@ -37,7 +37,8 @@ func (o Observation) Status() api.Status {
 		Name: o.Desired.Config.Name, Stage: o.Stage(), ClusterID: o.Desired.Cluster.ID,
 		WaitingFor: Next(o).String(), ResourceVersion: o.Desired.Config.ResourceVersion,
 		Members: []api.MemberStatus{}, Hosts: []api.HostStatus{},
-		Conditions: []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition()},
+		Conditions:    []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition(), o.upToDateCondition(), o.backedUpCondition()},
+		Defragmenting: o.Desired.Defrag != nil, LastBackup: o.lastBackup(),
 	}
 	for _, s := range o.Seats() {
 		m := api.MemberStatus{Name: s.Name, ID: s.ID, Address: s.Address, Role: api.RoleVoter, Leader: s.ID == o.Leader, Serving: s.Serving()}
@@ -46,8 +47,12 @@ func (o Observation) Status() api.Status {
 		}
 		if s.State != nil {
 			m.SizeBytes, m.InUseBytes = int64(s.State.Size), int64(s.State.InUse)
+			m.QuotaBytes, m.DiskFreeBytes = int64(s.State.Settings.Quota), int64(s.State.Store.DiskFree)
 		}
 		status.Members = append(status.Members, m)
+	}
+	for _, alarm := range o.store().Alarms {
+		status.Alarms = append(status.Alarms, api.Alarm{Member: alarm.Member, Type: string(alarm.Kind)})
 	}
 	for _, h := range o.Hosts {
 		status.Hosts = append(status.Hosts, hostStatus(h))
@@ -59,8 +64,11 @@ func hostStatus(h Host) api.HostStatus {
 	status := api.HostStatus{Name: h.Name, Address: h.Address, Reachable: h.Report != nil}
 	notes := []string{h.Silence, h.BrokenLink}
 	if r := h.Report; r != nil {
-		status.Version = r.Version
+		status.Version, status.HasData = r.Version, r.HasData
 		notes = append(append(notes, r.Problem), r.Notes...)
+		if r.Backup.Failure != "" {
+			notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)
+		}
 	}
 	if h.Skew.Abs() > MaxSkew {
 		notes = append(notes, "its clock is "+DescribeSkew(h.Skew)+"; run a time service on every host")
@@ -92,12 +100,15 @@ func (o Observation) availableCondition() api.Condition {
 }
 
 func (o Observation) degradedCondition() api.Condition {
+	if c, alarmed := o.alarmCondition(); alarmed {
+		return c
+	}
 	var troubles []string
 	for _, h := range o.Hosts {
 		s, member := o.SeatOf(h.Name)
 		expected := member && !s.Learner || o.Desired.Installed && o.Desired.Wants(h.Name)
 		// A drain is planned, and the member goes on voting.
-		planned := s.Healthy && s.drained()
+		planned := s.Healthy && s.drained() || s.busy()
 		if expected && !s.Serving() && !planned || o.in(h, Blocked) {
 			troubles = append(troubles, o.describe(h))
 		}

@@ -69,6 +69,34 @@ type (
 		Target
 		Why string
 	}
+	// Compact drops the history before a revision, on every member.
+	Compact struct{ Revision int64 }
+	// Disarm lifts an alarm.
+	Disarm struct{ Alarm Alarm }
+	// Defragment has a member give its free space back. Serial is that of the request, if there is one.
+	Defragment struct {
+		Target
+		Serial uint64
+		Alone  bool
+	}
+	// Restart has an agent start its member again, with the config's settings.
+	Restart struct {
+		Target
+		Alone bool
+	}
+	// Prepare starts the config's pod on a host, beside the one that runs.
+	Prepare struct{ Host, Image string }
+	// Switch hands a member to the prepared pod.
+	Switch struct {
+		Target
+		Image string
+		Alone bool
+	}
+	// BackUp has a host save a snapshot. Serial is that of the rollout that waits for it, if one does.
+	BackUp struct {
+		Host   string
+		Serial uint64
+	}
 )
 
 func (s Wait) String() string       { return s.Why }
@@ -81,6 +109,24 @@ func (s Readdress) String() string  { return fmt.Sprintf("move %s to %s", s.Host
 func (s MoveLeader) String() string { return "hand leadership to " + s.Host }
 func (s Drain) String() string      { return "drain " + s.Host }
 func (s Remove) String() string     { return "remove " + s.Host + ", " + s.Why }
+func (s Compact) String() string    { return fmt.Sprintf("compact to revision %d", s.Revision) }
+func (s Disarm) String() string {
+	return fmt.Sprintf("lift the %s alarm of member %s", s.Alarm.Kind, s.Alarm.Member)
+}
+func (s Defragment) String() string { return "defragment " + s.Host + pausing(s.Alone) }
+func (s Restart) String() string {
+	return "restart " + s.Host + " with the new settings" + pausing(s.Alone)
+}
+func (s Prepare) String() string { return "start " + s.Image + " beside the pod of " + s.Host }
+func (s Switch) String() string  { return "switch " + s.Host + " to " + s.Image + pausing(s.Alone) }
+func (s BackUp) String() string  { return "take a snapshot on " + s.Host }
+
+func pausing(alone bool) string {
+	if alone {
+		return ", which pauses service, since it is the only voter"
+	}
+	return ""
+}
 
 func (s Publish) String() string {
 	if s.Roster == nil {
@@ -101,6 +147,13 @@ func (Readdress) Kind() string  { return "Readdress" }
 func (MoveLeader) Kind() string { return "MoveLeader" }
 func (Drain) Kind() string      { return "Drain" }
 func (Remove) Kind() string     { return "Remove" }
+func (Compact) Kind() string    { return "Compact" }
+func (Disarm) Kind() string     { return "Disarm" }
+func (Defragment) Kind() string { return "Defragment" }
+func (Restart) Kind() string    { return "Restart" }
+func (Prepare) Kind() string    { return "Prepare" }
+func (Switch) Kind() string     { return "Switch" }
+func (BackUp) Kind() string     { return "BackUp" }
 
 func names(members []Member) string {
 	list := make([]string, len(members))

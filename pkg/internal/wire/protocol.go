@@ -18,6 +18,7 @@ const (
 	Status   rpc.Method[rpc.None, api.Status]       = "/v1/status"
 	History  rpc.Method[rpc.None, []api.Event]      = "/v1/history"
 	Checkup  rpc.Method[rpc.None, []api.Finding]    = "/v1/checkup"
+	Usage    rpc.Method[rpc.None, []plan.Holder]    = "/v1/usage"
 	// Amend is answered by the leader alone; any other host says NotYet.
 	Amend rpc.Method[plan.Change, Amended] = "/v1/amend"
 	// Withdraw deletes the published objects, once publishing is off.
@@ -32,6 +33,13 @@ const (
 	Drain   rpc.Method[Fenced[api.ID], rpc.None]       = "/v1/drain"
 	Publish rpc.Method[Fenced[*plan.Roster], rpc.None] = "/v1/publish"
 	Emit    rpc.Method[[]api.Event, rpc.None]          = "/v1/emit"
+
+	Defragment rpc.Method[Fenced[Chore], rpc.None]    = "/v1/defragment"
+	Restart    rpc.Method[Fenced[Chore], rpc.None]    = "/v1/restart"
+	Switch     rpc.Method[Fenced[Chore], rpc.None]    = "/v1/switch"
+	Prepare    rpc.Method[Fenced[rpc.None], rpc.None] = "/v1/prepare"
+	// BackUp takes the serial of the rollout that waits for it.
+	BackUp rpc.Method[Fenced[uint64], rpc.None] = "/v1/back-up"
 )
 
 // Probe is the gateway's call to a member's client port. It is answered once
@@ -42,6 +50,12 @@ const Probe rpc.Method[wake.Epoch, Standing] = "/etcdpivot/v1/probe"
 type Fenced[T any] struct {
 	Fence plan.Fence `json:"fence"`
 	Value T          `json:"value"`
+}
+
+// Chore names the member that is meant, and the request that is served, if any.
+type Chore struct {
+	Member api.ID `json:"member"`
+	Serial uint64 `json:"serial,omitempty"`
 }
 
 // ReportRequest asks for a report.

@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+)
+
+func defragCommand() *cobra.Command {
+	var timeout timeoutFlag
+	cmd := clusterCommand(&cobra.Command{
+		Use:   "defrag",
+		Short: "Compact, defragment member by member, and lift a NOSPACE alarm",
+		Long: "Compact, defragment member by member, and lift a NOSPACE alarm. Each member is drained first, and the leader goes last.\n" +
+			"The cluster carries on with it if this command is stopped.",
+		Example: "  etcdpivot defrag --timeout 30m",
+	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
+		ctx, cancel := timeout.limit(cmd.Context())
+		defer cancel()
+		before, err := cluster.Status(ctx)
+		if err != nil {
+			return err
+		}
+		if len(before.Members) == 1 {
+			fmt.Fprintln(cmd.ErrOrStderr(), "There is only one member, so service pauses while it is defragmented.")
+		}
+		if _, err := cluster.Change(ctx, plan.Change{Defrag: true}); err != nil {
+			return err
+		}
+		after, err := cluster.Await(ctx, func(s api.Status) bool {
+			return !s.Defragmenting && s.Is(api.ConditionAvailable)
+		}, narrate(cmd.ErrOrStderr()))
+		if err != nil {
+			return err
+		}
+		return defragResult(cmd.OutOrStdout(), before, after)
+	})
+	timeout.addTo(cmd)
+	return cmd
+}
+
+func defragResult(w io.Writer, before, after api.Status) error {
+	table := newTable(w)
+	defer table.Flush()
+	fmt.Fprintln(table, "NAME\tBEFORE\tAFTER\tWON")
+	for _, now := range after.Members {
+		for _, was := range before.Members {
+			if was.ID == now.ID {
+				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", now.Name, api.Size(was.SizeBytes), api.Size(now.SizeBytes), api.Size(max(was.SizeBytes-now.SizeBytes, 0)))
+			}
+		}
+	}
+	var left []error
+	if len(after.Alarms) > 0 {
+		left = append(left, errors.New(after.Condition(api.ConditionDegraded).Message))
+	}
+	for _, m := range after.Members {
+		if why := plan.WhyNoCopy(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes)); why != "" {
+			left = append(left, errors.New(why))
+		}
+	}
+	return errors.Join(left...)
+}

@@ -1,0 +1,96 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	// compactKey is how kube-apiservers agree on who compacts, and tell their caches of it.
+	compactKey = "compact_rev_key"
+	// ourCompactKey tells the other members that a revision in compactKey was ours.
+	ourCompactKey = "/etcdpivot/compacted"
+
+	byUs, byAPIServer, byOther = "etcdpivot", "kube-apiserver", "other"
+)
+
+func (s *space) read(ctx context.Context, key string) *mvccpb.KeyValue {
+	resp, _ := s.etcd.Range(ctx, &pb.RangeRequest{Key: []byte(key), Serializable: true})
+	if len(resp.GetKvs()) == 0 {
+		return nil
+	}
+	return resp.Kvs[0]
+}
+
+func (s *space) compactor(ctx context.Context, revision int64) string {
+	switch text := strconv.FormatInt(revision, 10); {
+	case revision == s.own.Load() || string(s.read(ctx, ourCompactKey).GetValue()) == text:
+		return byUs
+	case string(s.read(ctx, compactKey).GetValue()) == text:
+		return byAPIServer
+	}
+	return byOther
+}
+
+func put(key string, value []byte) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value}}}
+}
+
+// compact returns once the compaction is agreed. Each member then deletes in the background.
+func (m *member) compact(ctx context.Context, req wire.Fenced[int64]) error {
+	return m.asLeader(req.Fence, func() error {
+		value := []byte(strconv.FormatInt(req.Value, 10))
+		claim, err := m.etcd.Txn(ctx, &pb.TxnRequest{
+			Compare: []*pb.Compare{{
+				Key: []byte(compactKey), Target: pb.Compare_VERSION,
+				TargetUnion: &pb.Compare_Version{Version: m.space.read(ctx, compactKey).GetVersion()},
+			}},
+			Success: []*pb.RequestOp{put(compactKey, value), put(ourCompactKey, value)},
+		})
+		switch {
+		case errors.Is(err, etcderrors.ErrNoSpace):
+			// No other compactor can claim a turn either.
+		case err != nil:
+			return err
+		case !claim.Succeeded:
+			return fail.NotYet.Errorf("another compactor has just taken its turn")
+		}
+		m.space.own.Store(req.Value)
+		if _, err = m.etcd.Compact(ctx, &pb.CompactionRequest{Revision: req.Value}); errors.Is(err, mvcc.ErrCompacted) {
+			return nil
+		}
+		return err
+	})
+}
+
+func (m *member) alarms() (alarms []plan.Alarm) {
+	for _, a := range m.etcd.Alarms() {
+		alarms = append(alarms, plan.Alarm{Member: api.ID(a.MemberID), Kind: plan.AlarmKind(a.Alarm.String())})
+	}
+	slices.SortFunc(alarms, func(a, b plan.Alarm) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Member, b.Member)) })
+	return alarms
+}
+
+func (m *member) outOfSpace() bool {
+	return slices.ContainsFunc(m.alarms(), func(a plan.Alarm) bool { return a.Kind == plan.NoSpace })
+}
+
+func (m *member) disarm(ctx context.Context, req wire.Fenced[api.ID]) error {
+	return m.asLeader(req.Fence, func() error {
+		_, err := m.etcd.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(req.Value), Alarm: pb.AlarmType_NOSPACE})
+		return err
+	})
+}

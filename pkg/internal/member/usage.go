@@ -1,0 +1,89 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+)
+
+const (
+	usagePage = 500
+	// maxPrefixes bounds the memory that keys without a common prefix could take.
+	maxPrefixes = 10_000
+	topHolders  = 3
+)
+
+// prefixOf names a Kubernetes resource, with its group if it has one, or else the first part of the key.
+func prefixOf(key string) string {
+	parts := strings.SplitAfterN(key, "/", 5)
+	n := 1
+	if parts[0] == "/" {
+		n = 2
+	}
+	if strings.HasPrefix(key, "/registry/") {
+		if n = 3; strings.Contains(parts[2], ".") {
+			n = 4
+		}
+	}
+	prefix := strings.Join(parts[:min(n, len(parts))], "")
+	return strings.Trim(strconv.QuoteToGraphic(prefix[:min(len(prefix), 100)]), `"`)
+}
+
+// usage sums every revision, since history holds space too. It pages through the database
+// itself: a Range would count all remaining keys again for each page, and copy the values.
+func (m *member) usage(ctx context.Context, _ rpc.None) ([]plan.Holder, error) {
+	sums := map[string]plan.Holder{}
+	for from := []byte{0}; from != nil; {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		tx := m.etcd.Backend().ConcurrentReadTx()
+		revisions, values := tx.UnsafeRange(schema.Key, from, []byte{0xff}, usagePage)
+		for _, value := range values {
+			// The key is the record's first field.
+			_, _, tag := protowire.ConsumeTag(value)
+			key, _ := protowire.ConsumeBytes(value[max(tag, 0):])
+			prefix := prefixOf(string(key))
+			if _, known := sums[prefix]; !known && len(sums) >= maxPrefixes {
+				prefix = "other keys"
+			}
+			sums[prefix] = plan.Holder{Prefix: prefix, Size: sums[prefix].Size + api.Size(len(value)), Revisions: sums[prefix].Revisions + 1}
+		}
+		if from = nil; len(revisions) >= usagePage {
+			from = append(slices.Clone(revisions[len(revisions)-1]), 0)
+		}
+		tx.RUnlock()
+	}
+	holders := slices.SortedFunc(maps.Values(sums), func(a, b plan.Holder) int {
+		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Prefix, b.Prefix))
+	})
+	return holders[:min(len(holders), topHolders)], nil
+}
+
+// followHolders keeps the answer ready for a leader that has to say why NOSPACE stands.
+func (m *member) followHolders(ctx context.Context) {
+	for counted := int64(-1); wake.Sleep(ctx, time.Second); {
+		var holders []plan.Holder
+		if !m.leads() || !m.outOfSpace() {
+			counted = -1
+		} else if store := m.spaceReport().Store; store.Compacted == counted || store.Compacting {
+			continue
+		} else {
+			holders, _ = m.usage(ctx, rpc.None{})
+			counted = store.Compacted
+		}
+		m.holders.Store(&holders)
+	}
+}

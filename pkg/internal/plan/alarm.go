@@ -1,0 +1,63 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// disarm lifts NOSPACE once there is room. CORRUPT is never lifted: only a person can tell whose data is right.
+func disarm(o Observation) []Step {
+	if alarm, stands := o.alarm(NoSpace); stands {
+		return []Step{Disarm{alarm}}
+	}
+	return nil
+}
+
+// riskOfDisarming needs room on every member, since the first that lacks it raises the alarm again.
+func (o Observation) riskOfDisarming(alarm Alarm) error {
+	if alarm.Kind != NoSpace {
+		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)
+	}
+	for _, s := range o.Seats() {
+		switch {
+		case !s.Healthy:
+			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
+		case !s.State.fills(s.State.Size, roomBelow):
+		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:
+			return fmt.Errorf("NOSPACE stands until %s has room", s.Name)
+		default:
+			return errors.New(o.whyFull(s))
+		}
+	}
+	return nil
+}
+
+func (o Observation) whyFull(s Seat) string {
+	why := fmt.Sprintf("NOSPACE stands, for %s holds %s of its quota of %s", s.Name, s.State.Size, s.State.Settings.Quota)
+	if holders := o.store().Holders; len(holders) > 0 {
+		why += ", most of it under " + DescribeHolders(holders)
+	}
+	if m := o.Desired.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
+		return why + `; automatic maintenance is off, so run "etcdpivot defrag", or raise storage.quota with "etcdpivot apply"`
+	}
+	return why + `; that is live data, so raise storage.quota with "etcdpivot apply", or delete keys`
+}
+
+func (o Observation) alarmCondition() (api.Condition, bool) {
+	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
+	if alarm, stands := o.alarm(Corrupt); stands {
+		who := "the members' data differs"
+		if s, member := o.Seat(alarm.Member); member {
+			who = "the data of " + s.Name + " differs from the others'"
+		}
+		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/operations.md says`
+	} else if alarm, stands := o.alarm(NoSpace); stands {
+		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
+		if risk := o.riskOfDisarming(alarm); risk != nil {
+			c.Message += ": " + risk.Error()
+		}
+	}
+	return c, c.Reason != ""
+}

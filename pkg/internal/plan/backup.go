@@ -1,0 +1,84 @@
+package plan
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// BackupState is what a host knows of the snapshots that it took.
+type BackupState struct {
+	Taken    time.Time `json:"taken,omitzero"`
+	Location string    `json:"location,omitempty"`
+	// Served is the serial of the last rollout that it took one for.
+	Served uint64 `json:"served,omitempty"`
+	// Due means that, by the host's clock, the schedule has come round since.
+	Due     bool `json:"due,omitempty"`
+	Running bool `json:"running,omitempty"`
+	// Failure is why its last try failed. While Resting it is not asked again.
+	Failure string `json:"failure,omitempty"`
+	Resting bool   `json:"resting,omitempty"`
+}
+
+func (o Observation) backupDue() bool {
+	return o.Desired.Installed && o.Desired.Config.Backup.On() &&
+		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && o.Desired.Wants(h.Name) && !h.Report.Backup.Due })
+}
+
+// backUp has the followers take turns, so that stores on the nodes do not share one fate.
+func backUp(o Observation) []Step {
+	var serial uint64
+	if o.rolloutAwaitsBackup() {
+		serial = o.Desired.Rollout.Serial
+	} else if !o.backupDue() {
+		return nil
+	}
+	fit := o.seatsWhere(func(s Seat) bool { return s.Healthy && s.Serving() && o.Desired.Wants(s.Name) })
+	if len(fit) > 1 {
+		fit = slices.DeleteFunc(fit, func(s Seat) bool { return s.ID == o.Leader })
+	}
+	slices.SortStableFunc(fit, func(a, b Seat) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
+	if s, ok := o.seatWhere(func(s Seat) bool { return s.State != nil && s.Host.Report.Backup.Running }); ok {
+		return waitf("%s is taking a snapshot", s.Name)
+	}
+	// A snapshot of data that may be wrong must not push out one of data that was right.
+	if o.alarmed(Corrupt) {
+		return nil
+	}
+	for _, s := range fit {
+		if !s.Host.Report.Backup.Resting {
+			return []Step{BackUp{s.Name, serial}}
+		}
+	}
+	return nil
+}
+
+func (s Seat) streams() bool {
+	return s.State != nil && (s.State.Store.Streams > 0 || s.Host.Report.Backup.Running)
+}
+
+func (o Observation) lastBackup() (last *api.BackupStatus) {
+	for _, h := range o.Hosts {
+		if o.ours(h) && !h.Report.Backup.Taken.IsZero() && (last == nil || h.Report.Backup.Taken.After(last.Taken)) {
+			last = &api.BackupStatus{Host: h.Name, Taken: h.Report.Backup.Taken, Location: h.Report.Backup.Location}
+		}
+	}
+	return last
+}
+
+func (o Observation) backedUpCondition() api.Condition {
+	c := api.Condition{Type: api.ConditionBackedUp, Status: api.False}
+	failed := slices.IndexFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Backup.Failure != "" })
+	switch last := o.lastBackup(); {
+	case failed >= 0 && (o.backupDue() || o.rolloutAwaitsBackup()):
+		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
+	case !o.Desired.Config.Backup.On():
+		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
+	case last == nil:
+		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"
+	default:
+		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" saved "+last.Location
+	}
+	return c
+}

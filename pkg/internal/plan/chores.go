@@ -1,0 +1,89 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// A chore takes one member out of service for a moment.
+type chore struct {
+	// first, if set, must come while the member still serves.
+	first Step
+	step  Step
+}
+
+// chores are in order of precedence: a new pod starts with the new settings, and a new quota may spare a defragmentation.
+var chores = []func(Observation, Seat) chore{podChore, settingsChore, defragChore}
+
+// doChores goes member by member, the leader last. It does not pass over one that
+// is held up, so that a change that harms a member reaches no second one.
+func doChores(o Observation) []Step {
+	if _, leaving := o.leaver(); leaving {
+		return nil
+	}
+	turn := func(s Seat) int {
+		switch {
+		case s.ID == o.Leader:
+			return 2
+		case s.drained():
+			return 0
+		}
+		return 1
+	}
+	seats := slices.SortedStableFunc(slices.Values(o.Seats()), func(a, b Seat) int { return cmp.Compare(turn(a), turn(b)) })
+	for _, due := range chores {
+		for _, s := range seats {
+			if c := due(o, s); c.step != nil {
+				return o.begin(c, s)
+			}
+		}
+	}
+	return nil
+}
+
+func (o Observation) begin(c chore, s Seat) []Step {
+	if !s.Healthy || s.busy() {
+		return waitf("%s", o.describe(s.Host))
+	}
+	// Risk would refuse the chore itself, but only after the member had been drained for nothing.
+	if risk := o.riskOfPausing(s); risk != nil {
+		return waitf("%v", risk)
+	}
+	switch {
+	case c.first != nil:
+		return []Step{c.first}
+	case o.alone(s):
+		return []Step{c.step}
+	}
+	return o.stepAside(s, c.step)
+}
+
+// alone reports whether the member has nobody to send its clients to.
+func (o Observation) alone(s Seat) bool { return !s.Learner && len(o.Voters()) == 1 }
+
+// busy reports a chore that is under way.
+func (s Seat) busy() bool {
+	return s.State != nil && (s.State.Store.Defrag.Running || s.Host.Report.Pod.Switching)
+}
+
+// Settings are what etcd reads only as it starts.
+type Settings struct {
+	Quota  api.Size   `json:"quota"`
+	Timing api.Timing `json:"timing"`
+}
+
+// Settings returns those that the config asks for.
+func (d Desired) Settings() Settings { return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing} }
+
+func (o Observation) outdatedSettings(s Seat) bool {
+	return s.State != nil && s.State.Settings != (Settings{}) && s.State.Settings != o.Desired.Settings()
+}
+
+func settingsChore(o Observation, s Seat) chore {
+	if !o.outdatedSettings(s) {
+		return chore{}
+	}
+	return chore{step: Restart{s.target(), o.alone(s)}}
+}

@@ -1,0 +1,61 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+const (
+	// compactStride bounds one compaction, so that a backlog makes no peak of load.
+	compactStride = 20_000
+	// compactLeast is more than a compaction itself writes, or an idle cluster would never rest.
+	compactLeast = 2
+	// nearQuota is the percentage from which the quota is in danger.
+	nearQuota = 80
+)
+
+// compact drops the history that nothing asks to keep, a stride at a time.
+func compact(o Observation) []Step {
+	store := o.store()
+	to := o.compactionGoal()
+	if to <= store.Compacted || o.alarmed(Corrupt) {
+		return nil
+	}
+	if s, busy := o.seatWhere(func(s Seat) bool { return s.Healthy && s.State.Store.Compacting }); busy {
+		return waitf("%s is compacting", s.Name)
+	}
+	return []Step{Compact{min(to, store.Compacted+compactStride)}}
+}
+
+// compactionGoal is the furthest revision that any reason asks for now.
+func (o Observation) compactionGoal() (goal int64) {
+	leader, cfg := o.leaderState(), o.Desired.Config.Maintenance.Compaction
+	store, retention := leader.Store, time.Duration(cfg.Retention)
+	consider := func(revision, least int64, pause time.Duration) {
+		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactStride) {
+			goal = max(goal, revision)
+		}
+	}
+	// Without writes nobody can be waited for, and watchers that lag must list again.
+	head := store.Recent
+	if o.alarmed(NoSpace) {
+		head = store.Revision
+	}
+	if asked := o.Desired.Defrag; asked != nil && asked.Revision <= head {
+		consider(asked.Revision, 0, 0)
+	}
+	switch crowded := leader.fills(leader.InUse, nearQuota); {
+	case cfg.Mode == api.CompactionOff:
+	case crowded && o.alarmed(NoSpace):
+		consider(head, 0, 2*time.Second)
+	case crowded:
+		consider(head, compactLeast, 30*time.Second)
+	case cfg.Mode == api.CompactionRevision:
+		consider(min(store.Revision-int64(cfg.Revisions), head), max(int64(cfg.Revisions)/10, compactLeast), 0)
+	// A second compactor beside kube-apiserver's would only add load.
+	case cfg.Mode == api.CompactionPeriodic, store.OthersCompactedAgo >= retention:
+		consider(min(store.Retained, head), compactLeast, min(retention/2, 5*time.Minute))
+	}
+	return goal
+}
