@@ -1,0 +1,71 @@
+package replicas
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
+)
+
+// OfNodes counts the nodes of a cluster that etcdpivot keeps, without the bootstrap member.
+// The status is empty if no agent answers. Of cfg, only the name and the place of the published
+// Endpoints are used; it and core may be nil, and then the Endpoints are left out.
+func OfNodes(ctx context.Context, status api.Status, core coreclient.EndpointsGetter, cfg *api.Cluster) (Result, error) {
+	members := Evidence{Source: MemberList}
+	for _, m := range status.Members {
+		members.addHost(m.Name, m.Name != api.BootstrapName)
+	}
+	if len(status.Members) > 0 {
+		return alone(members), nil
+	}
+	members.Notes = []string{"no member answers"}
+
+	evidence := []Evidence{members}
+	if core != nil && cfg != nil {
+		endpoints, err := readPublished(ctx, core, cfg)
+		if err != nil {
+			return Result{}, err
+		}
+		evidence = append(evidence, endpoints)
+	}
+	result := largest(evidence...)
+	// The hosts may hold data all the same.
+	if result.Replicas == 0 {
+		return Result{}, errors.New("no member answers, and no published Endpoints list a node; start a member, or give a kubeconfig")
+	}
+	return result, nil
+}
+
+// addHost counts by heads, since nodes have no ordinals.
+func (e *Evidence) addHost(name string, isNode bool) {
+	if !isNode {
+		e.add(name, 0)
+	} else if !slices.Contains(e.Counted, name) {
+		e.add(name, e.Replicas+1)
+	}
+}
+
+func readPublished(ctx context.Context, core coreclient.EndpointsGetter, cfg *api.Cluster) (Evidence, error) {
+	namespace, name := cfg.Publish.Namespace, cfg.Publish.Name
+	endpoints, err := get(ctx, core.Endpoints(namespace).Get, "endpoints", namespace, name)
+	if err != nil {
+		return Evidence{}, err
+	}
+	evidence := Evidence{Source: Endpoints}
+	if endpoints.Annotations[hostetcd.ClusterAnnotation] != cfg.Name {
+		evidence.Notes = []string{fmt.Sprintf("there are no Endpoints %s/%s of the cluster %s", namespace, name, cfg.Name)}
+		return evidence, nil
+	}
+	for _, subset := range endpoints.Subsets {
+		for _, addr := range slices.Concat(subset.Addresses, subset.NotReadyAddresses) {
+			evidence.addHost(cmp.Or(addr.Hostname, addr.IP), addr.IP != endpoints.Annotations[hostetcd.BootstrapAnnotation])
+		}
+	}
+	return evidence, nil
+}
