@@ -107,7 +107,7 @@ func newRoot() *cobra.Command {
 	}{
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
-		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand()}},
+		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},
 	} {

@@ -1,0 +1,139 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/replicas"
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/programs"
+)
+
+// infers waits until "etcdpivot replicas" gives this count from this source.
+func (c *cluster) infers(want int, source replicas.Source, args ...string) {
+	c.t.Helper()
+	c.eventually(func() error {
+		result := c.Etcdpivot(c.ctx, slices.Concat(args, []string{"-o", "json"})...)
+		var got replicas.Result
+		if err := json.Unmarshal([]byte(result.Stdout), &got); err != nil || got.Replicas != want || got.Source != source {
+			return fmt.Errorf("want %d from %s, got %s%s", want, source, result.Stdout, result.Stderr)
+		}
+		return nil
+	})
+}
+
+func TestReplicasOfAStatefulSet(t *testing.T) {
+	stock, err := programs.Stock("etcd")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := start(t, sandbox.Options{Nodes: 1, Configure: foundOnNode})
+	c.healthy()
+	const ns = "default"
+	core, create := c.published().core, metav1.CreateOptions{}
+	// The borrowed certificate names cp-1 and not the pod's address. With the Service named so, it is like a real pod's.
+	const service = "cp-1"
+	serving, pki := filepath.Join(c.Host(service).Assets(), "private", "host.pem"), filepath.Join(c.Client().Assets(), "pki")
+	ca := filepath.Join(pki, "ca.crt")
+	plain := []string{"replicas", "--kubeconfig", c.Path("kube", "admin.kubeconfig"), "-n", ns, "--statefulset", "db", "--service", service, "--selector", "app=db", "--command-timeout=1m"}
+	withTLS := slices.Concat(plain, []string{"--cacert", ca, "--cert", filepath.Join(pki, "apiserver-client.crt"), "--key", filepath.Join(pki, "apiserver-client.key")})
+	fails := func(code int, says string, args []string, more ...string) {
+		t.Helper()
+		result := c.Etcdpivot(c.ctx, slices.Concat(args, more)...)
+		c.expect(result, code, says)
+		equal(t, "output of a failure", result.Stdout, "")
+	}
+
+	equal(t, "with no evidence", c.run(withTLS...), "0\n")
+	fails(1, "cannot get services", withTLS, "--kubeconfig", c.Config().Publish.Kubeconfig)
+	fails(2, "readable PEM files", withTLS, "--key", c.Path("missing.key"))
+	fails(2, "holds no certificate", withTLS, "--cacert", c.Path("kube", "tokens.csv"))
+	fails(2, "not a usable kubeconfig", withTLS, "--kubeconfig", os.DevNull)
+	fails(2, "give one of them", withTLS, "--assets", c.Admin())
+	fails(2, "--cacert is for a StatefulSet", []string{"replicas", "--cacert", ca})
+
+	for _, name := range []string{"data-db-0", "data-db-9", "data-db-10", "data-db-events-20"} {
+		_, err := core.PersistentVolumeClaims(ns).Create(c.ctx, &corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": "db"}},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+				Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+			},
+		}, create)
+		c.must(err)
+	}
+	c.infers(11, replicas.Volumes, withTLS...)
+
+	pod, err := c.AddHost("db-0", c.Address(40))
+	c.must(err)
+	// The Service lists no client port, as many headless ones do not.
+	_, err = core.Services(ns).Create(c.ctx, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: service},
+		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Name: "server", Port: 2380}}},
+	}, create)
+	c.must(err)
+	_, err = core.Endpoints(ns).Create(c.ctx, &corev1.Endpoints{
+		ObjectMeta: metav1.ObjectMeta{Name: service},
+		Subsets: []corev1.EndpointSubset{{
+			Ports: []corev1.EndpointPort{{Name: "server", Port: 2380}},
+			NotReadyAddresses: []corev1.EndpointAddress{
+				{IP: pod.Address().String(), TargetRef: &corev1.ObjectReference{Kind: "Pod", Name: "db-0"}},
+				{IP: c.Client().Address().String(), Hostname: "db-11"},
+			},
+		}},
+	}, create)
+	c.must(err)
+	c.infers(12, replicas.Endpoints, withTLS...)
+
+	peer := "http://" + pod.Address().String() + ":2380"
+	run := func(clientURL string, flags ...string) *sandbox.Process {
+		p, err := pod.Spawn(sandbox.Command{Name: pod.Name, Args: append([]string{
+			stock, "--name", pod.Name, "--data-dir", pod.DataDir(), "--initial-cluster", pod.Name + "=" + peer,
+			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
+		}, flags...)})
+		c.must(err)
+		return p
+	}
+	secure := run(api.URL(pod.Address(), 2379), "--client-cert-auth", "--cert-file", serving, "--key-file", serving, "--trusted-ca-file", ca)
+	c.infers(1, replicas.MemberList, withTLS...)
+	fails(1, "it serves TLS", plain)
+	fails(1, "give a client certificate", plain, "--cacert", ca)
+	fails(1, "give the CA", withTLS, "--cacert", c.Path("kube", "ca.crt"))
+	c.must(secure.Kill())
+
+	clientURL := "http://" + pod.Address().String() + ":2379"
+	run(clientURL)
+	c.infers(1, replicas.MemberList, plain...)
+	fails(1, "it serves plain HTTP", withTLS)
+	// A voter that never starts has no name, and costs the quorum.
+	c.must(pod.Run(c.ctx, sandbox.Command{Args: []string{
+		etcdctl, "--endpoints", clientURL, "--command-timeout=1m", "--dial-timeout=1m", "member", "add", "db-2", "--peer-urls", "http://db-2.localhost:2380",
+	}}).Err())
+	c.expect(c.Etcdpivot(c.ctx, plain...), 0, "no quorum confirmed")
+	equal(t, "with an unstarted member", c.run(plain...), "3\n")
+}
+
+func TestReplicasOfOurOwnNodes(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageHandOver})
+	c.says("etcdpivot release")
+	c.hasMembers(api.BootstrapName, "cp-1", "cp-2", "cp-3")
+	equal(t, "beside the bootstrap member", c.run("replicas", "--assets", c.Admin()), "3\n")
+
+	for _, name := range []string{api.BootstrapName, "cp-2", "cp-3"} {
+		c.must(c.Host(name).Kill())
+	}
+	c.until("the quorum is lost", func(s api.Status) bool { return !s.Is(api.ConditionAvailable) })
+	c.infers(3, replicas.MemberList, "replicas")
+
+	c.must(c.Host("cp-1").Kill())
+	c.expect(c.Etcdpivot(c.ctx, "replicas"), 1, "no agent answers")
+}
