@@ -3,9 +3,9 @@ package replicas
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
@@ -34,10 +34,11 @@ func OfNodes(ctx context.Context, status api.Status, core coreclient.EndpointsGe
 		}
 		evidence = append(evidence, endpoints)
 	}
-	result := largest(evidence...)
-	// The hosts may hold data all the same.
-	if result.Replicas == 0 {
-		return Result{}, errors.New("no member answers, and no published Endpoints list a node; start a member, or give a kubeconfig")
+	volumes := dataDirectories(status)
+	result := largest(append(evidence, volumes)...)
+	// Hosts that could not be asked may hold all the data.
+	if result.Replicas == 0 && len(volumes.Notes) > 0 {
+		return Result{}, fmt.Errorf("no node's data was found, but %s; start etcdpivot on every host", strings.Join(volumes.Notes, ", and "))
 	}
 	return result, nil
 }
@@ -49,6 +50,22 @@ func (e *Evidence) addHost(name string, isNode bool) {
 	} else if !slices.Contains(e.Counted, name) {
 		e.add(name, e.Replicas+1)
 	}
+}
+
+func dataDirectories(status api.Status) Evidence {
+	volumes := Evidence{Source: Volumes}
+	if len(status.Hosts) == 0 {
+		volumes.Notes = []string{"no agent answers"}
+	}
+	for _, h := range status.Hosts {
+		switch isNode := h.Name != api.BootstrapName; {
+		case h.HasData:
+			volumes.addHost(h.Name, isNode)
+		case !h.Reachable && isNode:
+			volumes.Notes = append(volumes.Notes, h.Name+" does not answer")
+		}
+	}
+	return volumes
 }
 
 func readPublished(ctx context.Context, core coreclient.EndpointsGetter, cfg *api.Cluster) (Evidence, error) {

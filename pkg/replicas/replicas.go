@@ -16,7 +16,7 @@ const apiTimeout = 15 * time.Second
 // Source is a kind of evidence.
 type Source string
 
-// The sources. Volumes are PersistentVolumeClaims.
+// The sources. Volumes are PersistentVolumeClaims, or the data directories of etcdpivot's own nodes.
 const (
 	MemberList Source = "MemberList"
 	Endpoints  Source = "Endpoints"

@@ -81,6 +81,7 @@ func TestReplicasOfAStatefulSet(t *testing.T) {
 		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Name: "server", Port: 2380}}},
 	}, create)
 	c.must(err)
+	//nolint:staticcheck // Endpoints are deprecated, but they are the source under test.
 	_, err = core.Endpoints(ns).Create(c.ctx, &corev1.Endpoints{
 		ObjectMeta: metav1.ObjectMeta{Name: service},
 		Subsets: []corev1.EndpointSubset{{
@@ -136,4 +137,17 @@ func TestReplicasOfOurOwnNodes(t *testing.T) {
 
 	c.must(c.Host("cp-1").Kill())
 	c.expect(c.Etcdpivot(c.ctx, "replicas"), 1, "no agent answers")
+
+	// With its peer port taken, a host's agent runs and its member cannot.
+	stock, err := programs.Stock("etcd")
+	c.must(err)
+	for _, h := range c.Nodes()[:2] {
+		squatter := "squatter-" + h.Name
+		_, err := h.Spawn(sandbox.Command{Name: squatter, Args: []string{stock, "--data-dir", c.Path(squatter), "--listen-peer-urls", "http://" + h.Address().String() + ":2380"}})
+		c.must(err)
+		c.logSays(squatter, "ready to serve client requests")
+		c.must(h.Start())
+	}
+	c.infers(2, replicas.Volumes, "replicas")
+	c.expect(c.Etcdpivot(c.ctx, "replicas"), 0, "Warning: cp-3 does not answer")
 }
