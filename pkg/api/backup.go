@@ -1,14 +1,13 @@
 package api
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"net/url"
-	"regexp"
+	"reflect"
 	"slices"
 	"strings"
 
-	"filippo.io/age"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // Backup configures the snapshots that the nodes take by themselves.
@@ -21,7 +20,42 @@ type Backup struct {
 	Compress bool   `json:"compress,omitempty"`
 	// Recipients are the age public keys that snapshots are encrypted to.
 	Recipients []string `json:"recipients,omitempty"`
+	CronJob    CronJob  `json:"cronJob,omitzero"`
 }
+
+// CronJob configures backups that Kubernetes takes away from the members. It is off without a schedule.
+type CronJob struct {
+	Schedule Schedule `json:"schedule,omitempty"`
+	// Store is an s3:// URL, or the directory in the pod at which Volume is mounted.
+	Store  string       `json:"store,omitempty"`
+	Keep   uint16       `json:"keep,omitempty"`
+	Volume BackupVolume `json:"volume,omitzero"`
+	// CredentialsSecret names a Secret whose keys become the pod's environment.
+	CredentialsSecret string `json:"credentialsSecret,omitempty"`
+	// NodeSelector lists labels as KEY=VALUE.
+	NodeSelector []string     `json:"nodeSelector,omitempty"`
+	Tolerations  []Toleration `json:"tolerations,omitempty"`
+}
+
+// BackupVolume is the CronJob's own volume. At most one field is set.
+type BackupVolume struct {
+	PersistentVolumeClaim string `json:"persistentVolumeClaim,omitempty"`
+	HostPath              string `json:"hostPath,omitempty"`
+}
+
+// Toleration is Kubernetes's, without a time limit.
+type Toleration struct {
+	Key      string `json:"key,omitempty"`
+	Operator string `json:"operator,omitempty"`
+	Value    string `json:"value,omitempty"`
+	Effect   string `json:"effect,omitempty"`
+}
+
+// CronJobCertificates is where the CronJob's pod finds its client certificate.
+const CronJobCertificates = "/etc/etcdpivot-client"
+
+// CronJobName names the CronJob and the Secret with its certificate, both in publish.namespace.
+func (c *Cluster) CronJobName() string { return c.Publish.Name + "-backup" }
 
 // On reports whether backups are scheduled, which they are unless turned off.
 func (b Backup) On() bool { return b.Enabled == nil || *b.Enabled }
@@ -32,117 +66,17 @@ func (b Backup) Dir() string {
 	return store.Dir
 }
 
-// Store is where snapshots are kept: a directory, or else a prefix in a bucket.
-type Store struct {
-	Dir string
-
-	Bucket string
-	// Prefix has no slash at either end.
-	Prefix string
-	// Endpoint and Region are empty unless the URL gives them.
-	Endpoint, Region string
-}
-
-var (
-	urlStart      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
-	bucketPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,61}[A-Za-z0-9]$`)
-
-	errStoreSecret = errors.New("the URL holds credentials; take them out, and set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or use the shared credentials file")
-)
-
-// ParseStore reads a directory, or a file:// or s3:// URL. Its errors never repeat the text, which may hold a secret.
-func ParseStore(text string) (Store, error) {
-	const forms = "write a directory, file:///DIR or s3://BUCKET/PREFIX"
-	start := strings.ToLower(urlStart.FindString(text))
-	switch {
-	case text == "":
-		return Store{}, errors.New("no store is named; " + forms)
-	case start == "" && (strings.HasPrefix(text, "s3:") || strings.HasPrefix(text, "file:")):
-		return Store{}, errors.New(`the URL lacks the "//" after its scheme; ` + forms)
-	case start == "":
-		return Store{Dir: text}, nil
-	case start != "file://" && start != "s3://":
-		return Store{}, fmt.Errorf("%s is not a kind of store; %s", start, forms)
-	}
-	// A secret key may hold slashes, which hide the user from a URL parser.
-	rest, _, _ := strings.Cut(text[len(start):], "?")
-	if host, _, _ := strings.Cut(rest, "/"); strings.Contains(host, "@") || strings.Contains(host, ":") && strings.Contains(rest, "@") {
-		return Store{}, errStoreSecret
-	}
-	u, err := url.Parse(text)
-	if err != nil || strings.Contains(text, "#") {
-		return Store{}, errors.New(`the URL cannot be read; write "%" as %25 and "#" as %23, and no space in a bucket's name`)
-	}
-	if u.Scheme == "s3" {
-		return parseBucket(u)
-	}
-	if u.Host != "" && u.Host != "localhost" || u.Path == "" || strings.Contains(text, "?") {
-		return Store{}, errors.New(`the URL names no local directory; write file:///DIR, with three slashes and "?" as %3F`)
-	}
-	return Store{Dir: u.Path}, nil
-}
-
-func parseBucket(u *url.URL) (Store, error) {
-	if !bucketPattern.MatchString(u.Host) {
-		return Store{}, errors.New("the URL does not start with a bucket's name; write s3://BUCKET/PREFIX, and a server as ?endpoint=https://HOST:PORT")
-	}
-	query, err := url.ParseQuery(u.RawQuery)
-	store := Store{Bucket: u.Host, Prefix: strings.Trim(u.Path, "/"), Endpoint: query.Get("endpoint"), Region: query.Get("region")}
-	query.Del("endpoint")
-	query.Del("region")
-	if err != nil || len(query) > 0 {
-		return Store{}, errors.New("the URL has a parameter other than endpoint and region; take it out, and give credentials by AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or the shared credentials file")
-	}
-	if store.Endpoint != "" {
-		if _, err := ParseS3Endpoint(store.Endpoint); err != nil {
-			return Store{}, err
-		}
-	}
-	return store, nil
-}
-
-// ParseS3Endpoint reads the address of an S3 server, which is HTTPS unless it says otherwise.
-func ParseS3Endpoint(text string) (*url.URL, error) {
-	if strings.Contains(text, "@") {
-		return nil, errStoreSecret
-	}
-	if !urlStart.MatchString(text) {
-		text = "https://" + text
-	}
-	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.Trim(u.Path, "/")+u.RawQuery+u.Fragment != "" {
-		return nil, errors.New("the endpoint is not a server's address; write https://HOST:PORT or http://HOST:PORT, without a path")
-	}
-	return u, nil
-}
-
-// ParseRecipients reads age public keys. Its errors never repeat one, which may be a private key.
-func ParseRecipients(keys []string) ([]age.Recipient, error) {
-	var recipients []age.Recipient
-	var postQuantum int
-	for i, key := range keys {
-		if upper := strings.ToUpper(key); strings.Contains(upper, "AGE-SECRET-KEY-") || strings.Contains(upper, "PRIVATE KEY") {
-			return nil, fmt.Errorf(`recipient %d is a private key; keep that away from the cluster, and write the public key that "age-keygen -y" prints`, i+1)
-		}
-		if classic, err := age.ParseX25519Recipient(key); err == nil {
-			recipients = append(recipients, classic)
-		} else if hybrid, err := age.ParseHybridRecipient(key); err == nil {
-			recipients, postQuantum = append(recipients, hybrid), postQuantum+1
-		} else {
-			return nil, fmt.Errorf(`recipient %d is not an age public key; write the whole of one that starts with age1, as "age-keygen -y" prints it`, i+1)
-		}
-	}
-	if postQuantum > 0 && postQuantum < len(keys) {
-		return nil, errors.New("age cannot mix post-quantum recipients (age1pq1) with others; list one kind")
-	}
-	return recipients, nil
-}
-
 func (c *Cluster) defaultBackup() {
 	setDefault(&c.Backup.Enabled, new(true))
 	setDefault(&c.Backup.Schedule, "0 */6 * * *")
 	setDefault(&c.Backup.Store, "/var/lib/etcdpivot-backups")
 	setDefault(&c.Backup.Keep, 4)
+	if job := &c.Backup.CronJob; job.Schedule != "" {
+		setDefault(&job.Keep, c.Backup.Keep)
+		if job.Volume != (BackupVolume{}) {
+			setDefault(&job.Store, "/backups")
+		}
+	}
 }
 
 func (c *Cluster) checkBackup(ps *Problems) {
@@ -155,9 +89,97 @@ func (c *Cluster) checkBackup(ps *Problems) {
 	if _, err := ParseStore(c.Backup.Store); err != nil {
 		ps.add("backup.store", "%v", err)
 	}
-	dir := c.Backup.Dir()
-	ps.checkPath("backup.store", dir)
+	c.checkBackupDir(ps, "backup.store", c.Backup.Dir())
+	c.checkCronJob(ps)
+}
+
+func (c *Cluster) checkBackupDir(ps *Problems, field, dir string) {
+	ps.checkPath(field, dir)
 	if dir != "" && slices.ContainsFunc(c.Hosts(), func(h Node) bool { return overlap(dir, c.VolumeOf(h.Name).DataDir) }) {
-		ps.add("backup.store", "overlaps a data directory; keep them apart, so that losing one does not lose the other")
+		ps.add(field, "overlaps a data directory; keep them apart, so that losing one does not lose the other")
+	}
+}
+
+func (c *Cluster) checkCronJob(ps *Problems) {
+	const field, longestName = "backup.cronJob", 52
+	job := c.Backup.CronJob
+	if job.Schedule == "" {
+		if !reflect.ValueOf(job).IsZero() {
+			ps.add(field+".schedule", `is missing; say when the job runs, such as "0 3 * * *"`)
+		}
+		return
+	}
+	ps.checkCalendar(field+".schedule", job.Schedule)
+	if !c.Publish.On() {
+		ps.add(field, "finds etcd through the published Service; set publish.enabled: true, or remove the job")
+	}
+	if over := len(c.CronJobName()) - longestName; over > 0 {
+		ps.add("publish.name", "is too long to name a CronJob after; shorten it by %d characters", over)
+	}
+	if name := job.CredentialsSecret; name != "" && len(validation.IsDNS1123Subdomain(name)) > 0 {
+		ps.add(field+".credentialsSecret", "is not a Secret's name; write the name, in lower case, and keep the credentials in the Secret")
+	}
+	c.checkCronJobStore(ps)
+	job.checkPlacement(ps)
+}
+
+func (c *Cluster) checkCronJobStore(ps *Problems) {
+	const field = "backup.cronJob"
+	job := c.Backup.CronJob
+	claim, hostPath := job.Volume.PersistentVolumeClaim, job.Volume.HostPath
+	switch store, err := ParseStore(job.Store); {
+	case job.Store == "":
+		ps.add(field+".store", "is missing; write an s3:// URL, or give the job a volume")
+	case err != nil:
+		ps.add(field+".store", "%v", err)
+	case store.Bucket != "" && claim+hostPath != "":
+		ps.add(field+".volume", "is of no use with an s3:// store; remove one of them")
+	case store.Bucket != "" && job.CredentialsSecret == "":
+		ps.add(field+".credentialsSecret", "is missing; name a Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+	case store.Bucket != "":
+	case claim+hostPath == "":
+		ps.add(field+".volume", "is missing, so snapshots would vanish with the pod; give a persistentVolumeClaim or a hostPath")
+	case overlap(store.Dir, CronJobCertificates):
+		ps.add(field+".store", "overlaps %s, where the pod has its certificate; leave it out, or write another directory", CronJobCertificates)
+	default:
+		ps.checkPath(field+".store", store.Dir)
+	}
+	switch {
+	case claim != "" && hostPath != "":
+		ps.add(field+".volume", "has both a persistentVolumeClaim and a hostPath; keep one")
+	case claim != "" && len(validation.IsDNS1123Subdomain(claim)) > 0:
+		ps.add(field+".volume.persistentVolumeClaim", "%q cannot name a claim; use lower-case letters, digits, dashes and dots", claim)
+	case hostPath != "" && len(job.NodeSelector) == 0:
+		ps.add(field+".nodeSelector", "is missing, so snapshots would be strewn over the nodes; select the one with the hostPath, as in kubernetes.io/hostname=NAME")
+	}
+	c.checkBackupDir(ps, field+".volume.hostPath", hostPath)
+}
+
+func (j CronJob) checkPlacement(ps *Problems) {
+	var keys []string
+	for i, label := range j.NodeSelector {
+		field := fmt.Sprintf("backup.cronJob.nodeSelector[%d]", i)
+		key, value, ok := strings.Cut(label, "=")
+		if !ok || len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(value)) > 0 {
+			ps.add(field, "%q is not a label; write KEY=VALUE, such as kubernetes.io/hostname=backup-1", label)
+		} else if slices.Contains(keys, key) {
+			ps.add(field, "%s is already selected, and a node has one value for it; keep one", key)
+		}
+		keys = append(keys, key)
+	}
+	for i, t := range j.Tolerations {
+		field := fmt.Sprintf("backup.cronJob.tolerations[%d]", i)
+		oneOf(ps, field+".operator", cmp.Or(t.Operator, "Equal"), "Equal", "Exists")
+		if t.Effect != "" {
+			oneOf(ps, field+".effect", t.Effect, "NoSchedule", "PreferNoSchedule", "NoExecute")
+		}
+		switch exists := t.Operator == "Exists"; {
+		case (t.Key != "" || !exists) && len(validation.IsQualifiedName(t.Key)) > 0:
+			ps.add(field+".key", "%q is not a taint's key; write one such as dedicated, or none with operator: Exists", t.Key)
+		case exists && t.Value != "":
+			ps.add(field+".value", "is set beside operator: Exists; remove one of them")
+		case len(validation.IsValidLabelValue(t.Value)) > 0:
+			ps.add(field+".value", "%q is not a taint's value; use up to 63 letters, digits, dashes, underscores and dots", t.Value)
+		}
 	}
 }

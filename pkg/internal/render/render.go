@@ -50,6 +50,9 @@ func (o Out) All(cfg *api.Cluster) error {
 			return err
 		}
 	}
+	if err := o.writeCronJob(root, cfg); err != nil {
+		return err
+	}
 	v := view{Cluster: cfg}
 	return errors.Join(writeTemplate(o.RBAC(), "rbac.yaml", v), writeTemplate(o.Kubeadm(), "kubeadm-etcd.yaml", v))
 }
