@@ -109,6 +109,7 @@ func newRoot() *cobra.Command {
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
+		{"Back up:", []*cobra.Command{snapshotCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
