@@ -25,6 +25,8 @@ func (o Observation) riskOfDisarming(alarm Alarm) error {
 		case !s.Healthy:
 			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
 		case !s.State.fills(s.State.Size, roomBelow):
+		case o.wantsDefrag(s) && whyNoCopy(s) != "" && !o.compactsForAlarm():
+			return errors.New("NOSPACE stands, and " + whyNoCopy(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:
 			return fmt.Errorf("NOSPACE stands until %s has room", s.Name)
 		default:

@@ -12,6 +12,8 @@ type chore struct {
 	// first, if set, must come while the member still serves.
 	first Step
 	step  Step
+	// parked means that first may take a person, so the other kinds of chore do not wait for it.
+	parked bool
 }
 
 // chores are in order of precedence: a new pod starts with the new settings, and a new quota may spare a defragmentation.
@@ -20,7 +22,9 @@ var chores = []func(Observation, Seat) chore{podChore, settingsChore, defragChor
 // doChores goes member by member, the leader last. It does not pass over one that
 // is held up, so that a change that harms a member reaches no second one.
 func doChores(o Observation) []Step {
-	if _, leaving := o.leaver(); leaving {
+	// A leaver waits for the Endpoints to change, which nobody can write under NOSPACE.
+	full := o.alarmed(NoSpace)
+	if _, leaving := o.leaver(); leaving && !full {
 		return nil
 	}
 	turn := func(s Seat) int {
@@ -33,14 +37,26 @@ func doChores(o Observation) []Step {
 		return 1
 	}
 	seats := slices.SortedStableFunc(slices.Values(o.Seats()), func(a, b Seat) int { return cmp.Compare(turn(a), turn(b)) })
+	var steps []Step
 	for _, due := range chores {
-		for _, s := range seats {
-			if c := due(o, s); c.step != nil {
-				return o.begin(c, s)
-			}
+		i := slices.IndexFunc(seats, func(s Seat) bool { return due(o, s).step != nil })
+		if i < 0 {
+			continue
+		}
+		c := due(o, seats[i])
+		if steps = append(steps, o.begin(c, seats[i])...); c.first == nil || !c.parked && !full {
+			break
 		}
 	}
-	return nil
+	return steps
+}
+
+// withConfig holds back a chore that the host takes from its own copy of the config: from an old one it would be done again and again.
+func (o Observation) withConfig(c chore, s Seat) chore {
+	if o.Desired.Newer(s.Host.Report.Desired) {
+		c.first, c.parked = Wait{s.Name + " has yet to get the config"}, true
+	}
+	return c
 }
 
 func (o Observation) begin(c chore, s Seat) []Step {
@@ -85,5 +101,5 @@ func settingsChore(o Observation, s Seat) chore {
 	if !o.outdatedSettings(s) {
 		return chore{}
 	}
-	return chore{step: Restart{s.target(), o.alone(s)}}
+	return o.withConfig(chore{step: Restart{s.target(), o.alone(s)}}, s)
 }

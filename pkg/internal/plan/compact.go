@@ -42,8 +42,8 @@ func (o Observation) compactionGoal() (goal int64) {
 	if o.alarmed(NoSpace) {
 		head = store.Revision
 	}
-	if asked := o.Desired.Defrag; asked != nil && asked.Revision <= head {
-		consider(asked.Revision, 0, 0)
+	if asked := o.askedRevision(); asked <= head {
+		consider(asked, 0, 0)
 	}
 	switch crowded := leader.fills(leader.InUse, nearQuota); {
 	case cfg.Mode == api.CompactionOff:
@@ -53,9 +53,20 @@ func (o Observation) compactionGoal() (goal int64) {
 		consider(head, compactLeast, 30*time.Second)
 	case cfg.Mode == api.CompactionRevision:
 		consider(min(store.Revision-int64(cfg.Revisions), head), max(int64(cfg.Revisions)/10, compactLeast), 0)
-	// A second compactor beside kube-apiserver's would only add load.
-	case cfg.Mode == api.CompactionPeriodic, store.OthersCompactedAgo >= retention:
+	case cfg.Mode == api.CompactionPeriodic:
 		consider(min(store.Retained, head), compactLeast, min(retention/2, 5*time.Minute))
+	// A second compactor beside kube-apiserver's would only add load.
+	case store.OthersCompactedAgo >= retention:
+		// kube-apiserver loses the turn after each of ours, so at its own pace it would never get the job back.
+		consider(min(store.Retained, head), compactLeast, retention/2)
 	}
 	return goal
+}
+
+// askedRevision is how far "etcdpivot defrag" compacts. One that a recovery has lost is not waited for.
+func (o Observation) askedRevision() int64 {
+	if asked := o.Desired.Defrag; asked != nil && asked.Revision <= o.store().Revision {
+		return asked.Revision
+	}
+	return 0
 }

@@ -12,6 +12,8 @@ const (
 	roomBelow = 90
 	// worthNearQuota is the percentage of the quota that a defragmentation near it must win, or it would never end.
 	worthNearQuota = 10
+	// worthUnderAlarm is the same for one that would lift NOSPACE.
+	worthUnderAlarm = 2
 	// copyMargin is what etcd's log may need of the disk while the copy is made.
 	copyMargin = 64 * api.MiB
 )
@@ -37,7 +39,7 @@ func (o Observation) wantsDefrag(s Seat) bool {
 		return false
 	case o.alarmed(NoSpace):
 		// Half-filled pages count as in use, so it is tried once whatever the figures say.
-		return m.fills(m.Size, roomBelow) && (!m.Store.Defrag.Tidy || !m.fills(m.InUse, nearQuota))
+		return m.fills(m.Size, roomBelow) && (!m.Store.Defrag.Tidy || !m.fills(m.InUse, roomBelow) && m.fills(free, worthUnderAlarm))
 	case m.Store.Defrag.Lately:
 		return false
 	case m.fills(m.Size, nearQuota) && m.fills(free, worthNearQuota):
@@ -64,13 +66,11 @@ func defragChore(o Observation, s Seat) chore {
 	c := chore{step: Defragment{s.target(), asked.Serial, o.alone(s)}}
 	failed, anyFailed := o.seatWhere(func(s Seat) bool { return s.State != nil && s.State.Store.Defrag.Failure != "" })
 	switch {
-	case o.alarmed(Corrupt):
-		c.first = Wait{"nothing is defragmented under a CORRUPT alarm"}
 	case anyFailed:
 		c.first = Wait{fmt.Sprintf("defragmenting has stopped, for it failed on %s: %s", failed.Name, failed.State.Store.Defrag.Failure)}
 	case store.Compacting:
 		c.first = Wait{s.Name + " is compacting"}
-	case store.Compacted < asked.Revision, o.compactsForAlarm():
+	case store.Compacted < o.askedRevision(), o.compactsForAlarm():
 		c.first = Wait{"the history is compacted first"}
 	}
 	return c

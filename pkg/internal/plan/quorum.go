@@ -127,6 +127,10 @@ func (o Observation) riskOfInterrupting(target Target) error {
 
 // riskOfPausing is what speaks against a chore on the member, even once it has stepped aside.
 func (o Observation) riskOfPausing(s Seat) error {
+	// A member compares hashes as it starts, so even a sound one would not come back.
+	if o.alarmed(Corrupt) {
+		return fmt.Errorf("%s is left as it is under a CORRUPT alarm", s.Name)
+	}
 	for _, other := range o.Seats() {
 		switch {
 		case other.streams():
@@ -157,7 +161,7 @@ func (o Observation) riskOfStopping(s Seat) error {
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
 func (o Observation) riskOfDisrupting(target Target) error {
 	for _, other := range o.Voters() {
-		if other.ID != target.ID && (!other.Healthy || !other.Serving()) {
+		if other.ID != target.ID && (!other.Healthy || !other.Serving() || other.busy()) {
 			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.describe(other.Host))
 		}
 	}

@@ -73,14 +73,16 @@ func podChore(o Observation, s Seat) chore {
 	switch {
 	case o.podFailure(s.Host) != "":
 		c.first = Wait{fmt.Sprintf("%s cannot run %s: %s; mend that, and apply another image", s.Name, image, o.podFailure(s.Host))}
+		c.parked = true
 	case o.rolloutAwaitsBackup():
 		c.first = Wait{"the rollout waits for a snapshot"}
+		c.parked = o.count(func(s Seat) bool { return s.State != nil && s.Host.Report.Backup.Failure != "" }) > 0
 	case pod.Candidate != o.Desired.podRevision():
 		c.first = Prepare{s.Name, image}
 	case !pod.Proven:
 		c.first = Wait{fmt.Sprintf("%s is starting %s beside its pod", s.Name, image)}
 	}
-	return c
+	return o.withConfig(c, s)
 }
 
 func (o Observation) rolloutAwaitsBackup() bool {

@@ -62,6 +62,7 @@ type story struct {
 	where    string
 	asserted bool
 	desired  plan.Desired
+	inWindow bool
 	o        plan.Observation
 	last     plan.Step
 	forecast []string

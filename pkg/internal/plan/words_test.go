@@ -66,6 +66,12 @@ func (s *story) configure(text string) {
 			d.Released = true
 		case "installed":
 			d.Installed = true
+		case "in-window":
+			s.inWindow = true
+		case "defrag-asked": // at that revision
+			d.Defrag = &plan.DefragRequest{Serial: serial, Revision: int64(s.number(words[1]))}
+		case "rollout": // FROM TO
+			d.Rollout, d.Config.Image = &plan.Rollout{Serial: serial, From: podOf(d.Config, words[1])}, words[2]
 		case "unfounded":
 			d.Cluster = plan.Identity{}
 		default:
@@ -104,7 +110,7 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 	case "version":
 		cfg.ResourceVersion = s.number(args[0])
 	default:
-		s.fatalf("%q is no word for the config", words[0])
+		s.editUpkeep(cfg, words)
 	}
 }
 
@@ -117,6 +123,8 @@ func (s *story) change(text string) (c plan.Change, admin bool) {
 			c.Release = true
 		case "unpublish":
 			c.Unpublish = true
+		case "defrag":
+			c.Defrag = true
 		case "reissue":
 			c.Reissue = words[1:]
 		case "from-a-node":
@@ -149,6 +157,14 @@ func (s *story) step(text string) plan.Step {
 		return plan.Drain{Target: target}
 	case "remove":
 		return plan.Remove{Target: target}
+	case "defragment":
+		return plan.Defragment{Target: target}
+	case "restart":
+		return plan.Restart{Target: target}
+	case "switch":
+		return plan.Switch{Target: target}
+	case "lift-corrupt":
+		return plan.Disarm{Alarm: plan.Alarm{Member: target.ID, Kind: plan.Corrupt}}
 	}
 	s.fatalf("%q is no step", verb)
 	return nil
@@ -204,7 +220,7 @@ func (s *story) observation(text string) plan.Observation {
 	}
 	slices.SortFunc(members, func(a, b plan.Member) int { return strings.Compare(a.Name, b.Name) })
 
-	o := plan.Observation{Desired: s.desired}
+	o := plan.Observation{Desired: s.desired, InWindow: s.inWindow}
 	for _, k := range sketches {
 		if k.runs {
 			k.state.Members, k.state.Leader, k.state.Fresh = members, leader, k.state.Fresh && leader != 0
@@ -249,6 +265,7 @@ func (s *story) describe(k *sketch, word string) {
 		k.member = &plan.Member{ID: id, Name: k.Name, Address: k.Address, Learner: !voter}
 		k.runs, k.report.Phase, k.report.MemberID = true, plan.Running, id
 		k.state = plan.MemberReport{ID: id, Term: term, Fresh: voter, Serving: voter, Uptime: time.Minute}
+		k.state.Settings, k.state.Store.DiskFree = s.desired.Settings(), 100*api.GiB
 	case "added": // a learner that has never run
 		k.member = &plan.Member{ID: id, Address: k.Address, Learner: true}
 	case "invited": // the host has taken that member on
@@ -310,7 +327,7 @@ func (s *story) describe(k *sketch, word string) {
 	case "assigned", "lists": // it was told to publish these members; it has done so
 		k.report.Publisher.Ready, k.assigned, k.hasWritten = true, strings.Split(value, ","), word == "lists"
 	default:
-		s.fatalf("%q is no word for a host", word)
+		s.describeUpkeep(k, word, value)
 	}
 }
 

@@ -1,0 +1,102 @@
+package plan_test
+
+import (
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// Sizes are in MiB. A story about space sets the quota to 1000, so that ten of them are one percent.
+func (s *story) mib(text string) api.Size { return api.Size(s.number(text)) * api.MiB }
+
+func (s *story) editUpkeep(cfg *api.Cluster, words []string) {
+	switch args := words[1:]; words[0] {
+	case "quota":
+		cfg.Storage.Quota = s.mib(args[0])
+	case "timing":
+		cfg.Etcd.Timing = api.Timing(args[0])
+	case "compaction":
+		cfg.Maintenance.Compaction.Mode = api.CompactionMode(args[0])
+	case "no-defrag":
+		cfg.Maintenance.Defragmentation.Enabled = new(false)
+	case "no-backups":
+		cfg.Backup.Enabled = new(false)
+	default:
+		s.fatalf("%q is no word for the config", words[0])
+	}
+}
+
+// Requests and rollouts that a story begins with have this serial.
+const serial = 7
+
+func podOf(cfg api.Cluster, image string) plan.PodConfig {
+	cfg.Image = image
+	return plan.PodConfigOf(&cfg)
+}
+
+// describeUpkeep applies one word about a host's database, pod or snapshots.
+func (s *story) describeUpkeep(k *sketch, word, value string) {
+	store, pod, backup := &k.state.Store, &k.report.Pod, &k.report.Backup
+	switch word {
+	case "db": // IN-USE/SIZE
+		inUse, size, _ := strings.Cut(value, "/")
+		k.state.InUse, k.state.Size = s.mib(inUse), s.mib(size)
+	case "disk":
+		store.DiskFree = s.mib(value)
+	case "quota":
+		k.state.Settings.Quota = s.mib(value)
+	case "timing":
+		k.state.Settings.Timing = api.Timing(value)
+	case "revisions": // COMPACTED,RETAINED,RECENT,NEWEST
+		n := strings.Split(value, ",")
+		for i, field := range []*int64{&store.Compacted, &store.Retained, &store.Recent, &store.Revision} {
+			*field = int64(s.number(n[i]))
+		}
+	case "compacted": // by anyone, that long ago
+		store.CompactedAgo = s.duration(value)
+	case "by-others":
+		store.OthersCompactedAgo = s.duration(value)
+	case "compacting":
+		store.Compacting = true
+	case "nospace":
+		store.Alarms = append(store.Alarms, plan.Alarm{Member: idOf(value), Kind: plan.NoSpace})
+	case "corrupt":
+		store.Alarms = append(store.Alarms, plan.Alarm{Member: idOf(value), Kind: plan.Corrupt})
+	case "holder":
+		store.Holders = []plan.Holder{{Prefix: value, Size: 900 * api.MiB}}
+	case "streaming":
+		store.Streams = 1
+	case "defragmenting":
+		store.Defrag.Running = true
+	case "lately":
+		store.Defrag.Lately = true
+	case "tidy":
+		store.Defrag.Tidy, store.Defrag.Lately = true, true
+	case "served":
+		store.Defrag.Served = serial
+	case "defrag-failed":
+		store.Defrag.Failure = "input/output error"
+	case "pod":
+		pod.Revision = podOf(s.desired.Config, value).Revision()
+	case "candidate":
+		pod.Candidate = podOf(s.desired.Config, value).Revision()
+	case "switching":
+		pod.Switching = true
+	case "pod-failed": // at that version of the config
+		pod.Failure, pod.FailedAt = "it never served", s.number(value)
+	case "due":
+		backup.Due = true
+	case "saved": // at that hour
+		backup.Taken, backup.Location = time.Unix(0, 0).Add(s.duration(value)), "/backups/"+value
+	case "saved-for-rollout":
+		backup.Served = serial
+	case "saving":
+		backup.Running = true
+	case "save-failed":
+		backup.Failure, backup.Resting = "the store is full", true
+	default:
+		s.fatalf("%q is no word for a host", word)
+	}
+}
