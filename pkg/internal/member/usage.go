@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -38,19 +39,23 @@ func prefixOf(key string) string {
 		}
 	}
 	prefix := strings.Join(parts[:min(n, len(parts))], "")
-	return strings.Trim(strconv.QuoteToGraphic(prefix[:min(len(prefix), 100)]), `"`)
+	quoted := strconv.QuoteToGraphic(prefix[:min(len(prefix), 100)])
+	return quoted[1 : len(quoted)-1]
 }
 
 // usage sums every revision, since history holds space too. It pages through the database
 // itself: a Range would count all remaining keys again for each page, and copy the values.
 func (m *member) usage(ctx context.Context, _ rpc.None) ([]plan.Holder, error) {
+	// etcd ends each page with the writes that it still buffers, and going on from those would skip all between.
+	end := mvcc.RevToBytes(mvcc.Revision{Main: m.etcd.KV().Rev() + 1}, mvcc.NewRevBytes())
+	m.etcd.Backend().ForceCommit()
 	sums := map[string]plan.Holder{}
 	for from := []byte{0}; from != nil; {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		tx := m.etcd.Backend().ConcurrentReadTx()
-		revisions, values := tx.UnsafeRange(schema.Key, from, []byte{0xff}, usagePage)
+		revisions, values := tx.UnsafeRange(schema.Key, from, end, usagePage)
 		for _, value := range values {
 			// The key is the record's first field.
 			_, _, tag := protowire.ConsumeTag(value)
