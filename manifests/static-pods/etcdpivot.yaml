@@ -20,7 +20,9 @@ spec:
   containers:
     - name: etcdpivot
       image: "localhost/etcdpivot:0.1.0-dev"
-      args: [node, --assets, "/etc/etcdpivot"]
+      args: [node, --assets, "/etc/etcdpivot", --pod, etcdpivot, --pod-revision, "d062efdc9c"]
+      env:
+        - {name: AWS_SHARED_CREDENTIALS_FILE, value: "/etc/etcdpivot/private/aws-credentials"}
       imagePullPolicy: IfNotPresent
       terminationMessagePolicy: FallbackToLogsOnError
       securityContext:
@@ -47,7 +49,8 @@ spec:
       volumeMounts:
         - {name: assets, mountPath: "/etc/etcdpivot"}
         - {name: data, mountPath: "/var/lib/etcdpivot", mountPropagation: HostToContainer}
-        - {name: manifests, mountPath: "/etc/kubernetes/manifests", readOnly: true}
+        - {name: manifests, mountPath: "/etc/kubernetes/manifests"}
+        - {name: backups, mountPath: "/var/lib/etcdpivot-backups", mountPropagation: HostToContainer}
   volumes:
     - name: assets
       hostPath: {path: "/etc/etcdpivot", type: DirectoryOrCreate}
@@ -55,3 +58,5 @@ spec:
       hostPath: {path: "/var/lib/etcdpivot", type: DirectoryOrCreate}
     - name: manifests
       hostPath: {path: "/etc/kubernetes/manifests", type: DirectoryOrCreate}
+    - name: backups
+      hostPath: {path: "/var/lib/etcdpivot-backups", type: DirectoryOrCreate}

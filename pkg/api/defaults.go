@@ -1,6 +1,10 @@
 package api
 
-import "github.com/etcdpivot/etcdpivot/pkg/internal/version"
+import (
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
 
 // DefaultAssets is where a host keeps its bundle unless told otherwise.
 const DefaultAssets = "/etc/etcdpivot"
@@ -15,6 +19,7 @@ func (c *Cluster) Default() {
 	setDefault(&c.Image, DefaultImage())
 	setDefault(&c.GatewayImage, c.Image)
 
+	setDefault(&c.RolloutTimeout, Duration(5*time.Minute))
 	setDefault(&c.Paths.Assets, DefaultAssets)
 	setDefault(&c.Paths.Manifests, "/etc/kubernetes/manifests")
 	setDefault(&c.Paths.Units, "/etc/systemd/system")

@@ -97,7 +97,7 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 			{Name: "cp-2", Address: netip.MustParseAddr("10.0.0.12")},
 			{Name: "cp-3", Address: netip.MustParseAddr("10.0.0.13")},
 		},
-		Runtime: "StaticPod", Image: api.DefaultImage(), GatewayImage: api.DefaultImage(),
+		Runtime: "StaticPod", Image: api.DefaultImage(), GatewayImage: api.DefaultImage(), RolloutTimeout: api.Duration(5 * time.Minute),
 		Paths:   api.Paths{Assets: "/etc/etcdpivot", Manifests: "/etc/kubernetes/manifests", Units: "/etc/systemd/system", Binary: "/usr/local/bin/etcdpivot"},
 		Ports:   api.Ports{Client: 2379, Peer: 2380, Metrics: 2381, Agent: 2382, Gateway: 2378},
 		Publish: api.Publish{Enabled: new(true), Namespace: "kube-system", Name: "host-etcd"},

@@ -38,7 +38,7 @@ func bootstrapCommand() *cobra.Command {
 				return fail.Invalid.Errorf("%s is the bundle of the node %s; run \"etcdpivot node\" with it, which also founds the cluster under bootstrap.node", b.Dir, b.HostName)
 			}
 			view := progress.New(cmd.ErrOrStderr())
-			a, err := flags.agent(b, view)
+			a, err := flags.agent(b, view, nil)
 			if err != nil {
 				return err
 			}

@@ -109,7 +109,7 @@ func newRoot() *cobra.Command {
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
-		{"Back up:", []*cobra.Command{snapshotCommand()}},
+		{"Back up and restore:", []*cobra.Command{snapshotCommand(), restoreCommand(), recoverCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

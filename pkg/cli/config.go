@@ -15,10 +15,10 @@ func configCommand() *cobra.Command {
 	}
 	output := addOutputFlag(get, "yaml", "json")
 	return parent("config", "Read the config of a running cluster", clusterCommand(get, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		desired, err := cluster.Desired(cmd.Context())
+		o, err := cluster.Observe(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, desired.Config, nil)
+		return write(cmd.OutOrStdout(), output, o.Desired.Config, nil)
 	}))
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -9,6 +10,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
 
 // hostFlags override what a host's bundle says.
@@ -27,12 +30,13 @@ func addDataDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "data-dir", "", "the member's data directory (default storage.dataDir)")
 }
 
-func (f *hostFlags) agent(b *bundle.Bundle, log io.Writer) (*agent.Agent, error) {
-	return agent.New(agent.Options{Bundle: b, DataDir: f.dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log})
+func (f *hostFlags) agent(b *bundle.Bundle, log io.Writer, pod *podswap.Slot) (*agent.Agent, error) {
+	return agent.New(agent.Options{Bundle: b, DataDir: f.dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log, Pod: pod})
 }
 
 func nodeCommand() *cobra.Command {
 	var flags hostFlags
+	var pod podswap.Slot
 	cmd := &cobra.Command{
 		Use:     "node",
 		Short:   "Run a control-plane member until stopped",
@@ -47,7 +51,10 @@ func nodeCommand() *cobra.Command {
 			if b.HostName == api.BootstrapName {
 				return fail.Invalid.Errorf("%s is the bootstrap host's bundle; run \"etcdpivot bootstrap\" with it", b.Dir)
 			}
-			a, err := flags.agent(b, cmd.ErrOrStderr())
+			if pod.Name != "" {
+				return runInPod(cmd, b, &flags, &pod)
+			}
+			a, err := flags.agent(b, cmd.ErrOrStderr(), nil)
 			if err != nil {
 				return err
 			}
@@ -57,5 +64,23 @@ func nodeCommand() *cobra.Command {
 		},
 	}
 	flags.addTo(cmd)
+	cmd.Flags().StringVar(&pod.Name, "pod", "", "the `name` of the static pod that this runs in; its manifest sets it")
+	cmd.Flags().StringVar(&pod.Revision, "pod-revision", "", "the `revision` of that pod; its manifest sets it")
+	cmd.MarkFlagsRequiredTogether("pod", "pod-revision")
 	return cmd
+}
+
+func runInPod(cmd *cobra.Command, b *bundle.Bundle, flags *hostFlags, pod *podswap.Slot) error {
+	if !slices.Contains(render.NodeNames[:], pod.Name) {
+		return fail.Invalid.Errorf("--pod is %q; write %s, as the rendered manifest does", pod.Name, render.NodeName)
+	}
+	pod.Bundle, pod.Manifests = b.Dir, b.Config().Paths.Manifests
+	return pod.Run(cmd.Context(), func() (podswap.Agent, error) {
+		// The other pod may have changed the bundle since.
+		b, err := bundle.OpenHost(string(b.Dir))
+		if err != nil {
+			return nil, err
+		}
+		return flags.agent(b, cmd.ErrOrStderr(), pod)
+	})
 }

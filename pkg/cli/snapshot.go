@@ -128,15 +128,11 @@ func snapshotSaveCommand() *cobra.Command {
 
 func (s *saving) withBundle(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Cluster) error {
 	// The bundle's own config may be older than the recipients that snapshots must now be encrypted to.
-	desired, err := cluster.Desired(cmd.Context())
+	o, err := cluster.Observe(cmd.Context())
 	if err != nil {
 		return err
 	}
-	status, err := cluster.Status(cmd.Context())
-	if err != nil {
-		return err
-	}
-	cfg := desired.Config
+	status, cfg := o.Status(), o.Desired.Config
 	cfg.Default()
 	s.store, s.cluster, s.creds = cmp.Or(s.store, cfg.Backup.Store), cfg.Name, b.Credentials()
 	if !cmd.Flags().Changed("compress") {

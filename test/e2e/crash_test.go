@@ -34,10 +34,14 @@ func (c *cluster) crashing(points ...string) *crashes {
 		stop()
 		k.running.Wait()
 	})
-	for _, point := range points {
-		c.must(os.WriteFile(filepath.Join(k.dir, point), nil, 0o600))
-	}
+	k.arm(points...)
 	return k
+}
+
+func (k *crashes) arm(points ...string) {
+	for _, point := range points {
+		k.c.must(os.WriteFile(filepath.Join(k.dir, point), nil, 0o600))
+	}
 }
 
 // keep starts the hosts, and starts each again whenever it is killed.

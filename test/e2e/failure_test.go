@@ -2,8 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -38,9 +36,7 @@ func TestFirewalledNodeIsNamedAndJoinsLater(t *testing.T) {
 // crashAt starts a host that is killed when it first passes that point.
 func (c *cluster) crashAt(h *sandbox.Host, point string) {
 	c.t.Helper()
-	dir := c.t.TempDir()
-	c.must(os.WriteFile(filepath.Join(dir, point), nil, 0o600))
-	c.startWith(h, "ETCDPIVOT_CRASH_DIR="+dir)
+	c.startWith(h, "ETCDPIVOT_CRASH_DIR="+c.crashing(point).dir)
 }
 
 const killed = 128 + int(syscall.SIGKILL)
@@ -90,12 +86,4 @@ func TestTwoNodesFinishWithoutTheBootstrapHost(t *testing.T) {
 	c.healthy()
 	c.hasOnlyItsNodes()
 	c.holdsSeed(c.Nodes()...)
-}
-
-func TestStatusSaysWhatToDoWhenTheOnlyVoterIsLost(t *testing.T) {
-	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageScaleUp})
-	c.must(c.Host("cp-1").Start())
-	c.says("promoting cp-1 alone would make two voters")
-	c.must(c.Bootstrap().Kill())
-	c.says("no quorum", "etcd-bootstrap does not answer", "bring back 1 with its data")
 }

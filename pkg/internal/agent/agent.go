@@ -20,6 +20,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
@@ -39,6 +40,8 @@ type Options struct {
 	DataDir    string
 	Kubeconfig string
 	Join       []string
+	// Pod is nil unless the agent runs in a static pod.
+	Pod *podswap.Slot
 	// Log receives the member's log.
 	Log io.Writer
 }
@@ -53,6 +56,9 @@ type Agent struct {
 	publisher *publisher.Publisher
 	status    *statusCache
 	registry  *prometheus.Registry
+	backups   backups
+	// staging is held while a snapshot is received.
+	staging sync.Mutex
 
 	invitations chan invitation
 	// changed signals a change on this host; news, one on any host; adopted, a new Desired.
@@ -90,6 +96,9 @@ func New(opts Options) (*Agent, error) {
 		opts: opts, bundle: b, desired: b.Desired, record: record, phase: plan.Starting,
 		invitations: make(chan invitation), registry: prometheus.NewRegistry(),
 	}
+	// A damaged note of the last snapshot only makes the next one due.
+	a.backups.state, _, _ = b.BackupFile().Read()
+	a.backups.asked = make(chan uint64, 1)
 	a.client = wire.NewClient(b.Credentials(), b.Config().Ports.Agent, a.editions)
 	a.observer = control.NewObserver(a, a.client, a.news.Notify)
 	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.Desired().Config }, a.notify)
@@ -113,7 +122,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.client.Close()
 	defer running.Wait()
 	defer stop()
-	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announce, a.publisher.Run, a.loop.Run} {
+	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announce, a.publisher.Run, a.loop.Run, a.runBackups} {
 		running.Go(func() { service(services) })
 	}
 	for ctx.Err() == nil {

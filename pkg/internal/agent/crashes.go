@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -56,7 +55,7 @@ func (l *life) backOff(ctx context.Context, cause error, ran time.Duration) {
 
 // diagnose reads data through that looks intact but kills the member.
 func (l *life) diagnose(ctx context.Context, dir datadir.Contents, disowned api.ID) datadir.Contents {
-	if !l.crashes.looping() || dir.State != datadir.Intact {
+	if !l.crashes.looping() || l.isSuperseded() || dir.State != datadir.Intact {
 		return dir
 	}
 	if time.Since(l.crashes.verifiedAt) > verifyInterval {
@@ -73,22 +72,8 @@ func (l *life) diagnose(ctx context.Context, dir datadir.Contents, disowned api.
 
 // verify returns the damage, or "" if there is none or the check could not be made.
 func (l *life) verify(ctx context.Context) string {
-	p, err := member.Spawn(ctx, l.opts.Log)
-	if err != nil {
-		return ""
-	}
-	defer p.Kill()
-	if err = member.Verify.Send(ctx, p.Conn, l.dir()); err == nil || ctx.Err() != nil {
-		return ""
-	}
-	select {
-	case <-p.Exited():
-		// A panic is the data's doing. A kill, for lack of memory say, is not.
-		if _, killed := errors.AsType[*exec.ExitError](p.Err()); killed || p.Err() == nil {
-			return ""
-		}
-		return "reading it crashes: " + p.Err().Error()
-	case <-time.After(time.Second):
+	if _, err := member.Apart(ctx, l.opts.Log, member.Verify, l.dir()); err != nil && !errors.Is(err, member.ErrNotRun) {
 		return err.Error()
 	}
+	return ""
 }

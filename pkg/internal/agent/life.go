@@ -18,6 +18,9 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
@@ -44,7 +47,7 @@ type invitation struct {
 func (l *life) run(ctx context.Context) error {
 	defer l.dropIdle()
 	for ctx.Err() == nil {
-		epoch := l.adopted.Epoch()
+		epoch := l.news.Epoch()
 		facts, verdict, err := l.judge(ctx)
 		if err == nil && ctx.Err() == nil {
 			err = l.follow(ctx, facts, verdict)
@@ -54,7 +57,9 @@ func (l *life) run(ctx context.Context) error {
 		}
 		if err != nil && ctx.Err() == nil {
 			l.setPhase(plan.Blocked, err.Error())
-			l.adopted.Wait(ctx, epoch, blockedPause)
+			// What it waits for is often another host's doing. The sleep bounds how often the others are asked.
+			wake.Sleep(ctx, blockedPause/20)
+			l.news.Wait(ctx, epoch, blockedPause)
 		}
 	}
 	return nil
@@ -87,6 +92,8 @@ func (l *life) follow(ctx context.Context, f datadir.Facts, v datadir.Verdict) e
 	switch v.Action {
 	case datadir.Found:
 		return l.found(ctx)
+	case datadir.Sow:
+		return l.sow(ctx, f.Desired)
 	case datadir.Join:
 		return l.awaitInvitation(ctx)
 	case datadir.Start:
@@ -114,15 +121,22 @@ func (l *life) found(ctx context.Context) error {
 		return err
 	}
 	fault.Point("founding")
+	if seed.Staged(l.dir(), seed.Founding) {
+		peer := api.URL(l.address, l.Desired().Config.Ports.Peer)
+		return l.plant(ctx, seed.Planting{Digest: seed.Founding, Token: token, PeerURL: peer, Revision: seed.Revision(0, fault.Now())})
+	}
 	return l.runMember(ctx, member.Launch{FoundingToken: token})
 }
 
 func (l *life) restart(ctx context.Context, f datadir.Facts) error {
-	if f.Dir.Member != f.Record.MemberID {
-		// The quorum has vouched for data that the host had no record of.
+	if f.Dir.Member != f.Record.MemberID || f.Dir.Cluster != f.Record.Cluster.ID {
+		// It was just restored, or the quorum has vouched for data that the host had no record of.
 		if err := l.updateRecord(func(r *bundle.Record) { r.Cluster, r.MemberID = f.Desired.Cluster, f.Dir.Member }); err != nil {
 			return err
 		}
+	}
+	if err := version.Fits(fault.EtcdVersion(), f.Record.Etcd); err != nil {
+		return fmt.Errorf("%w; put the binary or image that ran before back", err)
 	}
 	return l.runMember(ctx, member.Launch{})
 }

@@ -86,6 +86,7 @@ func (a *Agent) routes() *http.ServeMux {
 		return nil
 	})
 	a.routeSteps(mux)
+	a.routeRestore(mux)
 	return mux
 }
 

@@ -108,6 +108,7 @@ func (a *Agent) adopt(d plan.Desired) error {
 	a.mu.Lock()
 	a.desired = d
 	a.mu.Unlock()
+	a.backups.forgive()
 	a.adopted.Notify()
 	a.publisher.Wake()
 	a.notify()
@@ -133,6 +134,9 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 			r.Notes = append(r.Notes, "its member does not answer")
 		}
 	}
+	if a.opts.Pod != nil {
+		r.Pod = a.opts.Pod.State()
+	}
 	r.Publisher, r.Failures, r.Clock = a.publisher.State(), a.loop.Failures(), fault.Now()
 
 	a.mu.Lock()
@@ -141,6 +145,9 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 		a.polledAt = time.Now()
 	}
 	r.Address, r.Desired, r.MemberID, r.Phase, r.Problem = a.address, a.desired, a.record.MemberID, a.phase, a.problem
+	if r.Backup = a.backups.report(a.desired.Config.Backup.Schedule); a.superseded() {
+		r.Member = nil
+	}
 	r.HasData = a.hasData || a.running != nil
 	if a.upkeep != "" {
 		r.Notes = append(r.Notes, a.upkeep)

@@ -21,6 +21,11 @@ func (a *Agent) routeSteps(mux *http.ServeMux) {
 	wire.Drain.Accept(mux, fenced(a, a.drain))
 	wire.Defragment.Accept(mux, fenced(a, a.defragment))
 	wire.Restart.Accept(mux, fenced(a, a.restart))
+	wire.BackUp.Accept(mux, fenced(a, a.backUp))
+	if a.opts.Pod != nil {
+		wire.Prepare.Accept(mux, fenced(a, a.prepare))
+		wire.Switch.Accept(mux, fenced(a, a.switchPod))
+	}
 	wire.Publish.Accept(mux, fenced(a, func(_ context.Context, step wire.Fenced[*plan.Roster]) error {
 		a.publisher.Assign(step.Value)
 		return nil
@@ -133,4 +138,15 @@ func (a *Agent) restart(_ context.Context, step wire.Fenced[wire.Chore]) error {
 	a.setPhase(plan.Stopping, "")
 	a.restarts.Notify()
 	return nil
+}
+
+func (a *Agent) prepare(context.Context, wire.Fenced[rpc.None]) error {
+	return a.opts.Pod.Prepare(new(a.Desired().Config), a.Name())
+}
+
+func (a *Agent) switchPod(_ context.Context, step wire.Fenced[wire.Chore]) error {
+	if _, err := a.memberOf(step.Value.Member); err != nil {
+		return err
+	}
+	return a.opts.Pod.Switch()
 }

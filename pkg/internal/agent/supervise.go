@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
@@ -25,6 +27,8 @@ const (
 	// doubtInterval is how often a member without a quorum has the others asked whether it is still one of them.
 	doubtInterval = 2 * time.Second
 )
+
+var errSuperseded = errors.New("its member has stopped, for the cluster is being restored")
 
 func (l *life) policy() member.Policy {
 	d := l.Desired()
@@ -87,7 +91,9 @@ func (l *life) runMember(ctx context.Context, launch member.Launch) error {
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
-	p.Kill()
+	if p.Kill(); errors.Is(err, errSuperseded) {
+		return err
+	}
 	if ctx.Err() == nil {
 		l.backOff(ctx, err, time.Since(began))
 	}
@@ -100,11 +106,23 @@ func (l *life) claim() error {
 	if err := l.updateRecord(func(r *bundle.Record) { r.FoundingToken = "" }); err != nil {
 		return err
 	}
+	if d := l.Desired(); d.Seed == nil || d.Cluster == l.Record().Cluster {
+		l.clearStaged()
+	}
 	if d := l.Desired(); !d.Cluster.Known() {
 		d.Cluster, d.Version = l.Record().Cluster, 1
 		return l.adopt(d)
 	}
 	return nil
+}
+
+func (l *life) clearStaged() {
+	if l.staging.TryLock() {
+		defer l.staging.Unlock()
+		if err := seed.Clear(l.dir()); err != nil {
+			klog.ErrorS(err, "Cannot remove the staged snapshot")
+		}
+	}
 }
 
 // supervise returns nil if the member was stopped or removed, and otherwise why it died.
@@ -117,15 +135,26 @@ func (l *life) supervise(ctx context.Context, p *member.Process) error {
 
 	doubt := time.NewTicker(doubtInterval)
 	defer doubt.Stop()
-	for epoch := l.configure(ctx, p); ; {
+	for configured := wake.Epoch(math.MaxUint64); ; {
+		if epoch := l.adopted.Epoch(); epoch != configured {
+			policy := l.policy()
+			// No drain: a write that it acknowledged now would be lost.
+			if l.isSuperseded() {
+				p.Kill()
+				<-ended
+				l.publisher.Assign(nil)
+				return errSuperseded
+			}
+			l.configure(ctx, p, policy)
+			configured = epoch
+		}
 		select {
 		case err := <-ended:
 			return err
-		case <-l.adopted.Since(epoch):
-			epoch = l.configure(ctx, p)
+		case <-l.adopted.Since(configured):
 			continue
 		case <-doubt.C:
-			if !l.isOut(ctx) {
+			if l.noteVersion(); !l.isOut(ctx) {
 				continue
 			}
 		case <-restart:
@@ -137,13 +166,21 @@ func (l *life) supervise(ctx context.Context, p *member.Process) error {
 	}
 }
 
-func (l *life) configure(ctx context.Context, p *member.Process) wake.Epoch {
-	epoch := l.adopted.Epoch()
+func (l *life) configure(ctx context.Context, p *member.Process, policy member.Policy) {
 	ctx, cancel := context.WithTimeout(ctx, hangLimit)
 	defer cancel()
 	// It fails only if the process is dead or hung, which track deals with.
-	_ = member.Configure.Send(ctx, p.Conn, l.policy())
-	return epoch
+	_ = member.Configure.Send(ctx, p.Conn, policy)
+}
+
+// noteVersion lets a binary that cannot open the data say so, where etcd would panic.
+func (l *life) noteVersion() {
+	l.mu.Lock()
+	agreed := l.state.Version
+	l.mu.Unlock()
+	if err := l.updateRecord(func(r *bundle.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) }); err != nil {
+		klog.ErrorS(err, "Cannot note the cluster's etcd version")
+	}
 }
 
 // track follows the member's state until the process ends, and ends it if it hangs.

@@ -63,6 +63,8 @@ type Record struct {
 	MemberID api.ID        `json:"memberID"`
 	// Address is the one that the host chose, and keeps.
 	Address netip.Addr `json:"address,omitzero"`
+	// Etcd is the version that the cluster had last agreed on, such as 3.7.
+	Etcd string `json:"etcd,omitempty"`
 	// FoundingToken is set from drawing it until the founded member has its data on disk.
 	// Until then nothing was served, so founding may start over.
 	FoundingToken string `json:"foundingToken,omitempty"`
@@ -85,6 +87,11 @@ func (d Dir) DesiredFile() Stored[plan.Desired] {
 
 // DisownedFile holds the label of the data that the operator said to set aside, until that is done.
 func (d Dir) DisownedFile() Stored[api.ID] { return Stored[api.ID](d.Path(StateDir, "set-aside.json")) }
+
+// BackupFile holds the host's last snapshot.
+func (d Dir) BackupFile() Stored[plan.BackupState] {
+	return Stored[plan.BackupState](d.Path(StateDir, "backup.json"))
+}
 
 // RouteFile holds the gateway's Route.
 func (d Dir) RouteFile() Stored[Route] { return Stored[Route](d.Path(GatewayDir, "route.json")) }

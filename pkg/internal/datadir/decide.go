@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
@@ -20,6 +21,8 @@ type Facts struct {
 	Quorum *Quorum
 	// Witness names a host that has a record of a cluster, if one was reached.
 	Witness string
+	// Stopped names the other hosts that follow the same cluster, and run no member.
+	Stopped []string
 	// Revoked means that another host of the cluster said that this one's bundle is.
 	Revoked bool
 	// Disowned names the cluster whose data the operator said to set aside.
@@ -38,6 +41,7 @@ type Action string
 // The actions.
 const (
 	Found    Action = "found"     // create the cluster
+	Sow      Action = "restore"   // become the first member of a restored cluster
 	Join     Action = "join"      // wait to be added as a new learner
 	Start    Action = "start"     // run the member whose data this is
 	SetAside Action = "set aside" // move the data out of the way, then decide again
@@ -59,12 +63,14 @@ func verdict(a Action, format string, args ...any) Verdict {
 // Decide says what a host may do with its data directory. It is pure.
 func Decide(f Facts) Verdict {
 	switch {
-	case f.Host == api.BootstrapName && f.bootstrapIsOut():
+	case f.Host == api.BootstrapName && !f.isSeed() && f.bootstrapIsOut():
 		return verdict(Retire, "the bootstrap member has been removed")
 	case f.Revoked:
 		return verdict(Retire, "the bundle of %s has been revoked; to bring the host back, write a new one with apply", f.Host)
 	case f.Dir.State == Unusable:
 		return verdict(Refuse, "%s", f.Dir.Problem)
+	case f.isSeed() && (f.Dir.Cluster == 0 || f.ofOurCluster()):
+		return f.decideSeed()
 	case f.Dir.State == Empty:
 		return f.decideEmpty()
 	case f.Dir.Cluster != 0 && !f.ofOurCluster():
@@ -75,6 +81,25 @@ func Decide(f Facts) Verdict {
 		return f.decideCorrupt()
 	}
 	return f.decideIntact()
+}
+
+// isSeed is true from the fence of a restore until this host has taken on the new member.
+func (f Facts) isSeed() bool {
+	seed := f.Desired.Seed
+	return seed != nil && seed.Host == f.Host && f.Record.Cluster != f.Desired.Cluster && f.Quorum == nil
+}
+
+func (f Facts) fenced() bool { return f.Desired.Seed.Fenced(append(slices.Clip(f.Stopped), f.Host)) }
+
+func (f Facts) decideSeed() Verdict {
+	switch {
+	case !f.fenced():
+		return verdict(Wait, "the restore waits until %d of %s have stopped their old members; if they are gone, run it again with --lost",
+			f.Desired.Seed.Need, strings.Join(f.Desired.Seed.Fence, ", "))
+	case f.Dir.State == Intact && f.Dir.Cluster == f.Desired.Cluster.ID:
+		return verdict(Start, "the restored data is in place")
+	}
+	return verdict(Sow, "the old cluster is fenced")
 }
 
 func (f Facts) bootstrapIsOut() bool {
@@ -121,6 +146,9 @@ func (f Facts) decideCorrupt() Verdict {
 func (f Facts) decideIntact() Verdict {
 	_, member := f.seat()
 	switch {
+	case f.Record.Cluster.Generation < f.Desired.Cluster.Generation && f.Quorum == nil:
+		// Should the seed's host be lost, this data is what another recovery goes on from.
+		return verdict(Wait, "the cluster is being restored, and the old data stays until it serves")
 	case f.Desired.Cluster.Known() && f.Dir.Cluster != f.Desired.Cluster.ID:
 		return verdict(SetAside, "cluster %s has been replaced by %s since this data was written", f.Dir.Cluster, f.Desired.Cluster.ID)
 	case member:

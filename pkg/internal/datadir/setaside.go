@@ -19,12 +19,7 @@ const SetAsideDir = "set-aside"
 // beside it, and returns that directory. It is itself a data directory that etcd's tools open.
 func (d Dir) SetAside(reason string, now time.Time) (string, error) {
 	name := filepath.Join(SetAsideDir, now.UTC().Format("20060102T150405.000Z"))
-	// The log goes last: it says whose data this is, should the move be cut short.
-	moves := []string{etcddir.ToMemberDir(d.Data)}
-	if d.WALRoot != "" {
-		moves = append(moves, d.WAL())
-	}
-	for _, from := range moves {
+	for _, from := range d.parts() {
 		if _, err := os.Lstat(from); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -41,4 +36,25 @@ func (d Dir) SetAside(reason string, now time.Time) (string, error) {
 		}
 	}
 	return filepath.Join(d.Data, name), nil
+}
+
+// parts lists what etcd keeps. The log comes last: it says whose data this is, should a move be cut short.
+func (d Dir) parts() []string {
+	if d.WALRoot != "" {
+		return []string{etcddir.ToMemberDir(d.Data), d.WAL()}
+	}
+	return []string{etcddir.ToMemberDir(d.Data)}
+}
+
+// Adopt moves the data of a directory of the same shape into this one, which must be empty.
+func (d Dir) Adopt(from Dir) error {
+	for i, to := range d.parts() {
+		if err := os.Rename(from.parts()[i], to); err != nil {
+			return err
+		}
+		if err := atomicfile.SyncDir(filepath.Dir(to)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -3,10 +3,12 @@ package datadir
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
@@ -20,6 +22,9 @@ func Of(cfg *api.Cluster, host, dataDir string) Dir {
 
 // Survey adds what the other hosts know to the facts. It stops at the first that has a quorum.
 func (f Facts) Survey(ctx context.Context, client *wire.Client, join []string) Facts {
+	if f.isSeed() && f.fenced() {
+		return f
+	}
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	for answer := range wire.AskAll(ctx, client, wire.Contacts(f.Desired, join, f.Host), wire.Report, wire.ReportRequest{}) {
@@ -37,6 +42,12 @@ func (f Facts) Survey(ctx context.Context, client *wire.Client, join []string) F
 		}
 		if r.Member != nil && r.Member.Fresh && r.Desired.Cluster == f.Desired.Cluster {
 			f.Quorum = &Quorum{Cluster: r.Desired.Cluster, Members: r.Member.Members}
+			break
+		}
+		if r.Desired.Cluster == f.Desired.Cluster && slices.Contains([]plan.Phase{plan.Blocked, plan.Vacant, plan.Retired}, r.Phase) {
+			f.Stopped = append(f.Stopped, r.Name)
+		}
+		if f.isSeed() && f.fenced() {
 			break
 		}
 	}

@@ -35,7 +35,7 @@ func (h Host) checkManifests(_ context.Context, f *findings) {
 			continue
 		}
 		cure := "move it out of " + cfg.Paths.Manifests + ", where the kubelet loads every file whatever its name ends in"
-		switch ours := slices.Contains([]string{render.NodeName, render.GatewayName}, pod.Name); {
+		switch ours := slices.Contains(append(render.NodeNames[:], render.GatewayName), pod.Name); {
 		case ours && (entry.Name() != pod.Name+".yaml" || cfg.Runtime != api.RuntimeStaticPod):
 			f.fail(fmt.Sprintf("%s also defines the pod %s, and may run in its place", path, pod.Name), cure)
 		case pod.Name == "etcd" || pod.Labels["component"] == "etcd":

@@ -1,13 +1,20 @@
 //go:build !faults
 
-// Package fault lets tests crash a process at a chosen point and skew its clock.
-// Both exist only in a binary built with the tag "faults".
+// Package fault lets tests crash a process at a chosen point, skew its clock, and have it claim another etcd.
+// These exist only in a binary built with the tag "faults".
 package fault
 
-import "time"
+import (
+	"time"
+
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+)
 
 // Point marks a place where a test may kill the process.
 func Point(string) {}
 
 // Now is the wall clock that certificates and skew reports go by.
 func Now() time.Time { return time.Now() }
+
+// EtcdVersion is that of the embedded etcd.
+func EtcdVersion() string { return etcdversion.Version }

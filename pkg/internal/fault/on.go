@@ -3,10 +3,13 @@
 package fault
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
+
+	etcdversion "go.etcd.io/etcd/api/v3/version"
 )
 
 // Point kills the process if $ETCDPIVOT_CRASH_DIR holds a file of that name.
@@ -23,3 +26,6 @@ func Now() time.Time {
 	skew, _ := time.ParseDuration(os.Getenv("ETCDPIVOT_CLOCK_SKEW"))
 	return time.Now().Add(skew)
 }
+
+// EtcdVersion is $ETCDPIVOT_ETCD_VERSION, or else that of the embedded etcd.
+func EtcdVersion() string { return cmp.Or(os.Getenv("ETCDPIVOT_ETCD_VERSION"), etcdversion.Version) }

@@ -16,6 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
 
@@ -53,6 +54,9 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	}
 	var files []string
 	for _, w := range workloads {
+		if w.File == render.NodeName+".yaml" && podswap.InCharge(to, dir) {
+			continue
+		}
 		file := filepath.Join(dir, w.File)
 		if err := copyFile(to.Path(w.Dir, w.File), file, atomicfile.Public); err != nil {
 			return nil, err

@@ -16,7 +16,9 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
 )
 
 // child is the member process: idle at first, then listening, then running etcd.
@@ -70,6 +72,11 @@ func (c *child) routes() *http.ServeMux {
 	Start.Accept(mux, c.start)
 	Configure.Accept(mux, c.configure)
 	Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return fatally(dir.Verify) })
+	Locate.Handle(mux, func(_ context.Context, dir datadir.Dir) (plan.Position, error) { return seed.Locate(dir) })
+	Extract.Accept(mux, func(_ context.Context, dir datadir.Dir) error {
+		return fatally(func() error { return seed.Extract(dir) })
+	})
+	Plant.Accept(mux, func(_ context.Context, p seed.Planting) error { return fatally(func() error { return seed.Plant(p) }) })
 	Metrics.HandleStream(mux, writeMetrics)
 
 	Report.Handle(mux, ask(c, (*member).report))

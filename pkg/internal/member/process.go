@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"k8s.io/klog/v2"
 
@@ -74,6 +75,33 @@ func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	}
 	p.Conn = rpc.Conn{Transport: client, URL: "http://member"}
 	return p, nil
+}
+
+// ErrNotRun marks a failure of Apart that says nothing about the data.
+var ErrNotRun = errors.New("the process was cut short")
+
+// Apart makes one call to a process of its own, for work that damaged data can crash.
+func Apart[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
+	p, err := Spawn(ctx, log)
+	if err != nil {
+		return reply, errors.Join(ErrNotRun, err)
+	}
+	defer p.Kill()
+	if reply, err = m.Call(ctx, p.Conn, req); err == nil {
+		return reply, nil
+	}
+	select {
+	case <-ctx.Done():
+		return reply, errors.Join(ErrNotRun, ctx.Err())
+	case <-p.Exited():
+		// A panic is the data's doing. A kill, for lack of memory say, is not.
+		if _, killed := errors.AsType[*exec.ExitError](p.Err()); killed || p.Err() == nil {
+			return reply, errors.Join(ErrNotRun, p.Err())
+		}
+		return reply, fmt.Errorf("reading it crashes: %w", p.Err())
+	case <-time.After(time.Second):
+		return reply, err
+	}
 }
 
 func socketPair() (net.Conn, *os.File, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
@@ -22,7 +23,10 @@ const (
 	Start     rpc.Method[Launch, rpc.None] = "/start"
 	Configure rpc.Method[Policy, rpc.None] = "/configure"
 	// Verify reads a data directory through, and fails or crashes if it is damaged.
-	Verify rpc.Method[datadir.Dir, rpc.None] = "/verify"
+	Verify  rpc.Method[datadir.Dir, rpc.None]      = "/verify"
+	Locate  rpc.Method[datadir.Dir, plan.Position] = "/locate"
+	Extract rpc.Method[datadir.Dir, rpc.None]      = "/extract"
+	Plant   rpc.Method[seed.Planting, rpc.None]    = "/plant"
 
 	Report rpc.Method[rpc.None, plan.MemberReport] = "/report"
 	// Await returns once the member's state differs from that of the given epoch.
@@ -86,4 +90,6 @@ type State struct {
 	Leads   bool
 	Fresh   bool
 	Serving bool
+	// Version is the etcd version that the cluster has agreed on, such as 3.7.
+	Version string
 }

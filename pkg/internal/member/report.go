@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
@@ -22,7 +24,11 @@ func (m *member) state() State {
 	proof := m.prover.latest()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return State{
+	var agreed string
+	if v := m.etcd.ClusterVersion(); v != nil && proof.passed {
+		agreed = etcdversion.Cluster(v.String())
+	}
+	return State{Version: agreed,
 		Term: m.etcd.Term(), Leads: m.leads(), Fresh: proof.passed,
 		Serving: m.port != nil && time.Since(proof.passedAt) < proofLimit,
 	}

@@ -61,6 +61,9 @@ func (o Observation) whyNoQuorum() string {
 		if !o.Desired.Cluster.Known() {
 			return o.describe(o.Host(founder))
 		}
+		if seed := o.Desired.Seed; seed != nil {
+			return "the cluster is being restored: " + o.describe(o.Host(seed.Host))
+		}
 		for _, h := range o.Hosts {
 			down = append(down, o.describe(h))
 		}

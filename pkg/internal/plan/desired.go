@@ -38,6 +38,7 @@ type Desired struct {
 	Released  bool `json:"released"`  // a manual hand-over may begin
 	Installed bool `json:"installed"` // the stage is Complete, for good
 
+	Seed    *Seed          `json:"seed,omitempty"`
 	Defrag  *DefragRequest `json:"defrag,omitempty"`
 	Rollout *Rollout       `json:"rollout,omitempty"`
 	// RolledBack says why the last rollout was undone.

@@ -26,6 +26,7 @@ var rules = []rule{
 	disarm,
 	doChores,
 	closeDefrag,
+	backUp,
 	awaitNodes,
 }
 

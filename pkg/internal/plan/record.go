@@ -25,6 +25,11 @@ func (o Observation) departed(name string) bool {
 // recordFacts writes down what has been observed and could not be observed again later.
 func recordFacts(o Observation) []Step {
 	d := o.Desired
+	if d.Seed != nil {
+		what := "the cluster has been restored on " + d.Seed.Host
+		d.Seed = nil
+		return []Step{Amend{what, d}}
+	}
 	if _, p, _ := o.publisher(); o.awaitsFirstPublication() && p.Published != nil {
 		d.Published = true
 		return []Step{Amend{"the Endpoints exist", d}}

@@ -2,6 +2,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,26 +177,29 @@ func InTurn[Reply any](ctx context.Context, c *Cluster, m rpc.Method[rpc.None, R
 	return reply, fmt.Errorf("no host could do it (%s)", unanswered)
 }
 
-// Desired returns the newest copy that any agent has. It needs no quorum.
-func (c *Cluster) Desired(ctx context.Context) (newest plan.Desired, err error) {
-	contacts, err := c.reachable(ctx)
-	if err != nil {
-		return newest, err
+// Observe reads each agent's own report, never a cache. It needs no quorum.
+func (c *Cluster) Observe(ctx context.Context) (o plan.Observation, err error) {
+	// This finds the hosts that the bundle does not name.
+	if _, err := c.Status(ctx); fail.Invalid.Is(err) {
+		return o, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
+	contacts, _ := c.known()
 	var unanswered wire.Unanswered
 	for answer := range wire.AskAll(ctx, c.Client, contacts, wire.Report, wire.ReportRequest{}) {
-		if answer.Err != nil {
+		if r := answer.Reply; answer.Err != nil {
 			unanswered.Add(answer.From, answer.Err)
-		} else if newest.Config.Name == "" || answer.Reply.Desired.Newer(newest) {
-			newest = answer.Reply.Desired
+		} else if o.Host(r.Name).Report == nil {
+			o.Desired.Config = r.Desired.Config
+			o.Hosts = append(o.Hosts, plan.Host{Name: r.Name, Address: r.Address, Report: &r})
 		}
 	}
-	if newest.Config.Name == "" {
-		return newest, unanswered.Err()
+	if len(o.Hosts) == 0 {
+		return o, unanswered.Err()
 	}
-	return newest, nil
+	slices.SortFunc(o.Hosts, func(a, b plan.Host) int { return cmp.Compare(a.Name, b.Name) })
+	return o.Settled(), nil
 }
 
 // Change has the leader make a change, and waits out an election.

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 )
 
@@ -19,6 +20,14 @@ const (
 	NodeName    = "etcdpivot"
 	GatewayName = "etcdpivot-gateway"
 )
+
+// NodeNames are the two names that a host's node pod takes in turn, so that a new one can start beside the old.
+var NodeNames = [2]string{NodeName, NodeName + "-b"}
+
+// WriteNodePod writes the manifest of a node's pod under one of NodeNames.
+func WriteNodePod(file string, cfg *api.Cluster, host, name string) error {
+	return writeTemplate(file, "node.yaml", view{cfg, host, name})
+}
 
 // Workload is a static pod or a systemd unit.
 type Workload struct {
@@ -46,7 +55,7 @@ func writeWorkloads(dir bundle.Dir, cfg *api.Cluster, host string) error {
 		for _, w := range Workloads(runtime, host) {
 			file := dir.Path(w.Dir, w.File)
 			if runtime == cfg.Runtime {
-				if err := writeTemplate(file, w.template, view{cfg, host}); err != nil {
+				if err := writeTemplate(file, w.template, view{cfg, host, NodeName}); err != nil {
 					return err
 				}
 			} else if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -61,6 +70,7 @@ func writeWorkloads(dir bundle.Dir, cfg *api.Cluster, host string) error {
 type view struct {
 	*api.Cluster
 	host string
+	Pod  string
 }
 
 // mount is a volume that a pod sees at the path that it has on the host.
@@ -72,6 +82,8 @@ type mount struct {
 	Late bool
 }
 
+func (v view) Revision() string          { return plan.PodConfigOf(v.Cluster).Revision() }
+func (v view) S3Credentials() string     { return v.Installed().Path(bundle.PrivateDir, "aws-credentials") }
 func (v view) Installed() bundle.Dir     { return bundle.Dir(v.Paths.Assets) }
 func (v view) Rights() []publisher.Right { return publisher.Rights(v.Publish.Name) }
 func (v view) Group() string             { return publisher.Group }
@@ -91,17 +103,24 @@ func (v view) NodeMounts() []mount {
 	if volume.WALDir != "" {
 		mounts = append(mounts, mount{Name: "wal", Path: volume.WALDir, Late: true})
 	}
-	readOnly := func(name, dir string) {
-		covers := func(m mount) bool { return strings.HasPrefix(path.Clean(dir)+"/", path.Clean(m.Path)+"/") }
+	share := func(m mount) {
+		covers := func(other mount) bool {
+			return strings.HasPrefix(path.Clean(m.Path)+"/", path.Clean(other.Path)+"/") && (m.ReadOnly || !other.ReadOnly)
+		}
 		if !slices.ContainsFunc(mounts, covers) {
-			mounts = append(mounts, mount{Name: name, Path: dir, ReadOnly: true})
+			mounts = append(mounts, m)
 		}
 	}
-	// The kubeconfig may appear late or be replaced, which a mount of the file itself would miss.
-	if v.Publish.On() && v.Publish.Kubeconfig != "" {
-		readOnly("kubeconfig", path.Dir(v.Publish.Kubeconfig))
+	// A rollout writes the next pod here.
+	share(mount{Name: "manifests", Path: v.Paths.Manifests})
+	// These two are mounted even while they are not used, so that turning a feature on takes no new pod.
+	if dir := v.Backup.Dir(); dir != "" {
+		share(mount{Name: "backups", Path: dir, Late: true})
 	}
-	readOnly("manifests", v.Paths.Manifests) // for doctor
+	// The kubeconfig may appear late or be replaced, which a mount of the file itself would miss.
+	if v.Publish.Kubeconfig != "" {
+		share(mount{Name: "kubeconfig", Path: path.Dir(v.Publish.Kubeconfig), ReadOnly: true})
+	}
 	return mounts
 }
 

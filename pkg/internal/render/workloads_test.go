@@ -59,16 +59,17 @@ func mountsOf(t *testing.T, pod corev1.Pod) (mounts []string) {
 }
 
 func TestTheNodeMountsWhatItsConfigNames(t *testing.T) {
-	const assets, data, manifests = "/etc/etcdpivot host", "/var/lib/etcdpivot host late", "/etc/kubernetes/manifests host ro"
+	const assets, data, manifests, backups = "/etc/etcdpivot host", "/var/lib/etcdpivot host late", "/etc/kubernetes/manifests host", "/var/lib/etcdpivot-backups host late"
 	for config, want := range map[string][]string{
-		"":                            {assets, data, manifests},
-		"storage: {walDir: /mnt/wal}": {assets, data, "/mnt/wal host late", manifests},
-		"storage: {type: EmptyDir}":   {assets, "/var/lib/etcdpivot emptyDir", manifests},
-		"storage: {type: Memory}":     {assets, "/var/lib/etcdpivot emptyDirMemory", manifests},
-		"publish: {kubeconfig: /etc/kubernetes/admin.conf}":    {assets, data, "/etc/kubernetes host ro"},
-		"publish: {kubeconfig: /etc/etcdpivot/private/a.conf}": {assets, data, manifests},
-		"publish: {kubeconfig: /etc/etcdpivot2/a.conf}":        {assets, data, "/etc/etcdpivot2 host ro", manifests},
-		"publish: {kubeconfig: /etc/a/a.conf, enabled: false}": {assets, data, manifests},
+		"":                                    {assets, data, manifests, backups},
+		"storage: {walDir: /mnt/wal}":         {assets, data, "/mnt/wal host late", manifests, backups},
+		"storage: {type: EmptyDir}":           {assets, "/var/lib/etcdpivot emptyDir", manifests, backups},
+		"storage: {type: Memory}":             {assets, "/var/lib/etcdpivot emptyDirMemory", manifests, backups},
+		"backup: {store: 's3://bucket/prod'}": {assets, data, manifests},
+		"publish: {kubeconfig: /etc/kubernetes/admin.conf}":    {assets, data, manifests, backups, "/etc/kubernetes host ro"},
+		"publish: {kubeconfig: /etc/etcdpivot/private/a.conf}": {assets, data, manifests, backups},
+		"publish: {kubeconfig: /etc/etcdpivot2/a.conf}":        {assets, data, manifests, backups, "/etc/etcdpivot2 host ro"},
+		"publish: {kubeconfig: /etc/a/a.conf, enabled: false}": {assets, data, manifests, backups, "/etc/a host ro"},
 	} {
 		node, _ := podsOf(t, oneNode+config)
 		if diff := cmp.Diff(want, mountsOf(t, node)); diff != "" {
@@ -112,14 +113,14 @@ func TestAwkwardPathsStayTextInPods(t *testing.T) {
 	config := oneNode + fmt.Sprintf("paths: {assets: %q, manifests: %q}\nstorage: {dataDir: %q, walDir: %q}\npublish: {kubeconfig: %q}\n",
 		awkward+"/assets", awkward+"/pods", awkward+"/data", awkward+"/wal", awkward+"/api/conf")
 	node, gateway := podsOf(t, config)
-	want := []string{awkward + "/assets host", awkward + "/data host late", awkward + "/wal host late", awkward + "/api host ro", awkward + "/pods host ro"}
+	want := []string{awkward + "/assets host", awkward + "/data host late", awkward + "/wal host late", awkward + "/pods host", "/var/lib/etcdpivot-backups host late", awkward + "/api host ro"}
 	if diff := cmp.Diff(want, mountsOf(t, node)); diff != "" {
 		t.Error(diff)
 	}
 	// The kubelet turns $$ into $, and expands what is left.
 	escaped := `/srv/a b/"q" 'r' #c: {d}, [e] $$(HOME) $$HOME %h \n ; é/assets`
 	for command, pod := range map[string]corev1.Pod{"node": node, "gateway": gateway} {
-		if diff := cmp.Diff([]string{command, "--assets", escaped}, pod.Spec.Containers[0].Args); diff != "" {
+		if diff := cmp.Diff([]string{command, "--assets", escaped}, pod.Spec.Containers[0].Args[:3]); diff != "" {
 			t.Error(diff)
 		}
 	}

@@ -52,7 +52,7 @@ func (c *Client) conn(host, where string) rpc.Conn {
 			DialTLSContext: func(ctx context.Context, _, hostPort string) (net.Conn, error) {
 				return c.dial(ctx, host, hostPort)
 			},
-			MaxIdleConnsPerHost: 4, IdleConnTimeout: time.Minute, DisableCompression: true,
+			MaxIdleConnsPerHost: 4, IdleConnTimeout: time.Minute, DisableCompression: true, ExpectContinueTimeout: dialTimeout,
 		}
 		c.transports[host] = t
 	}

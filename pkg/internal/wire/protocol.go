@@ -25,6 +25,14 @@ const (
 	Withdraw rpc.Method[rpc.None, rpc.None] = "/v1/withdraw"
 )
 
+// The calls of restore and recover.
+const (
+	// Stage stores a snapshot under its digest.
+	Stage   rpc.Upload                          = "/v1/stage"
+	Locate  rpc.Method[rpc.None, plan.Position] = "/v1/locate"
+	Refound rpc.Method[plan.Desired, rpc.None]  = "/v1/refound"
+)
+
 // The steps that the leader has an agent carry out.
 const (
 	Share   rpc.Method[Fenced[plan.Desired], Shared]   = "/v1/share"

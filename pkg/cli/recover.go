@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+)
+
+func recoverCommand() *cobra.Command {
+	var flags disasterFlags
+	cmd := clusterCommand(&cobra.Command{
+		Use:   "recover --lost NAMES",
+		Short: "Regain a lost quorum from the most advanced survivor",
+		Long: "Regain a lost quorum from the most advanced survivor, with all of its log. The cluster grows back as nodes return.\n" +
+			"Bringing a lost node back with its data is better, since that loses nothing.",
+		Example: `  etcdpivot recover --lost cp-2,cp-3 --dry-run
+  etcdpivot recover --lost cp-2,cp-3`,
+	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
+		p, err := disaster.PlanRecovery(cmd.Context(), cluster, flags.lost)
+		if positionsText(cmd.OutOrStdout(), p.Positions); err != nil {
+			return err
+		}
+		cfg := p.Before.Desired.Config
+		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Seed.Host, len(cfg.Nodes))
+		fmt.Fprintln(cmd.OutOrStdout(), "Writes that only the other voters held will be lost. Each host sets its old data aside.")
+		if err := flags.confirm(cmd, cfg.Name); err != nil {
+			return err
+		}
+		return flags.commit(cmd, cluster, &p)
+	})
+	flags.addTo(cmd)
+	return cmd
+}
+
+func positionsText(w io.Writer, positions []plan.Position) {
+	if len(positions) == 0 {
+		return
+	}
+	table := newTable(w)
+	defer table.Flush()
+	fmt.Fprintln(table, "HOST\tTERM\tINDEX\tCOMMITTED\tPROBLEM")
+	for _, p := range positions {
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\n", p.Host, p.Term, p.Index, p.Committed, cmp.Or(p.Problem, "-"))
+	}
+}

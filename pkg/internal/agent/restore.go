@@ -1,0 +1,122 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// uploadStall is how long the sender of a snapshot may fall silent.
+const uploadStall = 30 * time.Second
+
+func (a *Agent) routeRestore(mux *http.ServeMux) {
+	wire.Stage.Handle(mux, uploadStall, a.stage)
+	wire.Locate.Handle(mux, a.locate)
+	wire.Refound.Accept(mux, a.refound)
+}
+
+func (a *Agent) stage(digest string, size int64, snapshot io.Reader) error {
+	if !a.staging.TryLock() {
+		return fail.Unsafe.Errorf("another snapshot is being sent to %s; let that restore end", a.Name())
+	}
+	defer a.staging.Unlock()
+	if seed.Staged(a.dir(), digest) {
+		return nil
+	}
+	// What an unfinished restore has staged is kept until a new one has taken its place.
+	if a.Desired().Seed == nil {
+		if err := seed.Clear(a.dir()); err != nil {
+			return err
+		}
+	}
+	return seed.Stage(a.dir(), digest, size, snapshot)
+}
+
+func (a *Agent) locate(ctx context.Context, _ rpc.None) (plan.Position, error) {
+	dir, record := a.dir(), a.Record()
+	var at plan.Position
+	var err error
+	if _, stopped := a.Member(); stopped != nil {
+		switch contents := dir.Inspect(); {
+		case contents.State != datadir.Intact:
+			err = errors.New(cmp.Or(contents.Problem, "it has no data"))
+		case contents.Cluster != record.Cluster.ID && contents.Cluster != a.Desired().Cluster.ID:
+			err = fmt.Errorf("its data is of cluster %s", contents.Cluster)
+		default:
+			_, err = member.Apart(ctx, a.opts.Log, member.Verify, dir)
+		}
+	}
+	if err == nil {
+		at, err = member.Apart(ctx, a.opts.Log, member.Locate, dir)
+	}
+	if info, statErr := os.Stat(dir.DB()); err == nil && statErr == nil {
+		err = seed.CheckRoom(dir, api.Size(info.Size()))
+	}
+	if at.Host, at.Generation = a.Name(), record.Cluster.Generation; err != nil {
+		at.Problem = err.Error()
+	}
+	return at, nil
+}
+
+// refound is the fence: once the new Desired is on this host's disk, it never runs its old member again.
+func (a *Agent) refound(_ context.Context, d plan.Desired) error {
+	a.mu.Lock()
+	old, fresh := a.desired.Cluster, a.state.Fresh
+	a.mu.Unlock()
+	switch {
+	case d.Seed == nil || !old.Follows(d.Cluster):
+		return fail.Unsafe.Errorf("%s follows another restore; see \"etcdpivot status\"", a.Name())
+	case d.Seed.Digest == "" && fresh && old != d.Cluster && d.Seed.Host == a.Name():
+		return fail.Unsafe.Errorf("the quorum has come back, and nothing was changed")
+	}
+	return a.adopt(d)
+}
+
+// superseded reports whether the host's member is of a cluster that a restore has replaced. The lock is held.
+func (a *Agent) superseded() bool { return a.record.Cluster.Generation < a.desired.Cluster.Generation }
+
+func (a *Agent) isSuperseded() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.superseded()
+}
+
+// sow makes this host the first member of a restored cluster. Each part may be done again after a crash.
+func (l *life) sow(ctx context.Context, d plan.Desired) error {
+	l.setPhase(plan.Starting, "")
+	fault.Point("fenced")
+	s := d.Seed
+	if s.Digest == "" && !seed.Staged(l.dir(), seed.Own) {
+		if _, err := member.Apart(ctx, l.opts.Log, member.Extract, l.dir()); err != nil {
+			return fmt.Errorf("recovering from its data: %w; run recover again with this host in --lost, or restore", err)
+		}
+	}
+	why := fmt.Sprintf("the cluster was replaced by %s", d.Cluster.ID)
+	return l.plant(ctx, seed.Planting{Digest: s.Digest, Token: s.Token, PeerURL: api.URL(s.Address, d.Config.Ports.Peer), Revision: s.Revision, Why: why})
+}
+
+func (l *life) plant(ctx context.Context, p seed.Planting) error {
+	p.Dir, p.Name = l.dir(), l.Name()
+	if _, err := member.Apart(ctx, l.opts.Log, member.Plant, p); err != nil {
+		return fmt.Errorf("restoring: %w", err)
+	}
+	fault.Point("planted")
+	l.crashes = crashes{}
+	l.news.Notify()
+	return nil
+}

@@ -1,0 +1,147 @@
+// Package disaster is the side of restore and recover that runs in the command. It needs no leader.
+// Nothing changes until one host has the new Desired, and from then on the hosts finish by themselves.
+package disaster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// callTimeout is for a host that has just answered.
+const callTimeout = 5 * time.Second
+
+// Plan is a replacement of the cluster that has been checked, and not begun.
+type Plan struct {
+	// Before is what the hosts said.
+	Before plan.Observation
+	Seed   plan.Seed
+	// Positions are the survivors' logs, for a recovery.
+	Positions []plan.Position
+
+	cluster *remote.Cluster
+}
+
+// PlanRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
+func PlanRestore(ctx context.Context, cluster *remote.Cluster, lost []string, preferred string) (p Plan, err error) {
+	p.cluster = cluster
+	if p.Before, err = cluster.Observe(ctx); err != nil {
+		return p, err
+	}
+	if p.Seed, err = p.Before.PlanFence(lost); err != nil {
+		return p, err
+	}
+	host, err := p.Before.SeedHost(preferred)
+	p.Seed.Host, p.Seed.Address = host.Name, host.Address
+	return p, err
+}
+
+// PlanRecovery asks each host how far its log goes. The positions are there even if it refuses.
+func PlanRecovery(ctx context.Context, cluster *remote.Cluster, lost []string) (p Plan, err error) {
+	p.cluster = cluster
+	if p.Before, err = cluster.Observe(ctx); err != nil {
+		return p, err
+	}
+	if !p.Before.Quorum {
+		for answer := range wire.AskAll(ctx, cluster.Client, p.reachable(), wire.Locate, rpc.None{}) {
+			if answer.Err != nil {
+				return p, fmt.Errorf("%s: %w; nothing was changed", answer.From, answer.Err)
+			}
+			p.Positions = append(p.Positions, answer.Reply)
+		}
+		slices.SortFunc(p.Positions, func(a, b plan.Position) int { return cmp.Compare(a.Host, b.Host) })
+	}
+	p.Seed, err = p.Before.PlanRecovery(lost, p.Positions)
+	return p, err
+}
+
+func (p *Plan) reachable() (contacts []wire.Contact) {
+	for _, h := range p.Before.Hosts {
+		if h.Report != nil {
+			contacts = append(contacts, wire.Contact{Host: h.Name, Where: h.Address.String()})
+		}
+	}
+	return contacts
+}
+
+// Stage sends a verified snapshot to the seed's host, which checks it once more.
+func (p *Plan) Stage(ctx context.Context, path string, progress func(done, total int64)) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	snapshot := io.NewSectionReader(file, 0, info.Size())
+	if p.Seed.Digest, err = seed.Digest(snapshot); err != nil {
+		return err
+	}
+	content := &counted{Reader: snapshot, tell: func(done int64) { progress(done, info.Size()) }}
+	if err := wire.Stage.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), p.Seed.Digest, info.Size(), content); err != nil {
+		return fmt.Errorf("nothing was changed, for %s did not take the snapshot: %w", p.Seed.Host, err)
+	}
+	return nil
+}
+
+type counted struct {
+	io.Reader
+	done int64
+	tell func(int64)
+}
+
+func (c *counted) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.done += int64(n)
+	c.tell(c.done)
+	return n, err
+}
+
+// Commit fences the old cluster, and returns the ID of the new one.
+func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
+	// The config may have changed while the user thought, or the snapshot was sent.
+	now, err := p.cluster.Observe(ctx)
+	if err != nil {
+		return 0, err
+	}
+	if now.Desired.Cluster != p.Before.Desired.Cluster {
+		return 0, fail.Unsafe.Errorf("another restore has begun meanwhile, and this one changed nothing")
+	}
+	p.Seed.Token, p.Seed.Revision = rand.Text(), seed.Revision(now.Revision(), time.Now())
+	id, _, err := member.FoundingIDs(member.Host{Name: p.Seed.Host, Address: p.Seed.Address, Ports: now.Desired.Config.Ports}, p.Seed.Token)
+	if err != nil {
+		return 0, err
+	}
+	d := now.Desired.Refounded(p.Seed, id)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	fault.Point("staged")
+	if err := wire.Refound.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), d); err != nil {
+		return 0, fmt.Errorf("%s: %w; if \"etcdpivot status\" shows cluster %s it goes on by itself, and otherwise nothing was changed", p.Seed.Host, err, id)
+	}
+	fault.Point("committed")
+	// The hosts tell each other too, so one that misses this call is no failure.
+	for answer := range wire.AskAll(ctx, p.cluster.Client, p.reachable(), wire.Refound, d) {
+		klog.V(1).InfoS("Fenced a host", "host", answer.From, "err", answer.Err)
+	}
+	return id, nil
+}

@@ -1,0 +1,102 @@
+// Package seed makes the first member of a restored cluster, from a snapshot or from a survivor's own data.
+// Damaged data can crash all of it but Stage, so the rest belongs in a process of its own.
+package seed
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+const (
+	// Own and Founding stand in for a digest: the host's own data, and the snapshot that a new cluster is founded from.
+	Own, Founding = "own", "founding"
+
+	stagingDir = "restore"
+	// revisionGap is more revisions than clients can have seen beyond those that anyone remembers.
+	revisionGap = 1_000_000_000
+	// revisionsPerSecond is faster than etcd can write for long.
+	revisionsPerSecond = 100_000
+)
+
+// Revision is where a restored cluster starts, so that no watcher's revision is in its future. It goes by
+// the clock too, which holds when every host is lost, and when one snapshot is restored twice.
+func Revision(seen int64, now time.Time) int64 {
+	return max(seen+revisionGap, now.Unix()*revisionsPerSecond)
+}
+
+// File is where a snapshot waits, on the disk that it will be restored to.
+func File(dir datadir.Dir, digest string) string {
+	return filepath.Join(dir.Data, stagingDir, filepath.Base(cmp.Or(digest, Own))+".db")
+}
+
+// Staged reports whether it is there.
+func Staged(dir datadir.Dir, digest string) bool {
+	_, err := os.Stat(File(dir, digest))
+	return err == nil
+}
+
+// Digest returns the SHA-256 that a snapshot ends with.
+func Digest(snapshot *io.SectionReader) (string, error) {
+	sum := make([]byte, sha256.Size)
+	_, err := snapshot.ReadAt(sum, snapshot.Size()-sha256.Size)
+	return hex.EncodeToString(sum), err
+}
+
+// Stage stores a snapshot of that size if it has that digest, and there is room to restore it.
+func Stage(dir datadir.Dir, digest string, size int64, snapshot io.Reader) error {
+	if err := CheckRoom(dir, api.Size(size)); err != nil {
+		return err
+	}
+	return atomicfile.Stream(File(dir, digest), atomicfile.Secret, func(w io.Writer) error {
+		hash := sha256.New()
+		if _, err := io.CopyBuffer(io.MultiWriter(w, hash), io.LimitReader(snapshot, size-sha256.Size), make([]byte, api.MiB)); err != nil {
+			return err
+		}
+		if hex.EncodeToString(hash.Sum(nil)) != digest {
+			return errors.New("the snapshot was damaged on its way; run the command again")
+		}
+		return nil
+	})
+}
+
+// CheckRoom needs room for the staged copy and the restored one, since the old data is kept.
+func CheckRoom(dir datadir.Dir, size api.Size) error {
+	free, err := datadir.Free(dir.Data)
+	if need := 2*size + datadir.MinFree; err == nil && free < need {
+		return fail.Unsafe.Errorf("the disk of %s has %s free, and restoring beside the old data takes %s; make room", dir.Data, free, need)
+	}
+	return err
+}
+
+// Clear removes what was staged. All of it is a copy.
+func Clear(dir datadir.Dir) error {
+	var err error
+	for _, root := range dir.Roots() {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(root, stagingDir)))
+	}
+	return err
+}
+
+// scratch returns an empty directory of the same shape as dir, on the same disks.
+func scratch(dir datadir.Dir) (datadir.Dir, error) {
+	work := datadir.Dir{Data: filepath.Join(dir.Data, stagingDir, "work")}
+	if dir.WALRoot != "" {
+		work.WALRoot = filepath.Join(dir.WALRoot, stagingDir, "work")
+	}
+	var err error
+	for _, root := range work.Roots() {
+		err = errors.Join(err, os.RemoveAll(root), os.MkdirAll(root, 0o700))
+	}
+	return work, err
+}

@@ -1,0 +1,95 @@
+package seed
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"go.uber.org/zap"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+type opener func(*zap.Logger, string, *walpb.Snapshot) (*wal.WAL, error)
+
+// readLog leaves the log open, at its end.
+func readLog(dir datadir.Dir, open opener) (*wal.WAL, *raftpb.HardState, plan.Position, error) {
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), dir.WAL())
+	if err != nil || len(snapshots) == 0 {
+		return nil, nil, plan.Position{}, errors.Join(errors.New("its log cannot be read"), err)
+	}
+	last := snapshots[len(snapshots)-1]
+	log, err := open(zap.NewNop(), dir.WAL(), last)
+	if err != nil {
+		return nil, nil, plan.Position{}, err
+	}
+	_, state, entries, err := log.ReadAll()
+	if err != nil {
+		return nil, nil, plan.Position{}, errors.Join(err, log.Close())
+	}
+	at := plan.Position{Term: last.GetTerm(), Index: last.GetIndex(), Committed: state.GetCommit()}
+	if n := len(entries); n > 0 {
+		at.Term, at.Index = entries[n-1].GetTerm(), entries[n-1].GetIndex()
+	}
+	return log, state, at, nil
+}
+
+// Locate reads how far the log goes. The member may be running.
+func Locate(dir datadir.Dir) (plan.Position, error) {
+	log, _, at, err := readLog(dir, wal.OpenForRead)
+	if err == nil {
+		_ = log.Close()
+	}
+	return at, err
+}
+
+// Extract stages a stopped member's own data, with all of its log applied. etcd's own way to force a new
+// cluster drops the entries that the member does not know to be committed, which may have been acknowledged.
+func Extract(dir datadir.Dir) error {
+	work, err := scratch(dir)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.CopyFS(etcddir.ToSnapDir(work.Data), os.DirFS(etcddir.ToSnapDir(dir.Data))), os.CopyFS(work.WAL(), os.DirFS(dir.WAL()))); err != nil {
+		return err
+	}
+	wal.Repair(zap.NewNop(), work.WAL())
+	log, state, at, err := readLog(work, wal.Open)
+	if err != nil {
+		return err
+	}
+	state.Commit, state.Term = new(at.Index), new(max(state.GetTerm(), at.Term))
+	if err := errors.Join(log.Save(state, nil), log.Close()); err != nil {
+		return err
+	}
+	if err := replay(work, at.Index); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(work.DB(), File(dir, Own)), atomicfile.SyncDir(filepath.Dir(File(dir, Own))))
+}
+
+// replay runs etcd without a port or a certificate, so that it talks to nobody. Committed entries need no leader.
+func replay(dir datadir.Dir, index uint64) error {
+	cfg := embed.NewConfig()
+	cfg.Dir, cfg.WalDir, cfg.ClusterState = dir.Data, dir.WAL(), embed.ClusterStateFlagExisting
+	cfg.ListenPeerUrls, cfg.ListenClientUrls, cfg.QuotaBackendBytes = nil, nil, -1
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	etcd, err := embed.StartEtcd(cfg)
+	if err != nil {
+		return err
+	}
+	defer etcd.Close()
+	select {
+	case <-etcd.Server.ApplyWait(index):
+		return nil
+	case <-etcd.Server.StopNotify():
+		return errors.New("etcd stopped before it had applied its log")
+	}
+}
