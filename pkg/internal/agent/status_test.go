@@ -73,9 +73,9 @@ func (c *watched) counted(reads uint64, want outcomes) {
 func TestStatusIsCachedUntilNewsOrAge(t *testing.T) {
 	withCache(t, func(_ *testing.T, c *watched) {
 		c.gives(1)
-		time.Sleep(maxStatusAge - 1)
+		time.Sleep(maxStatusAge - time.Nanosecond)
 		c.gives(1)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		c.gives(2)
 		c.news.Notify()
 		c.gives(3)
