@@ -12,6 +12,7 @@ const (
 	oneCluster     = "one cluster"
 	fenced         = "a deposed leader is not obeyed"
 	dataKept       = "no data in use is set aside"
+	inOrder        = "a chore waits for what it needs"
 	converges      = "the cluster converges"
 )
 
@@ -30,7 +31,7 @@ var guards = []guard{
 	without("drain before removing", noLostRequest,
 		never("plan/retire.go", `«s.State.DrainedFor < drainMargin»`), never("plan/quorum.go", `«s.State.DrainedFor < drainMargin»`)),
 	without("one disruption at a time", oneAtATime, never("plan/quorum.go", `if «other.ID != target.ID» &&`)),
-	without("the others are healthy", oneAtATime, never("plan/quorum.go", `«!other.Healthy»`)),
+	without("the others are healthy", oneAtATime, never("plan/quorum.go", `(«!other.Healthy» || !other.Serving()`)),
 	without("the others serve", oneAtATime, never("plan/quorum.go", `«!other.Serving()»`)),
 	without("healthy takes a proof", quorumKept, always("plan/observation.go", `s.Healthy = «r.Member.Fresh»`)),
 	without("the successor serves", noLostRequest, always("plan/observation.go", `s.ID != after && «s.Healthy && s.Serving()»`)),
@@ -60,6 +61,23 @@ var guards = []guard{
 	without("complete only once published", converges, always("plan/record.go", `&& «!o.publicationPending()» {`)),
 	without("revoke no member", quorumKept, always("plan/record.go", `return «!member»`)),
 	without("share the config", converges, never("plan/record.go", `«o.Desired.Newer(h.Report.Desired)»`)),
+
+	without("a chore's member is drained", noLostRequest, always("plan/chores.go", `case «o.alone(s)»:`), always("plan/quorum.go", `risk != nil || «o.alone(s)» {`)),
+	without("no chore beside an unhealthy learner", oneAtATime, never("plan/quorum.go", `(other.busy() || «!other.Healthy»)`)),
+	without("no chore beside another", oneAtATime, never("plan/quorum.go", `(«other.busy()» ||`), never("plan/quorum.go", `|| «other.busy()») {`)),
+	without("two voters spare none", quorumKept, never("plan/quorum.go", `«t.spare() < 1»`)),
+	without("no chore under a snapshot", inOrder, never("plan/quorum.go", `case «other.streams()»:`)),
+	without("the host has the config first", inOrder, never("plan/chores.go", `if «o.Desired.Newer(s.Host.Report.Desired)» {`)),
+	without("compact behind the watchers", noLostRequest, always("plan/compact.go", `if «o.alarmed(NoSpace)» {`)),
+	without("compact under NOSPACE", converges, always("plan/compact.go", `case «cfg.Mode == api.CompactionOff»:`)),
+	without("disarm only with room", inOrder, always("plan/alarm.go", `case «!s.State.fills(s.State.Size, roomBelow)»:`)),
+	without("defragment live data once", converges, always("plan/defrag.go", `«!m.Store.Defrag.Tidy»`)),
+	without("defragment again after a deletion", converges, never("plan/defrag.go", `«m.fills(free, worthUnderAlarm)»`)),
+	without("serve a request once", converges, always("plan/defrag.go", `«m.Store.Defrag.Served != asked.Serial»`)),
+	without("the cure does not wait for a leaver", converges, always("plan/chores.go", `leaving && «!full»`)),
+	without("a snapshot before a rollout", inOrder, never("plan/rollout.go", `case «o.rolloutAwaitsBackup()»:`)),
+	without("prove a pod first", inOrder, never("plan/rollout.go", `case «!pod.Proven»:`)),
+	without("roll a bad image back", converges, never("plan/rollout.go", `why := o.podFailure(h); «why != ""»`)),
 
 	without("refuse a stale apply", noLostChange, never("plan/change.go", `«cfg.ResourceVersion != 0» &&`)),
 	without("a later term wins", noLostChange, condition{"plan/desired.go", `«cmp.Compare(d.Term, than.Term)»`, "0"}),

@@ -58,7 +58,10 @@ func TestSchedules(t *testing.T) {
 	if converged := counts["schedules converged"]; counts["schedules"] != *schedules || converged < *schedules*8/10 {
 		t.Errorf("%d of %d schedules ran, and %d of them to convergence; want all, and 80%%", counts["schedules"], *schedules, converged)
 	}
-	for _, kind := range []string{"Share", "Amend", "Publish", "AddLearner", "Join", "Promote", "Readdress", "MoveLeader", "Drain", "Remove"} {
+	for _, kind := range []string{
+		"Share", "Amend", "Publish", "AddLearner", "Join", "Promote", "Readdress", "MoveLeader", "Drain", "Remove",
+		"Compact", "Disarm", "Defragment", "Restart", "Prepare", "Switch", "BackUp",
+	} {
 		if counts[kind] == 0 {
 			t.Errorf("no schedule took a step of kind %s", kind)
 		}

@@ -182,5 +182,5 @@ func (w *world) join(h *host) {
 }
 
 func (w *world) runMember(h *host) {
-	h.process, h.phase = &process{born: w.now}, plan.Running
+	h.process, h.phase = &process{born: w.now, settings: h.desired.Settings()}, plan.Running
 }

@@ -51,7 +51,7 @@ func (w *world) calm() {
 	}
 	// A bootstrap host that is there for the hand-over must be enough to get the Endpoints right.
 	boot := w.hosts[0]
-	bootPublishes := boot.access && boot.data != nil && boot.holds(boot.data.id) && boot.data.cluster.committed.votes(boot.data.id)
+	bootPublishes := w.writable() && boot.access && boot.data != nil && boot.holds(boot.data.id) && boot.data.cluster.committed.votes(boot.data.id)
 	for _, h := range w.hosts[1:] {
 		// One that was revoked while it was cut off cannot be stopped, and may have the last word.
 		bootPublishes = bootPublishes && (h.publisher.state(w.now).Assigned == nil || calls(boot, h))
@@ -69,7 +69,7 @@ func (w *world) calm() {
 			return
 		}
 		w.operate(d, bootPublishes)
-		if lack = w.lack(d); lack == "" && w.idle {
+		if lack = w.lack(w.newest()); lack == "" && w.idle {
 			w.tally["schedules converged"]++
 			return
 		}
@@ -104,6 +104,7 @@ func (w *world) operate(d *version, bootPublishes bool) {
 	if h := w.leader(0); h != nil && w.idle && d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released {
 		w.release(h)
 	}
+	w.operateUpkeep(d)
 }
 
 // stranded reports whether the cluster has left every host that h knows of. Only --join helps then.
@@ -157,5 +158,5 @@ func (w *world) lack(d *version) string {
 	case publishers > 1:
 		return "two hosts publish"
 	}
-	return ""
+	return w.lackOfUpkeep(d)
 }

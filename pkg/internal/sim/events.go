@@ -241,6 +241,12 @@ func subject(step plan.Step) string {
 		return s.Host
 	case plan.Remove:
 		return s.Host
+	case plan.Defragment:
+		return s.Host
+	case plan.Restart:
+		return s.Host
+	case plan.Switch:
+		return s.Host
 	}
 	return ""
 }

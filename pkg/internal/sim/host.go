@@ -18,6 +18,7 @@ type host struct {
 	name    string
 	address netip.Addr
 	access  bool
+	inPod   bool
 
 	// issued is the bundle as it was written, and nil if the host has none.
 	issued  *plan.Desired
@@ -25,6 +26,7 @@ type host struct {
 	desired *plan.Desired
 	record  bundle.Record
 	data    *data
+	pod     pod
 
 	ailments
 	// destroyed hosts come back only if the config wants them.
@@ -36,6 +38,7 @@ type ailments struct {
 	side                      int
 	agentBlocked, peerBlocked bool
 	frozen, slow              bool
+	storeBroken               bool
 }
 
 // memory is what a crash loses.
@@ -54,6 +57,7 @@ type memory struct {
 	attendedUntil time.Duration
 	publisher     publisher
 	loop          loop
+	backups       backups
 }
 
 func (h *host) awake() bool          { return h.up && !h.frozen }
@@ -68,6 +72,9 @@ func (h *host) install(d *plan.Desired) {
 	h.crash()
 	h.issued, h.desired, h.edition = d, d, d.Enrolment(h.name).Edition
 	h.record, h.data, h.destroyed = bundle.Record{}, nil, false
+	if h.pod = (pod{}); h.inPod {
+		h.pod.Revision = revisionOf(d)
+	}
 }
 
 func (h *host) crash() { h.memory, h.frozen = memory{}, false }
@@ -103,7 +110,7 @@ func (h *host) admit(f plan.Fence) error {
 func (w *world) report(h *host) *plan.Report {
 	r := &plan.Report{
 		Name: h.name, Address: h.address, Desired: *h.desired, MemberID: h.record.MemberID,
-		Phase: h.phase, Publisher: h.publisher.state(w.now),
+		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState,
 	}
 	if p := h.process; p != nil {
 		r.Member = &plan.MemberReport{
@@ -111,12 +118,13 @@ func (w *world) report(h *host) *plan.Report {
 			Fresh: p.fresh, Serving: p.open && w.now-p.freshAt < proofLimit,
 			DrainedFor: max(p.drainedUntil-w.now, 0), Uptime: w.now - p.born,
 		}
+		w.reportStore(h, r.Member)
 	}
 	return r
 }
 
 func (w *world) openPort(h *host) {
-	if h.fresh() && h.phase == plan.Running && w.now >= h.process.drainedUntil &&
+	if h.fresh() && h.phase == plan.Running && w.now >= h.process.drainedUntil && !h.process.defrag.Running &&
 		h.data.applied.votes(h.data.id) && h.desired.Cluster.ID == h.data.cluster.id {
 		h.process.open = true
 	}

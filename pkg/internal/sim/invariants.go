@@ -25,6 +25,7 @@ const (
 	oneCluster     invariant = "one cluster"
 	fenced         invariant = "a deposed leader is not obeyed"
 	dataKept       invariant = "no data in use is set aside"
+	inOrder        invariant = "a chore waits for what it needs"
 	converges      invariant = "the cluster converges"
 	noPanic        invariant = "no panic"
 )
@@ -77,6 +78,16 @@ func (w *world) judge(t *turn) {
 		}
 	case plan.Remove:
 		v.remove(s.ID)
+	case plan.Compact:
+		v.compact(s.Revision)
+	case plan.Disarm:
+		v.disarm()
+	case plan.Defragment:
+		v.interrupt(s.ID)
+	case plan.Restart:
+		v.restart(s)
+	case plan.Switch:
+		v.switchPod(s)
 	}
 }
 
@@ -122,6 +133,9 @@ func (v verdict) nodesServe(d *version) bool {
 func spare(healthy, voters int) int { return healthy - voters/2 - 1 }
 
 func (v verdict) amend(to plan.Desired) {
+	if r := to.Rollout; r != nil && v.rolledAt[r.Serial] == 0 {
+		v.rolledAt[r.Serial] = v.now
+	}
 	if base := v.cluster.version(&v.o.Desired); !base.follows(v.cluster.versions[v.inForce]) {
 		v.violate(noLostChange, "version %d is written over a confirmed one that it has not seen", base.Version+1)
 	}
@@ -188,7 +202,10 @@ func (v verdict) disrupt(id api.ID) {
 func (v verdict) drain(id api.ID) {
 	m, _ := v.view.member(id)
 	v.disrupt(id)
-	if v.letGo(m); id == v.by.data.id {
+	if !v.mayBeDue(v.hostAt(m.Address)) {
+		v.letGo(m)
+	}
+	if id == v.by.data.id {
 		v.violate(noLostRequest, "%s is drained while it leads", m.Name)
 	}
 }

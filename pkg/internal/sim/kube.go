@@ -46,6 +46,11 @@ func (w *world) publish(h *host) {
 		p.Publisher = plan.Publisher{Assigned: roster}
 	case !h.access || w.kube.down:
 		p.Publisher = plan.Publisher{Assigned: roster, Problem: "no access"}
+	case !w.writable() && roster != nil && !roster.Equal(w.kube.objects):
+		// The refusal takes a round trip, in which the loop gets on with other steps.
+		if w.idle {
+			p.Publisher = plan.Publisher{Assigned: roster, Problem: "no space"}
+		}
 	default:
 		p.Publisher = plan.Publisher{Assigned: roster, Published: roster, Ready: true}
 		if roster != nil {

@@ -57,6 +57,12 @@ type sighting struct {
 	fresh, open, answered bool
 	// wrote is what it has written to the Endpoints and keeps there, if the leader can reach it.
 	wrote *plan.Roster
+
+	desired                         *plan.Desired
+	store                           store
+	settings                        plan.Settings
+	pod                             plan.Pod
+	bloated, cramped, busy, streams bool
 }
 
 func (w *world) beginTurn(h *host) *turn {
@@ -69,7 +75,7 @@ func (w *world) beginTurn(h *host) *turn {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	t.o.Desired, t.o.Hosts = *h.desired, make([]plan.Host, len(names))
+	t.o.Desired, t.o.Hosts, t.o.InWindow = *h.desired, make([]plan.Host, len(names)), true
 	for i, name := range names {
 		t.o.Hosts[i].Name = name
 	}
@@ -103,6 +109,10 @@ func (w *world) ask(t *turn, hosts hostSet) {
 		}
 		if seen.Report != nil {
 			s.wrote = h.publisher.Published
+		}
+		if p := h.process; p != nil {
+			s.desired, s.store, s.settings, s.pod = h.desired, h.data.applied.db(), p.settings, h.pod.Pod
+			s.bloated, s.cramped, s.busy, s.streams = h.data.size() > s.store.inUse(), h.cramped(), h.busy(), w.now < p.streamsUntil
 		}
 		t.sightings[h.index] = s
 	}

@@ -6,7 +6,7 @@
 //	go run ./pkg/internal/sim -seed 4711
 //
 // A new kind of step gets its effect in carryOut and its checks in judge. A new fault is an entry
-// in faults, and what must hold in the end belongs in lack.
+// in faults or demands, and what must hold in the end belongs in lack.
 package main
 
 import (

@@ -18,6 +18,7 @@ type entry struct {
 	// members is the membership once this entry is applied, and changed is where it was set.
 	members []plan.Member
 	changed uint64
+	store   *store
 }
 
 func (e *entry) extends(other *entry) bool {
@@ -70,11 +71,12 @@ type data struct {
 	corrupt bool
 	// wedged data keeps a learner from ever catching up.
 	wedged bool
+	file   api.Size
 }
 
 // append adds a client's write, or with members a change of the membership.
 func (d *data) append(members []plan.Member) {
-	e := &entry{prev: d.last, index: d.last.index + 1, term: d.term, members: d.last.members, changed: d.last.changed}
+	e := &entry{prev: d.last, index: d.last.index + 1, term: d.term, members: d.last.members, changed: d.last.changed, store: d.last.store}
 	if members != nil {
 		e.members, e.changed = members, e.index
 	}
@@ -93,6 +95,11 @@ type process struct {
 	// open is its client port.
 	open         bool
 	drainedUntil time.Duration
+
+	settings                  plan.Settings
+	defrag                    plan.DefragState
+	defragFor                 uint64
+	defragBegan, streamsUntil time.Duration
 }
 
 // connected needs only one of the two at the address that the other knows: either may dial.
@@ -169,7 +176,7 @@ func (w *world) lead(l *host) bool {
 		if l.data.applied.index > f.data.applied.index {
 			f.data.applied = l.data.applied
 		}
-		if quorum && !again {
+		if quorum && !again && !w.blocked(f.process) {
 			f.process.fresh, f.process.freshAt = true, w.now
 		}
 	}

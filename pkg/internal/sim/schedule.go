@@ -20,6 +20,8 @@ type setup struct {
 	access, late hostSet
 	// lazy publishers work only while the loop is idle.
 	lazy bool
+	// upkeep mixes in the events that make chores due, and runs the nodes in pods.
+	upkeep bool
 	// only, if set, is the one invariant that is checked.
 	only invariant
 }
@@ -44,6 +46,7 @@ func generate(seed uint64, only invariant) schedule {
 		access:     []hostSet{1, 0xff, 0xff, hostSet(r.Uint32())}[r.IntN(4)],
 		late:       []hostSet{0, hostSet(r.Uint32() & r.Uint32())}[r.IntN(2)],
 		lazy:       r.IntN(2) == 0,
+		upkeep:     seed%3 == 0,
 		only:       only,
 	}}
 	s.setup.manual = !s.setup.onNode && r.IntN(4) == 0
@@ -59,6 +62,10 @@ func generate(seed uint64, only invariant) schedule {
 	}
 	add(run, []int{12, 40}[r.IntN(2)])
 	for range 2 + r.IntN(14) {
+		if s.setup.upkeep && r.IntN(2) == 0 {
+			add(demands[r.IntN(len(demands))], 1<<8)
+			add(run, []int{2, 8, 20}[r.IntN(3)])
+		}
 		if r.IntN(3) == 0 {
 			add(interruptions[r.IntN(len(interruptions))], 1<<8)
 		}

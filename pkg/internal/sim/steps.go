@@ -41,6 +41,14 @@ func (w *world) carryOut(t *turn, loss loss) error {
 		w.checkFence(t, h)
 		return do(h)
 	}
+	toMember := func(target plan.Target, do func(*host) error) error {
+		return send(target.Host, func(h *host) error {
+			if !h.runs(target.ID) {
+				return errUnfit
+			}
+			return do(h)
+		})
+	}
 	switch s := t.step.(type) {
 	case plan.Share:
 		return send(s.Host, func(h *host) error {
@@ -74,9 +82,9 @@ func (w *world) carryOut(t *turn, loss loss) error {
 	case plan.MoveLeader:
 		return w.moveLeader(t, s.Target, send)
 	case plan.Drain:
-		return send(s.Host, func(h *host) error {
-			if !h.runs(s.ID) {
-				return errUnfit
+		return toMember(s.Target, func(h *host) error {
+			if h.process.defrag.Running {
+				return errTimeout
 			}
 			w.judge(t)
 			h.process.open, h.process.drainedUntil = false, w.now+drainTTL
@@ -84,6 +92,42 @@ func (w *world) carryOut(t *turn, loss loss) error {
 		})
 	case plan.Remove:
 		return w.reconfigure(l, t, w.remove(s.ID))
+	case plan.Compact:
+		return w.asLeader(t, w.compact(s.Revision))
+	case plan.Disarm:
+		return w.asLeader(t, func(db *store) { db.full = 0 })
+	case plan.Defragment:
+		return toMember(s.Target, func(h *host) error { return w.defragment(t, h, s.Serial) })
+	case plan.Restart:
+		return toMember(s.Target, func(h *host) error {
+			w.judge(t)
+			w.stopMember(h)
+			return nil
+		})
+	case plan.Prepare:
+		return send(s.Host, func(h *host) error {
+			if h.pod.Switching {
+				return errUnfit
+			}
+			w.judge(t)
+			w.prepare(h)
+			return nil
+		})
+	case plan.Switch:
+		return toMember(s.Target, func(h *host) error {
+			if h.pod.Candidate == "" || h.pod.Switching {
+				return errUnfit
+			}
+			w.judge(t)
+			w.switchPod(h)
+			return nil
+		})
+	case plan.BackUp:
+		return send(s.Host, func(h *host) error {
+			w.judge(t)
+			h.backups.Running, h.backups.serial, h.backups.since = true, s.Serial, w.now
+			return nil
+		})
 	}
 	panic(fmt.Sprintf("the model has no step of kind %s", t.step.Kind()))
 }

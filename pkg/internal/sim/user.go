@@ -44,7 +44,8 @@ func (w *world) change(h *host, c plan.Change) {
 		return
 	}
 	w.tally["changes confirmed"]++
-	if c.Config != nil {
+	// An apply that only clears the note of a rollback changes no config.
+	if c.Config != nil && to.Config.ResourceVersion != c.Config.ResourceVersion {
 		w.checkApply(t.cluster, c.Config.ResourceVersion)
 	}
 	w.enrol(new(t.o.Stamp(to)))

@@ -33,6 +33,9 @@ type world struct {
 	cutAt [maxHosts][maxHosts]time.Duration
 	// loss befalls the next step.
 	loss loss
+	// savedAt is when the last snapshot was saved, and rolledAt when a rollout of each serial was first asked for.
+	savedAt  time.Duration
+	rolledAt map[uint64]time.Duration
 
 	broken     *violation
 	tally      tally
@@ -57,14 +60,14 @@ type version struct {
 }
 
 func newWorld(s setup, narrate bool) *world {
-	w := &world{setup: s, tally: tally{}}
+	w := &world{setup: s, tally: tally{}, rolledAt: map[uint64]time.Duration{}}
 	if narrate {
 		w.transcript = &strings.Builder{}
 	}
 	w.say("%s", s)
 	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "sim"}
 	for i := range w.hosts {
-		w.hosts[i] = &host{index: i, name: hostNames[i], address: addressOf(i, 0)}
+		w.hosts[i] = &host{index: i, name: hostNames[i], address: addressOf(i, 0), inPod: s.upkeep && i > 0}
 		w.hosts[i].access = s.access.has(w.hosts[i])
 		if i >= 1 && i <= s.nodes {
 			cfg.Nodes = append(cfg.Nodes, api.Node{Name: hostNames[i], Address: addressOf(i, 0)})
@@ -78,7 +81,7 @@ func newWorld(s setup, narrate bool) *world {
 	if s.manual {
 		cfg.Bootstrap.Removal = api.RemovalManual
 	}
-	cfg.Publish.Enabled = &s.publishing
+	cfg.Publish.Enabled, cfg.Storage.Quota = &s.publishing, firstQuota
 	cfg.Default()
 	rendered := plan.Desired{}.WithConfig(cfg)
 	for _, n := range cfg.Hosts() {
@@ -142,6 +145,9 @@ func (w *world) background() {
 	for _, h := range w.hosts {
 		if h.awake() {
 			w.announce(h)
+			w.finishDefrag(h)
+			w.tendPod(h)
+			w.tendBackup(h)
 			w.live(h)
 		}
 	}
