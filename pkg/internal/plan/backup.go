@@ -35,7 +35,8 @@ func backUp(o Observation) []Step {
 		return nil
 	}
 	fit := o.seatsWhere(func(s Seat) bool { return s.Healthy && s.Serving() && o.Desired.Wants(s.Name) })
-	if len(fit) > 1 {
+	// The leader is spared the load, unless its store is the only one that works.
+	if slices.ContainsFunc(fit, func(s Seat) bool { return s.ID != o.Leader && !s.Host.Report.Backup.Resting }) {
 		fit = slices.DeleteFunc(fit, func(s Seat) bool { return s.ID == o.Leader })
 	}
 	slices.SortStableFunc(fit, func(a, b Seat) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
