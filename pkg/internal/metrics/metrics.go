@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -33,10 +34,11 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (read collector) Collect(out chan<- prometheus.Metric) {
 	s, g := read(), gauges(out)
 	g.add("build_info", "The version that runs, and the cluster's name.", 1, "version", s.Report.Version, "cluster", s.Report.Desired.Config.Name)
-	g.certificates(s.Bundle)
+	g.certificates(s.Bundle, time.Duration(s.Report.Desired.Config.Certificates.Lifetime))
 	if s.Status.Stage != "" {
 		g.cluster(s.Status)
 	}
+	g.add("rolled_back", "1 from the rollback of a rollout until the next apply.", oneIf(s.Report.Desired.RolledBack != ""))
 	if m := s.Report.Member; m != nil && m.Size > 0 {
 		g.database(*m)
 	}
@@ -90,17 +92,22 @@ func (g gauges) database(m plan.MemberReport) {
 	g.add("db_quota_bytes", "The quota that this member runs with.", float64(m.Settings.Quota))
 	g.add("db_full_in_seconds", "When the data will fill the quota, at the last hour's growth; +Inf if it does not grow.", left)
 	g.add("disk_free_bytes", "The free space on the database's disk.", float64(store.DiskFree))
+	g.add("defrag_needs_bytes", "The free space that a defragmentation needs there.", float64(plan.CopyNeeds(m.InUse)))
 	g.add("compaction_lag_revisions", "The revisions of history that are kept.", float64(store.Revision-store.Compacted))
 	g.add("compaction_lag_seconds", "The time since the last compaction, or since this member started.", store.CompactedAgo.Seconds())
 	g.add("compactor", "Who compacted last: kube-apiserver, etcdpivot, other or nobody.", 1, "by", cmp.Or(store.Compactor, "nobody"))
 }
 
-func (g gauges) certificates(dir bundle.Dir) {
+func (g gauges) certificates(dir bundle.Dir, lifetime time.Duration) {
 	for name, file := range map[string]string{
 		"root": dir.CAFile(), "issuer": dir.Issuer().Cert, "host": dir.Host().Cert, "apiserver-client": dir.APIServerClient().Cert,
 	} {
 		if cert, err := pki.ReadCert(file); err == nil {
 			g.add("certificate_expiry_timestamp_seconds", "When each certificate of this host's bundle ends.", float64(cert.NotAfter.Unix()), "certificate", name)
+			if !cert.IsCA {
+				// Certificates are backdated, so their own span counts only if they are from before a longer lifetime was set.
+				g.add("certificate_lifetime_seconds", "How long each leaf was issued for.", min(lifetime, cert.NotAfter.Sub(cert.NotBefore)).Seconds(), "certificate", name)
+			}
 		}
 	}
 }

@@ -50,9 +50,12 @@ func (o Observation) wantsDefrag(s Seat) bool {
 
 func whyNoCopy(s Seat) string { return WhyNoCopy(s.Name, s.State.InUse, s.State.Store.DiskFree) }
 
+// CopyNeeds is the free disk space that a defragmentation takes.
+func CopyNeeds(inUse api.Size) api.Size { return inUse + copyMargin }
+
 // WhyNoCopy says why a disk cannot hold the copy that a defragmentation makes, or returns "".
 func WhyNoCopy(host string, inUse, diskFree api.Size) string {
-	if need := inUse + copyMargin; diskFree < need {
+	if need := CopyNeeds(inUse); diskFree < need {
 		return fmt.Sprintf("%s is not defragmented, for its disk has %s free and the copy needs %s; make room there", host, diskFree, need)
 	}
 	return ""

@@ -2,6 +2,7 @@ package render
 
 import (
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
 	"testing"
@@ -24,6 +25,7 @@ func TestExamplesMatchTheTemplates(t *testing.T) {
 			want[filepath.Join(dir, name)] = content
 		}
 	}
+	maps.Copy(want, monitoringExamples(t))
 	if *update {
 		for name, content := range want {
 			if err := atomicfile.Write(filepath.Join(examplesDir, name), []byte(content), atomicfile.Public); err != nil {

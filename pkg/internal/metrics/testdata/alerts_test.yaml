@@ -1,0 +1,302 @@
+# Cases for "promtool test rules". Each has a time at which its alert must be quiet, and one at which it must fire.
+rule_files: [../../../../bindata/monitoring/alerts.yaml]
+tests:
+  - name: one host that is cut off is no lost quorum
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="Available",status="True"}', values: 0x20}
+      - {series: 'etcdpivot_condition{job="etcd",instance="b",type="Available",status="True"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {alertname: EtcdpivotNoQuorum, eval_time: 9m}
+      - alertname: EtcdpivotNoQuorum
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd}
+            exp_annotations:
+              summary: etcd has no quorum, or no member that serves.
+
+  - name: a restart is not worth an alert
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="Degraded",status="True"}', values: 1x2 0x2 1x10}
+    alert_rule_test:
+      - {alertname: EtcdpivotDegraded, eval_time: 8m}
+      - alertname: EtcdpivotDegraded
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: A member is down or blocked, or an alarm stands.
+
+  - name: only our own targets count, even when all are down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="etcd",instance="a"}', values: 1 0x60}
+      - {series: 'etcdpivot_build_info{job="etcd",instance="a"}', values: 1 stale}
+      - {series: 'up{job="other",instance="b"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: EtcdpivotAgentDown, eval_time: 5m}
+      - alertname: EtcdpivotAgentDown
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations:
+              summary: "The agent at a cannot be scraped."
+
+  - name: an install has an hour
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_stage{job="etcd",instance="a",stage="Complete"}', values: 0x70}
+      - {series: 'etcdpivot_stage{job="other",instance="a",stage="Complete"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: EtcdpivotInstallStuck, eval_time: 59m}
+      - alertname: EtcdpivotInstallStuck
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: The install has not completed in an hour.
+
+  - name: publishing that is off, or out of sight for one host, is no failure
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="Published",status="False"}', values: 0x19 1x20}
+      - {series: 'etcdpivot_condition{job="etcd",instance="b",type="Published",status="Unknown"}', values: 1x40}
+      - {series: 'etcdpivot_condition{job="off",instance="a",type="Published",status="False"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: EtcdpivotNotPublished, eval_time: 34m}
+      - alertname: EtcdpivotNotPublished
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: The Endpoints of etcd are not kept up to date.
+
+  - name: a burst of refusals passes
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_step_duration_seconds_count{job="etcd",instance="a",step="Remove",result="NotYet"}', values: 0 20x28 20+7x30}
+      - {series: 'etcdpivot_step_duration_seconds_count{job="etcd",instance="a",step="Share",result="Done"}', values: 0+9x60}
+    alert_rule_test:
+      - {alertname: EtcdpivotStepsFailing, eval_time: 29m}
+      - alertname: EtcdpivotStepsFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, step: Remove}
+            exp_annotations:
+              summary: "Steps of kind Remove keep failing."
+
+  - name: a rollback is told at once
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_rolled_back{job="etcd",instance="a"}', values: 0 1}
+    alert_rule_test:
+      - {alertname: EtcdpivotRolloutRolledBack, eval_time: 0m}
+      - alertname: EtcdpivotRolloutRolledBack
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: A new image failed on a node, and was rolled back.
+
+  - name: a rollback is not also stuck
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="UpToDate",status="False"}', values: 1x70}
+      - {series: 'etcdpivot_rolled_back{job="etcd",instance="a"}', values: 0x70}
+      - {series: 'etcdpivot_condition{job="other",instance="a",type="UpToDate",status="False"}', values: 1x70}
+      - {series: 'etcdpivot_rolled_back{job="other",instance="a"}', values: 1x70}
+    alert_rule_test:
+      - {alertname: EtcdpivotRolloutStuck, eval_time: 59m}
+      - alertname: EtcdpivotRolloutStuck
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: An image or a setting has not reached every node in an hour.
+
+  - name: the file counts from 80%
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_db_size_bytes{job="etcd",instance="a"}', values: 80x14 85x15}
+      - {series: 'etcdpivot_db_quota_bytes{job="etcd",instance="a"}', values: 100x30}
+    alert_rule_test:
+      - {alertname: EtcdpivotQuotaNearlyFull, eval_time: 24m}
+      - alertname: EtcdpivotQuotaNearlyFull
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations:
+              summary: "The database at a takes 85% of its quota."
+
+  - name: growth must outlast a compaction
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_db_full_in_seconds{job="etcd",instance="a"}', values: 9000x29 90000 9000x40}
+    alert_rule_test:
+      - {alertname: EtcdpivotQuotaFullSoon, eval_time: 60m}
+      - alertname: EtcdpivotQuotaFullSoon
+        eval_time: 66m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations:
+              summary: "At its present growth, the database at a fills its quota within four hours."
+
+  - name: an alarm that is cured at once wakes nobody
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_alarm{job="etcd",instance="a",type="NOSPACE"}', values: 1 1 0 1x5}
+    alert_rule_test:
+      - {alertname: EtcdpivotNoSpace, eval_time: 4m}
+      - alertname: EtcdpivotNoSpace
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd}
+            exp_annotations:
+              summary: etcd refuses writes, for its quota is full.
+
+  - name: corruption is told at once
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_alarm{job="etcd",instance="a",type="CORRUPT"}', values: 0 1}
+      - {series: 'etcdpivot_alarm{job="etcd",instance="a",type="NOSPACE"}', values: 1 1}
+    alert_rule_test:
+      - {alertname: EtcdpivotCorrupt, eval_time: 0m}
+      - alertname: EtcdpivotCorrupt
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd}
+            exp_annotations:
+              summary: etcd refuses writes, for the data of its members differs.
+
+  - name: an idle cluster needs no compaction
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_compaction_lag_seconds{job="etcd",instance="a"}', values: 9000+60x40}
+      - {series: 'etcdpivot_compaction_lag_revisions{job="etcd",instance="a"}', values: 2x19 300000x20}
+    alert_rule_test:
+      - {alertname: EtcdpivotNobodyCompacts, eval_time: 29m}
+      - alertname: EtcdpivotNobodyCompacts
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: Nobody has compacted etcd's history for two hours.
+
+  - name: the disk must hold the copy
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_disk_free_bytes{job="etcd",instance="a"}', values: 500x19 499x20}
+      - {series: 'etcdpivot_defrag_needs_bytes{job="etcd",instance="a"}', values: 500x40}
+    alert_rule_test:
+      - {alertname: EtcdpivotDiskTooSmallToDefragment, eval_time: 34m}
+      - alertname: EtcdpivotDiskTooSmallToDefragment
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations:
+              summary: "The disk at a has no room for the copy that a defragmentation makes."
+
+  - name: a defragmentation fails some proofs
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_watch_lag_seconds{job="etcd",instance="a"}', values: 3 0.001x18 1x30}
+    alert_rule_test:
+      - {alertname: EtcdpivotWatchLag, eval_time: 19m}
+      - alertname: EtcdpivotWatchLag
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations:
+              summary: "Watches at a are slow to reach the newest revision."
+
+  - name: another etcd is not ours to alert on
+    interval: 1m
+    input_series:
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="etcd",instance="a",le="0.064"}', values: 0+100x19 1990+90x30}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="etcd",instance="a",le="0.512"}', values: 0+100x50}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="etcd",instance="a",le="+Inf"}', values: 0+100x50}
+      - {series: 'etcdpivot_build_info{job="etcd",instance="a"}', values: 1x50}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other",instance="a",le="0.064"}', values: 0x50}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other",instance="a",le="0.512"}', values: 0+100x50}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{job="other",instance="a",le="+Inf"}', values: 0+100x50}
+    alert_rule_test:
+      - {alertname: EtcdpivotSlowFsync, eval_time: 19m}
+      - alertname: EtcdpivotSlowFsync
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations:
+              summary: "One in a hundred writes to the log at a takes over 100 ms."
+
+  - name: a leaf of four hours is overdue after three
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_certificate_expiry_timestamp_seconds{job="etcd",instance="a",certificate="host"}', values: 14400x200}
+      - {series: 'etcdpivot_certificate_lifetime_seconds{job="etcd",instance="a",certificate="host"}', values: 14400x200}
+      - {series: 'etcdpivot_certificate_expiry_timestamp_seconds{job="etcd",instance="a",certificate="apiserver-client"}', values: 14400x160 24000x40}
+      - {series: 'etcdpivot_certificate_lifetime_seconds{job="etcd",instance="a",certificate="apiserver-client"}', values: 14400x200}
+    alert_rule_test:
+      - {alertname: EtcdpivotCertificateNotRenewed, eval_time: 180m}
+      - alertname: EtcdpivotCertificateNotRenewed
+        eval_time: 190m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd, instance: a, certificate: host}
+            exp_annotations:
+              summary: "The host certificate at a was not renewed when it was due."
+
+  - name: a year is warning for the root, and the life of a leaf
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_certificate_expiry_timestamp_seconds{job="etcd",instance="a",certificate="root"}', values: 31536600x20}
+      - {series: 'etcdpivot_certificate_expiry_timestamp_seconds{job="etcd",instance="a",certificate="host"}', values: 3000000x20}
+    alert_rule_test:
+      - {alertname: EtcdpivotAuthorityExpiresSoon, eval_time: 10m}
+      - alertname: EtcdpivotAuthorityExpiresSoon
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a, certificate: root}
+            exp_annotations:
+              summary: "The root certificate at a ends within a year."
+
+  - name: age matters only while backups are on
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_backup_age_seconds{job="etcd",instance="a"}', values: 89400+60x30}
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="BackedUp",status="True"}', values: 1x30}
+      - {series: 'etcdpivot_backup_age_seconds{job="off",instance="a"}', values: 900000x30}
+      - {series: 'etcdpivot_condition{job="off",instance="a",type="BackedUp",status="True"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: EtcdpivotBackupTooOld, eval_time: 20m}
+      - alertname: EtcdpivotBackupTooOld
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: The newest snapshot is over a day old.
+
+  - name: one failure is tried again
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="BackedUp",status="False"}', values: 1x4 0 1x40}
+    alert_rule_test:
+      - {alertname: EtcdpivotBackupFailing, eval_time: 35m}
+      - alertname: EtcdpivotBackupFailing
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: A snapshot is due, and cannot be saved.
+
+  - name: a daily schedule has its day
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="BackedUp",status="Unknown"}', values: 1x1510}
+    alert_rule_test:
+      - {alertname: EtcdpivotBackupNeverTaken, eval_time: 24h}
+      - alertname: EtcdpivotBackupNeverTaken
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: No host has taken a snapshot yet.
