@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [kubelet, bench, soak]
+  build-tags: [kubelet, bench, soak, dist]
   timeout: 15m
 linters:
   default: standard

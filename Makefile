@@ -1,11 +1,11 @@
 # The recipes that need Kubernetes fetch it first, and stop if that fails.
 KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_SANDBOX=1 &&
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
-TAGS = kubelet,bench,soak
+TAGS = kubelet,bench,soak,dist
 BENCH = .
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-race test-kubelet bench soak sim lint image
+.PHONY: build kube demo test test-race test-kubelet test-dist bench bench-kubelet soak sim lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -26,13 +26,22 @@ test-race:
 	$(KUBE) CGO_ENABLED=1 go test -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run '^TestKilled|^TestStatusCalls|^TestHealthyNode'
 
 test-kubelet:
-	$(NODES) go test -count=1 -timeout 20m -tags kubelet ./test/kubelet
+	$(NODES) go test -count=1 -timeout 20m -p 1 -tags kubelet ./test/internal/machines ./test/kubelet
+
+test-dist:
+	go test -count=1 -timeout 20m -tags dist -run Dist ./test/release
 
 bench:
 	$(KUBE) go test -timeout 2h -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -chart "$(CURDIR)/docs/handover.svg"
 
+bench-kubelet:
+	$(NODES) go test -timeout 1h -tags kubelet,bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/kubelet
+
 soak:
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$' ./test/e2e
+
+sim:
+	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000
 
 lint:
 	go vet -tags $(TAGS) ./...
@@ -41,3 +50,6 @@ lint:
 
 image: build
 	bin/etcdpivot image save --out bin/etcdpivot.tar
+
+dist:
+	hack/dist.sh

@@ -9,6 +9,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -48,7 +50,10 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return err
 		}
-		if started = true; !cmd.Hidden {
+		if started = true; runtime.GOOS != "linux" && slices.Contains([]string{"install", "bootstrap", "node"}, cmd.Name()) {
+			return fail.Invalid.Errorf("this is for the cluster's hosts, which run Linux; run it there")
+		}
+		if !cmd.Hidden {
 			interruptOnSignal(ctx, stop)
 		}
 		return nil

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +14,7 @@ import (
 )
 
 func imageCommand() *cobra.Command {
-	var out string
+	var out, binary string
 	save := &cobra.Command{
 		Use:   "save --out FILE",
 		Short: "Write an OCI archive of this binary, for nodes without a registry",
@@ -20,7 +22,11 @@ func imageCommand() *cobra.Command {
   ctr -n k8s.io images import etcdpivot.tar   # on each node`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			pack := func(w io.Writer) error { return image.Write(w, "/proc/self/exe", api.DefaultImage()) }
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			pack := func(w io.Writer) error { return image.Write(w, cmp.Or(binary, self), api.DefaultImage()) }
 			if out == "-" {
 				return pack(cmd.OutOrStdout())
 			}
@@ -32,6 +38,7 @@ func imageCommand() *cobra.Command {
 		},
 	}
 	save.Flags().StringVar(&out, "out", "", "the archive to write; - is standard output")
+	save.Flags().StringVar(&binary, "binary", "", "pack this Linux build of the same version instead, such as one for another architecture")
 	require(save, "out")
 	return parent("image", "Make the container image", save)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
 func recoverCommand() *cobra.Command {
@@ -30,6 +31,10 @@ func recoverCommand() *cobra.Command {
 		cfg := p.Before.Desired.Config
 		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Seed.Host, len(cfg.Nodes))
 		fmt.Fprintln(cmd.OutOrStdout(), "Writes that only the other voters held will be lost. Each host sets its old data aside.")
+		// A host that lost its copy of the config falls back on an older one.
+		if found, err := replicas.OfNodes(cmd.Context(), p.Before.Status(), nil, nil); err == nil && found.Replicas > len(cfg.Nodes) {
+			fmt.Fprintf(cmd.OutOrStdout(), "The cluster had %d nodes, so that config may be out of date; check it afterwards with \"etcdpivot config get\".\n", found.Replicas)
+		}
 		if err := flags.confirm(cmd, cfg.Name); err != nil {
 			return err
 		}

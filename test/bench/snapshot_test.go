@@ -66,10 +66,7 @@ func (s saver) peakMiB(args []string) (peak float64) {
 }
 
 func BenchmarkSnapshotSave(b *testing.B) {
-	r := newRig(b, sandbox.Options{NoKube: true, Configure: func(cfg *api.Cluster) {
-		foundOnNode(cfg)
-		cfg.Backup.Enabled, cfg.Maintenance.Defragmentation.Enabled = new(false), new(false)
-	}})
+	r := newRig(b, sandbox.Options{NoKube: true, Configure: onDemandOnly})
 	defer r.close()
 	etcdctl, err := programs.Stock("etcdctl")
 	r.must(err)
@@ -88,7 +85,7 @@ func BenchmarkSnapshotSave(b *testing.B) {
 	largePlain, largePacked := s.peakMiB(plain), s.peakMiB(packed)
 
 	var ours, theirs samples
-	for range *runs {
+	for range *largeRuns {
 		ours, theirs = append(ours, s.seconds(plain)), append(theirs, s.seconds(stock))
 	}
 	ratio := ours.median() / theirs.median()

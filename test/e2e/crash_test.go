@@ -52,7 +52,8 @@ func (k *crashes) keep(hosts ...*sandbox.Host) {
 		p, err := h.Spawn(cmd)
 		k.c.must(err)
 		k.running.Go(func() {
-			for code := 0; err == nil; p, err = h.Spawn(cmd) {
+			for ; err == nil; p, err = h.Spawn(cmd) {
+				var code int
 				if code, err = p.Wait(k.ctx); err != nil || code == 0 && h.Name == api.BootstrapName {
 					return
 				}

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -165,11 +164,7 @@ func TestRestoreOverDamagedDataAndAnAlarm(t *testing.T) {
 	wal := t.TempDir()
 	c := installed(t, func(cfg *api.Cluster) { cfg.Nodes[0].Storage.WALDir = wal })
 	c.seed()
-	client, victim := c.etcd(), member(c.healthy(), "cp-2")
-	_, err := etcdserverpb.NewMaintenanceClient(client.ActiveConnection()).Alarm(c.ctx, &etcdserverpb.AlarmRequest{
-		Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: uint64(victim.ID), Alarm: etcdserverpb.AlarmType_CORRUPT,
-	})
-	c.must(err)
+	c.raiseCorrupt(member(c.healthy(), "cp-2").ID)
 	c.says("the data of cp-2 differs", `"Corrupt data" in docs/operations.md`)
 	c.expect(c.Etcdpivot(c.ctx, "defrag"), 3, "differs")
 	file := c.snapshot()

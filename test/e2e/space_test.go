@@ -86,8 +86,8 @@ func TestChurnFillsTheQuotaAndIsCuredUnattended(t *testing.T) {
 	c.must(err)
 }
 
-func TestLiveDataThatFillsTheQuotaIsNamedAndGivenMore(t *testing.T) {
-	c := installed(t, quota(16*api.MiB))
+func (c *cluster) fillWithLiveData() {
+	c.t.Helper()
 	client := c.etcd()
 	c.eventually(func() error {
 		_, _ = client.Put(c.ctx, "/registry/example.io/widgets/default/"+rand.Text(), string(noise(512*api.KiB)))
@@ -96,6 +96,12 @@ func TestLiveDataThatFillsTheQuotaIsNamedAndGivenMore(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestLiveDataThatFillsTheQuotaIsNamedAndGivenMore(t *testing.T) {
+	c := installed(t, quota(16*api.MiB))
+	client := c.etcd()
+	c.fillWithLiveData()
 	defrags := func() (n int) {
 		for _, h := range c.Nodes() {
 			n += strings.Count(c.Log(h.Name), `"Defragmented"`)

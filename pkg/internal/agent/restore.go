@@ -74,14 +74,15 @@ func (a *Agent) locate(ctx context.Context, _ rpc.None) (plan.Position, error) {
 }
 
 // refound is the fence: once the new Desired is on this host's disk, it never runs its old member again.
-func (a *Agent) refound(_ context.Context, d plan.Desired) error {
-	a.mu.Lock()
-	old, fresh := a.desired.Cluster, a.state.Fresh
-	a.mu.Unlock()
-	switch {
+func (a *Agent) refound(ctx context.Context, d plan.Desired) error {
+	hasQuorum := func() bool {
+		r, _ := a.Report(ctx, wire.ReportRequest{})
+		return r.Member != nil && r.Member.Fresh
+	}
+	switch old := a.Desired().Cluster; {
 	case d.Seed == nil || !old.Follows(d.Cluster):
 		return fail.Unsafe.Errorf("%s follows another restore; see \"etcdpivot status\"", a.Name())
-	case d.Seed.Digest == "" && fresh && old != d.Cluster && d.Seed.Host == a.Name():
+	case d.Seed.Digest == "" && old != d.Cluster && d.Seed.Host == a.Name() && hasQuorum():
 		return fail.Unsafe.Errorf("the quorum has come back, and nothing was changed")
 	}
 	return a.adopt(d)

@@ -34,9 +34,7 @@ func (d directory) put(_ context.Context, name string, fill func(io.Writer) erro
 	if err != nil {
 		return err
 	}
-	// Dropping the cached pages makes the check read the disk.
-	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
-	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
+	dropCache(file.File)
 	if err := check(io.NewSectionReader(file, 0, math.MaxInt64)); err != nil {
 		return err
 	}

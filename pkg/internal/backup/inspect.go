@@ -42,7 +42,7 @@ func inspect(file *os.File, size int64) (contents Contents, err error) {
 		}
 	}()
 	// The file may have no name, and bbolt must not share, and so release, its writer's lock.
-	db, err := bolt.Open(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	db, err := bolt.Open(pathOf(file), 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
 		return contents, err
 	}
@@ -75,6 +75,11 @@ func survey(tx *bolt.Tx) (Contents, error) {
 
 	seed, live := maphash.MakeSeed(), map[uint64]struct{}{}
 	err := keys.ForEach(func(revision, record []byte) error {
+		// A restore marks the revision that it has raised the cluster to with an empty record.
+		if len(record) == 0 {
+			reached(revision)
+			return nil
+		}
 		// The key is a record's first field. Decoding all of it would read every value.
 		field, kind, n := protowire.ConsumeTag(record)
 		key, m := protowire.ConsumeBytes(record[max(n, 0):])

@@ -82,8 +82,7 @@ func (w *writeBehind) Write(p []byte) (int, error) {
 	const stride = 8 << 20
 	n, err := w.file.Write(p)
 	if w.written += int64(n); w.written-w.flushed >= stride {
-		// Only a hint: the final sync reports any failure.
-		_ = unix.SyncFileRange(int(w.file.Fd()), w.flushed, w.written-w.flushed, unix.SYNC_FILE_RANGE_WRITE)
+		startWriting(w.file, w.flushed, w.written-w.flushed)
 		w.flushed = w.written
 	}
 	return n, err

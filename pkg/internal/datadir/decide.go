@@ -157,6 +157,8 @@ func (f Facts) decideIntact() Verdict {
 		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
 	case f.recorded():
 		return verdict(Start, "the data is this host's")
+	case f.Desired.Installed && len(f.Desired.Config.Nodes) == 1 && f.Desired.Wants(f.Host) && f.Record.MemberID == 0:
+		return verdict(Start, "the data is this cluster's, which has no other node to vouch for it")
 	}
 	return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
 }

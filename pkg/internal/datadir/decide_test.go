@@ -43,15 +43,21 @@ var twists = map[string]func(*datadir.Facts){
 	"removed":       func(f *datadir.Facts) { f.Quorum.Members = f.Quorum.Members[1:] },
 	"unwanted":      func(f *datadir.Facts) { f.Desired.Config.Nodes = f.Desired.Config.Nodes[1:] },
 	"restored":      func(f *datadir.Facts) { f.Desired.Cluster, f.Quorum.Cluster = restored, restored },
-	"revoked":       func(f *datadir.Facts) { f.Revoked = true },
-	"installed":     func(f *datadir.Facts) { f.Desired.Installed = true },
-	"retired":       func(f *datadir.Facts) { f.Record.Retired = true },
-	"bootstrap":     func(f *datadir.Facts) { f.Host = api.BootstrapName },
-	"founder":       func(f *datadir.Facts) { f.Desired.Config.Bootstrap.Node = "cp-1" },
-	"founding":      func(f *datadir.Facts) { f.Record.FoundingToken = "token" },
-	"told":          func(f *datadir.Facts) { f.Disowned = f.Dir.Label() },
-	"told-wrongly":  func(f *datadir.Facts) { f.Disowned = 0x123 },
-	"unpinned":      func(f *datadir.Facts) { f.Desired.Cluster, f.Quorum, f.Witness = plan.Identity{}, nil, "" },
+	"alone":         func(f *datadir.Facts) { f.Desired.Config.Nodes = f.Desired.Config.Nodes[:1] },
+	"seed": func(f *datadir.Facts) {
+		f.Desired.Seed = &plan.Seed{Host: "cp-1", Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}
+	},
+	"fenced":       func(f *datadir.Facts) { f.Stopped = []string{"cp-3"} },
+	"planted":      func(f *datadir.Facts) { f.Dir.Cluster = restored.ID },
+	"revoked":      func(f *datadir.Facts) { f.Revoked = true },
+	"installed":    func(f *datadir.Facts) { f.Desired.Installed = true },
+	"retired":      func(f *datadir.Facts) { f.Record.Retired = true },
+	"bootstrap":    func(f *datadir.Facts) { f.Host = api.BootstrapName },
+	"founder":      func(f *datadir.Facts) { f.Desired.Config.Bootstrap.Node = "cp-1" },
+	"founding":     func(f *datadir.Facts) { f.Record.FoundingToken = "token" },
+	"told":         func(f *datadir.Facts) { f.Disowned = f.Dir.Label() },
+	"told-wrongly": func(f *datadir.Facts) { f.Disowned = 0x123 },
+	"unpinned":     func(f *datadir.Facts) { f.Desired.Cluster, f.Quorum, f.Witness = plan.Identity{}, nil, "" },
 }
 
 func TestDecide(t *testing.T) {
@@ -102,6 +108,17 @@ func TestDecide(t *testing.T) {
 		{"no-quorum", datadir.Start, "this host's"},
 		{"no-quorum no-record", datadir.Wait, "no quorum answers"},
 		{"no-quorum other-node", datadir.Wait, "member a2"},
+		{"no-quorum no-record installed alone", datadir.Start, "no other node"},
+		// A restore is under way.
+		{"restored no-quorum", datadir.Wait, "the old data stays"},
+		{"restored no-quorum seed", datadir.Wait, "until 2 of cp-1, cp-2, cp-3 have stopped"},
+		{"restored no-quorum seed planted", datadir.Wait, "have stopped"},
+		{"restored no-quorum seed fenced", datadir.Sow, "fenced"},
+		{"restored no-quorum seed fenced corrupt", datadir.Sow, "fenced"},
+		{"restored no-quorum seed fenced empty", datadir.Sow, "fenced"},
+		{"restored no-quorum seed fenced planted", datadir.Start, "in place"},
+		{"restored no-quorum seed fenced other-cluster", datadir.Refuse, "cluster ee"},
+		{"restored seed fenced", datadir.SetAside, "has been replaced"},
 		// One cluster.
 		{"empty no-record unpinned bootstrap", datadir.Found, "no host that answers"},
 		{"empty no-record unpinned founder", datadir.Found, "no host that answers"},

@@ -135,7 +135,9 @@ func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	fault.Point("staged")
-	if err := wire.Refound.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), d); err != nil {
+	if err := wire.Refound.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), d); fail.Unsafe.Is(err) {
+		return 0, err
+	} else if err != nil {
 		return 0, fmt.Errorf("%s: %w; if \"etcdpivot status\" shows cluster %s it goes on by itself, and otherwise nothing was changed", p.Seed.Host, err, id)
 	}
 	fault.Point("committed")

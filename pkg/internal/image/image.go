@@ -4,6 +4,7 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/json"
 	"errors"
@@ -31,7 +32,8 @@ func Write(w io.Writer, binary, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := checkStatic(program); err != nil {
+	architecture, err := checkStatic(program)
+	if err != nil {
 		return err
 	}
 	var layer bytes.Buffer
@@ -39,7 +41,7 @@ func Write(w io.Writer, binary, name string) error {
 		return err
 	}
 	img, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
-		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
+		OS: "linux", Architecture: architecture, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{Entrypoint: []string{"/" + entrypoint}, Env: []string{"PATH=/usr/local/bin"}},
 	})
 	if err == nil {
@@ -55,13 +57,13 @@ func Write(w io.Writer, binary, name string) error {
 	return writeTar(w, files)
 }
 
-// checkStatic refuses a binary that needs a C library, since the image holds nothing else.
-func checkStatic(program []byte) error {
+// checkStatic refuses a binary that needs a C library, since the image holds nothing else. It returns the architecture.
+func checkStatic(program []byte) (string, error) {
 	parsed, err := elf.NewFile(bytes.NewReader(program))
 	if err != nil || slices.ContainsFunc(parsed.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return fail.Invalid.Errorf("this binary is not a static Linux one, and could not run in an empty image; build it with \"make build\" or CGO_ENABLED=0")
+		return "", fail.Invalid.Errorf("this binary is not a static Linux one, and could not run in an empty image; build it with \"make build\" or CGO_ENABLED=0, or name one with --binary")
 	}
-	return nil
+	return cmp.Or(map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[parsed.Machine], runtime.GOARCH), nil
 }
 
 func layout(img v1.Image, name string, layer []byte) ([]file, error) {

@@ -50,13 +50,8 @@ func Start(ctx context.Context, dir, binary string, detached bool) (*Lab, error)
 	handed := []*os.File{socket, log}
 	l := &Lab{Dir: dir, exited: make(chan struct{})}
 	cmd := &exec.Cmd{Path: binary, Args: []string{binary, Command}, Dir: "/", Stderr: log, ExtraFiles: []*os.File{socket}}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS}
-	if os.Geteuid() != 0 {
-		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
-		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-	}
-	if !detached {
+	cmd.SysProcAttr, err = isolation()
+	if err == nil && !detached {
 		var theirs *os.File
 		if theirs, l.tether, err = os.Pipe(); err == nil {
 			cmd.Stdin, handed = theirs, append(handed, theirs)

@@ -32,6 +32,8 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " is being defragmented"
 	case s.busy():
 		return h.Name + " is trying its new pod"
+	case r.Member == nil:
+		return "the member on " + h.Name + " does not answer"
 	case s.State == nil:
 		return h.Name + " runs a member that is not in the cluster"
 	case !s.Healthy && s.State.Leader == 0 && !s.Learner:

@@ -30,6 +30,16 @@ func Forecast(o Observation, to Desired) ([]Step, error) {
 			r.Backup.Running, r.Pod.Switching = false, false
 		})
 	}
+	for _, h := range o.Hosts {
+		// A host that is on its way in is not one that is down.
+		s, member := o.SeatOf(h.Name)
+		switch coming := o.in(h, Starting) || o.in(h, Running); {
+		case coming && !member && to.Wants(h.Name):
+			o.update(h.Name, func(r *Report) { r.Phase, r.Member = Vacant, nil })
+		case coming && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < deadAfter:
+			o = o.After(Join{s.target()})
+		}
+	}
 	for i := range o.Hosts {
 		if s, _ := o.SeatOf(o.Hosts[i].Name); !s.Healthy {
 			o.Hosts[i].Stalled = max(o.Hosts[i].Stalled, deadAfter)

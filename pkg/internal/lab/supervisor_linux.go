@@ -134,3 +134,14 @@ func (s *supervisor) forward(socket *os.File, host string, to netip.AddrPort) er
 	}()
 	return nil
 }
+
+// isolation gives the supervisor its namespaces.
+func isolation() (*syscall.SysProcAttr, error) {
+	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS}
+	if os.Geteuid() != 0 {
+		attr.Cloneflags |= syscall.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	return attr, nil
+}

@@ -1,0 +1,63 @@
+package plan_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
+	for _, tc := range []struct {
+		config, given, lost, want string
+	}{
+		{"installed", "cp-1 voter leader; cp-2 voter; cp-3 voter", "", "2 of [cp-1 cp-2 cp-3]"},
+		{"installed", "cp-1 voter leader; cp-2 voter; cp-3 voter silent", "", "2 of [cp-1 cp-2 cp-3]"},
+		{"installed", "cp-1 voter; cp-2 voter silent; cp-3 voter silent", "", "Unsafe: cp-2, cp-3 cannot be reached"},
+		{"installed", "cp-1 voter; cp-2 voter silent; cp-3 voter silent", "cp-3", "1 of [cp-1 cp-2]"},
+		{"installed", "cp-1 voter; cp-2 voter silent; cp-3 voter silent", "cp-2 cp-3", "0 of [cp-1]"},
+		{"installed", "cp-1 voter blocked; cp-2 voter silent; cp-3 voter silent", "", "Unsafe: cp-2, cp-3 cannot be reached"},
+		{"installed", "cp-1 voter leader; cp-2 voter; cp-3 voter", "cp-9", `Invalid: --lost: "cp-9"`},
+		// While it grows, the bootstrap member alone may be a quorum.
+		{"released", "etcd-bootstrap voter silent; cp-1 learner; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
+		{"released", "etcd-bootstrap silent; cp-1; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
+	} {
+		s := &story{t: t, desired: defaultDesired()}
+		s.configure(tc.config)
+		seed, err := s.observation(tc.given).PlanFence(strings.Fields(tc.lost))
+		if got := outcome(err, fmt.Sprint(seed.Need, " of ", seed.Fence)); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%s, with %q lost:\n got: %s\nwant: %s", tc.given, tc.lost, got, tc.want)
+		}
+	}
+}
+
+func TestRecoveryRanksLogsAsAnElectionDoes(t *testing.T) {
+	const twoOfFive = "cp-1 voter; cp-2 voter; cp-3 voter silent; cp-4 voter silent; cp-5 voter silent"
+	const rest = "cp-3 cp-4 cp-5"
+	at := func(host string, term, index uint64) plan.Position {
+		return plan.Position{Host: host, Term: term, Index: index}
+	}
+	for _, tc := range []struct {
+		given, lost string
+		positions   []plan.Position
+		want        string
+	}{
+		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), at("cp-2", 5, 11)}, "cp-2"},
+		{twoOfFive, rest, []plan.Position{at("cp-1", 6, 10), at("cp-2", 5, 99)}, "cp-1"},
+		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 9, Problem: "torn"}}, "cp-1"},
+		{twoOfFive, rest + " cp-2", []plan.Position{at("cp-1", 5, 10), at("cp-2", 5, 11)}, "cp-1"},
+		{twoOfFive, rest, []plan.Position{{Host: "cp-1", Problem: "torn"}}, "Unsafe: no host that is left has sound data"},
+		{twoOfFive, "cp-3 cp-4", []plan.Position{at("cp-1", 5, 10)}, "Unsafe: cp-5 cannot be reached, and may hold newer writes"},
+		{"cp-1 voter; cp-2 voter; cp-3 voter silent", "cp-3", []plan.Position{at("cp-1", 5, 10), at("cp-2", 5, 9)}, "Unsafe: enough voters have their data"},
+		{"cp-1 voter leader; cp-2 voter; cp-3 voter silent", "cp-3", nil, "Unsafe: the cluster has a quorum"},
+	} {
+		s := &story{t: t, desired: defaultDesired()}
+		s.desired.Config.Nodes = nodes("cp-1", "cp-2", "cp-3", "cp-4", "cp-5")
+		s.desired = s.desired.WithConfig(s.desired.Config)
+		seed, err := s.observation(tc.given).PlanRecovery(strings.Fields(tc.lost), tc.positions)
+		if got := outcome(err, seed.Host); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%v, with %q lost:\n got: %s\nwant: %s", tc.positions, tc.lost, got, tc.want)
+		}
+	}
+}
