@@ -113,7 +113,7 @@ func newRoot() *cobra.Command {
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
-		{"Change:", []*cobra.Command{applyCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
+		{"Change:", []*cobra.Command{applyCommand(), certsCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
 		{"Back up and restore:", []*cobra.Command{snapshotCommand(), restoreCommand(), recoverCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},
 	} {

@@ -55,6 +55,9 @@ func clusterCommand(cmd *cobra.Command, run func(*cobra.Command, *bundle.Bundle,
 		if err != nil {
 			return err
 		}
+		if err := checkAdminBundle(cmd.ErrOrStderr(), b); err != nil {
+			return err
+		}
 		cluster, err := remote.New(b, join)
 		if err != nil {
 			return err

@@ -31,6 +31,7 @@ func renderCommand() *cobra.Command {
 			if err := out.All(cfg); err != nil {
 				return err
 			}
+			warnOfEnds(cmd.ErrOrStderr(), out.Admin().AdminCertificates())
 			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
 			fmt.Fprintf(table, "%s\tkeep it safe: it holds the root key\n", out.Admin())
 			for _, host := range cfg.Hosts() {

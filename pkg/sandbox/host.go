@@ -45,10 +45,13 @@ func (h *Host) SetAddresses(addresses ...netip.Prefix) error {
 
 // Assets is the host's bundle.
 func (h *Host) Assets() string {
-	if h.Name == ClientHost {
-		return h.s.Path("client")
+	switch {
+	case h.Name != ClientHost:
+		return string(h.s.out().Host(h.Name))
+	case h.s.state.ClientAs != "":
+		return string(h.s.out().Host(h.s.state.ClientAs))
 	}
-	return string(h.s.out().Host(h.Name))
+	return h.s.Path(ClientHost)
 }
 
 // DataDir is its member's data directory.

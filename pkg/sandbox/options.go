@@ -37,6 +37,9 @@ type Options struct {
 	// HoldAt keeps the install from going past a stage until Resume. StartBootstrap starts no process at all;
 	// PublishEndpoints withholds the kubeconfig and the nodes; ScaleUp the nodes; HandOver the release.
 	HoldAt api.Stage
+	// ClientAs names a node whose own bundle the gateway and kube-apiserver use, as they would on that node.
+	// By default they have a certificate from the root, which outlives every host.
+	ClientAs string
 	// Detach lets the sandbox outlive this process, until Attach and Close.
 	Detach bool
 }
@@ -125,6 +128,9 @@ func (o Options) config(s *Sandbox) (*api.Cluster, error) {
 		o.Configure(cfg)
 	}
 	cfg.Default()
+	if _, found := cfg.Node(o.ClientAs); o.ClientAs != "" && !found {
+		return nil, api.Problems{{Field: "ClientAs", Message: fmt.Sprintf("%q is not a node; name one, such as cp-1", o.ClientAs)}}
+	}
 	if problems := cfg.Validate(); len(problems) > 0 {
 		return nil, problems
 	}

@@ -37,6 +37,7 @@ type state struct {
 	Config   *api.Cluster
 	Hosts    []placement
 	HoldAt   api.Stage
+	ClientAs string
 	// Gateway and API are the ports on this machine's loopback that lead to them.
 	Gateway, API string
 	// AdminToken and PublisherToken are kube-apiserver's two users.
@@ -59,7 +60,7 @@ func Start(ctx context.Context, opts Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{state: state{Programs: programs, Network: network(opts.IPv6), HoldAt: opts.HoldAt}}
+	s := &Sandbox{state: state{Programs: programs, Network: network(opts.IPv6), HoldAt: opts.HoldAt, ClientAs: opts.ClientAs}}
 	if s.dir, err = claimDir(opts.Dir); err != nil {
 		return nil, err
 	}
@@ -131,7 +132,7 @@ func (s *Sandbox) writeClientBundle() error {
 	if err != nil {
 		return err
 	}
-	dir := bundle.Dir(s.Client().Assets())
+	dir := bundle.Dir(s.Path(ClientHost))
 	_, err = dir.APIServerClient().Ensure(root, pki.Client("kube-apiserver", pki.LeafLifetime))
 	return errors.Join(err, dir.WriteConfig(*s.state.Config), atomicfile.Write(dir.CAFile(), pki.EncodeCerts(root.Cert()), atomicfile.Public))
 }

@@ -48,15 +48,16 @@ type Options struct {
 
 // Agent runs one host.
 type Agent struct {
-	opts      Options
-	bundle    *bundle.Bundle
-	client    *wire.Client
-	observer  *control.Observer
-	loop      *control.Loop
-	publisher *publisher.Publisher
-	status    *statusCache
-	registry  *prometheus.Registry
-	backups   backups
+	opts       Options
+	bundle     *bundle.Bundle
+	client     *wire.Client
+	observer   *control.Observer
+	loop       *control.Loop
+	publisher  *publisher.Publisher
+	status     *statusCache
+	registry   *prometheus.Registry
+	backups    backups
+	nextIssuer nextIssuer
 	// staging is held while a snapshot is received.
 	staging sync.Mutex
 
@@ -75,7 +76,7 @@ type Agent struct {
 	phase   plan.Phase
 	problem string
 	// upkeep says what is wrong with the certificates, which does not stop a running member.
-	upkeep string
+	upkeep []string
 	// judged turns true with the first verdict on the data, before which the agent is starting.
 	judged   bool
 	hasData  bool
@@ -142,7 +143,7 @@ func (a *Agent) Run(ctx context.Context) error {
 func (a *Agent) runAtAddress(ctx context.Context) error {
 	addr, err := a.chooseAddress()
 	if err == nil {
-		err = a.bundle.EnsureLeaves(addr)
+		err = a.renew(addr)
 	}
 	if err != nil {
 		return err
@@ -151,6 +152,7 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 	if err := a.moveTo(addr); err != nil {
 		return err
 	}
+	defer a.keepRenewing(ctx, addr)()
 	closeAPI, err := a.serveAPI(addr)
 	if err != nil {
 		return err
@@ -190,20 +192,13 @@ func (a *Agent) moveTo(addr netip.Addr) error {
 	return nil
 }
 
-// keepUp renews the certificates, and returns when the host should be at another address.
+// keepUp returns when the host should be at another address.
 func (a *Agent) keepUp(ctx context.Context, addr netip.Addr) {
 	for epoch := a.adopted.Epoch(); a.adopted.Wait(ctx, epoch, upkeepInterval); {
 		epoch = a.adopted.Epoch()
 		if now, err := a.chooseAddress(); err == nil && now != addr {
 			return
 		}
-		var trouble string
-		if err := a.bundle.EnsureLeaves(addr); err != nil {
-			trouble = "its certificates cannot be renewed: " + err.Error()
-		}
-		a.mu.Lock()
-		a.upkeep = trouble
-		a.mu.Unlock()
 	}
 }
 

@@ -87,6 +87,7 @@ func (a *Agent) routes() *http.ServeMux {
 	})
 	a.routeSteps(mux)
 	a.routeRestore(mux)
+	a.routeCertificates(mux)
 	return mux
 }
 

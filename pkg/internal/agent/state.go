@@ -149,8 +149,6 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 		r.Member = nil
 	}
 	r.HasData = a.hasData || a.running != nil
-	if a.upkeep != "" {
-		r.Notes = append(r.Notes, a.upkeep)
-	}
+	r.Notes = append(r.Notes, a.upkeep...)
 	return r, nil
 }

@@ -129,11 +129,11 @@ func (b *Bundle) Config() *api.Cluster { return &b.Desired.Config }
 
 // Credentials returns the strongest identity in the bundle: the host's, or the administrator's.
 func (b *Bundle) Credentials() pki.Credentials {
-	own := b.Admin()
+	creds := pki.Credentials{Cluster: b.Config().Name, CA: b.CAFile(), Own: b.Admin()}
 	if b.HostName != "" {
-		own = b.Host()
+		creds.Own, creds.Issuer = b.Host(), b.Issuer()
 	}
-	return pki.Credentials{Cluster: b.Config().Name, CA: b.CAFile(), Own: own}
+	return creds
 }
 
 // ClientCredentials returns the weakest identity in the bundle that opens etcd's client port.

@@ -16,6 +16,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
+const year = api.Duration(pki.LeafLifetime)
+
 var address = netip.MustParseAddr("10.0.0.11")
 
 func must(t *testing.T, err error) {
@@ -32,7 +34,7 @@ func hostBundle(t *testing.T, name string) bundle.Dir {
 	must(t, err)
 	_, err = dir.Issuer().Ensure(root, pki.Issuer("prod", name, 1))
 	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "prod", Nodes: []api.Node{{Name: name, Address: address}}}
-	must(t, errors.Join(err, dir.WriteConfig(cfg), dir.EnsureLeaves(address)))
+	must(t, errors.Join(err, dir.WriteConfig(cfg), dir.EnsureLeaves(address, year)))
 	return dir
 }
 
@@ -111,7 +113,7 @@ func TestOverwrittenClientPairIsPutBack(t *testing.T) {
 	own := content()
 	firstNodes, err := hostBundle(t, "cp-1").APIServerClient().Load()
 	must(t, errors.Join(err, files.Save(firstNodes)))
-	must(t, dir.EnsureLeaves(address))
+	must(t, dir.EnsureLeaves(address, year))
 	if !bytes.Equal(content(), own) {
 		t.Error("the host's own pair is not back")
 	}

@@ -11,9 +11,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
-// authorityNotice is how long before its end a certificate that nothing renews is warned of.
-const authorityNotice = 365 * 24 * time.Hour
-
 func (h Host) checkCertificates(_ context.Context, f *findings) {
 	b := h.Bundle
 	root := checkRoot(f, b.Dir)
@@ -25,7 +22,7 @@ func (h Host) checkCertificates(_ context.Context, f *findings) {
 	if issuer == nil {
 		return
 	}
-	checkExpiry(f, b.Issuer().Cert, issuer, reissue)
+	checkExpiry(f, pki.KindIssuer, issuer)
 	// The agent issues these as it starts, so they are wrong only if it runs.
 	report, cure := f.warn, "none is needed: the agent issues it again when it starts"
 	if h.Agent != nil {
@@ -42,10 +39,10 @@ func (h Host) checkCertificates(_ context.Context, f *findings) {
 }
 
 func checkAdmin(dir bundle.Dir) (f findings) {
-	const cure = "run \"etcdpivot render\" again over the same directory"
+	cure := pki.KindAdmin.Cure()
 	if root := checkRoot(&f, dir); root != nil {
 		if admin := checkPair(&f, dir.Admin(), root, f.fail, cure); admin != nil {
-			if checkExpiry(&f, dir.Admin().Cert, admin, cure); len(f) == 0 {
+			if checkExpiry(&f, pki.KindAdmin, admin); len(f) == 0 {
 				f.ok("the administrator's runs until %s, the root until %s", day(admin.NotAfter), day(root.NotAfter))
 			}
 		}
@@ -59,7 +56,7 @@ func checkRoot(f *findings, dir bundle.Dir) *x509.Certificate {
 		f.failWith(err.Error(), "copy it from the rendered bundle again")
 		return nil
 	}
-	checkExpiry(f, dir.CAFile(), root, "the root cannot be replaced in a running cluster; move the data to a newly rendered one")
+	checkExpiry(f, pki.KindRoot, root)
 	return root
 }
 
@@ -73,21 +70,16 @@ func checkPair(f *findings, files pki.Files, root *x509.Certificate, report func
 		f.fail(fmt.Sprintf("%s is valid from %s, and this host's clock says %s", files.Cert, day(pair.Cert().NotBefore), day(now)), "set the clock")
 		return nil
 	}
-	opts := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: fault.Now(), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
-	opts.Roots.AddCert(root)
-	for _, cert := range pair.Chain[1:] {
-		opts.Intermediates.AddCert(cert)
-	}
-	if _, err := pair.Cert().Verify(opts); err != nil {
+	if _, err := pki.Verify(pair.Chain, root, x509.ExtKeyUsageAny); err != nil {
 		report(fmt.Sprintf("%s: %v", files.Cert, err), cure)
 		return nil
 	}
 	return pair.Cert()
 }
 
-func checkExpiry(f *findings, path string, cert *x509.Certificate, cure string) {
-	if cert.NotAfter.Sub(fault.Now()) < authorityNotice {
-		f.warn(fmt.Sprintf("%s runs only until %s", path, day(cert.NotAfter)), cure)
+func checkExpiry(f *findings, kind pki.Kind, cert *x509.Certificate) {
+	if s := pki.Summarize(kind, cert); s.Problem != "" {
+		f.warn(s.Problem, s.Cure)
 	}
 }
 

@@ -116,7 +116,7 @@ func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
 func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) error {
 	errs := []error{
 		copyFile(b.CAFile(), to.CAFile(), atomicfile.Public),
-		copyFile(b.Issuer().Key, to.Issuer().Key, atomicfile.Secret),
+		to.InstallIssuer(b.Dir),
 		// The gateway's pod mounts it inside a read-only mount, where it could not be created.
 		atomicfile.MkdirAll(to.Path(bundle.GatewayDir), atomicfile.Public),
 	}
@@ -142,7 +142,11 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 	if host, _ := b.Config().Host(b.HostName); !record.Address.IsValid() {
 		record.Address = host.Address
 	}
-	return to.EnsureLeaves(record.Address)
+	installed, err := bundle.Open(string(to))
+	if err != nil {
+		return err
+	}
+	return to.EnsureLeaves(record.Address, installed.Config().Certificates.Lifetime)
 }
 
 func copyFile(from, to string, mode fs.FileMode) error {

@@ -148,10 +148,30 @@ func TestARerunKeepsWhatTheHostHasLearnt(t *testing.T) {
 	b.Desired.Cluster, b.Desired.Term, b.Desired.Config.Nodes[0].Address = cluster, 2, moved
 	check(t, errors.Join(
 		b.RecordFile().Write(bundle.Record{Cluster: cluster, MemberID: 9, Address: moved}),
-		b.DesiredFile().Write(b.Desired), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved),
+		b.DesiredFile().Write(b.Desired), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved, b.Config().Certificates.Lifetime),
 	))
 	before := identities(t, root)
 	installed(t, from, root)
+	if diff := cmp.Diff(before, identities(t, root)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestARerunKeepsARotatedIssuerAndAnAppliedLifetime(t *testing.T) {
+	out, root := rendered(t, ""), t.TempDir()
+	installed(t, out.Host("cp-1"), root)
+	b, err := bundle.OpenHost(root + api.DefaultAssets)
+	check(t, err)
+	ca, err := out.Admin().Root().Load()
+	check(t, err)
+	_, err = b.Issuer().Rotate(ca, pki.Issuer("prod", "cp-1", 1))
+	cfg := *b.Config()
+	b.Desired.Config.Certificates.Lifetime /= 2
+	check(t, errors.Join(err, b.DesiredFile().Write(b.Desired), b.EnsureLeaves(cfg.Nodes[0].Address, b.Config().Certificates.Lifetime)))
+
+	before := identities(t, root)
+	check(t, out.All(&cfg))
+	installed(t, out.Host("cp-1"), root)
 	if diff := cmp.Diff(before, identities(t, root)); diff != "" {
 		t.Error(diff)
 	}

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -21,7 +22,7 @@ const (
 	year = 365 * 24 * time.Hour
 	// AuthorityLifetime is that of the root, the issuers and the admin certificate.
 	AuthorityLifetime = 10 * year
-	// LeafLifetime is that of the certificates that a host issues and renews itself.
+	// LeafLifetime is that of a leaf whose lifetime the config does not set.
 	LeafLifetime = year
 	// backdate lets a host whose clock is behind accept a certificate that was just issued.
 	backdate = 24 * time.Hour
@@ -35,6 +36,13 @@ type Pair struct {
 
 // Cert returns the pair's own certificate.
 func (p Pair) Cert() *x509.Certificate { return p.Chain[0] }
+
+func (p Pair) raw() (chain [][]byte) {
+	for _, cert := range p.Chain {
+		chain = append(chain, cert.Raw)
+	}
+	return chain
+}
 
 // NewKey draws a P-256 key.
 func NewKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
@@ -112,13 +120,7 @@ func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
 			return Pair{}, err
 		}
 	}
-	t, now := *profile.template, fault.Now()
-	t.NotBefore, t.NotAfter = now.Add(-backdate), now.Add(profile.lifetime)
-	der, err := x509.CreateCertificate(rand.Reader, &t, p.Cert(), key.Public(), p.Key)
-	if err != nil {
-		return Pair{}, fmt.Errorf("issuing a certificate for %s: %w", t.Subject.CommonName, err)
-	}
-	cert, err := x509.ParseCertificate(der)
+	cert, err := p.sign(profile, key.Public())
 	if err != nil {
 		return Pair{}, err
 	}
@@ -130,6 +132,17 @@ func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
 	return issued, nil
 }
 
+// sign does not cut a certificate short at its signer's end: a chain ends with its first link anyway.
+func (p Pair) sign(profile Profile, key crypto.PublicKey) (*x509.Certificate, error) {
+	t, now := *profile.template, fault.Now().Truncate(time.Second)
+	t.NotBefore, t.NotAfter = now.Add(-backdate), now.Add(profile.lifetime)
+	der, err := x509.CreateCertificate(rand.Reader, &t, p.Cert(), key, p.Key)
+	if err != nil {
+		return nil, fmt.Errorf("issuing a certificate for %s: %w", t.Subject.CommonName, err)
+	}
+	return x509.ParseCertificate(der)
+}
+
 // Current reports whether p signed cert to this profile, with over a third of its life left.
 func (p Pair) Current(cert *x509.Certificate, profile Profile) bool {
 	for _, ip := range profile.template.IPAddresses {
@@ -137,7 +150,36 @@ func (p Pair) Current(cert *x509.Certificate, profile Profile) bool {
 			return false
 		}
 	}
-	now, life := fault.Now(), cert.NotAfter.Sub(cert.NotBefore.Add(backdate))
+	now := fault.Now()
 	return cert.CheckSignatureFrom(p.Cert()) == nil && cert.Subject.String() == profile.template.Subject.String() &&
-		!now.Before(cert.NotBefore) && cert.NotAfter.Sub(now) > life/3
+		lifetime(cert) == profile.lifetime.Truncate(time.Second) && !now.Before(cert.NotBefore) && now.Before(RenewsAt(cert))
+}
+
+func lifetime(cert *x509.Certificate) time.Duration {
+	return cert.NotAfter.Sub(cert.NotBefore.Add(backdate))
+}
+
+// RenewsAt is when two thirds of the life of a certificate that was issued here are over.
+func RenewsAt(cert *x509.Certificate) time.Time { return cert.NotAfter.Add(-lifetime(cert) / 3) }
+
+// Expired reports whether the certificate's end has passed.
+func Expired(cert *x509.Certificate) bool { return fault.Now().After(cert.NotAfter) }
+
+// SameKey reports whether two certificates are for one key.
+func SameKey(a, b *x509.Certificate) bool {
+	return bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo)
+}
+
+// Verify returns the way from a chain's first certificate to the root, if it is valid now for that use.
+func Verify(chain []*x509.Certificate, root *x509.Certificate, usage x509.ExtKeyUsage) ([]*x509.Certificate, error) {
+	opts := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: fault.Now(), KeyUsages: []x509.ExtKeyUsage{usage}}
+	opts.Roots.AddCert(root)
+	for _, cert := range chain[1:] {
+		opts.Intermediates.AddCert(cert)
+	}
+	chains, err := chain[0].Verify(opts)
+	if err != nil {
+		return nil, err
+	}
+	return chains[0], nil
 }

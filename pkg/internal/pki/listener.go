@@ -41,7 +41,7 @@ type Listener struct {
 
 // Listen guards raw, which it closes if it fails.
 func Listen(raw net.Listener, policy Policy) (*Listener, error) {
-	cfg, err := policy.base()
+	cfg, _, err := policy.base()
 	if err != nil {
 		return nil, errors.Join(err, raw.Close())
 	}

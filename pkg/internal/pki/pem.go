@@ -2,6 +2,8 @@ package pki
 
 import (
 	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -19,7 +21,7 @@ type Files struct {
 
 // Load reads the pair and checks that its halves match.
 func (f Files) Load() (Pair, error) {
-	loaded, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+	loaded, err := f.read()
 	if err != nil {
 		return Pair{}, fmt.Errorf("reading %s and its key: %w", f.Cert, err)
 	}
@@ -38,7 +40,15 @@ func (f Files) Load() (Pair, error) {
 	return pair, nil
 }
 
-// Save writes the pair, key first.
+// read tries again after a failure, since the pair may have been replaced between its two reads.
+func (f Files) read() (tls.Certificate, error) {
+	if loaded, err := tls.LoadX509KeyPair(f.Cert, f.Key); err == nil {
+		return loaded, nil
+	}
+	return tls.LoadX509KeyPair(f.Cert, f.Key)
+}
+
+// Save writes the pair. If the files hold one already, they hold a matching one at every instant.
 func (f Files) Save(p Pair) error {
 	der, err := x509.MarshalPKCS8PrivateKey(p.Key)
 	if err != nil {
@@ -48,25 +58,64 @@ func (f Files) Save(p Pair) error {
 	if f.Cert == f.Key {
 		return atomicfile.Write(f.Key, append(EncodeCerts(p.Chain...), key...), atomicfile.Secret)
 	}
-	if err := atomicfile.Write(f.Key, key, atomicfile.Secret); err != nil {
+	if err := f.settle(); err != nil {
 		return err
 	}
-	return atomicfile.Write(f.Cert, EncodeCerts(p.Chain...), atomicfile.Public)
+	next := encoded{EncodeCerts(p.Chain...), key}
+	if old, err := f.Load(); err == nil && !SameKey(old.Cert(), p.Cert()) {
+		return f.swap(next)
+	}
+	return f.write(next)
+}
+
+// encoded is the content of a pair's two files.
+type encoded struct{ cert, key []byte }
+
+func (f Files) write(e encoded) error {
+	if err := atomicfile.Write(f.Key, e.key, atomicfile.Secret); err != nil {
+		return err
+	}
+	return atomicfile.Write(f.Cert, e.cert, atomicfile.Public)
 }
 
 // Ensure returns the pair in f, issuing it first unless it is current. It is the one path
-// for first issue and renewal. A key that is there is kept, so a reader never sees a mismatch.
+// for first issue and renewal. A renewal keeps the key.
 func (f Files) Ensure(issuer Pair, profile Profile) (Pair, error) {
 	old, err := f.Load()
+	// Whoever had the former issuer may have this key too, and could pair it with the new certificate.
+	if err != nil || old.Cert().CheckSignatureFrom(issuer.Cert()) != nil {
+		return f.Rotate(issuer, profile)
+	}
 	// A renewed issuer keeps its key, but its old certificate in the chain would expire.
-	if err == nil && issuer.Current(old.Cert(), profile) && (len(old.Chain) == 1 || old.Chain[1].Equal(issuer.Cert())) {
+	if issuer.Current(old.Cert(), profile) && (len(old.Chain) == 1 || old.Chain[1].Equal(issuer.Cert())) {
 		return old, nil
 	}
-	pair, err := issuer.Issue(profile, old.Key)
+	return f.issue(issuer, profile, old.Key)
+}
+
+// Rotate replaces the pair in f by one with a new key.
+func (f Files) Rotate(issuer Pair, profile Profile) (Pair, error) {
+	return f.issue(issuer, profile, nil)
+}
+
+func (f Files) issue(issuer Pair, profile Profile, key crypto.Signer) (Pair, error) {
+	pair, err := issuer.Issue(profile, key)
 	if err != nil {
 		return Pair{}, err
 	}
 	return pair, f.Save(pair)
+}
+
+// DrawnHere reports whether a key file is as Save leaves it when it is killed before the certificate.
+func DrawnHere(path string) bool {
+	data, _ := os.ReadFile(path)
+	block, _ := pem.Decode(data)
+	if block == nil {
+		return false
+	}
+	key, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+	ec, ok := key.(*ecdsa.PrivateKey)
+	return ok && ec.Curve == elliptic.P256()
 }
 
 // EncodeCerts writes certificates as PEM.

@@ -14,33 +14,51 @@ type Credentials struct {
 	Cluster string `json:"cluster"`
 	CA      string `json:"ca"`
 	Own     Files  `json:"own"`
+	// Issuer, if set, is the one that signs Own.
+	Issuer Files `json:"issuer,omitzero"`
 }
 
-// base rereads the certificate at each handshake, so a renewal needs no restart.
-func (c Credentials) base() (*tls.Config, error) {
-	root, err := ReadCert(c.CA)
+// present returns Own. If that has run out because the host's agent is stopped, it returns
+// a stand-in that is kept nowhere, so that a command works on such a host and changes no file.
+func (c Credentials) present() (*tls.Certificate, error) {
+	own, err := c.Own.read()
+	if err != nil || c.Issuer == (Files{}) || !Expired(own.Leaf) {
+		return &own, err
+	}
+	issuer, err := c.Issuer.Load()
 	if err != nil {
 		return nil, err
 	}
+	t := *own.Leaf
+	t.SerialNumber = nil
+	standIn, err := issuer.Issue(Profile{&t, lifetime(own.Leaf)}, nil)
+	if err != nil {
+		return nil, err
+	}
+	return &tls.Certificate{Certificate: standIn.raw(), PrivateKey: standIn.Key}, nil
+}
+
+// base rereads the certificate at each handshake, so a renewal needs no restart.
+func (c Credentials) base() (*tls.Config, *x509.Certificate, error) {
+	root, err := ReadCert(c.CA)
+	if err != nil {
+		return nil, nil, err
+	}
 	pool := x509.NewCertPool()
 	pool.AddCert(root)
-	load := func() (*tls.Certificate, error) {
-		cert, err := tls.LoadX509KeyPair(c.Own.Cert, c.Own.Key)
-		return &cert, err
-	}
-	if _, err := load(); err != nil {
-		return nil, fmt.Errorf("reading %s and its key: %w", c.Own.Cert, err)
+	if _, err := c.present(); err != nil {
+		return nil, nil, fmt.Errorf("reading %s and its key: %w", c.Own.Cert, err)
 	}
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12, Time: fault.Now, RootCAs: pool, ClientCAs: pool,
-		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return load() },
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return load() },
-	}, nil
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.present() },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.present() },
+	}, root, nil
 }
 
 // ClientTLS returns a config that accepts only a host of this cluster, and of those the ones that accept allows.
 func (c Credentials) ClientTLS(accept func(Identity) error) (*tls.Config, error) {
-	cfg, err := c.base()
+	cfg, root, err := c.base()
 	if err != nil {
 		return nil, err
 	}
@@ -51,15 +69,11 @@ func (c Credentials) ClientTLS(accept func(Identity) error) (*tls.Config, error)
 		if len(state.PeerCertificates) == 0 {
 			return errors.New("the server presented no certificate")
 		}
-		opts := x509.VerifyOptions{Roots: cfg.RootCAs, Intermediates: x509.NewCertPool(), CurrentTime: fault.Now()}
-		for _, cert := range state.PeerCertificates[1:] {
-			opts.Intermediates.AddCert(cert)
-		}
-		chains, err := state.PeerCertificates[0].Verify(opts)
+		chain, err := Verify(state.PeerCertificates, root, x509.ExtKeyUsageServerAuth)
 		if err != nil {
 			return fmt.Errorf("its certificate is not of this cluster: %w", err)
 		}
-		id, err := Identify(chains[0], c.Cluster)
+		id, err := Identify(chain, c.Cluster)
 		if err != nil {
 			return err
 		}

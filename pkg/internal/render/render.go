@@ -35,7 +35,7 @@ func (o Out) All(cfg *api.Cluster) error {
 	if err := o.checkReusable(cfg); err != nil {
 		return err
 	}
-	root, err := o.ensureRoot(cfg.Name)
+	root, err := o.ensureRoot(cfg)
 	if err != nil {
 		return err
 	}
@@ -68,19 +68,19 @@ func (o Out) checkReusable(cfg *api.Cluster) error {
 }
 
 // ensureRoot never replaces a root that anything may have been signed with.
-func (o Out) ensureRoot(cluster string) (pki.Pair, error) {
+func (o Out) ensureRoot(cfg *api.Cluster) (pki.Pair, error) {
 	files := o.Admin().Root()
+	if exists(files.Cert) && exists(files.Key) {
+		return o.Admin().LoadRoot(cfg)
+	}
 	root, err := files.Load()
-	if err == nil && !root.Cert().IsCA {
-		return root, fail.Invalid.Errorf("%s is not a CA's certificate; put a CA there, or remove it and its key", files.Cert)
-	}
-	if err == nil {
-		return root, nil
-	}
 	if exists(files.Cert) || exists(string(o.Host(""))) {
 		return root, fail.Unsafe.Errorf("%w; a new root would not match the bundles in %s, so put the old one back, or give --out another directory", err, o)
 	}
-	if root, err = pki.NewRoot(cluster); err != nil {
+	if exists(files.Key) && !pki.DrawnHere(files.Key) {
+		return root, fail.Invalid.Errorf("%s has no certificate; put its CA's at %s, or remove it to have a root made", files.Key, files.Cert)
+	}
+	if root, err = pki.NewRoot(cfg.Name); err != nil {
 		return root, err
 	}
 	return root, files.Save(root)
@@ -96,7 +96,7 @@ func (o Out) WriteHost(root pki.Pair, d plan.Desired, name string) error {
 		return err
 	}
 	host, _ := cfg.Host(name)
-	if err := errors.Join(dir.EnsureLeaves(host.Address), dir.WriteConfig(*cfg)); err != nil {
+	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime), dir.WriteConfig(*cfg)); err != nil {
 		return err
 	}
 	if d.Cluster.Known() {

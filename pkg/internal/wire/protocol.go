@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
@@ -31,6 +32,15 @@ const (
 	Stage   rpc.Upload                          = "/v1/stage"
 	Locate  rpc.Method[rpc.None, plan.Position] = "/v1/locate"
 	Refound rpc.Method[plan.Desired, rpc.None]  = "/v1/refound"
+)
+
+// The calls of certs. The last two are the administrator's alone.
+const (
+	Certificates rpc.Method[rpc.None, []pki.Summary] = "/v1/certificates"
+	RotateLeaves rpc.Method[rpc.None, rpc.None]      = "/v1/rotate-leaves"
+	OfferIssuer  rpc.Method[rpc.None, pki.Offer]     = "/v1/offer-issuer"
+	// AcceptIssuer takes the root's certificate for the offered key, in DER.
+	AcceptIssuer rpc.Method[[]byte, rpc.None] = "/v1/accept-issuer"
 )
 
 // The steps that the leader has an agent carry out.

@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"context"
+	"crypto"
+	"crypto/x509"
+	"net/http"
+	"net/netip"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// looksPerLifetime bounds how late a short-lived certificate is renewed.
+const looksPerLifetime = 30
+
+// nextIssuer is the key that the host has offered. It is never written until the root has
+// signed it, so a crash before that leaves nothing behind.
+type nextIssuer struct {
+	mu  sync.Mutex
+	key crypto.Signer
+}
+
+// renew makes the leaves current, and notes for status what needs a person.
+func (a *Agent) renew(addr netip.Addr) error {
+	var notes []string
+	err := a.bundle.EnsureLeaves(addr, a.Desired().Config.Certificates.Lifetime)
+	if err != nil {
+		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
+	}
+	for _, cert := range a.bundle.Certificates() {
+		if cert.Problem != "" {
+			notes = append(notes, cert.Warning())
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.upkeep = notes
+	return err
+}
+
+// keepRenewing outlasts ctx, since a member that is being stopped still makes connections.
+func (a *Agent) keepRenewing(ctx context.Context, addr netip.Addr) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			epoch := a.adopted.Epoch()
+			if err := a.renew(addr); err != nil {
+				klog.V(1).InfoS("Cannot renew the certificates", "reason", err)
+			}
+			// Looking, where a timer could wait, survives a step of the clock and mends an overwritten file.
+			pause := min(upkeepInterval, time.Duration(a.Desired().Config.Certificates.Lifetime)/looksPerLifetime)
+			if !a.adopted.Wait(ctx, epoch, pause) {
+				return
+			}
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (a *Agent) routeCertificates(mux *http.ServeMux) {
+	wire.Certificates.Handle(mux, func(context.Context, rpc.None) ([]pki.Summary, error) { return a.bundle.Certificates(), nil })
+	wire.RotateLeaves.Accept(mux, a.rotateLeaves)
+	wire.OfferIssuer.Handle(mux, a.offerIssuer)
+	wire.AcceptIssuer.Accept(mux, a.acceptIssuer)
+}
+
+func (a *Agent) rotateLeaves(context.Context, rpc.None) error {
+	if err := a.bundle.RotateLeaves(a.Record().Address, a.Desired().Config.Certificates.Lifetime); err != nil {
+		return err
+	}
+	klog.InfoS("Rotated the leaf certificates")
+	return nil
+}
+
+func mayRotateIssuers(ctx context.Context) error {
+	if callerOf(ctx).Role != pki.RoleAdmin {
+		return fail.Denied.Errorf("rotating an issuer takes the admin bundle; point --assets at it")
+	}
+	return nil
+}
+
+func (a *Agent) offerIssuer(ctx context.Context, _ rpc.None) (pki.Offer, error) {
+	if err := mayRotateIssuers(ctx); err != nil {
+		return nil, err
+	}
+	issuer, err := a.bundle.Issuer().Load()
+	if err != nil {
+		return nil, err
+	}
+	a.nextIssuer.mu.Lock()
+	defer a.nextIssuer.mu.Unlock()
+	if a.nextIssuer.key == nil {
+		key, err := pki.NewKey()
+		if err != nil {
+			return nil, err
+		}
+		a.nextIssuer.key = key
+	}
+	return issuer.Offer(a.nextIssuer.key)
+}
+
+func (a *Agent) acceptIssuer(ctx context.Context, der []byte) error {
+	if err := mayRotateIssuers(ctx); err != nil {
+		return err
+	}
+	cert, err := x509.ParseCertificate(der)
+	if err != nil {
+		return fail.Invalid.Errorf("the new issuer is unreadable: %w", err)
+	}
+	a.nextIssuer.mu.Lock()
+	defer a.nextIssuer.mu.Unlock()
+	fault.Point("before-issuer")
+	if err := a.bundle.AcceptIssuer(cert, a.nextIssuer.key); err != nil {
+		return err
+	}
+	fault.Point("after-issuer")
+	a.nextIssuer.key = nil
+	klog.InfoS("Rotated the issuer", "notAfter", cert.NotAfter)
+	defer a.notify()
+	return a.renew(a.Record().Address)
+}

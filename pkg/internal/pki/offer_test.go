@@ -1,0 +1,51 @@
+package pki_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
+
+func TestAGrantKeepsTheNameAndTheEdition(t *testing.T) {
+	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
+	old := issue(root, pki.Issuer("prod", "cp-1", 3))
+	cert := must(root.Grant(must(old.Offer(key)), "prod", "cp-1"))
+	next, err := old.Successor(cert, key, root.Cert())
+	if err != nil {
+		t.Fatal(err)
+	}
+	id, err := pki.Identify(append(hostLeaf(next, "cp-1").Chain, root.Cert()), "prod")
+	if want := (pki.Identity{Role: pki.RoleHost, Host: "cp-1", Edition: 3}); id != want || err != nil || pki.SameKey(cert, old.Cert()) {
+		t.Errorf("got %+v, %v; want %+v with a new key", id, err, want)
+	}
+
+	for name, bad := range map[string]pki.Pair{
+		"another key":     {Chain: next.Chain, Key: must(pki.NewKey())},
+		"another root":    issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 3)),
+		"another host":    issue(root, pki.Issuer("prod", "cp-2", 3)),
+		"another edition": issue(root, pki.Issuer("prod", "cp-1", 2)),
+	} {
+		if _, err := old.Successor(bad.Cert(), bad.Key, root.Cert()); err == nil {
+			t.Errorf("an issuer of %s is taken", name)
+		}
+	}
+}
+
+func TestOnlyAHostsOwnIssuerCanOfferAKey(t *testing.T) {
+	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
+	offerBy := func(p pki.Pair) pki.Offer { return must(p.Offer(key)) }
+	for want, offer := range map[string]pki.Offer{
+		"no readable certificate":          nil,
+		"not of this cluster":              offerBy(issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 1))),
+		`not "prod"`:                       offerBy(issue(root, pki.Issuer("test", "cp-1", 1))),
+		"not signed by the issuer of cp-1": offerBy(issue(root, pki.Issuer("prod", "cp-2", 1))),
+		"not signed by the issuer":         {issue(root, pki.Client("cp-1", time.Hour)).Cert().Raw},
+	} {
+		if _, err := root.Grant(offer, "prod", "cp-1"); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
