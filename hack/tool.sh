@@ -1,17 +1,28 @@
 #!/usr/bin/env bash
-# Prints the path of a program that the checks need: the one on PATH, else conda-forge's, kept in the cache.
+# Prints the path of a program that the checks need: the one on PATH, else one that it fetches into the cache.
 set -euo pipefail
 source "$(dirname "$0")/programs.sh"
 
-case ${1:-} in
-golangci-lint) package=golangci-lint=2.12.2 ;;
-promtool) package=prometheus ;;
-weed) package=seaweedfs ;;
-*) die "name golangci-lint, promtool or weed" ;;
-esac
+# from_debian PREFIX PACKAGE PROGRAM unpacks one program without installing its package, which would start a server.
+from_debian() (
+	work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT && cd "$work" &&
+		apt-get download -qq "$2" >&2 && dpkg-deb --extract ./*.deb . && mkdir -p "$1/bin" && mv "usr/bin/$3" "$1/bin"
+)
 
-command -v "$1" && exit
-prefix=$cache/${package/=/-}
+fetch() {
+	case $program in
+	golangci-lint) from_conda "$prefix" golangci-lint=2.12.2 ;;
+	weed) from_conda "$prefix" seaweedfs ;;
+	# conda-forge's Prometheus has no promtool. Debian has it in one package or the other.
+	promtool) from_debian "$prefix" promtool promtool 2>/dev/null || from_debian "$prefix" prometheus promtool ;;
+	*) die "name golangci-lint, promtool or weed" ;;
+	esac
+}
+
+program=${1:-}
+command -v "$program" && exit
+prefix=$cache/$program
 mkdir -p "$cache"
-holds "$prefix/bin" "$1" || from_conda "$prefix" "$package" || die "$1 is not on PATH; install it, or micromamba so that it can be fetched"
-echo "$prefix/bin/$1"
+holds "$prefix/bin" "$program" || { fetch && holds "$prefix/bin" "$program"; } ||
+	die "$program is not on PATH, and could not be fetched; install it, or micromamba"
+echo "$prefix/bin/$program"

@@ -142,6 +142,12 @@ func setScalar(v reflect.Value, text string) error {
 		}
 		*target = addr.Unmap()
 		return nil
+	case *Size:
+		// A report may hold any size. In a config, zero would read as the default.
+		if err := target.UnmarshalText([]byte(text)); err != nil || *target == 0 || *target > 1<<50 {
+			return badSize(text)
+		}
+		return nil
 	case encoding.TextUnmarshaler:
 		return target.UnmarshalText([]byte(text))
 	case *bool:

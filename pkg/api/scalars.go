@@ -2,7 +2,9 @@ package api
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -27,26 +29,22 @@ func (s Size) MarshalText() ([]byte, error) {
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *Size) UnmarshalText(text []byte) error {
-	bad := fmt.Errorf("%q is not a size; write one such as 8Gi or 512Mi", text)
 	// Parsing a quantity with a huge exponent takes minutes.
-	if len(text) > 24 || hasExponent(text) {
-		return bad
+	if len(text) > 24 || exponent.Match(text) {
+		return badSize(string(text))
 	}
 	q, err := resource.ParseQuantity(string(text))
-	if err != nil || q.Sign() <= 0 || q.CmpInt64(1<<50) > 0 {
-		return bad
+	if err != nil || q.Sign() < 0 || q.CmpInt64(math.MaxInt64) > 0 {
+		return badSize(string(text))
 	}
 	*s = Size(q.Value())
 	return nil
 }
 
-func hasExponent(text []byte) bool {
-	for i, c := range text {
-		if (c == 'e' || c == 'E') && i < len(text)-1 {
-			return true
-		}
-	}
-	return false
+var exponent = regexp.MustCompile(`[eE][-+0-9]`)
+
+func badSize(text string) error {
+	return fmt.Errorf("%q is not a size; write one such as 8Gi or 512Mi", text)
 }
 
 // String rounds the size for people.

@@ -52,6 +52,6 @@ func positionsText(w io.Writer, positions []plan.Position) {
 	defer table.Flush()
 	fmt.Fprintln(table, "HOST\tTERM\tINDEX\tCOMMITTED\tPROBLEM")
 	for _, p := range positions {
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\n", p.Host, p.Term, p.Index, p.Committed, cmp.Or(p.Problem, "-"))
+		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%s\n", p.Host, p.Term, p.Index, p.Committed, cmp.Or(p.Problem, p.Obstacle, "-"))
 	}
 }

@@ -3,8 +3,6 @@ package cli
 import (
 	"bufio"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -13,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
@@ -31,7 +28,7 @@ type disasterFlags struct {
 }
 
 func (f *disasterFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "the `hosts` that are gone, or sure to stay off until this is done")
+	cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "the `hosts` that are gone, or sure to stay off; start them again only one at a time, while the new cluster serves")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would be done and lost, and change nothing")
 	cmd.Flags().BoolVar(&f.yes, "yes", false, "do not ask")
 	f.timeout.addTo(cmd)
@@ -102,15 +99,11 @@ func restoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		scratch, err := os.MkdirTemp("", "etcdpivot-restore-")
+		snapshot, err := flags.open(cmd)
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(scratch)
-		file := filepath.Join(scratch, "snapshot.db")
-		if err := flags.fetch(cmd, file); err != nil {
-			return err
-		}
+		defer snapshot.Close()
 		cfg := p.Before.Desired.Config
 		fmt.Fprintf(cmd.OutOrStdout(), "Every write to %s since then will be lost", cfg.Name)
 		if newest := p.Before.Revision(); newest > 0 {
@@ -121,7 +114,7 @@ func restoreCommand() *cobra.Command {
 			return err
 		}
 		bar := progress.NewBar(cmd.ErrOrStderr(), "Sending to "+p.Seed.Host)
-		err = p.Stage(cmd.Context(), file, bar.Set)
+		err = p.Stage(cmd.Context(), snapshot.Reader(), bar.Set)
 		if bar.Close(); err != nil {
 			return err
 		}
@@ -135,40 +128,43 @@ func restoreCommand() *cobra.Command {
 	return cmd
 }
 
-func (f *restoreFlags) fetch(cmd *cobra.Command, to string) error {
+func (f *restoreFlags) open(cmd *cobra.Command) (*backup.Snapshot, error) {
 	bar := progress.NewBar(cmd.ErrOrStderr(), "Verifying")
-	contents, err := backup.Fetch(cmd.Context(), f.from, f.identities, to, bar.Set)
+	s, err := backup.Open(cmd.Context(), f.from, f.identities, bar.Set)
 	if bar.Close(); err != nil {
-		return fmt.Errorf("nothing was changed: %w", err)
+		return nil, fmt.Errorf("nothing was changed: %w", err)
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "The snapshot is sound: %d keys at revision %d, %s", contents.Keys, contents.Revision, api.Size(contents.Size))
-	if !contents.Taken.IsZero() {
-		fmt.Fprintf(cmd.OutOrStdout(), ", taken of cluster %s at %s", contents.Cluster, contents.Taken.Format(time.RFC3339))
+	fmt.Fprintf(cmd.OutOrStdout(), "The snapshot is sound: %d keys at revision %d, %s", s.Keys, s.Revision, api.Size(s.Size))
+	if !s.Taken.IsZero() {
+		fmt.Fprintf(cmd.OutOrStdout(), ", taken of cluster %s at %s", s.Cluster, s.Taken.Format(time.RFC3339))
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), ".")
-	return nil
+	return s, nil
 }
 
 // seedInstall loses nothing, and so asks nothing.
 func (f *restoreFlags) seedInstall(cmd *cobra.Command, b *bundle.Bundle) error {
 	dir := datadir.Of(b.Config(), b.HostName, f.dataDir)
+	if volume := b.Config().VolumeOf(b.HostName).Type; volume != api.VolumeHostPath && b.HostName != api.BootstrapName {
+		return fail.Unsafe.Errorf("the pod of %s would not find the snapshot in its %s volume; install the cluster empty, and restore then", b.HostName, volume)
+	}
 	if contents := dir.Inspect(); contents.State != datadir.Empty {
 		return fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
-	file := seed.File(dir, seed.Founding)
-	if f.dryRun {
-		file = seed.File(dir, "dry-run")
-		defer os.Remove(filepath.Dir(file))
-		defer os.Remove(file)
-	}
-	if err := atomicfile.MkdirAll(filepath.Dir(file), atomicfile.Secret); err != nil {
+	snapshot, err := f.open(cmd)
+	if err != nil {
 		return err
 	}
-	if err := f.fetch(cmd, file); err != nil {
-		return err
-	}
+	defer snapshot.Close()
 	if f.dryRun {
 		return f.confirm(cmd, "")
+	}
+	// The note comes first, so that a host which does not find the snapshot founds no empty cluster.
+	if err := b.SeedFile().Write(f.from); err != nil {
+		return err
+	}
+	if err := seed.StageFounding(dir, snapshot.Reader()); err != nil {
+		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s will found the cluster from it. Go on with the install as usual.\n", b.HostName)
 	return nil

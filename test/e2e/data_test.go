@@ -32,8 +32,11 @@ func (c *cluster) seed() {
 	c.t.Helper()
 	client := c.etcd()
 	for i := range seeded {
-		_, err := client.Put(c.ctx, fmt.Sprintf("/seed/%03d", i), "kept")
-		c.must(err)
+		// Some tests have a crash armed by now.
+		c.eventually(func() error {
+			_, err := client.Put(c.ctx, fmt.Sprintf("/seed/%03d", i), "kept")
+			return err
+		})
 	}
 }
 

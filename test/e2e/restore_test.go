@@ -295,3 +295,36 @@ func TestScheduledBackupsRotateAndReportFailure(t *testing.T) {
 		t.Errorf("the store holds %v", kept)
 	}
 }
+
+func TestTwoRecoveriesThatNeverMetEndAsOneCluster(t *testing.T) {
+	c := installed(t)
+	c.seed()
+	c.holdsSeed(c.Nodes()...)
+	first, second, third := c.Host("cp-1"), c.Host("cp-2"), c.Host("cp-3")
+	c.must(errors.Join(second.Kill(), third.Kill()))
+	c.says("no quorum")
+	c.run("recover", "--lost", "cp-2,cp-3", "--yes")
+	c.must(errors.Join(first.Kill(), second.Start()))
+	c.says("no quorum", "cp-1 does not answer")
+	c.run("recover", "--lost", "cp-1,cp-3", "--yes")
+	later := c.reach(api.StageComplete).ClusterID
+
+	c.must(first.Start())
+	c.says("promoting cp-1 alone")
+	c.must(third.Start())
+	equal(t, "cluster", c.healthy().ClusterID, later)
+	c.holdsSeed(c.Nodes()...)
+}
+
+func TestSeedThatIsNotFoundFoundsNothing(t *testing.T) {
+	old := installed(t)
+	old.seed()
+	c := startAnother(t, sandbox.Options{NoKube: true, Nodes: 1, HoldAt: api.StageStartBootstrap, Configure: foundOnNode})
+	h, file := c.Host("cp-1"), old.snapshot()
+	c.expect(c.on(h.Name, "restore", "--from", file, "--data-dir", c.Path("elsewhere")), 0, "will found the cluster from it")
+	c.must(c.Resume(c.ctx))
+	c.says("is to be founded from "+file, "run restore again")
+	c.expect(c.on(h.Name, "restore", "--from", file, "--data-dir", h.DataDir()), 0)
+	c.healthy()
+	c.holdsSeed(h)
+}

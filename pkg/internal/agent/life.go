@@ -108,6 +108,13 @@ func (l *life) follow(ctx context.Context, f datadir.Facts, v datadir.Verdict) e
 }
 
 func (l *life) found(ctx context.Context) error {
+	seeded := seed.Staged(l.dir(), seed.Founding)
+	if file, expected, err := l.bundle.SeedFile().Read(); err != nil {
+		return err
+	} else if expected && !seeded {
+		return fmt.Errorf("the cluster is to be founded from %s, but there is no %s; run restore again with this data directory, or remove %s to found an empty one",
+			file, seed.File(l.dir(), seed.Founding), l.bundle.SeedFile())
+	}
 	// A new token each time: with the same one, two foundings would get the same cluster ID.
 	token := rand.Text()
 	cluster, id, err := member.FoundingIDs(l.host(), token)
@@ -121,7 +128,7 @@ func (l *life) found(ctx context.Context) error {
 		return err
 	}
 	fault.Point("founding")
-	if seed.Staged(l.dir(), seed.Founding) {
+	if seeded {
 		peer := api.URL(l.address, l.Desired().Config.Ports.Peer)
 		return l.plant(ctx, seed.Planting{Digest: seed.Founding, Token: token, PeerURL: peer, Revision: seed.Revision(0, fault.Now())})
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -48,14 +47,20 @@ func (a *Agent) stage(digest string, size int64, snapshot io.Reader) error {
 }
 
 func (a *Agent) locate(ctx context.Context, _ rpc.None) (plan.Position, error) {
-	dir, record := a.dir(), a.Record()
+	dir, cluster := a.dir(), a.Record().Cluster
 	var at plan.Position
 	var err error
 	if _, stopped := a.Member(); stopped != nil {
-		switch contents := dir.Inspect(); {
+		contents := dir.Inspect()
+		if ancestor, known := a.Desired().Ancestor(contents.Cluster); known {
+			cluster = ancestor
+		}
+		switch {
+		case contents.State == datadir.Unusable:
+			return plan.Position{Host: a.Name(), Obstacle: contents.Problem}, nil
 		case contents.State != datadir.Intact:
 			err = errors.New(cmp.Or(contents.Problem, "it has no data"))
-		case contents.Cluster != record.Cluster.ID && contents.Cluster != a.Desired().Cluster.ID:
+		case contents.Cluster != cluster.ID:
 			err = fmt.Errorf("its data is of cluster %s", contents.Cluster)
 		default:
 			_, err = member.Apart(ctx, a.opts.Log, member.Verify, dir)
@@ -64,11 +69,15 @@ func (a *Agent) locate(ctx context.Context, _ rpc.None) (plan.Position, error) {
 	if err == nil {
 		at, err = member.Apart(ctx, a.opts.Log, member.Locate, dir)
 	}
-	if info, statErr := os.Stat(dir.DB()); err == nil && statErr == nil {
-		err = seed.CheckRoom(dir, api.Size(info.Size()))
-	}
-	if at.Host, at.Generation = a.Name(), record.Cluster.Generation; err != nil {
+	switch at.Host, at.Generation = a.Name(), cluster.Generation; {
+	case errors.Is(err, member.ErrNotRun):
+		at.Obstacle = "its data could not be checked: " + err.Error()
+	case err != nil:
 		at.Problem = err.Error()
+	default:
+		if err := seed.CheckRoomToExtract(dir); err != nil {
+			at.Obstacle = err.Error()
+		}
 	}
 	return at, nil
 }
@@ -79,10 +88,16 @@ func (a *Agent) refound(ctx context.Context, d plan.Desired) error {
 		r, _ := a.Report(ctx, wire.ReportRequest{})
 		return r.Member != nil && r.Member.Fresh
 	}
+	// Once the seed is in Desired, nothing clears what is staged.
+	a.staging.Lock()
+	defer a.staging.Unlock()
 	switch old := a.Desired().Cluster; {
 	case d.Seed == nil || !old.Follows(d.Cluster):
 		return fail.Unsafe.Errorf("%s follows another restore; see \"etcdpivot status\"", a.Name())
-	case d.Seed.Digest == "" && old != d.Cluster && d.Seed.Host == a.Name() && hasQuorum():
+	case old == d.Cluster || d.Seed.Host != a.Name():
+	case d.Seed.Digest != "" && !seed.Staged(a.dir(), d.Seed.Digest):
+		return fail.Unsafe.Errorf("the snapshot is no longer staged on %s, and nothing was changed; run restore again", a.Name())
+	case d.Seed.Digest == "" && hasQuorum():
 		return fail.Unsafe.Errorf("the quorum has come back, and nothing was changed")
 	}
 	return a.adopt(d)
@@ -104,7 +119,7 @@ func (l *life) sow(ctx context.Context, d plan.Desired) error {
 	s := d.Seed
 	if s.Digest == "" && !seed.Staged(l.dir(), seed.Own) {
 		if _, err := member.Apart(ctx, l.opts.Log, member.Extract, l.dir()); err != nil {
-			return fmt.Errorf("recovering from its data: %w; run recover again with this host in --lost, or restore", err)
+			return fmt.Errorf("recovering from its data: %w; this is tried again, so make room if the disk is full, and only if the data is to blame, restore a snapshot", err)
 		}
 	}
 	why := fmt.Sprintf("the cluster was replaced by %s", d.Cluster.ID)

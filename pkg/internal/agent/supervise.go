@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"os"
 	"slices"
 	"time"
 
@@ -106,9 +107,7 @@ func (l *life) claim() error {
 	if err := l.updateRecord(func(r *bundle.Record) { r.FoundingToken = "" }); err != nil {
 		return err
 	}
-	if d := l.Desired(); d.Seed == nil || d.Cluster == l.Record().Cluster {
-		l.clearStaged()
-	}
+	l.clearStaged()
 	if d := l.Desired(); !d.Cluster.Known() {
 		d.Cluster, d.Version = l.Record().Cluster, 1
 		return l.adopt(d)
@@ -117,11 +116,15 @@ func (l *life) claim() error {
 }
 
 func (l *life) clearStaged() {
-	if l.staging.TryLock() {
-		defer l.staging.Unlock()
-		if err := seed.Clear(l.dir()); err != nil {
-			klog.ErrorS(err, "Cannot remove the staged snapshot")
-		}
+	if !l.staging.TryLock() {
+		return
+	}
+	defer l.staging.Unlock()
+	if l.isSuperseded() {
+		return
+	}
+	if err := errors.Join(os.RemoveAll(string(l.bundle.SeedFile())), seed.Clear(l.dir())); err != nil {
+		klog.ErrorS(err, "Cannot remove the staged snapshot")
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -75,6 +76,13 @@ func unpack(ctx context.Context, dst io.Writer, stored io.Reader, identities []a
 	}
 	defer decompressed.Close()
 	return copyVerified(ctx, dst, unpacking{decompressed})
+}
+
+// plain reports whether a file can be used as it is. A pipe cannot be read at an offset, and so is not.
+func plain(file *os.File) bool {
+	r := bufio.NewReader(io.NewSectionReader(file, 0, math.MaxInt64))
+	_, err := r.Peek(1)
+	return err == nil && !startsWith(r, armor.Header) && !startsWith(r, ageMagic) && !startsWith(r, zstdMagic)
 }
 
 func startsWith(r *bufio.Reader, magic string) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -14,74 +15,82 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 )
 
-// Fetch downloads, decrypts, decompresses and verifies a snapshot, and leaves it at to as etcd wrote it.
-// After a failure to is as it was. Progress counts stored bytes.
-func Fetch(ctx context.Context, from string, identityFiles []string, to string, progress func(done, total int64)) (Contents, error) {
-	return fetch(ctx, from, identityFiles, progress, func(fill func(*os.File) error) error {
-		file, err := createPending(to)
-		if err != nil {
-			return err
-		}
-		defer file.discard()
-		if err := fill(file.File); err != nil {
-			return err
-		}
-		return file.commit()
-	})
+// Snapshot is a verified snapshot, as etcd wrote it.
+type Snapshot struct {
+	Contents
+	file *os.File
 }
 
-// Verify is Fetch that keeps nothing. It needs room for the plain snapshot in the temporary directory.
+// Reader reads it from its start.
+func (s *Snapshot) Reader() *io.SectionReader { return io.NewSectionReader(s.file, 0, s.Size) }
+
+// Close removes any unpacked copy.
+func (s *Snapshot) Close() error { return s.file.Close() }
+
+// Verify is Open that keeps nothing.
 func Verify(ctx context.Context, from string, identityFiles []string, progress func(done, total int64)) (Contents, error) {
-	return fetch(ctx, from, identityFiles, progress, func(fill func(*os.File) error) error {
-		file, err := os.CreateTemp("", "etcdpivot-verify-")
-		if err != nil {
-			return fmt.Errorf("%w; set TMPDIR to a directory with room for the snapshot", err)
-		}
-		defer file.Close()
-		// Without a name, the decrypted data cannot outlive a process that is killed.
-		if err := os.Remove(file.Name()); err != nil {
-			return err
-		}
-		return fill(file)
-	})
-}
-
-func fetch(ctx context.Context, from string, identityFiles []string, progress func(done, total int64), withFile func(fill func(*os.File) error) error) (Contents, error) {
-	identities, err := readIdentities(identityFiles)
+	s, err := Open(ctx, from, identityFiles, progress)
 	if err != nil {
 		return Contents{}, err
 	}
+	return s.Contents, s.Close()
+}
+
+// Open downloads, decrypts, decompresses and verifies a snapshot. Unless that is a plain
+// local file, it needs room in the temporary directory. Progress counts stored bytes.
+func Open(ctx context.Context, from string, identityFiles []string, progress func(done, total int64)) (*Snapshot, error) {
+	identities, err := readIdentities(identityFiles)
+	if err != nil {
+		return nil, err
+	}
 	s, name, err := openLocation(from)
 	if err != nil {
-		return Contents{}, err
+		return nil, err
 	}
 	defer s.close()
 	info, _ := parseName(name)
 	if info.Format > Format {
-		return Contents{}, fail.Invalid.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s.locate(name), info.Format, Format)
+		return nil, fail.Invalid.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s.locate(name), info.Format, Format)
 	}
 	stored, total, err := s.open(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Contents{}, fail.Invalid.Errorf(`there is no snapshot %s; name one that "etcdpivot snapshot list" shows`, s.locate(name))
+		return nil, fail.Invalid.Errorf(`there is no snapshot %s; name one that "etcdpivot snapshot list" shows`, s.locate(name))
 	}
 	if err != nil {
-		return Contents{}, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
+		return nil, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
 	}
-	defer stored.Close()
-
-	var contents Contents
-	err = withFile(func(file *os.File) error {
-		size, err := unpack(ctx, &writeBehind{file: file}, &meter{r: stored, total: total, report: progress}, identities)
-		if err == nil {
-			contents, err = inspect(file, size)
+	var copyTo io.Writer = io.Discard
+	file, local := stored.(*os.File)
+	if !local || !plain(file) {
+		defer stored.Close()
+		if file, err = unnamedFile(); err != nil {
+			return nil, err
 		}
-		return err
-	})
-	if err != nil {
-		return Contents{}, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
+		copyTo = file
 	}
-	contents.Taken, contents.Cluster = info.Taken, info.Cluster
-	return contents, nil
+	snapshot := &Snapshot{file: file}
+	size, err := unpack(ctx, copyTo, &meter{r: stored, total: total, report: progress}, identities)
+	if err == nil {
+		snapshot.Contents, err = inspect(file, size)
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
+	}
+	snapshot.Taken, snapshot.Cluster = info.Taken, info.Cluster
+	return snapshot, nil
+}
+
+// unnamedFile is for decrypted data, which must not outlive a process that is killed.
+func unnamedFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "etcdpivot-snapshot-")
+	if err != nil {
+		return nil, fmt.Errorf("%w; set TMPDIR to a directory with room for the snapshot", err)
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
 // openLocation splits a snapshot's location into its store and its name.

@@ -46,7 +46,8 @@ func TestDamageToAnyFormIsAnErrorAndWritesNothing(t *testing.T) {
 			flipped := bytes.Clone(whole)
 			flipped[at] ^= 0x40
 			for _, bad := range [][]byte{whole[:at], flipped} {
-				_, err := Fetch(t.Context(), writeFile(t, "bad", bad), []string{identity}, filepath.Join(out, "db"), nil)
+				t.Setenv("TMPDIR", out)
+				_, err := Open(t.Context(), writeFile(t, "bad", bad), []string{identity}, nil)
 				failsWith(t, err, "bad: it", "; ")
 				holds(t, out)
 			}
@@ -65,7 +66,7 @@ func TestADatabaseDamagedBeforeItWasHashedIsAnError(t *testing.T) {
 	}
 }
 
-func TestFetchRefusals(t *testing.T) {
+func TestOpenRefusals(t *testing.T) {
 	e := startEtcd(t, 1)
 	recipient, identity := newKey(t)
 	_, wrong := newKey(t)

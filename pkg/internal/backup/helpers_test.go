@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -143,4 +144,14 @@ func holds(t *testing.T, dir string, want ...string) {
 	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("the directory holds %q, want %q", got, want)
 	}
+}
+
+// fetchTo writes what Open gives to a file.
+func fetchTo(ctx context.Context, from string, identityFiles []string, to string, progress func(done, total int64)) (Contents, error) {
+	s, err := Open(ctx, from, identityFiles, progress)
+	if err != nil {
+		return Contents{}, err
+	}
+	data, err := io.ReadAll(s.Reader())
+	return s.Contents, errors.Join(err, os.WriteFile(to, data, 0o600), s.Close())
 }

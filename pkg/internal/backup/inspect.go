@@ -41,7 +41,7 @@ func inspect(file *os.File, size int64) (contents Contents, err error) {
 			err = fmt.Errorf("its database is damaged or not etcd's (%w); use another snapshot", err)
 		}
 	}()
-	// The file may have no name, and bbolt must not share, and so release, its writer's lock.
+	// The file may have no name.
 	db, err := bolt.Open(pathOf(file), 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
 		return contents, err

@@ -34,7 +34,7 @@ func roundTrips(t *testing.T, store string, keys int) {
 			t.Fatalf("after saving %+v the store lists %+v", info, listed)
 		}
 		to := filepath.Join(t.TempDir(), "plain.db")
-		contents, err := Fetch(t.Context(), info.Location, []string{identity}, to, func(done, _ int64) { fetched = done })
+		contents, err := fetchTo(t.Context(), info.Location, []string{identity}, to, func(done, _ int64) { fetched = done })
 		must(t, err)
 		want := Contents{Revision: int64(keys) + 1, Keys: keys, Size: int64(len(snapshot)), Taken: info.Taken, Cluster: "prod"}
 		if contents != want || fetched != info.Size || !bytes.Equal(readFile(t, to), snapshot) {

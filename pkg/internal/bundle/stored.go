@@ -88,6 +88,9 @@ func (d Dir) DesiredFile() Stored[plan.Desired] {
 // DisownedFile holds the label of the data that the operator said to set aside, until that is done.
 func (d Dir) DisownedFile() Stored[api.ID] { return Stored[api.ID](d.Path(StateDir, "set-aside.json")) }
 
+// SeedFile names the snapshot that this host is to found the cluster from, until it has.
+func (d Dir) SeedFile() Stored[string] { return Stored[string](d.Path(StateDir, "seed.json")) }
+
 // BackupFile holds the host's last snapshot.
 func (d Dir) BackupFile() Stored[plan.BackupState] {
 	return Stored[plan.BackupState](d.Path(StateDir, "backup.json"))

@@ -192,7 +192,8 @@ func (f Facts) otherOwner() string {
 func (f Facts) ofOurCluster() bool {
 	pinned, recorded := f.Desired.Cluster, f.Record.Cluster
 	related := !pinned.Known() || recorded.Follows(pinned) || f.Record.FoundingToken != ""
-	return f.Dir.Cluster == pinned.ID || f.Dir.Cluster == recorded.ID && related
+	_, known := f.Desired.Ancestor(f.Dir.Cluster)
+	return known || f.Dir.Cluster == recorded.ID && related
 }
 
 // HasData reports whether the directory holds a member of this cluster, sound or not.

@@ -3,6 +3,7 @@ package datadir_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
@@ -47,17 +48,18 @@ var twists = map[string]func(*datadir.Facts){
 	"seed": func(f *datadir.Facts) {
 		f.Desired.Seed = &plan.Seed{Host: "cp-1", Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}
 	},
-	"fenced":       func(f *datadir.Facts) { f.Stopped = []string{"cp-3"} },
-	"planted":      func(f *datadir.Facts) { f.Dir.Cluster = restored.ID },
-	"revoked":      func(f *datadir.Facts) { f.Revoked = true },
-	"installed":    func(f *datadir.Facts) { f.Desired.Installed = true },
-	"retired":      func(f *datadir.Facts) { f.Record.Retired = true },
-	"bootstrap":    func(f *datadir.Facts) { f.Host = api.BootstrapName },
-	"founder":      func(f *datadir.Facts) { f.Desired.Config.Bootstrap.Node = "cp-1" },
-	"founding":     func(f *datadir.Facts) { f.Record.FoundingToken = "token" },
-	"told":         func(f *datadir.Facts) { f.Disowned = f.Dir.Label() },
-	"told-wrongly": func(f *datadir.Facts) { f.Disowned = 0x123 },
-	"unpinned":     func(f *datadir.Facts) { f.Desired.Cluster, f.Quorum, f.Witness = plan.Identity{}, nil, "" },
+	"fenced":         func(f *datadir.Facts) { f.Stopped = []string{"cp-3"} },
+	"restored-again": func(f *datadir.Facts) { f.Desired = f.Desired.Refounded(*f.Desired.Seed, 0xc3, time.Time{}) },
+	"planted":        func(f *datadir.Facts) { f.Dir.Cluster = restored.ID },
+	"revoked":        func(f *datadir.Facts) { f.Revoked = true },
+	"installed":      func(f *datadir.Facts) { f.Desired.Installed = true },
+	"retired":        func(f *datadir.Facts) { f.Record.Retired = true },
+	"bootstrap":      func(f *datadir.Facts) { f.Host = api.BootstrapName },
+	"founder":        func(f *datadir.Facts) { f.Desired.Config.Bootstrap.Node = "cp-1" },
+	"founding":       func(f *datadir.Facts) { f.Record.FoundingToken = "token" },
+	"told":           func(f *datadir.Facts) { f.Disowned = f.Dir.Label() },
+	"told-wrongly":   func(f *datadir.Facts) { f.Disowned = 0x123 },
+	"unpinned":       func(f *datadir.Facts) { f.Desired.Cluster, f.Quorum, f.Witness = plan.Identity{}, nil, "" },
 }
 
 func TestDecide(t *testing.T) {
@@ -118,6 +120,7 @@ func TestDecide(t *testing.T) {
 		{"restored no-quorum seed fenced empty", datadir.Sow, "fenced"},
 		{"restored no-quorum seed fenced planted", datadir.Start, "in place"},
 		{"restored no-quorum seed fenced other-cluster", datadir.Refuse, "cluster ee"},
+		{"restored no-quorum seed fenced planted restored-again", datadir.Sow, "fenced"},
 		{"restored seed fenced", datadir.SetAside, "has been replaced"},
 		// One cluster.
 		{"empty no-record unpinned bootstrap", datadir.Found, "no host that answers"},

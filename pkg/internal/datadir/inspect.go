@@ -207,7 +207,8 @@ func Free(path string) (api.Size, error) {
 	if err := unix.Statfs(NearestExisting(path), &stat); err != nil {
 		return 0, err
 	}
-	return api.Size(stat.Bavail) * api.Size(stat.Bsize), nil
+	// Elastic file systems claim exbibytes.
+	return api.Size(min(stat.Bavail, 1<<40)) * api.Size(stat.Bsize), nil
 }
 
 // NearestExisting returns path, or its closest ancestor that exists.

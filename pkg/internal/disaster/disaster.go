@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -82,22 +81,12 @@ func (p *Plan) reachable() (contacts []wire.Contact) {
 }
 
 // Stage sends a verified snapshot to the seed's host, which checks it once more.
-func (p *Plan) Stage(ctx context.Context, path string, progress func(done, total int64)) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	snapshot := io.NewSectionReader(file, 0, info.Size())
+func (p *Plan) Stage(ctx context.Context, snapshot *io.SectionReader, progress func(done, total int64)) (err error) {
 	if p.Seed.Digest, err = seed.Digest(snapshot); err != nil {
 		return err
 	}
-	content := &counted{Reader: snapshot, tell: func(done int64) { progress(done, info.Size()) }}
-	if err := wire.Stage.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), p.Seed.Digest, info.Size(), content); err != nil {
+	content := &counted{Reader: snapshot, tell: func(done int64) { progress(done, snapshot.Size()) }}
+	if err := wire.Stage.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), p.Seed.Digest, snapshot.Size(), content); err != nil {
 		return fmt.Errorf("nothing was changed, for %s did not take the snapshot: %w", p.Seed.Host, err)
 	}
 	return nil
@@ -131,7 +120,7 @@ func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
 	if err != nil {
 		return 0, err
 	}
-	d := now.Desired.Refounded(p.Seed, id)
+	d := now.Desired.Refounded(p.Seed, id, time.Now())
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	fault.Point("staged")

@@ -133,6 +133,11 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 			return err
 		}
 	}
+	if seed, expected, _ := b.SeedFile().Read(); expected && !found {
+		if err := to.SeedFile().Write(seed); err != nil {
+			return err
+		}
+	}
 	if b.Desired.Newer(kept) {
 		if err := to.DesiredFile().Write(b.Desired); err != nil {
 			return err

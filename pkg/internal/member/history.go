@@ -39,7 +39,7 @@ func (m *member) record(ctx context.Context, event wire.Fenced[api.Event]) error
 		return err
 	}
 	// Clocks differ, and a step may be written late. A term has one leader, and so one clock.
-	key := fmt.Sprintf("%s%06d-%012d-%d", historyPrefix, event.Fence.Cluster.Generation, event.Fence.Term, event.Value.Time.UnixNano())
+	key := fmt.Sprintf("%s%012d-%012d-%d", historyPrefix, event.Fence.Cluster.Generation, event.Fence.Term, event.Value.Time.UnixNano())
 	ops := []*pb.RequestOp{put(key, value)}
 	for _, kv := range old.Kvs[:min(max(len(old.Kvs)+1-historyLength, 0), historyLength)] {
 		ops = append(ops, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: kv.Key}}})

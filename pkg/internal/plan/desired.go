@@ -38,9 +38,11 @@ type Desired struct {
 	Released  bool `json:"released"`  // a manual hand-over may begin
 	Installed bool `json:"installed"` // the stage is Complete, for good
 
-	Seed    *Seed          `json:"seed,omitempty"`
-	Defrag  *DefragRequest `json:"defrag,omitempty"`
-	Rollout *Rollout       `json:"rollout,omitempty"`
+	// Replaced lists the clusters that restores have replaced, whose data a host may still hold.
+	Replaced []Identity     `json:"replaced,omitempty"`
+	Seed     *Seed          `json:"seed,omitempty"`
+	Defrag   *DefragRequest `json:"defrag,omitempty"`
+	Rollout  *Rollout       `json:"rollout,omitempty"`
 	// RolledBack says why the last rollout was undone.
 	RolledBack string `json:"rolledBack,omitempty"`
 }

@@ -1,6 +1,9 @@
 package plan
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // EtcdSettleTime is how long etcd wants voters connected before it changes the membership again.
 const EtcdSettleTime = 5 * time.Second
@@ -66,7 +69,14 @@ func awaitNodes(o Observation) []Step {
 	for _, n := range o.Desired.Config.Nodes {
 		if s, _ := o.SeatOf(n.Name); !s.Serving() {
 			steps = append(steps, Wait{o.describe(o.Host(n.Name))})
+		} else if o.unnamed(s) {
+			steps = append(steps, Wait{"etcd has yet to list " + n.Name + " by its name"})
 		}
 	}
 	return steps
+}
+
+// unnamed can outlast the promotion by 7 s, if raft has dropped the member's first proposal.
+func (o Observation) unnamed(s Seat) bool {
+	return slices.ContainsFunc(o.Members, func(m Member) bool { return m.ID == s.ID && m.Name == "" })
 }

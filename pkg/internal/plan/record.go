@@ -57,6 +57,9 @@ func recordFacts(o Observation) []Step {
 	// The bootstrap host exits on Complete, and may be the only one that can publish its own removal.
 	if _, member := o.SeatOf(api.BootstrapName); !d.Installed && !member && o.nodesServing() &&
 		(d.Config.HasBootstrapHost() || !o.awaitsFirstPublication()) && !o.publicationPending() {
+		if o.count(o.unnamed) > 0 {
+			return nil
+		}
 		d.Installed = true
 		return []Step{Amend{"the install is complete", d}}
 	}

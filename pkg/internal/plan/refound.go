@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
@@ -40,6 +41,8 @@ type Position struct {
 	Committed uint64 `json:"committed"`
 	// Problem says why the host has no log to go on from.
 	Problem string `json:"problem,omitempty"`
+	// Obstacle is something that a person can clear, such as a full disk. Index is 0 if it hides the log.
+	Obstacle string `json:"obstacle,omitempty"`
 }
 
 // MostAdvanced ranks logs as an election does.
@@ -110,10 +113,14 @@ func (o Observation) PlanRecovery(lost []string, positions []Position) (Seed, er
 	}
 	_, quorum := o.formerVoters()
 	best, found := MostAdvanced(positions)
+	// A log is never passed over for a reason that can be mended.
+	blocked := slices.IndexFunc(positions, func(p Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
 	switch silent := o.silentAmong(seed.Fence); {
 	case len(silent) > 0:
 		return seed, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back what can be, or pass --lost %s",
 			strings.Join(silent, ", "), strings.Join(slices.Concat(lost, silent), ","))
+	case blocked >= 0:
+		return seed, fail.Unsafe.Errorf("%s may hold the newest writes, but %s; to do without them, add it to --lost", positions[blocked].Host, positions[blocked].Obstacle)
 	case !found:
 		return seed, fail.Unsafe.Errorf("no host that is left has sound data; use \"etcdpivot restore\"")
 	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p Position) bool { return !current(p) })) >= quorum:
@@ -152,9 +159,22 @@ func (o Observation) Revision() (newest int64) {
 }
 
 // Refounded is the Desired of the cluster that grows from the seed. The config and the revocations carry over.
-func (d Desired) Refounded(seed Seed, id api.ID) Desired {
-	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: d.Cluster.Generation + 1, ID: id}
+//
+// The generation goes by the clock: two recoveries that never heard of each other must still be in order.
+func (d Desired) Refounded(seed Seed, id api.ID, now time.Time) Desired {
+	d.Replaced = append(slices.Clip(d.Replaced), d.Cluster)
+	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// Terms begin again.
 	d.Term, d.Version, d.Seed, d.Defrag = 0, d.Version+1, &seed, nil
 	return d
+}
+
+// Ancestor returns the cluster of that ID, if it is this one or one that a restore has replaced.
+func (d Desired) Ancestor(id api.ID) (Identity, bool) {
+	for _, known := range append(slices.Clip(d.Replaced), d.Cluster) {
+		if known.ID == id && known.Known() {
+			return known, true
+		}
+	}
+	return Identity{}, false
 }

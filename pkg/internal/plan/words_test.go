@@ -270,6 +270,8 @@ func (s *story) describe(k *sketch, word string) {
 		k.member = &plan.Member{ID: id, Address: k.Address, Learner: true}
 	case "invited": // the host has taken that member on
 		k.report.MemberID = id
+	case "unnamed":
+		k.member.Name = ""
 	case "leader":
 		k.leads = true
 	case "caught-up":

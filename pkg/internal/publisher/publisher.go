@@ -39,6 +39,8 @@ type Publisher struct {
 	// turn is held for each round of calls.
 	turn   sync.Mutex
 	access *Access
+	// refusedAt is when the API last forbade this host to publish.
+	refusedAt time.Time
 
 	mu        sync.Mutex
 	state     plan.Publisher
@@ -106,13 +108,19 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 		return nil, time.Hour
 	}
 	access, err := reconnect(p.access, p.Kubeconfig(), &cfg)
+	if access != p.access {
+		p.refusedAt = time.Time{}
+	}
 	if p.access = access; err != nil {
 		p.settle(plan.Publisher{Problem: err.Error()}, roster)
 		return nil, retryPause
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if roster == nil {
+	if rest := resync - time.Since(p.refusedAt); roster == nil && rest > 0 {
+		// A read that works would have it assigned again at once, and the hosts would take turns without end.
+		return nil, min(rest, retryPause)
+	} else if roster == nil {
 		err, access = access.Check(ctx), nil
 	} else {
 		err = access.Sync(ctx, members(roster))
@@ -129,8 +137,12 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 		// Someone else wrote in the same instant; the next read has it.
 		return access, racePause
 	}
-	// Another host could do no better against a foreign object, but may have better access.
-	p.settle(plan.Publisher{Ready: foreign || apierrors.IsAlreadyExists(err), Problem: p.access.Explain(err)}, roster)
+	// Another host could do no better against a foreign object or a full etcd, but may have better access.
+	ready := foreign || apierrors.IsAlreadyExists(err) || roster != nil && apierrors.IsInternalError(err)
+	if roster != nil && apierrors.IsForbidden(err) {
+		p.refusedAt = time.Now()
+	}
+	p.settle(plan.Publisher{Ready: ready, Problem: p.access.Explain(err)}, roster)
 	return access, retryPause
 }
 

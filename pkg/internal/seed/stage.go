@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -55,10 +56,23 @@ func Digest(snapshot *io.SectionReader) (string, error) {
 
 // Stage stores a snapshot of that size if it has that digest, and there is room to restore it.
 func Stage(dir datadir.Dir, digest string, size int64, snapshot io.Reader) error {
-	if err := CheckRoom(dir, api.Size(size)); err != nil {
+	return stage(dir, digest, digest, size, snapshot)
+}
+
+// StageFounding stores the snapshot that the host is to found its cluster from.
+func StageFounding(dir datadir.Dir, snapshot *io.SectionReader) error {
+	digest, err := Digest(snapshot)
+	if err != nil {
 		return err
 	}
-	return atomicfile.Stream(File(dir, digest), atomicfile.Secret, func(w io.Writer) error {
+	return stage(dir, Founding, digest, snapshot.Size(), snapshot)
+}
+
+func stage(dir datadir.Dir, name, digest string, size int64, snapshot io.Reader) error {
+	if err := checkRoom(dir, api.Size(size), 0); err != nil {
+		return err
+	}
+	return atomicfile.Stream(File(dir, name), atomicfile.Secret, func(w io.Writer) error {
 		hash := sha256.New()
 		if _, err := io.CopyBuffer(io.MultiWriter(w, hash), io.LimitReader(snapshot, size-sha256.Size), make([]byte, api.MiB)); err != nil {
 			return err
@@ -70,13 +84,39 @@ func Stage(dir datadir.Dir, digest string, size int64, snapshot io.Reader) error
 	})
 }
 
-// CheckRoom needs room for the staged copy and the restored one, since the old data is kept.
-func CheckRoom(dir datadir.Dir, size api.Size) error {
-	free, err := datadir.Free(dir.Data)
-	if need := 2*size + datadir.MinFree; err == nil && free < need {
-		return fail.Unsafe.Errorf("the disk of %s has %s free, and restoring beside the old data takes %s; make room", dir.Data, free, need)
+// checkRoom needs room for the staged database, the restored one and the logs, since the old data is kept.
+func checkRoom(dir datadir.Dir, database, logs api.Size) error {
+	roots := dir.Roots()
+	for i, root := range roots {
+		var need api.Size
+		if i == 0 {
+			need = 2 * database
+		}
+		if i == len(roots)-1 {
+			need += logs + datadir.MinFree
+		}
+		if free, err := datadir.Free(root); err == nil && free < need {
+			return fail.Unsafe.Errorf("the disk of %s has %s free, and restoring beside the old data takes %s; make room", root, free, need)
+		}
 	}
-	return err
+	return nil
+}
+
+// CheckRoomToExtract is for a recovery, which copies the member's log too.
+func CheckRoomToExtract(dir datadir.Dir) error {
+	sizeOf := func(paths ...string) (size api.Size) {
+		for _, path := range paths {
+			if info, err := os.Stat(path); err == nil {
+				size += api.Size(info.Size())
+			}
+		}
+		return size
+	}
+	logs, _ := fs.Glob(os.DirFS(dir.WAL()), "*")
+	for i := range logs {
+		logs[i] = filepath.Join(dir.WAL(), logs[i])
+	}
+	return checkRoom(dir, sizeOf(dir.DB()), sizeOf(logs...))
 }
 
 // Clear removes what was staged. All of it is a copy.

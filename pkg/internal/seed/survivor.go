@@ -44,10 +44,14 @@ func readLog(dir datadir.Dir, open opener) (*wal.WAL, *raftpb.HardState, plan.Po
 // Locate reads how far the log goes. The member may be running.
 func Locate(dir datadir.Dir) (plan.Position, error) {
 	log, _, at, err := readLog(dir, wal.OpenForRead)
-	if err == nil {
-		_ = log.Close()
+	if err != nil {
+		return at, err
 	}
-	return at, err
+	// A learner that waits for its first snapshot has a log and a database, both empty.
+	if _ = log.Close(); at.Index == 0 {
+		return at, errors.New("it never caught up")
+	}
+	return at, nil
 }
 
 // Extract stages a stopped member's own data, with all of its log applied. etcd's own way to force a new
