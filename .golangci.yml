@@ -24,6 +24,10 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Endpoints are deprecated, but they are what installers read.
+      - linters: [staticcheck]
+        text: "SA1019: corev1\\.Endpoint"
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

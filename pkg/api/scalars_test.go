@@ -3,6 +3,7 @@ package api_test
 import (
 	"encoding"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -31,8 +32,14 @@ func checkScalar[T comparable, P scalar[T]](t *testing.T, good map[string]T, bad
 }
 
 func TestSize(t *testing.T) {
-	checkScalar(t, map[string]api.Size{"8Gi": 8 << 30, "1.5Gi": 3 << 29, "2G": 2e9, "1048576": 1 << 20},
-		"", "0", "-1Gi", "8GB", "8 Gi", "8gi", "1,5Gi", "9Ei", "1e999999999")
+	checkScalar(t, map[string]api.Size{"8Gi": 8 << 30, "1.5Gi": 3 << 29, "2G": 2e9, "1048576": 1 << 20, "0": 0, "1Ei": 1 << 60},
+		"", "-1Gi", "8GB", "8 Gi", "8gi", "1,5Gi", "1e999999999")
+	for _, quota := range []string{"0", "2Pi", "9Ei"} {
+		_, err := api.Read(strings.NewReader("storage: {quota: "+quota+"}"), "cluster.yaml", api.ForRunning)
+		if err == nil || !strings.Contains(err.Error(), "storage.quota: \""+quota+"\" is not a size") {
+			t.Errorf("a quota of %s: %v", quota, err)
+		}
+	}
 }
 
 func TestNetwork(t *testing.T) {

@@ -23,7 +23,6 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var config = hostetcd.Config{Namespace: "ns", Name: "host-etcd", Cluster: "prod", Port: 2379}
 
-//nolint:staticcheck // Endpoints are deprecated, but they are what installers read.
 type (
 	v1Endpoints = corev1.Endpoints
 	v1Subset    = corev1.EndpointSubset

@@ -20,7 +20,6 @@ const (
 	portName       = "etcd"
 )
 
-//nolint:staticcheck // Endpoints are deprecated, but they are what installers read.
 type (
 	v1Endpoints = corev1.Endpoints
 	v1Subset    = corev1.EndpointSubset

@@ -21,7 +21,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
-//nolint:staticcheck // Endpoints are deprecated, but they are the source under test.
 type (
 	v1Endpoints = corev1.Endpoints
 	v1Subset    = corev1.EndpointSubset

@@ -30,6 +30,7 @@ const fixtureNode = `
 export ETCDPIVOT_ASSETS=/srv/out/hosts/cp-1
 etcdpivot node >&2 &
 etcdpivot gateway >&2 &
+etcdpivot wait --for condition=NodesServing
 etcdpivot wait --for condition=BackedUp
 `
 

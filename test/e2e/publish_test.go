@@ -99,7 +99,6 @@ func (p published) restartControllers() {
 	process, err := c.Process(sandbox.ControllerManager)
 	c.must(err)
 	c.must(process.Kill())
-	//nolint:staticcheck // The deprecated kind is the one that is published.
 	orphan, err := p.endpoints.Create(c.ctx, &corev1.Endpoints{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "unguarded-"},
 		Subsets:    []corev1.EndpointSubset{{Addresses: []corev1.EndpointAddress{{IP: "10.77.0.5"}}}},

@@ -81,7 +81,6 @@ func TestReplicasOfAStatefulSet(t *testing.T) {
 		Spec:       corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Name: "server", Port: 2380}}},
 	}, create)
 	c.must(err)
-	//nolint:staticcheck // Endpoints are deprecated, but they are the source under test.
 	_, err = core.Endpoints(ns).Create(c.ctx, &corev1.Endpoints{
 		ObjectMeta: metav1.ObjectMeta{Name: service},
 		Subsets: []corev1.EndpointSubset{{

@@ -59,7 +59,7 @@ func Open(ctx context.Context, from string, identityFiles []string, progress fun
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
 	}
-	var copyTo io.Writer = io.Discard
+	copyTo := io.Discard
 	file, local := stored.(*os.File)
 	if !local || !plain(file) {
 		defer stored.Close()
