@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,9 @@ import (
 )
 
 var patience = flag.Duration("patience", 3*time.Minute, "when to give a sandbox up; no measure of speed, it only ends a test that hangs")
+
+// withKubernetes admits one kube-apiserver for each core. Beyond that, members are starved into elections.
+var withKubernetes = make(chan struct{}, runtime.NumCPU())
 
 // cluster is a sandbox whose methods end the test when they fail.
 type cluster struct {
@@ -35,6 +39,10 @@ func start(t *testing.T, opts sandbox.Options) *cluster {
 
 func startAnother(t *testing.T, opts sandbox.Options) *cluster {
 	t.Helper()
+	if !opts.NoKube {
+		withKubernetes <- struct{}{}
+		t.Cleanup(func() { <-withKubernetes })
+	}
 	opts.Binary = binary
 	c := &cluster{Sandbox: sandbox.StartT(t, opts), t: t}
 	var cancel context.CancelFunc

@@ -113,9 +113,11 @@ func TestKilledAroundEveryKindOfStep(t *testing.T) {
 				c.bootstrapSucceeds()
 				c.healthy()
 				// A crash may have moved leadership already, and then only a stop does it on purpose.
-				_, err := c.leader().Stop(c.ctx)
-				c.must(err)
-				c.healthy()
+				for k.passed(when+"MoveLeader") != nil {
+					_, err := c.leader().Stop(c.ctx)
+					c.must(err)
+					c.healthy()
+				}
 				moved := c.Host("cp-2")
 				if moved.Name == c.leader().Name {
 					moved = c.Host("cp-3")

@@ -21,6 +21,8 @@ import (
 const (
 	// silentLimit is how long clients stay with a member that fails its probes while another passes.
 	silentLimit = 2 * time.Second
+	// drainingLimit outlasts a member's own limit for the calls in flight. One that has died needs no cutting.
+	drainingLimit = 6 * time.Second
 	// leaderlessLimit comes before etcd, at 3 s, ends watches with an error that forces a relist.
 	leaderlessLimit = 1500 * time.Millisecond
 	reviewInterval  = 100 * time.Millisecond
@@ -157,7 +159,7 @@ func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Rou
 		}
 	}
 	for addr, t := range r.targets {
-		failing := !t.usable && time.Since(t.passedAt) > silentLimit
+		failing := !t.usable && time.Since(t.passedAt) > t.patience()
 		if t.used && (failing && alternative || !t.leaderlessAt.IsZero() && time.Since(t.leaderlessAt) > leaderlessLimit) {
 			klog.InfoS("Cutting any connections to a member", "address", addr, "reason", t.trouble)
 			t.cut()

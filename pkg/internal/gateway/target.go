@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -34,6 +35,15 @@ type target struct {
 	passedAt      time.Time
 	leaderlessAt  time.Time
 	trouble       string
+	// closed means that its port refuses connections, as that of a member does while it drains.
+	closed bool
+}
+
+func (t *target) patience() time.Duration {
+	if t.closed {
+		return drainingLimit
+	}
+	return silentLimit
 }
 
 func (r *router) watch(ctx context.Context, t *target) {
@@ -92,7 +102,7 @@ func (t *target) fail(err error) {
 	if t.usable || t.trouble != trouble && klog.V(1).Enabled() {
 		klog.InfoS("A member is not usable", "address", t.address, "reason", trouble)
 	}
-	t.usable, t.trouble = false, trouble
+	t.usable, t.trouble, t.closed = false, trouble, errors.Is(err, syscall.ECONNREFUSED)
 }
 
 // suspect passes a target over until its next probe.

@@ -40,7 +40,7 @@ func (o Observation) wantsDefrag(s Seat) bool {
 	case o.alarmed(NoSpace):
 		// Half-filled pages count as in use, so it is tried once whatever the figures say.
 		return m.fills(m.Size, roomBelow) && (!m.Store.Defrag.Tidy || !m.fills(m.InUse, roomBelow) && m.fills(free, worthUnderAlarm))
-	case m.Store.Defrag.Lately:
+	case m.Store.Defrag.Lately && !m.fills(free, 50):
 		return false
 	case m.fills(m.Size, nearQuota) && m.fills(free, worthNearQuota):
 		return true
