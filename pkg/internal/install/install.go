@@ -16,7 +16,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
 
@@ -52,13 +51,14 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 			return nil, err
 		}
 	}
+	installed, err := bundle.OpenHost(assets)
+	if err != nil {
+		return nil, err
+	}
 	var files []string
 	for _, w := range workloads {
-		if w.File == render.NodeName+".yaml" && podswap.InCharge(to, dir) {
-			continue
-		}
-		file := filepath.Join(dir, w.File)
-		if err := copyFile(to.Path(w.Dir, w.File), file, atomicfile.Public); err != nil {
+		file, err := putInForce(installed, w, dir)
+		if err != nil {
 			return nil, err
 		}
 		files = append(files, file)
@@ -67,6 +67,25 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 		return files, enable(ctx, target, cfg.Paths.Units, workloads)
 	}
 	return files, nil
+}
+
+// putInForce returns the workload's file. Once the host knows its cluster, pods go by the
+// cluster's config: a bundle may be older than a rollout, or name an image that had no trial.
+func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error) {
+	file := filepath.Join(dir, w.File)
+	if w.Dir != bundle.ManifestsDir || !b.Desired.Cluster.Known() {
+		return file, copyFile(b.Path(w.Dir, w.File), file, atomicfile.Public)
+	}
+	if w.File == render.NodeName+".yaml" {
+		// Only a rollout replaces a node's pod.
+		for _, name := range render.NodeNames {
+			present := filepath.Join(dir, name+".yaml")
+			if _, err := os.Stat(present); !errors.Is(err, fs.ErrNotExist) {
+				return present, err
+			}
+		}
+	}
+	return file, w.Write(file, b.Config(), b.HostName)
 }
 
 // checkWhole comes before any write: a host with half a bundle would refuse the next one as another's.

@@ -254,3 +254,37 @@ func TestLinksAreFollowedAsTheRootsOwnMachineWould(t *testing.T) {
 		t.Errorf("a link to itself gives %v", err)
 	}
 }
+
+func TestPodsFollowTheClusterOnceTheHostKnowsIt(t *testing.T) {
+	from, root := rendered(t, "").Host("cp-1"), t.TempDir()
+	files := installed(t, from, root)
+	gateway, node := files[0], files[1]
+	b, err := bundle.OpenHost(root + api.DefaultAssets)
+	check(t, err)
+	d := b.Desired
+	d.Cluster, d.Config.Image, d.Config.GatewayImage = plan.Identity{Lineage: 1, ID: 1}, "localhost/node:2", "localhost/gateway:2"
+	check(t, b.DesiredFile().Write(d))
+	holds := func(file, image string) {
+		t.Helper()
+		if data, err := os.ReadFile(file); err != nil || !strings.Contains(string(data), image) {
+			t.Errorf("%s does not name %s (%v)", file, image, err)
+		}
+	}
+
+	installed(t, from, root)
+	holds(gateway, d.Config.GatewayImage)
+	holds(node, api.DefaultImage())
+
+	t.Log("A rollout has moved the node to its other name.")
+	other := filepath.Join(filepath.Dir(node), render.NodeNames[1]+".yaml")
+	check(t, os.Rename(node, other))
+	before := identities(t, filepath.Dir(node))
+	if diff := cmp.Diff([]string{gateway, other}, installed(t, from, root)) + cmp.Diff(before, identities(t, filepath.Dir(node))); diff != "" {
+		t.Error(diff)
+	}
+
+	t.Log("Its manifest is lost.")
+	check(t, os.Remove(other))
+	installed(t, from, root)
+	holds(node, d.Config.Image)
+}

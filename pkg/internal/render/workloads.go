@@ -36,6 +36,11 @@ type Workload struct {
 	template  string
 }
 
+// Write renders the workload into a file.
+func (w Workload) Write(file string, cfg *api.Cluster, host string) error {
+	return writeTemplate(file, w.template, view{cfg, host, NodeName})
+}
+
 // Workloads lists what runs on a host. The bootstrap member is not among them:
 // the installer runs that command itself, for its exit code.
 func Workloads(runtime api.Runtime, host string) []Workload {
@@ -55,7 +60,7 @@ func writeWorkloads(dir bundle.Dir, cfg *api.Cluster, host string) error {
 		for _, w := range Workloads(runtime, host) {
 			file := dir.Path(w.Dir, w.File)
 			if runtime == cfg.Runtime {
-				if err := writeTemplate(file, w.template, view{cfg, host, NodeName}); err != nil {
+				if err := w.Write(file, cfg, host); err != nil {
 					return err
 				}
 			} else if err := os.Remove(file); err != nil && !errors.Is(err, fs.ErrNotExist) {
