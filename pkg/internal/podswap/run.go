@@ -1,36 +1,24 @@
 package podswap
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"net/http"
-	"net/netip"
 	"os"
-	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-const (
-	// A pod looks this often while a member waits for it, and otherwise that often.
-	eagerLook, idleLook = 20 * time.Millisecond, time.Second
-	// takeOverLimit is ample for a pod that stands by to take the lock.
-	takeOverLimit = 10 * time.Second
-	// probation is how long a new pod must serve on end before the old one goes.
-	probation = 10 * time.Second
-)
+// A pod looks this often while a member may be waiting for it, and otherwise that often.
+const eagerLook, idleLook = 20 * time.Millisecond, time.Second
+
+var errDismissed = errors.New("the other pod has the host, and this one's manifest is gone")
 
 // Agent is what runs while the pod has the host.
 type Agent interface {
@@ -38,30 +26,29 @@ type Agent interface {
 	Desired() plan.Desired
 }
 
-// Run runs an agent whenever it is this pod's turn, until ctx ends.
-func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) error {
-	for ctx.Err() == nil {
-		var err error
+// Run runs an agent whenever it is this pod's turn, until ctx ends or the pod is dismissed.
+func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err error) {
+	defer func() { _ = s.presence.Close() }()
+	for switched := false; ctx.Err() == nil && err == nil; switched = true {
 		if r := s.read(); r.Trial && r.Active == s.Name {
-			err = s.watchTrial(ctx, r)
+			err = s.watchTrial(ctx, switched)
 		} else {
 			err = s.takeTurn(ctx, newAgent)
 		}
-		if err != nil {
-			return err
-		}
 	}
-	return nil
+	// If it stayed, it could pass for the next candidate just before the kubelet ends it.
+	if errors.Is(err, errDismissed) {
+		klog.InfoS("This pod is done", "reason", err)
+		return nil
+	}
+	return err
 }
 
 func (s *Slot) myTurn(r record) bool {
-	switch r.Active {
-	case "":
-		return true
-	case s.Name:
-		return !r.Trial
+	if r.Active == s.other() {
+		return r.Trial || !s.hasManifest(r.Active)
 	}
-	return r.Trial || !s.hasManifest(r.Active)
+	return !r.Trial
 }
 
 func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) error {
@@ -78,19 +65,28 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 	if err != nil {
 		return err
 	}
+	s.mu.Lock()
+	s.waitingSince = time.Now()
+	s.mu.Unlock()
+
 	turn, end := context.WithCancel(ctx)
 	var tending sync.WaitGroup
 	defer tending.Wait()
 	defer end()
 	tending.Go(func() {
 		defer end()
-		for r, look := s.read(), eagerLook; s.myTurn(r) && wake.Sleep(turn, look); r = s.read() {
-			if look = idleLook; r.Candidate != "" {
+		for {
+			epoch, r, look := s.stepped.Epoch(), s.read(), idleLook
+			if !s.myTurn(r) {
+				return
+			}
+			if err := s.tend(agent); err != nil {
+				klog.ErrorS(err, "Cannot tend the static pods")
+			} else if r.Candidate != "" {
 				look = eagerLook
 			}
-			if err := errors.Join(s.inherit(), s.tend(new(agent.Desired().Config))); err != nil {
-				klog.ErrorS(err, "Cannot tend the static pods")
-				look = idleLook
+			if !s.stepped.Wait(turn, epoch, look) {
+				return
 			}
 		}
 	})
@@ -99,101 +95,33 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 	return nil
 }
 
-// inherit takes over for good from a pod whose manifest someone has removed.
-func (s *Slot) inherit() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if active := s.read().Active; active == s.other() && !s.hasManifest(active) {
-		return s.write(record{Active: s.Name})
-	}
-	return nil
-}
-
 // standBy returns the host's lock once it is this pod's turn, or nil if ctx ends first.
 func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
-	var standby *os.File
-	defer func() { _ = standby.Close() }()
 	for ; ctx.Err() == nil; wake.Sleep(ctx, eagerLook) {
 		r := s.read()
-		if s.myTurn(r) {
-			if lock, err := s.lock(hostLock); lock != nil || err != nil {
-				return lock, err
-			}
-		} else if standby == nil && r.Candidate == s.Revision {
-			klog.InfoS("This pod stands by", "revision", s.Revision)
-			err := s.standbyFile().Write(credentials{s.Revision, fault.EtcdVersion()})
-			if err == nil {
-				standby, err = s.lock(standbyLock)
-			}
-			if err != nil {
+		switch {
+		case r.Active == s.other() && r.Candidate == s.Revision && s.presence == nil:
+			if err := s.present(); err != nil {
 				return nil, err
 			}
+		case s.myTurn(r):
+			if lock, err := s.lock(hostLock, syscall.LOCK_EX); lock != nil || err != nil {
+				return lock, err
+			}
+		case !s.hasManifest(s.Name):
+			return nil, errDismissed
 		}
 	}
 	return nil, nil
 }
 
-// watchTrial ends the trial one way or the other, unless ctx ends first. After a reboot it begins again.
-func (s *Slot) watchTrial(ctx context.Context, r record) error {
-	b, err := bundle.OpenHost(string(s.Bundle))
-	if err != nil {
+// present makes this pod known as the candidate. It gets the lock unless the other pod is just looking at it.
+func (s *Slot) present() (err error) {
+	if err := s.credentialsFile(s.Name).Write(credentials{s.Revision, fault.EtcdVersion()}); err != nil {
 		return err
 	}
-	why := s.judge(ctx, b, r.Since)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case ctx.Err() != nil:
-		return nil
-	// Once the cluster has agreed on a newer etcd, there is no way back.
-	case why != "" && version.Fits(fault.EtcdVersion(), s.agreedEtcd()) == nil:
-		return s.giveUp(why)
+	if s.presence, err = s.lock(s.Name, syscall.LOCK_EX); s.presence != nil {
+		klog.InfoS("This pod stands by", "revision", s.Revision)
 	}
-	klog.InfoS("The new pod takes this one's place", "revision", r.Candidate)
-	return errors.Join(s.write(record{Active: s.other()}), s.removeManifest(s.Name))
-}
-
-// judge returns why the candidate has failed, or "" once it has passed its probation.
-func (s *Slot) judge(ctx context.Context, b *bundle.Bundle, since time.Time) string {
-	cfg := b.Config()
-	readyz := "http://" + netip.AddrPortFrom(cfg.HealthAddress(b.HostName), cfg.Ports.Metrics).String() + "/readyz"
-	began, unreadyAt, tookOver := time.Now(), time.Now(), false
-	for wake.Sleep(ctx, 5*eagerLook) {
-		held := s.heldByOther(hostLock)
-		tookOver = tookOver || held
-		why := whyNotReady(ctx, readyz)
-		if why != "" {
-			unreadyAt = time.Now()
-		}
-		switch {
-		case tookOver && !held:
-			return "its pod ended after it had taken over"
-		case !tookOver && time.Since(began) > takeOverLimit:
-			return "its pod did not take over"
-		case time.Since(unreadyAt) > probation:
-			return ""
-		case why != "" && time.Since(since) > time.Duration(cfg.RolloutTimeout):
-			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, why)
-		}
-	}
-	return ""
-}
-
-func whyNotReady(ctx context.Context, url string) string {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err.Error()
-	}
-	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
-	if err != nil {
-		return wire.Plain(err).Error()
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode == http.StatusOK {
-		return ""
-	}
-	text, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
-	return cmp.Or(strings.TrimSpace(string(text)), resp.Status)
+	return err
 }

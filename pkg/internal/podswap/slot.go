@@ -2,7 +2,7 @@
 // host over, stays to watch the new one on trial, and takes the host back if that fails. Replacing
 // the manifest in place would stop the member for 11 s or more, and leave nobody to undo it.
 //
-// The two pods share the bundle, and agree through a record and two locks in it.
+// The two pods share the bundle, and agree through a record and locks in it.
 package podswap
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
 // Slot is this process's pod.
@@ -26,43 +27,43 @@ type Slot struct {
 	Bundle         bundle.Dir
 	Manifests      string
 
-	// mu orders this process's changes to the record. The other pod writes it only once this one's manifest is gone.
+	// mu orders this process's changes to the record. The other pod writes it only once it is the active one.
 	mu sync.Mutex
+	// waitingSince is when this process began to wait for the candidate. Neither a reboot nor a step of the clock counts against it.
+	waitingSince time.Time
+	// stepped signals that this process has written the record.
+	stepped wake.Signal
+	// presence is the lock by which the other pod sees that this one, its candidate, lives.
+	presence *os.File
 }
 
 // record says whose turn it is. Without one, the host has only ever had one pod.
 type record struct {
 	Active string `json:"active"`
-	// Candidate is the revision in the other slot, started Since for that Version of the config.
-	Candidate string    `json:"candidate,omitempty"`
-	Version   uint64    `json:"version,omitempty"`
-	Since     time.Time `json:"since,omitzero"`
-	// Trial means that the candidate has the host, since Since.
+	// Candidate is the revision in the other slot, started for that Version of the config.
+	Candidate string `json:"candidate,omitempty"`
+	Version   uint64 `json:"version,omitempty"`
+	// Trial means that the candidate has the host.
 	Trial bool `json:"trial,omitempty"`
 	// Failure is why the candidate of Version was given up.
 	Failure string `json:"failure,omitempty"`
 }
 
-// credentials are what a pod that stands by says of itself. They count while it holds the standby lock.
+// credentials are what a candidate says of itself. They count while it holds the lock of its name.
 type credentials struct {
 	Revision string `json:"revision"`
 	Etcd     string `json:"etcd"`
 }
 
-const hostLock, standbyLock = "pod.lock", "standby.lock"
+// hostLock is held by the pod that runs the agent.
+const hostLock = "host"
 
-func recordFile(dir bundle.Dir) bundle.Stored[record] {
-	return bundle.Stored[record](dir.Path(bundle.StateDir, "pod.json"))
+func (s *Slot) recordFile() bundle.Stored[record] {
+	return bundle.Stored[record](s.Bundle.Path(bundle.StateDir, "pod.json"))
 }
 
-// InCharge reports whether a rollout has put a pod in force on the host, which an older manifest must not replace.
-func InCharge(dir bundle.Dir, manifests string) bool {
-	r, found, _ := recordFile(dir).Read()
-	return found && (&Slot{Manifests: manifests}).hasManifest(r.Active)
-}
-
-func (s *Slot) standbyFile() bundle.Stored[credentials] {
-	return bundle.Stored[credentials](s.Bundle.Path(bundle.StateDir, "standby.json"))
+func (s *Slot) credentialsFile(name string) bundle.Stored[credentials] {
+	return bundle.Stored[credentials](s.Bundle.Path(bundle.StateDir, name+".json"))
 }
 
 func (s *Slot) other() string {
@@ -88,15 +89,21 @@ func (s *Slot) removeManifest(name string) error {
 
 // read takes a record that cannot be read for none: the locks still keep two agents apart.
 func (s *Slot) read() record {
-	r, _, _ := recordFile(s.Bundle).Read()
+	r, _, _ := s.recordFile().Read()
 	return r
 }
 
-func (s *Slot) write(r record) error { return recordFile(s.Bundle).Write(r) }
+func (s *Slot) write(r record) error {
+	if err := s.recordFile().Write(r); err != nil {
+		return err
+	}
+	s.stepped.Notify()
+	return nil
+}
 
-// lock returns nil if the other pod holds it. The kernel frees it when its holder dies.
-func (s *Slot) lock(name string) (*os.File, error) {
-	path := s.Bundle.Path(bundle.StateDir, name)
+// lock returns nil if it is held. The kernel frees it when its holder dies.
+func (s *Slot) lock(name string, how int) (*os.File, error) {
+	path := s.Bundle.Path(bundle.StateDir, name+".lock")
 	if err := atomicfile.MkdirAll(filepath.Dir(path), atomicfile.Public); err != nil {
 		return nil, err
 	}
@@ -104,7 +111,7 @@ func (s *Slot) lock(name string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
+	if err = syscall.Flock(int(f.Fd()), how|syscall.LOCK_NB); err == nil {
 		return f, nil
 	}
 	if _ = f.Close(); errors.Is(err, syscall.EWOULDBLOCK) {
@@ -113,8 +120,9 @@ func (s *Slot) lock(name string) (*os.File, error) {
 	return nil, err
 }
 
-func (s *Slot) heldByOther(name string) bool {
-	f, err := s.lock(name)
+// held looks with a shared lock, so that two looks at once do not take each other for a holder.
+func (s *Slot) held(name string) bool {
+	f, err := s.lock(name, syscall.LOCK_SH)
 	if f != nil {
 		_ = f.Close()
 	}

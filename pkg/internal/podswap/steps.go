@@ -1,6 +1,7 @@
 package podswap
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
@@ -17,7 +19,7 @@ import (
 // State is for the host's report.
 func (s *Slot) State() plan.Pod {
 	r := s.read()
-	pod := plan.Pod{Revision: s.Revision, Candidate: r.Candidate, Switching: r.Trial}
+	pod := plan.Pod{Revision: s.Revision, Candidate: r.Candidate, Switching: !s.inCharge(r)}
 	if r.Failure != "" {
 		pod.Failure, pod.FailedAt = r.Failure, r.Version
 	}
@@ -27,29 +29,35 @@ func (s *Slot) State() plan.Pod {
 	return pod
 }
 
+// inCharge is false for both pods during a trial, and for one that was given up and has yet to stop.
+func (s *Slot) inCharge(r record) bool { return r.Active != s.other() && !r.Trial }
+
 // standing returns what the candidate says of itself, if it runs.
 func (s *Slot) standing(r record) (credentials, bool) {
-	if r.Candidate == "" || r.Trial {
+	// The lock comes first: until it is held, the file may be an earlier pod's.
+	if r.Candidate == "" || !s.inCharge(r) || !s.held(s.other()) {
 		return credentials{}, false
 	}
-	c, _, _ := s.standbyFile().Read()
-	return c, c.Revision == r.Candidate && s.heldByOther(standbyLock)
+	c, _, _ := s.credentialsFile(s.other()).Read()
+	return c, c.Revision == r.Candidate
 }
 
+// agreedEtcd falls back on this pod's own, which has written the data, until the agent has noted the cluster's.
 func (s *Slot) agreedEtcd() string {
 	host, _, _ := s.Bundle.RecordFile().Read()
-	return host.Etcd
+	return cmp.Or(host.Etcd, fault.EtcdVersion())
 }
 
 // Prepare has the kubelet start the config's pod in the other slot.
 func (s *Slot) Prepare(cfg *api.Cluster, host string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.read().Trial {
-		return fail.Stale.Errorf("a pod is on trial")
+	if !s.inCharge(s.read()) {
+		return fail.Stale.Errorf("the host is passing from one pod to the other")
 	}
+	s.waitingSince = time.Now()
 	// The record comes first, or the new pod would find none, and take the host whenever this one stops.
-	if err := s.write(record{Active: s.Name, Candidate: plan.PodConfigOf(cfg).Revision(), Version: cfg.ResourceVersion, Since: time.Now()}); err != nil {
+	if err := s.write(record{Active: s.Name, Candidate: plan.PodConfigOf(cfg).Revision(), Version: cfg.ResourceVersion}); err != nil {
 		return err
 	}
 	if err := render.WriteNodePod(s.manifest(s.other()), cfg, host, s.other()); err != nil {
@@ -66,7 +74,7 @@ func (s *Slot) Switch() error {
 		return fail.Stale.Errorf("the new pod does not stand by")
 	}
 	r := s.read()
-	r.Trial, r.Since = true, time.Now()
+	r.Trial = true
 	return s.write(r)
 }
 
@@ -79,13 +87,17 @@ func (s *Slot) giveUp(why string) error {
 }
 
 // tend gives up a candidate that will not do, and clears the other slot of a pod that has no business there.
-func (s *Slot) tend(cfg *api.Cluster) error {
+func (s *Slot) tend(agent Agent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r := s.read()
+	// Read under the lock, the config is no older than the one that Prepare was given.
+	r, cfg := s.read(), new(agent.Desired().Config)
 	candidate, stands := s.standing(r)
 	switch {
-	case r.Active != s.Name || r.Trial:
+	// Someone has removed the other pod's manifest, or the record.
+	case r.Active == s.other() && !s.hasManifest(s.other()), r.Active == "" && s.hasManifest(s.other()):
+		return s.write(record{Active: s.Name})
+	case !s.inCharge(r):
 	case r.Candidate == "":
 		return s.removeManifest(s.other())
 	case r.Candidate != plan.PodConfigOf(cfg).Revision():
@@ -94,7 +106,7 @@ func (s *Slot) tend(cfg *api.Cluster) error {
 		if err := version.Fits(candidate.Etcd, s.agreedEtcd()); err != nil {
 			return s.giveUp(err.Error())
 		}
-	case time.Since(r.Since) > time.Duration(cfg.RolloutTimeout):
+	case time.Since(s.waitingSince) > time.Duration(cfg.RolloutTimeout):
 		return s.giveUp(fmt.Sprintf("its pod did not come to stand by within %s: the image is missing, crashes, or is not etcdpivot", cfg.RolloutTimeout))
 	}
 	return nil
