@@ -14,10 +14,13 @@ import (
 
 // Point kills the process if $ETCDPIVOT_CRASH_DIR holds a file of that name.
 // Removing the file first makes the crash happen once, and tells the test that it did.
+// The point that $ETCDPIVOT_CRASH_ALWAYS names kills it every time.
 func Point(name string) {
-	if dir := os.Getenv("ETCDPIVOT_CRASH_DIR"); dir != "" && os.Remove(filepath.Join(dir, name)) == nil {
+	dir := os.Getenv("ETCDPIVOT_CRASH_DIR")
+	if name == os.Getenv("ETCDPIVOT_CRASH_ALWAYS") || dir != "" && os.Remove(filepath.Join(dir, name)) == nil {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
-		select {}
+		// A container's first process is immune to its own signal.
+		os.Exit(128 + int(syscall.SIGKILL))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
@@ -144,6 +145,7 @@ func (c *child) configure(_ context.Context, policy Policy) error {
 }
 
 func (c *child) start(ctx context.Context, launch Launch) error {
+	fault.Point("member-starting")
 	var etcd *embed.Etcd
 	err := fatally(func() (err error) {
 		etcd, err = startEtcd(ctx, c.host, launch)
