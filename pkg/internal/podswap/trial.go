@@ -67,7 +67,9 @@ func (s *Slot) judge(ctx context.Context, b *bundle.Bundle, started bool) string
 		case time.Since(unreadyAt) > probation:
 			return ""
 		case why != "" && time.Since(began) > time.Duration(cfg.RolloutTimeout):
-			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, why)
+			// The agent's cure follows its finding. It may be to give up the data, where the image is to blame.
+			finding, _, _ := strings.Cut(why, "; ")
+			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, finding)
 		}
 	}
 	return ""
