@@ -66,7 +66,8 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 	if c.Config != nil {
 		cfg := *c.Config
 		// An image that follows by default would restart every gateway at its host's next install.
-		if cfg.GatewayImage == cfg.Image {
+		// A config with a version comes from "config get", which spells the gateway's out.
+		if cfg.GatewayImage == cfg.Image && cfg.ResourceVersion == 0 {
 			cfg.GatewayImage = d.Config.GatewayImage
 		}
 		if err := o.checkConfig(cfg, admin); err != nil {
