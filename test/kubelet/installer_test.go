@@ -85,11 +85,11 @@ func TestStaticPodsTakeOverFromABootstrapMachineAndSurviveReboots(t *testing.T) 
 	}
 }
 
-// startAPIServer is the installer's own part: a kube-apiserver on the bootstrap machine, and its kubeconfig.
-func startAPIServer(t testing.TB, site *machines.Site, m *machines.Machine) {
+// startAPIServer is the installer's own part: a kube-apiserver behind the machine's gateway, and its kubeconfig.
+func startAPIServer(t testing.TB, site *machines.Site, m *machines.Machine) (token string) {
 	t.Helper()
 	site.Provide(machines.Kube(t, "kube-apiserver"))
-	token := rand.Text()
+	token = rand.Text()
 	m.WriteFile("/root/tokens.csv", []byte(token+",admin,admin,system:masters\n"))
 	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
@@ -107,4 +107,5 @@ contexts: [{name: it, context: {cluster: it, user: it}}]
 users: [{name: it, user: {token: %q}}]
 clusters: [{name: it, cluster: {server: "https://%s:6443", certificate-authority: /root/api/apiserver.crt}}]
 `, token, m.Address))
+	return token
 }

@@ -21,11 +21,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
 )
 
-const (
-	targetRatio = 0.25
-	// lookInterval is the resolution of the figures.
-	lookInterval = 20 * time.Millisecond
-)
+const targetRatio = 0.25
 
 var runs = flag.Int("runs", 5, "how often the join benchmark measures each side")
 

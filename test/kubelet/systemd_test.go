@@ -58,4 +58,34 @@ func TestUnitsFindTheirAddressesAndWaitForRelease(t *testing.T) {
 			}
 		}
 	}
+
+	t.Log("The binary is replaced and the unit restarted, node by node, under load.")
+	upgrade, next := readGuide(t, site, "upgrade.md"), nextBinary(t)
+	server, members := newAPIServer(t, site, nodes[0]), watchMembers(t, nodes)
+	load := server.startLoad(t)
+	for _, s := range upgrade.section("Systemd") {
+		deliver(t, site.Machine(s.machine), next)
+		upgrade.run(s)
+		load.awaitWrites(t)
+	}
+	load.stop(t)
+	wantOutages(t, members.stop(t), "cp-1", "cp-2", "cp-3")
+	for _, host := range awaitHealthy(t, nodes[0]).Hosts {
+		if host.Version != nextVersion {
+			t.Errorf("%s runs %q", host.Name, host.Version)
+		}
+	}
+
+	t.Log("A binary with an older etcd says so, and leaves the data alone.")
+	old, dropIn := nodes[2], "/etc/systemd/system/etcdpivot.service.d/older.conf"
+	old.WriteFile(dropIn, []byte("[Service]\nEnvironment="+etcdOff(t, -1)+"\n"))
+	old.Run("sh", "-c", "systemctl daemon-reload && systemctl restart etcdpivot")
+	awaitCondition(t, nodes[0], api.ConditionDegraded, "is older than the cluster's")
+	written.write(t, old)
+	if got := old.Run("systemctl", "show", "--value", "--property", "NRestarts", nodePod); got != "0\n" || servesOn(old) {
+		t.Errorf("it is not blocked: it serves, or has restarted %s times", strings.TrimSpace(got))
+	}
+	old.Run("sh", "-c", "rm "+dropIn+" && systemctl daemon-reload && systemctl restart etcdpivot")
+	awaitHealthy(t, nodes[0])
+	written.verify(t, nodes)
 }

@@ -33,7 +33,8 @@ type Archive string
 func (s *Site) Pause() string { return s.pause }
 
 // Image packs a program, with the libraries that it needs, as the entry point /usr/local/bin/COMMAND.
-func (s *Site) Image(image, program, command string) Archive {
+// Each of env is a NAME=VALUE that it runs with.
+func (s *Site) Image(image, program, command string, env ...string) Archive {
 	s.t.Helper()
 	tag, err := name.NewTag(image, name.WithDefaultRegistry(""))
 	s.must(err)
@@ -48,7 +49,7 @@ func (s *Site) Image(image, program, command string) Archive {
 
 	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
 		OS: "linux", Architecture: runtime.GOARCH, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{Entrypoint: []string{entrypoint}, Env: []string{"PATH=/usr/local/bin"}},
+		Config: v1.Config{Entrypoint: []string{entrypoint}, Env: append([]string{"PATH=/usr/local/bin"}, env...)},
 	})
 	s.must(err)
 	img, err = mutate.AppendLayers(img, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))

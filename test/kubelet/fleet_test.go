@@ -1,0 +1,162 @@
+//go:build kubelet
+
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/test/internal/machines"
+	"github.com/etcdpivot/etcdpivot/test/internal/programs"
+)
+
+const (
+	// nextVersion is the release that docs/upgrade.md moves to.
+	nextVersion = "0.2.0"
+	nextImage   = "localhost/etcdpivot:" + nextVersion
+	manifestDir = "/etc/kubernetes/manifests"
+)
+
+// nextBinary is this code under another version. Its environment can make it fail.
+func nextBinary(t testing.TB) string {
+	t.Helper()
+	binary, err := programs.Etcdpivot("next", "-tags", "faults", "-ldflags", "-s -X github.com/etcdpivot/etcdpivot/pkg/internal/version.Version="+nextVersion)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return binary
+}
+
+// deliver puts a binary where the guide expects the new one.
+func deliver(t testing.TB, m *machines.Machine, binary string) {
+	t.Helper()
+	data, err := os.ReadFile(binary)
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.WriteFile("/root/new/etcdpivot", data)
+	m.Run("chmod", "+x", "/root/new/etcdpivot")
+}
+
+// etcdOff is the setting under which nextBinary claims an etcd that many minor versions away.
+func etcdOff(t testing.TB, minors int) string {
+	t.Helper()
+	var major, minor int
+	if _, err := fmt.Sscanf(etcdversion.Version, "%d.%d", &major, &minor); err != nil {
+		t.Fatal(err)
+	}
+	return fmt.Sprintf("ETCDPIVOT_ETCD_VERSION=%d.%d.0", major, minor+minors)
+}
+
+// fleet is three installed nodes under kubelets, and a kube-apiserver on the first, where commands run too.
+type fleet struct {
+	apiServer
+	site  *machines.Site
+	nodes []*machines.Machine
+	first *machines.Machine
+}
+
+func newFleet(t testing.TB) *fleet {
+	t.Helper()
+	site, nodes := newSite(t, nodeHosts...)
+	f := &fleet{site: site, nodes: nodes, first: nodes[0]}
+	f.first.WriteFile("/root/cluster.yaml", []byte(`apiVersion: etcdpivot.io/v1alpha1
+kind: Cluster
+name: prod
+bootstrap: {node: cp-1}
+nodes: [{name: cp-1, address: 10.0.0.11}, {name: cp-2, address: 10.0.0.12}, {name: cp-3, address: 10.0.0.13}]
+publish: {enabled: false}
+`))
+	f.first.Run("etcdpivot", "render", "--config", "cluster.yaml", "--out", "prod")
+	for _, m := range nodes {
+		m.EnableKubelet()
+		f.first.Run("scp", "-r", "prod/hosts/"+m.Name, m.Name+":bundle")
+		m.Run("sh", "-ec", "etcdpivot image save --out etcdpivot.tar; ctr -n k8s.io images import etcdpivot.tar; etcdpivot install --assets bundle")
+	}
+	f.apiServer = newAPIServer(t, site, f.first)
+	awaitHealthy(t, f.first)
+	awaitCondition(t, f.first, api.ConditionBackedUp, " saved ")
+	return f
+}
+
+func (f *fleet) config(t testing.TB) api.Cluster {
+	t.Helper()
+	cfg, err := decode[api.Cluster](f.first.Try("etcdpivot", "config", "get", "-o", "json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+// apply returns the version that the config had before.
+func (f *fleet) apply(t testing.TB, image string, timeout time.Duration) uint64 {
+	t.Helper()
+	cfg := f.config(t)
+	cfg.Image, cfg.RolloutTimeout = image, api.Duration(timeout)
+	data, err := cfg.YAML()
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.first.WriteFile("/root/cluster.yaml", data)
+	f.first.Run("etcdpivot", "apply", "--config", "cluster.yaml")
+	return cfg.ResourceVersion
+}
+
+// awaitEnd returns the status once the rollout that followed that version of the config is done or undone.
+func (f *fleet) awaitEnd(t testing.TB, after uint64) api.Status {
+	t.Helper()
+	machines.Eventually(t, "the rollout ends", func() error {
+		status, err := statusOn(f.first)
+		c := status.Condition(api.ConditionUpToDate)
+		if err == nil && (status.ResourceVersion <= after || c.Status != api.True && c.Reason != "RolledBack") {
+			err = fmt.Errorf("%s; %s", c.Message, status.WaitingFor)
+		}
+		return err
+	})
+	return awaitHealthy(t, f.first)
+}
+
+// awaitOnePod returns the node's pod once it is Ready, and the only one both in the kubelet and among the manifests.
+func awaitOnePod(t testing.TB, m *machines.Machine) (pod machines.Pod) {
+	t.Helper()
+	machines.Eventually(t, m.Name+" has one node pod", func() error {
+		pods, err := m.Pods()
+		pods = slices.DeleteFunc(pods, func(p machines.Pod) bool { return p.Name == gatewayPod+"-"+m.Name })
+		if err != nil || len(pods) != 1 || !pods[0].Ready() {
+			return errors.Join(err, fmt.Errorf("it has %d, or one that is not Ready", len(pods)))
+		}
+		pod = pods[0]
+		want := []string{strings.TrimSuffix(pod.Name, "-"+m.Name) + ".yaml", gatewayPod + ".yaml"}
+		if got := strings.Fields(m.Run("ls", "-A", manifestDir)); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+			return fmt.Errorf("its manifests are %q", got)
+		}
+		// The kubelet drops a pod from its list before it has ended it, and makes the next one of that name wait.
+		if got := strings.Fields(m.Run("ctr", "-n", "k8s.io", "tasks", "list", "--quiet")); len(got) != 2*len(want) {
+			return fmt.Errorf("it runs %d containers and sandboxes", len(got))
+		}
+		return nil
+	})
+	return pod
+}
+
+// containerOf changes with every restart or replacement of the pod.
+func containerOf(p machines.Pod) string { return p.Status.ContainerStatuses[0].ContainerID }
+
+func awaitCondition(t testing.TB, m *machines.Machine, condition api.ConditionType, words string) {
+	t.Helper()
+	machines.Eventually(t, fmt.Sprintf("%s says %q", condition, words), func() error {
+		status, err := statusOn(m)
+		if c := status.Condition(condition); err == nil && !strings.Contains(c.Message, words) {
+			err = fmt.Errorf("it is %+v", c)
+		}
+		return err
+	})
+}

@@ -1,0 +1,238 @@
+//go:build kubelet
+
+package kubelet
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/test/internal/machines"
+)
+
+// badImage is one that must be rolled back, for a reason that holds those words.
+type badImage struct {
+	name, reason string
+	// program is empty for an image that no node has.
+	program string
+	env     []string
+	// timeout is short only where it is what ends the rollout.
+	timeout time.Duration
+	// takesOver means that one member is stopped for it.
+	takesOver bool
+}
+
+func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
+	next := nextBinary(t)
+	f := newFleet(t)
+	guide := readGuide(t, f.site, "upgrade.md")
+	guide.hasSections("Load the image", "Roll it out", "The gateway", "Systemd")
+	gateways := map[*machines.Machine]string{}
+	for _, m := range f.nodes {
+		gateways[m] = containerOf(m.AwaitReady(gatewayPod))
+	}
+	// These are no subtests, since each needs the one before, and a machine fails the test that made it.
+	step := func(name string, run func()) {
+		t.Logf("Step %q begins at %s.", name, time.Now().Format(time.TimeOnly))
+		if run(); t.Failed() {
+			t.FailNow()
+		}
+	}
+
+	for _, bad := range []badImage{
+		{name: "missing", reason: "did not come to stand by", timeout: 3 * time.Second},
+		{name: "crashing", reason: "did not come to stand by", program: "/usr/bin/false", timeout: 3 * time.Second},
+		{name: "older", reason: "is older than the cluster's", program: next, env: []string{etcdOff(t, -1)}, timeout: time.Minute},
+		{name: "skipping", reason: "skips a minor version", program: next, env: []string{etcdOff(t, 2)}, timeout: time.Minute},
+		{name: "dying", reason: "its pod ended on trial", program: next, env: []string{"ETCDPIVOT_CRASH_ALWAYS=started"}, timeout: time.Minute, takesOver: true},
+		{name: "never-serving", reason: "did not serve within", program: next, env: []string{"ETCDPIVOT_CRASH_ALWAYS=member-starting"}, timeout: 15 * time.Second, takesOver: true},
+	} {
+		step(bad.name, func() { f.rollsBack(t, bad) })
+	}
+
+	step("good", func() {
+		for _, m := range f.nodes {
+			deliver(t, m, next)
+		}
+		guide.follow("Load the image")
+		f.rollsOut(t, nextImage, nextVersion, func() { guide.follow("Roll it out") })
+	})
+
+	step("install from the old bundle", func() {
+		for _, m := range f.nodes {
+			list := func() string { return m.Run("ls", "-Ali", "--full-time", manifestDir) }
+			before := list()
+			if m.Run("etcdpivot", "install", "--assets", "bundle"); list() != before {
+				t.Errorf("%s had the manifests\n%sand has\n%s", m.Name, before, list())
+			}
+		}
+	})
+
+	step("right after a restore, with a reboot on trial", func() {
+		var kept, dropped ledger
+		kept.write(t, f.first)
+		snapshot := f.saveSnapshot(t)
+		dropped.keys = slices.Clone(kept.keys)
+		dropped.write(t, f.first)
+		f.first.Run("etcdpivot", "restore", "--from", snapshot, "--yes")
+		// The config changes while the other two have yet to join the restored member.
+		before := f.apply(t, api.DefaultImage(), 2*time.Minute)
+		f.rollsOutAcrossReboot(t, before, gateways)
+		kept.verify(t, f.nodes)
+	})
+
+	step("the gateways", func() {
+		for m, was := range gateways {
+			if containerOf(m.AwaitReady(gatewayPod)) != was {
+				t.Errorf("%s's gateway was restarted", m.Name)
+			}
+		}
+		guide.follow("The gateway")
+		for _, m := range f.nodes {
+			machines.Eventually(t, m.Name+" runs the new gateway", func() error {
+				if pod := m.AwaitReady(gatewayPod); pod.Spec.Containers[0].Image != nextImage {
+					return fmt.Errorf("it runs %s", pod.Spec.Containers[0].Image)
+				}
+				return nil
+			})
+			new(ledger).write(t, m)
+		}
+	})
+}
+
+func (f *fleet) rollsBack(t *testing.T, bad badImage) {
+	image, good := "localhost/etcdpivot:"+bad.name, f.config(t).Image
+	if bad.program != "" {
+		archive := f.site.Image(image, bad.program, "etcdpivot", bad.env...)
+		for _, m := range f.nodes {
+			m.Import(archive)
+		}
+	}
+	containers, installed := map[*machines.Machine]string{}, awaitHealthy(t, f.first)
+	for _, m := range f.nodes {
+		containers[m] = containerOf(awaitOnePod(t, m))
+	}
+
+	load, members := f.startLoad(t), watchMembers(t, f.nodes)
+	status := f.awaitEnd(t, f.apply(t, image, bad.timeout))
+	load.stop(t)
+
+	c := status.Condition(api.ConditionUpToDate)
+	if t.Log(c.Message); c.Status != api.False || !strings.Contains(c.Message, image) || !strings.Contains(c.Message, bad.reason) {
+		t.Errorf("UpToDate is %+v, want the reason %q", c, bad.reason)
+	}
+	if got := f.config(t).Image; got != good {
+		t.Errorf("the config is left with %s", got)
+	}
+	var stopped []string
+	for _, m := range f.nodes {
+		if bad.takesOver && strings.Contains(c.Message, "on "+m.Name) {
+			stopped = append(stopped, m.Name)
+		}
+		if containerOf(awaitOnePod(t, m)) != containers[m] || memberOf(status, m.Name).ID != memberOf(installed, m.Name).ID {
+			t.Errorf("%s has another container or another member than before", m.Name)
+		}
+	}
+	wantOutages(t, members.stop(t), stopped...)
+}
+
+// rollsOut returns the outages of a rollout that begin starts, and that must go well.
+func (f *fleet) rollsOut(t testing.TB, image, version string, begin func()) []outage {
+	before := awaitHealthy(t, f.first)
+	load, members, began := f.startLoad(t), watchMembers(t, f.nodes), time.Now()
+	begin()
+	status := f.awaitEnd(t, before.ResourceVersion)
+	load.stop(t)
+	outages := members.stop(t)
+	f.wantRunning(t, status, image, version)
+
+	leader, _ := before.Leader()
+	if order := turns(outages); len(order) != len(f.nodes) || order[len(order)-1] != leader.Name {
+		t.Fatalf("%q were out of service, want each node once, and the leader %s last", order, leader.Name)
+	}
+	if b := status.LastBackup; b == nil || b.Taken.Before(began) || b.Taken.After(outages[0].from) {
+		t.Fatalf("the last snapshot is %+v, want one from between %s and %s", b, began, outages[0].from)
+	}
+	f.site.Machine(status.LastBackup.Host).Run("etcdpivot", "snapshot", "verify", status.LastBackup.Location)
+	return outages
+}
+
+// rollsOutAcrossReboot follows a rollout from the time that all nodes have joined, and reboots one on trial.
+func (f *fleet) rollsOutAcrossReboot(t *testing.T, before uint64, gateways map[*machines.Machine]string) {
+	for _, m := range f.nodes {
+		machines.Eventually(t, m.Name+" is back", func() error {
+			if !servesOn(m) {
+				return errors.New("its client port is closed")
+			}
+			return nil
+		})
+	}
+	members := watchMembers(t, f.nodes)
+	load := f.startLoad(t)
+
+	// kube-apiserver's node is spared.
+	var victim *machines.Machine
+	machines.Eventually(t, "a node is on trial", func() error {
+		for _, victim = range f.nodes[1:] {
+			if onTrial(victim) {
+				return nil
+			}
+		}
+		return errors.New("none is")
+	})
+	// A power cut is no planned step, and may cost the requests in flight.
+	load.stop(t)
+	victim.PowerOff()
+	load = f.startLoad(t)
+	if victim.Boot(); !onTrial(victim) {
+		t.Fatalf("%s's trial was over before it was rebooted", victim.Name)
+	}
+	gateways[victim] = awaitRestart(t, victim, gateways[victim])
+
+	status := f.awaitEnd(t, before)
+	load.stop(t)
+	if order := turns(members.stop(t)); !slices.Contains(order, victim.Name) || len(order) > len(f.nodes) {
+		t.Errorf("%q were out of service, want %s among them, and no node twice", order, victim.Name)
+	}
+	_, version, _ := strings.Cut(api.DefaultImage(), ":")
+	f.wantRunning(t, status, api.DefaultImage(), version)
+}
+
+func onTrial(m *machines.Machine) bool {
+	_, err := m.Try("grep", "-q", `"trial": true`, "/etc/etcdpivot/state/pod.json")
+	return err == nil
+}
+
+func awaitRestart(t testing.TB, m *machines.Machine, was string) (container string) {
+	machines.Eventually(t, m.Name+"'s gateway starts again", func() error {
+		if container = containerOf(m.AwaitReady(gatewayPod)); container == was {
+			return errors.New("it has its old container")
+		}
+		return nil
+	})
+	return container
+}
+
+func (f *fleet) wantRunning(t testing.TB, status api.Status, image, version string) {
+	t.Helper()
+	if c := status.Condition(api.ConditionUpToDate); c.Status != api.True {
+		t.Fatal(c.Message)
+	}
+	for _, m := range f.nodes {
+		if i := slices.IndexFunc(status.Hosts, func(h api.HostStatus) bool { return h.Name == m.Name }); status.Hosts[i].Version != version {
+			t.Errorf("%s runs version %q, want %s", m.Name, status.Hosts[i].Version, version)
+		}
+		if got := awaitOnePod(t, m).Spec.Containers[0].Image; got != image {
+			t.Errorf("%s runs %s, want %s", m.Name, got, image)
+		}
+	}
+}
+
+func (f *fleet) saveSnapshot(t testing.TB) string {
+	f.first.Run("etcdpivot", "snapshot", "save", "--store", "/root/saved")
+	return strings.TrimSpace(f.first.Run("find", "/root/saved", "-name", "*.db*"))
+}
