@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -101,6 +102,17 @@ func (cs cgroups) create() error {
 			if err != nil {
 				return err
 			}
+		}
+	}
+	return nil
+}
+
+// weigh gives the cgroups the processor time of that many threads, when there is too little for all.
+func (cs cgroups) weigh(threads int) error {
+	const sharesOfAThread = 1024
+	for _, c := range cs {
+		if slices.Contains(strings.Split(c.options, ","), "cpu") {
+			return os.WriteFile(filepath.Join(c.dir, "cpu.shares"), []byte(strconv.Itoa(threads*sharesOfAThread)), 0)
 		}
 	}
 	return nil

@@ -24,6 +24,9 @@ import (
 //go:embed guest
 var guest embed.FS
 
+// busyThreads is about what a machine has: etcd, its agent, the gateway, the kubelet and containerd.
+const busyThreads = 5
+
 // Host names a machine and gives its address, in a /24.
 type Host struct {
 	Name    string
@@ -60,6 +63,8 @@ func New(t testing.TB, hosts ...Host) *Site {
 	s.dir, err = os.MkdirTemp("", "machines-")
 	s.must(err)
 	s.must(s.startSweeper())
+	// A cgroup counts as one thread, so on a busy computer all the machines together would starve.
+	s.must(s.cgroups.weigh(busyThreads * len(hosts)))
 	s.must(s.furnish(hosts))
 	s.bridge, err = newBridge()
 	s.must(err)
