@@ -29,7 +29,8 @@ func (o Observation) backupDue() bool {
 // backUp has the followers take turns, so that stores on the nodes do not share one fate.
 func backUp(o Observation) []Step {
 	var serial uint64
-	if o.rolloutAwaitsBackup() {
+	// While no node can take its turn, the one that has the rollout's snapshot may only be silent for its own.
+	if o.rolloutAwaitsBackup() && o.count(func(s Seat) bool { return o.outdatedPod(s) && o.riskOfPausing(s) == nil }) > 0 {
 		serial = o.Desired.Rollout.Serial
 	} else if !o.backupDue() {
 		return nil
