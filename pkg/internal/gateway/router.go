@@ -144,8 +144,12 @@ func (r *router) learn(s wire.Standing) {
 func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Route {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	wanted, alternative := r.route.Members, r.best() != nil
-	if !alternative {
+	wanted, alternative := r.route.Members, false
+	for _, t := range r.targets {
+		// After a stall of all members, the first to pass says nothing against those that are about to.
+		alternative = alternative || t.usable && time.Since(t.usableSince) > retryPause
+	}
+	if r.best() == nil {
 		wanted = slices.Concat(wanted, r.seeds)
 	}
 	for _, addr := range wanted {

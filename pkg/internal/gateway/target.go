@@ -32,6 +32,7 @@ type target struct {
 	used     bool
 
 	usable, leads bool
+	usableSince   time.Time
 	passedAt      time.Time
 	leaderlessAt  time.Time
 	trouble       string
@@ -89,6 +90,7 @@ func (r *router) judge(t *target, s wire.Standing, err error) bool {
 		return false
 	}
 	if !t.usable {
+		t.usableSince = time.Now()
 		klog.InfoS("A member is usable", "address", t.address)
 		r.changed.Notify()
 	}

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 )
 
@@ -84,8 +85,15 @@ func send[T request | reply](conn *net.UnixConn, message T, files ...syscall.Con
 	return err
 }
 
+// packet has room for a program's whole environment. Tests poll, so packets are used again.
+type packet [192 << 10]byte
+
+var packets = sync.Pool{New: func() any { return new(packet) }}
+
 func receive[T request | reply](conn *net.UnixConn) (message T, files []*os.File, err error) {
-	data, control := make([]byte, 192<<10), make([]byte, syscall.CmsgSpace(3*4))
+	buffer := packets.Get().(*packet)
+	defer packets.Put(buffer)
+	data, control := buffer[:], make([]byte, syscall.CmsgSpace(3*4))
 	n, controlLen, _, _, err := conn.ReadMsgUnix(data, control)
 	if err != nil || n == 0 {
 		return message, nil, errors.Join(err, io.EOF)

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
@@ -26,16 +27,38 @@ const (
 	// drainLimit is when a client that stops reading is cut off.
 	drainLimit     = 5 * time.Second
 	prefaceTimeout = 10 * time.Second
+	// kube-apiserver keeps over a hundred connections. Sent away at once, their handshakes would stall its requests.
+	waves, waveGap = 4, 80 * time.Millisecond
 )
 
 // clientPort is one opening of etcd's client port. It cannot be opened again after drain.
 type clientPort struct {
 	listener *pki.Listener
-	grpc     *grpc.Server
+	waves    [waves]*wave
+	clients  atomic.Uint32
 	http     *http.Server
 	// arrived is closed once every accepted connection is with one of the servers.
-	arrived    chan struct{}
+	arrived chan struct{}
+}
+
+// wave is a share of the connections, which a drain sends away together.
+type wave struct {
+	server     *grpc.Server
+	conns      *connQueue
 	endStreams context.CancelFunc
+}
+
+func (m *member) newWave(addr net.Addr) *wave {
+	draining, endStreams := context.WithCancel(context.Background())
+	gate := gate{hold: &m.hold, draining: draining, streams: &m.streams}
+	w := &wave{conns: newConnQueue(addr), endStreams: endStreams}
+	w.server = v3rpc.Server(m.etcd, nil, nil,
+		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
+	)
+	go func() { _ = w.server.Serve(w.conns) }()
+	return w
 }
 
 func (m *member) openClientPort() (*clientPort, error) {
@@ -52,14 +75,10 @@ func (m *member) openClientPort() (*clientPort, error) {
 	if err != nil {
 		return nil, err
 	}
-	draining, endStreams := context.WithCancel(context.Background())
-	gate := gate{hold: &m.hold, draining: draining, streams: &m.streams}
-	p := &clientPort{listener: l, arrived: make(chan struct{}), endStreams: endStreams}
-	p.grpc = v3rpc.Server(m.etcd, nil, nil,
-		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
-	)
+	p := &clientPort{listener: l, arrived: make(chan struct{})}
+	for i := range p.waves {
+		p.waves[i] = m.newWave(l.Addr())
+	}
 	mux := http.NewServeMux()
 	etcdhttp.HandleVersion(mux, m.etcd)
 	etcdhttp.HandleHealth(m.etcd.Logger(), mux, m.etcd)
@@ -67,14 +86,13 @@ func (m *member) openClientPort() (*clientPort, error) {
 	wire.Probe.Handle(mux, m.standing)
 	p.http = &http.Server{Handler: mux, ErrorLog: httpLog(), ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
 
-	toGRPC, toHTTP := newConnQueue(l.Addr()), newConnQueue(l.Addr())
-	go func() { _ = p.grpc.Serve(toGRPC) }()
+	toHTTP := newConnQueue(l.Addr())
 	go func() { _ = p.http.Serve(toHTTP) }()
-	go p.dispatch(toGRPC, toHTTP)
+	go p.dispatch(toHTTP)
 	return p, nil
 }
 
-func (p *clientPort) dispatch(toGRPC, toHTTP *connQueue) {
+func (p *clientPort) dispatch(toHTTP *connQueue) {
 	var arriving sync.WaitGroup
 	defer close(p.arrived)
 	defer arriving.Wait()
@@ -87,7 +105,7 @@ func (p *clientPort) dispatch(toGRPC, toHTTP *connQueue) {
 			if tlsConn, ok := conn.(*tls.Conn); ok && tlsConn.ConnectionState().NegotiatedProtocol != "h2" {
 				toHTTP.push(conn)
 			} else if greeted, err := awaitPreface(conn); err == nil {
-				toGRPC.push(greeted)
+				p.waves[p.clients.Add(1)%waves].conns.push(greeted)
 			} else {
 				_ = conn.Close()
 			}
@@ -128,12 +146,19 @@ func (p *clientPort) drain() {
 	case <-p.arrived:
 	case <-time.After(arrivalGrace):
 	}
+	var stopping sync.WaitGroup
+	for i, w := range p.waves {
+		if i > 0 && p.clients.Load() > 4*waves {
+			time.Sleep(waveGap)
+		}
+		stopping.Go(w.server.GracefulStop)
+		w.endStreams()
+	}
 	stopped := make(chan struct{})
 	go func() {
-		p.grpc.GracefulStop()
+		stopping.Wait()
 		close(stopped)
 	}()
-	p.endStreams()
 	select {
 	case <-stopped:
 	case <-time.After(drainLimit):
@@ -141,5 +166,7 @@ func (p *clientPort) drain() {
 	_ = p.listener.Close()
 	p.listener.CutAll()
 	_ = p.http.Close()
-	go p.grpc.Stop()
+	for _, w := range p.waves {
+		go w.server.Stop()
+	}
 }

@@ -131,9 +131,14 @@ func (p *prover) attempt(ctx context.Context) bool {
 func (p *prover) awaitLink(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, patience/2)
 	defer cancel()
-	for p.etcd.Leader() != p.etcd.MemberID() && !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, eagerLook) {
+	if p.etcd.Leader() == p.etcd.MemberID() {
+		return
+	}
+	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, eagerLook) {
 		continue
 	}
+	// The stream in the other direction cannot be seen from here, and is dialled at about the same time.
+	wake.Sleep(ctx, patience/5)
 }
 
 func (p *prover) watchReaches(ctx context.Context, revision int64) bool {
