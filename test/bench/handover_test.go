@@ -18,8 +18,9 @@ import (
 )
 
 var (
-	chartFile = flag.String("chart", "", "where to draw the latency through the hand-over, as SVG")
-	lateRuns  = flag.Int("late-runs", 2, "how many further runs start the nodes two minutes late")
+	chartFile  = flag.String("chart", "", "where to draw the latency through the hand-over, as SVG")
+	stockEvery = flag.Int("stock-every", 1, "run the slow baseline after only each nth of our runs, while tuning")
+	lateRuns   = flag.Int("late-runs", 2, "how many further runs start the nodes two minutes late")
 )
 
 // handOver is one run. Its times count from the start of the nodes.
@@ -80,8 +81,10 @@ func stockHandOver(b *testing.B) (run handOver) {
 
 func BenchmarkHandOver(b *testing.B) {
 	var ours, stock, late []handOver
-	for range *runs {
-		ours, stock = append(ours, ourHandOver(b, 0)), append(stock, stockHandOver(b))
+	for run := range *runs {
+		if ours = append(ours, ourHandOver(b, 0)); run%*stockEvery == 0 {
+			stock = append(stock, stockHandOver(b))
+		}
 	}
 	for range *lateRuns {
 		late = append(late, ourHandOver(b, 2*time.Minute))

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +17,7 @@ import (
 const removedVar = "ETCDPIVOT_SIM_REMOVED"
 
 // searchLimit only ends the search for a guard that is not caught. Most are within a few hundred seeds.
-const searchLimit = 100_000
+var searchLimit = flag.Int("search", 100_000, "how many seeds to try for each guard")
 
 // A guard is one or more conditions in the product, and the invariant that breaks without them.
 type guard struct {
@@ -43,14 +44,22 @@ func TestRemovingAGuardIsCaught(t *testing.T) {
 	program := build(t, "-overlay", overlay(t))
 	for _, g := range guards {
 		t.Run(g.name, func(t *testing.T) {
-			cmd := exec.CommandContext(t.Context(), program, fmt.Sprint("-schedules=", searchLimit), "-invariant="+g.invariant)
-			cmd.Env = append(os.Environ(), removedVar+"="+g.name)
-			out, err := cmd.CombinedOutput()
+			search := func(first string, count int) ([]byte, error) {
+				cmd := exec.CommandContext(t.Context(), program, "-first="+first, fmt.Sprint("-schedules=", count), "-invariant="+g.invariant)
+				cmd.Env = append(os.Environ(), removedVar+"="+g.name)
+				return cmd.CombinedOutput()
+			}
+			out, err := search(cmp.Or(lastCaughtBy(g), "1"), 1)
+			if err == nil {
+				out, err = search("1", *searchLimit)
+			}
 			finding, _, _ := strings.Cut(string(out), "\n")
 			if err == nil || !strings.Contains(finding, fmt.Sprintf("breaks %q", g.invariant)) {
 				t.Fatalf("no schedule breaks %q without it (%v):\n%s", g.invariant, err, out)
 			}
-			t.Log(finding)
+			if t.Log(finding); strings.Fields(finding)[1] != lastCaughtBy(g) {
+				t.Logf("to spare this search, put in testdata/seeds.txt: %s %s", strings.Fields(finding)[1], g.name)
+			}
 
 			// The same seed must pass with the guard in place, or it has shown nothing about the guard.
 			if out, err := exec.CommandContext(t.Context(), program, "-seed="+strings.Fields(finding)[1]).CombinedOutput(); err != nil {
@@ -58,6 +67,17 @@ func TestRemovingAGuardIsCaught(t *testing.T) {
 			}
 		})
 	}
+}
+
+// lastCaughtBy is the seed to try first. A change to the model outdates it, which only costs a search.
+func lastCaughtBy(g guard) string {
+	seeds, _ := os.ReadFile("testdata/seeds.txt")
+	for line := range strings.Lines(string(seeds)) {
+		if seed, name, _ := strings.Cut(strings.TrimSpace(line), " "); name == g.name {
+			return seed
+		}
+	}
+	return ""
 }
 
 // overlay writes the sources with every guard made removable, and returns the file that tells go build of them.

@@ -72,8 +72,9 @@ func (m *member) run() error {
 	var state State
 	var members []plan.Member
 	var leader uint64
+	// The channel is kept until it fires. A change between two looks would otherwise leave writes held.
+	leaderChanged := m.etcd.LeaderChangedNotify()
 	for lastChange := time.Now(); ; {
-		leaderChanged := m.etcd.LeaderChangedNotify()
 		if err := m.openIfFit(ctx); err != nil {
 			return err
 		}
@@ -90,6 +91,7 @@ func (m *member) run() error {
 			// etcd stops by itself only on learning of its removal, which the agent has the quorum confirm.
 			return errDone
 		case <-leaderChanged:
+			leaderChanged = m.etcd.LeaderChangedNotify()
 			m.hold.release()
 		case <-time.After(look):
 		}
