@@ -36,6 +36,7 @@ func TestExamplesMatchTheTemplates(t *testing.T) {
 	got := files(t, examplesDir)
 	delete(got, "README.md")
 	delete(got, "cluster.yaml")
+	delete(got, "cluster.schema.json") // pkg/api checks that one.
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("manifests/ has drifted; run this test with -update, and remove what is no longer rendered (-want +got):\n%s", diff)
 	}
