@@ -43,6 +43,8 @@ soak:
 sim:
 	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000
 
+# golangci-lint caches findings with their paths, so a cache shared between checkouts reports another's files.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint:
 	go vet -tags $(TAGS) ./...
 	go vet -tags faults ./pkg/internal/fault
