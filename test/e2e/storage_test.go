@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -105,7 +106,21 @@ func TestSecondMachineWithTheSameBundleDisplacesNobody(t *testing.T) {
 	c.must(errors.Join(os.CopyFS(twin.Assets(), os.DirFS(c.Host("cp-2").Assets())), os.RemoveAll(filepath.Join(twin.Assets(), "state"))))
 	c.unnoticed(func() {
 		c.must(twin.Start())
-		c.says("10.77.0.50", "also runs with the bundle of cp-2")
+		// Any agent may be the one that answers a status, so each must know.
+		admin := c.httpsClient(tlsConfig(t, filepath.Join(c.Admin(), "pki", "client.crt"), filepath.Join(c.Admin(), "pki", "client.key")))
+		for _, h := range c.Nodes() {
+			c.eventually(func() error {
+				resp, err := admin.Post(api.URL(h.Address(), 2382)+"/v1/status", "", nil)
+				if err != nil {
+					return err
+				}
+				defer resp.Body.Close()
+				if status, _ := io.ReadAll(resp.Body); !containsAll(string(status), "10.77.0.50 also runs with the bundle of cp-2") {
+					return fmt.Errorf("%s says %s", h.Name, status)
+				}
+				return nil
+			})
+		}
 	})
 	after := member(c.says("cp-2"), "cp-2")
 	equal(t, "cp-2", []string{after.ID.String(), after.Address.String()}, []string{before.ID.String(), before.Address.String()})

@@ -28,7 +28,8 @@ func (a *Agent) announce(ctx context.Context) {
 	announcers := map[wire.Contact]context.CancelFunc{}
 	for {
 		epoch := a.adopted.Epoch()
-		contacts := wire.Contacts(a.Desired(), a.opts.Join, a.Name())
+		// The host's own name is among them, in case another machine runs under it.
+		contacts := wire.Contacts(a.Desired(), a.opts.Join, "")
 		for _, contact := range contacts {
 			if announcers[contact] == nil {
 				ctx, stop := context.WithCancel(ctx)
@@ -55,19 +56,26 @@ func (a *Agent) announceTo(ctx context.Context, contact wire.Contact) {
 		word := wire.Announcement{Address: a.address}
 		a.mu.Unlock()
 
-		limited, cancel := context.WithTimeout(ctx, announceTimeout)
-		theirs, err := wire.Announce.Call(limited, a.client.Via(contact), word)
-		cancel()
-		if err == nil {
-			err = a.adopt(theirs)
-		}
-		if err != nil {
+		if err := a.tell(ctx, contact, word); err != nil {
 			klog.V(2).InfoS("Cannot announce", "to", contact, "reason", err)
 		}
 		for a.changed.Wait(ctx, epoch, announceInterval) && a.changed.Epoch() == epoch && a.attended() {
 			continue
 		}
 	}
+}
+
+func (a *Agent) tell(ctx context.Context, contact wire.Contact, word wire.Announcement) error {
+	if contact.Where == word.Address.String() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
+	defer cancel()
+	theirs, err := wire.Announce.Call(ctx, a.client.Via(contact), word)
+	if err != nil {
+		return err
+	}
+	return a.adopt(theirs)
 }
 
 func (a *Agent) attended() bool {
@@ -78,7 +86,7 @@ func (a *Agent) attended() bool {
 
 // hear answers with the host's Desired, which is how a host that was off learns the newest config.
 func (a *Agent) hear(ctx context.Context, word wire.Announcement) (plan.Desired, error) {
-	if from := callerOf(ctx).Host; from != "" && from != a.Name() {
+	if from := callerOf(ctx).Host; from != "" && (from != a.Name() || word.Address != a.Record().Address) {
 		a.observer.Heard(from, word.Address)
 		a.news.Notify()
 	}
