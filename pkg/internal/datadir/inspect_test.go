@@ -2,6 +2,7 @@ package datadir_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -88,7 +89,23 @@ func TestDamage(t *testing.T) {
 	}
 	wipe := rewrite(func(b []byte) []byte { return bytes.Repeat([]byte{0x55}, len(b)) })
 	flip := rewrite(func(b []byte) []byte { b[bytes.Index(b, []byte(payload))] ^= 1; return b })
-	tear := rewrite(func(b []byte) []byte { return b[:bytes.LastIndex(b, []byte(payload))] })
+	// from writes at the frame of the first record that ends after a byte, or else behind the last.
+	from := func(at func([]byte) int, junk []byte) func(string) error {
+		return rewrite(func(b []byte) []byte {
+			frame, limit := 0, at(b)
+			for head := binary.LittleEndian.Uint64(b); head != 0; head = binary.LittleEndian.Uint64(b[frame:]) {
+				next := frame + 8 + int(uint32(head)) + int(head>>56&7)
+				if next > limit {
+					break
+				}
+				frame = next
+			}
+			copy(b[frame:], junk)
+			return b
+		})
+	}
+	firstValue, end := func(b []byte) int { return bytes.Index(b, []byte(payload)) }, func(b []byte) int { return len(b) }
+	tear := from(end, append(binary.LittleEndian.AppendUint64(nil, 4000), "the start of a record"...))
 	empty := rewrite(func([]byte) []byte { return nil })
 	// Not even root can open a directory for writing.
 	obstruct := func(path string) error {
@@ -114,6 +131,8 @@ func TestDamage(t *testing.T) {
 		{"log cannot be opened", segment, obstruct, datadir.Unusable, false, "check its owner"},
 		{"bit flipped in the log", segment, flip, datadir.Intact, true, "the log fails its check"},
 		{"last record torn by a power cut", segment, tear, datadir.Intact, true, ""},
+		{"a length in the log overwritten", segment, from(firstValue, bytes.Repeat([]byte{0x5a}, 8)), datadir.Intact, true, "unreadable from byte"},
+		{"a length in the log zeroed", segment, from(firstValue, make([]byte, 8)), datadir.Intact, true, "breaks off"},
 		{"database gone", datadir.Dir.DB, os.Remove, datadir.Corrupt, true, "no database"},
 		{"database overwritten", datadir.Dir.DB, wipe, datadir.Intact, true, "the database cannot be opened"},
 		{"database emptied", datadir.Dir.DB, empty, datadir.Intact, true, "the database cannot be opened"},

@@ -22,6 +22,9 @@ func (d Dir) Verify() error {
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("the log fails its check: %w", err)
 	}
+	if err := d.CheckTail(); err != nil {
+		return err
+	}
 	db, err := bolt.Open(d.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
 		return fmt.Errorf("the database cannot be opened: %w", err)

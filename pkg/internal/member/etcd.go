@@ -81,6 +81,9 @@ func etcdConfig(host Host, launch Launch) *embed.Config {
 }
 
 func startEtcd(ctx context.Context, host Host, launch Launch) (*embed.Etcd, error) {
+	if err := launch.Dir.CheckTail(); err != nil {
+		return nil, err
+	}
 	start := func() (*embed.Etcd, error) { return embed.StartEtcd(etcdConfig(host, launch)) }
 	if launch.Sponsor.IsValid() {
 		start = func() (*embed.Etcd, error) { return join(ctx, host, launch) }

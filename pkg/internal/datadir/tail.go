@@ -1,0 +1,104 @@
+package datadir
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// maxRecord is ten times the largest request that a member accepts.
+const maxRecord = 16 << 20
+
+// CheckTail tells damage inside the log from the torn end that a power cut leaves. etcd takes a bad length
+// or a zeroed sector for the end, drops all that follows, and votes as if it had never acknowledged any of it.
+func (d Dir) CheckTail() error {
+	segments, _ := d.segments()
+	if len(segments) == 0 {
+		return nil
+	}
+	f, err := os.Open(segments[len(segments)-1])
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	offset, index := readToBreak(f)
+	var frame [8]byte
+	_, _ = f.ReadAt(frame[:], offset)
+	// The top byte holds the padding.
+	if length := binary.LittleEndian.Uint64(frame[:]) << 8 >> 8; length > maxRecord {
+		return fmt.Errorf("the log is unreadable from byte %d of %s", offset, f.Name())
+	}
+	if blank, err := blankFrom(f, offset); blank || err != nil {
+		return err
+	}
+	if applied := d.applied(); applied > index {
+		return fmt.Errorf("the log breaks off at byte %d of %s, after entry %d, although entry %d was applied", offset, f.Name(), index, applied)
+	}
+	return nil
+}
+
+// readToBreak returns where a segment's sound records end, and the highest index that they know of.
+func readToBreak(segment *os.File) (offset int64, index uint64) {
+	var sequence uint64
+	if _, err := fmt.Sscanf(filepath.Base(segment.Name()), "%016x-%016x.wal", &sequence, &index); err == nil && index > 0 {
+		index--
+	}
+	decoder := wal.NewDecoder(fileutil.NewFileReader(segment))
+	for record := new(walpb.Record); decoder.Decode(record) == nil; {
+		var entry raftpb.Entry
+		var snapshot walpb.Snapshot
+		switch record.GetType() {
+		case wal.CrcType:
+			decoder.UpdateCRC(record.GetCrc())
+		case wal.EntryType:
+			_ = proto.Unmarshal(record.GetData(), &entry)
+		case wal.SnapshotType:
+			_ = proto.Unmarshal(record.GetData(), &snapshot)
+		}
+		index = max(index, entry.GetIndex(), snapshot.GetIndex())
+	}
+	return decoder.LastOffset(), index
+}
+
+func blankFrom(f *os.File, offset int64) (bool, error) {
+	for buf := make([]byte, 1<<20); ; offset += int64(len(buf)) {
+		n, err := f.ReadAt(buf, offset)
+		if bytes.Count(buf[:n], []byte{0}) < n {
+			return false, nil
+		}
+		if errors.Is(err, io.EOF) {
+			return true, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
+}
+
+// applied is 0 if the database cannot say, which etcd then reports.
+func (d Dir) applied() (index uint64) {
+	db, err := bolt.Open(d.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return 0
+	}
+	defer db.Close()
+	_ = db.View(func(tx *bolt.Tx) error {
+		if meta := tx.Bucket(schema.Meta.Name()); meta != nil && len(meta.Get(schema.MetaConsistentIndexKeyName)) == 8 {
+			index = binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName))
+		}
+		return nil
+	})
+	return index
+}
