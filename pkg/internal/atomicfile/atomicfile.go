@@ -43,7 +43,7 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err := fill(pending); err != nil {
+	if err := fill(WriteBehind(pending.File)); err != nil {
 		return errors.Join(err, pending.Cleanup())
 	}
 	if err := pending.CloseAtomicallyReplace(); err != nil {

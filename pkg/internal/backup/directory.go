@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 )
 
 // directory is a store at an absolute path.
@@ -25,7 +27,7 @@ func (d directory) put(_ context.Context, name string, fill func(io.Writer) erro
 		return err
 	}
 	defer file.discard()
-	if err = fill(&writeBehind{file: file.File}); err == nil {
+	if err = fill(atomicfile.WriteBehind(file.File)); err == nil {
 		err = file.Sync()
 	}
 	if errors.Is(err, unix.ENOSPC) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 )
 
 // Snapshot is a verified snapshot, as etcd wrote it.
@@ -69,7 +70,7 @@ func Open(ctx context.Context, from string, identityFiles []string, progress fun
 		copyTo = file
 	}
 	snapshot := &Snapshot{file: file}
-	size, err := unpack(ctx, copyTo, &meter{r: stored, total: total, report: progress}, identities)
+	size, err := unpack(ctx, copyTo, meter.Reader(stored, total, progress), identities)
 	if err == nil {
 		snapshot.Contents, err = inspect(file, size)
 	}

@@ -8,7 +8,6 @@ import (
 )
 
 // The hints to the page cache are Linux's. Elsewhere a read-back may come from memory.
-func dropCache(*os.File)                  {}
-func startWriting(*os.File, int64, int64) {}
+func dropCache(*os.File) {}
 
 func pathOf(file *os.File) string { return fmt.Sprint("/dev/fd/", file.Fd()) }

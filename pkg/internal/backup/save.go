@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 )
 
 // Source opens etcd's snapshot stream: the database followed by its SHA-256. The size is 0 if unknown.
@@ -60,7 +61,7 @@ func save(ctx context.Context, s store, source Source, opts Options) (Info, erro
 			return err
 		}
 		defer stream.Close()
-		return pack(ctx, io.MultiWriter(w, written), &meter{r: stream, total: size, report: opts.Progress}, opts.Compress, recipients)
+		return pack(ctx, io.MultiWriter(w, written), meter.Reader(stream, size, opts.Progress), opts.Compress, recipients)
 	}
 	check := func(stored io.Reader) (err error) {
 		info.Size, err = readBack(ctx, stored, written.Sum64())

@@ -69,18 +69,3 @@ func readChunk(r io.Reader, buf []byte) (filled int, err error) {
 	}
 	return filled, err
 }
-
-// meter reports how much has been read.
-type meter struct {
-	r           io.Reader
-	done, total int64
-	report      func(done, total int64)
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.r.Read(p)
-	if m.done += int64(n); n > 0 && m.report != nil {
-		m.report(m.done, m.total)
-	}
-	return n, err
-}
