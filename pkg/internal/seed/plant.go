@@ -3,15 +3,14 @@ package seed
 import (
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
-	"go.etcd.io/etcd/server/v3/storage/mvcc"
-	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 )
@@ -27,63 +26,61 @@ type Planting struct {
 }
 
 // Plant builds the member aside, and only then moves the old data, unopened, out of its way.
-// The staged snapshot stays, so that it can be done again after a crash.
+// The staged snapshot becomes its database, in the last rename: until then it can all be done again after a crash.
 func Plant(p Planting) error {
-	from := File(p.Dir, p.Digest)
-	newest, err := newestRevision(from)
-	if err != nil {
-		return fmt.Errorf("the staged snapshot: %w; run the restore again", err)
-	}
+	staged := File(p.Dir, p.Digest)
 	work, err := scratch(p.Dir)
 	if err != nil {
 		return err
 	}
-	restore := snapshot.RestoreConfig{
-		SnapshotPath: from, SkipHashCheck: true, OutputDataDir: work.Data,
-		Name: p.Name, PeerURLs: []string{p.PeerURL}, InitialCluster: p.Name + "=" + p.PeerURL, InitialClusterToken: p.Token,
-		// Watchers are told that their revision is compacted, and list again.
-		RevisionBump: uint64(max(p.Revision-newest, revisionGap)), MarkCompacted: true,
-	}
-	if work.WALRoot != "" {
-		restore.OutputWALDir = work.WAL()
-	}
-	if err := snapshot.NewV3(zap.NewNop()).Restore(restore); err != nil {
-		return err
-	}
-	if err := clearAlarms(work.DB()); err != nil {
+	if err := p.restore(staged, work); err != nil {
 		return err
 	}
 	if _, err := p.Dir.SetAside(p.Why, time.Now()); err != nil {
 		return err
 	}
 	fault.Point("planting")
-	return p.Dir.Adopt(work)
-}
-
-func newestRevision(path string) (revision int64, err error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true})
-	if err != nil {
-		return 0, err
+	if err := p.Dir.Adopt(work); err != nil {
+		return err
 	}
-	defer db.Close()
-	err = db.View(func(tx *bolt.Tx) error {
-		if key, _ := tx.Bucket(schema.Key.Name()).Cursor().Last(); key != nil {
-			revision = mvcc.BytesToRev(key).Main
-		}
-		return nil
-	})
-	return revision, err
+	fault.Point("adopted")
+	if err := os.Rename(staged, p.Dir.DB()); err != nil {
+		return err
+	}
+	return errors.Join(atomicfile.SyncDir(filepath.Dir(p.Dir.DB())), atomicfile.SyncDir(filepath.Dir(staged)))
 }
 
-// clearAlarms drops those of members that are gone, which would keep the new cluster from taking writes.
-func clearAlarms(path string) error {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
+// restore leaves a member without its database in work, and makes the staged file that database.
+// etcdutl would copy the snapshot, which doubles the time and the room. So it is given only an outline.
+func (p Planting) restore(staged string, work datadir.Dir) (err error) {
+	db, err := openDatabase(staged)
+	if err != nil {
+		return fmt.Errorf("the staged snapshot: %w; run the restore again", err)
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	outline := work.Data + ".outline"
+	newest, err := writeOutline(db, outline)
 	if err != nil {
 		return err
 	}
-	err = db.Update(func(tx *bolt.Tx) error { return tx.DeleteBucket(schema.Alarm.Name()) })
-	if errors.Is(err, bolterrors.ErrBucketNotFound) {
-		err = nil
+	if err := snapshot.NewV3(zap.NewNop()).Restore(p.config(outline, newest, work)); err != nil {
+		return err
 	}
-	return errors.Join(err, db.Close())
+	if err := takeOver(db, work.DB()); err != nil {
+		return err
+	}
+	return errors.Join(os.Remove(outline), os.Remove(work.DB()))
+}
+
+func (p Planting) config(from string, newest int64, to datadir.Dir) snapshot.RestoreConfig {
+	cfg := snapshot.RestoreConfig{
+		SnapshotPath: from, SkipHashCheck: true, OutputDataDir: to.Data,
+		Name: p.Name, PeerURLs: []string{p.PeerURL}, InitialCluster: p.Name + "=" + p.PeerURL, InitialClusterToken: p.Token,
+		// Watchers are told that their revision is compacted, and list again.
+		RevisionBump: uint64(max(p.Revision-newest, revisionGap)), MarkCompacted: true,
+	}
+	if to.WALRoot != "" {
+		cfg.OutputWALDir = to.WAL()
+	}
+	return cfg
 }

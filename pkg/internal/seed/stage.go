@@ -84,13 +84,13 @@ func stage(dir datadir.Dir, name, digest string, size int64, snapshot io.Reader)
 	})
 }
 
-// checkRoom needs room for the staged database, the restored one and the logs, since the old data is kept.
+// checkRoom needs room for the database and the logs, since the old data is kept.
 func checkRoom(dir datadir.Dir, database, logs api.Size) error {
 	roots := dir.Roots()
 	for i, root := range roots {
 		var need api.Size
 		if i == 0 {
-			need = 2 * database
+			need = database
 		}
 		if i == len(roots)-1 {
 			need += logs + datadir.MinFree
