@@ -5,7 +5,7 @@ TAGS = kubelet,bench,soak,dist
 BENCH = .
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-race test-kubelet test-dist bench bench-kubelet soak sim lint image dist
+.PHONY: build kube demo test test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -23,7 +23,7 @@ test:
 
 test-race:
 	CGO_ENABLED=1 go test -race -short ./pkg/internal/... ./pkg/hostetcd
-	$(KUBE) CGO_ENABLED=1 go test -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run '^TestKilled|^TestStatusCalls|^TestHealthyNode'
+	$(KUBE) CGO_ENABLED=1 go test -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run 'Kill|^TestStatusCalls|^TestHealthyNode|^TestLiveData|Rotat'
 
 test-kubelet:
 	$(NODES) go test -count=1 -timeout 20m -p 1 -tags kubelet ./test/internal/machines ./test/kubelet
@@ -42,6 +42,9 @@ soak:
 
 sim:
 	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000
+
+fuzz:
+	hack/fuzz.sh
 
 # golangci-lint caches findings with their paths, so a cache shared between checkouts reports another's files.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache

@@ -89,3 +89,14 @@ func TestTheCronJobsDefaultsReadBack(t *testing.T) {
 	}
 	roundTrip(t, c, api.ForInstall)
 }
+
+func FuzzParseStore(f *testing.F) {
+	for _, seed := range []string{"/dir", "file:///a%20b", "s3://bucket/a/?endpoint=https://s3.example.test:9000&region=x", "s3://id:se/cret@bucket"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if store, err := api.ParseStore(text); err == nil && (store.Dir == "") == (store.Bucket == "") {
+			t.Errorf("%q is read as %+v, which is not one place", text, store)
+		}
+	})
+}

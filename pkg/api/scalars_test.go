@@ -88,3 +88,5 @@ func FuzzID(f *testing.F)   { fuzzScalar[api.ID](f, "", "0", "5f0c1d22") }
 func FuzzNetwork(f *testing.F) {
 	fuzzScalar[api.Network](f, "10.0.0.1/24", "fe80::1%eth0", "::ffff:10.0.0.0/104", "::ffff:0:0/95")
 }
+
+func FuzzDuration(f *testing.F) { fuzzScalar[api.Duration](f, "90s", "1.5h", "365d", "65535d") }

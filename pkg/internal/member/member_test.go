@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -15,6 +17,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func check(t *testing.T, err error) {
 	t.Helper()

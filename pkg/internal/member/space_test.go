@@ -2,7 +2,11 @@ package member
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 )
 
 var origin = time.Unix(0, 0)
@@ -37,4 +41,21 @@ func TestTimelineKnowsNothingBeforeItsStart(t *testing.T) {
 	if got := past.before(origin.Add(time.Hour)).revision; got != 5 {
 		t.Errorf("got revision %d; want 5, since a moment so soon after another is not kept", got)
 	}
+}
+
+func TestGrowthIsThatOfTheLastHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s space
+		// A burst of long ago, and then a kibibyte a second.
+		for s.inUse = api.GiB; s.inUse < api.GiB+2*3600*api.KiB; {
+			s.past = s.past.add(moment{at: time.Now(), inUse: s.inUse})
+			time.Sleep(time.Minute)
+			s.inUse += 60 * api.KiB
+		}
+		s.past[0].inUse = 0
+		var r plan.MemberReport
+		if s.fill(&r, time.Minute); r.Store.Growth != 1024 {
+			t.Errorf("it grows by %v bytes a second", r.Store.Growth)
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"unicode"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
@@ -54,4 +55,15 @@ func TestUsageCountsEveryPageWhileWritesAreBuffered(t *testing.T) {
 			t.Fatalf("got %+v, want %d revisions of jobs and then %d of leases", holders, jobs, leases)
 		}
 	}
+}
+
+func FuzzPrefixOf(f *testing.F) {
+	for _, seed := range []string{"", "/", "/registry/", "/registry/a.b", "/registry/pods/x/y", "\x1b[2J/\xff"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, key string) {
+		if prefix := prefixOf(key); len(prefix) > 1000 || strings.ContainsFunc(prefix, unicode.IsControl) {
+			t.Errorf("%q is not fit for a terminal", prefix)
+		}
+	})
 }

@@ -1,0 +1,22 @@
+package member
+
+import (
+	"testing"
+
+	"go.etcd.io/etcd/server/v3/features"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+func TestSettingsAndCorruptionChecksReachEtcd(t *testing.T) {
+	host := ownHost(t)
+	usual := etcdConfig(host, Launch{Settings: plan.Settings{Quota: api.GiB}})
+	if gates := usual.ServerFeatureGate; !gates.Enabled(features.InitialCorruptCheck) || !gates.Enabled(features.CompactHashCheck) {
+		t.Errorf("the gates are %v", gates)
+	}
+	slow := etcdConfig(host, Launch{Settings: plan.Settings{Timing: api.TimingSlow}})
+	if got := [...]uint{usual.TickMs, usual.ElectionMs, slow.TickMs, slow.ElectionMs}; got != [...]uint{100, 1000, 500, 2500} {
+		t.Errorf("the heartbeat and election time-out, as usual and slow, are %v", got)
+	}
+}
