@@ -191,5 +191,12 @@ func (c *Cluster) HealthAddress(host string) netip.Addr {
 	if h, _ := c.Host(host); h.Address.IsLoopback() {
 		return h.Address
 	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	return loopback
 }
+
+// GatewayAddress is where each host's kube-apiserver finds etcd.
+func (c *Cluster) GatewayAddress() netip.AddrPort {
+	return netip.AddrPortFrom(loopback, c.Ports.Gateway)
+}
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})

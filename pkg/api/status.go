@@ -127,8 +127,11 @@ const (
 	Unknown ConditionStatus = "Unknown"
 )
 
-// ReasonDisabled is the reason of Published or BackedUp when that is turned off.
-const ReasonDisabled = "Disabled"
+// The reasons that a program may need to tell from the others.
+const (
+	ReasonDisabled   = "Disabled"   // Published or BackedUp is turned off
+	ReasonRolledBack = "RolledBack" // UpToDate stays false until the next apply
+)
 
 // Condition is one aspect of the cluster's health, in the Kubernetes style.
 type Condition struct {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -32,7 +33,7 @@ func applyCommand() *cobra.Command {
 			}
 		}
 		// The root key is read first: a node that is enrolled but has no bundle would be waited for in vain.
-		enroller, err := render.NewEnroller(b)
+		enroller, err := render.NewEnroller(b, cmp.Or(change.Config, b.Config()))
 		if err != nil {
 			return err
 		}
@@ -61,6 +62,7 @@ func applyCommand() *cobra.Command {
 	cmd.Flags().StringVar(&path, "config", "", "the new config; - is standard input")
 	cmd.Flags().StringSliceVar(&change.Reissue, "reissue", nil, "revoke the bundles of these `nodes`, and write new ones")
 	cmd.Flags().BoolVar(&change.DryRun, "dry-run", false, "print the steps, and change nothing")
-	cmd.MarkFlagsOneRequired("config", "reissue")
+	cmd.Flags().BoolVar(&change.RevokeBootstrap, "revoke-bootstrap", false, "revoke the bootstrap host's bundle, once nothing there uses etcd any more")
+	cmd.MarkFlagsOneRequired("config", "reissue", "revoke-bootstrap")
 	return cmd
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
@@ -16,7 +14,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
 func bootstrapCommand() *cobra.Command {
@@ -62,19 +59,9 @@ func runBootstrap(ctx context.Context, a *agent.Agent, view *progress.View) erro
 	logAbove(view)
 	defer view.Close()
 	view.Show(api.StageStartBootstrap, "")
-	showing, stop := context.WithCancel(ctx)
-	var shown sync.WaitGroup
-	shown.Go(func() {
-		for wake.Sleep(showing, 100*time.Millisecond) {
-			if status, err := a.Status(showing); err == nil {
-				view.Show(status.Stage, status.WaitingFor)
-			}
-		}
-	})
+	stop := view.Follow(ctx, a.Status)
 	err := a.Run(ctx)
-	stop()
-	shown.Wait()
-	if err != nil {
+	if stop(); err != nil {
 		return fmt.Errorf("%w at %s. Keep this host, and run the same command again to go on", context.Cause(ctx), remote.Summary(view.Last()))
 	}
 	if a.Desired().Installed {

@@ -52,8 +52,6 @@ func (i issuing) run(cmd *cobra.Command) error {
 		return fail.Invalid.Errorf("--name has %d characters; write 1 to %d", len(i.name), maxCommonName)
 	case i.dir == "":
 		return fail.Invalid.Errorf("--out is empty; name a directory")
-	case time.Duration(i.lifetime) < time.Second:
-		return fail.Invalid.Errorf("--lifetime %s would be over at once; write one such as 90d", i.lifetime)
 	}
 	b, err := bundle.Open(assets(cmd))
 	if err != nil {

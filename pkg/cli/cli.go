@@ -83,7 +83,11 @@ func Main(args []string, stdout, stderr io.Writer) int {
 // interruptOnSignal lets the first signal end the command in good order, and a second end it at once.
 func interruptOnSignal(ctx context.Context, interrupt context.CancelCauseFunc) {
 	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	// Under nohup, a lost ssh connection must not stop what may be the only voter.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	go func() {
 		defer signal.Stop(signals)
 		select {
@@ -111,10 +115,10 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
-		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
+		{"Run on each node:", []*cobra.Command{usesS3(nodeCommand()), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), certsCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
-		{"Back up and restore:", []*cobra.Command{snapshotCommand(), restoreCommand(), recoverCommand()}},
+		{"Back up and restore:", []*cobra.Command{snapshotCommand(), usesS3(restoreCommand()), recoverCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

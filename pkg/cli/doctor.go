@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -36,19 +37,7 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		cluster, err := remote.New(b, flags.join)
-		if err != nil {
-			return err
-		}
-		defer cluster.Client.Close()
-		var running *api.Status
-		if status, err := cluster.Status(cmd.Context()); err == nil {
-			running = &status
-		}
-		findings := doctor.Examine(cmd.Context(), doctor.Host{
-			Bundle: b, Dir: datadir.Of(b.Config(), b.HostName, flags.dataDir), Join: flags.join,
-			Kubeconfig: cmp.Or(flags.kubeconfig, b.Config().Publish.Kubeconfig), Client: cluster.Client,
-		}, running)
+		findings := examine(cmd.Context(), b, flags)
 		if err := write(cmd.OutOrStdout(), output, diagnosis{findings}, diagnosisText); err != nil {
 			return err
 		}
@@ -58,6 +47,21 @@ func doctorCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
+}
+
+func examine(ctx context.Context, b *bundle.Bundle, flags hostFlags) []api.Finding {
+	host := doctor.Host{
+		Bundle: b, Dir: datadir.Of(b.Config(), b.HostName, flags.dataDir), Join: flags.join,
+		Kubeconfig: cmp.Or(flags.kubeconfig, b.Config().Publish.Kubeconfig),
+	}
+	cluster, err := remote.New(b, flags.join)
+	if err != nil {
+		return doctor.Unusable(host, err)
+	}
+	defer cluster.Client.Close()
+	host.Client = cluster.Client
+	status, silence := cluster.Status(ctx)
+	return doctor.Examine(ctx, host, status, silence)
 }
 
 func diagnosisText(w io.Writer, d diagnosis) {

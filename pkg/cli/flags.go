@@ -16,9 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 )
 
 func assets(cmd *cobra.Command) string {
@@ -43,29 +41,6 @@ func (j *joinFlag) Set(value string) error {
 		*j = append(*j, host)
 	}
 	return nil
-}
-
-// clusterCommand gives cmd the flag --join, and runs it with the cluster of its bundle.
-func clusterCommand(cmd *cobra.Command, run func(*cobra.Command, *bundle.Bundle, *remote.Cluster) error) *cobra.Command {
-	var join joinFlag
-	join.addTo(cmd)
-	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		b, err := bundle.Open(assets(cmd))
-		if err != nil {
-			return err
-		}
-		if err := checkAdminBundle(cmd.ErrOrStderr(), b); err != nil {
-			return err
-		}
-		cluster, err := remote.New(b, join)
-		if err != nil {
-			return err
-		}
-		defer cluster.Client.Close()
-		return run(cmd, b, cluster)
-	}
-	return cmd
 }
 
 // outputFlag is -o. The first of its formats is the default.

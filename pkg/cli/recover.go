@@ -11,7 +11,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
 func recoverCommand() *cobra.Command {
@@ -25,16 +24,13 @@ func recoverCommand() *cobra.Command {
   etcdpivot recover --lost cp-2,cp-3`,
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
 		p, err := disaster.PlanRecovery(cmd.Context(), cluster, flags.lost)
+		warnOfUnnamed(cmd.ErrOrStderr(), p)
 		if positionsText(cmd.OutOrStdout(), p.Positions); err != nil {
 			return err
 		}
 		cfg := p.Before.Desired.Config
 		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Seed.Host, len(cfg.Nodes))
 		fmt.Fprintln(cmd.OutOrStdout(), "Writes that only the other voters held will be lost. Each host sets its old data aside.")
-		// A host that lost its copy of the config falls back on an older one.
-		if found, err := replicas.OfNodes(cmd.Context(), p.Before.Status(), nil, nil); err == nil && found.Replicas > len(cfg.Nodes) {
-			fmt.Fprintf(cmd.OutOrStdout(), "The cluster had %d nodes, so that config may be out of date; check it afterwards with \"etcdpivot config get\".\n", found.Replicas)
-		}
 		if err := flags.confirm(cmd, cfg.Name); err != nil {
 			return err
 		}

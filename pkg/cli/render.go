@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -32,12 +31,18 @@ func renderCommand() *cobra.Command {
 				return err
 			}
 			warnOfEnds(cmd.ErrOrStderr(), out.Admin().AdminCertificates())
-			table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+			if out.Overridden(*cfg) {
+				fmt.Fprintln(cmd.ErrOrStderr(), `Warning: this directory's cluster runs with another config, which only apply changes; "etcdpivot config get" prints it`)
+			}
+			table := newTable(cmd.OutOrStdout())
 			fmt.Fprintf(table, "%s\tkeep it safe: it holds the root key\n", out.Admin())
 			for _, host := range cfg.Hosts() {
 				fmt.Fprintf(table, "%s\tcopy it to that host, and run \"etcdpivot install\" there\n", out.Host(host.Name))
 			}
-			fmt.Fprintf(table, "%s\tapply it once the API is up\n%s\tfor kubeadm's ClusterConfiguration\n", out.RBAC(), out.Kubeadm())
+			fmt.Fprintf(table, "%s\tfor kubeadm's ClusterConfiguration\n%s\tapply it once the API is up\n", out.Kubeadm(), out.RBAC())
+			if cfg.Backup.CronJob.Schedule != "" {
+				fmt.Fprintf(table, "%s\tapply it too, for backups away from the members\n%s\tand this, which opens all of etcd's data\n", out.CronJob(), out.CronJobSecret())
+			}
 			return table.Flush()
 		},
 	}

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
@@ -122,24 +122,14 @@ func (f *replicasFlags) countStatefulSet(cmd *cobra.Command) error {
 	return f.print(cmd, result)
 }
 
-// connect reads only the named file, and never falls back to a default server.
 func (f *replicasFlags) connect() (core coreclient.CoreV1Interface, namespace string, err error) {
-	unusable := func(err error) error {
-		return fail.Invalid.Errorf("%s is not a usable kubeconfig: %w; give --kubeconfig one that kubectl accepts", f.kubeconfig, err)
+	var client hostetcd.Client
+	rest, namespace, err := publisher.ReadKubeconfig(f.kubeconfig)
+	if err == nil {
+		client, err = hostetcd.NewClient(rest)
 	}
-	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: f.kubeconfig}).Load()
 	if err != nil {
-		return nil, "", unusable(err)
-	}
-	config := clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil)
-	rest, restErr := config.ClientConfig()
-	namespace, _, err = config.Namespace()
-	if err = cmp.Or(restErr, err); err != nil {
-		return nil, "", unusable(err)
-	}
-	client, err := hostetcd.NewClient(rest)
-	if err != nil {
-		return nil, "", unusable(err)
+		return nil, "", fail.Invalid.Errorf("%s is not a usable kubeconfig: %w; give --kubeconfig one that kubectl accepts", f.kubeconfig, err)
 	}
 	return client.CoreV1(), namespace, nil
 }

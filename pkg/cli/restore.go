@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"bufio"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
@@ -19,62 +17,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
 )
-
-// disasterFlags are those of the commands that replace the cluster.
-type disasterFlags struct {
-	lost        []string
-	dryRun, yes bool
-	timeout     timeoutFlag
-}
-
-func (f *disasterFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "the `hosts` that are gone, or sure to stay off; start them again only one at a time, while the new cluster serves")
-	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would be done and lost, and change nothing")
-	cmd.Flags().BoolVar(&f.yes, "yes", false, "do not ask")
-	f.timeout.addTo(cmd)
-}
-
-// confirm ends the command unless it may go on. A dry run ends with success.
-func (f *disasterFlags) confirm(cmd *cobra.Command, name string) error {
-	if f.dryRun {
-		fmt.Fprintln(cmd.OutOrStdout(), "This was a dry run; nothing was changed.")
-		return exitCode(exitDone)
-	}
-	if f.yes {
-		return nil
-	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "To go on, type the cluster's name (%s): ", name)
-	typed := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
-		typed <- strings.TrimSpace(line)
-	}()
-	select {
-	case <-cmd.Context().Done():
-	case line := <-typed:
-		if line == name {
-			return nil
-		}
-	}
-	fmt.Fprintln(cmd.ErrOrStderr())
-	return fail.Unsafe.Errorf("that was not confirmed, and nothing was changed; type the name, or pass --yes")
-}
-
-func (f *disasterFlags) commit(cmd *cobra.Command, cluster *remote.Cluster, p *disaster.Plan) error {
-	ctx, cancel := f.timeout.limit(cmd.Context())
-	defer cancel()
-	id, err := p.Commit(ctx)
-	if err != nil {
-		return err
-	}
-	fmt.Fprintln(cmd.ErrOrStderr(), "The old cluster is fenced. The hosts now go on by themselves, even if this command is stopped.")
-	serves := func(s api.Status) bool { return s.ClusterID == id && s.Is(api.ConditionAvailable) }
-	if _, err := cluster.Await(ctx, serves, narrate(cmd.ErrOrStderr())); err != nil {
-		return err
-	}
-	fmt.Fprintf(cmd.OutOrStdout(), "The cluster serves again, as %s. The other nodes join it as they come; see \"etcdpivot status\".\n", id)
-	return nil
-}
 
 type restoreFlags struct {
 	disasterFlags
@@ -96,7 +38,7 @@ func restoreCommand() *cobra.Command {
 		if brandNew := !b.Desired.Cluster.Known() && !p.Before.Desired.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 			return flags.seedInstall(cmd, b)
 		}
-		if err != nil {
+		if warnOfUnnamed(cmd.ErrOrStderr(), p); err != nil {
 			return err
 		}
 		snapshot, err := flags.open(cmd)

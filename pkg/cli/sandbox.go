@@ -23,10 +23,10 @@ func sandboxCommand() *cobra.Command {
 		sandboxFaultCommand("kill", "End the etcdpivot of hosts as a power cut would", (*sandbox.Host).Kill),
 		sandboxFaultCommand("partition", "Silently drop all traffic to and from hosts", (*sandbox.Host).Partition),
 		sandboxFaultCommand("heal", "End the partition of hosts", (*sandbox.Host).Heal),
-		attached(&cobra.Command{
+		located(&cobra.Command{
 			Use: "down", Short: "End every process of a sandbox, and remove its directory",
 			Example: "  etcdpivot sandbox down --dir /tmp/demo", Args: cobra.NoArgs,
-		}, func(_ *cobra.Command, s *sandbox.Sandbox, _ []string) error { return s.Close() }))
+		}, func(_ *cobra.Command, dir string, _ []string) error { return sandbox.Remove(dir) }))
 }
 
 // sandboxFlags are those of the commands that make a sandbox.
@@ -98,20 +98,27 @@ func sandboxUpCommand() *cobra.Command {
 	return cmd
 }
 
-// attached gives cmd the flag --dir, and runs it with that sandbox.
-func attached(cmd *cobra.Command, run func(*cobra.Command, *sandbox.Sandbox, []string) error) *cobra.Command {
+// located gives cmd the flag --dir, and runs it with that directory.
+func located(cmd *cobra.Command, run func(cmd *cobra.Command, dir string, args []string) error) *cobra.Command {
 	dir := cmd.Flags().String("dir", "", "the sandbox's directory (default $ETCDPIVOT_SANDBOX)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *dir = cmp.Or(*dir, os.Getenv("ETCDPIVOT_SANDBOX")); *dir == "" {
 			return fail.Invalid.Errorf("no sandbox is named; pass --dir")
 		}
-		s, err := sandbox.Attach(*dir)
+		return run(cmd, *dir, args)
+	}
+	return cmd
+}
+
+// attached runs cmd with the sandbox in that directory.
+func attached(cmd *cobra.Command, run func(*cobra.Command, *sandbox.Sandbox, []string) error) *cobra.Command {
+	return located(cmd, func(cmd *cobra.Command, dir string, args []string) error {
+		s, err := sandbox.Attach(dir)
 		if err != nil {
 			return err
 		}
 		return run(cmd, s, args)
-	}
-	return cmd
+	})
 }
 
 func eachHost(s *sandbox.Sandbox, names []string, do func(*sandbox.Host) error) (err error) {

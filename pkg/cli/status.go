@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -82,12 +83,13 @@ func watchStatus(cmd *cobra.Command, cluster *remote.Cluster, output *outputFlag
 }
 
 // essence leaves out what changes all the time.
-func essence(s api.Status) api.Status {
+func essence(s api.Status) string {
 	s.ObservedAt, s.ObservedBy, s.Members = time.Time{}, "", slices.Clone(s.Members)
 	for i := range s.Members {
 		s.Members[i].SizeBytes, s.Members[i].InUseBytes, s.Members[i].DiskFreeBytes = 0, 0, 0
 	}
-	return s
+	text, _ := json.Marshal(s)
+	return string(text)
 }
 
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 3, ' ', 0) }

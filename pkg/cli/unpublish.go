@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -34,10 +33,8 @@ func unpublishCommand() *cobra.Command {
 		cfg := &amended.Desired.Config
 		if kubeconfig == "" {
 			_, err = remote.InTurn(cmd.Context(), cluster, wire.Withdraw)
-		} else if access, connectErr := publisher.Connect(kubeconfig, cfg); connectErr != nil {
-			err = connectErr
-		} else if err = access.Withdraw(cmd.Context()); err != nil {
-			err = errors.New(access.Explain(err))
+		} else {
+			err = publisher.Withdraw(cmd.Context(), kubeconfig, cfg)
 		}
 		if err != nil {
 			return fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)

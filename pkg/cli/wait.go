@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -23,13 +25,23 @@ func goals() (all []goalFlag, names []string) {
 		all = append(all, goalFlag{string(stage), func(s api.Status) bool { return s.Stage.Reached(stage) }})
 	}
 	for _, condition := range api.ConditionTypes() {
-		all = append(all, goalFlag{"condition=" + string(condition), func(s api.Status) bool { return s.Is(condition) }})
+		all = append(all, goalFlag{conditionGoal(condition), func(s api.Status) bool { return s.Is(condition) }})
 	}
 	for _, goal := range all {
 		names = append(names, goal.name)
 	}
 	return all, names
 }
+
+// outOfReach ends a wait for a rollout that has been undone, since only another apply could meet it.
+func (g *goalFlag) outOfReach(s api.Status) error {
+	if c := s.Condition(api.ConditionUpToDate); g.name == conditionGoal(api.ConditionUpToDate) && c.Reason == api.ReasonRolledBack {
+		return errors.New(c.Message)
+	}
+	return nil
+}
+
+func conditionGoal(c api.ConditionType) string { return "condition=" + string(c) }
 
 func (g *goalFlag) String() string { return g.name }
 func (g *goalFlag) Type() string   { return "goal" }
@@ -56,8 +68,9 @@ func waitCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
 		ctx, cancel := timeout.limit(cmd.Context())
 		defer cancel()
-		_, err := cluster.Await(ctx, goal.met, narrate(cmd.ErrOrStderr()))
-		if err == nil {
+		settled := func(s api.Status) bool { return goal.met(s) || goal.outOfReach(s) != nil }
+		status, err := cluster.Await(ctx, settled, narrate(cmd.ErrOrStderr()))
+		if err = cmp.Or(err, goal.outOfReach(status)); err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), goal.name)
 		}
 		return err

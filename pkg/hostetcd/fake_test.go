@@ -23,11 +23,6 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var config = hostetcd.Config{Namespace: "ns", Name: "host-etcd", Cluster: "prod", Port: 2379}
 
-type (
-	v1Endpoints = corev1.Endpoints
-	v1Subset    = corev1.EndpointSubset
-)
-
 type object interface {
 	runtime.Object
 	metav1.Object
@@ -41,7 +36,7 @@ type slot[T object] struct {
 
 var (
 	service   = slot[*corev1.Service]{corev1.SchemeGroupVersion.WithResource("services"), "host-etcd"}
-	endpoints = slot[*v1Endpoints]{corev1.SchemeGroupVersion.WithResource("endpoints"), "host-etcd"}
+	endpoints = slot[*corev1.Endpoints]{corev1.SchemeGroupVersion.WithResource("endpoints"), "host-etcd"}
 	slice     = slot[*discoveryv1.EndpointSlice]{discoveryv1.SchemeGroupVersion.WithResource("endpointslices"), "host-etcd"}
 	configMap = slot[*corev1.ConfigMap]{corev1.SchemeGroupVersion.WithResource("configmaps"), "etcd-endpoints"}
 )

@@ -98,7 +98,7 @@ type Publisher struct {
 	cfg        Config
 	namespaces coreclient.NamespaceInterface
 	services   kind[*corev1.Service]
-	endpoints  kind[*v1Endpoints]
+	endpoints  kind[*corev1.Endpoints]
 	slices     kind[*discoveryv1.EndpointSlice]
 	configMaps kind[*corev1.ConfigMap]
 
@@ -113,7 +113,7 @@ func New(c Client, cfg Config) *Publisher {
 	return &Publisher{
 		cfg: cfg, namespaces: core.Namespaces(), known: map[string]types.UID{},
 		services:   kind[*corev1.Service]{"Service", cfg.Name, core.Services(ns)},
-		endpoints:  kind[*v1Endpoints]{"Endpoints", cfg.Name, core.Endpoints(ns)},
+		endpoints:  kind[*corev1.Endpoints]{"Endpoints", cfg.Name, core.Endpoints(ns)},
 		slices:     kind[*discoveryv1.EndpointSlice]{"EndpointSlice", cfg.Name, c.DiscoveryV1().EndpointSlices(ns)},
 		configMaps: kind[*corev1.ConfigMap]{"ConfigMap", ConfigMapName, core.ConfigMaps(ns)},
 	}
@@ -145,7 +145,7 @@ func (p *Publisher) Sync(ctx context.Context, m Members) error {
 		return err
 	}
 	p.known[p.services.name] = svc.UID
-	endpoints, err := p.endpoints.ensure(ctx, now.endpoints, &v1Endpoints{}, func(e *v1Endpoints) { p.shapeEndpoints(e, svc, m) })
+	endpoints, err := p.endpoints.ensure(ctx, now.endpoints, &corev1.Endpoints{}, func(e *corev1.Endpoints) { p.shapeEndpoints(e, svc, m) })
 	if err != nil {
 		return err
 	}

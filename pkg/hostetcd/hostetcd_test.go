@@ -40,7 +40,7 @@ func published(w *world)     { w.must(w.publisher.Sync(w.t.Context(), midway)) }
 func restarted(w *world)     { w.restart() }
 func terminating(w *world)   { w.namespace = corev1.NamespaceTerminating }
 func theirService(w *world)  { service.plant(w, &corev1.Service{}) }
-func theirEndpoint(w *world) { endpoints.plant(w, &v1Endpoints{}) }
+func theirEndpoint(w *world) { endpoints.plant(w, &corev1.Endpoints{}) }
 func theirMap(w *world)      { configMap.plant(w, &corev1.ConfigMap{}) }
 
 func otherCluster(w *world) {
@@ -54,7 +54,7 @@ func (s slot[T]) edited(change func(T)) given { return func(w *world) { s.edit(w
 var (
 	serviceDeleted = service.edited(func(s *corev1.Service) { s.DeletionTimestamp = new(metav1.Now()) })
 	selectorAdded  = service.edited(func(s *corev1.Service) { s.Spec.Selector = map[string]string{"app": "etcd"} })
-	endpointsHeld  = endpoints.edited(func(e *v1Endpoints) { e.Finalizers = []string{"example.test/hold"} })
+	endpointsHeld  = endpoints.edited(func(e *corev1.Endpoints) { e.Finalizers = []string{"example.test/hold"} })
 )
 
 func failing(verb, resource string) given {
@@ -107,10 +107,10 @@ func TestSync(t *testing.T) {
 		{"Endpoints deleted", []given{published, endpoints.remove}, "create endpoints", ""},
 		{"slice deleted", []given{published, slice.remove}, "create endpointslices", ""},
 		{"ConfigMap deleted", []given{published, configMap.remove}, "create configmaps", ""},
-		{"Endpoints emptied", []given{published, endpoints.edited(func(e *v1Endpoints) { e.Subsets = nil })}, "update endpoints", ""},
+		{"Endpoints emptied", []given{published, endpoints.edited(func(e *corev1.Endpoints) { e.Subsets = nil })}, "update endpoints", ""},
 		{"finalizer lifted", []given{published, service.edited(func(s *corev1.Service) { s.Finalizers = nil })}, "update services", ""},
 		{"marks stripped", []given{published, configMap.edited(func(c *corev1.ConfigMap) { c.Labels, c.Annotations = nil, nil })}, "update configmaps", ""},
-		{"only the owner is left", []given{published, restarted, endpoints.edited(func(e *v1Endpoints) { e.Labels, e.Annotations = nil, nil })}, "update endpoints", ""},
+		{"only the owner is left", []given{published, restarted, endpoints.edited(func(e *corev1.Endpoints) { e.Labels, e.Annotations = nil, nil })}, "update endpoints", ""},
 		{"someone's label stays", []given{published, service.edited(func(s *corev1.Service) { s.Labels["team"] = "a" })}, "", ""},
 		{"ConfigMap frozen", []given{published, configMap.edited(func(c *corev1.ConfigMap) { c.Immutable = new(true) })}, "delete configmaps, create configmaps", ""},
 

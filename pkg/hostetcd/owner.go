@@ -12,7 +12,7 @@ import (
 // objects is what the API holds. A missing one is nil.
 type objects struct {
 	service   *corev1.Service
-	endpoints *v1Endpoints
+	endpoints *corev1.Endpoints
 	slice     *discoveryv1.EndpointSlice
 	configMap *corev1.ConfigMap
 }
@@ -47,19 +47,19 @@ func (p *Publisher) owns(kind string, obj metav1.Object, svc *corev1.Service) bo
 
 // firstConflict runs before any write, so that a conflict never leaves half a set.
 func (p *Publisher) firstConflict(now objects) error {
-	const foreign = "belongs to someone else and is left alone; delete it, or publish under another namespace or name"
+	const foreign = "belongs to someone else and is left alone; delete it, or publish under another namespace"
 	conflict := func(kind, name, reason string) error { return &ConflictError{kind, p.cfg.Namespace, name, reason} }
 	switch svc := now.service; {
 	case svc != nil && len(svc.Spec.Selector) > 0 && (svc.DeletionTimestamp == nil || !p.owns(p.services.name, svc, nil)):
 		return conflict(p.services.name, svc.Name, "has a selector, so Kubernetes would empty the Endpoints, and is left alone; remove the selector or the Service")
 	case svc != nil && !p.owns(p.services.name, svc, nil):
-		return conflict(p.services.name, svc.Name, foreign)
+		return conflict(p.services.name, svc.Name, foreign+" or name")
 	case now.endpoints != nil && !p.owns(p.endpoints.name, now.endpoints, svc):
-		return conflict(p.endpoints.name, p.cfg.Name, foreign)
+		return conflict(p.endpoints.name, p.cfg.Name, foreign+" or name")
 	case now.slice != nil && !p.owns(p.slices.name, now.slice, svc):
-		return conflict(p.slices.name, p.cfg.Name, foreign)
+		return conflict(p.slices.name, p.cfg.Name, foreign+" or name")
 	case now.configMap != nil && !p.owns(p.configMaps.name, now.configMap, svc):
-		return conflict(p.configMaps.name, ConfigMapName, foreign)
+		return conflict(p.configMaps.name, ConfigMapName, foreign+", since this name is fixed")
 	}
 	return nil
 }

@@ -20,11 +20,6 @@ const (
 	portName       = "etcd"
 )
 
-type (
-	v1Endpoints = corev1.Endpoints
-	v1Subset    = corev1.EndpointSubset
-)
-
 // The shape functions set the fields that are ours, and leave what others have added.
 
 func (p *Publisher) mark(meta *metav1.ObjectMeta, owner *corev1.Service) {
@@ -45,18 +40,18 @@ func (p *Publisher) shapeService(s *corev1.Service) {
 	s.Spec.Ports = []corev1.ServicePort{{Name: portName, Protocol: corev1.ProtocolTCP, Port: port, TargetPort: intstr.FromInt32(port)}}
 }
 
-func (p *Publisher) shapeEndpoints(e *v1Endpoints, svc *corev1.Service, m Members) {
+func (p *Publisher) shapeEndpoints(e *corev1.Endpoints, svc *corev1.Service, m Members) {
 	p.mark(&e.ObjectMeta, svc)
 	// A mirrored slice would list every address twice.
 	metav1.SetMetaDataLabel(&e.ObjectMeta, discoveryv1.LabelSkipMirror, "true")
 	if delete(e.Annotations, BootstrapAnnotation); m.Bootstrap.IsValid() {
 		e.Annotations[BootstrapAnnotation] = m.Bootstrap.String()
 	}
-	subset := v1Subset{Ports: []corev1.EndpointPort{{Name: portName, Protocol: corev1.ProtocolTCP, Port: int32(p.cfg.Port)}}}
+	subset := corev1.EndpointSubset{Ports: []corev1.EndpointPort{{Name: portName, Protocol: corev1.ProtocolTCP, Port: int32(p.cfg.Port)}}}
 	for _, member := range m.sorted() {
 		subset.Addresses = append(subset.Addresses, corev1.EndpointAddress{IP: member.Address.String(), Hostname: m.hostname(member)})
 	}
-	e.Subsets = []v1Subset{subset}
+	e.Subsets = []corev1.EndpointSubset{subset}
 }
 
 func (p *Publisher) shapeSlice(s *discoveryv1.EndpointSlice, svc *corev1.Service, m Members) {

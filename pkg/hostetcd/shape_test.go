@@ -35,7 +35,7 @@ func TestObjectsKeepTheContract(t *testing.T) {
 		Type: "ClusterIP", ClusterIP: "None",
 		Ports: []corev1.ServicePort{{Name: "etcd", Protocol: "TCP", Port: 2379, TargetPort: intstr.FromInt32(2379)}},
 	})
-	same(t, "Endpoints", e.Subsets, []v1Subset{{
+	same(t, "Endpoints", e.Subsets, []corev1.EndpointSubset{{
 		Addresses: []corev1.EndpointAddress{{IP: "10.0.0.5", Hostname: "etcd-bootstrap"}, {IP: "10.0.0.11", Hostname: "cp-1"}},
 		Ports:     []corev1.EndpointPort{{Name: "etcd", Protocol: "TCP", Port: 2379}},
 	}})

@@ -21,11 +21,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
-type (
-	v1Endpoints = corev1.Endpoints
-	v1Subset    = corev1.EndpointSubset
-)
-
 const loopback = "127.0.0.1"
 
 // pod is an address of the Endpoints and the etcd behind it. Without members or err, that is down.
@@ -82,23 +77,23 @@ func (p pod) serve(t *testing.T, opts ...grpc.ServerOption) int32 {
 	return int32(listener.Addr().(*net.TCPAddr).Port)
 }
 
-func (p pod) subset(ports ...corev1.EndpointPort) v1Subset {
+func (p pod) subset(ports ...corev1.EndpointPort) corev1.EndpointSubset {
 	addr := corev1.EndpointAddress{IP: loopback, Hostname: p.hostname}
 	if p.target != "" {
 		addr.TargetRef = &corev1.ObjectReference{Kind: "Pod", Name: p.target}
 	}
 	if p.notReady {
-		return v1Subset{NotReadyAddresses: []corev1.EndpointAddress{addr}, Ports: ports}
+		return corev1.EndpointSubset{NotReadyAddresses: []corev1.EndpointAddress{addr}, Ports: ports}
 	}
-	return v1Subset{Addresses: []corev1.EndpointAddress{addr}, Ports: ports}
+	return corev1.EndpointSubset{Addresses: []corev1.EndpointAddress{addr}, Ports: ports}
 }
 
 func meta(name, app string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: "db", Name: name, Labels: map[string]string{"app": app}}
 }
 
-func endpointsOf(subsets ...v1Subset) *v1Endpoints {
-	return &v1Endpoints{ObjectMeta: meta("peers", "etcd"), Subsets: subsets}
+func endpointsOf(subsets ...corev1.EndpointSubset) *corev1.Endpoints {
+	return &corev1.Endpoints{ObjectMeta: meta("peers", "etcd"), Subsets: subsets}
 }
 
 func forbid(client *fake.Clientset, resource string) {

@@ -55,7 +55,7 @@ func TestOrderOfTrust(t *testing.T) {
 			client := fake.NewSimpleClientset(
 				&corev1.PersistentVolumeClaim{ObjectMeta: meta("data-etcd-20", "other")},
 				&corev1.Pod{ObjectMeta: meta("etcd-20", "etcd")})
-			var subsets []v1Subset
+			var subsets []corev1.EndpointSubset
 			for _, p := range tc.pods {
 				subsets = append(subsets, p.subset(corev1.EndpointPort{Port: p.serve(t)}))
 			}

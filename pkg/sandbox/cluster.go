@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
-	"net/netip"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -33,10 +32,6 @@ func (s *Sandbox) Etcdpivot(ctx context.Context, args ...string) Result {
 	return s.Client().Run(ctx, Command{Args: append([]string{s.state.Programs.Etcdpivot}, args...), Env: []string{"ETCDPIVOT_ASSETS=" + s.Admin()}})
 }
 
-func (s *Sandbox) gateway() netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), s.state.Config.Ports.Gateway)
-}
-
 // ClientTLS is the TLS config of kube-apiserver towards etcd: a client's certificate, verified as any stock client would.
 func (s *Sandbox) ClientTLS() (*tls.Config, error) {
 	dir := bundle.Dir(s.Client().Assets())
@@ -50,7 +45,7 @@ func (s *Sandbox) Etcd(endpoints ...string) (*clientv3.Client, error) {
 		return nil, err
 	}
 	if len(endpoints) == 0 {
-		endpoints = []string{"https://" + s.gateway().String()}
+		endpoints = []string{"https://" + s.state.Config.GatewayAddress().String()}
 	}
 	dial := func(ctx context.Context, addr string) (net.Conn, error) { return s.Client().Dial(ctx, "tcp", addr) }
 	return clientv3.New(clientv3.Config{Endpoints: endpoints, TLS: cfg, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithContextDialer(dial)}})
@@ -73,7 +68,7 @@ func (s *Sandbox) Env() []string {
 func (h *Host) Env() []string {
 	assets, endpoint := h.Assets(), api.URL(h.Address(), h.s.state.Config.Ports.Client)
 	if h.Name == ClientHost {
-		assets, endpoint = h.s.Admin(), "https://"+h.s.gateway().String()
+		assets, endpoint = h.s.Admin(), "https://"+h.s.state.Config.GatewayAddress().String()
 	}
 	return append(h.s.Env(), "ETCDPIVOT_ASSETS="+assets, "ETCDCTL_ENDPOINTS="+endpoint, "KUBECONFIG="+h.s.Path("kube", "admin.kubeconfig"))
 }

@@ -120,7 +120,7 @@ func (s *Sandbox) StartKubernetes(ctx context.Context, etcdServers ...string) er
 
 func (s *Sandbox) apiServer(etcdServers []string) Command {
 	if len(etcdServers) == 0 {
-		etcdServers = []string{"https://" + s.gateway().String()}
+		etcdServers = []string{"https://" + s.state.Config.GatewayAddress().String()}
 	}
 	services := "10.96.0.0/16"
 	if s.Network().Addr().Is6() {

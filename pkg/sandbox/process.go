@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/noproxy"
 )
 
 // Command is a program to run on a host.
@@ -52,11 +52,7 @@ func (h *Host) Spawn(c Command) (*Process, error) {
 	}
 	defer log.Close()
 	// No proxy can be reached from here.
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool {
-		name, _, _ := strings.Cut(v, "=")
-		return strings.HasSuffix(strings.ToLower(name), "_proxy")
-	})
-	env := (&exec.Cmd{Env: append(inherited, c.Env...)}).Environ()
+	env := (&exec.Cmd{Env: append(noproxy.Environ(), c.Env...)}).Environ()
 	dir, _ := os.Getwd()
 	program := lab.Program{Name: c.Name, Path: path, Args: c.Args, Env: env, Dir: dir}
 	pid, err := h.s.lab.Spawn(h.Name, program, cmp.Or(c.Stdin, empty), cmp.Or(c.Stdout, log), cmp.Or(c.Stderr, log))

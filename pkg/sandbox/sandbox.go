@@ -115,7 +115,7 @@ func (s *Sandbox) build(ctx context.Context, opts Options) (err error) {
 			return err
 		}
 	}
-	if s.state.Gateway, err = s.lab.Forward(ClientHost, s.gateway()); err != nil {
+	if s.state.Gateway, err = s.lab.Forward(ClientHost, s.state.Config.GatewayAddress()); err != nil {
 		return err
 	}
 	if !opts.NoKube {
@@ -139,6 +139,23 @@ func (s *Sandbox) writeClientBundle() error {
 
 // Attach returns the detached sandbox that runs in dir, or what is left of one, which Close removes.
 func Attach(dir string) (*Sandbox, error) {
+	s, err := find(dir)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.connect()
+}
+
+// Remove closes the detached sandbox in dir, whatever a test has done to its bundles.
+func Remove(dir string) error {
+	s, err := find(dir)
+	if err != nil {
+		return err
+	}
+	return s.Close()
+}
+
+func find(dir string) (*Sandbox, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -148,7 +165,7 @@ func Attach(dir string) (*Sandbox, error) {
 	if s.state, found, err = s.stateFile().Read(); err != nil || !found {
 		return nil, errors.Join(err, fail.Invalid.Errorf("%s holds no sandbox; start one with \"etcdpivot sandbox up --dir\"", dir))
 	}
-	return s, s.connect()
+	return s, nil
 }
 
 func (s *Sandbox) connect() error {

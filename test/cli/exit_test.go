@@ -1,9 +1,14 @@
 package cli_test
 
 import (
+	"bufio"
+	"errors"
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -98,5 +103,35 @@ func TestRenderKeepsKeysSecretAndTheSame(t *testing.T) {
 	}
 	if keys == 0 {
 		t.Error("no key was written")
+	}
+}
+
+func TestAHangUpEndsACommandUnlessItRunsUnderNohup(t *testing.T) {
+	s := rendered(t, false)
+	for wrapper, want := range map[string]string{"env --default-signal=HUP": "interrupted", "nohup": "timed out"} {
+		args := append(strings.Fields(wrapper), program, "wait", "--assets", s.assets, "--for", "Complete", "--timeout", "3s")
+		cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
+		cmd.Dir = s.dir
+		pipe, err := cmd.StderrPipe()
+		must(t, errors.Join(err, cmd.Start()))
+		// Its first line comes after it has set its signals up.
+		said := bufio.NewReader(pipe)
+		_, err = said.ReadString('\n')
+		must(t, errors.Join(err, cmd.Process.Signal(syscall.SIGHUP)))
+		rest, _ := io.ReadAll(said)
+		if _ = cmd.Wait(); !strings.Contains(string(rest), want) {
+			t.Errorf("under %s it says %q, want %q", wrapper, rest, want)
+		}
+	}
+}
+
+func TestDoctorSaysWhyItCannotAsk(t *testing.T) {
+	s := rendered(t, false)
+	if out, _ := s.run(1, "doctor"); !strings.Contains(out, "cp-1 at 127.0.0.1: connection refused") {
+		t.Errorf("without an agent it says:\n%s", out)
+	}
+	s.write("prod/admin/pki/ca.crt", "torn")
+	if out, _ := s.run(1, "doctor -o json"); !strings.Contains(out, "ca.crt") || !strings.Contains(out, `"cure"`) {
+		t.Errorf("with a torn root it says:\n%s", out)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -133,6 +134,34 @@ func TestKilledAroundEveryKindOfStep(t *testing.T) {
 			c.must(err)
 		})
 	}
+}
+
+func TestKilledAroundEveryStepOfUpkeep(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap, Configure: with(foundOnNode, quota(16*api.MiB))})
+	k := c.crashing()
+	for _, kind := range []string{"BackUp", "Compact", "Defragment", "Disarm", "Restart"} {
+		k.arm("before-"+kind, "after-"+kind)
+	}
+	k.keep(c.Nodes()...)
+	c.must(c.Client().Start())
+	c.eventually(func() error { return k.passed("after-BackUp") })
+	c.healthy()
+	c.seed()
+
+	client := c.etcd()
+	for err := error(nil); !errors.Is(err, rpctypes.ErrNoSpace) && c.ctx.Err() == nil; {
+		_, err = client.Put(c.ctx, "/churn", string(noise(api.MiB)))
+	}
+	c.eventually(func() error { return k.passed("after-Disarm") })
+	c.healthy()
+	c.expect(c.apply(quota(64*api.MiB)), 0)
+	c.eventually(func() error { return k.passed("after-Restart") })
+
+	status := c.healthy()
+	equal(t, "points that were never reached", k.left(), nil)
+	equal(t, "up to date, and backed up", []bool{status.Is(api.ConditionUpToDate), status.Is(api.ConditionBackedUp)}, []bool{true, true})
+	c.put("/afterwards")
+	c.holdsSeed(c.Nodes()...)
 }
 
 func TestPartitionedAtEveryStage(t *testing.T) {

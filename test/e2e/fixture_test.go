@@ -84,6 +84,9 @@ func TestWhatEarlierReleasesStoredOpensWhole(t *testing.T) {
 				for field in clusterID id resourceVersion location; do
 					diff <(grep "\"$field\"" status.json) <(grep "\"$field\"" now.json)
 				done
+				pki=$ETCDPIVOT_ASSETS/pki
+				# etcdctl goes by the real clock.
+				etcdctl --endpoints https://127.0.0.1:2378 --insecure-skip-tls-verify --cert $pki/apiserver-client.crt --key $pki/apiserver-client.key get /fixture | grep kept
 				etcdpivot config get
 				etcdpivot status --history
 				(etcdpivot doctor || true) | grep 'most of it under'

@@ -91,6 +91,13 @@ func TestManualRemovalHoldsUntilRelease(t *testing.T) {
 	c.exits(api.BootstrapName, 0)
 	c.hasOnlyItsNodes()
 	c.logSays("watch", "Complete")
+
+	own := filepath.Join(c.Bootstrap().Assets(), "private", "host.pem")
+	c.opens("the bootstrap host, whose kube-apiserver may still run", tlsConfig(t, own, own), 2379, 2380, 2382)
+	c.run("apply", "--revoke-bootstrap")
+	c.expect(c.apply(func(cfg *api.Cluster) { cfg.Backup.Keep = 3 }), 0)
+	c.healthy()
+	c.opens("the bootstrap host, once revoked", tlsConfig(t, own, own))
 }
 
 func TestBootstrapTimesOutResumesAndStaysRetired(t *testing.T) {

@@ -3,7 +3,6 @@ package e2e
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/s3server"
 )
 
 // snapshot is made by stock etcdctl.
@@ -199,78 +199,12 @@ func TestRestoreResumesAfterEveryKill(t *testing.T) {
 	equal(t, "cluster", c.healthy().ClusterID, before.ClusterID)
 
 	// Only the seed's host has been told when the command dies.
-	k.arm("committed", "fenced", "planting", "planted", "started")
+	k.arm("committed", "fenced", "planting", "adopted", "planted", "started")
 	c.expect(c.Client().Run(c.ctx, restore), killed)
 	c.until("the new cluster serves", func(s api.Status) bool { return s.ClusterID != before.ClusterID && s.Unhealthy() == "" })
 	equal(t, "points that were never reached", k.left(), nil)
 	c.holdsSeed(c.Nodes()...)
 	equal(t, "the write after the snapshot", c.has(c.leader(), "/later"), false)
-}
-
-func TestRecoverKeepsTheSurvivorsWholeLog(t *testing.T) {
-	c := installed(t)
-	c.seed()
-	survivor := c.leader()
-	others := slices.DeleteFunc(c.Nodes(), func(h *sandbox.Host) bool { return h.Name == survivor.Name })
-	client := c.etcd(survivor)
-	_, err := client.Put(c.ctx, "/acknowledged", "written")
-	c.must(err)
-	// The leader logs this write and never learns its fate, as a follower may not of one that was acknowledged.
-	c.must(errors.Join(others[0].Freeze(), others[1].Freeze()))
-	if _, err := client.Put(c.ctx, "/tail", "written"); err == nil {
-		t.Fatal("a write was acknowledged without a quorum")
-	}
-	c.destroy(others...)
-	c.says("no quorum")
-
-	lost := others[0].Name + "," + others[1].Name
-	dry := c.run("recover", "--lost", lost, "--dry-run")
-	var term, index, committed int
-	_, row, _ := strings.Cut(dry, survivor.Name)
-	if _, err := fmt.Sscan(row, &term, &index, &committed); err != nil || index <= committed {
-		t.Fatalf("the survivor should have an uncommitted tail:\n%s", dry)
-	}
-	c.expect(c.on(survivor.Name, "recover", "--lost", lost, "--yes"), 0, "serves again")
-	c.put("/afterwards")
-	c.must(errors.Join(others[0].Start(), others[1].Start()))
-	c.healthy()
-	c.holdsSeed(c.Nodes()...)
-	for _, key := range []string{"/acknowledged", "/tail", "/afterwards"} {
-		equal(t, key, c.has(others[0], key), true)
-	}
-}
-
-func TestRecoverPicksTheMostAdvancedOfTwo(t *testing.T) {
-	c := start(t, sandbox.Options{NoKube: true, Nodes: 5, Configure: foundOnNode})
-	c.healthy()
-	n := c.Nodes()
-	c.stop(n[0])
-	c.seed()
-	c.holdsSeed(n[4])
-	c.destroy(n[1:4]...)
-	c.must(n[0].Partition())
-	c.must(n[0].Start())
-	c.answers(n[0], "/readyz", http.StatusServiceUnavailable, "has no quorum")
-	c.until("cp-5 has no leader", func(s api.Status) bool { return !s.Is(api.ConditionAvailable) })
-	c.must(errors.Join(n[4].Kill(), n[4].Start(), n[0].Heal()))
-	c.eventually(func() error { return c.Etcdpivot(c.ctx, "recover", "--lost", "cp-2,cp-3,cp-4", "--dry-run").Err() })
-	c.expect(c.Etcdpivot(c.ctx, "recover", "--lost", "cp-2,cp-3,cp-4", "--yes"), 0, "cp-5 starts the new cluster")
-	c.holdsSeed(n[4])
-}
-
-func TestRecoverAfterTheOnlyVoterIsLost(t *testing.T) {
-	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageScaleUp})
-	c.seed()
-	c.must(c.Host("cp-1").Start())
-	c.says("promoting cp-1 alone would make two voters")
-	c.must(c.Bootstrap().Kill())
-	c.says("no quorum", "etcd-bootstrap does not answer", "bring back 1 with its data", "Lost quorum")
-
-	c.run("recover", "--lost", api.BootstrapName, "--yes")
-	c.must(c.Resume(c.ctx))
-	c.healthy()
-	c.hasOnlyItsNodes()
-	c.holdsSeed(c.Nodes()...)
 }
 
 func TestScheduledBackupsRotateAndReportFailure(t *testing.T) {
@@ -296,26 +230,6 @@ func TestScheduledBackupsRotateAndReportFailure(t *testing.T) {
 	}
 }
 
-func TestTwoRecoveriesThatNeverMetEndAsOneCluster(t *testing.T) {
-	c := installed(t)
-	c.seed()
-	c.holdsSeed(c.Nodes()...)
-	first, second, third := c.Host("cp-1"), c.Host("cp-2"), c.Host("cp-3")
-	c.must(errors.Join(second.Kill(), third.Kill()))
-	c.says("no quorum")
-	c.run("recover", "--lost", "cp-2,cp-3", "--yes")
-	c.must(errors.Join(first.Kill(), second.Start()))
-	c.says("no quorum", "cp-1 does not answer")
-	c.run("recover", "--lost", "cp-1,cp-3", "--yes")
-	later := c.reach(api.StageComplete).ClusterID
-
-	c.must(first.Start())
-	c.says("promoting cp-1 alone")
-	c.must(third.Start())
-	equal(t, "cluster", c.healthy().ClusterID, later)
-	c.holdsSeed(c.Nodes()...)
-}
-
 func TestSeedThatIsNotFoundFoundsNothing(t *testing.T) {
 	old := installed(t)
 	old.seed()
@@ -327,4 +241,27 @@ func TestSeedThatIsNotFoundFoundsNothing(t *testing.T) {
 	c.expect(c.on(h.Name, "restore", "--from", file, "--data-dir", h.DataDir()), 0)
 	c.healthy()
 	c.holdsSeed(h)
+}
+
+func TestANodeRestoresItsScheduledBackupFromS3(t *testing.T) {
+	c := installed(t, withoutSchedule)
+	s3, h := s3server.StartOn(t, c.Client()), c.Host("cp-1")
+	c.seed()
+	keys := fmt.Appendf(nil, "[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", s3server.AccessKey, s3server.SecretKey)
+	for _, n := range c.Nodes() {
+		c.must(os.WriteFile(filepath.Join(n.Assets(), "private", "aws-credentials"), keys, 0o600))
+	}
+	recipient, identity := newAgeKey(t)
+	c.expect(c.apply(func(cfg *api.Cluster) {
+		cfg.Backup.Enabled, cfg.Backup.Store, cfg.Backup.Compress, cfg.Backup.Recipients = new(true), s3.URL("prod"), true, []string{recipient}
+	}), 0)
+	saved := c.until("it is backed up", func(s api.Status) bool { return s.Is(api.ConditionBackedUp) }).LastBackup.Location
+	c.expect(c.on(h.Name, "snapshot", "list"), 0, "s3://", ".db.zst.age", saved)
+	c.put("/later")
+
+	c.destroy(c.Nodes()[1:]...)
+	typed := `echo "$NAME" | "$0" restore --from "$1" --identity "$2" --lost cp-2,cp-3`
+	c.expect(h.Run(c.ctx, sandbox.Command{Args: []string{"sh", "-c", typed, binary, saved, identity}, Env: append(h.Env(), "NAME="+c.Config().Name)}), 0, "serves again")
+	c.holdsSeed(h)
+	equal(t, "the write after the snapshot", c.has(h, "/later"), false)
 }

@@ -46,7 +46,11 @@ func TestShellExampleOfTheManual(t *testing.T) {
 	_, example, _ := strings.Cut(string(manual), "## Shell tests")
 	_, example, _ = strings.Cut(example, "```sh\n")
 	example, _, _ = strings.Cut(example, "```")
-	if out := shell(t, example+"\netcdpivot sandbox down\ntrap - EXIT\ntest ! -e demo"); !containsAll(out, "held: ScaleUp", "survived: yes") {
+	const more = `
+		etcdpivot sandbox exec -- sh -c 'exit 7' || echo "exec gave $?"
+		rm -r demo/bundles/admin
+		etcdpivot sandbox down; trap - EXIT; test ! -e demo`
+	if out := shell(t, example+more); !containsAll(out, "held: ScaleUp", "survived: yes", "exec gave 7") {
 		t.Errorf("the example printed:\n%s", out)
 	}
 }

@@ -116,7 +116,7 @@ func (f *fleet) awaitEnd(t testing.TB, after uint64) api.Status {
 	machines.Eventually(t, "the rollout ends", func() error {
 		status, err := statusOn(f.first)
 		c := status.Condition(api.ConditionUpToDate)
-		if err == nil && (status.ResourceVersion <= after || c.Status != api.True && c.Reason != "RolledBack") {
+		if err == nil && (status.ResourceVersion <= after || c.Status != api.True && c.Reason != api.ReasonRolledBack) {
 			err = fmt.Errorf("%s; %s", c.Message, status.WaitingFor)
 		}
 		return err

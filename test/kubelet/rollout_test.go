@@ -3,7 +3,6 @@
 package kubelet
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -73,6 +72,10 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 	})
 
 	step("right after a restore, with a reboot on trial", func() {
+		archive := f.site.Image(mortalImage, next, "etcdpivot", "ETCDPIVOT_CRASH_DIR="+crashDir)
+		for _, m := range f.nodes {
+			m.Import(archive)
+		}
 		var kept, dropped ledger
 		kept.write(t, f.first)
 		snapshot := f.saveSnapshot(t)
@@ -80,10 +83,15 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 		dropped.write(t, f.first)
 		f.first.Run("etcdpivot", "restore", "--from", snapshot, "--yes")
 		// The config changes while the other two have yet to join the restored member.
-		before := f.apply(t, api.DefaultImage(), 2*time.Minute)
+		seed := watchMembers(t, f.nodes[:1])
+		before := f.apply(t, mortalImage, 2*time.Minute)
+		f.awaitAllServing(t)
+		wantOutages(t, seed.stop(t))
 		f.rollsOutAcrossReboot(t, before, gateways)
 		kept.verify(t, f.nodes)
 	})
+
+	step("right after a recovery, with the leader killed around each step", func() { f.rollsOutAfterRecovery(t, gateways) })
 
 	step("the gateways", func() {
 		for m, was := range gateways {
@@ -125,6 +133,10 @@ func (f *fleet) rollsBack(t *testing.T, bad badImage) {
 	if t.Log(c.Message); c.Status != api.False || !strings.Contains(c.Message, image) || !strings.Contains(c.Message, bad.reason) {
 		t.Errorf("UpToDate is %+v, want the reason %q", c, bad.reason)
 	}
+	out, err := f.first.Try("etcdpivot", "wait", "--for", "condition=UpToDate", "--timeout", "1m")
+	if said := fmt.Sprint(out, err); err == nil || !strings.Contains(said, bad.reason) || strings.Contains(said, "timed out") {
+		t.Errorf("a wait for the rollout should fail at once with its reason, and says: %s", said)
+	}
 	if got := f.config(t).Image; got != good {
 		t.Errorf("the config is left with %s", got)
 	}
@@ -159,62 +171,6 @@ func (f *fleet) rollsOut(t testing.TB, image, version string, begin func()) []ou
 	}
 	f.site.Machine(status.LastBackup.Host).Run("etcdpivot", "snapshot", "verify", status.LastBackup.Location)
 	return outages
-}
-
-// rollsOutAcrossReboot follows a rollout from the time that all nodes have joined, and reboots one on trial.
-func (f *fleet) rollsOutAcrossReboot(t *testing.T, before uint64, gateways map[*machines.Machine]string) {
-	for _, m := range f.nodes {
-		machines.Eventually(t, m.Name+" is back", func() error {
-			if !servesOn(m) {
-				return errors.New("its client port is closed")
-			}
-			return nil
-		})
-	}
-	members := watchMembers(t, f.nodes)
-	load := f.startLoad(t)
-
-	// kube-apiserver's node is spared.
-	var victim *machines.Machine
-	machines.Eventually(t, "a node is on trial", func() error {
-		for _, victim = range f.nodes[1:] {
-			if onTrial(victim) {
-				return nil
-			}
-		}
-		return errors.New("none is")
-	})
-	// A power cut is no planned step, and may cost the requests in flight.
-	load.stop(t)
-	victim.PowerOff()
-	load = f.startLoad(t)
-	if victim.Boot(); !onTrial(victim) {
-		t.Fatalf("%s's trial was over before it was rebooted", victim.Name)
-	}
-	gateways[victim] = awaitRestart(t, victim, gateways[victim])
-
-	status := f.awaitEnd(t, before)
-	load.stop(t)
-	if order := turns(members.stop(t)); !slices.Contains(order, victim.Name) || len(order) > len(f.nodes) {
-		t.Errorf("%q were out of service, want %s among them, and no node twice", order, victim.Name)
-	}
-	_, version, _ := strings.Cut(api.DefaultImage(), ":")
-	f.wantRunning(t, status, api.DefaultImage(), version)
-}
-
-func onTrial(m *machines.Machine) bool {
-	_, err := m.Try("grep", "-q", `"trial": true`, "/etc/etcdpivot/state/pod.json")
-	return err == nil
-}
-
-func awaitRestart(t testing.TB, m *machines.Machine, was string) (container string) {
-	machines.Eventually(t, m.Name+"'s gateway starts again", func() error {
-		if container = containerOf(m.AwaitReady(gatewayPod)); container == was {
-			return errors.New("it has its old container")
-		}
-		return nil
-	})
-	return container
 }
 
 func (f *fleet) wantRunning(t testing.TB, status api.Status, image, version string) {

@@ -98,7 +98,9 @@ func New(opts Options) (*Agent, error) {
 		invitations: make(chan invitation), registry: prometheus.NewRegistry(),
 	}
 	// A damaged note of the last snapshot only makes the next one due.
-	a.backups.state, _, _ = b.BackupFile().Read()
+	if a.backups.state, err = b.BackupFile().ReadOrZero(); err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
 	a.backups.asked = make(chan uint64, 1)
 	a.client = wire.NewClient(b.Credentials(), b.Config().Ports.Agent, a.editions)
 	a.observer = control.NewObserver(a, a.client, a.news.Notify)

@@ -19,6 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/survey"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
@@ -79,12 +80,12 @@ func (l *life) judge(ctx context.Context) (datadir.Facts, datadir.Verdict, error
 	if v := datadir.Decide(f); v.Action == datadir.Join && f.Host != api.BootstrapName || v.Action == datadir.Retire {
 		return f, v, nil
 	}
-	f = f.Survey(ctx, l.client, l.opts.Join)
+	f = survey.Hosts(ctx, f, l.client, l.opts.Join)
 	if err := l.adopt(f.Desired); err != nil {
 		return f, datadir.Verdict{}, err
 	}
 	// An announcement may have brought word of a cluster meanwhile.
-	f.Desired = l.Desired()
+	f = f.Under(l.Desired())
 	return f, datadir.Decide(f), nil
 }
 

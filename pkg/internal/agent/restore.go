@@ -121,6 +121,7 @@ func (l *life) sow(ctx context.Context, d plan.Desired) error {
 		if _, err := member.Apart(ctx, l.opts.Log, member.Extract, l.dir()); err != nil {
 			return fmt.Errorf("recovering from its data: %w; this is tried again, so make room if the disk is full, and only if the data is to blame, restore a snapshot", err)
 		}
+		fault.Point("extracted")
 	}
 	why := fmt.Sprintf("the cluster was replaced by %s", d.Cluster.ID)
 	return l.plant(ctx, seed.Planting{Digest: s.Digest, Token: s.Token, PeerURL: api.URL(s.Address, d.Config.Ports.Peer), Revision: s.Revision, Why: why})

@@ -18,6 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/survey"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
@@ -227,7 +228,7 @@ func (l *life) isOut(ctx context.Context) bool {
 		_ = l.forgetDisowned()
 		return false
 	}
-	f := datadir.Facts{Host: l.Name(), Desired: l.Desired()}.Survey(ctx, l.client, l.opts.Join)
+	f := survey.Hosts(ctx, datadir.Facts{Host: l.Name(), Desired: l.Desired()}, l.client, l.opts.Join)
 	self := func(m plan.Member) bool { return m.ID == l.Record().MemberID }
 	return f.Revoked || f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, self)
 }

@@ -55,6 +55,9 @@ func (d Dir) Host() pki.Files { return d.private("host") }
 // APIServerClientOriginal is the copy from which APIServerClient is put back if it is overwritten.
 func (d Dir) APIServerClientOriginal() pki.Files { return d.private("apiserver-client") }
 
+// S3Credentials is a file in the format of ~/.aws/credentials that the user may add.
+func (d Dir) S3Credentials() string { return d.Path(PrivateDir, "aws-credentials") }
+
 func (d Dir) public(name string) pki.Files {
 	return pki.Files{Cert: d.Path(PKIDir, name+".crt"), Key: d.Path(PKIDir, name+".key")}
 }
@@ -74,13 +77,15 @@ type Bundle struct {
 }
 
 // Open reads a bundle. What the cluster has decided since overrides what was rendered.
-func Open(path string) (*Bundle, error) {
+func Open(path string) (*Bundle, error) { return open(path, Dir.readDesired) }
+
+func open(path string, read func(Dir) (plan.Desired, error)) (*Bundle, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
 	b := &Bundle{Dir: Dir(abs)}
-	if b.Desired, err = b.readDesired(); err != nil {
+	if b.Desired, err = read(b.Dir); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	issuer, err := pki.ReadCert(b.Issuer().Cert)

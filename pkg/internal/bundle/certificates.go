@@ -7,9 +7,23 @@ func (b *Bundle) Certificates() []pki.Summary {
 	if b.HostName == "" {
 		return b.AdminCertificates()
 	}
-	return []pki.Summary{
-		summarize(pki.KindRoot, b.CAFile()), summarize(pki.KindIssuer, b.Issuer().Cert),
-		summarize(pki.KindHost, b.Host().Cert), summarize(pki.KindAPIServer, b.APIServerClient().Cert),
+	var all []pki.Summary
+	for _, file := range b.HostCertificates() {
+		all = append(all, summarize(file.Kind, file.Path))
+	}
+	return all
+}
+
+// CertificateFile is where a certificate of some kind lies.
+type CertificateFile struct {
+	Kind pki.Kind
+	Path string
+}
+
+// HostCertificates lists those of a host's bundle.
+func (d Dir) HostCertificates() []CertificateFile {
+	return []CertificateFile{
+		{pki.KindRoot, d.CAFile()}, {pki.KindIssuer, d.Issuer().Cert}, {pki.KindHost, d.Host().Cert}, {pki.KindAPIServer, d.APIServerClient().Cert},
 	}
 }
 

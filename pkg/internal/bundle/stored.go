@@ -16,6 +16,8 @@ import (
 // format is the version of every Stored file.
 const format = 1
 
+var errDamaged = errors.New("is damaged")
+
 // Stored is the path of a JSON file that holds a T under a format version.
 type Stored[T any] string
 
@@ -41,9 +43,21 @@ func (s Stored[T]) Read() (T, bool, error) {
 	}
 	// Without its data a record would read as that of a host that was never a member.
 	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 || header.Data == nil {
-		return content.Data, true, fmt.Errorf("%s is damaged; move it away, and this host asks the cluster for what it held", s)
+		return content.Data, true, fmt.Errorf("%s %w; move it away, and this host asks the cluster for what it held", s, errDamaged)
 	}
 	return content.Data, true, nil
+}
+
+// ReadOrZero is for a file that the host can do without. It takes damage for absence, and still refuses a newer format.
+func (s Stored[T]) ReadOrZero() (content T, err error) {
+	read, _, err := s.Read()
+	switch {
+	case err == nil:
+		return read, nil
+	case errors.Is(err, errDamaged):
+		return content, nil
+	}
+	return content, err
 }
 
 // Write replaces the file durably.

@@ -31,8 +31,16 @@ type Facts struct {
 
 // Quorum is a linearizable read of the membership.
 type Quorum struct {
-	Cluster plan.Identity
 	Members []plan.Member
+}
+
+// Under returns the facts under a newer Desired. What hosts said of a cluster proves nothing of the restore that replaces it.
+func (f Facts) Under(d plan.Desired) Facts {
+	if d.Cluster.Generation > f.Desired.Cluster.Generation {
+		f.Quorum, f.Stopped = nil, nil
+	}
+	f.Desired = d
+	return f
 }
 
 // Action is what to do with the directory.
@@ -90,6 +98,9 @@ func (f Facts) isSeed() bool {
 }
 
 func (f Facts) fenced() bool { return f.Desired.Seed.Fenced(append(slices.Clip(f.Stopped), f.Host)) }
+
+// SeedMayStart reports that this host begins a restored cluster, and needs to hear from no other.
+func (f Facts) SeedMayStart() bool { return f.isSeed() && f.fenced() }
 
 func (f Facts) decideSeed() Verdict {
 	switch {

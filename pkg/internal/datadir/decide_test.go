@@ -24,7 +24,7 @@ func veteran() datadir.Facts {
 		Desired: plan.Desired{Cluster: prod, Config: api.Cluster{Name: "prod", Nodes: []api.Node{{Name: "cp-1"}, {Name: "cp-2"}, {Name: "cp-3"}}}},
 		Record:  bundle.Record{Cluster: prod, MemberID: 0xa1},
 		Dir:     datadir.Contents{Path: "/data", State: datadir.Intact, Cluster: prod.ID, Member: 0xa1},
-		Quorum:  &datadir.Quorum{Cluster: prod, Members: []plan.Member{{ID: 0xa1, Name: "cp-1"}, {ID: 0xa2, Name: "cp-2"}, {ID: 0xa3, Name: "cp-3"}}},
+		Quorum:  &datadir.Quorum{Members: []plan.Member{{ID: 0xa1, Name: "cp-1"}, {ID: 0xa2, Name: "cp-2"}, {ID: 0xa3, Name: "cp-3"}}},
 		Witness: "cp-2",
 	}
 }
@@ -43,7 +43,7 @@ var twists = map[string]func(*datadir.Facts){
 	"witness":       func(f *datadir.Facts) { f.Witness = "cp-2" },
 	"removed":       func(f *datadir.Facts) { f.Quorum.Members = f.Quorum.Members[1:] },
 	"unwanted":      func(f *datadir.Facts) { f.Desired.Config.Nodes = f.Desired.Config.Nodes[1:] },
-	"restored":      func(f *datadir.Facts) { f.Desired.Cluster, f.Quorum.Cluster = restored, restored },
+	"restored":      func(f *datadir.Facts) { f.Desired.Cluster = restored },
 	"alone":         func(f *datadir.Facts) { f.Desired.Config.Nodes = f.Desired.Config.Nodes[:1] },
 	"seed": func(f *datadir.Facts) {
 		f.Desired.Seed = &plan.Seed{Host: "cp-1", Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}
@@ -145,6 +145,21 @@ func TestDecide(t *testing.T) {
 		}
 		if got := datadir.Decide(f); got.Action != tc.want || !strings.Contains(got.Why, tc.why) {
 			t.Errorf("given %s\n got %s: %s\nwant %s: %s", tc.given, got.Action, got.Why, tc.want, tc.why)
+		}
+	}
+}
+
+func TestWhatWasHeardBeforeARestoreDoesNotCountAfterIt(t *testing.T) {
+	old := plan.Desired{Cluster: prod}
+	f := datadir.Facts{
+		Host: "cp-1", Desired: old, Record: bundle.Record{Cluster: prod, MemberID: 0xa1},
+		Dir:    datadir.Contents{State: datadir.Intact, Cluster: prod.ID, Member: 0xa1},
+		Quorum: &datadir.Quorum{Members: []plan.Member{{ID: 0xa1, Name: "cp-1"}}}, Stopped: []string{"cp-2"},
+	}
+	for seed, want := range map[string]string{"cp-1": "waits until 2 of", "cp-3": "the old data stays"} {
+		restored := old.Refounded(plan.Seed{Host: seed, Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}, 0xbeef, time.Unix(1, 0))
+		if v := datadir.Decide(f.Under(restored)); v.Action != datadir.Wait || !strings.Contains(v.Why, want) {
+			t.Errorf("with the seed on %s: got %+v, want to wait", seed, v)
 		}
 	}
 }

@@ -3,6 +3,7 @@
 package datadir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -29,6 +30,12 @@ type Dir struct {
 	Data string `json:"data"`
 	// WALRoot, if set, holds the WAL.
 	WALRoot string `json:"walRoot,omitempty"`
+}
+
+// Of returns a host's directory. A dataDir that is not empty overrides the config's.
+func Of(cfg *api.Cluster, host, dataDir string) Dir {
+	volume := cfg.VolumeOf(host)
+	return Dir{Data: cmp.Or(dataDir, volume.DataDir), WALRoot: volume.WALDir}
 }
 
 // WAL is the WAL's directory. etcd creates it by a rename, so it lies below the possible mount point.

@@ -8,12 +8,10 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
@@ -38,23 +36,14 @@ type run struct {
 // Run takes a sandbox that is held at StartBootstrap to Complete.
 func Run(ctx context.Context, s *sandbox.Sandbox, narration io.Writer) ([]Check, error) {
 	r := &run{Sandbox: s, view: progress.New(narration)}
-	showing, stop := context.WithCancel(ctx)
-	var shown sync.WaitGroup
-	shown.Go(func() {
-		for wake.Sleep(showing, 100*time.Millisecond) {
-			if status, err := s.Status(showing); err == nil {
-				r.view.Show(status.Stage, status.WaitingFor)
-			}
-		}
-	})
+	stop := r.view.Follow(ctx, s.Status)
 	err := r.install(ctx)
-	stop()
-	shown.Wait()
-	if err != nil {
+	if stop(); err == nil {
+		r.view.Show(api.StageComplete, "")
+	}
+	if r.view.Close(); err != nil {
 		return nil, err
 	}
-	r.view.Show(api.StageComplete, "")
-	r.view.Close()
 	return r.verify(ctx)
 }
 

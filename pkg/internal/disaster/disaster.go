@@ -17,6 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
@@ -34,6 +35,8 @@ type Plan struct {
 	Seed   plan.Seed
 	// Positions are the survivors' logs, for a recovery.
 	Positions []plan.Position
+	// Unnamed are the nodes that etcd knows and that a damaged config did not.
+	Unnamed []string
 
 	cluster *remote.Cluster
 }
@@ -41,7 +44,7 @@ type Plan struct {
 // PlanRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
 func PlanRestore(ctx context.Context, cluster *remote.Cluster, lost []string, preferred string) (p Plan, err error) {
 	p.cluster = cluster
-	if p.Before, err = cluster.Observe(ctx); err != nil {
+	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
 	}
 	if p.Seed, err = p.Before.PlanFence(lost); err != nil {
@@ -55,7 +58,7 @@ func PlanRestore(ctx context.Context, cluster *remote.Cluster, lost []string, pr
 // PlanRecovery asks each host how far its log goes. The positions are there even if it refuses.
 func PlanRecovery(ctx context.Context, cluster *remote.Cluster, lost []string) (p Plan, err error) {
 	p.cluster = cluster
-	if p.Before, err = cluster.Observe(ctx); err != nil {
+	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
 	}
 	if !p.Before.Quorum {
@@ -71,6 +74,14 @@ func PlanRecovery(ctx context.Context, cluster *remote.Cluster, lost []string) (
 	return p, err
 }
 
+func (p *Plan) observe(ctx context.Context) (plan.Observation, error) {
+	o, err := p.cluster.Observe(ctx)
+	if err == nil {
+		o.Desired, p.Unnamed = inferNodes(ctx, o)
+	}
+	return o, err
+}
+
 func (p *Plan) reachable() (contacts []wire.Contact) {
 	for _, h := range p.Before.Hosts {
 		if h.Report != nil {
@@ -81,34 +92,21 @@ func (p *Plan) reachable() (contacts []wire.Contact) {
 }
 
 // Stage sends a verified snapshot to the seed's host, which checks it once more.
-func (p *Plan) Stage(ctx context.Context, snapshot *io.SectionReader, progress func(done, total int64)) (err error) {
+func (p *Plan) Stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
 	if p.Seed.Digest, err = seed.Digest(snapshot); err != nil {
 		return err
 	}
-	content := &counted{Reader: snapshot, tell: func(done int64) { progress(done, snapshot.Size()) }}
+	content := meter.Reader(snapshot, snapshot.Size(), report)
 	if err := wire.Stage.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), p.Seed.Digest, snapshot.Size(), content); err != nil {
 		return fmt.Errorf("nothing was changed, for %s did not take the snapshot: %w", p.Seed.Host, err)
 	}
 	return nil
 }
 
-type counted struct {
-	io.Reader
-	done int64
-	tell func(int64)
-}
-
-func (c *counted) Read(p []byte) (int, error) {
-	n, err := c.Reader.Read(p)
-	c.done += int64(n)
-	c.tell(c.done)
-	return n, err
-}
-
 // Commit fences the old cluster, and returns the ID of the new one.
 func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
 	// The config may have changed while the user thought, or the snapshot was sent.
-	now, err := p.cluster.Observe(ctx)
+	now, err := p.observe(ctx)
 	if err != nil {
 		return 0, err
 	}

@@ -17,27 +17,42 @@ import (
 const checkupTimeout = 15 * time.Second
 
 // Examine has every agent that runs check its host, and checks this one itself if its agent does not.
-// Status is nil if no agent answers.
-func Examine(ctx context.Context, local Host, status *api.Status) []api.Finding {
+// Silence says why no agent gave a status.
+func Examine(ctx context.Context, local Host, status api.Status, silence error) []api.Finding {
 	var all []api.Finding
 	self := local.Bundle.HostName
 	runs := func(h api.HostStatus) bool { return h.Name == self && h.Reachable }
 	switch {
 	case self == "":
 		all = checkAdmin(local.Bundle.Dir).of("admin", "certificates")
-	case status == nil || !slices.ContainsFunc(status.Hosts, runs):
+	case !slices.ContainsFunc(status.Hosts, runs):
 		all = local.Check(ctx)
 	}
-	if status == nil {
+	if silence != nil {
 		if self == "" || local.Bundle.Desired.Cluster.Known() {
 			var f findings
-			f.fail("no agent answers", "start etcdpivot on the hosts; before an install, run doctor on each host with its own bundle")
+			cause, cure := splitCure(silence.Error(), "start etcdpivot on the hosts")
+			f.fail(cause, cure+"; before an install, run doctor on each host with its own bundle")
 			all = append(all, f.of("cluster", "agents")...)
 		}
 		return all
 	}
-	return slices.Concat(all, askAgents(ctx, local.Client, *status),
-		checkUsage(ctx, local.Client, *status).of("cluster", "usage"), checkBackups(*status).of("cluster", "backups"), checkConditions(*status).of("cluster", "conditions"))
+	return slices.Concat(all, askAgents(ctx, local.Client, status),
+		checkUsage(ctx, local.Client, status).of("cluster", "usage"), checkBackups(status).of("cluster", "backups"), checkConditions(status).of("cluster", "conditions"))
+}
+
+// Unusable is the diagnosis of a bundle whose certificates let it ask no agent.
+func Unusable(local Host, why error) []api.Finding {
+	var f findings
+	if local.Bundle.HostName == "" {
+		f = checkAdmin(local.Bundle.Dir)
+	} else {
+		local.checkCertificates(context.Background(), &f)
+	}
+	if !slices.ContainsFunc(f, func(found api.Finding) bool { return found.Severity == api.SeverityError }) {
+		f.failWith(why.Error(), "copy the bundle again")
+	}
+	return f.of(cmp.Or(local.Bundle.HostName, "admin"), "certificates")
 }
 
 func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all []api.Finding) {

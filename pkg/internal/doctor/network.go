@@ -30,7 +30,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 	if h.Agent != nil || !h.address.IsValid() {
 		return
 	}
-	ports, loopback := h.Bundle.Config().Ports, netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	cfg, ports := h.Bundle.Config(), h.Bundle.Config().Ports
 	for _, port := range []struct {
 		name   string
 		at     netip.AddrPort
@@ -39,9 +39,9 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 		{"client", netip.AddrPortFrom(h.address, ports.Client), f.fail},
 		{"peer", netip.AddrPortFrom(h.address, ports.Peer), f.fail},
 		{"agent", netip.AddrPortFrom(h.address, ports.Agent), f.fail},
-		{"metrics", netip.AddrPortFrom(loopback, ports.Metrics), f.fail},
+		{"metrics", netip.AddrPortFrom(cfg.HealthAddress(h.Bundle.HostName), ports.Metrics), f.fail},
 		// Our own gateway may well have been started first.
-		{"gateway", netip.AddrPortFrom(loopback, ports.Gateway), f.warn},
+		{"gateway", cfg.GatewayAddress(), f.warn},
 	} {
 		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.at))
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/survey"
 )
 
 const (
@@ -33,7 +34,7 @@ func (h Host) checkData(ctx context.Context, f *findings) {
 	}
 	facts := datadir.Facts{Host: h.Bundle.HostName, Desired: h.Bundle.Desired, Record: h.record, Dir: h.Dir.Inspect()}
 	facts.Disowned, _, _ = h.Bundle.DisownedFile().Read()
-	switch v := datadir.Decide(facts.Survey(ctx, h.Client, h.Join)); v.Action {
+	switch v := datadir.Decide(survey.Hosts(ctx, facts, h.Client, h.Join)); v.Action {
 	case datadir.Refuse:
 		f.failWith(v.Why, retry)
 	case datadir.Wait:

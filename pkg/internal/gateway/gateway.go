@@ -31,7 +31,7 @@ type Options struct {
 // Run forwards connections until ctx ends.
 func Run(ctx context.Context, opts Options) error {
 	if !opts.Listen.IsValid() {
-		opts.Listen = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), opts.Bundle.Config().Ports.Gateway)
+		opts.Listen = opts.Bundle.Config().GatewayAddress()
 	}
 	r, err := newRouter(opts)
 	if err != nil {

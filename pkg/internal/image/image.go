@@ -4,13 +4,11 @@ package image
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"debug/elf"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -25,6 +23,8 @@ import (
 )
 
 const entrypoint = "usr/local/bin/etcdpivot"
+
+var architectures = map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64", elf.EM_PPC64: "ppc64le", elf.EM_S390: "s390x"}
 
 // Write writes an OCI archive that "docker load" reads too. The same binary gives the same bytes.
 func Write(w io.Writer, binary, name string) error {
@@ -63,7 +63,11 @@ func checkStatic(program []byte) (string, error) {
 	if err != nil || slices.ContainsFunc(parsed.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		return "", fail.Invalid.Errorf("this binary is not a static Linux one, and could not run in an empty image; build it with \"make build\" or CGO_ENABLED=0, or name one with --binary")
 	}
-	return cmp.Or(map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[parsed.Machine], runtime.GOARCH), nil
+	architecture, known := architectures[parsed.Machine]
+	if !known {
+		return "", fail.Invalid.Errorf("this binary is for %s, which etcd does not run on; name one for amd64, arm64, ppc64le or s390x with --binary", parsed.Machine)
+	}
+	return architecture, nil
 }
 
 func layout(img v1.Image, name string, layer []byte) ([]file, error) {

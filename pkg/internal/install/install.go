@@ -92,7 +92,9 @@ func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error)
 func checkWhole(b *bundle.Bundle, workloads []render.Workload) error {
 	_, issuerErr := b.Issuer().Load()
 	_, rootErr := pki.ReadCert(b.CAFile())
-	err := cmp.Or(issuerErr, rootErr)
+	// Without its note of a snapshot, the host would found an empty cluster.
+	_, _, seedErr := b.SeedFile().Read()
+	err := cmp.Or(issuerErr, rootErr, seedErr)
 	for _, w := range workloads {
 		_, readErr := os.ReadFile(b.Path(w.Dir, w.File))
 		err = cmp.Or(err, readErr)
@@ -122,7 +124,7 @@ func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
 	}
 	const cure = "nothing was changed. If that is no longer wanted, stop its pods or units, move the directory away, and run install again"
 	switch {
-	case old.CheckSignatureFrom(root) != nil:
+	case old.CheckSignatureFrom(root) != nil, pki.ClusterOf(old) != pki.ClusterOf(issuer):
 		return fail.Unsafe.Errorf("%s holds a bundle of another cluster; %s", to, cure)
 	case old.Subject.CommonName != b.HostName:
 		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Subject.CommonName, b.HostName, cure)

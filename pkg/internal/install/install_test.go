@@ -187,8 +187,13 @@ func TestARefusalChangesNothing(t *testing.T) {
 	check(t, err)
 	installed(t, out.Host("cp-1"), root)
 
+	sibling := rendered(t, "").Host("cp-1")
+	_, err = sibling.Issuer().Ensure(ca, pki.Issuer("staging", "cp-1", 3))
+	check(t, errors.Join(err, copyFile(out.Admin().CAFile(), sibling.CAFile(), 0o644)))
+
 	before := identities(t, root)
 	for want, from := range map[string]bundle.Dir{
+		"holds a bundle of another cluster":  sibling,
 		"another cluster":                    rendered(t, "").Host("cp-1"),
 		"of cp-1, not of etcd-bootstrap":     out.Host(api.BootstrapName),
 		"a newer bundle, which revoked this": revoked,
@@ -287,4 +292,15 @@ func TestPodsFollowTheClusterOnceTheHostKnowsIt(t *testing.T) {
 	check(t, os.Remove(other))
 	installed(t, from, root)
 	holds(node, d.Config.Image)
+}
+
+func TestTheNoteOfASeedGoesAlong(t *testing.T) {
+	from, root := rendered(t, "").Host(api.BootstrapName), t.TempDir()
+	check(t, errors.Join(from.SeedFile().Write("prod.db"), os.Truncate(string(from.SeedFile()), 5)))
+	if _, err := install(t, from, root); !fail.Invalid.Is(err) || len(identities(t, root)) > 0 {
+		t.Errorf("with a damaged note: got %v, want bad input and no file", err)
+	}
+	check(t, from.SeedFile().Write("prod.db"))
+	installed(t, from, root)
+	sameContent(t, string(from.SeedFile()), string(bundle.Dir(root+api.DefaultAssets).SeedFile()))
 }

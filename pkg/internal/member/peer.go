@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
@@ -64,7 +65,8 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if r.URL.Path == rafthttp.RaftSnapshotPrefix {
 		p.received.Store(0)
-		r.Body = countingBody{r.Body, &p.received}
+		// net/http closes the body that it made.
+		r.Body = io.NopCloser(meter.Reader(r.Body, r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
 	}
 	if from, ok := strings.CutPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/"); ok {
 		p.linked.Store(r, from)
@@ -89,17 +91,6 @@ func (p *peerPort) informed() bool {
 	default:
 		return false
 	}
-}
-
-type countingBody struct {
-	io.ReadCloser
-	count *atomic.Int64
-}
-
-func (b countingBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	b.count.Add(int64(n))
-	return n, err
 }
 
 // deadlineListener bounds each write as etcd's own peer listener does, which is how a dead stream is noticed.

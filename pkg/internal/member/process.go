@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -18,6 +17,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/noproxy"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 )
 
@@ -43,10 +43,7 @@ func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(verbosity())}}
 	cmd.ExtraFiles = []*os.File{theirs}
 	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
-		name, _, _ := strings.Cut(v, "=")
-		return strings.HasSuffix(strings.ToLower(name), "_proxy")
-	})
+	cmd.Env = noproxy.Environ()
 	stderr, err := cmd.StderrPipe()
 	if err == nil {
 		err = cmd.Start()

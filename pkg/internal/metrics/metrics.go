@@ -99,10 +99,9 @@ func (g gauges) database(m plan.MemberReport) {
 }
 
 func (g gauges) certificates(dir bundle.Dir, lifetime time.Duration) {
-	for name, file := range map[string]string{
-		"root": dir.CAFile(), "issuer": dir.Issuer().Cert, "host": dir.Host().Cert, "apiserver-client": dir.APIServerClient().Cert,
-	} {
-		if cert, err := pki.ReadCert(file); err == nil {
+	for _, file := range dir.HostCertificates() {
+		name := string(file.Kind)
+		if cert, err := pki.ReadCert(file.Path); err == nil {
 			g.add("certificate_expiry_timestamp_seconds", "When each certificate of this host's bundle ends.", float64(cert.NotAfter.Unix()), "certificate", name)
 			if !cert.IsCA {
 				// Certificates are backdated, so their own span counts only if they are from before a longer lifetime was set.

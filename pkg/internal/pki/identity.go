@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // Role is what a certificate may do.
@@ -63,7 +64,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		return Identity{Role: RoleClient}, nil
 	}
 	// Two clusters may share a root that was brought from elsewhere.
-	if other := signedByRoot.Subject.OrganizationalUnit; !slices.Equal(other, []string{cluster}) {
+	if other := ClusterOf(signedByRoot); other != cluster {
 		return Identity{}, fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)
 	}
 	if isAdmin {
@@ -74,6 +75,11 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		id.Role = RoleHost
 	}
 	return id, nil
+}
+
+// ClusterOf names the cluster of an issuer or of the administrator's certificate.
+func ClusterOf(signedByRoot *x509.Certificate) string {
+	return strings.Join(signedByRoot.Subject.OrganizationalUnit, ",")
 }
 
 // Edition counts how often the issuer of this host name has been replaced.

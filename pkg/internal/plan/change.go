@@ -19,7 +19,9 @@ type Change struct {
 	Config *api.Cluster `json:"config,omitempty"`
 	// Reissue names hosts whose bundles are lost: the old ones are revoked.
 	Reissue []string `json:"reissue,omitempty"`
-	DryRun  bool     `json:"dryRun,omitempty"`
+	// RevokeBootstrap is the user's to ask for: that host's kube-apiserver may outlast its member.
+	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
+	DryRun          bool `json:"dryRun,omitempty"`
 }
 
 // Describe words the change that led to d, to follow "record that".
@@ -31,6 +33,8 @@ func (c Change) Describe(d Desired) string {
 		return "publishing is off"
 	case c.Defrag:
 		return "a defragmentation is asked for"
+	case c.RevokeBootstrap:
+		return "the bundle of " + api.BootstrapName + " is revoked"
 	case len(c.Reissue) > 0:
 		return "the bundle of " + strings.Join(c.Reissue, ", ") + " is issued again"
 	}
@@ -51,6 +55,9 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 	}
 	if c.Unpublish && d.Config.Publish.On() {
 		cfg := d.Config
+		if cfg.Backup.CronJob.Schedule != "" {
+			return d, nil, fail.Unsafe.Errorf("the backup CronJob finds etcd through the published Service; first remove backup.cronJob with \"etcdpivot apply\"")
+		}
 		cfg.Publish.Enabled = new(false)
 		d = d.WithConfig(cfg)
 	}
@@ -82,6 +89,12 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 		e := d.Enrolment(name)
 		e.Edition++
 		d = d.WithEnrolment(e)
+	}
+	if e := d.Enrolment(api.BootstrapName); c.RevokeBootstrap && !e.Gone {
+		if !d.Installed {
+			return d, nil, fail.Unsafe.Errorf("the install still needs %s; wait until the stage is Complete", api.BootstrapName)
+		}
+		d = d.WithEnrolment(e.revoked())
 	}
 	if risk := o.Risk(Amend{}); risk != nil {
 		return d, nil, fail.NotYet.Wrap(risk)

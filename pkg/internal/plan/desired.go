@@ -57,6 +57,11 @@ type Enrolment struct {
 	Gone    bool `json:"gone,omitempty"`
 }
 
+func (e Enrolment) revoked() Enrolment {
+	e.Edition, e.Gone = e.Edition+1, true
+	return e
+}
+
 // Newer orders copies as raft orders logs: a later leader's write beats any of an earlier one.
 func (d Desired) Newer(than Desired) bool {
 	return than.Cluster.Follows(d.Cluster) && cmp.Or(
@@ -66,13 +71,17 @@ func (d Desired) Newer(than Desired) bool {
 	) > 0
 }
 
+// Unconfirmed reports a copy that no leader has written. A host that lost its own starts from one, however old its config is.
+func (d Desired) Unconfirmed() bool { return d.Cluster.Known() && d.Term == 0 && d.Seed == nil }
+
 // WithConfig returns d with that config, and with its hosts enrolled.
 func (d Desired) WithConfig(c api.Cluster) Desired {
 	c.ResourceVersion = d.Config.ResourceVersion + 1
 	d.Config = c
 	for _, h := range c.Hosts() {
 		e := d.Enrolment(h.Name)
-		e.Gone = false
+		// A node may come back under its name. The bootstrap host stays in the config, and never does.
+		e.Gone = e.Gone && h.Name == api.BootstrapName
 		d = d.WithEnrolment(e)
 	}
 	return d

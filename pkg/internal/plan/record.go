@@ -47,8 +47,7 @@ func recordFacts(o Observation) []Step {
 				return []Step{Publish{Host: h.Name}}
 			}
 			// Waiting for Retired lets the host confirm its removal while it is still let in.
-			e.Edition, e.Gone = e.Edition+1, true
-			return []Step{Amend{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e)}}
+			return []Step{Amend{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e.revoked())}}
 		case listed && o.ours(h) && (len(addresses) == 0 || addresses[0] != h.Address):
 			e.Address = h.Address
 			return []Step{Amend{h.Name + " is at " + h.Address.String(), d.WithEnrolment(e)}}

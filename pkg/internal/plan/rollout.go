@@ -74,6 +74,9 @@ func podChore(o Observation, s Seat) chore {
 	case o.podFailure(s.Host) != "":
 		c.first = Wait{fmt.Sprintf("%s cannot run %s: %s; mend that, and apply another image", s.Name, image, o.podFailure(s.Host))}
 		c.parked = true
+	case o.alone(s) && len(o.Desired.Config.Nodes) > 1:
+		// After a restore or a recovery, a trial would take the whole cluster down.
+		c.first, c.parked = Wait{"the rollout waits for the other nodes, since " + s.Name + " is the only voter"}, true
 	case o.rolloutAwaitsBackup():
 		c.first = Wait{"the rollout waits for a snapshot"}
 		c.parked = o.count(func(s Seat) bool { return s.State != nil && s.Host.Report.Backup.Failure != "" }) > 0
@@ -132,7 +135,7 @@ func (o Observation) upToDateCondition() api.Condition {
 	case len(behind) > 0:
 		c.Message = "the config has yet to reach " + strings.Join(behind, ", ")
 	case o.Desired.RolledBack != "":
-		c.Reason, c.Message = "RolledBack", o.Desired.RolledBack+"; the next apply clears this"
+		c.Reason, c.Message = api.ReasonRolledBack, o.Desired.RolledBack+"; the next apply clears this"
 	case o.Desired.Rollout != nil || !o.nodesServing():
 		c.Status, c.Reason, c.Message = api.Unknown, "NotAllServing", "not every node serves with the config yet"
 	default:

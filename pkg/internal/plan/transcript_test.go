@@ -26,6 +26,7 @@ import (
 //	notes   HOST => its notes in the status
 //	apply   CHANGE => "version N", or the kind of refusal and its words (see change)
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
+//	gateway the gateway's image after the apply
 //	admit   the host's FENCE; the step's FENCE => "admitted", or the refusal
 //	newer   COPY; COPY => "first", "second" or "neither"
 func TestTranscripts(t *testing.T) {
@@ -65,6 +66,7 @@ type story struct {
 	inWindow bool
 	o        plan.Observation
 	last     plan.Step
+	applied  plan.Desired
 	forecast []string
 }
 
@@ -122,6 +124,8 @@ func (s *story) read(line string) {
 		}
 		s.expect(s.forecast[0], rest)
 		s.forecast = s.forecast[1:]
+	case "gateway":
+		s.expect(s.applied.Config.GatewayImage, rest)
 	case "admit":
 		host, step := s.copies(question)
 		err := plan.Fence{Cluster: host.Cluster, Term: host.Term}.Admit(plan.Fence{Cluster: step.Cluster, Term: step.Term})
@@ -135,6 +139,7 @@ func (s *story) read(line string) {
 
 func (s *story) apply(text string) string {
 	d, steps, err := s.o.Accept(s.change(text))
+	s.applied = d
 	for _, step := range steps {
 		if _, routine := step.(plan.Share); !routine {
 			s.forecast = append(s.forecast, step.String())

@@ -21,6 +21,8 @@ func (s *story) editUpkeep(cfg *api.Cluster, words []string) {
 		cfg.Maintenance.Compaction.Mode = api.CompactionMode(args[0])
 	case "no-defrag":
 		cfg.Maintenance.Defragmentation.Enabled = new(false)
+	case "cron-job":
+		cfg.Backup.CronJob.Schedule = "@daily"
 	case "no-backups":
 		cfg.Backup.Enabled = new(false)
 	default:

@@ -103,6 +103,8 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 		cfg.Name = args[0]
 	case "image":
 		cfg.Image = args[0]
+	case "gateway-image":
+		cfg.GatewayImage = args[0]
 	case "data-dir":
 		cfg.Storage.DataDir = args[0]
 	case "client-port":
@@ -127,6 +129,8 @@ func (s *story) change(text string) (c plan.Change, admin bool) {
 			c.Defrag = true
 		case "reissue":
 			c.Reissue = words[1:]
+		case "revoke-bootstrap":
+			c.RevokeBootstrap = true
 		case "from-a-node":
 			admin = false
 		default:

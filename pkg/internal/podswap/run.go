@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
@@ -28,6 +29,9 @@ type Agent interface {
 
 // Run runs an agent whenever it is this pod's turn, until ctx ends or the pod is dismissed.
 func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err error) {
+	if _, err := s.recordFile().ReadOrZero(); err != nil {
+		return fail.Invalid.Wrap(err)
+	}
 	defer func() { _ = s.presence.Close() }()
 	for switched := false; ctx.Err() == nil && err == nil; switched = true {
 		if r := s.read(); r.Trial && r.Active == s.Name {

@@ -1,6 +1,13 @@
 package podswap
 
-import "testing"
+import (
+	"strings"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
 
 func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 	s := &Slot{Bundle: "testdata/format-1"}
@@ -10,5 +17,15 @@ func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 	}
 	if got, _, err := s.credentialsFile(first).Read(); err != nil || got != (credentials{Revision: "c7404f9b51", Etcd: "3.7.4"}) {
 		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestARecordOfANewerFormatIsRefused(t *testing.T) {
+	s := &Slot{Name: first, Bundle: bundle.Dir(t.TempDir())}
+	if err := atomicfile.Write(string(s.recordFile()), []byte(`{"format": 2}`), atomicfile.Public); err != nil {
+		t.Fatal(err)
+	}
+	if err := s.Run(t.Context(), nil); !fail.Invalid.Is(err) || !strings.Contains(err.Error(), "has format 2") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -2,6 +2,7 @@
 package progress
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
 // View is safe for concurrent use. Text written to it appears above the live block.
@@ -63,6 +65,23 @@ func (v *View) Show(stage api.Stage, waitingFor string) {
 		v.draw()
 	} else if changed {
 		v.line(now, stage, waitingFor)
+	}
+}
+
+// Follow shows what read gives until stop is called.
+func (v *View) Follow(ctx context.Context, read func(context.Context) (api.Status, error)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for wake.Sleep(ctx, 100*time.Millisecond) {
+			if status, err := read(ctx); err == nil {
+				v.Show(status.Stage, status.WaitingFor)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		showing.Wait()
 	}
 }
 

@@ -46,11 +46,7 @@ func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
 	if old != nil && old.target == a.target && bytes.Equal(old.kubeconfig, content) {
 		return old, nil
 	}
-	// This way, unlike the usual one, never falls back to a default server when the file is still empty.
-	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
-	if err == nil {
-		a.REST, err = clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	}
+	a.REST, _, err = ReadKubeconfig(path)
 	if err == nil {
 		a.REST.QPS, a.REST.Burst, a.REST.UserAgent = 100, 200, "etcdpivot/"+version.Version
 		a.client, err = hostetcd.NewClient(a.REST)
@@ -60,6 +56,19 @@ func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
 	}
 	a.Publisher = hostetcd.New(a.client, a.target)
 	return a, nil
+}
+
+// ReadKubeconfig reads that file alone. Unlike the usual way, it never falls back to a default server when the file is still empty.
+func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error) {
+	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
+	if err != nil {
+		return nil, "", err
+	}
+	chosen := clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil)
+	if cfg, err = chosen.ClientConfig(); err == nil {
+		namespace, _, err = chosen.Namespace()
+	}
+	return cfg, namespace, err
 }
 
 // Explain words an error of the API so that it stays the same while its cause does, and adds the cure.

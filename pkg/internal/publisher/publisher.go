@@ -168,7 +168,12 @@ func (p *Publisher) Withdraw(ctx context.Context) error {
 	if cfg.Publish.On() {
 		return fail.NotYet.Errorf("publishing is still on")
 	}
-	access, err := Connect(p.Kubeconfig(), &cfg)
+	return Withdraw(ctx, p.Kubeconfig(), &cfg)
+}
+
+// Withdraw deletes the objects with that kubeconfig.
+func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
+	access, err := Connect(kubeconfig, cfg)
 	if err != nil {
 		return err
 	}

@@ -2,10 +2,11 @@ package render
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 )
@@ -16,16 +17,24 @@ type Enroller struct {
 	root  pki.Pair
 }
 
-// NewEnroller reads the root key of an admin bundle.
-func NewEnroller(b *bundle.Bundle) (Enroller, error) {
+// NewEnroller reads the root key of an admin bundle, and checks that it can vouch for the hosts of cfg.
+func NewEnroller(b *bundle.Bundle, cfg *api.Cluster) (Enroller, error) {
 	if b.HostName != "" {
 		return Enroller{}, nil
 	}
-	root, err := b.Root().Load()
+	root, err := b.LoadRoot(cfg)
 	if err != nil {
-		return Enroller{}, fail.Invalid.Errorf("%w; put the root key back, or use a node's bundle for a change that enrols no host", err)
+		return Enroller{}, fmt.Errorf("%w; a change that enrols no host can be made with a node's bundle", err)
 	}
 	return Enroller{b, root}, nil
+}
+
+// out is the rendered directory. An admin bundle that was taken out of one, to /etc/etcdpivot say, holds hosts/ itself.
+func (e Enroller) out() Out {
+	if parent := Out(filepath.Dir(string(e.admin.Dir))); parent.Admin() == e.admin.Dir {
+		return parent
+	}
+	return Out(e.admin.Dir)
 }
 
 // Follow writes a bundle for each node that the admin bundle has not yet issued one of that edition for, and returns those.
@@ -33,7 +42,7 @@ func (e Enroller) Follow(d plan.Desired) (written []bundle.Dir, err error) {
 	if e.admin == nil {
 		return nil, nil
 	}
-	out, known := Out(filepath.Dir(string(e.admin.Dir))), e.admin.Desired
+	out, known := e.out(), e.admin.Desired
 	for _, n := range d.Config.Nodes {
 		// A bundle that was moved to its host is not missing, and must not be issued again.
 		if known.Wants(n.Name) && known.Enrolment(n.Name).Edition == d.Enrolment(n.Name).Edition {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
@@ -35,6 +36,11 @@ func (o Out) All(cfg *api.Cluster) error {
 	if err := o.checkReusable(cfg); err != nil {
 		return err
 	}
+	// What apply has recorded says which editions the cluster still lets in.
+	applied, _, err := o.Admin().DesiredFile().Read()
+	if err != nil {
+		return fail.Invalid.Wrap(err)
+	}
 	root, err := o.ensureRoot(cfg)
 	if err != nil {
 		return err
@@ -46,7 +52,10 @@ func (o Out) All(cfg *api.Cluster) error {
 		return err
 	}
 	for _, host := range cfg.Hosts() {
-		if err := o.WriteHost(root, plan.Desired{Config: *cfg}, host.Name); err != nil {
+		if applied.Enrolment(host.Name).Gone {
+			continue
+		}
+		if err := o.WriteHost(root, plan.Desired{Config: *cfg, Hosts: applied.Hosts}, host.Name); err != nil {
 			return err
 		}
 	}
@@ -55,6 +64,13 @@ func (o Out) All(cfg *api.Cluster) error {
 	}
 	v := view{Cluster: cfg}
 	return errors.Join(writeTemplate(o.RBAC(), "rbac.yaml", v), writeTemplate(o.Kubeadm(), "kubeadm-etcd.yaml", v))
+}
+
+// Overridden reports that the directory's cluster has been given another config than cfg, which its bundles go by.
+func (o Out) Overridden(cfg api.Cluster) bool {
+	applied, found, _ := o.Admin().DesiredFile().Read()
+	cfg.ResourceVersion = applied.Config.ResourceVersion
+	return found && !reflect.DeepEqual(applied.Config, cfg)
 }
 
 func (o Out) checkReusable(cfg *api.Cluster) error {

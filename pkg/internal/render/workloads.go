@@ -88,7 +88,7 @@ type mount struct {
 }
 
 func (v view) Revision() string          { return plan.PodConfigOf(v.Cluster).Revision() }
-func (v view) S3Credentials() string     { return v.Installed().Path(bundle.PrivateDir, "aws-credentials") }
+func (v view) S3Credentials() string     { return v.Installed().S3Credentials() }
 func (v view) Installed() bundle.Dir     { return bundle.Dir(v.Paths.Assets) }
 func (v view) Rights() []publisher.Right { return publisher.Rights(v.Publish.Name) }
 func (v view) Group() string             { return publisher.Group }

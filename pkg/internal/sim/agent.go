@@ -115,7 +115,7 @@ func (w *world) survey(h *host, f datadir.Facts) datadir.Facts {
 			f.Desired = *other.desired
 		}
 		if other.fresh() && other.desired.Cluster == f.Desired.Cluster {
-			f.Quorum = &datadir.Quorum{Cluster: f.Desired.Cluster, Members: other.data.applied.members}
+			f.Quorum = &datadir.Quorum{Members: other.data.applied.members}
 			break
 		}
 	}

@@ -186,6 +186,12 @@ func (m *Machine) WriteFile(path string, data []byte) {
 	m.site.must(errors.Join(root.MkdirAll("."+filepath.Dir(path), 0o755), root.WriteFile("."+path, data, 0o644)))
 }
 
+// Has reports whether the machine has that file.
+func (m *Machine) Has(path string) bool {
+	_, err := m.Try("test", "-e", path)
+	return err == nil
+}
+
 // openRoot refuses an absolute symbolic link, which would lead back to the real machine.
 func (m *Machine) openRoot() *os.Root {
 	m.site.t.Helper()

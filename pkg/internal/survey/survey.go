@@ -1,31 +1,25 @@
-package datadir
+// Package survey asks the other hosts what the verdict on a data directory needs to know.
+package survey
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-const surveyTimeout = 2 * time.Second
+const timeout = 2 * time.Second
 
-// Of returns a host's directory. A dataDir that is not empty overrides the config's.
-func Of(cfg *api.Cluster, host, dataDir string) Dir {
-	volume := cfg.VolumeOf(host)
-	return Dir{Data: cmp.Or(dataDir, volume.DataDir), WALRoot: volume.WALDir}
-}
-
-// Survey adds what the other hosts know to the facts. It stops at the first that has a quorum.
-func (f Facts) Survey(ctx context.Context, client *wire.Client, join []string) Facts {
-	if f.isSeed() && f.fenced() {
+// Hosts adds what the other hosts know to the facts. It stops at the first that has a quorum.
+func Hosts(ctx context.Context, f datadir.Facts, client *wire.Client, join []string) datadir.Facts {
+	if f.SeedMayStart() {
 		return f
 	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for answer := range wire.AskAll(ctx, client, wire.Contacts(f.Desired, join, f.Host), wire.Report, wire.ReportRequest{}) {
 		r := answer.Reply
@@ -38,16 +32,16 @@ func (f Facts) Survey(ctx context.Context, client *wire.Client, join []string) F
 		}
 		f.Witness = r.Name
 		if r.Desired.Newer(f.Desired) {
-			f.Desired = r.Desired
+			f = f.Under(r.Desired)
 		}
 		if r.Member != nil && r.Member.Fresh && r.Desired.Cluster == f.Desired.Cluster {
-			f.Quorum = &Quorum{Cluster: r.Desired.Cluster, Members: r.Member.Members}
+			f.Quorum = &datadir.Quorum{Members: r.Member.Members}
 			break
 		}
 		if r.Desired.Cluster == f.Desired.Cluster && slices.Contains([]plan.Phase{plan.Blocked, plan.Vacant, plan.Retired}, r.Phase) {
 			f.Stopped = append(f.Stopped, r.Name)
 		}
-		if f.isSeed() && f.fenced() {
+		if f.SeedMayStart() {
 			break
 		}
 	}

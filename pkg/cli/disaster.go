@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+)
+
+// disasterFlags are those of the commands that replace the cluster.
+type disasterFlags struct {
+	lost        []string
+	dryRun, yes bool
+	timeout     timeoutFlag
+}
+
+func (f *disasterFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "the `hosts` that are gone, or sure to stay off; start them again only one at a time, while the new cluster serves")
+	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would be done and lost, and change nothing")
+	cmd.Flags().BoolVar(&f.yes, "yes", false, "do not ask")
+	f.timeout.addTo(cmd)
+	run := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx, cancel := f.timeout.limit(cmd.Context())
+		defer cancel()
+		cmd.SetContext(ctx)
+		return run(cmd, args)
+	}
+}
+
+// confirm ends the command unless it may go on. A dry run ends with success.
+func (f *disasterFlags) confirm(cmd *cobra.Command, name string) error {
+	if f.dryRun {
+		fmt.Fprintln(cmd.OutOrStdout(), "This was a dry run; nothing was changed.")
+		return exitCode(exitDone)
+	}
+	if f.yes {
+		return nil
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "To go on, type the cluster's name (%s): ", name)
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		typed <- strings.TrimSpace(line)
+	}()
+	select {
+	case <-cmd.Context().Done():
+	case line := <-typed:
+		if line == name {
+			return nil
+		}
+	}
+	fmt.Fprintln(cmd.ErrOrStderr())
+	return fail.Unsafe.Errorf("that was not confirmed, and nothing was changed; type the name, or pass --yes")
+}
+
+func (f *disasterFlags) commit(cmd *cobra.Command, cluster *remote.Cluster, p *disaster.Plan) error {
+	ctx := cmd.Context()
+	id, err := p.Commit(ctx)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.ErrOrStderr(), "The old cluster is fenced. The hosts now go on by themselves, even if this command is stopped.")
+	serves := func(s api.Status) bool { return s.ClusterID == id && s.Is(api.ConditionAvailable) }
+	if _, err := cluster.Await(ctx, serves, narrate(cmd.ErrOrStderr())); err != nil {
+		return err
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "The cluster serves again, as %s. The other nodes join it as they come; see \"etcdpivot status\".\n", id)
+	return nil
+}
+
+func warnOfUnnamed(w io.Writer, p disaster.Plan) {
+	if len(p.Unnamed) == 0 {
+		return
+	}
+	var nodes []string
+	for _, n := range p.Before.Desired.Config.Nodes {
+		nodes = append(nodes, n.Name)
+	}
+	fmt.Fprintf(w, "Warning: the config that is left does not name %s, and so is out of date. The nodes are taken to be %s; check the rest afterwards with \"etcdpivot config get\".\n",
+		strings.Join(p.Unnamed, ", "), strings.Join(nodes, ", "))
+}
