@@ -3,6 +3,8 @@ package member
 import (
 	"cmp"
 	"context"
+	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,6 +60,9 @@ func (s *space) look(ctx context.Context) {
 		backend.ForceCommit()
 		backend.ForceCommit()
 	}
+	if moved && store.Compacting && len(s.etcd.Alarms()) > 0 {
+		go s.readAhead()
+	}
 	if moved {
 		store.Compactor = s.compactor(ctx, store.Compacted)
 	}
@@ -73,6 +78,15 @@ func (s *space) look(ctx context.Context) {
 	}
 	s.store, s.size, s.inUse = store, api.Size(backend.Size()), api.Size(backend.SizeInUse())
 	s.past = s.past.add(moment{now, store.Revision, s.inUse})
+}
+
+// readAhead shortens the compaction that writes are waiting for. etcd hashes the whole database
+// through a mapping without read-ahead, so what has left the page cache comes back a page at a time.
+func (s *space) readAhead() {
+	if db, err := os.Open(s.dir.DB()); err == nil {
+		_, _ = io.Copy(io.Discard, db)
+		_ = db.Close()
+	}
 }
 
 func (s *space) fill(r *plan.MemberReport, retention time.Duration) {

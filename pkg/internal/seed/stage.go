@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
@@ -73,15 +75,32 @@ func stage(dir datadir.Dir, name, digest string, size int64, snapshot io.Reader)
 		return err
 	}
 	return atomicfile.Stream(File(dir, name), atomicfile.Secret, func(w io.Writer) error {
-		hash := sha256.New()
-		if _, err := io.CopyBuffer(io.MultiWriter(w, hash), io.LimitReader(snapshot, size-sha256.Size), make([]byte, api.MiB)); err != nil {
-			return err
-		}
-		if hex.EncodeToString(hash.Sum(nil)) != digest {
+		sum, err := copyAndHash(w, snapshot, size-sha256.Size)
+		if err == nil && hex.EncodeToString(sum) != digest {
 			return errors.New("the snapshot was damaged on its way; run the command again")
 		}
-		return nil
+		return err
 	})
+}
+
+// copyAndHash receives and hashes each chunk while the one before is written, which takes about as long.
+func copyAndHash(dst io.Writer, src io.Reader, size int64) ([]byte, error) {
+	hash, filling, full := sha256.New(), make([]byte, api.MiB), make([]byte, api.MiB)
+	var writing errgroup.Group
+	for size > 0 {
+		chunk := filling[:min(size, int64(len(filling)))]
+		_, err := io.ReadFull(src, chunk)
+		hash.Write(chunk)
+		if err = cmp.Or(writing.Wait(), err); err != nil {
+			return nil, err
+		}
+		writing.Go(func() error {
+			_, err := dst.Write(chunk)
+			return err
+		})
+		size, filling, full = size-int64(len(chunk)), full, filling
+	}
+	return hash.Sum(nil), writing.Wait()
 }
 
 // checkRoom needs room for the database and the logs, since the old data is kept.
