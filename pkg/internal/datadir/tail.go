@@ -16,6 +16,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -75,6 +76,12 @@ func readToBreak(segment *os.File) (offset int64, index uint64) {
 
 func blankFrom(f *os.File, offset int64) (bool, error) {
 	for buf := make([]byte, 1<<20); ; offset += int64(len(buf)) {
+		// Most of a segment is only preallocated, and need not be read.
+		if next, err := f.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return true, nil
+		} else if err == nil {
+			offset = next
+		}
 		n, err := f.ReadAt(buf, offset)
 		if bytes.Count(buf[:n], []byte{0}) < n {
 			return false, nil
