@@ -154,6 +154,11 @@ func TestKilledAroundEveryStepOfUpkeep(t *testing.T) {
 	}
 	c.eventually(func() error { return k.passed("after-Disarm") })
 	c.healthy()
+	// Free pages may have filled the quota before the history did, and then nothing had to be compacted.
+	if k.passed("after-Compact") != nil {
+		c.run("defrag")
+		c.healthy()
+	}
 	c.expect(c.apply(quota(64*api.MiB)), 0)
 	c.eventually(func() error { return k.passed("after-Restart") })
 
