@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -50,6 +51,13 @@ func applyCommand() *cobra.Command {
 			return nil
 		}
 		fmt.Fprintf(out, "The config is at version %d.\n", amended.Desired.Config.ResourceVersion)
+		revoked := change.Reissue
+		if change.RevokeBootstrap {
+			revoked = append(revoked, api.BootstrapName)
+		}
+		for _, name := range revoked {
+			fmt.Fprintf(out, "The bundle that %s had is revoked.\n", name)
+		}
 		written, err := enroller.Follow(amended.Desired)
 		for _, dir := range written {
 			fmt.Fprintf(out, "Copy %s to that host, and run \"etcdpivot install\" there.\n", dir)
@@ -63,6 +71,11 @@ func applyCommand() *cobra.Command {
 	cmd.Flags().StringSliceVar(&change.Reissue, "reissue", nil, "revoke the bundles of these `nodes`, and write new ones")
 	cmd.Flags().BoolVar(&change.DryRun, "dry-run", false, "print the steps, and change nothing")
 	cmd.Flags().BoolVar(&change.RevokeBootstrap, "revoke-bootstrap", false, "revoke the bootstrap host's bundle, once nothing there uses etcd any more")
-	cmd.MarkFlagsOneRequired("config", "reissue", "revoke-bootstrap")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 || firstGiven(cmd, "config", "reissue", "revoke-bootstrap") == "" {
+			return errors.New("say what to change with --config FILE, --reissue NAME or --revoke-bootstrap")
+		}
+		return nil
+	}
 	return cmd
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
 // The exit codes.
@@ -104,6 +105,7 @@ func newRoot() *cobra.Command {
 		Short: "Start etcd on a temporary host, move it onto the control-plane nodes, and keep it healthy there",
 		Example: `  # See a whole install on this machine
   etcdpivot sandbox run --no-kube`,
+		Version:       version.Version,
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.PersistentFlags().String("assets", "", "the bundle to use (default $ETCDPIVOT_ASSETS, then "+api.DefaultAssets+")")

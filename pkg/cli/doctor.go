@@ -11,7 +11,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 )
@@ -33,7 +32,7 @@ func doctorCommand() *cobra.Command {
 	output := addOutputFlag(cmd, "text", "json")
 	flags.addTo(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		b, err := bundle.Open(assets(cmd))
+		b, err := openOrBorrow(cmd, flags.join)
 		if err != nil {
 			return err
 		}
@@ -51,7 +50,7 @@ func doctorCommand() *cobra.Command {
 
 func examine(ctx context.Context, b *bundle.Bundle, flags hostFlags) []api.Finding {
 	host := doctor.Host{
-		Bundle: b, Dir: datadir.Of(b.Config(), b.HostName, flags.dataDir), Join: flags.join,
+		Bundle: b, Dir: agentsDir(b, flags.dataDir), Join: flags.join,
 		Kubeconfig: cmp.Or(flags.kubeconfig, b.Config().Publish.Kubeconfig),
 	}
 	cluster, err := remote.New(b, flags.join)

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"io"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -9,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
@@ -30,8 +33,18 @@ func addDataDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "data-dir", "", "the member's data directory (default storage.dataDir)")
 }
 
+// agentsDir is where the host's agent last kept its data, unless the flag names a place.
+func agentsDir(b *bundle.Bundle, flag string) datadir.Dir {
+	record, _, _ := b.RecordFile().Read()
+	return datadir.Of(b.Config(), b.HostName, cmp.Or(flag, record.DataDir))
+}
+
 func (f *hostFlags) agent(b *bundle.Bundle, log io.Writer, pod *podswap.Slot) (*agent.Agent, error) {
-	return agent.New(agent.Options{Bundle: b, DataDir: f.dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log, Pod: pod})
+	dataDir := f.dataDir
+	if absolute, err := filepath.Abs(dataDir); err == nil && dataDir != "" {
+		dataDir = absolute
+	}
+	return agent.New(agent.Options{Bundle: b, DataDir: dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log, Pod: pod})
 }
 
 func nodeCommand() *cobra.Command {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -19,7 +20,12 @@ func setAsideCommand() *cobra.Command {
 		Long: "Let this host's agent move data out of the way that it has refused to touch. LABEL is the one in its message.\n" +
 			"Nothing is deleted, and the agent still keeps what may be this cluster's last copy.",
 		Example: "  sudo etcdpivot set-aside 5f0c1d22a7b39e41",
-		Args:    cobra.ExactArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New(`give one LABEL, as "etcdpivot status" shows it`)
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var label api.ID
 			if err := label.UnmarshalText([]byte(args[0])); err != nil {
@@ -29,7 +35,7 @@ func setAsideCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			switch dir := datadir.Of(b.Config(), b.HostName, dataDir).Inspect(); {
+			switch dir := agentsDir(b, dataDir).Inspect(); {
 			case dir.State == datadir.Empty:
 				fmt.Fprintf(cmd.OutOrStdout(), "%s holds no data.\n", dir.Path)
 				return nil

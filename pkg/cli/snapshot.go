@@ -2,8 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"time"
@@ -68,6 +70,11 @@ func (f *storeFlags) list(cmd *cobra.Command) ([]backup.Info, error) {
 }
 
 func (f *storeFlags) none() string {
+	if where, _ := api.ParseStore(f.store); where.Dir != "" {
+		if _, err := os.Stat(where.Dir); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Sprintf("%s does not exist, and so holds no snapshot of %s", f.store, cmp.Or(f.cluster, "any cluster"))
+		}
+	}
 	return fmt.Sprintf("%s holds no snapshot of %s", f.store, cmp.Or(f.cluster, "any cluster"))
 }
 

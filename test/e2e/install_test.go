@@ -94,10 +94,11 @@ func TestManualRemovalHoldsUntilRelease(t *testing.T) {
 
 	own := filepath.Join(c.Bootstrap().Assets(), "private", "host.pem")
 	c.opens("the bootstrap host, whose kube-apiserver may still run", tlsConfig(t, own, own), 2379, 2380, 2382)
-	c.run("apply", "--revoke-bootstrap")
+	c.expect(c.Etcdpivot(c.ctx, "apply", "--revoke-bootstrap"), 0, "etcd-bootstrap had is revoked")
 	c.expect(c.apply(func(cfg *api.Cluster) { cfg.Backup.Keep = 3 }), 0)
 	c.healthy()
 	c.opens("the bootstrap host, once revoked", tlsConfig(t, own, own))
+	c.expect(c.on(api.BootstrapName, "status"), 3, "status: the bundle of etcd-bootstrap has been revoked")
 }
 
 func TestBootstrapTimesOutResumesAndStaysRetired(t *testing.T) {

@@ -47,9 +47,9 @@ func TestDataOfAnEarlierInstallIsKeptUntilTold(t *testing.T) {
 	c.answers(h, "/livez", http.StatusOK)
 	c.answers(h, "/readyz", http.StatusServiceUnavailable, old)
 
-	c.expect(c.on("cp-2", "set-aside", "--data-dir", h.DataDir(), "abc"), 3, "nothing was changed")
+	c.expect(c.on("cp-2", "set-aside", "abc"), 3, "nothing was changed")
 	equal(t, "data set aside", c.setAside(h), nil)
-	c.expect(c.on("cp-2", "set-aside", "--data-dir", h.DataDir(), old), 0)
+	c.expect(c.on("cp-2", "set-aside", old), 0)
 	c.healthy()
 	c.hasSetAside(h, old)
 }

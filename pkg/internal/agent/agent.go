@@ -184,7 +184,7 @@ func (a *Agent) chooseAddress() (netip.Addr, error) {
 }
 
 func (a *Agent) moveTo(addr netip.Addr) error {
-	if err := a.updateRecord(func(r *bundle.Record) { r.Address = addr }); err != nil {
+	if err := a.updateRecord(func(r *bundle.Record) { r.Address, r.DataDir = addr, a.opts.DataDir }); err != nil {
 		return err
 	}
 	a.mu.Lock()

@@ -84,6 +84,9 @@ func open(path string, read func(Dir) (plan.Desired, error)) (*Bundle, error) {
 	if err != nil {
 		return nil, err
 	}
+	if info, err := os.Stat(abs); err == nil && !info.IsDir() {
+		return nil, fail.Invalid.Errorf("%s is a file; point --assets at a bundle's directory", path)
+	}
 	b := &Bundle{Dir: Dir(abs)}
 	if b.Desired, err = read(b.Dir); err != nil {
 		return nil, fail.Invalid.Wrap(err)
@@ -120,6 +123,8 @@ func (d Dir) readDesired() (plan.Desired, error) {
 		hint := "render one, and point --assets or $ETCDPIVOT_ASSETS at its admin/ or hosts/NAME directory"
 		if _, err := os.Stat(d.Path("admin")); err == nil {
 			hint = "point --assets at its admin/ or hosts/NAME directory"
+		} else if os.Getenv("ETCDPIVOT_SANDBOX") != "" {
+			hint = `to reach the sandbox, put "etcdpivot sandbox exec --" before the command`
 		}
 		return desired, fail.Invalid.Errorf("%s is not a bundle, for it has no cluster.yaml; %s", d, hint)
 	}

@@ -77,6 +77,8 @@ type Record struct {
 	MemberID api.ID        `json:"memberID"`
 	// Address is the one that the host chose, and keeps.
 	Address netip.Addr `json:"address,omitzero"`
+	// DataDir is the agent's --data-dir, if it has one, so that commands on the host look in the same place.
+	DataDir string `json:"dataDir,omitempty"`
 	// Etcd is the version that the cluster had last agreed on, such as 3.7.
 	Etcd string `json:"etcd,omitempty"`
 	// FoundingToken is set from drawing it until the founded member has its data on disk.

@@ -74,7 +74,7 @@ func Decide(f Facts) Verdict {
 	case f.Host == api.BootstrapName && !f.isSeed() && f.bootstrapIsOut():
 		return verdict(Retire, "the bootstrap member has been removed")
 	case f.Revoked:
-		return verdict(Retire, "the bundle of %s has been revoked; to bring the host back, write a new one with apply", f.Host)
+		return verdict(Retire, "the bundle of %s has been revoked; to bring a node back, add it with \"etcdpivot apply\", or use --reissue if it is still in the config", f.Host)
 	case f.Dir.State == Unusable:
 		return verdict(Refuse, "%s", f.Dir.Problem)
 	case f.isSeed() && (f.Dir.Cluster == 0 || f.ofOurCluster()):
@@ -220,7 +220,7 @@ func (f Facts) ourCluster() string {
 // refuse keeps data that is not this host's, until the operator names it.
 func (f Facts) refuse(finding string) Verdict {
 	if f.Disowned != 0 && f.Disowned == f.Dir.Label() {
-		return verdict(SetAside, "%s, and the operator said to", finding)
+		return verdict(SetAside, "%s, and the operator said to set it aside", finding)
 	}
 	return verdict(Refuse, "%s; nothing was changed. To set it aside and go on, run on this host: etcdpivot set-aside %s", finding, f.Dir.Label())
 }

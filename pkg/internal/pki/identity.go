@@ -45,7 +45,7 @@ type Editions map[string]int
 // Check refuses a revoked identity.
 func (e Editions) Check(id Identity) error {
 	if id.Edition < e[id.Host] {
-		return fmt.Errorf("the bundle of %s has been revoked; write a new one with apply", id.Host)
+		return fmt.Errorf("the bundle of %s has been revoked; \"etcdpivot apply\" writes a node a new one, with --reissue if it is still in the config", id.Host)
 	}
 	return nil
 }

@@ -82,8 +82,11 @@ func (c *Cluster) statusFrom(ctx context.Context, contacts []wire.Contact) (api.
 	var best *api.Status
 	var unanswered wire.Unanswered
 	var favourite []wire.Contact
+	var denied error
 	for answer := range wire.AskAll(ctx, c.Client, contacts, wire.Status, rpc.None{}) {
-		if answer.Err != nil {
+		if fail.Denied.Is(answer.Err) {
+			denied = answer.Err
+		} else if answer.Err != nil {
 			unanswered.Add(answer.From, answer.Err)
 		} else if answer.Reply.Is(api.ConditionAvailable) {
 			best, favourite = &answer.Reply, []wire.Contact{answer.From}
@@ -95,7 +98,7 @@ func (c *Cluster) statusFrom(ctx context.Context, contacts []wire.Contact) (api.
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.favourite = favourite; best == nil {
-		return api.Status{}, unanswered.Err()
+		return api.Status{}, cmp.Or(denied, unanswered.Err())
 	}
 	// The hosts that the bundle names may all go, as the bootstrap host does.
 	for _, h := range best.Hosts {
