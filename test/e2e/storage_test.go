@@ -206,6 +206,7 @@ func TestMemberIsRestartedAndDiesWithItsAgent(t *testing.T) {
 		t.Fatalf("the member was process %s, and is now %q", first, second)
 	}
 
-	c.must(agent.Signal(syscall.SIGKILL))
+	// One that is stopped cannot notice by itself.
+	c.must(errors.Join(shell("kill -STOP "+second).Err(), agent.Signal(syscall.SIGKILL)))
 	c.eventually(func() error { return shell("test ! -e /proc/" + second).Err() })
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -44,22 +45,16 @@ func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	cmd.ExtraFiles = []*os.File{theirs}
 	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
 	cmd.Env = noproxy.Environ()
-	stderr, err := cmd.StderrPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("starting the member process: %w", err), conn.Close())
-	}
-	p := &Process{cmd: cmd, exited: make(chan struct{})}
+	cmd.SysProcAttr = dieWithParent()
+	p, started := &Process{cmd: cmd, exited: make(chan struct{})}, make(chan error)
 	go func() {
 		defer close(p.exited)
 		defer conn.Close()
-		cause := relay(stderr, log)
-		if p.err = cmd.Wait(); p.err != nil && cause != "" {
-			p.err = errors.New(cause)
-		}
+		p.err = run(cmd, log, started)
 	}()
+	if err := <-started; err != nil {
+		return nil, fmt.Errorf("starting the member process: %w", err)
+	}
 
 	transport := http.Transport{
 		Protocols:   plainHTTP2(),
@@ -72,6 +67,24 @@ func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	}
 	p.Conn = rpc.Conn{Transport: client, URL: "http://member"}
 	return p, nil
+}
+
+// run keeps its thread until the process has ended, since to the kernel that thread is the parent.
+func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	stderr, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if started <- err; err != nil {
+		return err
+	}
+	cause := relay(stderr, log)
+	if err = cmd.Wait(); err != nil && cause != "" {
+		return errors.New(cause)
+	}
+	return err
 }
 
 // ErrNotRun marks a failure of Apart that says nothing about the data.
