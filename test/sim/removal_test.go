@@ -17,7 +17,7 @@ import (
 const removedVar = "ETCDPIVOT_SIM_REMOVED"
 
 // searchLimit only ends the search for a guard that is not caught. Most are within a few hundred seeds.
-var searchLimit = flag.Int("search", 100_000, "how many seeds to try for each guard")
+var searchLimit = flag.Int("search", 1_000_000, "how many seeds to try for each guard")
 
 // A guard is one or more conditions in the product, and the invariant that breaks without them.
 type guard struct {

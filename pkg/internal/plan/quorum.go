@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -90,6 +91,20 @@ func (o Observation) riskOfPromoting(target Target) error {
 	case after.voters == 2 && ready < 2 && len(o.Desired.Config.Nodes) > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
+	return o.riskOfForgetting(s, +1)
+}
+
+// riskOfForgetting keeps a confirmed config from being lost as the member is added to the voters, or taken from them.
+// etcd carries only its own log across that, and a majority without the newest Desired would write over it.
+func (o Observation) riskOfForgetting(changed Seat, sign int) error {
+	lacks := func(s Seat) bool { return s.Host.Report == nil || o.Desired.Newer(s.Host.Report.Desired) }
+	lacking := o.count(func(s Seat) bool { return !s.Learner && lacks(s) })
+	if lacks(changed) {
+		lacking += sign
+	}
+	if lacking >= Majority(o.tally().voters+sign) {
+		return errors.New("the voters stay as they are until more hosts have the newest config")
+	}
 	return nil
 }
 
@@ -108,9 +123,9 @@ func (o Observation) riskOfRemoving(target Target) error {
 	case after.spare() < before.spare() && !shrinking:
 		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
 	case !s.Healthy && s.ID != o.Leader:
-		return nil
+		return o.riskOfForgetting(s, -1)
 	}
-	return o.riskOfStopping(s)
+	return cmp.Or(o.riskOfStopping(s), o.riskOfForgetting(s, -1))
 }
 
 // riskOfInterrupting is for a chore. A lone voter has nobody to hand over to, and pauses its service.
