@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	encoding "encoding/binary"
 	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -86,4 +89,24 @@ func TestTwoNodesFinishWithoutTheBootstrapHost(t *testing.T) {
 	c.healthy()
 	c.hasOnlyItsNodes()
 	c.holdsSeed(c.Nodes()...)
+}
+
+// etcd makes its log first, and writes the membership into it a moment later.
+func TestFounderThatDiesBeforeItsFirstEntryFoundsAgain(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, HoldAt: api.StageStartBootstrap, Configure: foundOnNode})
+	h := c.Host("cp-1")
+	c.crashAt(h, "started")
+	c.exits(h.Name, killed)
+	segment, db := filepath.Join(h.DataDir(), "member", "wal", "0000000000000000-0000000000000000.wal"), filepath.Join(h.DataDir(), "member", "snap", "db")
+	log, err := os.ReadFile(segment)
+	c.must(err)
+	// A new log has three records: a checksum, the IDs and an empty snapshot.
+	end := 0
+	for range 3 {
+		head := encoding.LittleEndian.Uint64(log[end:])
+		end += 8 + int(uint32(head)) + int(head>>56&7)
+	}
+	c.must(errors.Join(os.WriteFile(segment, log[:end], 0o600), os.Remove(db), os.WriteFile(db, nil, 0o600), h.Start()))
+	c.healthy()
+	c.hasSetAside(h, "founding was cut short")
 }

@@ -73,6 +73,10 @@ func (l *life) judge(ctx context.Context) (datadir.Facts, datadir.Verdict, error
 	}
 	f := datadir.Facts{Host: l.Name(), Desired: l.Desired(), Record: l.Record(), Dir: l.dir().Inspect(), Disowned: disowned}
 	f.Dir = l.diagnose(ctx, f.Dir, disowned)
+	// A founder's first entry is its membership. Without it etcd would start, and wait for ever for a voter.
+	if f.Record.FoundingToken != "" && f.Dir.State == datadir.Intact && l.dir().LogIsBlank() {
+		f.Dir.State, f.Dir.Problem = datadir.Corrupt, "its log has no entry"
+	}
 	l.mu.Lock()
 	l.hasData = f.HasData()
 	l.mu.Unlock()

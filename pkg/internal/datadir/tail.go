@@ -51,6 +51,21 @@ func (d Dir) CheckTail() error {
 	return nil
 }
 
+// LogIsBlank reports a log that was made, and has not had its first entry.
+func (d Dir) LogIsBlank() bool {
+	segments, _ := d.segments()
+	if len(segments) != 1 {
+		return false
+	}
+	f, err := os.Open(segments[0])
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	_, index := readToBreak(f)
+	return index == 0
+}
+
 // readToBreak returns where a segment's sound records end, and the highest index that they know of.
 func readToBreak(segment *os.File) (offset int64, index uint64) {
 	var sequence uint64

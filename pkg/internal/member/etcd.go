@@ -96,6 +96,13 @@ func startEtcd(ctx context.Context, host Host, launch Launch) (*embed.Etcd, erro
 		etcd.Close()
 		return nil, fmt.Errorf("etcd came up as member %s, not as %s", id, launch.Member)
 	}
+	// The founding ends with the reply. Only an election shows that the membership has reached the disk.
+	for launch.FoundingToken != "" && etcd.Server.Lead() == 0 {
+		if !wake.Sleep(ctx, eagerLook) {
+			etcd.Close()
+			return nil, ctx.Err()
+		}
+	}
 	return etcd, nil
 }
 
