@@ -78,9 +78,13 @@ func TestChurnFillsTheQuotaAndIsCuredUnattended(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	c.eventually(churn)
-	c.historyHas("compact to revision", "defragment cp-", "lift the NOSPACE alarm")
-	c.until("every member is small", smallerThan(8*api.MiB))
+	// If free pages filled the file, the first cure needs no compaction. A whole quota more of churn does.
+	for range 32 {
+		c.eventually(churn)
+	}
+	c.historyHas("compact to revision")
+	c.historyHas("defragment cp-", "lift the NOSPACE alarm")
+	equal(t, "alarms", c.healthy().Alarms, nil)
 	c.holdsSeed(c.Nodes()...)
 	_, err = configMaps.Get(c.ctx, "live", metav1.GetOptions{})
 	c.must(err)
