@@ -19,7 +19,7 @@ const (
 // guards lists what is taken out in turn. Where a rule and Risk both check a thing, both go at once.
 var guards = []guard{
 	without("majority answers", noLostChange, never("plan/quorum.go", `if t := o.tally(); «t.spare() < 0» {`)),
-	without("the config outlives a change of voters", noLostChange, never("plan/quorum.go", `if «lacking >= Majority(o.tally().voters+sign)» {`)),
+	without("the config outlives a change of voters", noLostChange, never("plan/quorum.go", `«voters-lacking < Majority(voters)» {`)),
 	without("promote only the caught up", quorumKept, never("plan/quorum.go", "case «!s.Healthy»:\n\t\treturn errors.New")),
 	without("promote into a majority", quorumKept, never("plan/quorum.go", "case «after.spare() < 0»:\n\t\treturn fmt.Errorf(\"promoting")),
 	without("no two voters", quorumKept, never("plan/quorum.go", `«after.voters == 2» &&`)),

@@ -95,14 +95,14 @@ func (o Observation) riskOfPromoting(target Target) error {
 }
 
 // riskOfForgetting keeps a confirmed config from being lost as the member is added to the voters, or taken from them.
-// etcd carries only its own log across that, and a majority without the newest Desired would write over it.
+// etcd carries only its own log across that. A majority must hold the newest Desired: half without it could remove the rest.
 func (o Observation) riskOfForgetting(changed Seat, sign int) error {
 	lacks := func(s Seat) bool { return s.Host.Report == nil || o.Desired.Newer(s.Host.Report.Desired) }
 	lacking := o.count(func(s Seat) bool { return !s.Learner && lacks(s) })
 	if lacks(changed) {
 		lacking += sign
 	}
-	if lacking >= Majority(o.tally().voters+sign) {
+	if voters := o.tally().voters + sign; voters-lacking < Majority(voters) {
 		return errors.New("the voters stay as they are until more hosts have the newest config")
 	}
 	return nil
