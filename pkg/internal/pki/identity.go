@@ -64,7 +64,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		return Identity{Role: RoleClient}, nil
 	}
 	// Two clusters may share a root that was brought from elsewhere.
-	if other := ClusterOf(signedByRoot); other != cluster {
+	if other := signedByRoot.Subject.OrganizationalUnit; !slices.Equal(other, []string{cluster}) {
 		return Identity{}, fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)
 	}
 	if isAdmin {
