@@ -69,7 +69,8 @@ func (p Planting) restore(staged string, work datadir.Dir) (err error) {
 	if err := takeOver(db, work.DB()); err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(outline), os.Remove(work.DB()))
+	// Should a power cut bring the outline back, it would pass for the member's database.
+	return errors.Join(os.Remove(outline), os.Remove(work.DB()), atomicfile.SyncDir(filepath.Dir(work.DB())))
 }
 
 func (p Planting) config(from string, newest int64, to datadir.Dir) snapshot.RestoreConfig {
