@@ -12,9 +12,11 @@ import (
 // inferNodes mends a config that has lost track of the nodes, and returns those that it did not name.
 // Going by such a config, the cluster would shrink, and hosts that could form a quorum would not be fenced.
 func inferNodes(ctx context.Context, o plan.Observation) (d plan.Desired, unnamed []string) {
-	d = o.Desired
+	if d = o.Desired; !d.Unconfirmed() {
+		return d, nil
+	}
 	found, err := replicas.OfNodes(ctx, o.Status(), nil, nil)
-	if !d.Unconfirmed() || err != nil || found.Source == replicas.None {
+	if err != nil || found.Source == replicas.None {
 		return d, nil
 	}
 	decided := slices.IndexFunc(found.Evidence, func(e replicas.Evidence) bool { return e.Source == found.Source })
