@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"path/filepath"
 	"reflect"
 	"runtime"
@@ -132,6 +133,14 @@ func (c *cluster) eventually(check func() error) {
 			err = next
 		}
 	}
+}
+
+func (c *cluster) appears(path string) {
+	c.t.Helper()
+	c.eventually(func() error {
+		_, err := os.Stat(path)
+		return err
+	})
 }
 
 func (c *cluster) logSays(name string, words ...string) {

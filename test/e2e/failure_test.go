@@ -110,3 +110,46 @@ func TestFounderThatDiesBeforeItsFirstEntryFoundsAgain(t *testing.T) {
 	c.healthy()
 	c.hasSetAside(h, "founding was cut short")
 }
+
+// Cut off, a reinstalled founder finds no record of a cluster, and begins another.
+func TestSecondFoundingThatNeverServedIsGivenUp(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		interrupt func(*cluster, *sandbox.Host)
+		setAside  int
+	}{
+		"killed without data": {killedAt("founding"), 0},
+		"killed with data":    {killedAt("started"), 1},
+		"overtaken by word of the first": {func(c *cluster, h *sandbox.Host) {
+			k := c.crashing("pause-started")
+			c.startWith(h, "ETCDPIVOT_CRASH_DIR="+k.dir)
+			paused := filepath.Join(k.dir, "paused-started")
+			c.appears(paused)
+			c.must(h.Heal())
+			c.appears(filepath.Join(h.Assets(), "state", "desired.json"))
+			c.must(os.Remove(paused))
+		}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := start(t, sandbox.Options{NoKube: true, Configure: foundOnNode})
+			h, before := c.Host("cp-1"), c.healthy()
+			c.seed()
+			c.must(errors.Join(h.Kill(), h.Partition(), os.RemoveAll(h.DataDir()), os.RemoveAll(filepath.Join(h.Assets(), "state"))))
+			tc.interrupt(c, h)
+			c.until("cp-1 has a new member", func(s api.Status) bool {
+				return member(s, h.Name).Serving && member(s, h.Name).ID != member(before, h.Name).ID
+			})
+			equal(t, "cluster", c.healthy().ClusterID, before.ClusterID)
+			equal(t, "directories set aside", len(c.setAside(h)), tc.setAside)
+			c.holdsSeed(h)
+		})
+	}
+}
+
+func killedAt(point string) func(*cluster, *sandbox.Host) {
+	return func(c *cluster, h *sandbox.Host) {
+		c.crashAt(h, point)
+		c.exits(h.Name, killed)
+		c.must(errors.Join(h.Heal(), h.Start()))
+	}
+}

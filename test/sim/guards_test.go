@@ -86,5 +86,6 @@ var guards = []guard{
 	without("follow no other cluster", oneCluster, always("plan/desired.go", `«i.Lineage == other.Lineage && i.Generation < other.Generation»`)),
 
 	without("found only without a record", oneCluster, always("datadir/decide.go", `&& «!f.Desired.Cluster.Known() && !f.Record.Cluster.Known()»`)),
+	without("an unserved founding binds no host", converges, never("bundle/stored.go", `return «r.FoundingToken != ""» ||`)),
 	without("keep what may be the last copy", dataKept, never("datadir/decide.go", "case «f.Quorum == nil»:\n\t\treturn verdict(Wait, \"the data in")),
 }

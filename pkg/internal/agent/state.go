@@ -98,7 +98,7 @@ func (a *Agent) adopt(d plan.Desired) error {
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	// A host that lost its Desired still has the cluster in its record.
-	if !d.Newer(a.Desired()) || !a.Record().Cluster.Follows(d.Cluster) {
+	if !d.Newer(a.Desired()) || !a.Record().Admits(d.Cluster) {
 		return nil
 	}
 	d.Config.Default()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"slices"
@@ -105,7 +106,7 @@ func (l *life) runMember(ctx context.Context, launch member.Launch) error {
 // claim runs once the member's log is on disk. It ends the founding and pins the cluster, which lets clients in.
 func (l *life) claim() error {
 	fault.Point("started")
-	if err := l.updateRecord(func(r *bundle.Record) { r.FoundingToken = "" }); err != nil {
+	if err := l.endFounding(); err != nil {
 		return err
 	}
 	l.clearStaged()
@@ -114,6 +115,16 @@ func (l *life) claim() error {
 		return l.adopt(d)
 	}
 	return nil
+}
+
+// endFounding fails if word of another cluster came while the member started, or there would be two.
+func (l *life) endFounding() error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if record, pinned := l.Record(), l.Desired().Cluster; record.FoundingToken != "" && pinned.Known() && pinned != record.Cluster {
+		return fmt.Errorf("cluster %s exists already, so this host gives up founding another", pinned.ID)
+	}
+	return l.updateRecord(func(r *bundle.Record) { r.FoundingToken = "" })
 }
 
 func (l *life) clearStaged() {

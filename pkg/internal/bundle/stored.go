@@ -87,6 +87,11 @@ type Record struct {
 	Retired       bool   `json:"retired,omitempty"`
 }
 
+// Admits reports whether the host may follow that cluster. A founding that never served binds it to none.
+func (r Record) Admits(cluster plan.Identity) bool {
+	return r.FoundingToken != "" || r.Cluster.Follows(cluster)
+}
+
 // Route is what a gateway remembers of the cluster.
 type Route struct {
 	Cluster plan.Identity `json:"cluster"`

@@ -201,10 +201,9 @@ func (f Facts) otherOwner() string {
 // ofOurCluster accepts the pinned cluster, and what that replaced: the cluster before a restore, or a founding that never served.
 // A record that is left from an unrelated install does not make its data ours.
 func (f Facts) ofOurCluster() bool {
-	pinned, recorded := f.Desired.Cluster, f.Record.Cluster
-	related := !pinned.Known() || recorded.Follows(pinned) || f.Record.FoundingToken != ""
+	related := !f.Desired.Cluster.Known() || f.Record.Admits(f.Desired.Cluster)
 	_, known := f.Desired.Ancestor(f.Dir.Cluster)
-	return known || f.Dir.Cluster == recorded.ID && related
+	return known || f.Dir.Cluster == f.Record.Cluster.ID && related
 }
 
 // HasData reports whether the directory holds a member of this cluster, sound or not.

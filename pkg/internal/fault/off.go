@@ -1,6 +1,6 @@
 //go:build !faults
 
-// Package fault lets tests crash a process at a chosen point, skew its clock, and have it claim another etcd.
+// Package fault lets tests crash or pause a process at a chosen point, skew its clock, and have it claim another etcd.
 // These exist only in a binary built with the tag "faults".
 package fault
 
@@ -10,7 +10,7 @@ import (
 	etcdversion "go.etcd.io/etcd/api/v3/version"
 )
 
-// Point marks a place where a test may kill the process.
+// Point marks a place where a test may kill or pause the process.
 func Point(string) {}
 
 // Now is the wall clock that certificates and skew reports go by.

@@ -15,8 +15,14 @@ import (
 // Point kills the process if $ETCDPIVOT_CRASH_DIR holds a file of that name.
 // Removing the file first makes the crash happen once, and tells the test that it did.
 // The point that $ETCDPIVOT_CRASH_ALWAYS names kills it every time.
+// A file pause-NAME holds the caller instead, and is renamed paused-NAME until the test removes it.
 func Point(name string) {
 	dir := os.Getenv("ETCDPIVOT_CRASH_DIR")
+	if paused := filepath.Join(dir, "paused-"+name); dir != "" && os.Rename(filepath.Join(dir, "pause-"+name), paused) == nil {
+		for _, err := os.Stat(paused); err == nil; _, err = os.Stat(paused) {
+			time.Sleep(10 * time.Millisecond)
+		}
+	}
 	if name == os.Getenv("ETCDPIVOT_CRASH_ALWAYS") || dir != "" && os.Remove(filepath.Join(dir, name)) == nil {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		// A container's first process is immune to its own signal.

@@ -152,13 +152,17 @@ func (w *world) follow(h *host, v datadir.Verdict) {
 }
 
 func (w *world) found(h *host) {
+	if h.founding = false; h.desired.Cluster.Known() {
+		w.say("%s has heard of a cluster, and gives up its founding", h.name)
+		return
+	}
 	w.say("%s founds cluster %s", h.name, h.record.Cluster.ID)
 	first := &entry{index: 1, term: 1, members: []plan.Member{{ID: h.record.MemberID, Name: h.name, Address: h.address}}}
 	d := *h.desired
 	d.Cluster, d.Version = h.record.Cluster, 1
 	c := &cluster{id: d.Cluster.ID, committed: first, versions: []*version{{Desired: d}}}
 	w.clusters = append(w.clusters, c)
-	h.data, h.founding = &data{cluster: c, id: h.record.MemberID, term: 1, last: first, applied: first, joined: first}, false
+	h.data = &data{cluster: c, id: h.record.MemberID, term: 1, last: first, applied: first, joined: first}
 	h.record.FoundingToken = ""
 	w.adopt(h, &d)
 	w.runMember(h)

@@ -86,7 +86,7 @@ func (w *world) start(h *host) {
 }
 
 func (w *world) adopt(h *host, d *plan.Desired) {
-	if d != h.desired && d.Newer(*h.desired) && h.record.Cluster.Follows(d.Cluster) {
+	if d != h.desired && d.Newer(*h.desired) && h.record.Admits(d.Cluster) {
 		w.checkAdoption(h, d)
 		h.desired = d
 	}
