@@ -1,10 +1,12 @@
 package backup
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"io"
 	"os"
 	"runtime/debug"
 	"time"
@@ -51,17 +53,23 @@ func inspect(file *os.File, size int64) (contents Contents, err error) {
 		if tx.Size() > size {
 			return errors.New("pages are missing")
 		}
-		contents, err = survey(tx)
+		contents, err = survey(file, tx)
 		return err
 	})
 	contents.Size = size
 	return contents, err
 }
 
-func survey(tx *bolt.Tx) (Contents, error) {
+func survey(file io.ReaderAt, tx *bolt.Tx) (Contents, error) {
+	if err := checkTree(file, tx.Cursor().Bucket()); err != nil {
+		return Contents{}, err
+	}
 	keys, meta := tx.Bucket(schema.Key.Name()), tx.Bucket(schema.Meta.Name())
 	if keys == nil || meta == nil {
 		return Contents{}, errors.New("it lacks etcd's buckets")
+	}
+	if err := cmp.Or(checkTree(file, keys), checkTree(file, meta)); err != nil {
+		return Contents{}, err
 	}
 	contents := Contents{Revision: 1}
 	reached := func(revision []byte) {

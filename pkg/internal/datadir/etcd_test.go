@@ -25,14 +25,14 @@ func TestMain(m *testing.M) {
 
 const payload = "a value to find in the files"
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func newDir(t *testing.T, separateWAL bool) datadir.Dir {
+func newDir(t testing.TB, separateWAL bool) datadir.Dir {
 	dir := datadir.Dir{Data: t.TempDir()}
 	if separateWAL {
 		dir.WALRoot = t.TempDir()
@@ -52,7 +52,7 @@ type etcd struct {
 }
 
 // startEtcd runs a one-member etcd on dir, and writes a few keys.
-func startEtcd(t *testing.T, dir datadir.Dir) etcd {
+func startEtcd(t testing.TB, dir datadir.Dir) etcd {
 	t.Helper()
 	cfg := embed.NewConfig()
 	cfg.Dir, cfg.WalDir, cfg.UnsafeNoFsync = dir.Data, dir.WAL(), true
