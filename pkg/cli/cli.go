@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
@@ -69,6 +70,9 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		return exitUsage
 	}
 	fmt.Fprintf(stderr, "%s: %v\n", cmd.CommandPath(), err)
+	if errors.Is(err, bundle.ErrNone) && os.Getenv(sandboxVar) != "" {
+		fmt.Fprintln(stderr, `To reach the sandbox, put "etcdpivot sandbox exec --" before the command.`)
+	}
 	switch {
 	case !started:
 		fmt.Fprintf(stderr, "See \"%s --help\".\n", cmd.CommandPath())
@@ -117,7 +121,7 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
-		{"Run on each node:", []*cobra.Command{usesS3(nodeCommand()), gatewayCommand()}},
+		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), certsCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
 		{"Back up and restore:", []*cobra.Command{snapshotCommand(), usesS3(restoreCommand()), recoverCommand()}},

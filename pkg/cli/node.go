@@ -56,6 +56,8 @@ func nodeCommand() *cobra.Command {
 		Long:    "Run a control-plane member until stopped. This is what the static pod runs.\nOn SIGTERM it hands leadership on and drains its clients first.",
 		Example: "  etcdpivot node --assets /etc/etcdpivot",
 		Args:    cobra.NoArgs,
+		// A node runs for long, and may be given the file later.
+		PreRunE: offerS3Credentials,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			b, err := bundle.OpenHost(assets(cmd))
 			if err != nil {

@@ -17,6 +17,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
+const sandboxVar = "ETCDPIVOT_SANDBOX"
+
 func sandboxCommand() *cobra.Command {
 	return parent("sandbox", "Run a whole install on this machine, each host in a network namespace",
 		sandboxRunCommand(), sandboxUpCommand(), sandboxEnvCommand(), sandboxExecCommand(), sandboxStartCommand(),
@@ -102,7 +104,7 @@ func sandboxUpCommand() *cobra.Command {
 func located(cmd *cobra.Command, run func(cmd *cobra.Command, dir string, args []string) error) *cobra.Command {
 	dir := cmd.Flags().String("dir", "", "the sandbox's directory (default $ETCDPIVOT_SANDBOX)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *dir = cmp.Or(*dir, os.Getenv("ETCDPIVOT_SANDBOX")); *dir == "" {
+		if *dir = cmp.Or(*dir, os.Getenv(sandboxVar)); *dir == "" {
 			return fail.Invalid.Errorf("no sandbox is named; pass --dir")
 		}
 		return run(cmd, *dir, args)

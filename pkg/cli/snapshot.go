@@ -23,18 +23,24 @@ func snapshotCommand() *cobra.Command {
 	return parent("snapshot", "Save, list and verify backups", usesS3(snapshotSaveCommand()), usesS3(snapshotListCommand()), usesS3(snapshotVerifyCommand()))
 }
 
-// usesS3 gives cmd the bundle's credentials, as the node's pod has them, unless the user has chosen others.
+// usesS3 gives cmd the bundle's credentials, if it has any.
 func usesS3(cmd *cobra.Command) *cobra.Command {
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		const variable = "AWS_SHARED_CREDENTIALS_FILE"
-		file := bundle.Dir(assets(cmd)).S3Credentials()
-		// A node runs for long, and may be given the file later.
-		if _, err := os.Stat(file); (err == nil || cmd.Name() == "node") && os.Getenv(variable)+os.Getenv("AWS_PROFILE") == "" {
-			return os.Setenv(variable, file)
+		if _, err := os.Stat(bundle.Dir(assets(cmd)).S3Credentials()); err == nil {
+			return offerS3Credentials(cmd, nil)
 		}
 		return nil
 	}
 	return cmd
+}
+
+// offerS3Credentials names the bundle's file, as the node's pod does, unless the user has chosen others.
+func offerS3Credentials(cmd *cobra.Command, _ []string) error {
+	const variable = "AWS_SHARED_CREDENTIALS_FILE"
+	if os.Getenv(variable)+os.Getenv("AWS_PROFILE") != "" {
+		return nil
+	}
+	return os.Setenv(variable, bundle.Dir(assets(cmd)).S3Credentials())
 }
 
 // storeFlags are --store and --cluster.

@@ -52,6 +52,8 @@ func TestMissingBundleExits2(t *testing.T) {
 		s.fails(2, command, "no-bundle is not a bundle", "--assets")
 	}
 	s.fails(2, "status --assets flag-wins", "flag-wins is not a bundle")
+	s.env = []string{"ETCDPIVOT_SANDBOX=lab"}
+	s.fails(2, "status", "no-bundle is not a bundle", `put "etcdpivot sandbox exec --" before`)
 }
 
 func TestBadConfigExits2AndWritesNothing(t *testing.T) {

@@ -38,6 +38,7 @@ func must(t *testing.T, err error) {
 type shell struct {
 	t                  *testing.T
 	dir, assets, stdin string
+	env                []string
 }
 
 func newShell(t *testing.T) *shell { return &shell{t: t, dir: t.TempDir(), assets: "no-bundle"} }
@@ -47,7 +48,7 @@ func (s *shell) run(code int, command string) (stdout, stderr string) {
 	s.t.Helper()
 	var out, errs strings.Builder
 	cmd := exec.CommandContext(s.t.Context(), program, strings.Fields(command)...)
-	cmd.Dir, cmd.Env = s.dir, []string{"ETCDPIVOT_ASSETS=" + s.assets}
+	cmd.Dir, cmd.Env = s.dir, append([]string{"ETCDPIVOT_ASSETS=" + s.assets}, s.env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(s.stdin), &out, &errs
 	if err := cmd.Run(); cmd.ProcessState.ExitCode() != code {
 		s.t.Errorf("etcdpivot %s: got %v, want exit code %d\n%s%s", command, err, code, &out, &errs)

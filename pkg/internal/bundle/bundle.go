@@ -112,6 +112,9 @@ func OpenHost(path string) (*Bundle, error) {
 	return b, err
 }
 
+// ErrNone is in the error for a directory that holds no bundle.
+var ErrNone = errors.New("not a bundle")
+
 func (d Dir) readDesired() (plan.Desired, error) {
 	desired, found, err := d.DesiredFile().Read()
 	if err != nil || found {
@@ -123,10 +126,8 @@ func (d Dir) readDesired() (plan.Desired, error) {
 		hint := "render one, and point --assets or $ETCDPIVOT_ASSETS at its admin/ or hosts/NAME directory"
 		if _, err := os.Stat(d.Path("admin")); err == nil {
 			hint = "point --assets at its admin/ or hosts/NAME directory"
-		} else if os.Getenv("ETCDPIVOT_SANDBOX") != "" {
-			hint = `to reach the sandbox, put "etcdpivot sandbox exec --" before the command`
 		}
-		return desired, fail.Invalid.Errorf("%s is not a bundle, for it has no cluster.yaml; %s", d, hint)
+		return desired, fail.Invalid.Errorf("%s is %w, for it has no cluster.yaml; %s", d, ErrNone, hint)
 	}
 	if err != nil {
 		return desired, err
