@@ -2,8 +2,11 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
+
+const seeLostQuorum = `see "Lost quorum" in docs/operations.md`
 
 // describe says in a clause what keeps a host from serving. It holds no running
 // time, so that the words change only when the state does.
@@ -69,6 +72,9 @@ func (o Observation) whyNoQuorum() string {
 		for _, h := range o.Hosts {
 			down = append(down, o.describe(h))
 		}
+		if !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.Phase != Vacant }) {
+			down = append(down, "bring back a host that has the data, or "+seeLostQuorum)
+		}
 		return "no member is running: " + strings.Join(down, "; ")
 	}
 	voters := o.Voters()
@@ -85,6 +91,6 @@ func (o Observation) whyNoQuorum() string {
 	if missing <= 0 {
 		return "enough voters run, but they have no leader; if this lasts, \"etcdpivot doctor\" checks the links between them"
 	}
-	return fmt.Sprintf("no quorum, which takes %d of %d voters: %s; bring back %d with its data, or see \"Lost quorum\" in docs/operations.md",
-		need, len(voters), strings.Join(down, "; "), missing)
+	return fmt.Sprintf("no quorum, which takes %d of %d voters: %s; bring back %d with its data, or %s",
+		need, len(voters), strings.Join(down, "; "), missing, seeLostQuorum)
 }
