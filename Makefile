@@ -22,8 +22,8 @@ test:
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 ./test/e2e
 
 test-race:
-	CGO_ENABLED=1 go test -race -short ./pkg/internal/... ./pkg/hostetcd
-	$(KUBE) CGO_ENABLED=1 go test -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run 'Kill|^TestStatusCalls|^TestHealthyNode|^TestLiveData|Rotat'
+	CGO_ENABLED=1 go test -race -short ./pkg/...
+	$(KUBE) CGO_ENABLED=1 go test -race -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run 'Kill|^TestStatusCalls|^TestHealthyNode|^TestLiveData|Rotat'
 
 test-kubelet:
 	$(NODES) go test -count=1 -timeout 20m -p 1 -tags kubelet ./test/internal/machines ./test/kubelet

@@ -77,19 +77,22 @@ func sandboxUpCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			switch flags.HoldAt {
+			stage := cmp.Or(flags.HoldAt, api.StageComplete)
+			where := "at " + string(stage)
+			switch stage {
 			case api.StageStartBootstrap:
 			case api.StageHandOver:
+				where = "held before " + string(stage)
 				_, err = s.WaitFor(ctx, func(s api.Status) bool { return s.Is(api.ConditionNodesServing) })
 			default:
-				_, err = s.Wait(ctx, cmp.Or(flags.HoldAt, api.StageComplete))
+				_, err = s.Wait(ctx, stage)
 			}
 			if err != nil {
 				fmt.Fprint(cmd.ErrOrStderr(), s.Tails())
 				return errors.Join(err, s.Close())
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "The sandbox is up, at %s. For etcdctl and kubectl:\n  eval \"$(etcdpivot sandbox env --dir %s)\"\n",
-				cmp.Or(flags.HoldAt, api.StageComplete), shellQuote(flags.Dir))
+			fmt.Fprintf(cmd.OutOrStdout(), "The sandbox is up, %s. For etcdctl and kubectl:\n  eval \"$(etcdpivot sandbox env --dir %s)\"\n",
+				where, shellQuote(flags.Dir))
 			return nil
 		},
 	}

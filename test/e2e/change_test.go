@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -106,13 +107,16 @@ func TestHealthyNodeIsReplacedByAddingFirst(t *testing.T) {
 	equal(t, "config version after the dry run", c.healthy().ResourceVersion, before.ResourceVersion)
 	c.expect(c.on("cp-2", "apply", "--config", c.edited(c.nodes(2, 3, 4))), 3, "takes the admin bundle")
 
-	// This connection is made with the certificate that cp-1 issued to its kube-apiserver.
+	// One connection is made with the certificate that cp-1 issued to its kube-apiserver, the others with its own.
 	cfg := tlsConfig(t, filepath.Join(old.Assets(), "pki", "apiserver-client.crt"), filepath.Join(old.Assets(), "pki", "apiserver-client.key"))
 	cfg.NextProtos = []string{"h2"}
-	conn, err := c.handshake(cfg, "10.77.0.12:2379")
-	c.must(err)
-	_, err = conn.Write([]byte("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"))
-	c.must(err)
+	host := filepath.Join(old.Assets(), "private", "host.pem")
+	const report = "POST /v1/report HTTP/1.1\r\nHost: agent\r\nContent-Length: 0\r\n\r\n"
+	conns := []*tls.Conn{
+		c.inUse(cfg, "10.77.0.12:2379", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"),
+		c.inUse(tlsConfig(t, host, host), "10.77.0.12:2380", "GET /members HTTP/1.1\r\nHost: peer\r\n\r\n"),
+		c.inUse(tlsConfig(t, host, host), "10.77.0.12:2382", report),
+	}
 
 	c.unnoticed(func() {
 		c.expect(c.apply(c.nodes(2, 3, 4)), 0)
@@ -120,11 +124,15 @@ func TestHealthyNodeIsReplacedByAddingFirst(t *testing.T) {
 		c.historyHas(append(steps, "revoke its bundle")...)
 	})
 	c.hasMembers("cp-2", "cp-3", "cp-4")
-	c.must(conn.SetReadDeadline(time.Now().Add(time.Minute)))
-	if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Error("the revoked host's connection stayed open")
+	// An agent closes a connection at its next request, so that the host is told why.
+	_, _ = io.WriteString(conns[2], report)
+	for _, conn := range conns {
+		// Less than any port lets a connection idle.
+		c.must(conn.SetReadDeadline(time.Now().Add(20 * time.Second)))
+		if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("the revoked host's connection to %s stayed open", conn.RemoteAddr())
+		}
 	}
-	host := filepath.Join(old.Assets(), "private", "host.pem")
 	c.opens("a revoked host's certificate", tlsConfig(t, host, host))
 	c.answers(old, "/readyz", http.StatusServiceUnavailable)
 }

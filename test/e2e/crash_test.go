@@ -45,6 +45,20 @@ func (k *crashes) arm(points ...string) {
 	}
 }
 
+// start starts the hosts once.
+func (k *crashes) start(hosts ...*sandbox.Host) {
+	for _, h := range hosts {
+		k.c.startWith(h, "ETCDPIVOT_CRASH_DIR="+k.dir)
+	}
+}
+
+// pausedAt waits until a host is held at a point that was armed as pause-POINT.
+func (k *crashes) pausedAt(point string) (resume func()) {
+	paused := filepath.Join(k.dir, "paused-"+point)
+	k.c.appears(paused)
+	return func() { k.c.must(os.Remove(paused)) }
+}
+
 // keep starts the hosts, and starts each again whenever it is killed.
 func (k *crashes) keep(hosts ...*sandbox.Host) {
 	for _, h := range hosts {
@@ -148,19 +162,21 @@ func TestKilledAroundEveryStepOfUpkeep(t *testing.T) {
 	c.healthy()
 	c.seed()
 
-	client := c.etcd()
-	for err := error(nil); !errors.Is(err, rpctypes.ErrNoSpace) && c.ctx.Err() == nil; {
-		_, err = client.Put(c.ctx, "/churn", string(noise(api.MiB)))
-	}
-	c.eventually(func() error { return k.passed("after-Disarm") })
-	c.healthy()
-	// Free pages may have filled the quota before the history did, and then nothing had to be compacted.
-	if k.passed("after-Compact") != nil {
-		c.run("defrag")
+	c.linearizably(func() {
+		client := c.etcd()
+		for err := error(nil); !errors.Is(err, rpctypes.ErrNoSpace) && c.ctx.Err() == nil; {
+			_, err = client.Put(c.ctx, "/churn", string(noise(api.MiB)))
+		}
+		c.eventually(func() error { return k.passed("after-Disarm") })
 		c.healthy()
-	}
-	c.expect(c.apply(quota(64*api.MiB)), 0)
-	c.eventually(func() error { return k.passed("after-Restart") })
+		// Free pages may have filled the quota before the history did, and then nothing had to be compacted.
+		if k.passed("after-Compact") != nil {
+			c.run("defrag")
+			c.healthy()
+		}
+		c.expect(c.apply(quota(64*api.MiB)), 0)
+		c.eventually(func() error { return k.passed("after-Restart") })
+	})
 
 	status := c.healthy()
 	equal(t, "points that were never reached", k.left(), nil)
@@ -181,27 +197,34 @@ func TestPartitionedAtEveryStage(t *testing.T) {
 		})
 		c.must(h.Heal())
 	}
-	nothing := func() {}
+	k := c.crashing()
 	c.linearizably(func() {
-		cutOff(boot, api.StageStartBootstrap, func() { c.must(errors.Join(boot.Start(), c.Client().Start(), c.Host("cp-1").Start())) })
+		cutOff(boot, api.StageStartBootstrap, func() {
+			k.start(boot, c.Host("cp-1"))
+			c.must(c.Client().Start())
+		})
 		c.must(c.StartKubernetes(c.ctx))
 		c.seed()
 		c.says("cp-1 has caught up")
 		cutOff(boot, api.StagePublishEndpoints, func() { c.must(c.WriteKubeconfig(kubeconfig)) })
 		c.reach(api.StageScaleUp)
-		cutOff(c.Host("cp-1"), api.StageScaleUp, func() { c.must(c.Resume(c.ctx)) })
+		cutOff(c.Host("cp-1"), api.StageScaleUp, func() { k.start(c.Nodes()[1:]...) })
 		c.says("etcdpivot release")
 		c.must(os.Remove(kubeconfig))
 		c.must(c.published().configMaps.Delete(c.ctx, "etcd-endpoints", metav1.DeleteOptions{}))
 		c.run("release")
 		c.reach(api.StageHandOver)
 		// With a node out of reach, the stage that is observed falls back to ScaleUp.
-		cutOff(c.Host("cp-2"), api.StageScaleUp, func() { c.must(c.WriteKubeconfig(kubeconfig)) })
-		c.reach(api.StageRemoveBootstrap)
-		cutOff(c.leader(), api.StageScaleUp, nothing)
+		cutOff(c.Host("cp-2"), api.StageScaleUp, func() {
+			k.arm("pause-before-Remove")
+			c.must(c.WriteKubeconfig(kubeconfig))
+		})
+		// The leader is cut off between deciding on the removal and asking etcd for it.
+		resume := k.pausedAt("before-Remove")
+		cutOff(c.leader(), api.StageScaleUp, resume)
 		c.exits(api.BootstrapName, 0)
 		c.healthy()
-		cutOff(c.leader(), api.StageComplete, nothing)
+		cutOff(c.leader(), api.StageComplete, func() {})
 		c.published().match(c.healthy())
 	})
 	c.hasOnlyItsNodes()

@@ -39,7 +39,7 @@ func TestFirewalledNodeIsNamedAndJoinsLater(t *testing.T) {
 // crashAt starts a host that is killed when it first passes that point.
 func (c *cluster) crashAt(h *sandbox.Host, point string) {
 	c.t.Helper()
-	c.startWith(h, "ETCDPIVOT_CRASH_DIR="+c.crashing(point).dir)
+	c.crashing(point).start(h)
 }
 
 const killed = 128 + int(syscall.SIGKILL)
@@ -122,12 +122,11 @@ func TestSecondFoundingThatNeverServedIsGivenUp(t *testing.T) {
 		"killed with data":    {killedAt("started"), 1},
 		"overtaken by word of the first": {func(c *cluster, h *sandbox.Host) {
 			k := c.crashing("pause-started")
-			c.startWith(h, "ETCDPIVOT_CRASH_DIR="+k.dir)
-			paused := filepath.Join(k.dir, "paused-started")
-			c.appears(paused)
+			k.start(h)
+			resume := k.pausedAt("started")
 			c.must(h.Heal())
 			c.appears(filepath.Join(h.Assets(), "state", "desired.json"))
-			c.must(os.Remove(paused))
+			resume()
 		}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {

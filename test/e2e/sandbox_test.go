@@ -47,11 +47,26 @@ func TestShellExampleOfTheManual(t *testing.T) {
 	_, example, _ = strings.Cut(example, "```sh\n")
 	example, _, _ = strings.Cut(example, "```")
 	const more = `
+		etcdpivot sandbox kill cp-3
+		etcdpivot sandbox exec -- etcdpivot wait --for condition=Degraded --timeout 1m
 		etcdpivot sandbox exec -- sh -c 'exit 7' || echo "exec gave $?"
 		rm -r demo/bundles/admin
 		etcdpivot sandbox down; trap - EXIT; test ! -e demo`
-	if out := shell(t, example+more); !containsAll(out, "held: ScaleUp", "survived: yes", "exec gave 7") {
+	if out := shell(t, example+more); !containsAll(out, "\nheld: ScaleUp\n", "\nsurvived: yes\n", "\nexec gave 7\n") {
 		t.Errorf("the example printed:\n%s", out)
+	}
+}
+
+func TestUpReturnsAtTheStageAskedFor(t *testing.T) {
+	supported(t)
+	out := shell(t, `export ETCDPIVOT_SANDBOX=$PWD/lab
+		for hold in "--hold HandOver" ""; do (
+			etcdpivot sandbox up --dir lab --no-kube --nodes 1 $hold
+			trap 'etcdpivot sandbox down' EXIT
+			etcdpivot sandbox exec -- etcdpivot status -o yaml | grep -E '^stage:|AllServing'
+		) done`)
+	if !inOrder(out, "held before HandOver", "reason: AllServing", "\nstage: ScaleUp\n", "reason: AllServing", "\nstage: Complete\n") {
+		t.Errorf("it printed:\n%s", out)
 	}
 }
 

@@ -48,6 +48,17 @@ func (c *cluster) handshake(cfg *tls.Config, address string) (*tls.Conn, error) 
 	return conn, conn.HandshakeContext(c.ctx)
 }
 
+// inUse returns a connection that has had an answer to its request.
+func (c *cluster) inUse(cfg *tls.Config, address, request string) *tls.Conn {
+	conn, err := c.handshake(cfg, address)
+	c.must(err)
+	_, err = io.WriteString(conn, request)
+	c.must(err)
+	_, err = conn.Read(make([]byte, 1))
+	c.must(err)
+	return conn
+}
+
 // opens checks that exactly these ports of the leader answer a request.
 func (c *cluster) opens(who string, cfg *tls.Config, want ...uint16) {
 	c.t.Helper()
@@ -123,6 +134,13 @@ func TestAgentCutsOffOversizedAndSlowRequests(t *testing.T) {
 				t.Errorf("%s: got %.80q, %v", name, reply, err)
 			}
 		})
+	}
+	silent, err := c.Client().Dial(c.ctx, "tcp", "10.77.0.11:2382")
+	c.must(err)
+	defer silent.Close()
+	c.must(silent.SetDeadline(time.Now().Add(time.Minute)))
+	if _, err := io.ReadAll(silent); errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("a handshake that never begins was not cut off")
 	}
 	sending.Wait()
 	c.healthy()

@@ -53,8 +53,8 @@ func TestRemovingAGuardIsCaught(t *testing.T) {
 			if err == nil {
 				out, err = search("1", *searchLimit)
 			}
-			finding, _, _ := strings.Cut(string(out), "\n")
-			if err == nil || !strings.Contains(finding, fmt.Sprintf("breaks %q", g.invariant)) {
+			finding, transcript, _ := strings.Cut(string(out), "\n")
+			if err == nil || !strings.Contains(finding, fmt.Sprintf("breaks %q", g.invariant)) || !strings.Contains(transcript, "founds cluster") {
 				t.Fatalf("no schedule breaks %q without it (%v):\n%s", g.invariant, err, out)
 			}
 			if t.Log(finding); strings.Fields(finding)[1] != lastCaughtBy(g) {

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -129,5 +131,32 @@ func TestStreamThatFailsMidwayDoesNotLookWhole(t *testing.T) {
 	defer body.Close()
 	if got, err := io.ReadAll(body); string(got) != "half" || err == nil {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+// The receiver holds a lock that a restore needs, so a sender must not be able to keep it.
+func TestStalledUploadIsCutOff(t *testing.T) {
+	const upload rpc.Upload = "/upload"
+	mux, ended := http.NewServeMux(), make(chan error, 1)
+	upload.Handle(mux, 50*time.Millisecond, func(_ string, _ int64, content io.Reader) error {
+		_, err := io.Copy(io.Discard, content)
+		ended <- err
+		return err
+	})
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	fmt.Fprint(conn, "PUT /upload/name HTTP/1.1\r\nHost: agent\r\nContent-Length: 100\r\n\r\nthe start")
+	select {
+	case err := <-ended:
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			t.Errorf("the upload ended with %v", err)
+		}
+	case <-time.After(30 * time.Second):
+		t.Error("the receiver still waits")
 	}
 }
