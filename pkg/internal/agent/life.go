@@ -15,6 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
@@ -161,6 +162,11 @@ func (l *life) awaitInvitation(ctx context.Context) error {
 	l.setPhase(plan.Vacant, "")
 	select {
 	case inv := <-l.invitations:
+		// This is checked here, since an invitation may have waited through that member's whole life.
+		if had := l.Record().MemberID; had == inv.Value.Member {
+			inv.recorded <- fail.Stale.Errorf("%s has run member %s before", l.Name(), had)
+			return nil
+		}
 		err := l.updateRecord(func(r *bundle.Record) {
 			r.Cluster, r.MemberID, r.FoundingToken = inv.Fence.Cluster, inv.Value.Member, ""
 		})

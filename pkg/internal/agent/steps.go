@@ -47,7 +47,10 @@ func (a *Agent) admit(f plan.Fence) error {
 	if a.fence.Cluster != a.desired.Cluster {
 		a.fence = plan.Fence{Cluster: a.desired.Cluster}
 	}
-	a.fence.Term = max(a.fence.Term, a.state.Term)
+	// A restored cluster counts its terms anew, so those of a member that it replaces mean nothing.
+	if a.record.Cluster == a.fence.Cluster {
+		a.fence.Term = max(a.fence.Term, a.state.Term)
+	}
 	if err := a.fence.Admit(f); err != nil {
 		return err
 	}
@@ -75,12 +78,9 @@ func (a *Agent) share(ctx context.Context, step wire.Fenced[plan.Desired]) (wire
 
 func (a *Agent) join(ctx context.Context, step wire.Fenced[wire.Invitation]) error {
 	a.mu.Lock()
-	vacant, had := a.phase == plan.Vacant, a.record.MemberID
+	vacant := a.phase == plan.Vacant
 	a.mu.Unlock()
-	switch {
-	case had == step.Value.Member:
-		return fail.Stale.Errorf("%s has run member %s before", a.Name(), had)
-	case !vacant:
+	if !vacant {
 		return fail.Stale.Errorf("%s is not waiting to join", a.Name())
 	}
 	leader, at := callerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.Desired().Config.Ports.Peer)
