@@ -157,7 +157,7 @@ func (f Facts) decideCorrupt() Verdict {
 func (f Facts) decideIntact() Verdict {
 	_, member := f.seat()
 	switch {
-	case f.Record.Cluster.Generation < f.Desired.Cluster.Generation && f.Quorum == nil:
+	case f.Record.Cluster.Generation < f.Desired.Cluster.Generation && f.Dir.Cluster != f.Desired.Cluster.ID && f.Quorum == nil:
 		// Should the seed's host be lost, this data is what another recovery goes on from.
 		return verdict(Wait, "the cluster is being restored, and the old data stays until it serves")
 	case f.Desired.Cluster.Known() && f.Dir.Cluster != f.Desired.Cluster.ID:

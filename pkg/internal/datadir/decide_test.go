@@ -111,6 +111,7 @@ func TestDecide(t *testing.T) {
 		{"no-quorum no-record", datadir.Wait, "no quorum answers"},
 		{"no-quorum other-node", datadir.Wait, "member a2"},
 		{"no-quorum no-record installed alone", datadir.Start, "no other node"},
+		{"no-quorum no-record installed alone restored planted", datadir.Start, "no other node"},
 		// A restore is under way.
 		{"restored no-quorum", datadir.Wait, "the old data stays"},
 		{"restored no-quorum seed", datadir.Wait, "until 2 of cp-1, cp-2, cp-3 have stopped"},
