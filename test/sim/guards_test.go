@@ -81,6 +81,7 @@ var guards = []guard{
 	without("roll a bad image back", converges, never("plan/rollout.go", `why := o.podFailure(h); «why != ""»`)),
 
 	without("refuse a stale apply", noLostChange, never("plan/change.go", `«cfg.ResourceVersion != 0» &&`)),
+	without("never stamp twice", noLostChange, condition{"plan/change.go", `«max(o.Desired.Version, o.Stamped)»`, "o.Desired.Version"}),
 	without("a later term wins", noLostChange, condition{"plan/desired.go", `«cmp.Compare(d.Term, than.Term)»`, "0"}),
 	without("refuse an earlier term", fenced, never("plan/fence.go", `«step.Term < f.Term»`)),
 	without("follow no other cluster", oneCluster, always("plan/desired.go", `«i.Lineage == other.Lineage && i.Generation < other.Generation»`)),

@@ -141,7 +141,7 @@ import "os"
 
 var removed = os.Getenv(%q)
 
-func removable[T bool | int](guard string, forced, value T) T {
+func removable[T bool | int | uint64](guard string, forced, value T) T {
 	if guard == removed {
 		return forced
 	}

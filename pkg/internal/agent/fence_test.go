@@ -42,13 +42,40 @@ func TestStepOfAnotherTermOrClusterIsRefused(t *testing.T) {
 
 func TestChangeThatOnlyOneHostStoresIsNotConfirmed(t *testing.T) {
 	c := install(t)
-	for _, node := range c.cfg.Nodes[1:] {
-		// Not even root can rename a file over a directory.
-		file := string(c.out.Host(node.Name).DesiredFile())
-		must(t, errors.Join(os.Remove(file), os.Mkdir(file, 0o700)))
-	}
+	c.breakDisks(c.cfg.Nodes[1:])
 	c.cfg.Storage.Quota = api.GiB
-	if _, err := c.Change(c.ctx, plan.Change{Config: c.cfg}); !strings.Contains(fmt.Sprint(err), "only 1 of the 2 hosts needed confirmed it") {
-		t.Errorf("got %v", err)
+	// The second try finds the change on the one host, which is no more of a confirmation.
+	for try := range 2 {
+		if _, err := c.Change(c.ctx, plan.Change{Config: c.cfg}); !strings.Contains(fmt.Sprint(err), "only 1 of the 2 hosts needed confirmed it") {
+			t.Errorf("try %d: got %v", try, err)
+		}
 	}
+}
+
+// A write that timed out may still land, so the next must not bear its stamp.
+func TestFailedChangeUsesUpItsVersion(t *testing.T) {
+	c := install(t)
+	before, err := c.Observe(c.ctx)
+	must(t, err)
+	mend := c.breakDisks(c.cfg.Nodes)
+	if _, err := c.Change(c.ctx, plan.Change{Defrag: true}); !strings.Contains(fmt.Sprint(err), "only 0 of the 2") {
+		t.Fatalf("got %v", err)
+	}
+	mend()
+	amended, err := c.Change(c.ctx, plan.Change{Defrag: true})
+	must(t, err)
+	if d := amended.Desired; d.Term == before.Term && d.Version <= before.Desired.Version+1 {
+		t.Errorf("version %d follows %d and a failed write", d.Version, before.Desired.Version)
+	}
+}
+
+// breakDisks keeps the nodes from storing a config: not even root can rename a file over a directory.
+func (c installed) breakDisks(nodes []api.Node) (mend func()) {
+	each := func(do func(file string) error) {
+		for _, node := range nodes {
+			must(c.t, do(string(c.out.Host(node.Name).DesiredFile())))
+		}
+	}
+	each(func(file string) error { return errors.Join(os.Remove(file), os.Mkdir(file, 0o700)) })
+	return func() { each(os.Remove) }
 }

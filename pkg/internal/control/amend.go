@@ -3,7 +3,6 @@ package control
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -15,6 +14,7 @@ import (
 // leader's term (see Risk), and counts as written once a majority holds it and is still in that term.
 func (l *Loop) amend(ctx context.Context, o plan.Observation, to plan.Desired) error {
 	to = o.Stamp(to)
+	l.stamped = to.Version
 	var accepted atomic.Int32
 	var sharing sync.WaitGroup
 	for _, h := range o.Hosts {
@@ -55,7 +55,7 @@ func (l *Loop) Change(ctx context.Context, change plan.Change, admin bool) (wire
 			result.Steps = append(result.Steps, step.String())
 		}
 	}
-	if change.DryRun || reflect.DeepEqual(to, o.Desired) {
+	if change.DryRun || o.AllHold(to) {
 		return result, nil
 	}
 	result.Desired = o.Stamp(to)

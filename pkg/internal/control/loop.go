@@ -44,6 +44,8 @@ type Loop struct {
 
 	// turn is held from an observation to the end of the step decided on it.
 	turn sync.Mutex
+	// stamped need not outlive the process, which leads again only in a later term.
+	stamped uint64
 }
 
 // NewLoop returns a loop that is ready to Run.
@@ -92,6 +94,7 @@ func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 
 func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
 	o := l.cfg.Observer.Observe(ctx, wire.ReportRequest{Leading: true})
+	o.Stamped = l.stamped
 	if self, _ := o.Seat(o.Leader); !o.Quorum || self.Name != l.host.Name() || !self.Healthy {
 		return o, fail.NotYet.Errorf("%s does not lead", l.host.Name())
 	}

@@ -41,10 +41,15 @@ func (c Change) Describe(d Desired) string {
 	return fmt.Sprintf("the config is at version %d", d.Config.ResourceVersion)
 }
 
-// Stamp makes d the version that follows the observed one.
+// Stamp makes d the next version. Of two with the same stamp, a host would keep the first and confirm both.
 func (o Observation) Stamp(d Desired) Desired {
-	d.Term, d.Version = o.Term, o.Desired.Version+1
+	d.Term, d.Version = o.Term, max(o.Desired.Version, o.Stamped)+1
 	return d
+}
+
+// AllHold reports that d need not be written. What only some hosts hold may be left from a write that was never confirmed.
+func (o Observation) AllHold(d Desired) bool {
+	return reflect.DeepEqual(d, o.Desired) && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report == nil || d.Newer(h.Report.Desired) })
 }
 
 // Accept returns the Desired that the change leads to and the steps that will follow, or refuses it.

@@ -19,6 +19,8 @@ type Observation struct {
 	Leader  api.ID
 	Members []Member
 	Hosts   []Host
+	// Stamped is the latest version of Desired that the observer has sent out, which may yet land anywhere.
+	Stamped uint64
 	// InWindow means that the maintenance window is open.
 	InWindow bool
 

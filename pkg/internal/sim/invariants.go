@@ -66,6 +66,7 @@ func (w *world) judge(t *turn) {
 		}
 	case plan.Promote:
 		v.promote(s.ID)
+		v.remember(s.ID)
 	case plan.MoveLeader:
 		v.disrupt(t.by.data.id)
 		if m, _ := v.view.member(s.ID); !v.serves(m) {
@@ -78,6 +79,9 @@ func (w *world) judge(t *turn) {
 		}
 	case plan.Remove:
 		v.remove(s.ID)
+		if v.view.votes(s.ID) {
+			v.remember(s.ID)
+		}
 	case plan.Compact:
 		v.compact(s.Revision)
 	case plan.Disarm:
@@ -147,6 +151,27 @@ func (v verdict) amend(to plan.Desired) {
 		if v.current() && to.Enrolment(h.name).Gone && !v.o.Desired.Enrolment(h.name).Gone {
 			v.violate(quorumKept, "the bundle of %s is revoked while it is a member", h.name)
 		}
+	}
+}
+
+// remember checks who holds the confirmed config once that member has gained its vote, or lost it.
+// To lose the config outright takes several more faults, which too few schedules have.
+func (v verdict) remember(changed api.ID) {
+	holds := func(d *plan.Desired) bool {
+		return d != nil && d.Cluster.ID == v.cluster.id && v.cluster.version(d).follows(v.cluster.versions[v.inForce])
+	}
+	var holders, voters int
+	for _, m := range v.view.members {
+		if m.Learner != (m.ID == changed) {
+			continue
+		}
+		voters++
+		if h := v.hostAt(m.Address); holds(v.sightings[h.index].desired) || holds(h.desired) {
+			holders++
+		}
+	}
+	if spare(holders, voters) < 0 {
+		v.violate(noLostChange, "%s, which leaves the confirmed config with %d of %d voters", v.step, holders, voters)
 	}
 }
 
@@ -291,6 +316,12 @@ func (w *world) checkCommit(l *host) {
 func (w *world) checkEmptyStart(h *host, m plan.Member) {
 	if !m.Learner || m.Name != "" {
 		w.violate(noLostWrite, "%s starts on an empty directory as member %s, which has acknowledged writes", h.name, m.ID)
+	}
+}
+
+func (w *world) checkStamp(c *cluster, v *version) {
+	if c.version(&v.Desired) != nil {
+		w.violate(noLostChange, "version %d is written twice in term %d", v.Version, v.Term)
 	}
 }
 

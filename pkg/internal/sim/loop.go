@@ -22,6 +22,7 @@ type loop struct {
 	tracks   [maxHosts]track
 	failures []failure
 	waiting  string
+	stamped  uint64
 }
 
 type track struct {
@@ -75,7 +76,7 @@ func (w *world) beginTurn(h *host) *turn {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	t.o.Desired, t.o.Hosts, t.o.InWindow = *h.desired, make([]plan.Host, len(names)), true
+	t.o = plan.Observation{Desired: *h.desired, Hosts: make([]plan.Host, len(names)), InWindow: true, Stamped: h.loop.stamped}
 	for i, name := range names {
 		t.o.Hosts[i].Name = name
 	}
@@ -103,7 +104,7 @@ func (w *world) ask(t *turn, hosts hostSet) {
 		}
 		seen.Stalled = t.by.loop.tracks[h.index].stalled(seen.Report, w.now)
 
-		s := sighting{process: h.process, fresh: h.fresh(), open: h.process != nil && h.process.open, answered: seen.Report != nil && h.phase == plan.Running}
+		s := sighting{desired: h.desired, process: h.process, fresh: h.fresh(), open: h.process != nil && h.process.open, answered: seen.Report != nil && h.phase == plan.Running}
 		if h.data != nil && !h.data.corrupt {
 			s.holds = h.data.id
 		}
@@ -111,7 +112,7 @@ func (w *world) ask(t *turn, hosts hostSet) {
 			s.wrote = h.publisher.Published
 		}
 		if p := h.process; p != nil {
-			s.desired, s.store, s.settings, s.pod = h.desired, h.data.applied.db(), p.settings, h.pod.Pod
+			s.store, s.settings, s.pod = h.data.applied.db(), p.settings, h.pod.Pod
 			s.bloated, s.cramped, s.busy, s.streams = h.data.size() > s.store.inUse(), h.cramped(), h.busy(), w.now < p.streamsUntil
 		}
 		t.sightings[h.index] = s

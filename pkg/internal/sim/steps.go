@@ -32,7 +32,9 @@ func (w *world) carryOut(t *turn, loss loss) error {
 	// send delivers the step to an agent, which checks its fence and then does it.
 	send := func(name string, do func(*host) error) error {
 		h := w.host(name)
-		if h == nil || !calls(l, h) || h != l && loss.requests.has(h) {
+		// The leader's call to its own agent needs no network, but a write to its disk can time out.
+		_, writes := t.step.(plan.Amend)
+		if h == nil || !calls(l, h) || (h != l || writes) && loss.requests.has(h) {
 			return errTimeout
 		}
 		if err := h.admit(t.fence); err != nil {
@@ -143,6 +145,7 @@ func (w *world) share(h *host, d *plan.Desired) error {
 
 func (w *world) amend(t *turn, to plan.Desired, send sender) error {
 	to = t.o.Stamp(to)
+	t.by.loop.stamped = to.Version
 	c := t.cluster
 	v := &version{to, c.version(&t.o.Desired)}
 	written, accepted := false, 0
@@ -153,6 +156,7 @@ func (w *world) amend(t *turn, to plan.Desired, send sender) error {
 		_ = send(seen.Name, func(h *host) error {
 			if !written {
 				w.judge(t)
+				w.checkStamp(c, v)
 				written, c.versions = true, append(c.versions, v)
 			}
 			err := w.share(h, &v.Desired)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 
@@ -36,7 +35,7 @@ func (w *world) change(h *host, c plan.Change) {
 		w.say("    refused: %s", err)
 		return
 	}
-	if reflect.DeepEqual(to, t.o.Desired) {
+	if t.o.AllHold(to) {
 		return
 	}
 	t.step, h.loop.turn = plan.Amend{What: c.Describe(to), To: to}, t
