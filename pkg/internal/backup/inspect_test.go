@@ -33,8 +33,9 @@ func sampleDatabase(t testing.TB) (database []byte, branch uint64) {
 			record, err := proto.Marshal(&mvccpb.KeyValue{Key: fmt.Append(nil, "/key/", i), Value: []byte("value")})
 			must(t, errors.Join(err, keys.Put(mvcc.RevToBytes(mvcc.Revision{Main: i + 2}, mvcc.NewRevBytes()), record)))
 		}
-		_, err = tx.CreateBucket(schema.Meta.Name())
-		return err
+		meta, err := tx.CreateBucket(schema.Meta.Name())
+		must(t, err)
+		return meta.Put(schema.MetaTermKeyName, make([]byte, 8))
 	}))
 	var size int64
 	must(t, db.View(func(tx *bolt.Tx) error {
@@ -62,7 +63,9 @@ func TestPagesThatLeadInACircleAreRefused(t *testing.T) {
 		"a branch": func(b []byte) { binary.NativeEndian.PutUint64(b[branch*samplePage+pageHeaderLen+8:], branch) },
 		// A bucket this small has its page behind its name and a header of 16 bytes. As a branch, it leads to itself.
 		"a bucket within its parent": func(b []byte) {
-			copy(b[bytes.Index(b, schema.Meta.Name())+len(schema.Meta.Name())+16+8:], []byte{1, 0, 1, 0})
+			page := b[bytes.Index(b, schema.Meta.Name())+len(schema.Meta.Name())+16:]
+			binary.NativeEndian.PutUint16(page[8:], branchPage)
+			clear(page[pageHeaderLen:][:branchElementLen])
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
