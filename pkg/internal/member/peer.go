@@ -87,7 +87,7 @@ func (p *peerPort) linkedTo(id types.ID) (linked bool) {
 func (p *peerPort) informed() bool {
 	select {
 	case <-p.started:
-		return p.etcd.AppliedIndex() > 0
+		return hasApplied(p.etcd)
 	default:
 		return false
 	}

@@ -110,7 +110,7 @@ func (p *prover) run(ctx context.Context) {
 
 func (p *prover) attempt(ctx context.Context) bool {
 	// Without these the read would be dropped, and waited for in vain.
-	if p.etcd.AppliedIndex() == 0 || p.etcd.Lead() == 0 {
+	if !hasApplied(p.etcd) || p.etcd.Lead() == 0 {
 		return false
 	}
 	if p.watch == nil {
@@ -123,6 +123,16 @@ func (p *prover) attempt(ctx context.Context) bool {
 		if !errors.Is(err, etcderrors.ErrLeaderChanged) {
 			return err == nil && p.watchReaches(ctx, resp.Header.Revision)
 		}
+	}
+}
+
+// hasApplied counts a snapshot too. AppliedIndex stays 0 until an entry follows it, which in an idle cluster takes 7 s.
+func hasApplied(etcd *etcdserver.EtcdServer) bool {
+	select {
+	case <-etcd.ApplyWait(1):
+		return true
+	default:
+		return false
 	}
 }
 
