@@ -126,16 +126,6 @@ func (p *prover) attempt(ctx context.Context) bool {
 	}
 }
 
-// hasApplied counts a snapshot too. AppliedIndex stays 0 until an entry follows it, which in an idle cluster takes 7 s.
-func hasApplied(etcd *etcdserver.EtcdServer) bool {
-	select {
-	case <-etcd.ApplyWait(1):
-		return true
-	default:
-		return false
-	}
-}
-
 // awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
 // and a read whose answer is lost with them is asked again only after half a second.
 func (p *prover) awaitLink(ctx context.Context) {

@@ -56,6 +56,10 @@ func TestLearnerWithOnlyASnapshotIsFresh(t *testing.T) {
 		}
 	}
 	p.watch.Close()
+	// The planner takes a member for healthy only in the leader's term.
+	if index, term := lastApplied(learner.Server); index < 300 || term != leader.Server.Term() {
+		t.Errorf("it is at entry %d of term %d, and the leader in term %d", index, term, leader.Server.Term())
+	}
 	if applied := learner.Server.AppliedIndex(); applied != 0 {
 		t.Errorf("it has applied entry %d, so the test shows nothing", applied)
 	}

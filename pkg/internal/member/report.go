@@ -22,6 +22,7 @@ const (
 
 func (m *member) state() State {
 	proof := m.prover.latest()
+	_, term := lastApplied(m.etcd)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var agreed string
@@ -29,7 +30,7 @@ func (m *member) state() State {
 		agreed = etcdversion.Cluster(v.String())
 	}
 	return State{Version: agreed,
-		Term: m.etcd.Term(), Leads: m.leads(), Fresh: proof.passed,
+		Term: term, Leads: m.leads(), Fresh: proof.passed,
 		Serving: m.port != nil && time.Since(proof.passedAt) < proofLimit,
 	}
 }
@@ -63,7 +64,8 @@ func (m *member) report(ctx context.Context, _ rpc.None) (plan.MemberReport, err
 	// A defragmentation that ends during the proof must not be reported with the figures from before it.
 	defrag, fresh := m.defragState(), m.prover.prove(ctx)
 	r, state := m.spaceReport(), m.state()
-	r.ID, r.Term, r.Leader, r.Applied = api.ID(m.etcd.MemberID()), state.Term, api.ID(m.etcd.Lead()), m.etcd.AppliedIndex()
+	r.ID, r.Term, r.Leader = api.ID(m.etcd.MemberID()), state.Term, api.ID(m.etcd.Lead())
+	r.Applied, _ = lastApplied(m.etcd)
 	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
 	r.Uptime, r.Received, r.Settings = time.Since(m.born), api.Size(m.peer.received.Load()), m.settings
 	r.Store.Defrag, r.Store.Alarms, r.Store.Holders, r.Store.Streams = defrag, m.alarms(), *m.holders.Load(), int(m.streams.Load())
