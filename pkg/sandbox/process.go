@@ -83,7 +83,7 @@ func (s *Sandbox) Running(name string) bool {
 // Signal signals the process, and not its children.
 func (p *Process) Signal(sig syscall.Signal) error { return p.lab.Signal(p.PID, sig, false) }
 
-// Kill ends the process with its children, and waits for it.
+// Kill ends the process with its children, and waits for them all.
 func (p *Process) Kill() error {
 	if err := p.lab.Signal(p.PID, syscall.SIGKILL, true); err != nil {
 		return err

@@ -147,3 +147,17 @@ func TestMissingProgramsAreATypedError(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestKillReturnsOnceTheMemberIsGoneToo(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: foundOnNode})
+	h := c.Host("cp-1")
+	for range 3 {
+		c.healthy()
+		c.must(h.Kill())
+		if conn, err := c.Client().Dial(c.ctx, "tcp", "10.77.0.11:2380"); err == nil {
+			_ = conn.Close()
+			t.Error("the peer port is still open")
+		}
+		c.must(h.Start())
+	}
+}

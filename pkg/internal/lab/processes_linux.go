@@ -82,15 +82,29 @@ func (ps *processes) find(name string) (pid int, running bool) {
 }
 
 func (ps *processes) signal(req signalRequest) {
+	if ps.send(req) && req.Group && req.Signal == syscall.SIGKILL {
+		// A child that outlasts the first process would still hold its ports and its locks.
+		killGroup(req.PID)
+	}
+}
+
+func (ps *processes) send(req signalRequest) (sent bool) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if p := ps.byPID[req.PID]; p == nil || p.ended {
-		return
+		return false
 	}
 	if req.Group {
 		req.PID = -req.PID
 	}
-	_ = syscall.Kill(req.PID, req.Signal)
+	return syscall.Kill(req.PID, req.Signal) == nil
+}
+
+// killGroup returns once the group's last process is reaped.
+func killGroup(group int) {
+	for syscall.Kill(-group, syscall.SIGKILL) == nil {
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 func (ps *processes) wait(pid int) (int, error) {
@@ -111,8 +125,6 @@ func (ps *processes) killAll() {
 	groups := slices.Collect(maps.Keys(ps.byPID))
 	ps.mu.Unlock()
 	for _, group := range groups {
-		for syscall.Kill(-group, syscall.SIGKILL) == nil {
-			time.Sleep(2 * time.Millisecond)
-		}
+		killGroup(group)
 	}
 }
