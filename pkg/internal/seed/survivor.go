@@ -7,6 +7,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
@@ -90,6 +91,10 @@ func replay(dir datadir.Dir, index uint64) error {
 		return err
 	}
 	defer etcd.Close()
+	// If the log ends at a snapshot there is nothing to apply, and a learner would never say that it has.
+	if applied, _ := schema.ReadConsistentIndex(etcd.Server.Backend().ReadTx()); applied >= index {
+		return nil
+	}
 	select {
 	case <-etcd.Server.ApplyWait(index):
 		return nil
