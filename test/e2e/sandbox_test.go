@@ -154,9 +154,11 @@ func TestKillReturnsOnceTheMemberIsGoneToo(t *testing.T) {
 	for range 3 {
 		c.healthy()
 		c.must(h.Kill())
-		if conn, err := c.Client().Dial(c.ctx, "tcp", "10.77.0.11:2380"); err == nil {
-			_ = conn.Close()
-			t.Error("the peer port is still open")
+		for _, port := range []string{"10.77.0.11:2379", "10.77.0.11:2380"} {
+			if conn, err := c.Client().Dial(c.ctx, "tcp", port); err == nil {
+				_ = conn.Close()
+				t.Errorf("%s is still open", port)
+			}
 		}
 		c.must(h.Start())
 	}
