@@ -177,16 +177,16 @@ func TestCertificatesOfIssuersTakeTheAdminBundle(t *testing.T) {
 
 func TestCertificatesSurviveACrashInARotation(t *testing.T) {
 	c := installed(t)
-	h, dir := c.Host("cp-2"), t.TempDir()
+	h, k := c.Host("cp-2"), c.crashing()
 	c.stop(h)
-	c.startWith(h, "ETCDPIVOT_CRASH_DIR="+dir)
+	k.start(h)
 	for _, point := range []string{"before-issuer", "after-issuer", "swap-keys"} {
 		c.healthy()
-		c.must(os.WriteFile(filepath.Join(dir, point), nil, 0o600))
+		k.arm(point)
 		c.expect(c.Etcdpivot(c.ctx, "certs", "rotate", "--issuers"), 1, "cp-1 has", "cp-3 has", "cp-2: ", "run this again")
 		c.exits(h.Name, 137)
 		pair := filepath.Join(h.Assets(), "pki", "apiserver-client")
-		c.startWith(h, "ETCDPIVOT_CRASH_DIR="+dir)
+		k.start(h)
 		c.healthy()
 		c.opens("kube-apiserver after a crash at "+point, tlsConfig(t, pair+".crt", pair+".key"), 2379)
 	}

@@ -135,10 +135,7 @@ func TestSecondFoundingThatNeverServedIsGivenUp(t *testing.T) {
 			c.seed()
 			c.must(errors.Join(h.Kill(), h.Partition(), os.RemoveAll(h.DataDir()), os.RemoveAll(filepath.Join(h.Assets(), "state"))))
 			tc.interrupt(c, h)
-			c.until("cp-1 has a new member", func(s api.Status) bool {
-				return member(s, h.Name).Serving && member(s, h.Name).ID != member(before, h.Name).ID
-			})
-			equal(t, "cluster", c.healthy().ClusterID, before.ClusterID)
+			c.rejoins(h, before)
 			equal(t, "directories set aside", len(c.setAside(h)), tc.setAside)
 			c.holdsSeed(h)
 		})

@@ -88,10 +88,7 @@ func TestReinstalledNodeReplacesItsMember(t *testing.T) {
 				c.must(os.RemoveAll(dir))
 			}
 			c.must(h.Start())
-			c.until("cp-1 has a new member", func(s api.Status) bool {
-				return member(s, h.Name).Serving && member(s, h.Name).ID != member(before, h.Name).ID
-			})
-			equal(t, "cluster", c.healthy().ClusterID, before.ClusterID)
+			c.rejoins(h, before)
 			c.holdsSeed(h)
 			c.historyHas("remove cp-1, whose data is gone", "add cp-1 as a learner", "promote cp-1")
 		})
