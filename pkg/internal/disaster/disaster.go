@@ -37,6 +37,8 @@ type Plan struct {
 	Positions []plan.Position
 	// Unnamed are the nodes that etcd knows and that a damaged config did not.
 	Unnamed []string
+	// Quota, if set, is the least storage.quota that the new cluster needs for its data.
+	Quota api.Size
 
 	cluster *remote.Cluster
 }
@@ -117,6 +119,10 @@ func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
 	id, _, err := member.FoundingIDs(member.Host{Name: p.Seed.Host, Address: p.Seed.Address, Ports: now.Desired.Config.Ports}, p.Seed.Token)
 	if err != nil {
 		return 0, err
+	}
+	if cfg := now.Desired.Config; cfg.Storage.Quota < p.Quota {
+		cfg.Storage.Quota = p.Quota
+		now.Desired = now.Desired.WithConfig(cfg)
 	}
 	d := now.Desired.Refounded(p.Seed, id, time.Now())
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
