@@ -124,7 +124,7 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 	if req.Leading {
 		a.publisher.Renew()
 	}
-	r := plan.Report{Name: a.Name(), Version: version.Version}
+	r := plan.Report{Name: a.Name(), Version: version.Version, DataDir: a.dir().Data}
 	if etcd, err := a.Member(); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, memberTimeout)
 		defer cancel()

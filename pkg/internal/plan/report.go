@@ -24,6 +24,8 @@ type Report struct {
 	Notes     []string      `json:"notes,omitempty"`
 	Member    *MemberReport `json:"member,omitempty"`
 	Publisher Publisher     `json:"publisher"`
+	// DataDir lets a command that runs on the host leave room there for etcd.
+	DataDir string `json:"dataDir,omitempty"`
 	// HasData means that its data directory holds data of this cluster, or did when it was last looked at.
 	HasData bool        `json:"hasData,omitempty"`
 	Backup  BackupState `json:"backup,omitzero"`
