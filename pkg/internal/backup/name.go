@@ -22,6 +22,10 @@ type Info struct {
 	Format     int   `json:"format"`
 	Compressed bool  `json:"compressed"`
 	Encrypted  bool  `json:"encrypted"`
+	// Misdated means that the name's time is in the future, so its saver's clock was ahead or this host's is behind.
+	Misdated bool `json:"misdated,omitempty"`
+	// MisdatedOthers holds the locations of the misdated snapshots that Save left in the store.
+	MisdatedOthers []string `json:"misdatedOthers,omitempty"`
 	// Pruned holds the locations that Save removed after storing this one.
 	Pruned []string `json:"pruned,omitempty"`
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 )
@@ -20,14 +21,18 @@ type Source func(context.Context) (stream io.ReadCloser, size int64, err error)
 
 // Options say how a snapshot is saved.
 type Options struct {
-	Cluster string
+	Cluster string `json:"cluster"`
 	// Keep is how many of the cluster's snapshots the store is left with. 0 prunes nothing.
-	Keep     int
-	Compress bool
+	Keep     int  `json:"keep,omitempty"`
+	Compress bool `json:"compress,omitempty"`
 	// Recipients are age public keys.
-	Recipients []string
+	Recipients []string `json:"recipients,omitempty"`
+	// Neighbours are data directories that may share a file system with a directory store. Save leaves them room.
+	Neighbours []datadir.Dir `json:"neighbours,omitempty"`
+	// Quota is the size that a neighbour's database can grow to, or 0 if that is unknown.
+	Quota api.Size `json:"quota,omitempty"`
 	// Progress is told how much of the source has been read.
-	Progress func(done, total int64)
+	Progress func(done, total int64) `json:"-"`
 }
 
 // Save streams a snapshot to the store, reads it back, and only then prunes.
