@@ -42,11 +42,17 @@ func ReadFile(path string, purpose Purpose) (*Cluster, error) {
 
 // Read is ReadFile for any source; file names it in messages.
 func Read(r io.Reader, file string, purpose Purpose) (*Cluster, error) {
+	return ReadOver(r, file, purpose, nil)
+}
+
+// ReadOver is Read for a config that replaces a running one. The default image depends on the
+// version of the program that reads, so images that the file leaves out stay as they are in running.
+func ReadOver(r io.Reader, file string, purpose Purpose, running *Cluster) (*Cluster, error) {
 	data, err := io.ReadAll(io.LimitReader(r, maxConfigBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	c, problems := parse(data, purpose)
+	c, problems := parse(data, purpose, running)
 	if len(problems) == 0 {
 		return c, nil
 	}
@@ -60,7 +66,7 @@ func Read(r io.Reader, file string, purpose Purpose) (*Cluster, error) {
 // YAML writes the config in the form that Read reads.
 func (c *Cluster) YAML() ([]byte, error) { return sigsyaml.Marshal(c) }
 
-func parse(data []byte, purpose Purpose) (*Cluster, Problems) {
+func parse(data []byte, purpose Purpose, running *Cluster) (*Cluster, Problems) {
 	if len(data) > maxConfigBytes {
 		return nil, Problems{{Message: "the file is over 1 MiB, and a config is a few lines; check that it is the right file"}}
 	}
@@ -76,6 +82,10 @@ func parse(data []byte, purpose Purpose) (*Cluster, Problems) {
 	var c Cluster
 	d := decoder{lines: map[string]int{}}
 	d.decode(root, reflect.ValueOf(&c).Elem(), "")
+	if running != nil {
+		setDefault(&c.Image, running.Image)
+		setDefault(&c.GatewayImage, running.GatewayImage)
+	}
 	c.Default()
 	invalid := c.Validate()
 	if purpose == ForInstall {

@@ -95,6 +95,8 @@ type HostStatus struct {
 	Version   string     `json:"version,omitempty"`
 	// HasData means that its data directory holds data of this cluster.
 	HasData bool `json:"hasData"`
+	// Removed means that it is no longer in the cluster, or that its bundle is revoked.
+	Removed bool `json:"removed,omitempty"`
 	// Notes hold whatever is wrong with the host or worth knowing.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -110,11 +112,12 @@ const (
 	ConditionNodesServing ConditionType = "NodesServing"
 	ConditionUpToDate     ConditionType = "UpToDate"
 	ConditionBackedUp     ConditionType = "BackedUp"
+	ConditionWritable     ConditionType = "Writable"
 )
 
 // ConditionTypes lists the conditions in the order that a Status holds them.
 func ConditionTypes() []ConditionType {
-	return []ConditionType{ConditionAvailable, ConditionDegraded, ConditionPublished, ConditionNodesServing, ConditionUpToDate, ConditionBackedUp}
+	return []ConditionType{ConditionAvailable, ConditionDegraded, ConditionPublished, ConditionNodesServing, ConditionUpToDate, ConditionBackedUp, ConditionWritable}
 }
 
 // ConditionStatus is True, False or Unknown.
@@ -131,6 +134,8 @@ const (
 const (
 	ReasonDisabled   = "Disabled"   // Published or BackedUp is turned off
 	ReasonRolledBack = "RolledBack" // UpToDate stays false until the next apply
+	// ReasonMembershipChanging keeps UpToDate false until etcd's members are the config's nodes.
+	ReasonMembershipChanging = "MembershipChanging"
 )
 
 // Condition is one aspect of the cluster's health, in the Kubernetes style.
@@ -169,6 +174,8 @@ func (s Status) Unhealthy() string {
 		return s.Condition(ConditionDegraded).explain()
 	case s.Stage != StageComplete:
 		return "the install is at " + string(s.Stage) + ": " + s.WaitingFor
+	case s.Condition(ConditionUpToDate).Reason == ReasonMembershipChanging:
+		return s.Condition(ConditionUpToDate).explain()
 	case published.Status == False && published.Reason != ReasonDisabled:
 		return published.explain()
 	}

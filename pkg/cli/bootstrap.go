@@ -10,7 +10,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
@@ -27,7 +26,7 @@ func bootstrapCommand() *cobra.Command {
 		Example: "  etcdpivot bootstrap --kubeconfig /etc/kubernetes/admin.conf --timeout 30m",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			b, err := bundle.OpenHost(assets(cmd))
+			b, err := agent.OpenBundle(assets(cmd), flags.dataDir)
 			if err != nil {
 				return err
 			}
@@ -35,7 +34,7 @@ func bootstrapCommand() *cobra.Command {
 				return fail.Invalid.Errorf("%s is the bundle of the node %s; run \"etcdpivot node\" with it, which also founds the cluster under bootstrap.node", b.Dir, b.HostName)
 			}
 			view := progress.New(cmd.ErrOrStderr())
-			a, err := flags.agent(b, view, nil)
+			a, err := flags.agent(cmd, b, serviceLog(view), nil)
 			if err != nil {
 				return err
 			}
@@ -56,7 +55,10 @@ func bootstrapCommand() *cobra.Command {
 }
 
 func runBootstrap(ctx context.Context, a *agent.Agent, view *progress.View) error {
-	logAbove(view)
+	// The view says what the routine lines would, and better.
+	if !klog.V(1).Enabled() {
+		klog.SetOutputBySeverity("INFO", io.Discard)
+	}
 	defer view.Close()
 	view.Show(api.StageStartBootstrap, "")
 	stop := view.Follow(ctx, a.Status)
@@ -68,14 +70,4 @@ func runBootstrap(ctx context.Context, a *agent.Agent, view *progress.View) erro
 		view.Show(api.StageComplete, "")
 	}
 	return nil
-}
-
-// logAbove sends klog through the view. Its routine lines, which the view says better, show only from -v=1.
-func logAbove(view io.Writer) {
-	flags := klogFlags()
-	_, _, _ = flags.Set("logtostderr", "false"), flags.Set("one_output", "true"), flags.Set("stderrthreshold", "FATAL")
-	klog.SetOutput(view)
-	if !klog.V(1).Enabled() {
-		klog.SetOutputBySeverity("INFO", io.Discard)
-	}
 }

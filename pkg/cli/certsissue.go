@@ -76,10 +76,21 @@ func (i issuing) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	if err := i.note(b, pair.Cert()); err != nil {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Warning: the bundle keeps no note of it (%v), so apply names it before a revocation only while it is connected\n", err)
+	}
 	warnOfEnds(cmd.ErrOrStderr(), b.Certificates())
 	fmt.Fprintf(cmd.OutOrStdout(), "%s\n%s\n%s\nIt runs until %s, and nothing renews it.\n%s\n",
 		caFile, files.Cert, files.Key, chainEnd(pair, root).Format(time.RFC3339), revocation)
 	return nil
+}
+
+// note lets apply say whom the revocation of a host's bundle cuts off.
+func (i issuing) note(b *bundle.Bundle, cert *x509.Certificate) error {
+	if b.HostName == "" {
+		return nil
+	}
+	return b.IssuedFile().Write(append(b.StillIssued(), bundle.Issued{Name: i.name, NotAfter: cert.NotAfter}))
 }
 
 // signerOf returns the bundle's CA, and says whether what it signs can be revoked.

@@ -15,6 +15,7 @@ import (
 
 func defragCommand() *cobra.Command {
 	var timeout timeoutFlag
+	change := plan.Change{Defrag: true}
 	cmd := clusterCommand(&cobra.Command{
 		Use:   "defrag",
 		Short: "Compact, defragment member by member, and lift a NOSPACE alarm",
@@ -31,7 +32,7 @@ func defragCommand() *cobra.Command {
 		if len(before.Members) == 1 {
 			fmt.Fprintln(cmd.ErrOrStderr(), "There is only one member, so service pauses while it is defragmented.")
 		}
-		if _, err := cluster.Change(ctx, plan.Change{Defrag: true}); err != nil {
+		if _, err := cluster.Change(ctx, change); err != nil {
 			return err
 		}
 		after, err := cluster.Await(ctx, func(s api.Status) bool {
@@ -43,6 +44,7 @@ func defragCommand() *cobra.Command {
 		return defragResult(cmd.OutOrStdout(), before, after)
 	})
 	timeout.addTo(cmd)
+	addPauseFlag(cmd, &change)
 	return cmd
 }
 
@@ -52,7 +54,7 @@ func defragResult(w io.Writer, before, after api.Status) error {
 	fmt.Fprintln(table, "NAME\tBEFORE\tAFTER\tWON")
 	for _, now := range after.Members {
 		for _, was := range before.Members {
-			if was.ID == now.ID {
+			if was.ID == now.ID && now.SizeBytes > 0 {
 				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", now.Name, api.Size(was.SizeBytes), api.Size(now.SizeBytes), api.Size(max(was.SizeBytes-now.SizeBytes, 0)))
 			}
 		}
@@ -62,9 +64,13 @@ func defragResult(w io.Writer, before, after api.Status) error {
 		left = append(left, errors.New(after.Condition(api.ConditionDegraded).Message))
 	}
 	for _, m := range after.Members {
-		if why := plan.WhyNoCopy(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes)); why != "" {
+		if why := plan.WhyNoCopy(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes)); why != "" && m.SizeBytes > 0 {
 			left = append(left, errors.New(why))
 		}
 	}
 	return errors.Join(left...)
+}
+
+func addPauseFlag(cmd *cobra.Command, change *plan.Change) {
+	cmd.Flags().BoolVar(&change.MayPause, "yes", false, "accept that lifting a NOSPACE alarm pauses service, as it does with a node down")
 }

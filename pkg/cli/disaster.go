@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"net/netip"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -16,13 +17,14 @@ import (
 
 // disasterFlags are those of the commands that replace the cluster.
 type disasterFlags struct {
-	lost        []string
+	hosts       disaster.Hosts
 	dryRun, yes bool
 	timeout     timeoutFlag
 }
 
 func (f *disasterFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&f.lost, "lost", nil, "the `hosts` that are gone, or sure to stay off; start them again only one at a time, while the new cluster serves")
+	cmd.Flags().StringSliceVar(&f.hosts.Lost, "lost", nil, "the `hosts` that are gone, or sure to stay off; start them again only one at a time, while the new cluster serves")
+	cmd.Flags().Var((*movedFlag)(&f.hosts.Moved), "moved", "the hosts that have new addresses, each as `NAME=ADDRESS`")
 	cmd.Flags().BoolVar(&f.dryRun, "dry-run", false, "say what would be done and lost, and change nothing")
 	cmd.Flags().BoolVar(&f.yes, "yes", false, "do not ask")
 	f.timeout.addTo(cmd)
@@ -86,4 +88,29 @@ func warnOfUnnamed(w io.Writer, p disaster.Plan) {
 	}
 	fmt.Fprintf(w, "Warning: the config that is left does not name %s, and so is out of date. The nodes are taken to be %s; check the rest afterwards with \"etcdpivot config get\".\n",
 		strings.Join(p.Unnamed, ", "), strings.Join(nodes, ", "))
+}
+
+// movedFlag is --moved.
+type movedFlag []api.Node
+
+func (m *movedFlag) Type() string { return "hosts" }
+
+func (m *movedFlag) String() string {
+	var pairs []string
+	for _, h := range *m {
+		pairs = append(pairs, h.Name+"="+h.Address.String())
+	}
+	return strings.Join(pairs, ",")
+}
+
+func (m *movedFlag) Set(value string) error {
+	for pair := range strings.SplitSeq(value, ",") {
+		name, text, _ := strings.Cut(strings.TrimSpace(pair), "=")
+		addr, err := netip.ParseAddr(strings.Trim(text, "[]"))
+		if err != nil || name == "" {
+			return fmt.Errorf("%q is not a host with its address; write one such as cp-1=10.0.0.21", pair)
+		}
+		*m = append(*m, api.Node{Name: name, Address: addr.Unmap()})
+	}
+	return nil
 }

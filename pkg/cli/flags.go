@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -118,21 +119,38 @@ func require(cmd *cobra.Command, flags ...string) {
 	}
 }
 
+// configFile is a config as it was read, which is valid.
+type configFile struct {
+	*api.Cluster
+	text []byte
+}
+
 // readConfig reads a file, or standard input for "-", and prints the config's warnings.
-func readConfig(cmd *cobra.Command, path string, purpose api.Purpose) (cfg *api.Cluster, err error) {
-	if path == "-" {
-		cfg, err = api.Read(cmd.InOrStdin(), "stdin", purpose)
-	} else {
-		cfg, err = api.ReadFile(path, purpose)
+func readConfig(cmd *cobra.Command, path string, purpose api.Purpose) (configFile, error) {
+	const cure = "%w; give --config the path of a config file"
+	source, name := cmd.InOrStdin(), "stdin"
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return configFile{}, fail.Invalid.Errorf(cure, err)
+		}
+		defer file.Close()
+		source, name = file, path
 	}
+	var text bytes.Buffer
+	cfg, err := api.Read(io.TeeReader(source, &text), name, purpose)
 	if _, bad := errors.AsType[api.Problems](err); bad {
-		return nil, err
-	}
-	if err != nil {
-		return nil, fail.Invalid.Errorf("%w; give --config the path of a config file", err)
+		return configFile{}, err
+	} else if err != nil {
+		return configFile{}, fail.Invalid.Errorf(cure, err)
 	}
 	for _, warning := range cfg.Warnings() {
 		fmt.Fprintln(cmd.ErrOrStderr(), "Warning: "+warning)
 	}
-	return cfg, nil
+	return configFile{cfg, text.Bytes()}, nil
+}
+
+// over returns the config with the images of the running one where the file leaves them out.
+func (f configFile) over(running *api.Cluster) (*api.Cluster, error) {
+	return api.ReadOver(bytes.NewReader(f.text), "", api.ForRunning, running)
 }

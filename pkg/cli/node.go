@@ -39,12 +39,12 @@ func agentsDir(b *bundle.Bundle, flag string) datadir.Dir {
 	return datadir.Of(b.Config(), b.HostName, cmp.Or(flag, record.DataDir))
 }
 
-func (f *hostFlags) agent(b *bundle.Bundle, log io.Writer, pod *podswap.Slot) (*agent.Agent, error) {
+func (f *hostFlags) agent(cmd *cobra.Command, b *bundle.Bundle, log io.Writer, pod *podswap.Slot) (*agent.Agent, error) {
 	dataDir := f.dataDir
 	if absolute, err := filepath.Abs(dataDir); err == nil && dataDir != "" {
 		dataDir = absolute
 	}
-	return agent.New(agent.Options{Bundle: b, DataDir: dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log, Pod: pod})
+	return agent.New(agent.Options{Bundle: b, DataDir: dataDir, Kubeconfig: f.kubeconfig, Join: f.join, Log: log, Pod: pod, Shutdown: cmd.Context().Done()})
 }
 
 func nodeCommand() *cobra.Command {
@@ -59,7 +59,8 @@ func nodeCommand() *cobra.Command {
 		// A node runs for long, and may be given the file later.
 		PreRunE: offerS3Credentials,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			b, err := bundle.OpenHost(assets(cmd))
+			log := serviceLog(cmd.ErrOrStderr())
+			b, err := agent.OpenBundle(assets(cmd), flags.dataDir)
 			if err != nil {
 				return err
 			}
@@ -67,9 +68,9 @@ func nodeCommand() *cobra.Command {
 				return fail.Invalid.Errorf("%s is the bootstrap host's bundle; run \"etcdpivot bootstrap\" with it", b.Dir)
 			}
 			if pod.Name != "" {
-				return runInPod(cmd, b, &flags, &pod)
+				return runInPod(cmd, b, &flags, log, &pod)
 			}
-			a, err := flags.agent(b, cmd.ErrOrStderr(), nil)
+			a, err := flags.agent(cmd, b, log, nil)
 			if err != nil {
 				return err
 			}
@@ -85,7 +86,7 @@ func nodeCommand() *cobra.Command {
 	return cmd
 }
 
-func runInPod(cmd *cobra.Command, b *bundle.Bundle, flags *hostFlags, pod *podswap.Slot) error {
+func runInPod(cmd *cobra.Command, b *bundle.Bundle, flags *hostFlags, log io.Writer, pod *podswap.Slot) error {
 	if !slices.Contains(render.NodeNames[:], pod.Name) {
 		return fail.Invalid.Errorf("--pod is %q; write %s, as the rendered manifest does", pod.Name, render.NodeName)
 	}
@@ -96,6 +97,6 @@ func runInPod(cmd *cobra.Command, b *bundle.Bundle, flags *hostFlags, pod *podsw
 		if err != nil {
 			return nil, err
 		}
-		return flags.agent(b, cmd.ErrOrStderr(), pod)
+		return flags.agent(cmd, b, log, pod)
 	})
 }

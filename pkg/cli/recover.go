@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -21,16 +22,21 @@ func recoverCommand() *cobra.Command {
 		Long: "Regain a lost quorum from the most advanced survivor, with all of its log. The cluster grows back as nodes return.\n" +
 			"Bringing a lost node back with its data is better, since that loses nothing.",
 		Example: `  etcdpivot recover --lost cp-2,cp-3 --dry-run
-  etcdpivot recover --lost cp-2,cp-3`,
+  etcdpivot recover --lost cp-2,cp-3
+  etcdpivot recover --moved cp-1=10.0.0.21,cp-2=10.0.0.22   # after their addresses changed`,
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		p, err := disaster.PlanRecovery(cmd.Context(), cluster, flags.lost)
+		p, err := disaster.PlanRecovery(cmd.Context(), cluster, flags.hosts)
 		warnOfUnnamed(cmd.ErrOrStderr(), p)
 		if positionsText(cmd.OutOrStdout(), p.Positions); err != nil {
 			return err
 		}
 		cfg := p.Before.Desired.Config
 		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Seed.Host, len(cfg.Nodes))
-		fmt.Fprintln(cmd.OutOrStdout(), "Writes that only the other voters held will be lost. Each host sets its old data aside.")
+		loss := "Writes that only the other voters held will be lost."
+		if len(flags.hosts.Lost) == 0 && !slices.ContainsFunc(p.Positions, func(at plan.Position) bool { return at.Problem != "" }) {
+			loss = "No write will be lost, since every voter's log was compared."
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), loss+" Each host sets its old data aside.")
 		if err := flags.confirm(cmd, cfg.Name); err != nil {
 			return err
 		}

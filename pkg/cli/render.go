@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
@@ -22,11 +23,15 @@ func renderCommand() *cobra.Command {
 			if dir == "" {
 				return fail.Invalid.Errorf("--out is empty; name a directory")
 			}
-			cfg, err := readConfig(cmd, config, api.ForInstall)
+			file, err := readConfig(cmd, config, api.ForInstall)
 			if err != nil {
 				return err
 			}
 			out := render.Out(dir)
+			cfg, err := file.over(runningConfig(out))
+			if err != nil {
+				return err
+			}
 			if err := out.All(cfg); err != nil {
 				return err
 			}
@@ -50,4 +55,16 @@ func renderCommand() *cobra.Command {
 	cmd.Flags().StringVar(&dir, "out", "", "the directory to write to")
 	require(cmd, "config", "out")
 	return cmd
+}
+
+// runningConfig returns the config of the cluster that was installed from this directory, if its admin bundle has seen one.
+func runningConfig(out render.Out) *api.Cluster {
+	b, err := bundle.Open(string(out.Admin()))
+	if err != nil {
+		return nil
+	}
+	if pin, _ := b.PinFile().ReadOrZero(); pin.Lineage == 0 && !b.Desired.Cluster.Known() {
+		return nil
+	}
+	return b.Config()
 }

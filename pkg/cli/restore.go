@@ -34,7 +34,7 @@ func restoreCommand() *cobra.Command {
 		Example: `  etcdpivot restore --from backups/SNAPSHOT.db --dry-run
   etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes`,
 	}, func(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Cluster) error {
-		p, err := disaster.PlanRestore(cmd.Context(), cluster, flags.lost, b.HostName)
+		p, err := disaster.PlanRestore(cmd.Context(), cluster, flags.hosts, b.HostName)
 		if brandNew := !b.Desired.Cluster.Known() && !p.Before.Desired.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 			return flags.seedInstall(cmd, b)
 		}

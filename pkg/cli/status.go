@@ -45,7 +45,11 @@ func statusCommand() *cobra.Command {
 			}
 			return write(cmd.OutOrStdout(), output, events, historyText)
 		}
-		status, err := cluster.Status(cmd.Context())
+		read := cluster.Status
+		if check {
+			read = cluster.FreshStatus
+		}
+		status, err := read(cmd.Context())
 		if err == nil {
 			err = write(cmd.OutOrStdout(), output, status, statusText)
 		}
@@ -60,7 +64,7 @@ func watchStatus(cmd *cobra.Command, cluster *remote.Cluster, output *outputFlag
 	var last string
 	for ctx := cmd.Context(); ctx.Err() == nil; wake.Sleep(ctx, remote.PollInterval) {
 		status, err := cluster.Status(ctx)
-		if fail.Invalid.Is(err) {
+		if fail.Invalid.Is(err) || fail.Unsafe.Is(err) {
 			return err
 		}
 		now := fmt.Sprint(err, essence(status))

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -41,6 +42,11 @@ func (g *goalFlag) outOfReach(s api.Status) error {
 	return nil
 }
 
+func (g *goalFlag) await(ctx context.Context, cluster *remote.Cluster, progress io.Writer) error {
+	status, err := cluster.Await(ctx, func(s api.Status) bool { return g.met(s) || g.outOfReach(s) != nil }, narrate(progress))
+	return cmp.Or(err, g.outOfReach(status))
+}
+
 func conditionGoal(c api.ConditionType) string { return "condition=" + string(c) }
 
 func (g *goalFlag) String() string { return g.name }
@@ -68,9 +74,8 @@ func waitCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
 		ctx, cancel := timeout.limit(cmd.Context())
 		defer cancel()
-		settled := func(s api.Status) bool { return goal.met(s) || goal.outOfReach(s) != nil }
-		status, err := cluster.Await(ctx, settled, narrate(cmd.ErrOrStderr()))
-		if err = cmp.Or(err, goal.outOfReach(status)); err == nil {
+		err := goal.await(ctx, cluster, cmd.ErrOrStderr())
+		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), goal.name)
 		}
 		return err

@@ -179,7 +179,7 @@ func (s *Sandbox) connect() error {
 			join = append(join, p.Address.String())
 		}
 	}
-	if s.cluster, err = remote.New(admin, join); err == nil {
+	if s.cluster, err = remote.Unpinned(admin, join); err == nil {
 		s.cluster.Client.Dial = s.Client().Dial
 	}
 	return err

@@ -117,6 +117,7 @@ func TestRecoverWithEveryConfigDamaged(t *testing.T) {
 	c.destroy(others...)
 	c.must(survivor.Kill())
 	desired, admin := filepath.Join(survivor.Assets(), "state", "desired.json"), filepath.Join(c.Admin(), "cluster.yaml")
+	c.must(os.Remove(filepath.Join(survivor.DataDir(), "member", "etcdpivot.json")))
 	c.must(errors.Join(os.WriteFile(desired, make([]byte, 512), 0o600), os.WriteFile(admin, []byte("nodes: [\n"), 0o600)))
 	c.expect(c.on(survivor.Name, "node"), 2, "desired.json is damaged; move it away")
 

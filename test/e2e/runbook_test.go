@@ -14,6 +14,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
@@ -43,7 +44,7 @@ func (c *cluster) follow(section, dir string, env ...string) {
 
 func (c *cluster) raiseCorrupt(id api.ID) {
 	c.t.Helper()
-	_, err := etcdserverpb.NewMaintenanceClient(c.etcd().ActiveConnection()).Alarm(c.ctx, &etcdserverpb.AlarmRequest{
+	_, err := etcdserverpb.NewMaintenanceClient(c.etcd().ActiveConnection()).Alarm(metadata.AppendToOutgoingContext(c.ctx, "etcdpivot-allow", "yes"), &etcdserverpb.AlarmRequest{
 		Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: uint64(id), Alarm: etcdserverpb.AlarmType_CORRUPT,
 	}, grpc.WaitForReady(true))
 	c.must(err)

@@ -17,7 +17,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/control"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
@@ -44,6 +43,8 @@ type Options struct {
 	Pod *podswap.Slot
 	// Log receives the member's log.
 	Log io.Writer
+	// Shutdown is closed when the process has been told to end, as its clients may have been too.
+	Shutdown <-chan struct{}
 }
 
 // Agent runs one host.
@@ -57,6 +58,7 @@ type Agent struct {
 	status     *statusCache
 	registry   *prometheus.Registry
 	backups    backups
+	links      links
 	nextIssuer nextIssuer
 	// staging is held while a snapshot is received.
 	staging sync.Mutex
@@ -66,15 +68,24 @@ type Agent struct {
 	changed, news, adopted wake.Signal
 	// restarts signals that the member is to be stopped, and started again.
 	restarts wake.Signal
-	// writing orders the writes of Desired, which are too slow to make under mu.
-	writing sync.Mutex
+	// adopting orders the changes of Desired, whose writes are too slow to make under mu.
+	adopting sync.Mutex
+	disk     disk
 
-	mu      sync.Mutex
-	desired plan.Desired
-	record  bundle.Record
-	address netip.Addr
-	phase   plan.Phase
-	problem string
+	mu sync.Mutex
+	// desired is in force, and saved is the last that is known to be on disk.
+	desired, saved plan.Desired
+	record         bundle.Record
+	// recordUnsaved means that the record has notes that are not on disk.
+	recordUnsaved bool
+	// unwritable says why the host's state is not on disk, if it is not.
+	unwritable string
+	// address is the last that the host has had. With addressGone it is on none of its interfaces.
+	address     netip.Addr
+	addressGone bool
+	terminating bool
+	phase       plan.Phase
+	problem     string
 	// upkeep says what is wrong with the certificates, which does not stop a running member.
 	upkeep []string
 	// judged turns true with the first verdict on the data, before which the agent is starting.
@@ -94,7 +105,7 @@ func New(opts Options) (*Agent, error) {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	a := &Agent{
-		opts: opts, bundle: b, desired: b.Desired, record: record, phase: plan.Starting,
+		opts: opts, bundle: b, desired: b.Desired, saved: b.Desired, record: record, disk: newDisk(), phase: plan.Starting,
 		invitations: make(chan invitation), registry: prometheus.NewRegistry(),
 	}
 	// A damaged note of the last snapshot only makes the next one due.
@@ -125,7 +136,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.client.Close()
 	defer running.Wait()
 	defer stop()
-	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announce, a.publisher.Run, a.loop.Run, a.runBackups} {
+	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announce, a.publisher.Run, a.loop.Run, a.runBackups, a.keepSaved, a.watchLinks} {
 		running.Go(func() { service(services) })
 	}
 	for ctx.Err() == nil {
@@ -144,16 +155,16 @@ func (a *Agent) Run(ctx context.Context) error {
 // runAtAddress returns nil when the host's address has changed.
 func (a *Agent) runAtAddress(ctx context.Context) error {
 	addr, err := a.chooseAddress()
-	if err == nil {
-		err = a.renew(addr)
-	}
 	if err != nil {
+		a.runWithoutAddress(ctx)
+		return nil
+	}
+	// A certificate that cannot be renewed is no reason to stay down while it lasts.
+	if err := a.renew(addr); err != nil && !a.hasCertificateFor(addr) {
 		return err
 	}
 	// The address is set before the first report can be asked for, and announced once it can.
-	if err := a.moveTo(addr); err != nil {
-		return err
-	}
+	a.moveTo(addr)
 	defer a.keepRenewing(ctx, addr)()
 	closeAPI, err := a.serveAPI(addr)
 	if err != nil {
@@ -172,36 +183,6 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 		a.keepUp(here, addr)
 	})
 	return (&life{Agent: a, address: addr}).run(here)
-}
-
-func (a *Agent) chooseAddress() (netip.Addr, error) {
-	local, err := hostaddr.Read()
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	cfg := a.Desired().Config
-	return local.Choose(&cfg, a.Name(), a.Record().Address)
-}
-
-func (a *Agent) moveTo(addr netip.Addr) error {
-	if err := a.updateRecord(func(r *bundle.Record) { r.Address, r.DataDir = addr, a.opts.DataDir }); err != nil {
-		return err
-	}
-	a.mu.Lock()
-	a.address = addr
-	a.mu.Unlock()
-	a.observer.Heard(a.Name(), addr)
-	return nil
-}
-
-// keepUp returns when the host should be at another address.
-func (a *Agent) keepUp(ctx context.Context, addr netip.Addr) {
-	for epoch := a.adopted.Epoch(); a.adopted.Wait(ctx, epoch, upkeepInterval); {
-		epoch = a.adopted.Epoch()
-		if now, err := a.chooseAddress(); err == nil && now != addr {
-			return
-		}
-	}
 }
 
 func (a *Agent) dir() datadir.Dir {

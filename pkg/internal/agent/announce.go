@@ -72,16 +72,17 @@ func (a *Agent) tell(ctx context.Context, contact wire.Contact, word wire.Announ
 	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
 	theirs, err := wire.Announce.Call(ctx, a.client.Via(contact), word)
-	if err != nil {
-		return err
+	if err == nil {
+		a.adopt(theirs)
 	}
-	return a.adopt(theirs)
+	return err
 }
 
 func (a *Agent) attended() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return time.Since(a.polledAt) < unattendedAfter
+	// The leader sends the config to the address in the report, where a host that has lost it does not get it.
+	return time.Since(a.polledAt) < unattendedAfter && !a.addressGone
 }
 
 // hear answers with the host's Desired, which is how a host that was off learns the newest config.

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
+	"net/netip"
+	"os"
 	"sync"
 	"time"
 
@@ -11,7 +14,9 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
@@ -19,13 +24,20 @@ import (
 const (
 	// backupRest is how long a host is passed over after a failure.
 	backupRest = time.Minute
-	// backupLimit ends a snapshot that hangs, since it keeps its member from being defragmented.
+	// backupLimit ends a snapshot that crawls, since it keeps its member from routine maintenance.
 	backupLimit = time.Hour
+	// overdueAfter is how long after its time a snapshot may still be on its way.
+	overdueAfter = 10 * time.Minute
+	// misdatedAfter is far more than a time service ever steps a clock back.
+	misdatedAfter = time.Minute
 )
 
 // backups takes the snapshots that the leader asks this host for.
 type backups struct {
 	asked chan uint64
+	// saver is the process of the last snapshot, and store where that went. Only runBackups uses them.
+	saver *member.Process
+	store string
 
 	mu       sync.Mutex
 	state    plan.BackupState
@@ -35,8 +47,13 @@ type backups struct {
 func (b *backups) report(schedule api.Schedule) plan.BackupState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	state := b.state
-	state.Due, state.Resting = state.Taken.IsZero() || schedule.Due(state.Taken, fault.Now()), time.Since(b.failedAt) < backupRest
+	state, now := b.state, fault.Now()
+	if state.Taken.Sub(now) > misdatedAfter {
+		// It was taken under a clock that was ahead, and would put every later one off.
+		state.Taken, state.Location, state.Misdated = time.Time{}, "", []string{state.Location}
+	}
+	state.Due, state.Resting = state.Taken.IsZero() || schedule.Due(state.Taken, now), time.Since(b.failedAt) < backupRest
+	state.Overdue = !state.Taken.IsZero() && schedule.Due(state.Taken, now.Add(-overdueAfter))
 	return state
 }
 
@@ -83,12 +100,48 @@ func (a *Agent) saveBackup(ctx context.Context, state *plan.BackupState, serial 
 	ctx, cancel := context.WithTimeout(ctx, backupLimit)
 	defer cancel()
 	cfg := a.Desired().Config
-	info, err := backup.Save(ctx, cfg.Backup.Store, backup.FromMember(a.Record().Address, cfg.Ports.Client, a.bundle.Credentials()),
-		backup.Options{Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients})
+	info, err := a.backups.saveApart(ctx, a.opts.Log, member.Saving{
+		Store: cfg.Backup.Store, From: netip.AddrPortFrom(a.Record().Address, cfg.Ports.Client), Credentials: a.bundle.Credentials(),
+		Options: backup.Options{
+			Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients,
+			Neighbours: []datadir.Dir{a.dir()}, Quota: cfg.Storage.Quota,
+		},
+	})
 	if info.Location == "" {
 		return err
 	}
 	klog.InfoS("Saved a snapshot", "location", info.Location, "size", api.Size(info.Size))
-	*state = plan.BackupState{Taken: fault.Now().UTC(), Location: info.Location, Served: cmp.Or(serial, state.Served)}
-	return errors.Join(err, a.bundle.BackupFile().Write(*state))
+	*state = plan.BackupState{Taken: fault.Now().UTC(), Location: info.Location, Served: cmp.Or(serial, state.Served), Misdated: info.MisdatedOthers}
+	// Without this note a restart only makes the next snapshot due, so the snapshot has not failed.
+	noting, cancel := context.WithTimeout(ctx, writeLimit)
+	defer cancel()
+	note := *state
+	if err := a.disk.do(noting, func() error { return a.bundle.BackupFile().Write(note) }); err != nil {
+		klog.ErrorS(err, "Cannot note the snapshot")
+	}
+	return err
+}
+
+// saveApart keeps the store out of the agent's process. With a file open on a file system that hangs,
+// the agent could neither exit nor start a member, whose exec would close that file.
+func (b *backups) saveApart(ctx context.Context, log io.Writer, s member.Saving) (backup.Info, error) {
+	if b.saver != nil && b.store == s.Store {
+		select {
+		case <-b.saver.Exited():
+		case <-time.After(time.Second):
+			return backup.Info{}, errors.New("the last snapshot made no progress, and is still stuck in the store; mend that file system, or change backup.store")
+		}
+	}
+	// The proxy settings stay, since S3 may need them.
+	saver, err := member.SpawnWith(ctx, log, os.Environ())
+	if err != nil {
+		return backup.Info{}, err
+	}
+	b.saver, b.store = saver, s.Store
+	defer saver.Abandon()
+	saved, err := member.Save.Call(ctx, saver.Conn, s)
+	if saved.Failure != "" {
+		err = errors.New(saved.Failure)
+	}
+	return saved.Info, err
 }

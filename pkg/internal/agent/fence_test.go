@@ -27,7 +27,7 @@ func TestStepOfAnotherTermOrClusterIsRefused(t *testing.T) {
 	deposed.Term--
 	foreign.Cluster.ID++
 	for name, fence := range map[string]plan.Fence{"a deposed leader": deposed, "another cluster": foreign} {
-		if err := wire.Hold.Send(c.ctx, to, wire.Fenced[bool]{Fence: fence}); !fail.Stale.Is(err) {
+		if err := wire.Hold.Send(c.ctx, to, wire.HoldRequest{Fenced: wire.Fenced[bool]{Fence: fence}}); !fail.Stale.Is(err) {
 			t.Errorf("a step of %s: %v", name, err)
 		}
 		if _, err := wire.Share.Call(c.ctx, to, wire.Fenced[plan.Desired]{Fence: fence, Value: newer}); !fail.Stale.Is(err) {
@@ -37,7 +37,7 @@ func TestStepOfAnotherTermOrClusterIsRefused(t *testing.T) {
 	// An election since the observation would only have raised the term.
 	current := o.Fence()
 	current.Term += 100
-	must(t, wire.Hold.Send(c.ctx, to, wire.Fenced[bool]{Fence: current}))
+	must(t, wire.Hold.Send(c.ctx, to, wire.HoldRequest{Fenced: wire.Fenced[bool]{Fence: current}}))
 }
 
 func TestChangeThatOnlyOneHostStoresIsNotConfirmed(t *testing.T) {

@@ -25,19 +25,12 @@ func (a *Agent) serveHealthOnLoopback(ctx context.Context) {
 // serveHealthAt follows metrics.expose.
 func (a *Agent) serveHealthAt(ctx context.Context, addr netip.Addr) {
 	for ctx.Err() == nil {
-		changed := a.adopted.Since(a.adopted.Epoch())
-		serving, stop := context.WithCancel(ctx)
-		go func() {
-			defer stop()
-			select {
-			case <-changed:
-			case <-serving.Done():
-			}
-		}()
+		serving, stop := a.adopted.Until(ctx, a.adopted.Epoch())
 		if a.Desired().Config.Metrics.Expose && !addr.IsLoopback() {
 			a.serveHealth(serving, addr)
 		}
 		<-serving.Done()
+		stop()
 	}
 }
 

@@ -68,7 +68,7 @@ func (l *life) run(ctx context.Context) error {
 }
 
 func (l *life) judge(ctx context.Context) (datadir.Facts, datadir.Verdict, error) {
-	disowned, _, err := l.bundle.DisownedFile().Read()
+	disowned, err := l.bundle.DisownedFile().ReadOrZero()
 	if err != nil {
 		return datadir.Facts{}, datadir.Verdict{}, err
 	}
@@ -86,9 +86,7 @@ func (l *life) judge(ctx context.Context) (datadir.Facts, datadir.Verdict, error
 		return f, v, nil
 	}
 	f = survey.Hosts(ctx, f, l.client, l.opts.Join)
-	if err := l.adopt(f.Desired); err != nil {
-		return f, datadir.Verdict{}, err
-	}
+	l.adopt(f.Desired)
 	// An announcement may have brought word of a cluster meanwhile.
 	f = f.Under(l.Desired())
 	return f, datadir.Decide(f), nil
@@ -199,10 +197,11 @@ func (l *life) setAside(why string) error {
 
 // forgetDisowned makes the operator's word good for one time only.
 func (l *life) forgetDisowned() error {
-	if err := os.Remove(string(l.bundle.DisownedFile())); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	// On a disk that is read-only or frozen, removing a file that is not there would fail or hang.
+	if _, err := os.Lstat(string(l.bundle.DisownedFile())); errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return nil
+	return os.Remove(string(l.bundle.DisownedFile()))
 }
 
 func (l *life) retire(ctx context.Context, why string) error {

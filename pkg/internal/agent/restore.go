@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
@@ -99,8 +100,32 @@ func (a *Agent) refound(ctx context.Context, d plan.Desired) error {
 		return fail.Unsafe.Errorf("the snapshot is no longer staged on %s, and nothing was changed; run restore again", a.Name())
 	case d.Seed.Digest == "" && hasQuorum():
 		return fail.Unsafe.Errorf("the quorum has come back, and nothing was changed")
+	default:
+		return a.becomeSeed(ctx, d)
 	}
-	return a.adopt(d)
+	a.adopt(d)
+	return nil
+}
+
+// becomeSeed is the last moment at which a restore can be refused. Unlike any other Desired,
+// this one is in force only once it is on disk: no other host has it yet.
+func (a *Agent) becomeSeed(ctx context.Context, d plan.Desired) error {
+	a.adopting.Lock()
+	defer a.adopting.Unlock()
+	d.Config.Default()
+	switch addr, err := a.addressUnder(d.Config); {
+	case err != nil:
+		return fail.Unsafe.Errorf("nothing was changed, for %s cannot start the new cluster: %w", a.Name(), err)
+	case addr != d.Seed.Address:
+		return fail.Unsafe.Errorf("nothing was changed, for %s takes part as %s, not as %s; name that address", a.Name(), addr, d.Seed.Address)
+	case !a.admits(d):
+		return fail.Unsafe.Errorf("nothing was changed, for %s has been a member of cluster %s", a.Name(), a.Record().Cluster.ID)
+	}
+	if err := a.disk.do(context.WithoutCancel(ctx), func() error { return a.writeDesired(d) }); err != nil {
+		return fail.Unsafe.Errorf("nothing was changed, for %s cannot record the new cluster: %w; make that disk writable, with room", a.Name(), err)
+	}
+	a.putInForce(d)
+	return nil
 }
 
 // superseded reports whether the host's member is of a cluster that a restore has replaced. The lock is held.
@@ -116,6 +141,9 @@ func (a *Agent) isSuperseded() bool {
 func (l *life) sow(ctx context.Context, d plan.Desired) error {
 	l.setPhase(plan.Starting, "")
 	fault.Point("fenced")
+	if err := l.updateRecord(func(r *bundle.Record) { r.Restoring = d.Cluster.ID }); err != nil {
+		return err
+	}
 	s := d.Seed
 	if s.Digest == "" && !seed.Staged(l.dir(), seed.Own) {
 		if _, err := member.Apart(ctx, l.opts.Log, member.Extract, l.dir()); err != nil {

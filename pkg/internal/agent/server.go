@@ -37,6 +37,7 @@ func newServer(h http.Handler) *http.Server {
 	}
 }
 
+// serveAPI listens on every address if addr is not valid.
 func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 	raw, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.Desired().Config.Ports.Agent)))
 	if err != nil {
@@ -60,12 +61,16 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 			rpc.WriteError(w, fail.Denied.Wrap(err))
 			return
 		}
+		if err := wire.CheckLineage(r, a.Desired().Cluster); err != nil {
+			rpc.WriteError(w, err)
+			return
+		}
 		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, id)))
 	}))
 	go func() { _ = server.Serve(l) }()
 	return func() {
 		// The call that told a bootstrap host that it may exit still needs its reply.
-		ctx, cancel := context.WithTimeout(context.Background(), memberTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
 		_, _, _ = server.Shutdown(ctx), server.Close(), l.Close()
 	}, nil
@@ -75,11 +80,16 @@ func (a *Agent) routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	wire.Report.Handle(mux, a.Report)
 	wire.Announce.Handle(mux, a.hear)
-	wire.Status.Handle(mux, func(ctx context.Context, _ rpc.None) (api.Status, error) { return a.Status(ctx) })
+	wire.Status.Handle(mux, func(ctx context.Context, req wire.StatusRequest) (wire.StatusReply, error) {
+		status, err := a.statusAsOf(ctx, req)
+		return wire.StatusReply{Status: status, Lineage: a.Desired().Cluster.Lineage}, err
+	})
 	wire.History.Handle(mux, a.history)
 	wire.Checkup.Handle(mux, a.checkup)
 	wire.Usage.Handle(mux, a.usage)
+	wire.Consumers.Handle(mux, a.consumers)
 	wire.Amend.Handle(mux, a.amend)
+	wire.Request.Handle(mux, a.loop.Serve)
 	wire.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
 	wire.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {
 		a.publisher.Emit(history)
@@ -107,6 +117,17 @@ func (a *Agent) usage(ctx context.Context, _ rpc.None) ([]plan.Holder, error) {
 	return member.Usage.Call(ctx, etcd, rpc.None{})
 }
 
+// consumers lists those that are connected to this host's member, and those that it has issued a certificate for.
+func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []wire.Consumer, _ error) {
+	if etcd, err := a.Member(); err == nil {
+		consumers, _ = member.Consumers.Call(ctx, etcd, rpc.None{})
+	}
+	for _, issued := range a.bundle.StillIssued() {
+		consumers = append(consumers, wire.Consumer{Name: issued.Name, Issuer: a.Name()})
+	}
+	return consumers, nil
+}
+
 func (a *Agent) amend(ctx context.Context, change plan.Change) (wire.Amended, error) {
 	if !a.leads() {
 		return wire.Amended{}, fail.NotYet.Errorf("%s does not lead", a.Name())
@@ -120,7 +141,7 @@ func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) 
 		return nil, err
 	}
 	b := *a.bundle
-	b.Desired = report.Desired
+	b.Desired = report.InForce()
 	host := doctor.Host{Bundle: &b, Dir: a.dir(), Kubeconfig: a.publisher.Kubeconfig(), Join: a.opts.Join, Client: a.client, Agent: &report}
 	return host.Check(ctx), nil
 }

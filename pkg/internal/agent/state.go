@@ -18,9 +18,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-// memberTimeout keeps a frozen member from making its agent look silent.
-const memberTimeout = time.Second
-
 // Name is the host's name.
 func (a *Agent) Name() string { return a.bundle.HostName }
 
@@ -77,34 +74,24 @@ func (a *Agent) setPhase(phase plan.Phase, problem string) {
 	a.notify()
 }
 
-// updateRecord has the change on disk before anyone can act on it. One goroutine calls it.
-func (a *Agent) updateRecord(change func(*bundle.Record)) error {
-	old := a.Record()
-	record := old
-	if change(&record); record == old {
-		return nil
+// adopt puts d in force if it is newer than the host's copy. The first that names a cluster pins it.
+// A host that cannot write it down still runs by it, and says so in its report.
+func (a *Agent) adopt(d plan.Desired) {
+	a.adopting.Lock()
+	defer a.adopting.Unlock()
+	if a.admits(d) {
+		d.Config.Default()
+		a.save(d)
+		a.putInForce(d)
 	}
-	if err := a.bundle.RecordFile().Write(record); err != nil {
-		return err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.record = record
-	return nil
 }
 
-// adopt keeps d if it is newer than the host's copy. The first that names a cluster pins it.
-func (a *Agent) adopt(d plan.Desired) error {
-	a.writing.Lock()
-	defer a.writing.Unlock()
-	// A host that lost its Desired still has the cluster in its record.
-	if !d.Newer(a.Desired()) || !a.Record().Admits(d.Cluster) {
-		return nil
-	}
-	d.Config.Default()
-	if err := a.bundle.DesiredFile().Write(d); err != nil {
-		return err
-	}
+// admits looks at the record too, since a host that lost its Desired still has the cluster there.
+func (a *Agent) admits(d plan.Desired) bool {
+	return d.Newer(a.Desired()) && a.Record().Admits(d.Cluster)
+}
+
+func (a *Agent) putInForce(d plan.Desired) {
 	a.mu.Lock()
 	a.desired = d
 	a.mu.Unlock()
@@ -112,11 +99,6 @@ func (a *Agent) adopt(d plan.Desired) error {
 	a.adopted.Notify()
 	a.publisher.Wake()
 	a.notify()
-	// This copy is for people to read; desired.json is the one that counts.
-	if err := a.bundle.WriteConfig(d.Config); err != nil {
-		klog.ErrorS(err, "Cannot update cluster.yaml")
-	}
-	return nil
 }
 
 // Report says what the host has now.
@@ -126,7 +108,7 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 	}
 	r := plan.Report{Name: a.Name(), Version: version.Version, DataDir: a.dir().Data}
 	if etcd, err := a.Member(); err == nil {
-		ctx, cancel := context.WithTimeout(ctx, memberTimeout)
+		ctx, cancel := context.WithTimeout(ctx, a.Desired().Timing().MemberReport())
 		defer cancel()
 		if m, err := member.Report.Call(ctx, etcd, rpc.None{}); err == nil {
 			r.Member = &m
@@ -138,6 +120,7 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 		r.Pod = a.opts.Pod.State()
 	}
 	r.Publisher, r.Failures, r.Clock = a.publisher.State(), a.loop.Failures(), fault.Now()
+	r.Maintenance, r.LinkFaults = a.loop.Maintenance(), a.links.faults()
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -145,6 +128,12 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 		a.polledAt = time.Now()
 	}
 	r.Address, r.Desired, r.MemberID, r.Phase, r.Problem = a.address, a.desired, a.record.MemberID, a.phase, a.problem
+	if r.Terminating = a.terminating; a.desired.Newer(a.saved) {
+		r.Desired, r.Unsaved = a.saved, new(a.desired)
+	}
+	if a.unwritable != "" {
+		r.Notes = append(r.Notes, a.unwritable)
+	}
 	if r.Backup = a.backups.report(a.desired.Config.Backup.Schedule); a.superseded() {
 		r.Member = nil
 	}

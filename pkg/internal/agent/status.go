@@ -31,12 +31,13 @@ type statusCache struct {
 	observe  func() plan.Observation
 	outcomes *prometheus.CounterVec
 
-	mu      sync.Mutex
-	latest  func() api.Status
-	epoch   wake.Epoch
-	at      time.Time
-	reading chan struct{}
-	waiters int
+	mu     sync.Mutex
+	latest func() api.Status
+	epoch  wake.Epoch
+	// began and at are when the latest observation began and ended.
+	began, at time.Time
+	reading   chan struct{}
+	waiters   int
 }
 
 func newStatusCache(host string, news *wake.Signal, observe func() plan.Observation, registry prometheus.Registerer) *statusCache {
@@ -51,15 +52,15 @@ func newStatusCache(host string, news *wake.Signal, observe func() plan.Observat
 	return c
 }
 
-// store takes an observation that began at the given epoch of news.
-func (c *statusCache) store(o plan.Observation, epoch wake.Epoch) {
+// store takes an observation that began at that epoch of news, and at that time.
+func (c *statusCache) store(o plan.Observation, epoch wake.Epoch, began time.Time) {
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if epoch < c.epoch {
+	if epoch < c.epoch || epoch == c.epoch && began.Before(c.began) {
 		return
 	}
-	c.epoch, c.at = epoch, now
+	c.epoch, c.began, c.at = epoch, began, now
 	c.latest = sync.OnceValue(func() api.Status {
 		status := o.Status()
 		status.ObservedBy, status.ObservedAt = c.host, now.UTC()
@@ -67,40 +68,49 @@ func (c *statusCache) store(o plan.Observation, epoch wake.Epoch) {
 	})
 }
 
-func (c *statusCache) get(ctx context.Context) (api.Status, error) {
+// get returns a status that is no older than the last news, and if fresh is set, than the call.
+func (c *statusCache) get(ctx context.Context, fresh bool) (api.Status, error) {
+	epoch, called := c.news.Epoch(), time.Now()
+	current := func() bool { return c.latest != nil && c.epoch >= epoch && !(fresh && c.began.Before(called)) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	outcome := "shared"
 	switch {
-	case c.latest != nil && c.epoch == c.news.Epoch() && time.Since(c.at) < maxStatusAge:
+	case current() && time.Since(c.at) < maxStatusAge:
 		c.outcomes.WithLabelValues("cached").Inc()
 		return c.latest(), nil
 	case c.waiters >= maxStatusWaiters:
 		c.outcomes.WithLabelValues("shed").Inc()
 		return api.Status{}, fail.Busy.Errorf("%s has too many status requests waiting", c.host)
 	case c.reading == nil:
-		outcome, c.reading = "direct", make(chan struct{})
-		go c.read()
+		c.outcomes.WithLabelValues("direct").Inc()
+	default:
+		c.outcomes.WithLabelValues("shared").Inc()
 	}
-	c.outcomes.WithLabelValues(outcome).Inc()
-
-	read := c.reading
 	c.waiters++
-	c.mu.Unlock()
-	select {
-	case <-read:
-	case <-ctx.Done():
+	defer func() { c.waiters-- }()
+	// A read that is under way may have begun too early, and then the next is waited for.
+	for {
+		if c.reading == nil {
+			c.reading = make(chan struct{})
+			go c.read()
+		}
+		read := c.reading
+		c.mu.Unlock()
+		select {
+		case <-read:
+		case <-ctx.Done():
+		}
+		if c.mu.Lock(); ctx.Err() != nil {
+			return api.Status{}, ctx.Err()
+		} else if current() {
+			return c.latest(), nil
+		}
 	}
-	c.mu.Lock()
-	if c.waiters--; ctx.Err() != nil {
-		return api.Status{}, ctx.Err()
-	}
-	return c.latest(), nil
 }
 
 func (c *statusCache) read() {
-	epoch := c.news.Epoch()
-	c.store(c.observe(), epoch)
+	epoch, began := c.news.Epoch(), time.Now()
+	c.store(c.observe(), epoch, began)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	close(c.reading)
@@ -114,6 +124,10 @@ func (a *Agent) observe() plan.Observation {
 
 // Status is the cluster as this host sees it.
 func (a *Agent) Status(ctx context.Context) (api.Status, error) {
+	return a.statusAsOf(ctx, wire.StatusRequest{})
+}
+
+func (a *Agent) statusAsOf(ctx context.Context, req wire.StatusRequest) (api.Status, error) {
 	a.mu.Lock()
 	judged := a.judged
 	a.mu.Unlock()
@@ -121,5 +135,5 @@ func (a *Agent) Status(ctx context.Context) (api.Status, error) {
 		a.status.outcomes.WithLabelValues("starting").Inc()
 		return api.Status{}, fail.Busy.Errorf("%s is starting", a.Name())
 	}
-	return a.status.get(ctx)
+	return a.status.get(ctx, req.Fresh)
 }

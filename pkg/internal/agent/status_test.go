@@ -46,7 +46,7 @@ func withCache(t *testing.T, test func(*testing.T, *watched)) {
 
 func (c *watched) gives(read uint64) {
 	c.t.Helper()
-	if status, err := c.get(c.t.Context()); err != nil || status.ResourceVersion != read || status.ObservedBy != "cp-1" {
+	if status, err := c.get(c.t.Context(), false); err != nil || status.ResourceVersion != read || status.ObservedBy != "cp-1" {
 		c.t.Errorf("got read %d by %q (%v), want read %d by cp-1", status.ResourceVersion, status.ObservedBy, err, read)
 	}
 }
@@ -96,8 +96,8 @@ func TestTheLoopFillsTheCacheButNeverWithSomethingOlder(t *testing.T) {
 	withCache(t, func(_ *testing.T, c *watched) {
 		before := c.news.Epoch()
 		c.news.Notify()
-		c.store(numbered(8), c.news.Epoch())
-		c.store(numbered(7), before)
+		c.store(numbered(8), c.news.Epoch(), time.Now())
+		c.store(numbered(7), before, time.Now())
 		c.gives(8)
 		c.counted(0, outcomes{"cached": 1})
 	})
@@ -110,7 +110,7 @@ func TestManyCallersShareOneReadAndTheRestAreShed(t *testing.T) {
 			callers.Go(func() { c.gives(1) })
 		}
 		synctest.Wait()
-		if _, err := c.get(t.Context()); !fail.Busy.Is(err) {
+		if _, err := c.get(t.Context(), false); !fail.Busy.Is(err) {
 			t.Errorf("one caller too many got %v", err)
 		}
 		callers.Wait()
@@ -124,10 +124,31 @@ func TestAReadOutlivesTheCallerThatBeganIt(t *testing.T) {
 	withCache(t, func(t *testing.T, c *watched) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := c.get(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := c.get(ctx, false); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("the caller that gave up got %v", err)
 		}
 		c.gives(1)
 		c.counted(1, outcomes{"direct": 1, "shared": 1})
+	})
+}
+
+func TestACallerDoesNotShareAReadFromBeforeTheNews(t *testing.T) {
+	withCache(t, func(_ *testing.T, c *watched) {
+		go c.gives(1)
+		time.Sleep(time.Second / 2)
+		c.news.Notify()
+		c.gives(2)
+	})
+}
+
+func TestAFreshStatusIsOfAReadThatBeganAfterTheCall(t *testing.T) {
+	withCache(t, func(t *testing.T, c *watched) {
+		go c.gives(1)
+		time.Sleep(time.Second / 2)
+		for want := uint64(2); want <= 3; want++ {
+			if status, err := c.get(t.Context(), true); err != nil || status.ResourceVersion != want {
+				t.Errorf("got read %d (%v), want read %d", status.ResourceVersion, err, want)
+			}
+		}
 	})
 }

@@ -17,7 +17,7 @@ import (
 func (a *Agent) routeSteps(mux *http.ServeMux) {
 	wire.Share.Handle(mux, a.share)
 	wire.Join.Accept(mux, fenced(a, a.join))
-	wire.Hold.Accept(mux, fenced(a, a.hold))
+	wire.Hold.Accept(mux, a.hold)
 	wire.Drain.Accept(mux, fenced(a, a.drain))
 	wire.Defragment.Accept(mux, fenced(a, a.defragment))
 	wire.Restart.Accept(mux, fenced(a, a.restart))
@@ -62,11 +62,15 @@ func (a *Agent) share(ctx context.Context, step wire.Fenced[plan.Desired]) (wire
 	if err := a.admit(step.Fence); err != nil {
 		return wire.Shared{}, err
 	}
-	if err := a.adopt(step.Value); err != nil {
-		return wire.Shared{}, err
-	}
-	if step.Value.Newer(a.Desired()) {
+	a.adopt(step.Value)
+	a.mu.Lock()
+	inForce, saved, unwritable := a.desired, a.saved, a.unwritable
+	a.mu.Unlock()
+	switch {
+	case step.Value.Newer(inForce):
 		return wire.Shared{}, fail.Unsafe.Errorf("%s has been a member of cluster %s", a.Name(), a.Record().Cluster.ID)
+	case step.Value.Newer(saved):
+		return wire.Shared{}, errors.New(unwritable)
 	}
 	// The term is read after the write: if it is still the sender's, every later leader will find the write here.
 	var state member.State
@@ -84,10 +88,10 @@ func (a *Agent) join(ctx context.Context, step wire.Fenced[wire.Invitation]) err
 		return fail.Stale.Errorf("%s is not waiting to join", a.Name())
 	}
 	leader, at := callerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.Desired().Config.Ports.Peer)
-	link, cancel := context.WithTimeout(ctx, memberTimeout)
+	link, cancel := context.WithTimeout(ctx, a.Desired().Timing().MemberReport())
 	defer cancel()
 	if err := a.client.Handshake(link, leader, at); err != nil {
-		return errors.New(wire.BrokenLink(a.Name(), leader, at, err))
+		return errors.New(wire.BrokenLink(a.Name(), leader, "peer", at, err))
 	}
 	inv := invitation{step, make(chan error, 1)}
 	select {
@@ -98,12 +102,15 @@ func (a *Agent) join(ctx context.Context, step wire.Fenced[wire.Invitation]) err
 	}
 }
 
-func (a *Agent) hold(ctx context.Context, step wire.Fenced[bool]) error {
+func (a *Agent) hold(ctx context.Context, req wire.HoldRequest) error {
+	if err := a.admit(req.Fence); err != nil {
+		return err
+	}
 	etcd, err := a.Member()
 	if err != nil {
 		return err
 	}
-	return member.Hold.Send(ctx, etcd, step.Value)
+	return member.Hold.Send(ctx, etcd, req)
 }
 
 // memberOf returns the way to the running member, if it is the one that a step means.

@@ -17,7 +17,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/survey"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
@@ -26,7 +25,7 @@ import (
 const (
 	// hangLimit is how long a member process may leave its agent without an answer.
 	hangLimit = 30 * time.Second
-	stopLimit = 15 * time.Second
+
 	// doubtInterval is how often a member without a quorum has the others asked whether it is still one of them.
 	doubtInterval = 2 * time.Second
 )
@@ -112,15 +111,15 @@ func (l *life) claim() error {
 	l.clearStaged()
 	if d := l.Desired(); !d.Cluster.Known() {
 		d.Cluster, d.Version = l.Record().Cluster, 1
-		return l.adopt(d)
+		l.adopt(d)
 	}
 	return nil
 }
 
 // endFounding fails if word of another cluster came while the member started, or there would be two.
 func (l *life) endFounding() error {
-	l.writing.Lock()
-	defer l.writing.Unlock()
+	l.adopting.Lock()
+	defer l.adopting.Unlock()
 	if record, pinned := l.Record(), l.Desired().Cluster; record.FoundingToken != "" && pinned.Known() && pinned != record.Cluster {
 		return fmt.Errorf("cluster %s exists already, so this host gives up founding another", pinned.ID)
 	}
@@ -135,7 +134,11 @@ func (l *life) clearStaged() {
 	if l.isSuperseded() {
 		return
 	}
-	if err := errors.Join(os.RemoveAll(string(l.bundle.SeedFile())), seed.Clear(l.dir())); err != nil {
+	err := seed.Clear(l.dir())
+	if _, missing := os.Lstat(string(l.bundle.SeedFile())); missing == nil {
+		err = errors.Join(err, os.Remove(string(l.bundle.SeedFile())))
+	}
+	if err != nil {
 		klog.ErrorS(err, "Cannot remove the staged snapshot")
 	}
 }
@@ -161,6 +164,7 @@ func (l *life) supervise(ctx context.Context, p *member.Process) error {
 				return errSuperseded
 			}
 			l.configure(ctx, p, policy)
+			l.copyState()
 			configured = epoch
 		}
 		select {
@@ -169,7 +173,8 @@ func (l *life) supervise(ctx context.Context, p *member.Process) error {
 		case <-l.adopted.Since(configured):
 			continue
 		case <-doubt.C:
-			if l.noteVersion(); !l.isOut(ctx) {
+			l.noteVersion()
+			if l.copyState(); !l.isOut(ctx) {
 				continue
 			}
 		case <-restart:
@@ -193,9 +198,7 @@ func (l *life) noteVersion() {
 	l.mu.Lock()
 	agreed := l.state.Version
 	l.mu.Unlock()
-	if err := l.updateRecord(func(r *bundle.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) }); err != nil {
-		klog.ErrorS(err, "Cannot note the cluster's etcd version")
-	}
+	l.noteInRecord(func(r *bundle.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) })
 }
 
 // track follows the member's state until the process ends, and ends it if it hangs.
@@ -242,23 +245,4 @@ func (l *life) isOut(ctx context.Context) bool {
 	f := survey.Hosts(ctx, datadir.Facts{Host: l.Name(), Desired: l.Desired()}, l.client, l.opts.Join)
 	self := func(m plan.Member) bool { return m.ID == l.Record().MemberID }
 	return f.Revoked || f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, self)
-}
-
-// stopMember takes the path of every planned disruption: leadership first, then the clients.
-func (l *life) stopMember(ctx context.Context, p *member.Process) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopLimit)
-	defer cancel()
-	leads := l.leads()
-	l.setPhase(plan.Stopping, "")
-	if leads {
-		l.loop.Resign(ctx)
-	}
-	if err := member.Stop.Send(ctx, p.Conn, rpc.None{}); err != nil {
-		klog.V(1).InfoS("The member did not confirm its stop", "reason", err)
-	}
-	select {
-	case <-p.Exited():
-	case <-ctx.Done():
-		p.Kill()
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
@@ -16,7 +18,8 @@ import (
 // format is the version of every Stored file.
 const format = 1
 
-var errDamaged = errors.New("is damaged")
+// ErrNewer is in the error for a file that a later release wrote.
+var ErrNewer = errors.New("run the newer etcdpivot that wrote it")
 
 // Stored is the path of a JSON file that holds a T under a format version.
 type Stored[T any] string
@@ -39,25 +42,25 @@ func (s Stored[T]) Read() (T, bool, error) {
 	// The version is read alone first: a newer file need not parse as ours.
 	var header envelope[json.RawMessage]
 	if json.Unmarshal(data, &header) == nil && header.Format > format {
-		return content.Data, true, fmt.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s, header.Format, format)
+		return content.Data, true, fmt.Errorf("%s has format %d, and this etcdpivot reads up to %d; %w", s, header.Format, format, ErrNewer)
 	}
 	// Without its data a record would read as that of a host that was never a member.
 	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 || header.Data == nil {
-		return content.Data, true, fmt.Errorf("%s %w; move it away, and this host asks the cluster for what it held", s, errDamaged)
+		return content.Data, true, fmt.Errorf("%s is damaged; move it away, and this host asks the cluster for what it held", s)
 	}
 	return content.Data, true, nil
 }
 
-// ReadOrZero is for a file that the host can do without. It takes damage for absence, and still refuses a newer format.
+// ReadOrZero is for a file that the host can do without. One that cannot be read counts as absent, unless its format is newer.
 func (s Stored[T]) ReadOrZero() (content T, err error) {
 	read, _, err := s.Read()
 	switch {
 	case err == nil:
 		return read, nil
-	case errors.Is(err, errDamaged):
-		return content, nil
+	case errors.Is(err, ErrNewer):
+		return content, err
 	}
-	return content, err
+	return content, nil
 }
 
 // Write replaces the file durably.
@@ -84,12 +87,35 @@ type Record struct {
 	// FoundingToken is set from drawing it until the founded member has its data on disk.
 	// Until then nothing was served, so founding may start over.
 	FoundingToken string `json:"foundingToken,omitempty"`
-	Retired       bool   `json:"retired,omitempty"`
+	// Restoring is the restored cluster whose first member this host last set out to build, so that it knows that data as its own.
+	Restoring api.ID `json:"restoring,omitempty"`
+	Retired   bool   `json:"retired,omitempty"`
 }
 
 // Admits reports whether the host may follow that cluster. A founding that never served binds it to none.
 func (r Record) Admits(cluster plan.Identity) bool {
 	return r.FoundingToken != "" || r.Cluster.Follows(cluster)
+}
+
+// StateCopy is a host's state, kept beside its data in case the bundle loses it.
+type StateCopy struct {
+	// Issuer is the key of the bundle that it belongs to. A host that is given to another cluster gets another.
+	Issuer  []byte       `json:"issuer"`
+	Record  Record       `json:"record"`
+	Desired plan.Desired `json:"desired"`
+}
+
+// Pin is what the administrator's commands remember of the cluster that they first saw.
+type Pin struct {
+	Lineage api.ID `json:"lineage"`
+	// Hosts are where it last answered.
+	Hosts []PinnedHost `json:"hosts"`
+}
+
+// PinnedHost is a host with its address.
+type PinnedHost struct {
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
 }
 
 // Route is what a gateway remembers of the cluster.
@@ -119,6 +145,29 @@ func (d Dir) BackupFile() Stored[plan.BackupState] {
 
 // RouteFile holds the gateway's Route.
 func (d Dir) RouteFile() Stored[Route] { return Stored[Route](d.Path(GatewayDir, "route.json")) }
+
+// RouteCopyFile keeps the gateway's cluster pinned if RouteFile is damaged.
+func (d Dir) RouteCopyFile() Stored[Route] {
+	return Stored[Route](d.Path(GatewayDir, "route-copy.json"))
+}
+
+// PinFile holds the admin bundle's Pin.
+func (d Dir) PinFile() Stored[Pin] { return Stored[Pin](d.Path(StateDir, "pin.json")) }
+
+// IssuedFile holds the certificates that "certs issue" has signed with this host's issuer.
+func (d Dir) IssuedFile() Stored[[]Issued] { return Stored[[]Issued](d.Path(StateDir, "issued.json")) }
+
+// Issued is a certificate for another consumer of etcd.
+type Issued struct {
+	Name     string    `json:"name"`
+	NotAfter time.Time `json:"notAfter"`
+}
+
+// StillIssued returns those that have not expired.
+func (d Dir) StillIssued() []Issued {
+	issued, _ := d.IssuedFile().ReadOrZero()
+	return slices.DeleteFunc(issued, func(i Issued) bool { return i.NotAfter.Before(time.Now()) })
+}
 
 // WriteConfig writes cluster.yaml.
 func (d Dir) WriteConfig(cfg api.Cluster) error {

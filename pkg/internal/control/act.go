@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
@@ -13,13 +12,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
-)
-
-const (
-	// stepTimeout is longer than the slowest drain.
-	stepTimeout = 7 * time.Second
-	// resignLimit is how long a stopping leader looks for a successor.
-	resignLimit = 4 * time.Second
 )
 
 func fenced[T any](o plan.Observation, value T) wire.Fenced[T] {
@@ -31,7 +23,7 @@ func (l *Loop) agent(o plan.Observation, host string) rpc.Conn {
 }
 
 func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, o.Desired.Timing().Step())
 	defer cancel()
 	etcd, err := l.host.Member()
 	if err != nil {
@@ -81,12 +73,13 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 // moveLeader holds writes wherever there are clients, for just as long as the transfer takes.
 func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn, to plan.Target) error {
 	hold := func(ctx context.Context, on bool) error {
-		voters := o.Voters()
+		leader, _ := o.Seat(o.Leader)
+		req, voters := wire.HoldRequest{Fenced: fenced(o, on), Timing: leader.State.Settings.Timing}, o.Voters()
 		errs := make([]error, len(voters))
 		var holding sync.WaitGroup
 		for i, s := range voters {
 			if s.Serving() {
-				holding.Go(func() { errs[i] = wire.Hold.Send(ctx, l.agent(o, s.Name), fenced(o, on)) })
+				holding.Go(func() { errs[i] = wire.Hold.Send(ctx, l.agent(o, s.Name), req) })
 			}
 		}
 		holding.Wait()
@@ -106,15 +99,16 @@ func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn
 // Resign hands leadership on before the host stops, if it leads and another member can.
 // It does not ask whether stopping is safe: the signal has decided that.
 func (l *Loop) Resign(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, resignLimit)
-	defer cancel()
+	l.resigning.Notify()
 	l.turn.Lock()
 	defer l.turn.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, l.host.Desired().Timing().Resign())
+	defer cancel()
 	for {
 		o := l.cfg.Observer.Observe(ctx, wire.ReportRequest{})
 		leader, _ := o.Seat(o.Leader)
 		to, ok := o.Successor(leader.ID)
-		if leader.Name != l.host.Name() || !ok {
+		if leader.Name != l.host.Name() || leader.State == nil || !ok {
 			return
 		}
 		if err := l.take(ctx, o, plan.MoveLeader{Target: to}); err == nil || fail.Stale.Is(err) || !wake.Sleep(ctx, notYetPause) {

@@ -22,7 +22,7 @@ func (l *Loop) amend(ctx context.Context, o plan.Observation, to plan.Desired) e
 			continue
 		}
 		sharing.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, 2*probeTimeout)
+			ctx, cancel := context.WithTimeout(ctx, 2*o.Desired.Timing().HostReport())
 			defer cancel()
 			shared, err := wire.Share.Call(ctx, l.agent(o, h.Name), fenced(o, to))
 			if s, member := o.SeatOf(h.Name); err == nil && member && !s.Learner && shared.Term == o.Term {
@@ -61,4 +61,20 @@ func (l *Loop) Change(ctx context.Context, change plan.Change, admin bool) (wire
 	result.Desired = o.Stamp(to)
 	// A caller who hangs up must not leave the write half done.
 	return result, l.take(context.WithoutCancel(ctx), o, plan.Amend{What: change.Describe(to), To: to})
+}
+
+// Serve takes the next step of a client's request, and reports whether that was the last.
+func (l *Loop) Serve(ctx context.Context, r plan.Request) (last bool, err error) {
+	l.turn.Lock()
+	defer l.turn.Unlock()
+	o, err := l.observeAsLeader(ctx)
+	if err != nil {
+		return false, err
+	}
+	step, last, err := o.StepFor(r)
+	if step == nil {
+		return last, err
+	}
+	// A client that hangs up must not end a hold while the transfer goes on.
+	return last, l.take(context.WithoutCancel(ctx), o, step)
 }

@@ -68,7 +68,7 @@ func (j *journal) record(ctx context.Context, event wire.Fenced[api.Event]) {
 
 // emit sends the whole history, so that steps taken before the API existed become Events too.
 func (j *journal) emit(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, j.host.Desired().Timing().HostReport())
 	defer cancel()
 	etcd, err := j.host.Member()
 	if err != nil {

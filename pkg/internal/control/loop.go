@@ -26,8 +26,8 @@ type Config struct {
 	News *wake.Signal
 	// Leads reports whether the host's member is the raft leader, as far as is known without asking.
 	Leads func() bool
-	// Observed receives each observation with the epoch of News before it began.
-	Observed func(plan.Observation, wake.Epoch)
+	// Observed receives each observation with the epoch of News and the time before it began.
+	Observed func(plan.Observation, wake.Epoch, time.Time)
 	// Stepped is called after each step that changed something.
 	Stepped func()
 	Metrics prometheus.Registerer
@@ -35,15 +35,18 @@ type Config struct {
 
 // Loop takes one step at a time for as long as its host leads.
 type Loop struct {
-	cfg      Config
-	host     Host
-	client   *wire.Client
-	failures failures
-	journal  *journal
-	steps    *prometheus.HistogramVec
+	cfg         Config
+	host        Host
+	client      *wire.Client
+	failures    failures
+	maintenance maintenance
+	journal     *journal
+	steps       *prometheus.HistogramVec
 
 	// turn is held from an observation to the end of the step decided on it.
 	turn sync.Mutex
+	// resigning cuts the step under way short, for a leader that must hand over now.
+	resigning wake.Signal
 	// stamped need not outlive the process, which leads again only in a later term.
 	stamped uint64
 }
@@ -62,6 +65,9 @@ func NewLoop(cfg Config) *Loop {
 // Failures lists the steps that have failed lately, for the host's report.
 func (l *Loop) Failures() []plan.Failure { return l.failures.recent() }
 
+// Maintenance names the host that this one has taken out of service, for the host's report.
+func (l *Loop) Maintenance() plan.Maintenance { return l.maintenance.current() }
+
 // Run returns when ctx ends.
 func (l *Loop) Run(ctx context.Context) {
 	var journal sync.WaitGroup
@@ -79,8 +85,15 @@ func (l *Loop) Run(ctx context.Context) {
 func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 	l.turn.Lock()
 	defer l.turn.Unlock()
+	ctx, cancel := l.resigning.Until(ctx, l.resigning.Epoch())
+	defer cancel()
+	began := time.Now()
 	o, err := l.observeAsLeader(ctx)
-	l.cfg.Observed(o, epoch)
+	if ctx.Err() != nil {
+		return false
+	}
+	l.maintenance.review(o)
+	l.cfg.Observed(o, epoch, began)
 	if err != nil {
 		return false
 	}
@@ -105,6 +118,7 @@ func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
 func (l *Loop) take(ctx context.Context, o plan.Observation, step plan.Step) error {
 	fault.Point("before-" + step.Kind())
 	began := time.Now()
+	l.maintenance.begin(step)
 	err := l.act(ctx, o, step)
 	if err != nil {
 		if l.failures.add(step, err) && ctx.Err() == nil {

@@ -137,7 +137,7 @@ func (ob *Observer) addresses(d plan.Desired, name string) (*track, []netip.Addr
 func (ob *Observer) look(ctx context.Context, d plan.Desired, name string, req wire.ReportRequest) plan.Host {
 	t, addresses := ob.addresses(d, name)
 	h := plan.Host{Name: name}
-	report, err := t.report.ask(ctx, func(ctx context.Context) (plan.Report, error) {
+	report, err := t.report.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (plan.Report, error) {
 		return ob.fetch(ctx, name, addresses, req)
 	}, ob.news)
 	if err != nil {
@@ -147,7 +147,7 @@ func (ob *Observer) look(ctx context.Context, d plan.Desired, name string, req w
 	} else {
 		h.Report, h.Address, h.Skew = &report, report.Address, report.Clock.Sub(fault.Now())
 		report.Notes = append(slices.Clip(report.Notes), ob.twins(t, report)...)
-		h.BrokenLink = ob.checkLink(ctx, t, h, d.Config.Ports.Peer)
+		h.BrokenLink = ob.checkLink(ctx, t, h, d)
 	}
 	h.Stalled = ob.stalled(t, h.Report)
 	return h
@@ -196,20 +196,20 @@ func (ob *Observer) twins(t *track, r plan.Report) []string {
 }
 
 // checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.
-func (ob *Observer) checkLink(ctx context.Context, t *track, h plan.Host, port uint16) string {
+func (ob *Observer) checkLink(ctx context.Context, t *track, h plan.Host, d plan.Desired) string {
 	r := h.Report
 	if lagging := r.Phase == plan.Running && r.Member != nil && !r.Member.Fresh; !lagging && r.Phase != plan.Vacant {
 		t.link.forget()
 		return ""
 	}
-	at := netip.AddrPortFrom(h.Address, port)
-	_, err := t.link.ask(ctx, func(ctx context.Context) (rpc.None, error) {
+	at := netip.AddrPortFrom(h.Address, d.Config.Ports.Peer)
+	_, err := t.link.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (rpc.None, error) {
 		return rpc.None{}, ob.client.Handshake(ctx, h.Name, at)
 	}, ob.news)
 	if err == nil {
 		return ""
 	}
-	return wire.BrokenLink(ob.host.Name(), h.Name, at, err)
+	return wire.BrokenLink(ob.host.Name(), h.Name, "peer", at, err)
 }
 
 func (ob *Observer) stalled(t *track, r *plan.Report) time.Duration {

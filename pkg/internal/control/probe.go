@@ -6,12 +6,8 @@ import (
 	"time"
 )
 
-const (
-	// probeTimeout leaves room for a member's half second of patience with its own proof.
-	probeTimeout = 1500 * time.Millisecond
-	// failureMemory is how long a failure excuses from waiting for the next answer.
-	failureMemory = 3 * time.Second
-)
+// failureMemory is how long a failure excuses from waiting for the next answer, beyond the time that asking takes.
+const failureMemory = 1500 * time.Millisecond
 
 // probe asks one question again and again. It does not wait for a party that has just
 // failed to answer, or one dead host would add a time-out to every step.
@@ -23,17 +19,17 @@ type probe[T any] struct {
 }
 
 // ask returns the answer or the recent failure. If a retry in the background works, recovered is called.
-func (p *probe[T]) ask(ctx context.Context, question func(context.Context) (T, error), recovered func()) (answer T, err error) {
+func (p *probe[T]) ask(ctx context.Context, limit time.Duration, question func(context.Context) (T, error), recovered func()) (answer T, err error) {
 	p.mu.Lock()
-	if p.err == nil || time.Since(p.failedAt) > failureMemory {
+	if p.err == nil || time.Since(p.failedAt) > limit+failureMemory {
 		p.mu.Unlock()
-		return p.try(ctx, question)
+		return p.try(ctx, limit, question)
 	}
 	defer p.mu.Unlock()
 	if !p.retrying {
 		p.retrying = true
 		go func() {
-			_, err := p.try(context.WithoutCancel(ctx), question)
+			_, err := p.try(context.WithoutCancel(ctx), limit, question)
 			p.mu.Lock()
 			p.retrying = false
 			p.mu.Unlock()
@@ -45,8 +41,8 @@ func (p *probe[T]) ask(ctx context.Context, question func(context.Context) (T, e
 	return answer, p.err
 }
 
-func (p *probe[T]) try(ctx context.Context, question func(context.Context) (T, error)) (T, error) {
-	limited, cancel := context.WithTimeout(ctx, probeTimeout)
+func (p *probe[T]) try(ctx context.Context, limit time.Duration, question func(context.Context) (T, error)) (T, error) {
+	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	answer, err := question(limited)
 	// A caller who gave up has learnt nothing about the other side.

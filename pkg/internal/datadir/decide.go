@@ -198,12 +198,12 @@ func (f Facts) otherOwner() string {
 	return ""
 }
 
-// ofOurCluster accepts the pinned cluster, and what that replaced: the cluster before a restore, or a founding that never served.
+// ofOurCluster accepts the pinned cluster, and what that replaced: the cluster before a restore, or a founding or restore that never served.
 // A record that is left from an unrelated install does not make its data ours.
 func (f Facts) ofOurCluster() bool {
 	related := !f.Desired.Cluster.Known() || f.Record.Admits(f.Desired.Cluster)
 	_, known := f.Desired.Ancestor(f.Dir.Cluster)
-	return known || f.Dir.Cluster == f.Record.Cluster.ID && related
+	return known || (f.Dir.Cluster == f.Record.Cluster.ID || f.Dir.Cluster == f.Record.Restoring) && related
 }
 
 // HasData reports whether the directory holds a member of this cluster, sound or not.

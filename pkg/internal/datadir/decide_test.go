@@ -164,3 +164,16 @@ func TestWhatWasHeardBeforeARestoreDoesNotCountAfterIt(t *testing.T) {
 		}
 	}
 }
+
+func TestDataOfARestoreThatNeverServedIsTheHostsOwn(t *testing.T) {
+	first := plan.Identity{Lineage: 0xc1, ID: 0xc1}
+	f := datadir.Facts{
+		Host: "cp-1", Record: bundle.Record{Cluster: first, MemberID: 0xa1, Restoring: 0xc2},
+		// The second recovery never heard of the first.
+		Desired: plan.Desired{Cluster: first}.Refounded(plan.Seed{Host: "cp-2"}, 0xc3, time.Unix(9, 0)),
+		Dir:     datadir.Contents{State: datadir.Intact, Cluster: 0xc2, Member: 0xa2}, Quorum: &datadir.Quorum{},
+	}
+	if v := datadir.Decide(f); v.Action != datadir.SetAside {
+		t.Errorf("got %+v", v)
+	}
+}

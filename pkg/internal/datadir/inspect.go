@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 )
 
 // MinFree is the room that etcd needs to start: the WAL segment in use and the next, preallocated.
@@ -48,6 +49,11 @@ func (d Dir) WAL() string {
 
 // DB is the database file.
 func (d Dir) DB() string { return etcddir.ToBackendFileName(d.Data) }
+
+// StateCopy lies among etcd's own files, so that it is set aside, moved and lost together with the data that it describes.
+func (d Dir) StateCopy() bundle.Stored[bundle.StateCopy] {
+	return bundle.Stored[bundle.StateCopy](filepath.Join(etcddir.ToMemberDir(d.Data), "etcdpivot.json"))
+}
 
 // Roots lists the directories that may be mount points.
 func (d Dir) Roots() []string {
@@ -110,6 +116,8 @@ func (d Dir) Inspect() Contents {
 		c.Problem = "it has a database but no log in " + d.WAL()
 	default:
 		switch err := c.readOwner(segments[0]); {
+		case OfTheMachine(err):
+			c.State, c.Problem = Unusable, err.Error()+"; check its disk"
 		case err != nil:
 			c.Problem = fmt.Sprintf("%s is unreadable: %v", segments[0], err)
 		case dbErr != nil:
@@ -214,8 +222,7 @@ func Free(path string) (api.Size, error) {
 	if err := unix.Statfs(NearestExisting(path), &stat); err != nil {
 		return 0, err
 	}
-	// Elastic file systems claim exbibytes.
-	return api.Size(min(stat.Bavail, 1<<40)) * api.Size(stat.Bsize), nil
+	return available(&stat), nil
 }
 
 // NearestExisting returns path, or its closest ancestor that exists.
@@ -226,4 +233,10 @@ func NearestExisting(path string) string {
 		}
 		path = filepath.Dir(path)
 	}
+}
+
+func available(stat *unix.Statfs_t) api.Size {
+	// Elastic file systems claim exbibytes.
+	unit := max(blockUnit(stat), 1)
+	return api.Size(min(stat.Bavail, 1<<52/unit) * unit)
 }

@@ -4,14 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 )
 
-// Verify reads the whole log and database, and returns the damage that it finds.
+// Verify reads the whole log and database, and returns the damage that it finds, or a failure OfTheMachine.
 // Damage can also crash it, so it belongs in a process of its own.
 func (d Dir) Verify() error {
 	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), d.WAL())
@@ -39,4 +43,11 @@ func (d Dir) Verify() error {
 		}
 		return first
 	})
+}
+
+// OfTheMachine reports a failure to read data that says nothing about the data: a lock, a lack of memory
+// or file descriptors, a disk that does not answer. A file that is missing is damage.
+func OfTheMachine(err error) bool {
+	_, system := errors.AsType[syscall.Errno](err)
+	return system && !errors.Is(err, fs.ErrNotExist) || errors.Is(err, bolterrors.ErrTimeout) || errors.Is(err, fileutil.ErrLocked)
 }

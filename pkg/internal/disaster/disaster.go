@@ -41,15 +41,24 @@ type Plan struct {
 	Quota api.Size
 
 	cluster *remote.Cluster
+	hosts   Hosts
+}
+
+// Hosts is what the operator knows of the hosts, and the cluster does not.
+type Hosts struct {
+	// Lost are gone, or sure to stay off.
+	Lost []string
+	// Moved have new addresses.
+	Moved []api.Node
 }
 
 // PlanRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
-func PlanRestore(ctx context.Context, cluster *remote.Cluster, lost []string, preferred string) (p Plan, err error) {
-	p.cluster = cluster
+func PlanRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p Plan, err error) {
+	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
 	}
-	if p.Seed, err = p.Before.PlanFence(lost); err != nil {
+	if p.Seed, err = p.Before.PlanFence(hosts.Lost); err != nil {
 		return p, err
 	}
 	host, err := p.Before.SeedHost(preferred)
@@ -58,13 +67,13 @@ func PlanRestore(ctx context.Context, cluster *remote.Cluster, lost []string, pr
 }
 
 // PlanRecovery asks each host how far its log goes. The positions are there even if it refuses.
-func PlanRecovery(ctx context.Context, cluster *remote.Cluster, lost []string) (p Plan, err error) {
-	p.cluster = cluster
+func PlanRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p Plan, err error) {
+	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
 	}
 	if !p.Before.Quorum {
-		for answer := range wire.AskAll(ctx, cluster.Client, p.reachable(), wire.Locate, rpc.None{}) {
+		for answer := range wire.AskAll(ctx, cluster.Client, remote.Answering(p.Before), wire.Locate, rpc.None{}) {
 			if answer.Err != nil {
 				return p, fmt.Errorf("%s: %w; nothing was changed", answer.From, answer.Err)
 			}
@@ -72,25 +81,42 @@ func PlanRecovery(ctx context.Context, cluster *remote.Cluster, lost []string) (
 		}
 		slices.SortFunc(p.Positions, func(a, b plan.Position) int { return cmp.Compare(a.Host, b.Host) })
 	}
-	p.Seed, err = p.Before.PlanRecovery(lost, p.Positions)
+	p.Seed, err = p.Before.PlanRecovery(hosts.Lost, p.Positions)
 	return p, err
 }
 
 func (p *Plan) observe(ctx context.Context) (plan.Observation, error) {
-	o, err := p.cluster.Observe(ctx)
-	if err == nil {
-		o.Desired, p.Unnamed = inferNodes(ctx, o)
+	if err := p.findMoved(ctx); err != nil {
+		return plan.Observation{}, err
 	}
-	return o, err
+	o, err := p.cluster.Observe(ctx)
+	if err != nil {
+		return o, err
+	}
+	o.Desired, p.Unnamed = inferNodes(ctx, o)
+	return withMoves(o, p.hosts.Moved)
 }
 
-func (p *Plan) reachable() (contacts []wire.Contact) {
-	for _, h := range p.Before.Hosts {
-		if h.Report != nil {
-			contacts = append(contacts, wire.Contact{Host: h.Name, Where: h.Address.String()})
-		}
+// replan counts the fence against the voters of now, which may have changed while the operator thought or the snapshot was sent.
+func (p *Plan) replan(ctx context.Context) error {
+	var now Plan
+	var err error
+	if p.Seed.Digest == "" {
+		now, err = PlanRecovery(ctx, p.cluster, p.hosts)
+	} else {
+		now, err = PlanRestore(ctx, p.cluster, p.hosts, p.Seed.Host)
 	}
-	return contacts
+	switch cluster := now.Before.Desired.Cluster; {
+	case cluster.Known() && cluster != p.Before.Desired.Cluster:
+		return fail.Unsafe.Errorf("another restore has begun meanwhile, and this one changed nothing")
+	case err != nil:
+		return fmt.Errorf("nothing was changed: %w", err)
+	case now.Seed.Host != p.Seed.Host:
+		return fail.Unsafe.Errorf("nothing was changed, for %s is no longer the host to start the new cluster on; run this again", p.Seed.Host)
+	}
+	now.Seed.Digest = p.Seed.Digest
+	p.Before, p.Seed = now.Before, now.Seed
+	return nil
 }
 
 // Stage sends a verified snapshot to the seed's host, which checks it once more.
@@ -107,14 +133,10 @@ func (p *Plan) Stage(ctx context.Context, snapshot *io.SectionReader, report fun
 
 // Commit fences the old cluster, and returns the ID of the new one.
 func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
-	// The config may have changed while the user thought, or the snapshot was sent.
-	now, err := p.observe(ctx)
-	if err != nil {
+	if err := p.replan(ctx); err != nil {
 		return 0, err
 	}
-	if now.Desired.Cluster != p.Before.Desired.Cluster {
-		return 0, fail.Unsafe.Errorf("another restore has begun meanwhile, and this one changed nothing")
-	}
+	now := p.Before
 	p.Seed.Token, p.Seed.Revision = rand.Text(), seed.Revision(now.Revision(), time.Now())
 	id, _, err := member.FoundingIDs(member.Host{Name: p.Seed.Host, Address: p.Seed.Address, Ports: now.Desired.Config.Ports}, p.Seed.Token)
 	if err != nil {
@@ -135,7 +157,7 @@ func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
 	}
 	fault.Point("committed")
 	// The hosts tell each other too, so one that misses this call is no failure.
-	for answer := range wire.AskAll(ctx, p.cluster.Client, p.reachable(), wire.Refound, d) {
+	for answer := range wire.AskAll(ctx, p.cluster.Client, remote.Answering(p.Before), wire.Refound, d) {
 		klog.V(1).InfoS("Fenced a host", "host", answer.From, "err", answer.Err)
 	}
 	return id, nil

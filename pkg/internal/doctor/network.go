@@ -82,6 +82,8 @@ func (h Host) checkLink(ctx context.Context, f *findings, name string, at netip.
 		f.ok("reaches the peer port of %s", name)
 	case errors.Is(err, syscall.ECONNREFUSED) && !installed:
 		f.ok("reaches %s, whose peer port is not open yet", name)
+	case errors.Is(err, wire.ErrLargePackets):
+		f.fail(cause, "give both hosts, and every switch and tunnel between them, the same MTU")
 	case h.Agent == nil && !installed:
 		f.warn(cause, cure)
 	default:

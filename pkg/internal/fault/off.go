@@ -5,6 +5,7 @@
 package fault
 
 import (
+	"context"
 	"time"
 
 	etcdversion "go.etcd.io/etcd/api/v3/version"
@@ -18,3 +19,6 @@ func Now() time.Time { return time.Now() }
 
 // EtcdVersion is that of the embedded etcd.
 func EtcdVersion() string { return etcdversion.Version }
+
+// Allows reports whether a test has asked to let this call past the client port's refusals.
+func Allows(context.Context) bool { return false }

@@ -4,10 +4,13 @@ package fault
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"google.golang.org/grpc/metadata"
 
 	etcdversion "go.etcd.io/etcd/api/v3/version"
 )
@@ -38,3 +41,8 @@ func Now() time.Time {
 
 // EtcdVersion is $ETCDPIVOT_ETCD_VERSION, or else that of the embedded etcd.
 func EtcdVersion() string { return cmp.Or(os.Getenv("ETCDPIVOT_ETCD_VERSION"), etcdversion.Version) }
+
+// Allows reports whether the call has the gRPC metadata etcdpivot-allow.
+func Allows(ctx context.Context) bool {
+	return len(metadata.ValueFromIncomingContext(ctx, "etcdpivot-allow")) > 0
+}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -26,10 +27,15 @@ type Options struct {
 	Join []string
 	// Listen replaces 127.0.0.1 and the configured port.
 	Listen netip.AddrPort
+	// GracePeriod is how long it goes on for the clients that are connected when it is told to stop.
+	GracePeriod time.Duration
 }
 
-// Run forwards connections until ctx ends.
-func Run(ctx context.Context, opts Options) error {
+// Run forwards connections until stop has ended and its clients have gone. At a shutdown
+// kube-apiserver is told to stop at the same moment, and still has requests to finish.
+func Run(stop context.Context, opts Options) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(stop))
+	defer cancel()
 	if !opts.Listen.IsValid() {
 		opts.Listen = opts.Bundle.Config().GatewayAddress()
 	}
@@ -47,6 +53,12 @@ func Run(ctx context.Context, opts Options) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { r.run(ctx) })
+	var clients atomic.Int32
+	running.Go(func() {
+		defer cancel()
+		<-stop.Done()
+		outlive(&clients, opts.GracePeriod)
+	})
 	for {
 		conn, err := l.AcceptTCP()
 		switch {
@@ -56,7 +68,21 @@ func Run(ctx context.Context, opts Options) error {
 			klog.ErrorS(err, "Cannot accept a connection")
 			wake.Sleep(ctx, 100*time.Millisecond)
 		default:
-			running.Go(func() { r.forward(ctx, conn) })
+			clients.Add(1)
+			running.Go(func() {
+				defer clients.Add(-1)
+				r.forward(ctx, conn)
+			})
+		}
+	}
+}
+
+// outlive returns once there has been no client for a while. One whose member is drained is back within milliseconds.
+func outlive(clients *atomic.Int32, limit time.Duration) {
+	klog.InfoS("The gateway stops once its clients have gone", "connections", clients.Load(), "gracePeriod", limit)
+	for began, seen := time.Now(), time.Now(); time.Since(began) < limit && time.Since(seen) < 3*reviewInterval; time.Sleep(urgentPause) {
+		if clients.Load() > 0 {
+			seen = time.Now()
 		}
 	}
 }

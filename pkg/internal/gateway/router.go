@@ -14,19 +14,18 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
 const (
-	// silentLimit is how long clients stay with a member that fails its probes while another passes.
-	silentLimit = 2 * time.Second
+
 	// drainingLimit outlasts a member's own limit for the calls in flight. One that has died needs no cutting.
 	drainingLimit = 6 * time.Second
-	// leaderlessLimit comes before etcd, at 3 s, ends watches with an error that forces a relist.
-	leaderlessLimit = 1500 * time.Millisecond
-	reviewInterval  = 100 * time.Millisecond
-	searchInterval  = time.Second
+
+	reviewInterval = 100 * time.Millisecond
+	searchInterval = time.Second
 )
 
 // router follows the membership and chooses a member for each connection.
@@ -41,6 +40,8 @@ type router struct {
 	mu       sync.Mutex
 	route    bundle.Route
 	editions pki.Editions
+	// timing is the config's, which holds for a member until it has told its own.
+	timing timing.Profile
 	// seeds are where to look when no member of the route is usable.
 	seeds   []netip.Addr
 	targets map[netip.Addr]*target
@@ -48,7 +49,7 @@ type router struct {
 
 func newRouter(opts Options) (*router, error) {
 	b := opts.Bundle
-	route, _, err := b.RouteFile().Read()
+	route, err := readRoute(b.Dir)
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
@@ -62,7 +63,7 @@ func newRouter(opts Options) (*router, error) {
 	if err != nil {
 		return nil, fail.Invalid.Errorf("%w; copy the host's bundle again", err)
 	}
-	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, targets: map[netip.Addr]*target{}}
+	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, timing: b.Desired.Timing(), targets: map[netip.Addr]*target{}}
 	r.client = wire.NewClient(creds, r.port, func() pki.Editions {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -80,16 +81,11 @@ func (r *router) run(ctx context.Context) {
 			r.search(ctx)
 		}
 	})
-	for saved := (bundle.Route{}); ; {
+	// Nothing waits for this one, since its disk may hang.
+	go r.saveRoutes(ctx)
+	for {
 		epoch := r.changed.Epoch()
-		route := r.review(ctx, &running)
-		if route.Cluster != saved.Cluster || !slices.Equal(route.Members, saved.Members) {
-			if saved = route; len(route.Members) > 0 {
-				if err := r.dir.RouteFile().Write(route); err != nil {
-					klog.ErrorS(err, "Cannot remember the membership; after a restart the gateway looks where the config says")
-				}
-			}
-		}
+		r.review(ctx, &running)
 		if !r.changed.Wait(ctx, epoch, reviewInterval) {
 			return
 		}
@@ -104,13 +100,13 @@ func (r *router) search(ctx context.Context) {
 	if !lost {
 		return
 	}
-	b, err := bundle.Open(string(r.dir))
+	b, err := Open(string(r.dir))
 	if err != nil {
 		klog.ErrorS(err, "Cannot read the bundle")
 		return
 	}
 	r.mu.Lock()
-	r.editions = b.Desired.Editions()
+	r.editions, r.timing = b.Desired.Editions(), b.Desired.Timing()
 	if r.route.Cluster.Follows(b.Desired.Cluster) {
 		r.route.Cluster = b.Desired.Cluster
 	}
@@ -141,7 +137,7 @@ func (r *router) learn(s wire.Standing) {
 }
 
 // review starts and stops probing as the route changes, and cuts clients off members that fail them.
-func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Route {
+func (r *router) review(ctx context.Context, running *sync.WaitGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	wanted, alternative := r.route.Members, false
@@ -155,7 +151,7 @@ func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Rou
 	for _, addr := range wanted {
 		if r.targets[addr] == nil {
 			local, _ := hostaddr.Read()
-			t := &target{address: addr, local: local.Has(addr)}
+			t := &target{address: addr, local: local.Has(addr), timing: r.timing}
 			probing, retire := context.WithCancel(ctx)
 			t.lifetime, t.cut = context.WithCancel(ctx)
 			t.retire, r.targets[addr] = retire, t
@@ -164,7 +160,7 @@ func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Rou
 	}
 	for addr, t := range r.targets {
 		failing := !t.usable && time.Since(t.passedAt) > t.patience()
-		if t.used && (failing && alternative || !t.leaderlessAt.IsZero() && time.Since(t.leaderlessAt) > leaderlessLimit) {
+		if t.used && (failing && alternative || !t.leaderlessAt.IsZero() && time.Since(t.leaderlessAt) > t.timing.Leaderless()) {
 			klog.InfoS("Cutting any connections to a member", "address", addr, "reason", t.trouble)
 			t.cut()
 			t.lifetime, t.cut = context.WithCancel(ctx)
@@ -176,7 +172,6 @@ func (r *router) review(ctx context.Context, running *sync.WaitGroup) bundle.Rou
 			delete(r.targets, addr)
 		}
 	}
-	return r.route
 }
 
 // best prefers the member on this host, then the leader, which saves writes a hop. The lock is held.

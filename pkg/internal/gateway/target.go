@@ -10,22 +10,26 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
 const (
-	// probeTimeout covers the member's half second of waiting for news and its half second for the proof.
-	probeTimeout = 1500 * time.Millisecond
+	// newsWait is how long a member keeps a probe waiting for news, before its proof.
+	newsWait = 500 * time.Millisecond
 	// A member that fails is asked again this often, and sooner while a connection waits.
 	retryPause, urgentPause = 500 * time.Millisecond, 10 * time.Millisecond
 )
+
+var errForeign = errors.New("it is of another cluster")
 
 // target is one address that may hold a member. The router's lock guards it.
 type target struct {
 	address netip.Addr
 	local   bool
 	retire  context.CancelFunc
+	timing  timing.Profile
 	// lifetime ends, and is replaced, when the connections to the target are cut.
 	lifetime context.Context
 	cut      context.CancelFunc
@@ -44,13 +48,13 @@ func (t *target) patience() time.Duration {
 	if t.closed {
 		return drainingLimit
 	}
-	return silentLimit
+	return t.timing.Silent()
 }
 
 func (r *router) watch(ctx context.Context, t *target) {
 	for seen := wake.Epoch(0); ctx.Err() == nil; {
 		demand := r.demand.Epoch()
-		probing, cancel := context.WithTimeout(ctx, probeTimeout)
+		probing, cancel := context.WithTimeout(ctx, newsWait+t.timing.MemberReport())
 		standing, err := wire.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
 		cancel()
 		if seen = standing.Epoch; !r.judge(t, standing, err) {
@@ -71,10 +75,13 @@ func (r *router) judge(t *target, s wire.Standing, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	leaderless := err == nil && !s.HasLeader
+	if s.Timing != "" {
+		t.timing = timing.Of(s.Timing)
+	}
 	switch {
 	case err != nil:
 	case !r.route.Cluster.Follows(s.Cluster):
-		err = fmt.Errorf("it is of cluster %s, and this gateway follows %s", s.Cluster.ID, r.route.Cluster.ID)
+		err = fmt.Errorf("%w, %s, and this gateway follows %s", errForeign, s.Cluster.ID, r.route.Cluster.ID)
 	case leaderless:
 		err = errors.New("it has no leader")
 	case !s.Fresh:
@@ -101,7 +108,7 @@ func (r *router) judge(t *target, s wire.Standing, err error) bool {
 
 func (t *target) fail(err error) {
 	trouble := wire.Plain(err).Error()
-	if t.usable || t.trouble != trouble && klog.V(1).Enabled() {
+	if t.usable || t.trouble != trouble && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
 		klog.InfoS("A member is not usable", "address", t.address, "reason", trouble)
 	}
 	t.usable, t.trouble, t.closed = false, trouble, errors.Is(err, syscall.ECONNREFUSED)

@@ -49,20 +49,35 @@ func put(key string, value []byte) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value}}}
 }
 
+// claimCompaction records a compaction as kube-apiserver does, unless another has come since compactKey had that version.
+func (m *member) claimCompaction(ctx context.Context, version, revision int64) (*pb.TxnResponse, error) {
+	value := []byte(strconv.FormatInt(revision, 10))
+	return m.etcd.Txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{{Key: []byte(compactKey), Target: pb.Compare_VERSION, TargetUnion: &pb.Compare_Version{Version: version}}},
+		Success: []*pb.RequestOp{put(compactKey, value), put(ourCompactKey, value)},
+	})
+}
+
+// restoreCompactKey reports whether clients may be let in. A kube-apiserver that has seen compactKey
+// panics when it is gone, as it is after the restore of a snapshot from before the first compaction.
+func (m *member) restoreCompactKey(ctx context.Context) bool {
+	if m.policy.Load().Cluster.Generation == 0 || m.space.read(ctx, compactKey) != nil {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, proofLimit)
+	defer cancel()
+	_, err := m.claimCompaction(ctx, 0, m.etcd.KV().FirstRev())
+	// Under an alarm kube-apiserver's own write is refused before it looks for the key.
+	return err == nil || errors.Is(err, etcderrors.ErrNoSpace) || len(m.alarms()) > 0
+}
+
 // compact returns once the compaction is agreed. Each member then deletes in the background.
 func (m *member) compact(ctx context.Context, req wire.Fenced[int64]) error {
 	return m.asLeader(req.Fence, func() error {
-		value := []byte(strconv.FormatInt(req.Value, 10))
-		claim, err := m.etcd.Txn(ctx, &pb.TxnRequest{
-			Compare: []*pb.Compare{{
-				Key: []byte(compactKey), Target: pb.Compare_VERSION,
-				TargetUnion: &pb.Compare_Version{Version: m.space.read(ctx, compactKey).GetVersion()},
-			}},
-			Success: []*pb.RequestOp{put(compactKey, value), put(ourCompactKey, value)},
-		})
+		claim, err := m.claimCompaction(ctx, m.space.read(ctx, compactKey).GetVersion(), req.Value)
 		switch {
 		case errors.Is(err, etcderrors.ErrNoSpace):
-			// No other compactor can claim a turn either.
+		// No other compactor can claim a turn either.
 		case err != nil:
 			return err
 		case !claim.Succeeded:

@@ -27,7 +27,8 @@ func (m *member) defragment(_ context.Context, serial uint64) error {
 		m.turn.Unlock()
 		return fail.Stale.Errorf("the drain has expired")
 	}
-	m.defrag.Running = true
+	m.defrag.Running, m.defrag.Failure = true, ""
+	m.snapshots.cut.Notify()
 	go func() {
 		defer m.changed.Notify()
 		defer m.turn.Unlock()

@@ -9,9 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"go.etcd.io/etcd/pkg/v3/featuregate"
-	"go.etcd.io/etcd/server/v3/features"
-
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -21,16 +18,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
 
-const (
-	// maxLearners lets all nodes be added before the first is promoted, when etcd starts to enforce pauses.
-	maxLearners = 10
-	// progressNotifyInterval is what Kubernetes sets, so that idle watch caches keep up.
-	progressNotifyInterval = 5 * time.Second
-	joinTimeout            = 15 * time.Second
-)
+const joinTimeout = 15 * time.Second
 
 func urlOf(addr netip.Addr, port uint16) url.URL {
 	u, _ := url.Parse(api.URL(addr, port))
@@ -48,35 +40,16 @@ func FoundingIDs(host Host, token string) (cluster, member api.ID, err error) {
 }
 
 func etcdConfig(host Host, launch Launch) *embed.Config {
-	cfg := embed.NewConfig()
-	cfg.Name, cfg.Dir = host.Name, launch.Dir.Data
-	if launch.Dir.WALRoot != "" {
-		cfg.WalDir = launch.Dir.WAL()
-	}
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(etcdLogger())
-	// Both ports are ours: etcd's would accept clients before it can serve them, and knows no roles.
-	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil
+	cfg := etcdconfig.New(launch.Dir, launch.Settings, etcdLogger())
+	cfg.Name = host.Name
 	cfg.AdvertisePeerUrls = []url.URL{urlOf(host.Address, host.Ports.Peer)}
 	cfg.AdvertiseClientUrls = []url.URL{urlOf(host.Address, host.Ports.Client)}
 	own := host.Credentials.Own
 	cfg.PeerTLSInfo = transport.TLSInfo{CertFile: own.Cert, KeyFile: own.Key, TrustedCAFile: host.Credentials.CA}
-
 	cfg.InitialCluster = cfg.InitialClusterFromName(host.Name)
-	// Should the data vanish between the agent's look and ours, "existing" fails where "new" would found.
-	cfg.ClusterState = embed.ClusterStateFlagExisting
 	if launch.FoundingToken != "" {
 		cfg.ClusterState, cfg.InitialClusterToken = embed.ClusterStateFlagNew, launch.FoundingToken
 	}
-	cfg.MaxLearners = maxLearners
-	cfg.QuotaBackendBytes = int64(launch.Settings.Quota)
-	if launch.Settings.Timing == api.TimingSlow {
-		cfg.TickMs, cfg.ElectionMs = 500, 2500
-	}
-	// Members compare hashes as one starts and after each compaction. Both gates exist, so this cannot fail.
-	if gates, ok := cfg.ServerFeatureGate.(featuregate.MutableFeatureGate); ok {
-		_ = gates.Set(fmt.Sprintf("%s=true,%s=true", features.InitialCorruptCheck, features.CompactHashCheck))
-	}
-	cfg.WatchProgressNotifyInterval = progressNotifyInterval
 	return cfg
 }
 

@@ -10,6 +10,8 @@ import (
 
 // These run on synctest's clock, so times are exact, and a goroutine that is left behind fails them.
 
+const holdTTL = 2 * time.Second
+
 func takes(t *testing.T, want time.Duration, what string, do func()) {
 	t.Helper()
 	began := time.Now()

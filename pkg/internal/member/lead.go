@@ -14,6 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
@@ -68,8 +69,7 @@ func (m *member) readdress(ctx context.Context, req wire.Fenced[plan.Member]) er
 
 func (m *member) transfer(ctx context.Context, req wire.Fenced[api.ID]) error {
 	return m.asLeader(req.Fence, func() error {
-		// raft gives a transfer up after an election timeout.
-		ctx, cancel := context.WithTimeout(ctx, holdTTL)
+		ctx, cancel := context.WithTimeout(ctx, timing.Of(m.settings.Timing).Transfer())
 		defer cancel()
 		changed, failed := m.etcd.LeaderChangedNotify(), make(chan error, 1)
 		// MoveLeader looks for the result only every 100 ms, and writes would be held that long.

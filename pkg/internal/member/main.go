@@ -13,6 +13,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
@@ -72,12 +73,16 @@ func (c *child) routes() *http.ServeMux {
 	Listen.Accept(mux, c.listen)
 	Start.Accept(mux, c.start)
 	Configure.Accept(mux, c.configure)
-	Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return fatally(dir.Verify) })
-	Locate.Handle(mux, func(_ context.Context, dir datadir.Dir) (plan.Position, error) { return seed.Locate(dir) })
+	Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return aboutData(fatally(dir.Verify)) })
+	Locate.Handle(mux, func(_ context.Context, dir datadir.Dir) (plan.Position, error) {
+		at, err := seed.Locate(dir)
+		return at, aboutData(err)
+	})
 	Extract.Accept(mux, func(_ context.Context, dir datadir.Dir) error {
 		return fatally(func() error { return seed.Extract(dir) })
 	})
 	Plant.Accept(mux, func(_ context.Context, p seed.Planting) error { return fatally(func() error { return seed.Plant(p) }) })
+	Save.Handle(mux, save)
 	Metrics.HandleStream(mux, writeMetrics)
 
 	Report.Handle(mux, ask(c, (*member).report))
@@ -96,6 +101,7 @@ func (c *child) routes() *http.ServeMux {
 	Disarm.Accept(mux, tell(c, (*member).disarm))
 	Defragment.Accept(mux, tell(c, (*member).defragment))
 	Usage.Handle(mux, ask(c, (*member).usage))
+	Consumers.Handle(mux, ask(c, (*member).consumers))
 	return mux
 }
 
@@ -159,6 +165,22 @@ func (c *child) start(ctx context.Context, launch Launch) error {
 	c.running.Store(m)
 	go func() { c.exit(m.run()) }()
 	return nil
+}
+
+func save(ctx context.Context, s Saving) (saved Saved, _ error) {
+	info, err := backup.Save(ctx, s.Store, backup.FromMember(s.From.Addr(), s.From.Port(), s.Credentials), s.Options)
+	if saved.Info = info; err != nil {
+		saved.Failure = err.Error()
+	}
+	return saved, nil
+}
+
+// aboutData marks a failure that is no evidence of damage, so that Apart can tell.
+func aboutData(err error) error {
+	if datadir.OfTheMachine(err) {
+		return fail.NotYet.Wrap(err)
+	}
+	return err
 }
 
 // fatally lets a panic end the process. In a handler net/http would recover it, and leave etcd half started.

@@ -1,8 +1,8 @@
 package member
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,12 +15,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
 const (
-	// Both expire, so that a caller who dies leaves nothing stuck.
-	holdTTL  = 2 * time.Second
+	// A drain expires, as a hold does, so that a caller who dies leaves nothing stuck.
 	drainTTL = 10 * time.Second
 
 	// etcd signals neither a promotion nor a first snapshot, so they are looked for: often while they are expected.
@@ -31,17 +32,18 @@ const (
 // member is a running etcd, and the keeper of its client port.
 type member struct {
 	*child
-	embedded *embed.Etcd
-	etcd     *etcdserver.EtcdServer
-	prover   *prover
-	space    *space
-	settings plan.Settings
-	hold     hold
-	// streams counts the snapshots that clients are reading.
-	streams atomic.Int32
-	holders atomic.Pointer[[]plan.Holder]
-	born    time.Time
-	changed wake.Signal
+	embedded  *embed.Etcd
+	etcd      *etcdserver.EtcdServer
+	prover    *prover
+	space     *space
+	settings  plan.Settings
+	hold      hold
+	snapshots snapshots
+	// relaying counts the calls that the leader's agent is carrying out for clients.
+	relaying atomic.Int32
+	holders  atomic.Pointer[[]plan.Holder]
+	born     time.Time
+	changed  wake.Signal
 
 	// turn is held while the port opens or drains and during a defragmentation, which can take seconds. mu never is.
 	turn sync.Mutex
@@ -56,7 +58,7 @@ type member struct {
 
 func newMember(c *child, etcd *embed.Etcd, launch Launch) *member {
 	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, born: time.Now()}
-	m.prover = newProver(m.etcd, c.peer, m.space)
+	m.prover = newProver(m.etcd, c.peer, m.space, timing.Of(launch.Settings.Timing).Proof())
 	m.holders.Store(new([]plan.Holder))
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m
@@ -116,6 +118,9 @@ func (m *member) openIfFit(ctx context.Context) error {
 	if !m.votes() || m.policy.Load().Cluster.ID != api.ID(m.etcd.Cluster().ID()) {
 		return nil
 	}
+	if !m.restoreCompactKey(ctx) {
+		return nil
+	}
 	port, err := m.openClientPort()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -129,18 +134,16 @@ func (m *member) votes() bool {
 }
 
 func (m *member) cutRevoked() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.port != nil {
-		m.port.listener.CutRevoked()
+	if port := m.openPort(); port != nil {
+		port.listener.CutRevoked()
 	}
 }
 
-func (m *member) holdWrites(ctx context.Context, on bool) error {
-	if !on {
+func (m *member) holdWrites(ctx context.Context, req wire.HoldRequest) error {
+	if !req.Value {
 		m.hold.release()
-	} else if !m.hold.begin(ctx, holdTTL) {
-		return fail.NotYet.Wrap(errors.New("writes in flight did not finish"))
+	} else if !m.hold.begin(ctx, timing.Of(cmp.Or(req.Timing, m.settings.Timing)).Hold()) {
+		return fail.NotYet.Errorf("writes in flight did not finish")
 	}
 	return nil
 }
@@ -155,7 +158,7 @@ func (m *member) drain(context.Context, rpc.None) error {
 	// Gateways hear the latest membership before they have to choose again.
 	m.changed.Notify()
 	if port != nil {
-		port.drain()
+		port.drain(&m.relaying)
 	}
 	m.mu.Lock()
 	m.drainedUntil = time.Now().Add(drainTTL)

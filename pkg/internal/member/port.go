@@ -4,16 +4,19 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"math"
 	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"golang.org/x/net/http2"
+	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
@@ -25,8 +28,12 @@ const (
 	// arrivalGrace lets a client that is connecting get far enough to be sent on without a back-off.
 	arrivalGrace = 200 * time.Millisecond
 	// drainLimit is when a client that stops reading is cut off.
-	drainLimit     = 5 * time.Second
+	drainLimit = 5 * time.Second
+	// relayGrace is what the other calls get to finish while one is relayed, and so keeps the servers from stopping.
+	relayGrace     = 500 * time.Millisecond
 	prefaceTimeout = 10 * time.Second
+	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
+	reservedFiles = 150
 	// kube-apiserver keeps over a hundred connections. Sent away at once, their handshakes would stall its requests.
 	waves, waveGap = 4, 80 * time.Millisecond
 )
@@ -37,6 +44,7 @@ type clientPort struct {
 	waves    [waves]*wave
 	clients  atomic.Uint32
 	http     *http.Server
+	opened   time.Time
 	// arrived is closed once every accepted connection is with one of the servers.
 	arrived chan struct{}
 }
@@ -50,7 +58,7 @@ type wave struct {
 
 func (m *member) newWave(addr net.Addr) *wave {
 	draining, endStreams := context.WithCancel(context.Background())
-	gate := gate{hold: &m.hold, draining: draining, streams: &m.streams}
+	gate := gate{m, draining}
 	w := &wave{conns: newConnQueue(addr), endStreams: endStreams}
 	w.server = v3rpc.Server(m.etcd, nil, nil,
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
@@ -68,14 +76,14 @@ func (m *member) openClientPort() (*clientPort, error) {
 	}
 	// gRPC offers h2 alone, and every HTTP client offers HTTP/1.1, so this order tells them apart.
 	// Mounting gRPC under net/http instead would rule out a graceful stop.
-	l, err := pki.Listen(raw, pki.Policy{
+	l, err := pki.Listen(limitClients(raw), pki.Policy{
 		Credentials: m.host.Credentials, Editions: m.editions, Protocols: []string{"http/1.1", "h2"},
 		Roles: []pki.Role{pki.RoleClient, pki.RoleHost, pki.RoleAdmin},
 	})
 	if err != nil {
 		return nil, err
 	}
-	p := &clientPort{listener: l, arrived: make(chan struct{})}
+	p := &clientPort{listener: l, opened: time.Now(), arrived: make(chan struct{})}
 	for i := range p.waves {
 		p.waves[i] = m.newWave(l.Addr())
 	}
@@ -90,6 +98,25 @@ func (m *member) openClientPort() (*clientPort, error) {
 	go func() { _ = p.http.Serve(toHTTP) }()
 	go p.dispatch(toHTTP)
 	return p, nil
+}
+
+func limitClients(l net.Listener) net.Listener {
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
+		return l
+	}
+	limit := int(min(files.Cur, math.MaxInt32))
+	return netutil.LimitListener(l, max(limit-reservedFiles, limit/4))
+}
+
+// consumers leaves out the probes of gateways, and the hosts' own snapshots.
+func (p *clientPort) consumers() (consumers []wire.Consumer) {
+	for _, peer := range p.listener.Peers() {
+		if peer.Protocol == "h2" && peer.Role != pki.RoleHost {
+			consumers = append(consumers, wire.Consumer{Name: peer.Name, Issuer: peer.Host, From: peer.From})
+		}
+	}
+	return consumers
 }
 
 func (p *clientPort) dispatch(toHTTP *connQueue) {
@@ -140,7 +167,8 @@ type peekedConn struct {
 func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
 // drain sends every client elsewhere: GOAWAY, calls in flight finish, watches resume on another member.
-func (p *clientPort) drain() {
+// A relayed call may be the one that asked for the drain, and is left its connection until it has its reply.
+func (p *clientPort) drain(relaying *atomic.Int32) {
 	p.listener.Refuse()
 	select {
 	case <-p.arrived:
@@ -159,14 +187,31 @@ func (p *clientPort) drain() {
 		stopping.Wait()
 		close(stopped)
 	}()
-	select {
-	case <-stopped:
-	case <-time.After(drainLimit):
+	await := func(limit time.Duration) {
+		select {
+		case <-stopped:
+		case <-time.After(limit):
+		}
 	}
-	_ = p.listener.Close()
-	p.listener.CutAll()
+	finish := func(limit time.Duration) {
+		await(limit)
+		_ = p.listener.Close()
+		p.listener.CutAll()
+		_ = p.http.Close()
+		for _, w := range p.waves {
+			go w.server.Stop()
+		}
+	}
+	if relaying.Load() == 0 {
+		finish(drainLimit)
+		return
+	}
+	await(relayGrace)
 	_ = p.http.Close()
-	for _, w := range p.waves {
-		go w.server.Stop()
-	}
+	go func() {
+		for relaying.Load() > 0 {
+			time.Sleep(idleLook)
+		}
+		finish(drainLimit)
+	}()
 }

@@ -2,6 +2,7 @@ package member
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/noproxy"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 )
@@ -35,6 +37,12 @@ type Process struct {
 
 // Spawn starts an idle member process, whose log goes to log.
 func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
+	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
+	return SpawnWith(ctx, log, noproxy.Environ())
+}
+
+// SpawnWith is Spawn with that environment.
+func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -43,8 +51,7 @@ func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	// This path is the running program even after an upgrade has replaced the file.
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(verbosity())}}
 	cmd.ExtraFiles = []*os.File{theirs}
-	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
-	cmd.Env = noproxy.Environ()
+	cmd.Env = env
 	cmd.SysProcAttr = dieWithParent()
 	p, started := &Process{cmd: cmd, exited: make(chan struct{})}, make(chan error)
 	go func() {
@@ -80,15 +87,15 @@ func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
 	if started <- err; err != nil {
 		return err
 	}
-	cause := relay(stderr, log)
-	if err = cmd.Wait(); err != nil && cause != "" {
-		return errors.New(cause)
+	cause := copyLog(stderr, log)
+	if err = cmd.Wait(); err != nil && cause != nil {
+		return cause
 	}
 	return err
 }
 
 // ErrNotRun marks a failure of Apart that says nothing about the data.
-var ErrNotRun = errors.New("the process was cut short")
+var ErrNotRun = errors.New("the work was cut short")
 
 // Apart makes one call to a process of its own, for work that damaged data can crash.
 func Apart[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
@@ -99,13 +106,14 @@ func Apart[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req,
 	defer p.Kill()
 	if reply, err = m.Call(ctx, p.Conn, req); err == nil {
 		return reply, nil
+	} else if fail.NotYet.Is(err) {
+		return reply, fmt.Errorf("%w: %w", ErrNotRun, err)
 	}
 	select {
 	case <-ctx.Done():
 		return reply, errors.Join(ErrNotRun, ctx.Err())
 	case <-p.Exited():
-		// A panic is the data's doing. A kill, for lack of memory say, is not.
-		if _, killed := errors.AsType[*exec.ExitError](p.Err()); killed || p.Err() == nil {
+		if cause, crashed := errors.AsType[*crash](p.Err()); !crashed || !cause.ofTheData {
 			return reply, errors.Join(ErrNotRun, p.Err())
 		}
 		return reply, fmt.Errorf("reading it crashes: %w", p.Err())
@@ -148,17 +156,35 @@ func verbosity() int {
 	return v
 }
 
-// relay copies the member's log, and returns the line that says why it died, if there is one.
-func relay(from io.Reader, to io.Writer) (cause string) {
+// crash is a process's last words.
+type crash struct {
+	text string
+	// ofTheData is false where the Go runtime gave up, for lack of memory or threads say.
+	ofTheData bool
+}
+
+func (c *crash) Error() string { return c.text }
+
+func crashIn(line string) *crash {
+	for _, prefix := range []string{fatalPrefix, "panic: "} {
+		if text, ok := strings.CutPrefix(line, prefix); ok {
+			return &crash{strings.TrimSpace(text), true}
+		}
+	}
+	text, fatal := strings.CutPrefix(strings.TrimSpace(line), "fatal error: ")
+	if !fatal {
+		return nil
+	}
+	// These two come of pages that point beyond the file, or in a circle.
+	return &crash{text, text == "fault" || text == "stack overflow"}
+}
+
+// copyLog copies the member's log, and returns why it died, if it said so.
+func copyLog(from io.Reader, to io.Writer) (cause *crash) {
 	for r := bufio.NewReader(from); ; {
 		line, err := r.ReadString('\n')
 		_, _ = io.WriteString(to, line)
-		for _, prefix := range []string{fatalPrefix, "panic: ", "fatal error: "} {
-			if rest, ok := strings.CutPrefix(line, prefix); ok && cause == "" {
-				cause = strings.TrimSpace(rest)
-			}
-		}
-		if err != nil {
+		if cause = cmp.Or(cause, crashIn(line)); err != nil {
 			return cause
 		}
 	}
@@ -172,6 +198,9 @@ func (p *Process) Err() error {
 	<-p.exited
 	return p.err
 }
+
+// Abandon ends the process, and does not wait: one that is stuck in a hung file system ends only when that answers.
+func (p *Process) Abandon() { _ = p.cmd.Process.Kill() }
 
 // Kill ends the process and waits for it.
 func (p *Process) Kill() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
@@ -28,20 +29,23 @@ const (
 	Extract rpc.Method[datadir.Dir, rpc.None]      = "/extract"
 	Plant   rpc.Method[seed.Planting, rpc.None]    = "/plant"
 
+	Save rpc.Method[Saving, Saved] = "/save"
+
 	Report rpc.Method[rpc.None, plan.MemberReport] = "/report"
 	// Await returns once the member's state differs from that of the given epoch.
 	Await   rpc.Method[wake.Epoch, State]  = "/await"
 	Metrics rpc.Method[rpc.None, rpc.None] = "/metrics"
 
-	Hold  rpc.Method[bool, rpc.None]     = "/hold"
-	Drain rpc.Method[rpc.None, rpc.None] = "/drain"
-	Stop  rpc.Method[rpc.None, rpc.None] = "/stop"
+	Hold  rpc.Method[wire.HoldRequest, rpc.None] = "/hold"
+	Drain rpc.Method[rpc.None, rpc.None]         = "/drain"
+	Stop  rpc.Method[rpc.None, rpc.None]         = "/stop"
 	// Defragment takes the serial of the request that it serves.
 	Defragment rpc.Method[uint64, rpc.None]        = "/defragment"
 	Usage      rpc.Method[rpc.None, []plan.Holder] = "/usage"
 
-	Record  rpc.Method[wire.Fenced[api.Event], rpc.None] = "/record"
-	History rpc.Method[rpc.None, []api.Event]            = "/history"
+	Consumers rpc.Method[rpc.None, []wire.Consumer]        = "/consumers"
+	Record    rpc.Method[wire.Fenced[api.Event], rpc.None] = "/record"
+	History   rpc.Method[rpc.None, []api.Event]            = "/history"
 )
 
 // The calls that only a leader accepts.
@@ -92,4 +96,18 @@ type State struct {
 	Serving bool
 	// Version is the etcd version that the cluster has agreed on, such as 3.7.
 	Version string
+}
+
+// Saving is a snapshot to take from a member's client port.
+type Saving struct {
+	Store       string
+	From        netip.AddrPort
+	Credentials pki.Credentials
+	Options     backup.Options
+}
+
+// Saved may have both a snapshot and a failure, if only the pruning failed.
+type Saved struct {
+	Info    backup.Info
+	Failure string
 }

@@ -17,8 +17,7 @@ import (
 const (
 	// proofLimit is how long kube-apiserver waits for its watch cache before it falls back to etcd.
 	proofLimit = 3 * time.Second
-	// patience is how long a caller waits for a proof, so that one slow member does not slow the control loop.
-	patience      = 500 * time.Millisecond
+
 	proofInterval = time.Second
 	progressRetry = 10 * time.Millisecond
 	// proofKey is read and watched, and never written.
@@ -31,8 +30,10 @@ type prover struct {
 	etcd  *etcdserver.EtcdServer
 	peer  *peerPort
 	space *space
-	watch mvcc.WatchStream
-	kick  chan struct{}
+	// patience is how long a caller waits for a proof.
+	patience time.Duration
+	watch    mvcc.WatchStream
+	kick     chan struct{}
 
 	mu    sync.Mutex
 	next  *round
@@ -51,14 +52,14 @@ type proof struct {
 	passedAt time.Time
 }
 
-func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space) *prover {
-	return &prover{etcd: etcd, peer: peer, space: space, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space, patience time.Duration) *prover {
+	return &prover{etcd: etcd, peer: peer, space: space, patience: patience, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
 }
 
 // prove reports whether a run that began after the call has passed.
 func (p *prover) prove(ctx context.Context) bool {
 	p.mu.Lock()
-	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > patience
+	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > p.patience
 	p.mu.Unlock()
 	if stuck {
 		return false
@@ -71,7 +72,7 @@ func (p *prover) prove(ctx context.Context) bool {
 	case <-r.done:
 		return r.passed
 	case <-ctx.Done():
-	case <-time.After(patience):
+	case <-time.After(p.patience):
 	}
 	return false
 }
@@ -129,7 +130,7 @@ func (p *prover) attempt(ctx context.Context) bool {
 // awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
 // and a read whose answer is lost with them is asked again only after half a second.
 func (p *prover) awaitLink(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, patience/2)
+	ctx, cancel := context.WithTimeout(ctx, p.patience/2)
 	defer cancel()
 	if p.etcd.Leader() == p.etcd.MemberID() {
 		return
@@ -138,7 +139,7 @@ func (p *prover) awaitLink(ctx context.Context) {
 		continue
 	}
 	// The stream in the other direction cannot be seen from here, and is dialled at about the same time.
-	wake.Sleep(ctx, patience/5)
+	wake.Sleep(ctx, p.patience/5)
 }
 
 func (p *prover) watchReaches(ctx context.Context, revision int64) bool {

@@ -49,7 +49,7 @@ func TestLearnerWithOnlyASnapshotIsFresh(t *testing.T) {
 	learner, err := embed.StartEtcd(second)
 	check(t, err)
 	defer learner.Close()
-	p := newProver(learner.Server, &peerPort{}, nil)
+	p := newProver(learner.Server, &peerPort{}, nil, time.Second/2)
 	for !p.attempt(ctx) {
 		if !wake.Sleep(ctx, eagerLook) {
 			t.Fatal("the learner never proved itself")

@@ -68,8 +68,24 @@ func (m *member) report(ctx context.Context, _ rpc.None) (plan.MemberReport, err
 	r.Applied, _ = lastApplied(m.etcd)
 	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
 	r.Uptime, r.Received, r.Settings = time.Since(m.born), api.Size(m.peer.received.Load()), m.settings
-	r.Store.Defrag, r.Store.Alarms, r.Store.Holders, r.Store.Streams = defrag, m.alarms(), *m.holders.Load(), int(m.streams.Load())
+	r.Store.Defrag, r.Store.Alarms, r.Store.Holders, r.Store.Streams = defrag, m.alarms(), *m.holders.Load(), int(m.snapshots.open.Load())
+	if port := m.openPort(); port != nil {
+		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
+	}
 	return r, nil
+}
+
+func (m *member) openPort() *clientPort {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.port
+}
+
+func (m *member) consumers(context.Context, rpc.None) ([]wire.Consumer, error) {
+	if port := m.openPort(); port != nil {
+		return port.consumers(), nil
+	}
+	return nil, nil
 }
 
 func (m *member) spaceReport() (r plan.MemberReport) {
@@ -80,7 +96,7 @@ func (m *member) spaceReport() (r plan.MemberReport) {
 func (m *member) standing(ctx context.Context, seen wake.Epoch) (wire.Standing, error) {
 	m.changed.Wait(ctx, seen, probeInterval)
 	s := wire.Standing{Epoch: m.changed.Epoch(), Cluster: m.policy.Load().Cluster, Fresh: m.prover.prove(ctx)}
-	s.HasLeader, s.Leads = m.etcd.Lead() != 0, m.leads()
+	s.HasLeader, s.Leads, s.Timing = m.etcd.Lead() != 0, m.leads(), m.settings.Timing
 	for _, member := range m.members() {
 		if member.Address.IsValid() {
 			s.Members = append(s.Members, member.Address)

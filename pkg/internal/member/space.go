@@ -14,12 +14,13 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 )
 
 const (
 	// recent is how long a watcher may go without word of the revision: etcd skips a progress notice after an event.
-	recent = 2*progressNotifyInterval + 2*time.Second
+	recent = 2*etcdconfig.ProgressNotifyInterval + 2*time.Second
 	// growthSpan is long enough to hold several of kube-apiserver's compactions.
 	growthSpan = time.Hour
 )

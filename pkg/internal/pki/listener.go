@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -36,7 +38,16 @@ type Listener struct {
 	stop   context.CancelFunc
 
 	mu    sync.Mutex
-	conns map[*trackedConn]Identity
+	conns map[*trackedConn]Peer
+}
+
+// Peer is the other end of an open connection.
+type Peer struct {
+	Identity
+	// Name is what its certificate calls it, which proves nothing.
+	Name     string
+	From     netip.Addr
+	Protocol string
 }
 
 // Listen guards raw, which it closes if it fails.
@@ -45,7 +56,7 @@ func Listen(raw net.Listener, policy Policy) (*Listener, error) {
 	if err != nil {
 		return nil, errors.Join(err, raw.Close())
 	}
-	l := &Listener{Listener: raw, policy: policy, tls: cfg, ready: make(chan *tls.Conn), conns: map[*trackedConn]Identity{}}
+	l := &Listener{Listener: raw, policy: policy, tls: cfg, ready: make(chan *tls.Conn), conns: map[*trackedConn]Peer{}}
 	l.closed, l.stop = context.WithCancel(context.Background())
 	cfg.ClientAuth, cfg.NextProtos = tls.RequireAndVerifyClientCert, policy.Protocols
 	cfg.VerifyConnection = func(state tls.ConnectionState) error {
@@ -116,7 +127,8 @@ func (l *Listener) track(raw *trackedConn, state tls.ConnectionState) error {
 	defer l.mu.Unlock()
 	id, err := l.Identify(state)
 	if err == nil {
-		l.conns[raw] = id
+		from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
+		l.conns[raw] = Peer{id, state.PeerCertificates[0].Subject.CommonName, from.Addr(), state.NegotiatedProtocol}
 	}
 	return err
 }
@@ -141,6 +153,13 @@ func (l *Listener) Close() error {
 	return nil
 }
 
+// Peers lists who is connected.
+func (l *Listener) Peers() []Peer {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.conns))
+}
+
 // CutRevoked ends the connections that the policy no longer allows.
 func (l *Listener) CutRevoked() {
 	editions := l.policy.Editions()
@@ -153,8 +172,8 @@ func (l *Listener) CutAll() { l.cut(func(Identity) bool { return true }) }
 func (l *Listener) cut(match func(Identity) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for conn, id := range l.conns {
-		if match(id) {
+	for conn, peer := range l.conns {
+		if match(peer.Identity) {
 			_ = conn.Conn.Close()
 			delete(l.conns, conn)
 		}

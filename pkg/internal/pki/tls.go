@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 )
@@ -46,13 +47,23 @@ func (c Credentials) base() (*tls.Config, *x509.Certificate, error) {
 	}
 	pool := x509.NewCertPool()
 	pool.AddCert(root)
-	if _, err := c.present(); err != nil {
+	first, err := c.present()
+	if err != nil {
 		return nil, nil, fmt.Errorf("reading %s and its key: %w", c.Own.Cert, err)
+	}
+	var last atomic.Pointer[tls.Certificate]
+	last.Store(first)
+	// A file that is damaged or gone must not close a port that is open.
+	current := func() (*tls.Certificate, error) {
+		if own, err := c.present(); err == nil {
+			last.Store(own)
+		}
+		return last.Load(), nil
 	}
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12, Time: fault.Now, RootCAs: pool, ClientCAs: pool,
-		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.present() },
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.present() },
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current() },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return current() },
 	}, root, nil
 }
 

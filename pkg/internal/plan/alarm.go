@@ -15,12 +15,23 @@ func disarm(o Observation) []Step {
 	return nil
 }
 
-// riskOfDisarming needs room on every member, since the first that lacks it raises the alarm again.
+// awaited is false for a member that is down while NOSPACE stands. Waiting for it would keep the cluster
+// read-only until the node is replaced. If it returns without room it raises the alarm again, and is cured then.
+func (o Observation) awaited(s Seat) bool {
+	return !o.alarmed(NoSpace) || !o.down(s) || s.Host.Stalled < deadAfter
+}
+
+// down reports a member that is out of reach, and not just restarting or catching up.
+func (o Observation) down(s Seat) bool {
+	return !s.Healthy && (s.State == nil || s.Host.BrokenLink != "") && !o.in(s.Host, Starting) && !o.in(s.Host, Stopping)
+}
+
+// riskOfDisarming needs room on every member that runs, since the first that lacks it raises the alarm again.
 func (o Observation) riskOfDisarming(alarm Alarm) error {
 	if alarm.Kind != NoSpace {
 		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)
 	}
-	for _, s := range o.Seats() {
+	for _, s := range o.seatsWhere(o.awaited) {
 		switch {
 		case !s.Healthy:
 			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))

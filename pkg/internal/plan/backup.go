@@ -14,8 +14,12 @@ type BackupState struct {
 	// Served is the serial of the last rollout that it took one for.
 	Served uint64 `json:"served,omitempty"`
 	// Due means that, by the host's clock, the schedule has come round since.
-	Due     bool `json:"due,omitempty"`
+	Due bool `json:"due,omitempty"`
+	// Overdue means that it came round so long ago that a snapshot should exist by now.
+	Overdue bool `json:"overdue,omitempty"`
 	Running bool `json:"running,omitempty"`
+	// Misdated are the snapshots in its store whose time lies in the future.
+	Misdated []string `json:"misdated,omitempty"`
 	// Failure is why its last try failed. While Resting it is not asked again.
 	Failure string `json:"failure,omitempty"`
 	Resting bool   `json:"resting,omitempty"`
@@ -60,10 +64,24 @@ func (s Seat) streams() bool {
 	return s.State != nil && (s.State.Store.Streams > 0 || s.Host.Report.Backup.Running)
 }
 
+func (o Observation) backupOverdue() bool {
+	return o.backupDue() && !slices.ContainsFunc(o.Hosts, func(h Host) bool {
+		return o.ours(h) && o.Desired.Wants(h.Name) && (h.Report.Backup.Running || !h.Report.Backup.Overdue && !h.Report.Backup.Taken.IsZero())
+	})
+}
+
+// lastBackup goes by the observer's clock, so that a host whose clock is ahead does not always seem to have the newest.
 func (o Observation) lastBackup() (last *api.BackupStatus) {
 	for _, h := range o.Hosts {
-		if o.ours(h) && !h.Report.Backup.Taken.IsZero() && (last == nil || h.Report.Backup.Taken.After(last.Taken)) {
-			last = &api.BackupStatus{Host: h.Name, Taken: h.Report.Backup.Taken, Location: h.Report.Backup.Location}
+		if !o.ours(h) || h.Report.Backup.Taken.IsZero() {
+			continue
+		}
+		taken := h.Report.Backup.Taken
+		if h.Skew.Abs() > MaxSkew {
+			taken = taken.Add(-h.Skew.Round(time.Minute))
+		}
+		if last == nil || taken.After(last.Taken) {
+			last = &api.BackupStatus{Host: h.Name, Taken: taken, Location: h.Report.Backup.Location}
 		}
 	}
 	return last
@@ -79,8 +97,13 @@ func (o Observation) backedUpCondition() api.Condition {
 		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
 	case last == nil:
 		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"
+	case o.backupOverdue():
+		c.Reason, c.Message = "Overdue", "the schedule has passed without a snapshot; the last is "+last.Location+" on "+last.Host
 	default:
 		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" saved "+last.Location
+		if failed >= 0 {
+			c.Message += "; " + o.Hosts[failed].Name + " cannot take a snapshot: " + o.Hosts[failed].Report.Backup.Failure
+		}
 	}
 	return c
 }

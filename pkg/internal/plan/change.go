@@ -21,7 +21,9 @@ type Change struct {
 	Reissue []string `json:"reissue,omitempty"`
 	// RevokeBootstrap is the user's to ask for: that host's kube-apiserver may outlast its member.
 	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
-	DryRun          bool `json:"dryRun,omitempty"`
+	// MayPause lets the cure for NOSPACE pause service, where it cannot be made otherwise.
+	MayPause bool `json:"mayPause,omitempty"`
+	DryRun   bool `json:"dryRun,omitempty"`
 }
 
 // Describe words the change that led to d, to follow "record that".
@@ -67,13 +69,14 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 		d = d.WithConfig(cfg)
 	}
 	if c.Defrag {
-		if s, down := o.seatWhere(func(s Seat) bool { return !s.Healthy && !s.busy() }); down {
+		s, down := o.seatWhere(func(s Seat) bool { return !s.Healthy && !s.busy() })
+		if down && !o.alarmed(NoSpace) {
 			return d, nil, fail.Unsafe.Errorf("nothing is defragmented while %s; bring it back, or replace it", o.describe(s.Host))
 		}
 		if c, corrupt := o.alarmCondition(); corrupt && o.alarmed(Corrupt) {
 			return d, nil, fail.Unsafe.Errorf("%s", c.Message)
 		}
-		d.Defrag = &DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision}
+		d.Defrag = &DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision, ForAlarm: o.alarmed(NoSpace) && (down || len(o.Voters()) == 2)}
 	}
 	if c.Config != nil {
 		cfg := *c.Config
@@ -108,7 +111,36 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 	if err != nil {
 		return d, nil, fail.Unsafe.Errorf("the change could not be completed safely: %w", err)
 	}
-	return d, steps, nil
+	return o.withConsent(c, d, steps)
+}
+
+// withConsent refuses a change that is meant to cure NOSPACE and would only wait, unless the operator accepts a pause of service.
+func (o Observation) withConsent(c Change, d Desired, steps []Step) (Desired, []Step, error) {
+	raises := c.Config != nil && o.count(func(s Seat) bool { return s.State != nil && s.State.Settings.Quota < d.Config.Storage.Quota }) > 0
+	lifts := slices.ContainsFunc(steps, func(step Step) bool { _, is := step.(Disarm); return is })
+	if !o.alarmed(NoSpace) || !c.Defrag && !raises || lifts || d.MayPause {
+		return d, steps, nil
+	}
+	consenting := d
+	consenting.MayPause = true
+	further, _ := Forecast(o, consenting)
+	switch i := slices.IndexFunc(further, lacksVoter); {
+	case i < 0:
+		return d, steps, nil
+	case !c.MayPause:
+		return d, nil, fail.Unsafe.Errorf("nothing was changed: with %s, NOSPACE can be lifted only by steps such as %q; bring back or replace the node that is down, or accept that with --yes", o.tally(), further[i])
+	}
+	return consenting, further, nil
+}
+
+func lacksVoter(step Step) bool {
+	switch s := step.(type) {
+	case Restart:
+		return s.Pause == NoVoterToSpare
+	case Defragment:
+		return s.Pause == NoVoterToSpare
+	}
+	return false
 }
 
 // applied leaves the version alone if nothing changes, so that a repeated apply is no conflict for others.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
 )
 
 // A chore takes one member out of service for a moment.
@@ -36,7 +37,7 @@ func doChores(o Observation) []Step {
 		}
 		return 1
 	}
-	seats := slices.SortedStableFunc(slices.Values(o.Seats()), func(a, b Seat) int { return cmp.Compare(turn(a), turn(b)) })
+	seats := slices.SortedStableFunc(slices.Values(o.seatsWhere(o.awaited)), func(a, b Seat) int { return cmp.Compare(turn(a), turn(b)) })
 	var steps []Step
 	for _, due := range chores {
 		i := slices.IndexFunc(seats, func(s Seat) bool { return due(o, s).step != nil })
@@ -53,7 +54,7 @@ func doChores(o Observation) []Step {
 
 // withConfig holds back a chore that the host takes from its own copy of the config: from an old one it would be done again and again.
 func (o Observation) withConfig(c chore, s Seat) chore {
-	if o.Desired.Newer(s.Host.Report.Desired) {
+	if o.Desired.Newer(s.Host.Report.InForce()) {
 		c.first, c.parked = Wait{s.Name + " has yet to get the config"}, true
 	}
 	return c
@@ -79,6 +80,17 @@ func (o Observation) begin(c chore, s Seat) []Step {
 // alone reports whether the member has nobody to send its clients to.
 func (o Observation) alone(s Seat) bool { return !s.Learner && len(o.Voters()) == 1 }
 
+// pause says whether service stops while the member is out of it.
+func (o Observation) pause(s Seat) Pause {
+	switch {
+	case o.alone(s):
+		return OnlyVoter
+	case !s.Learner && o.tally().spare() < 1:
+		return NoVoterToSpare
+	}
+	return NoPause
+}
+
 // busy reports a chore that is under way.
 func (s Seat) busy() bool {
 	return s.State != nil && (s.State.Store.Defrag.Running || s.Host.Report.Pod.Switching)
@@ -93,6 +105,9 @@ type Settings struct {
 // Settings returns those that the config asks for.
 func (d Desired) Settings() Settings { return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing} }
 
+// Timing returns the limits that follow from the config's etcd.timing.
+func (d Desired) Timing() timing.Profile { return timing.Of(d.Config.Etcd.Timing) }
+
 func (o Observation) outdatedSettings(s Seat) bool {
 	return s.State != nil && s.State.Settings != (Settings{}) && s.State.Settings != o.Desired.Settings()
 }
@@ -101,5 +116,5 @@ func settingsChore(o Observation, s Seat) chore {
 	if !o.outdatedSettings(s) {
 		return chore{}
 	}
-	return o.withConfig(chore{step: Restart{s.target(), o.alone(s)}}, s)
+	return o.withConfig(chore{step: Restart{s.target(), o.pause(s)}}, s)
 }

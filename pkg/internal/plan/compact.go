@@ -9,6 +9,8 @@ import (
 const (
 	// compactStride bounds one compaction, so that a backlog makes no peak of load.
 	compactStride = 20_000
+	// strideGap is how soon after one stride the next still belongs to the same compaction.
+	strideGap = 10 * time.Second
 	// compactLeast is more than a compaction itself writes, or an idle cluster would never rest.
 	compactLeast = 2
 	// nearQuota is the percentage from which the quota is in danger.
@@ -57,8 +59,10 @@ func (o Observation) compactionGoal() (goal int64) {
 		consider(min(store.Retained, head), compactLeast, min(retention/2, 5*time.Minute))
 	// A second compactor beside kube-apiserver's would only add load.
 	case store.OthersCompactedAgo >= retention:
-		// kube-apiserver loses the turn after each of ours, so at its own pace it would never get the job back.
-		consider(min(store.Retained, head), compactLeast, retention/2)
+		// kube-apiserver loses the turn after each of ours, so it gets the job back only if we pause, whatever the backlog.
+		if store.CompactedAgo >= retention/2 || store.CompactedAgo < strideGap {
+			consider(min(store.Retained, head), compactLeast, retention/2)
+		}
 	}
 	return goal
 }

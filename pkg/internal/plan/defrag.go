@@ -23,6 +23,8 @@ type DefragRequest struct {
 	Serial uint64 `json:"serial"`
 	// Revision was the newest when it was asked for.
 	Revision int64 `json:"revision"`
+	// ForAlarm ends the request with the NOSPACE alarm. A member was down, and only the cure may go on without it.
+	ForAlarm bool `json:"forAlarm,omitempty"`
 }
 
 // wantsDefrag reports whether the member is due, safe or not.
@@ -66,7 +68,7 @@ func defragChore(o Observation, s Seat) chore {
 		return chore{}
 	}
 	store, asked := s.State.Store, cmp.Or(o.Desired.Defrag, &DefragRequest{})
-	c := chore{step: Defragment{s.target(), asked.Serial, o.alone(s)}}
+	c := chore{step: Defragment{s.target(), asked.Serial, o.pause(s)}}
 	failed, anyFailed := o.seatWhere(func(s Seat) bool { return s.State != nil && s.State.Store.Defrag.Failure != "" })
 	switch {
 	case anyFailed:
@@ -89,14 +91,14 @@ func (o Observation) compactsForAlarm() bool {
 func closeDefrag(o Observation) []Step {
 	var steps []Step
 	pending := false
-	for _, s := range o.Seats() {
+	for _, s := range o.seatsWhere(o.awaited) {
 		if o.wantsDefrag(s) && whyNoCopy(s) != "" {
 			steps = append(steps, Wait{whyNoCopy(s)})
 		} else if o.wantsDefrag(s) || !s.Healthy || !s.Learner && !s.Serving() {
 			pending = true
 		}
 	}
-	if d := o.Desired; d.Defrag != nil && !pending {
+	if d := o.Desired; d.Defrag != nil && (!pending || d.Defrag.ForAlarm && !o.alarmed(NoSpace)) {
 		d.Defrag = nil
 		steps = append(steps, Amend{"the defragmentation that was asked for is done", d})
 	}

@@ -31,6 +31,8 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " waits to join"
 	case r.Phase != Running:
 		return h.Name + " is " + strings.ToLower(string(r.Phase))
+	case r.Terminating:
+		return h.Name + " is shutting down"
 	case s.busy() && s.State.Store.Defrag.Running:
 		return h.Name + " is being defragmented"
 	case s.busy():

@@ -43,6 +43,8 @@ type Desired struct {
 	Seed     *Seed          `json:"seed,omitempty"`
 	Defrag   *DefragRequest `json:"defrag,omitempty"`
 	Rollout  *Rollout       `json:"rollout,omitempty"`
+	// MayPause is the operator's consent that the cure for the NOSPACE alarm that stands may pause service.
+	MayPause bool `json:"mayPause,omitempty"`
 	// RolledBack says why the last rollout was undone.
 	RolledBack string `json:"rolledBack,omitempty"`
 }
@@ -76,6 +78,14 @@ func (d Desired) Unconfirmed() bool { return d.Cluster.Known() && d.Term == 0 &&
 
 // WithConfig returns d with that config, and with its hosts enrolled.
 func (d Desired) WithConfig(c api.Cluster) Desired {
+	for _, h := range d.Config.Hosts() {
+		// A host that leaves the config still votes for a while, and must still be found.
+		if _, stays := c.Host(h.Name); !stays && !d.Enrolment(h.Name).Address.IsValid() {
+			e := d.Enrolment(h.Name)
+			e.Address = h.Address
+			d = d.WithEnrolment(e)
+		}
+	}
 	c.ResourceVersion = d.Config.ResourceVersion + 1
 	d.Config = c
 	for _, h := range c.Hosts() {
@@ -106,6 +116,23 @@ func (d Desired) WithEnrolment(e Enrolment) Desired {
 		d.Hosts = append(d.Hosts, e)
 	}
 	return d
+}
+
+// WithAddress returns d with the host at a new address. A config that leaves the address to the host still does.
+func (d Desired) WithAddress(name string, addr netip.Addr) Desired {
+	e := d.Enrolment(name)
+	e.Address = addr
+	cfg := d.Config
+	cfg.Nodes = slices.Clone(cfg.Nodes)
+	for i, n := range cfg.Nodes {
+		if n.Name == name && n.Address.IsValid() {
+			cfg.Nodes[i].Address = addr
+		}
+	}
+	if name == api.BootstrapName && cfg.Bootstrap.Address.IsValid() {
+		cfg.Bootstrap.Address = addr
+	}
+	return d.WithEnrolment(e).applied(cfg)
 }
 
 // Editions returns the oldest accepted edition of each host's issuer.

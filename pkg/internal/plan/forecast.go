@@ -93,7 +93,7 @@ func (o Observation) After(step Step) Observation {
 	}
 	switch s := step.(type) {
 	case Share:
-		o.update(s.Host, func(r *Report) { r.Desired = o.Desired })
+		o.update(s.Host, func(r *Report) { r.Desired, r.Unsaved = o.Desired, nil })
 	case Amend:
 		o.Desired = s.To
 		o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })

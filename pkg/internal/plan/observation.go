@@ -47,8 +47,8 @@ type Host struct {
 // membership as the most advanced member has it, a fresh one before any other.
 func (o Observation) Settled() Observation {
 	for _, h := range o.Hosts {
-		if h.Report != nil && h.Report.Desired.Newer(o.Desired) {
-			o.Desired = h.Report.Desired
+		if h.Report != nil && h.Report.InForce().Newer(o.Desired) {
+			o.Desired = h.Report.InForce()
 		}
 	}
 	var best MemberReport
@@ -101,6 +101,8 @@ type Seat struct {
 func (s Seat) Serving() bool { return !s.Learner && s.State != nil && s.State.Serving }
 
 func (s Seat) drained() bool { return s.State != nil && s.State.DrainedFor > 0 }
+
+func (s Seat) terminating() bool { return s.Host.Report != nil && s.Host.Report.Terminating }
 
 func (s Seat) target() Target { return Target{ID: s.ID, Host: s.Name} }
 
@@ -192,6 +194,6 @@ func (o Observation) Successor(after api.ID) (Target, bool) {
 		return Target{}, false
 	}
 	slices.SortStableFunc(fit, func(a, b Seat) int { return cmp.Compare(b.State.Uptime, a.State.Uptime) })
-	staying := slices.IndexFunc(fit, func(s Seat) bool { return o.Desired.Wants(s.Name) })
+	staying := slices.IndexFunc(fit, func(s Seat) bool { return o.Desired.Wants(s.Name) && !s.terminating() })
 	return fit[max(staying, 0)].target(), true
 }

@@ -64,7 +64,8 @@ func (o Observation) Risk(step Step) error {
 	case Restart:
 		return o.riskOfInterrupting(s.Target)
 	case Switch:
-		return o.riskOfInterrupting(s.Target)
+		seat, _ := o.Seat(s.ID)
+		return cmp.Or(o.riskOfInterrupting(s.Target), o.riskOfRollingOut(seat))
 	case Disarm:
 		return o.riskOfDisarming(s.Alarm)
 	}
@@ -146,16 +147,21 @@ func (o Observation) riskOfPausing(s Seat) error {
 	if o.alarmed(Corrupt) {
 		return fmt.Errorf("%s is left as it is under a CORRUPT alarm", s.Name)
 	}
-	for _, other := range o.Seats() {
+	for _, other := range o.seatsWhere(o.awaited) {
 		switch {
-		case other.streams():
+		// A store that is slow or hangs must not keep the cluster read-only, so the cure cuts the snapshot off.
+		case other.streams() && !o.alarmed(NoSpace):
 			return fmt.Errorf("a snapshot is being read from %s", other.Name)
 		case other.ID != s.ID && (other.busy() || !other.Healthy):
 			return fmt.Errorf("%s cannot be taken out of service while %s", s.Name, o.describe(other.Host))
 		}
 	}
-	if t := o.tally(); !s.Learner && t.voters > 1 && t.spare() < 1 {
-		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, t)
+	switch {
+	case o.pause(s) != NoVoterToSpare:
+	case !o.alarmed(NoSpace):
+		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, o.tally())
+	case !o.Desired.MayPause:
+		return fmt.Errorf(`%s is left in service, since %s can spare none; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, o.tally())
 	}
 	return nil
 }
@@ -176,7 +182,7 @@ func (o Observation) riskOfStopping(s Seat) error {
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
 func (o Observation) riskOfDisrupting(target Target) error {
 	for _, other := range o.Voters() {
-		if other.ID != target.ID && (!other.Healthy || !other.Serving() || other.busy()) {
+		if other.ID != target.ID && o.awaited(other) && (!other.Healthy || !other.Serving() || other.terminating() || other.busy()) {
 			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.describe(other.Host))
 		}
 	}

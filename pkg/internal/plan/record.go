@@ -6,7 +6,7 @@ import "github.com/etcdpivot/etcdpivot/pkg/api"
 func shareDesired(o Observation) []Step {
 	var steps []Step
 	for _, h := range o.Hosts {
-		if h.Report != nil && o.Desired.Newer(h.Report.Desired) {
+		if h.Report != nil && o.Desired.Newer(h.Report.InForce()) {
 			steps = append(steps, Share{h.Name})
 		}
 	}
@@ -29,6 +29,10 @@ func recordFacts(o Observation) []Step {
 		what := "the cluster has been restored on " + d.Seed.Host
 		d.Seed = nil
 		return []Step{Amend{what, d}}
+	}
+	if d.MayPause && !o.alarmed(NoSpace) {
+		d.MayPause = false
+		return []Step{Amend{"service may no longer be paused, since NOSPACE is lifted", d}}
 	}
 	if _, p, _ := o.publisher(); o.awaitsFirstPublication() && p.Published != nil {
 		d.Published = true

@@ -109,7 +109,9 @@ func (o Observation) PlanRecovery(lost []string, positions []Position) (Seed, er
 	}
 	positions = slices.DeleteFunc(slices.Clone(positions), func(p Position) bool { return slices.Contains(lost, p.Host) })
 	current := func(p Position) bool {
-		return p.Problem == "" && p.Generation == o.Desired.Cluster.Generation && slices.Contains(seed.Fence, p.Host)
+		// The others cannot reach a voter that has left the address in the membership.
+		s, _ := o.SeatOf(p.Host)
+		return p.Problem == "" && p.Generation == o.Desired.Cluster.Generation && slices.Contains(seed.Fence, p.Host) && s.Address == s.Host.Address
 	}
 	_, quorum := o.formerVoters()
 	best, found := MostAdvanced(positions)
@@ -117,7 +119,7 @@ func (o Observation) PlanRecovery(lost []string, positions []Position) (Seed, er
 	blocked := slices.IndexFunc(positions, func(p Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
 	switch silent := o.silentAmong(seed.Fence); {
 	case len(silent) > 0:
-		return seed, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back what can be, or pass --lost %s",
+		return seed, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back what can be, name new addresses with --moved, or pass --lost %s",
 			strings.Join(silent, ", "), strings.Join(slices.Concat(lost, silent), ","))
 	case blocked >= 0:
 		return seed, fail.Unsafe.Errorf("%s may hold the newest writes, but %s; to do without them, add it to --lost", positions[blocked].Host, positions[blocked].Obstacle)
@@ -165,7 +167,7 @@ func (d Desired) Refounded(seed Seed, id api.ID, now time.Time) Desired {
 	d.Replaced = append(slices.Clip(d.Replaced), d.Cluster)
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// Terms begin again.
-	d.Term, d.Version, d.Seed, d.Defrag = 0, d.Version+1, &seed, nil
+	d.Term, d.Version, d.Seed, d.Defrag, d.MayPause = 0, d.Version+1, &seed, nil, false
 	return d
 }
 

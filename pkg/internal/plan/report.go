@@ -16,9 +16,13 @@ type Report struct {
 	Clock   time.Time  `json:"clock"`
 	// Desired is the host's copy. Its Cluster is the one the host has pinned, if any.
 	Desired Desired `json:"desired"`
+	// Unsaved is a newer one that the host runs by, but could not write, and so would forget in a restart.
+	Unsaved *Desired `json:"unsaved,omitempty"`
 	// MemberID is the member that this host last took on, whether or not it still has the data.
 	MemberID api.ID `json:"memberID"`
 	Phase    Phase  `json:"phase"`
+	// Terminating means that its agent has been told to end. Its member may serve for a while yet.
+	Terminating bool `json:"terminating,omitempty"`
 	// Problem says why the host is Blocked.
 	Problem   string        `json:"problem,omitempty"`
 	Notes     []string      `json:"notes,omitempty"`
@@ -32,6 +36,31 @@ type Report struct {
 	Pod     Pod         `json:"pod,omitzero"`
 	// Failures are the leader's steps that failed and are not yet due for another try.
 	Failures []Failure `json:"failures,omitempty"`
+	// Maintenance names the host that this one, as the leader, has just taken out of service.
+	Maintenance Maintenance `json:"maintenance,omitzero"`
+	// LinkFaults are the other hosts' ports that this one cannot reach.
+	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
+}
+
+// InForce returns the Desired that the host runs by.
+func (r *Report) InForce() Desired {
+	if r.Unsaved != nil {
+		return *r.Unsaved
+	}
+	return r.Desired
+}
+
+// Maintenance is a planned absence. With NewPod the host's agent is away for a moment too.
+type Maintenance struct {
+	Host   string `json:"host"`
+	NewPod bool   `json:"newPod,omitempty"`
+}
+
+// LinkFault is a port of another host that has failed every try For that long.
+type LinkFault struct {
+	Host    string        `json:"host"`
+	Problem string        `json:"problem"`
+	For     time.Duration `json:"for"`
 }
 
 // Phase is where a host is in its member's life.
@@ -59,6 +88,9 @@ type MemberReport struct {
 	Fresh bool `json:"fresh"`
 	// Serving means that its client port is open and it was fresh within the last seconds.
 	Serving bool `json:"serving"`
+	// OpenFor is how long its client port has been open, and Clients counts the consumers that are connected to it.
+	OpenFor time.Duration `json:"openFor,omitempty"`
+	Clients int           `json:"clients,omitempty"`
 	// DrainedFor is how much longer it will have no client, unless the drain is renewed.
 	DrainedFor time.Duration `json:"drainedFor"`
 	Uptime     time.Duration `json:"uptime"`

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
@@ -69,7 +69,7 @@ func podChore(o Observation, s Seat) chore {
 		return chore{}
 	}
 	pod, image := s.Host.Report.Pod, o.Desired.Config.Image
-	c := chore{step: Switch{s.target(), image, o.alone(s)}}
+	c := chore{step: Switch{s.target(), image, o.pause(s)}}
 	switch {
 	case o.podFailure(s.Host) != "":
 		c.first = Wait{fmt.Sprintf("%s cannot run %s: %s; mend that, and apply another image", s.Name, image, o.podFailure(s.Host))}
@@ -77,6 +77,8 @@ func podChore(o Observation, s Seat) chore {
 	case o.alone(s) && len(o.Desired.Config.Nodes) > 1:
 		// After a restore or a recovery, a trial would take the whole cluster down.
 		c.first, c.parked = Wait{"the rollout waits for the other nodes, since " + s.Name + " is the only voter"}, true
+	case o.riskOfRollingOut(s) != nil:
+		c.first, c.parked = Wait{o.riskOfRollingOut(s).Error()}, true
 	case o.rolloutAwaitsBackup():
 		c.first = Wait{"the rollout waits for a snapshot"}
 		c.parked = o.count(func(s Seat) bool { return s.State != nil && s.Host.Report.Backup.Failure != "" }) > 0
@@ -125,21 +127,10 @@ func (o Observation) withRollout(d Desired, cfg api.Cluster) Desired {
 	return d
 }
 
-func (o Observation) upToDateCondition() api.Condition {
-	c := api.Condition{Type: api.ConditionUpToDate, Status: api.False, Reason: "RollingOut"}
-	var behind []string
-	for _, s := range o.seatsWhere(func(s Seat) bool { return o.outdatedPod(s) || o.outdatedSettings(s) }) {
-		behind = append(behind, s.Name)
+// riskOfRollingOut keeps a new pod from the exceptions that are made for the cure of NOSPACE, which it is no part of.
+func (o Observation) riskOfRollingOut(s Seat) error {
+	if o.alarmed(NoSpace) && (o.count(o.awaited) < len(o.Members) || o.pause(s) == NoVoterToSpare) {
+		return errors.New("the rollout waits until NOSPACE is lifted")
 	}
-	switch {
-	case len(behind) > 0:
-		c.Message = "the config has yet to reach " + strings.Join(behind, ", ")
-	case o.Desired.RolledBack != "":
-		c.Reason, c.Message = api.ReasonRolledBack, o.Desired.RolledBack+"; the next apply clears this"
-	case o.Desired.Rollout != nil || !o.nodesServing():
-		c.Status, c.Reason, c.Message = api.Unknown, "NotAllServing", "not every node serves with the config yet"
-	default:
-		c.Status, c.Reason, c.Message = api.True, "AsConfigured", "every node runs what the config says"
-	}
-	return c
+	return nil
 }

@@ -1,9 +1,7 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -37,7 +35,7 @@ func (o Observation) Status() api.Status {
 		Name: o.Desired.Config.Name, Stage: o.Stage(), ClusterID: o.Desired.Cluster.ID,
 		WaitingFor: Next(o).String(), ResourceVersion: o.Desired.Config.ResourceVersion,
 		Members: []api.MemberStatus{}, Hosts: []api.HostStatus{},
-		Conditions:    []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition(), o.upToDateCondition(), o.backedUpCondition()},
+		Conditions:    []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition(), o.upToDateCondition(), o.backedUpCondition(), o.writableCondition()},
 		Defragmenting: o.Desired.Defrag != nil, LastBackup: o.lastBackup(),
 	}
 	for _, s := range o.Seats() {
@@ -64,10 +62,13 @@ func hostStatus(h Host) api.HostStatus {
 	status := api.HostStatus{Name: h.Name, Address: h.Address, Reachable: h.Report != nil}
 	notes := []string{h.Silence, h.BrokenLink}
 	if r := h.Report; r != nil {
-		status.Version, status.HasData = r.Version, r.HasData
+		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == Retired
 		notes = append(append(notes, r.Problem), r.Notes...)
 		if r.Backup.Failure != "" {
 			notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)
+		}
+		for _, location := range r.Backup.Misdated {
+			notes = append(notes, location+" is dated in the future, by a clock that was wrong; rename or remove it")
 		}
 	}
 	if h.Skew.Abs() > MaxSkew {
@@ -83,49 +84,4 @@ func DescribeSkew(skew time.Duration) string {
 		return (-skew).Round(time.Second).String() + " behind"
 	}
 	return skew.Round(time.Second).String() + " ahead"
-}
-
-func (o Observation) availableCondition() api.Condition {
-	c := api.Condition{Type: api.ConditionAvailable, Status: api.False}
-	switch serving := o.seatsWhere(Seat.Serving); {
-	case !o.Quorum:
-		c.Reason, c.Message = "NoQuorum", o.whyNoQuorum()
-	case len(serving) == 0:
-		c.Reason, c.Message = "NoneServing", "no member has its client port open"
-	default:
-		c.Status, c.Reason = api.True, "QuorumServing"
-		c.Message = fmt.Sprintf("%d of %d voters serve", len(serving), len(o.Voters()))
-	}
-	return c
-}
-
-func (o Observation) degradedCondition() api.Condition {
-	if c, alarmed := o.alarmCondition(); alarmed {
-		return c
-	}
-	var troubles []string
-	for _, h := range o.Hosts {
-		s, member := o.SeatOf(h.Name)
-		expected := member && !s.Learner || o.Desired.Installed && o.Desired.Wants(h.Name)
-		// A drain is planned, and the member goes on voting.
-		planned := s.Healthy && s.drained() || s.busy()
-		if expected && !s.Serving() && !planned || o.in(h, Blocked) {
-			troubles = append(troubles, o.describe(h))
-		}
-	}
-	if len(troubles) > 0 {
-		return api.Condition{Type: api.ConditionDegraded, Status: api.True, Reason: "MemberDown", Message: strings.Join(troubles, "; ")}
-	}
-	return api.Condition{Type: api.ConditionDegraded, Status: api.False, Reason: "AsExpected", Message: "no member is down"}
-}
-
-func (o Observation) nodesServingCondition() api.Condition {
-	if o.nodesServing() {
-		return api.Condition{Type: api.ConditionNodesServing, Status: api.True, Reason: "AllServing", Message: "every node is a voter and serves"}
-	}
-	var why []string
-	for _, wait := range awaitNodes(o) {
-		why = append(why, wait.String())
-	}
-	return api.Condition{Type: api.ConditionNodesServing, Status: api.False, Reason: "NotAllServing", Message: strings.Join(why, "; ")}
 }

@@ -77,12 +77,12 @@ type (
 	Defragment struct {
 		Target
 		Serial uint64
-		Alone  bool
+		Pause  Pause
 	}
 	// Restart has an agent start its member again, with the config's settings.
 	Restart struct {
 		Target
-		Alone bool
+		Pause Pause
 	}
 	// Prepare starts the config's pod on a host, beside the one that runs.
 	Prepare struct{ Host, Image string }
@@ -90,7 +90,7 @@ type (
 	Switch struct {
 		Target
 		Image string
-		Alone bool
+		Pause Pause
 	}
 	// BackUp has a host save a snapshot. Serial is that of the rollout that waits for it, if one does.
 	BackUp struct {
@@ -113,20 +113,23 @@ func (s Compact) String() string    { return fmt.Sprintf("compact to revision %d
 func (s Disarm) String() string {
 	return fmt.Sprintf("lift the %s alarm of member %s", s.Alarm.Kind, s.Alarm.Member)
 }
-func (s Defragment) String() string { return "defragment " + s.Host + pausing(s.Alone) }
+func (s Defragment) String() string { return "defragment " + s.Host + string(s.Pause) }
 func (s Restart) String() string {
-	return "restart " + s.Host + " with the new settings" + pausing(s.Alone)
+	return "restart " + s.Host + " with the new settings" + string(s.Pause)
 }
 func (s Prepare) String() string { return "start " + s.Image + " beside the pod of " + s.Host }
-func (s Switch) String() string  { return "switch " + s.Host + " to " + s.Image + pausing(s.Alone) }
+func (s Switch) String() string  { return "switch " + s.Host + " to " + s.Image + string(s.Pause) }
 func (s BackUp) String() string  { return "take a snapshot on " + s.Host }
 
-func pausing(alone bool) string {
-	if alone {
-		return ", which pauses service, since it is the only voter"
-	}
-	return ""
-}
+// Pause says why a step pauses service, as the end of its description.
+type Pause string
+
+// The values of Pause.
+const (
+	NoPause        Pause = ""
+	OnlyVoter      Pause = ", which pauses service, since it is the only voter"
+	NoVoterToSpare Pause = ", which pauses service, since the other voters are no quorum"
+)
 
 func (s Publish) String() string {
 	if s.Roster == nil {

@@ -21,6 +21,8 @@ import (
 //	next    the step that Next returns, "wait: WHY" or "done"
 //	then    the same, once the previous step has worked
 //	risk    STEP => what Risk says of it, or "safe"
+//	ask     ACTION HOST => the next step of a client's request, which is then taken, or the refusal
+//	stop    HOST => whether service depends on its member
 //	stage   the stage
 //	cond    TYPE => STATUS REASON: MESSAGE
 //	notes   HOST => its notes in the status
@@ -108,6 +110,16 @@ func (s *story) read(line string) {
 		s.expect(wording(s.last), rest)
 	case "risk":
 		s.expect(outcome(s.o.Risk(s.step(question)), "safe"), answer)
+	case "ask":
+		action, host, _ := strings.Cut(question, " ")
+		step, last, err := s.o.StepFor(plan.Request{Action: plan.Action(action), Member: idOf(host)})
+		s.last = step
+		s.expect(outcome(err, fmt.Sprintf("%v; last: %t", step, last)), answer)
+		if step != nil {
+			s.o = s.o.After(step)
+		}
+	case "stop":
+		s.expect(fmt.Sprintf("indispensable: %t; clients: %t", s.o.Indispensable(question), s.o.HasClients()), answer)
 	case "stage":
 		s.expect(string(s.o.Status().Stage), rest)
 	case "cond":

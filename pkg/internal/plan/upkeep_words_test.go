@@ -90,6 +90,8 @@ func (s *story) describeUpkeep(k *sketch, word, value string) {
 		pod.Failure, pod.FailedAt = "it never served", s.number(value)
 	case "due":
 		backup.Due = true
+	case "overdue":
+		backup.Due, backup.Overdue = true, true
 	case "saved": // at that hour
 		backup.Taken, backup.Location = time.Unix(0, 0).Add(s.duration(value)), "/backups/"+value
 	case "saved-for-rollout":

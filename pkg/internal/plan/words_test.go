@@ -64,6 +64,8 @@ func (s *story) configure(text string) {
 			d.Published, d.Config.Publish.Enabled = true, new(true)
 		case "released":
 			d.Released = true
+		case "may-pause":
+			d.MayPause = true
 		case "installed":
 			d.Installed = true
 		case "in-window":
@@ -127,6 +129,8 @@ func (s *story) change(text string) (c plan.Change, admin bool) {
 			c.Unpublish = true
 		case "defrag":
 			c.Defrag = true
+		case "yes":
+			c.MayPause = true
 		case "reissue":
 			c.Reissue = words[1:]
 		case "revoke-bootstrap":
@@ -314,6 +318,20 @@ func (s *story) describe(k *sketch, word string) {
 		k.runs, k.report.Phase, k.report.Problem = false, plan.Blocked, "its disk is full"
 	case "stopping":
 		k.report.Phase = plan.Stopping
+	case "terminating":
+		k.report.Terminating = true
+	case "clients":
+		k.state.Clients = 1
+	case "open":
+		k.state.OpenFor = s.duration(value)
+	case "maintains", "switches": // as the leader, it has taken that host out of service
+		k.report.Maintenance = plan.Maintenance{Host: value, NewPod: word == "switches"}
+	case "misses": // HOST,DURATION
+		host, since, _ := strings.Cut(value, ",")
+		k.report.LinkFaults = []plan.LinkFault{{Host: host, For: s.duration(since), Problem: k.Name + " cannot reach the client port of " + host}}
+	case "unsaved": // it runs by the newest config, and has an older one on its disk
+		k.report.Unsaved = new(k.report.Desired)
+		k.report.Desired.Version--
 	case "firewalled":
 		k.BrokenLink = fmt.Sprintf("the peer port of %s is out of reach", k.Name)
 	case "moved":

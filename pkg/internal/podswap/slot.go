@@ -107,7 +107,8 @@ func (s *Slot) lock(name string, how int) (*os.File, error) {
 	if err := atomicfile.MkdirAll(filepath.Dir(path), atomicfile.Public); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, atomicfile.Secret)
+	// Opened for reading, a lock that exists works on a disk that has turned read-only.
+	f, err := os.OpenFile(path, os.O_RDONLY|os.O_CREATE, atomicfile.Secret)
 	if err != nil {
 		return nil, err
 	}

@@ -6,32 +6,36 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-const (
-	// readTimeout leaves room for a 429 and an observation that waits for a silent host.
-	readTimeout = 5 * time.Second
+// PollInterval is how often a command that waits asks again.
+const PollInterval = 200 * time.Millisecond
+
+var (
+	// readTimeout leaves room for a 429 and two observations that each wait for a silent host.
+	readTimeout = 2*time.Second + 2*timing.Slowest().HostReport()
 	// leaderTimeout outlasts an election and a step that is under way.
-	leaderTimeout = 15 * time.Second
-	// PollInterval is how often a command that waits asks again.
-	PollInterval = 200 * time.Millisecond
+	leaderTimeout = 2*timing.Slowest().Election + timing.Slowest().Step()
 )
 
 // Cluster reaches a cluster with one bundle's credentials. It is safe for concurrent use.
 type Cluster struct {
 	Client *wire.Client
+	pin    *pin
 
 	mu       sync.Mutex
 	contacts []wire.Contact
@@ -39,112 +43,56 @@ type Cluster struct {
 	favourite []wire.Contact
 }
 
-// New makes no call.
+// New makes no call. It follows only the cluster that the bundle has seen, and has the admin bundle remember the first.
 func New(b *bundle.Bundle, join []string) (*Cluster, error) {
-	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
-		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
+	c, err := Unpinned(b, join)
+	if err != nil {
+		return nil, err
 	}
-	editions := pki.Editions(b.Desired.Editions())
-	c := &Cluster{contacts: wire.Contacts(b.Desired, join, "")}
-	c.Client = wire.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.Editions { return editions })
-	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
-		c.learn(wire.Contact{Host: b.HostName, Where: record.Address.String()})
+	if c.pin, err = readPin(b); err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
+	c.Client.Lineage = c.pin.lineage
+	for _, h := range c.pin.stored.Hosts {
+		c.Learn(h.Name, h.Address)
 	}
 	return c, nil
 }
 
-func (c *Cluster) learn(contact wire.Contact) {
-	if !slices.Contains(c.contacts, contact) {
-		c.contacts = append(c.contacts, contact)
+// Unpinned is New for a test's own view, which follows whichever cluster the test puts in place.
+func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
+	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
+		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
 	}
+	editions := pki.Editions(b.Desired.Editions())
+	c := &Cluster{contacts: wire.Contacts(b.Desired, join, ""), pin: &pin{}}
+	c.Client = wire.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.Editions { return editions })
+	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
+		c.Learn(b.HostName, record.Address)
+		// A host that has lost its address answers on all that it has.
+		if local, err := hostaddr.Read(); err == nil && !local.Has(record.Address) {
+			c.Learn(b.HostName, b.Config().GatewayAddress().Addr())
+		}
+	}
+	return c, nil
+}
+
+// Learn adds a place where a host may answer, and reports whether it is new.
+func (c *Cluster) Learn(host string, addr netip.Addr) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	contact := wire.Contact{Host: host, Where: addr.String()}
+	if !addr.IsValid() || slices.Contains(c.contacts, contact) {
+		return false
+	}
+	c.contacts = append(c.contacts, contact)
+	return true
 }
 
 func (c *Cluster) known() (all, favourite []wire.Contact) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.contacts), c.favourite
-}
-
-// Status returns the view of an agent that has a quorum, or else that of the one that reaches most hosts.
-func (c *Cluster) Status(ctx context.Context) (api.Status, error) {
-	all, favourite := c.known()
-	if len(favourite) > 0 {
-		if status, err := c.statusFrom(ctx, favourite); err == nil && status.Is(api.ConditionAvailable) {
-			return status, nil
-		}
-	}
-	return c.statusFrom(ctx, all)
-}
-
-func (c *Cluster) statusFrom(ctx context.Context, contacts []wire.Contact) (api.Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
-	var best *api.Status
-	var unanswered wire.Unanswered
-	var favourite []wire.Contact
-	var denied error
-	for answer := range wire.AskAll(ctx, c.Client, contacts, wire.Status, rpc.None{}) {
-		if fail.Denied.Is(answer.Err) {
-			denied = answer.Err
-		} else if answer.Err != nil {
-			unanswered.Add(answer.From, answer.Err)
-		} else if answer.Reply.Is(api.ConditionAvailable) {
-			best, favourite = &answer.Reply, []wire.Contact{answer.From}
-			break
-		} else if best == nil || reach(answer.Reply) > reach(*best) {
-			best = &answer.Reply
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.favourite = favourite; best == nil {
-		return api.Status{}, cmp.Or(denied, unanswered.Err())
-	}
-	// The hosts that the bundle names may all go, as the bootstrap host does.
-	for _, h := range best.Hosts {
-		if h.Reachable && h.Address.IsValid() {
-			c.learn(wire.Contact{Host: h.Name, Where: h.Address.String()})
-		}
-	}
-	return *best, nil
-}
-
-func reach(s api.Status) (hosts int) {
-	for _, h := range s.Hosts {
-		if h.Reachable {
-			hosts++
-		}
-	}
-	return hosts
-}
-
-// Await polls until done accepts a status, and tells waiting what is being waited for. So does the error if ctx ends first.
-func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool, waiting func(string)) (api.Status, error) {
-	last := errors.New("no agent has answered yet")
-	for {
-		status, err := c.Status(ctx)
-		switch {
-		case err == nil && done(status):
-			return status, nil
-		case fail.Invalid.Is(err):
-			return status, err
-		case err == nil:
-			last = errors.New(Summary(status))
-		case ctx.Err() == nil:
-			last = err
-		}
-		if waiting(last.Error()); !wake.Sleep(ctx, PollInterval) {
-			return status, fmt.Errorf("%w: %w", context.Cause(ctx), last)
-		}
-	}
-}
-
-// Summary gives the stage and what is being waited for.
-func Summary(s api.Status) string {
-	if s.WaitingFor == "" {
-		return string(s.Stage)
-	}
-	return string(s.Stage) + ": " + s.WaitingFor
 }
 
 // reachable lists the agents that answer now, the leader first.
@@ -183,7 +131,7 @@ func InTurn[Reply any](ctx context.Context, c *Cluster, m rpc.Method[rpc.None, R
 // Observe reads each agent's own report, never a cache. It needs no quorum.
 func (c *Cluster) Observe(ctx context.Context) (o plan.Observation, err error) {
 	// This finds the hosts that the bundle does not name.
-	if _, err := c.Status(ctx); fail.Invalid.Is(err) {
+	if _, err := c.Status(ctx); final(err) || errors.Is(err, errOnlyRemoved) {
 		return o, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
@@ -220,7 +168,9 @@ func (c *Cluster) Change(ctx context.Context, change plan.Change) (wire.Amended,
 			result, err := wire.Amend.Call(call, c.Client.To(leader.Name, leader.Address), change)
 			cancel()
 			// Only a refusal is sure to have changed nothing, and so safe to repeat.
-			if !fail.NotYet.Is(err) {
+			if errors.Is(err, rpc.ErrNoReply) {
+				return result, fmt.Errorf("%s may or may not have made the change (%w); it is safe to run this again", leader.Name, err)
+			} else if !fail.NotYet.Is(err) {
 				return result, err
 			}
 			why = err.Error()

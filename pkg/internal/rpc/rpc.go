@@ -43,13 +43,36 @@ type Conn struct {
 	URL       string
 }
 
-// Method is one call's path and types, shared by its callers and its handler.
+// Method is one call's path and types, shared by its callers and its handler. The call must be safe to repeat.
 type Method[Req, Reply any] string
+
+// Once is a Method that is not safe to repeat, and so is never sent a second time.
+type Once[Req, Reply any] string
+
+// ErrNoReply is in the error of a Once that may or may not have been carried out.
+var ErrNoReply = errors.New("no reply came")
+
+// ErrUnknownCall is in the error of a call that the other side does not have, being an older release.
+var ErrUnknownCall = errors.New("the host does not know this call")
+
+// Call makes the call.
+func (o Once[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (Reply, error) {
+	return Method[Req, Reply](o).call(ctx, conn, req, false)
+}
+
+// Handle serves the call with fn.
+func (o Once[Req, Reply]) Handle(mux *http.ServeMux, fn func(context.Context, Req) (Reply, error)) {
+	Method[Req, Reply](o).Handle(mux, fn)
+}
 
 // Call makes the call. It waits as long as a 429 asks and tries again, while ctx allows.
 func (m Method[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (Reply, error) {
+	return m.call(ctx, conn, req, true)
+}
+
+func (m Method[Req, Reply]) call(ctx context.Context, conn Conn, req Req, repeatable bool) (Reply, error) {
 	var reply Reply
-	body, err := m.Open(ctx, conn, req)
+	body, err := m.open(ctx, conn, req, repeatable)
 	if err != nil {
 		return reply, err
 	}
@@ -73,6 +96,10 @@ func (m Method[Req, Reply]) Send(ctx context.Context, conn Conn, req Req) error 
 
 // Open makes the call and returns the reply as a stream.
 func (m Method[Req, Reply]) Open(ctx context.Context, conn Conn, req Req) (io.ReadCloser, error) {
+	return m.open(ctx, conn, req, true)
+}
+
+func (m Method[Req, Reply]) open(ctx context.Context, conn Conn, req Req, repeatable bool) (io.ReadCloser, error) {
 	data, err := json.Marshal(req)
 	if err != nil {
 		return nil, err
@@ -82,10 +109,14 @@ func (m Method[Req, Reply]) Open(ctx context.Context, conn Conn, req Req) (io.Re
 		if err != nil {
 			return nil, err
 		}
-		// Every call is safe to repeat. This lets net/http do so when a kept connection turns out dead.
-		r.Header["Idempotency-Key"] = nil
+		if repeatable {
+			// This lets net/http send the request again when a kept connection turns out dead.
+			r.Header["Idempotency-Key"] = nil
+		}
 		resp, err := conn.Transport.RoundTrip(r)
-		if err != nil {
+		if err != nil && !repeatable {
+			return nil, fmt.Errorf("%w: %w", ErrNoReply, err)
+		} else if err != nil {
 			return nil, err
 		}
 		if resp.StatusCode == http.StatusOK {
@@ -105,6 +136,9 @@ func readError(resp *http.Response) error {
 		if status == resp.StatusCode {
 			return kind.Wrap(err)
 		}
+	}
+	if resp.StatusCode == http.StatusNotFound {
+		err = ErrUnknownCall
 	}
 	return fmt.Errorf("%s: %w", resp.Status, err)
 }

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -158,5 +159,34 @@ func TestStalledUploadIsCutOff(t *testing.T) {
 		}
 	case <-time.After(30 * time.Second):
 		t.Error("the receiver still waits")
+	}
+}
+
+func TestOnlyARepeatableCallIsSentAgainWhenItsConnectionDies(t *testing.T) {
+	var taken atomic.Int32
+	mux := http.NewServeMux()
+	echo.Handle(mux, func(_ context.Context, req string) (string, error) {
+		if req == "cut" && taken.Add(1) == 1 {
+			panic(http.ErrAbortHandler)
+		}
+		return req, nil
+	})
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	conn := rpc.Conn{Transport: server.Client().Transport, URL: server.URL}
+	cut := func(call func(context.Context, rpc.Conn, string) (string, error)) (int32, error) {
+		taken.Store(0)
+		// net/http repeats a request only on a connection that it has used before.
+		_, err := call(t.Context(), conn, "open")
+		if err == nil {
+			_, err = call(t.Context(), conn, "cut")
+		}
+		return taken.Load(), err
+	}
+	if times, err := cut(echo.Call); times != 2 || err != nil {
+		t.Errorf("a Method was taken %d times: %v", times, err)
+	}
+	if times, err := cut(rpc.Once[string, string](echo).Call); times != 1 || !errors.Is(err, rpc.ErrNoReply) {
+		t.Errorf("a Once was taken %d times: %v", times, err)
 	}
 }

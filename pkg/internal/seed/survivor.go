@@ -15,8 +15,11 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 )
+
+const noQuota = -1
 
 type opener func(*zap.Logger, string, *walpb.Snapshot) (*wal.WAL, error)
 
@@ -82,10 +85,9 @@ func Extract(dir datadir.Dir) error {
 
 // replay runs etcd without a port or a certificate, so that it talks to nobody. Committed entries need no leader.
 func replay(dir datadir.Dir, index uint64) error {
-	cfg := embed.NewConfig()
-	cfg.Dir, cfg.WalDir, cfg.ClusterState = dir.Data, dir.WAL(), embed.ClusterStateFlagExisting
-	cfg.ListenPeerUrls, cfg.ListenClientUrls, cfg.QuotaBackendBytes = nil, nil, -1
-	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+	cfg := etcdconfig.New(dir, plan.Settings{Quota: noQuota}, zap.NewNop())
+	// There is nobody to compare hashes with, and each member that is asked would cost a time-out.
+	etcdconfig.SkipInitialCheck(cfg)
 	etcd, err := embed.StartEtcd(cfg)
 	if err != nil {
 		return err

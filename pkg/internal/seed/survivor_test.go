@@ -97,3 +97,17 @@ func TestExtractFromALearnerWhoseLogEndsAtItsSnapshot(t *testing.T) {
 		t.Errorf("the last key is not among the %d records", len(all))
 	}
 }
+
+func TestExtractFromAMembershipWithTwoLearners(t *testing.T) {
+	cfg := peerConfig(t, "cp-1")
+	cfg.UnsafeNoFsync, cfg.MaxLearners = true, 2
+	etcd, err := embed.StartEtcd(cfg)
+	must(t, err)
+	<-etcd.Server.ReadyNotify()
+	for _, name := range []string{"cp-2", "cp-3"} {
+		_, err = etcd.Server.AddMember(t.Context(), *membership.NewMemberAsLearner("", peerConfig(t, name).AdvertisePeerUrls, name, nil))
+		must(t, err)
+	}
+	etcd.Close()
+	must(t, Extract(datadir.Dir{Data: cfg.Dir}))
+}

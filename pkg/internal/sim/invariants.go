@@ -218,7 +218,7 @@ func (v verdict) promote(id api.ID) {
 
 func (v verdict) disrupt(id api.ID) {
 	for _, m := range v.view.members {
-		if !m.Learner && m.ID != id && !v.serves(m) {
+		if !m.Learner && m.ID != id && !v.serves(m) && !v.passedOver(m) {
 			v.violate(oneAtATime, "%s, while %s is out of service", v.step, v.hostAt(m.Address).name)
 		}
 	}

@@ -19,7 +19,7 @@ var demands = []*eventKind{
 		run.do(w, event{n: 20})
 		deleteKeys.do(w, e)
 	}),
-	onLeader("the user asks for a defragmentation", func(w *world, l *host, _ event) { w.change(l, plan.Change{Defrag: true}) }),
+	onLeader("the user asks for a defragmentation", func(w *world, l *host, e event) { w.change(l, plan.Change{Defrag: true, MayPause: e.n%2 == 0}) }),
 	onLeader("the user changes a setting", func(w *world, l *host, e event) {
 		w.lose(loss{requests: hostSet(e.n & e.who), repeats: e.n % 8})
 		w.edit(l, func(cfg *api.Cluster) {
@@ -59,7 +59,7 @@ func onLeader(what string, do func(*world, *host, event)) *eventKind {
 func (w *world) edit(l *host, change func(*api.Cluster)) {
 	cfg := l.desired.Config
 	change(&cfg)
-	w.change(l, plan.Change{Config: &cfg})
+	w.change(l, plan.Change{Config: &cfg, MayPause: true})
 }
 
 // operateUpkeep does what only a person can, and only once the cluster has come to rest: one that loops never gets it.
@@ -73,9 +73,9 @@ func (w *world) operateUpkeep(d *version) {
 		return
 	}
 	switch s := committed.db(); {
-	case s.full != 0 && voters == 2 && d.Config.Publish.On():
-		w.say("two voters can spare neither, so the user unpublishes to let the hand-over end")
-		w.change(l, plan.Change{Unpublish: true})
+	case s.full != 0 && voters == 2 && !d.MayPause && s.live*100 < d.Config.Storage.Quota*88:
+		w.say("two voters can spare neither, so the user accepts a pause")
+		w.change(l, plan.Change{Defrag: true, MayPause: true})
 	case s.full != 0 && s.live*100 >= d.Config.Storage.Quota*88:
 		w.say("the user raises the quota")
 		w.edit(l, func(cfg *api.Cluster) { cfg.Storage.Quota *= 2 })
@@ -119,6 +119,18 @@ func (v verdict) mayBeDue(h *host) bool {
 	})
 }
 
+// curing reports a step that may be part of the cure for NOSPACE, which a new pod never is.
+func (v verdict) curing() bool {
+	_, newPod := v.step.(plan.Switch)
+	return !newPod && slices.ContainsFunc(v.sightings[:], func(s sighting) bool { return s.store.full != 0 })
+}
+
+// passedOver reports a member that the cure need not wait for.
+func (v verdict) passedOver(m plan.Member) bool {
+	s := v.sightings[v.hostAt(m.Address).index]
+	return v.curing() && (!s.answered || !s.fresh)
+}
+
 // interrupt checks a chore. A leader that has been deposed since has had its successor's steps to contend with.
 func (v verdict) interrupt(id api.ID) {
 	if !v.current() {
@@ -129,17 +141,18 @@ func (v verdict) interrupt(id api.ID) {
 	v.disrupt(id)
 	for _, other := range v.view.members {
 		o := v.hostAt(other.Address)
-		if other.ID != id && (!v.healthy(other) || v.sightings[o.index].busy && o.busy()) {
+		if other.ID != id && !v.passedOver(other) && (!v.healthy(other) || v.sightings[o.index].busy && o.busy()) {
 			v.violate(oneAtATime, "%s, while %s is unhealthy or busy", v.step, o.name)
 		}
-		if v.sightings[o.index].streams && o.process != nil && v.now < o.process.streamsUntil {
+		if !v.curing() && v.sightings[o.index].streams && o.process != nil && v.now < o.process.streamsUntil {
 			v.violate(inOrder, "%s, while a snapshot is read from %s", v.step, o.name)
 		}
 	}
-	switch _, voters := v.view.countVoters(v.healthy); {
+	accepted := v.curing() && v.mayBe(func(d *version) bool { return d.MayPause })
+	switch healthy, voters := v.view.countVoters(v.healthy); {
 	case voters == 1 && !m.Learner:
-	case voters == 2 && !m.Learner:
-		v.violate(quorumKept, "%s, which is one of two voters", v.step)
+	case !m.Learner && !accepted && (voters == 2 || v.curing() && spare(healthy, voters) < 1):
+		v.violate(quorumKept, "%s, which is one of %d healthy of %d voters", v.step, healthy, voters)
 	case h == v.by:
 		v.violate(noLostRequest, "%s, while it leads", v.step)
 	case h.process.open && v.sightings[h.index].process == h.process && v.now-v.began <= promptly:
@@ -174,7 +187,7 @@ func (v verdict) compact(to int64) {
 func (v verdict) disarm() {
 	if slices.ContainsFunc(v.view.members, func(m plan.Member) bool {
 		h := v.hostAt(m.Address)
-		return v.sightings[h.index].cramped && h.runs(m.ID) && h.cramped()
+		return v.sightings[h.index].cramped && h.runs(m.ID) && h.cramped() && !v.passedOver(m)
 	}) {
 		v.violate(inOrder, "%s, while a member has no room", v.step)
 	}

@@ -4,7 +4,6 @@ package survey
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
@@ -12,14 +11,12 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-const timeout = 2 * time.Second
-
 // Hosts adds what the other hosts know to the facts. It stops at the first that has a quorum.
 func Hosts(ctx context.Context, f datadir.Facts, client *wire.Client, join []string) datadir.Facts {
 	if f.SeedMayStart() {
 		return f
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, f.Desired.Timing().Silent())
 	defer cancel()
 	for answer := range wire.AskAll(ctx, client, wire.Contacts(f.Desired, join, f.Host), wire.Report, wire.ReportRequest{}) {
 		r := answer.Reply

@@ -60,6 +60,19 @@ func (s *Signal) Wait(ctx context.Context, epoch Epoch, limit time.Duration) boo
 	return ctx.Err() == nil
 }
 
+// Until returns a context that also ends once the epoch has passed.
+func (s *Signal) Until(ctx context.Context, epoch Epoch) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		select {
+		case <-s.Since(epoch):
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
+}
+
 // Sleep pauses, and returns false if ctx has ended.
 func Sleep(ctx context.Context, d time.Duration) bool {
 	select {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 )
@@ -23,6 +24,9 @@ const dialTimeout = 2 * time.Second
 type Client struct {
 	// Dial may be replaced before the first call.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Lineage, if set before the first call, returns the cluster that the calls are meant for, or 0 while any will do.
+	Lineage func() api.ID
 
 	creds    pki.Credentials
 	port     uint16
@@ -56,7 +60,11 @@ func (c *Client) conn(host, where string) rpc.Conn {
 		}
 		c.transports[host] = t
 	}
-	return rpc.Conn{Transport: t, URL: "https://" + net.JoinHostPort(where, strconv.Itoa(int(c.port)))}
+	conn := rpc.Conn{Transport: t, URL: "https://" + net.JoinHostPort(where, strconv.Itoa(int(c.port)))}
+	if c.Lineage != nil {
+		conn.Transport = pinned{t, c.Lineage}
+	}
+	return conn
 }
 
 func (c *Client) dial(ctx context.Context, host, hostPort string) (net.Conn, error) {
@@ -83,15 +91,6 @@ func (c *Client) dial(ctx context.Context, host, hostPort string) (net.Conn, err
 	return conn, nil
 }
 
-// Handshake checks that a port of the named host can be reached and is the host's.
-func (c *Client) Handshake(ctx context.Context, host string, at netip.AddrPort) error {
-	conn, err := c.dial(ctx, host, at.String())
-	if err != nil {
-		return Plain(err)
-	}
-	return conn.Close()
-}
-
 // Close ends the connections that are kept.
 func (c *Client) Close() {
 	c.mu.Lock()
@@ -112,9 +111,4 @@ func Plain(err error) error {
 		}
 	}
 	return err
-}
-
-// BrokenLink words a failed Handshake with a peer port.
-func BrokenLink(from, to string, at netip.AddrPort, err error) string {
-	return fmt.Sprintf("%s cannot reach the peer port of %s at %s (%v), which a firewall must let through", from, to, at, err)
 }

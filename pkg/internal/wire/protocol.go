@@ -14,14 +14,17 @@ import (
 
 // The calls that any host or the administrator may make to an agent.
 const (
-	Report   rpc.Method[ReportRequest, plan.Report] = "/v1/report"
-	Announce rpc.Method[Announcement, plan.Desired] = "/v1/announce"
-	Status   rpc.Method[rpc.None, api.Status]       = "/v1/status"
-	History  rpc.Method[rpc.None, []api.Event]      = "/v1/history"
-	Checkup  rpc.Method[rpc.None, []api.Finding]    = "/v1/checkup"
-	Usage    rpc.Method[rpc.None, []plan.Holder]    = "/v1/usage"
+	Report    rpc.Method[ReportRequest, plan.Report] = "/v1/report"
+	Announce  rpc.Method[Announcement, plan.Desired] = "/v1/announce"
+	Status    rpc.Method[StatusRequest, StatusReply] = "/v1/status"
+	History   rpc.Method[rpc.None, []api.Event]      = "/v1/history"
+	Checkup   rpc.Method[rpc.None, []api.Finding]    = "/v1/checkup"
+	Usage     rpc.Method[rpc.None, []plan.Holder]    = "/v1/usage"
+	Consumers rpc.Method[rpc.None, []Consumer]       = "/v1/consumers"
 	// Amend is answered by the leader alone; any other host says NotYet.
-	Amend rpc.Method[plan.Change, Amended] = "/v1/amend"
+	Amend rpc.Once[plan.Change, Amended] = "/v1/amend"
+	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
+	Request rpc.Once[plan.Request, bool] = "/v1/request"
 	// Withdraw deletes the published objects, once publishing is off.
 	Withdraw rpc.Method[rpc.None, rpc.None] = "/v1/withdraw"
 )
@@ -47,7 +50,7 @@ const (
 const (
 	Share   rpc.Method[Fenced[plan.Desired], Shared]   = "/v1/share"
 	Join    rpc.Method[Fenced[Invitation], rpc.None]   = "/v1/join"
-	Hold    rpc.Method[Fenced[bool], rpc.None]         = "/v1/hold"
+	Hold    rpc.Method[HoldRequest, rpc.None]          = "/v1/hold"
 	Drain   rpc.Method[Fenced[api.ID], rpc.None]       = "/v1/drain"
 	Publish rpc.Method[Fenced[*plan.Roster], rpc.None] = "/v1/publish"
 	Emit    rpc.Method[[]api.Event, rpc.None]          = "/v1/emit"
@@ -82,6 +85,33 @@ type ReportRequest struct {
 	Leading bool `json:"leading,omitempty"`
 }
 
+// StatusRequest asks for the status.
+type StatusRequest struct {
+	// Fresh asks for an observation that begins after the call, where a cached one would do otherwise.
+	Fresh bool `json:"fresh,omitempty"`
+}
+
+// StatusReply is the status, with the lineage that a command pins.
+type StatusReply struct {
+	api.Status
+	Lineage api.ID `json:"lineage,omitempty"`
+}
+
+// HoldRequest begins or ends a hold. Timing is the leader's, by which its transfer goes.
+type HoldRequest struct {
+	Fenced[bool]
+	Timing api.Timing `json:"timing,omitempty"`
+}
+
+// Consumer is a client of etcd that is connected, or a certificate that was issued for one.
+type Consumer struct {
+	Name string `json:"name"`
+	// Issuer is the host that signed its certificate. It is empty if the root did.
+	Issuer string `json:"issuer,omitempty"`
+	// From is where it is connected from, if it is.
+	From netip.Addr `json:"from,omitzero"`
+}
+
 // Announcement says that the sender has changed, and where it is. Its certificate says who it is.
 type Announcement struct {
 	Address netip.Addr `json:"address"`
@@ -114,4 +144,5 @@ type Standing struct {
 	HasLeader bool         `json:"hasLeader"`
 	Leads     bool         `json:"leads"`
 	Members   []netip.Addr `json:"members"`
+	Timing    api.Timing   `json:"timing,omitempty"`
 }

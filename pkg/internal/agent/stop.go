@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+const (
+	// lingerLimit leaves the rest of a pod's grace period for the stop itself.
+	lingerLimit = 15 * time.Second
+	lingerLook  = 200 * time.Millisecond
+	// stopLimit is for the drain and for etcd's own stop.
+	stopLimit = 11 * time.Second
+)
+
+// stopMember takes the path of every planned disruption: leadership first, then the clients.
+func (l *life) stopMember(ctx context.Context, p *member.Process) {
+	ctx = context.WithoutCancel(ctx)
+	select {
+	case <-l.opts.Shutdown:
+		l.linger(ctx)
+	default:
+	}
+	l.setPhase(plan.Stopping, "")
+	l.resign(ctx)
+	ctx, cancel := context.WithTimeout(ctx, stopLimit)
+	defer cancel()
+	// A leader that is stopping too may have chosen this member just now. Once drained it is chosen no more.
+	if member.Drain.Send(ctx, p.Conn, rpc.None{}) == nil {
+		l.resign(ctx)
+	}
+	if err := member.Stop.Send(ctx, p.Conn, rpc.None{}); err != nil {
+		klog.V(1).InfoS("The member did not confirm its stop", "reason", err)
+	}
+	select {
+	case <-p.Exited():
+	case <-ctx.Done():
+		p.Kill()
+	}
+}
+
+func (l *life) resign(ctx context.Context) {
+	l.mu.Lock()
+	leads := l.state.Leads
+	l.mu.Unlock()
+	if leads {
+		l.loop.Resign(ctx)
+	}
+}
+
+// linger keeps a member that the quorum cannot do without until the clients have gone. When a whole
+// cluster or its only node shuts down, kube-apiserver is told at the same moment, and still has requests to finish.
+func (l *life) linger(ctx context.Context) {
+	l.mu.Lock()
+	l.terminating = true
+	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, lingerLimit)
+	defer cancel()
+	// One look may fall between a client's leaving a drained member and its reaching the next.
+	for idle, told := 0, false; ; {
+		o := l.observer.Observe(ctx, wire.ReportRequest{})
+		if idle++; o.HasClients() {
+			idle = 0
+		}
+		if !o.Indispensable(l.Name()) || idle > 1 {
+			return
+		}
+		if idle == 0 && !told {
+			told = true
+			klog.Warningf("Service ends with this member, so it stops once its clients have gone, or after %s", lingerLimit)
+		}
+		if !wake.Sleep(ctx, lingerLook) {
+			return
+		}
+	}
+}

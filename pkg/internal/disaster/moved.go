@@ -1,0 +1,42 @@
+package disaster
+
+import (
+	"context"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+)
+
+// findMoved checks that each host answers at its new address, under its own name.
+func (p *Plan) findMoved(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	for _, h := range p.hosts.Moved {
+		if _, err := wire.Report.Call(ctx, p.cluster.Client.To(h.Name, h.Address), wire.ReportRequest{}); err != nil {
+			return fail.Unsafe.Errorf("--moved: %s cannot be reached at %s (%w); check the address, and that etcdpivot runs there", h.Name, h.Address, wire.Plain(err))
+		}
+		p.cluster.Learn(h.Name, h.Address)
+	}
+	return nil
+}
+
+// withMoves puts the hosts at their new addresses. Each still reports its old one, since it goes by the config.
+func withMoves(o plan.Observation, moved []api.Node) (plan.Observation, error) {
+	if len(moved) == 0 {
+		return o, nil
+	}
+	for _, h := range moved {
+		o.Desired = o.Desired.WithAddress(h.Name, h.Address)
+		for i := range o.Hosts {
+			if o.Hosts[i].Name == h.Name {
+				o.Hosts[i].Address = h.Address
+			}
+		}
+	}
+	if problems := o.Desired.Config.Validate(); len(problems) > 0 {
+		return o, fail.Invalid.Errorf("--moved: with these addresses the config would be wrong (%s); name every host that has moved", problems.Error())
+	}
+	return o, nil
+}

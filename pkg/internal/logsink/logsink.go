@@ -1,0 +1,54 @@
+// Package logsink keeps a log that nobody reads from stopping the process that writes it.
+package logsink
+
+import (
+	"fmt"
+	"io"
+	"sync"
+	"time"
+)
+
+// patience is how long a line is waited for. Lines that come while it is still stuck are dropped.
+const patience = 250 * time.Millisecond
+
+type sink struct {
+	to io.Writer
+
+	mu sync.Mutex
+	// pending is closed when the last line has been written.
+	pending chan struct{}
+	dropped int
+}
+
+// New returns a writer that is safe for concurrent use, and never fails.
+func New(to io.Writer) io.Writer {
+	s := &sink{to: to, pending: make(chan struct{})}
+	close(s.pending)
+	return s
+}
+
+func (s *sink) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	select {
+	case <-s.pending:
+	default:
+		s.dropped++
+		return len(p), nil
+	}
+	var text []byte
+	if s.dropped > 0 {
+		text = fmt.Appendf(text, "%d lines were dropped, because the log was not being read.\n", s.dropped)
+	}
+	text, written := append(text, p...), make(chan struct{})
+	s.pending, s.dropped = written, 0
+	go func() {
+		defer close(written)
+		_, _ = s.to.Write(text)
+	}()
+	select {
+	case <-written:
+	case <-time.After(patience):
+	}
+	return len(p), nil
+}

@@ -1,0 +1,149 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// linkFaultAfter outlasts the moment that a port takes to open, and a lost packet or two.
+const linkFaultAfter = 4 * time.Second
+
+func (o Observation) availableCondition() api.Condition {
+	c := api.Condition{Type: api.ConditionAvailable, Status: api.False}
+	switch serving := o.seatsWhere(Seat.Serving); {
+	case !o.Quorum:
+		c.Reason, c.Message = "NoQuorum", o.whyNoQuorum()
+	case len(serving) == 0:
+		c.Reason, c.Message = "NoneServing", "no member has its client port open"
+	default:
+		c.Status, c.Reason = api.True, "QuorumServing"
+		c.Message = fmt.Sprintf("%d of %d voters serve", len(serving), len(o.Voters()))
+	}
+	return c
+}
+
+func (o Observation) writableCondition() api.Condition {
+	c, alarmed := o.alarmCondition()
+	switch leader, _ := o.Seat(o.Leader); {
+	case alarmed:
+		c.Status = api.False
+	case o.availableCondition().Status != api.True:
+		c = o.availableCondition()
+	case leader.State == nil:
+		c.Status, c.Reason, c.Message = api.Unknown, "LeaderSilent", "the leader's agent does not answer, so the alarms are not known"
+	default:
+		c.Status, c.Reason, c.Message = api.True, "NoAlarm", "a quorum serves, and no alarm stands"
+	}
+	c.Type = api.ConditionWritable
+	return c
+}
+
+func (o Observation) degradedCondition() api.Condition {
+	if c, alarmed := o.alarmCondition(); alarmed {
+		return c
+	}
+	var down []string
+	for _, h := range o.Hosts {
+		s, member := o.SeatOf(h.Name)
+		expected := member && !s.Learner || o.Desired.Installed && o.Desired.Wants(h.Name)
+		if expected && !s.Serving() && !o.inMaintenance(h) || o.in(h, Blocked) {
+			down = append(down, o.describe(h))
+		}
+	}
+	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
+	switch faults := o.linkFaults(); {
+	case len(down) > 0:
+		c.Reason, c.Message = "MemberDown", strings.Join(down, "; ")
+	case len(faults) > 0:
+		c.Reason, c.Message = "PortUnreachable", strings.Join(faults, "; ")
+	default:
+		c.Status, c.Reason, c.Message = api.False, "AsExpected", "no member is down"
+	}
+	return c
+}
+
+// inMaintenance reports whether the host's member is out of service by plan.
+func (o Observation) inMaintenance(h Host) bool {
+	// A voter that follows the leader has its port closed only on its way into a drain, or out of one.
+	if s, _ := o.SeatOf(h.Name); s.Healthy && (!s.Learner || s.drained()) || s.busy() {
+		return true
+	}
+	return slices.ContainsFunc(o.Hosts, func(leader Host) bool {
+		return o.ours(leader) && leader.Report.Maintenance.Host == h.Name && (h.Report != nil || leader.Report.Maintenance.NewPod)
+	})
+}
+
+// linkFaults counts only a port that was open all the while that it could not be reached.
+func (o Observation) linkFaults() (problems []string) {
+	for _, from := range o.seatsWhere(Seat.Serving) {
+		for _, fault := range from.Host.Report.LinkFaults {
+			if to, _ := o.SeatOf(fault.Host); to.Serving() && min(fault.For, to.State.OpenFor) >= linkFaultAfter {
+				problems = append(problems, fault.Problem)
+			}
+		}
+	}
+	return problems
+}
+
+func (o Observation) nodesServingCondition() api.Condition {
+	c := api.Condition{Type: api.ConditionNodesServing, Status: api.False, Reason: "NotAllServing"}
+	switch {
+	case !o.nodesServing():
+		var why []string
+		for _, wait := range awaitNodes(o) {
+			why = append(why, wait.String())
+		}
+		c.Message = strings.Join(why, "; ")
+	case !o.Quorum:
+		// A member says that it serves for some seconds after its last proof.
+		c.Message = o.whyNoQuorum()
+	default:
+		c.Status, c.Reason, c.Message = api.True, "AllServing", "every node is a voter and serves"
+	}
+	return c
+}
+
+func (o Observation) upToDateCondition() api.Condition {
+	c := api.Condition{Type: api.ConditionUpToDate, Status: api.False, Reason: "RollingOut"}
+	var behind []string
+	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
+		// A rollback changes the config too, and its reason must not be hidden meanwhile.
+		lacksConfig := o.Desired.RolledBack == "" && s.Host.Report.InForce().Config.ResourceVersion < o.Desired.Config.ResourceVersion
+		if o.outdatedPod(s) || o.outdatedSettings(s) || lacksConfig {
+			behind = append(behind, s.Name)
+		}
+	}
+	switch changes := o.membershipChanges(); {
+	case o.Quorum && len(changes) > 0:
+		c.Reason, c.Message = api.ReasonMembershipChanging, strings.Join(changes, "; ")
+	case len(behind) > 0:
+		c.Message = "the config has yet to reach " + strings.Join(behind, ", ")
+	case o.Desired.RolledBack != "":
+		c.Reason, c.Message = api.ReasonRolledBack, o.Desired.RolledBack+"; the next apply clears this"
+	case o.Desired.Rollout != nil || !o.nodesServing() || !o.Quorum:
+		c.Status, c.Reason, c.Message = api.Unknown, "NotAllServing", "not every node serves with the config yet"
+	default:
+		c.Status, c.Reason, c.Message = api.True, "AsConfigured", "every node runs what the config says"
+	}
+	return c
+}
+
+// membershipChanges says how etcd's members still differ from the config's nodes.
+func (o Observation) membershipChanges() (changes []string) {
+	for _, n := range o.Desired.Config.Nodes {
+		switch s, member := o.SeatOf(n.Name); {
+		case !member || s.Learner:
+			changes = append(changes, n.Name+" is not a voter yet")
+		case s.State != nil && s.Address != s.Host.Address:
+			changes = append(changes, "etcd has yet to learn the new address of "+n.Name)
+		}
+	}
+	for _, s := range o.seatsWhere(func(s Seat) bool { return !o.Desired.Wants(s.Name) }) {
+		changes = append(changes, s.Name+" is still a member")
+	}
+	return changes
+}

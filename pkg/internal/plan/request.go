@@ -1,0 +1,87 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+// Request is what a client, such as etcdctl, has asked of etcd, and is done by the planner's steps instead.
+type Request struct {
+	Action Action `json:"action"`
+	Member api.ID `json:"member"`
+}
+
+// Action is what a Request asks for.
+type Action string
+
+// The actions.
+const (
+	ActionLead       Action = "Lead"
+	ActionRemove     Action = "Remove"
+	ActionDefragment Action = "Defragment"
+)
+
+// StepFor returns the next step of a request, and whether that is the last. It is nil if nothing is left to do.
+// A refusal of kind NotYet may pass within seconds.
+func (o Observation) StepFor(r Request) (step Step, last bool, err error) {
+	s, member := o.Seat(r.Member)
+	if !member {
+		return nil, false, fail.Unsafe.Errorf("%s is not a member", r.Member)
+	}
+	var steps []Step
+	switch r.Action {
+	case ActionLead:
+		if s.ID == o.Leader {
+			return nil, true, nil
+		} else if !s.Healthy || !s.Serving() {
+			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
+		}
+		return MoveLeader{s.target()}, true, nil
+	case ActionRemove:
+		if risk := o.riskOfRemovingByHand(s); risk != nil {
+			return nil, false, fail.NotYet.Wrap(risk)
+		}
+		step = Remove{s.target(), "as a client asked"}
+		if steps = []Step{step}; s.Healthy && !s.Learner {
+			steps = o.stepAside(s, step)
+		}
+	case ActionDefragment:
+		if s.State == nil {
+			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
+		} else if why := whyNoCopy(s); why != "" {
+			return nil, false, fail.Unsafe.Errorf("%s", why)
+		}
+		step = Defragment{s.target(), s.State.Store.Defrag.Served, o.pause(s)}
+		if steps = o.begin(chore{step: step}, s); o.obstacle(steps[0]) != "" {
+			return nil, false, fail.NotYet.Errorf("%s", o.obstacle(steps[0]))
+		}
+	default:
+		return nil, false, fail.Invalid.Errorf("%q is nothing that this etcdpivot can do", r.Action)
+	}
+	if wait, idle := steps[0].(Wait); idle {
+		return nil, false, fail.NotYet.Errorf("%s", wait.Why)
+	}
+	return steps[0], steps[0] == step, nil
+}
+
+// riskOfRemovingByHand lets the margin shrink, which the planner's own removals do not:
+// this is how an operator replaces a member's data, and its node joins again at once.
+func (o Observation) riskOfRemovingByHand(s Seat) error {
+	switch after := o.tally().with(s, -1); {
+	case s.Learner:
+		return nil
+	case after.spare() < 0:
+		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
+	case s.Name == api.BootstrapName && s.Healthy:
+		return fmt.Errorf(`%s goes by itself once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
+	case after.voters == 1 && len(o.Desired.Config.Nodes) > 1:
+		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
+	}
+	if other, out := o.seatWhere(func(other Seat) bool { return other.ID != s.ID && (other.busy() || other.drained()) }); out {
+		return errors.New(o.describe(other.Host))
+	}
+	return o.riskOfForgetting(s, -1)
+}

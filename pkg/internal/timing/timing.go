@@ -1,0 +1,50 @@
+// Package timing derives, from etcd.timing, every limit that waits for raft.
+package timing
+
+import (
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Profile is raft's heartbeat interval and election timeout.
+type Profile struct{ Heartbeat, Election time.Duration }
+
+// Of returns the profile of that name. A host that does not say which it has runs the standard one.
+func Of(t api.Timing) Profile {
+	if t == api.TimingSlow {
+		return Profile{500 * time.Millisecond, 2500 * time.Millisecond}
+	}
+	return Profile{100 * time.Millisecond, time.Second}
+}
+
+// Slowest is for a command, whose bundle may be older than the cluster's timing.
+func Slowest() Profile { return Of(api.TimingSlow) }
+
+// Transfer outlasts a leadership transfer, which raft gives up within a heartbeat of the election timeout.
+func (p Profile) Transfer() time.Duration { return p.Election + p.Election/4 }
+
+// Hold is how long writes are held at most. Half of it is for those in flight, and half for the transfer.
+func (p Profile) Hold() time.Duration { return 2 * p.Transfer() }
+
+// Proof is how long a caller waits for a freshness proof, so that one slow member does not slow the control loop.
+func (p Profile) Proof() time.Duration { return p.Election / 2 }
+
+// MemberReport is how long an agent waits for its member, so that a frozen member does not make its agent look silent.
+func (p Profile) MemberReport() time.Duration { return 2 * p.Proof() }
+
+// HostReport is how long another host waits for that agent.
+func (p Profile) HostReport() time.Duration { return 3 * p.Proof() }
+
+// Silent is how long a gateway leaves clients with a member that fails its probes while another passes.
+func (p Profile) Silent() time.Duration { return 2 * p.Election }
+
+// Leaderless is the same for a member without a leader. After three election timeouts etcd itself
+// would end their watches, with an error that makes kube-apiserver list everything again.
+func (p Profile) Leaderless() time.Duration { return p.Election + p.Election/2 }
+
+// Step outlasts the slowest drain, which takes 5 s, and a hold.
+func (p Profile) Step() time.Duration { return 5*time.Second + 2*p.Election }
+
+// Resign is how long a stopping leader looks for a successor.
+func (p Profile) Resign() time.Duration { return 4 * p.Election }
