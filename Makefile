@@ -3,9 +3,11 @@ KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
 TAGS = kubelet,bench,soak,dist
 BENCH = .
+# The e2e tests of the files mishap_*_test.go have a target of their own.
+MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
+.PHONY: build kube demo test test-mishaps test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -19,7 +21,10 @@ demo: build
 # A sandbox mostly waits, so more of them than cores run at once, and nothing else beside them.
 test:
 	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 ./test/e2e
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(MISHAPS)' ./test/e2e
+
+test-mishaps:
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
 
 test-race:
 	CGO_ENABLED=1 go test -race -short ./pkg/...
@@ -39,6 +44,7 @@ bench-kubelet:
 
 soak:
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$' ./test/e2e
+	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
 
 sim:
 	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000

@@ -39,9 +39,9 @@ type backups struct {
 	saver *member.Process
 	store string
 
-	mu       sync.Mutex
-	state    plan.BackupState
-	failedAt time.Time
+	mu                sync.Mutex
+	state             plan.BackupState
+	askedAt, failedAt time.Time
 }
 
 func (b *backups) report(schedule api.Schedule) plan.BackupState {
@@ -53,6 +53,9 @@ func (b *backups) report(schedule api.Schedule) plan.BackupState {
 		state.Taken, state.Location, state.Misdated = time.Time{}, "", []string{state.Location}
 	}
 	state.Due, state.Resting = state.Taken.IsZero() || schedule.Due(state.Taken, now), time.Since(b.failedAt) < backupRest
+	if state.Running {
+		state.RunningFor = time.Since(b.askedAt)
+	}
 	state.Overdue = !state.Taken.IsZero() && schedule.Due(state.Taken, now.Add(-overdueAfter))
 	return state
 }
@@ -69,7 +72,7 @@ func (a *Agent) backUp(_ context.Context, step wire.Fenced[uint64]) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if !b.state.Running {
-		b.state.Running = true
+		b.state.Running, b.askedAt = true, time.Now()
 		b.asked <- step.Value
 	}
 	return nil

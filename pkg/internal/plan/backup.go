@@ -16,8 +16,9 @@ type BackupState struct {
 	// Due means that, by the host's clock, the schedule has come round since.
 	Due bool `json:"due,omitempty"`
 	// Overdue means that it came round so long ago that a snapshot should exist by now.
-	Overdue bool `json:"overdue,omitempty"`
-	Running bool `json:"running,omitempty"`
+	Overdue    bool          `json:"overdue,omitempty"`
+	Running    bool          `json:"running,omitempty"`
+	RunningFor time.Duration `json:"runningFor,omitempty"`
 	// Misdated are the snapshots in its store whose time lies in the future.
 	Misdated []string `json:"misdated,omitempty"`
 	// Failure is why its last try failed. While Resting it is not asked again.
@@ -60,8 +61,10 @@ func backUp(o Observation) []Step {
 	return nil
 }
 
+// streams reports a snapshot that is being read from the member, or is about to be. One whose store hangs never is.
 func (s Seat) streams() bool {
-	return s.State != nil && (s.State.Store.Streams > 0 || s.Host.Report.Backup.Running)
+	const opensWithin = 3 * time.Second
+	return s.State != nil && (s.State.Store.Streams > 0 || s.Host.Report.Backup.Running && s.Host.Report.Backup.RunningFor < opensWithin)
 }
 
 func (o Observation) backupOverdue() bool {

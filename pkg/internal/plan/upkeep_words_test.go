@@ -98,6 +98,8 @@ func (s *story) describeUpkeep(k *sketch, word, value string) {
 		backup.Served = serial
 	case "saving":
 		backup.Running = true
+	case "save-hangs":
+		backup.Running, backup.RunningFor = true, 5*time.Second
 	case "save-failed":
 		backup.Failure, backup.Resting = "the store is full", true
 	default:
