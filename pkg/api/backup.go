@@ -30,7 +30,7 @@ type CronJob struct {
 	Store  string       `json:"store,omitempty"`
 	Keep   uint16       `json:"keep,omitempty"`
 	Volume BackupVolume `json:"volume,omitzero"`
-	// CredentialsSecret names a Secret whose keys become the pod's environment.
+	// CredentialsSecret names a Secret whose keys become the pod's environment. Without one, the pod uses its role.
 	CredentialsSecret string `json:"credentialsSecret,omitempty"`
 	// NodeSelector lists labels as KEY=VALUE.
 	NodeSelector []string     `json:"nodeSelector,omitempty"`
@@ -134,8 +134,6 @@ func (c *Cluster) checkCronJobStore(ps *Problems) {
 		ps.add(field+".store", "%v", err)
 	case store.Bucket != "" && claim+hostPath != "":
 		ps.add(field+".volume", "is of no use with an s3:// store; remove one of them")
-	case store.Bucket != "" && job.CredentialsSecret == "":
-		ps.add(field+".credentialsSecret", "is missing; name a Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	case store.Bucket != "":
 	case claim+hostPath == "":
 		ps.add(field+".volume", "is missing, so snapshots would vanish with the pod; give a persistentVolumeClaim or a hostPath")

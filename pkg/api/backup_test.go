@@ -12,12 +12,13 @@ import (
 
 func TestParseStore(t *testing.T) {
 	for text, want := range map[string]api.Store{
-		"/mnt/a%20b#c?d":             {Dir: "/mnt/a%20b#c?d"},
-		"here/s3://x":                {Dir: "here/s3://x"},
-		"file:///mnt/a%20b@c":        {Dir: "/mnt/a b@c"},
-		"file://localhost/mnt":       {Dir: "/mnt"},
-		"s3://backups":               {Bucket: "backups"},
-		"S3://backups/a b/me@12:00/": {Bucket: "backups", Prefix: "a b/me@12:00"},
+		"/mnt/a%20b#c?d":                  {Dir: "/mnt/a%20b#c?d"},
+		"here/s3://x":                     {Dir: "here/s3://x"},
+		"file:///mnt/a%20b@c":             {Dir: "/mnt/a b@c"},
+		"file://localhost/mnt":            {Dir: "/mnt"},
+		"s3://backups?addressing=virtual": {Bucket: "backups", Addressing: api.AddressingVirtual},
+		"s3://backups":                    {Bucket: "backups"},
+		"S3://backups/a b/me@12:00/":      {Bucket: "backups", Prefix: "a b/me@12:00"},
 		"s3://backups/etcd?endpoint=http://[::1]:9000&region=eu-1": {Bucket: "backups", Prefix: "etcd", Endpoint: "http://[::1]:9000", Region: "eu-1"},
 	} {
 		if got, err := api.ParseStore(text); err != nil || got != want {
@@ -40,7 +41,8 @@ func TestBackupProblemsNameTheCureAndNoSecret(t *testing.T) {
 		{`store: "s3://id:Hunter2@backups"`, "store", "holds credentials"},
 		{`store: "s3://id:1/Hunter2@backups"`, "store", "holds credentials"},
 		{`store: "s3://backups?endpoint=https://id:Hunter2@host"`, "store", "holds credentials"},
-		{`store: "s3://backups?secretKey=Hunter2"`, "store", "other than endpoint and region"},
+		{`store: "s3://backups?secretKey=Hunter2"`, "store", "other than endpoint, region and addressing"},
+		{`store: "s3://backups?addressing=Hunter2"`, "store", "addressing=virtual"},
 		{`store: "s3://backups/%Hunter2"`, "store", "%25"},
 		{`store: "s3://backups/a#b"`, "store", "%23"},
 		{`store: "s3://host:9000/backups"`, "store", "?endpoint="},
@@ -57,7 +59,6 @@ func TestBackupProblemsNameTheCureAndNoSecret(t *testing.T) {
 		{job("keep: 3"), "cronJob.store", "is missing"},
 		{job("store: /b"), "cronJob.volume", "vanish with the pod"},
 		{job(`store: "s3://id:Hunter2@backups"`), "cronJob.store", "holds credentials"},
-		{job(`store: "s3://backups"`), "cronJob.credentialsSecret", "is missing"},
 		{job(`store: "s3://backups", credentialsSecret: Hunter2`), "cronJob.credentialsSecret", "not a Secret's name"},
 		{job("volume: {hostPath: /b}"), "cronJob.nodeSelector", "is missing"},
 		{job("volume: {hostPath: /var/lib/etcdpivot}, nodeSelector: [a=b]"), "cronJob.volume.hostPath", "overlaps a data directory"},
@@ -88,6 +89,10 @@ func TestTheCronJobsDefaultsReadBack(t *testing.T) {
 		t.Errorf("got %+v", job)
 	}
 	roundTrip(t, c, api.ForInstall)
+}
+
+func TestTheCronJobNeedsNoSecretForS3(t *testing.T) {
+	roundTrip(t, mustRead(t, minimal+`backup: {cronJob: {schedule: "@daily", store: "s3://backups"}}`), api.ForInstall)
 }
 
 func FuzzParseStore(f *testing.F) {

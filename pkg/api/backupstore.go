@@ -17,9 +17,19 @@ type Store struct {
 	Bucket string
 	// Prefix has no slash at either end.
 	Prefix string
-	// Endpoint and Region are empty unless the URL gives them.
+	// Endpoint, Region and Addressing are empty unless the URL gives them.
 	Endpoint, Region string
+	Addressing       Addressing
 }
+
+// Addressing says where a request to an S3 server names the bucket.
+type Addressing string
+
+// The styles of addressing, as the AWS CLI calls them.
+const (
+	AddressingPath    Addressing = "path"
+	AddressingVirtual Addressing = "virtual" // in the host name
+)
 
 var (
 	urlStart      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
@@ -66,10 +76,15 @@ func parseBucket(u *url.URL) (Store, error) {
 	}
 	query, err := url.ParseQuery(u.RawQuery)
 	store := Store{Bucket: u.Host, Prefix: strings.Trim(u.Path, "/"), Endpoint: query.Get("endpoint"), Region: query.Get("region")}
+	store.Addressing = Addressing(query.Get("addressing"))
+	query.Del("addressing")
 	query.Del("endpoint")
 	query.Del("region")
 	if err != nil || len(query) > 0 {
-		return Store{}, errors.New("the URL has a parameter other than endpoint and region; take it out, and give credentials by AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or the shared credentials file")
+		return Store{}, errors.New("the URL has a parameter other than endpoint, region and addressing; take it out, and give credentials by AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or the shared credentials file")
+	}
+	if a := store.Addressing; a != "" && a != AddressingPath && a != AddressingVirtual {
+		return Store{}, errors.New("the URL's addressing is unknown; write addressing=virtual for the bucket in the host name, or addressing=path")
 	}
 	if store.Endpoint != "" {
 		if _, err := ParseS3Endpoint(store.Endpoint); err != nil {

@@ -72,7 +72,17 @@ func (f *storeFlags) list(cmd *cobra.Command) ([]backup.Info, error) {
 		}
 		f.store, f.cluster = cmp.Or(f.store, b.Config().Backup.Store), cmp.Or(f.cluster, b.Config().Name)
 	}
-	return backup.List(cmd.Context(), f.store, f.cluster)
+	infos, err := backup.List(cmd.Context(), f.store, f.cluster)
+	for _, info := range infos {
+		if info.Misdated {
+			warnOfMisdated(cmd.ErrOrStderr(), info.Location)
+		}
+	}
+	return infos, err
+}
+
+func warnOfMisdated(w io.Writer, location string) {
+	fmt.Fprintf(w, "Warning: %s is dated in the future, and does not count as the newest. Check this host's clock; if that is right, rename or delete the snapshot.\n", location)
 }
 
 func (f *storeFlags) none() string {
@@ -175,7 +185,7 @@ func (f *storeFlags) choose(cmd *cobra.Command, args []string) (location string,
 		return "", fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, f.none())
 	}
 	newest := infos[len(infos)-1]
-	if other := slices.IndexFunc(infos, func(i backup.Info) bool { return i.Cluster != newest.Cluster }); other >= 0 {
+	if other := slices.IndexFunc(infos, func(i backup.Info) bool { return !backup.SameCluster(i.Cluster, newest.Cluster) }); other >= 0 {
 		return "", fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", f.store, infos[other].Cluster, newest.Cluster)
 	}
 	return newest.Location, nil

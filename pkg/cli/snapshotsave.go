@@ -2,12 +2,9 @@ package cli
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/netip"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -24,8 +21,7 @@ import (
 type saving struct {
 	storeFlags
 	opts     backup.Options
-	endpoint string
-	creds    pki.Credentials
+	endpoint endpointFlags
 	timeout  timeoutFlag
 	output   *outputFlag
 }
@@ -46,7 +42,7 @@ func snapshotSaveCommand() *cobra.Command {
 		Example: `  etcdpivot snapshot save --store ./backups
   etcdpivot snapshot save --store s3://backups/etcd --compress --keep 14
 
-  # With a client certificate in place of a bundle
+  # With a client certificate in place of a bundle, which works for a stock etcd too
   etcdpivot snapshot save --store /backups --cluster prod --endpoint host-etcd.kube-system.svc:2379 \
     --cacert ca.crt --cert tls.crt --key tls.key`,
 	}, s.withBundle)
@@ -64,7 +60,10 @@ func snapshotSaveCommand() *cobra.Command {
 		ctx, cancel := s.timeout.limit(cmd.Context())
 		defer cancel()
 		if cmd.SetContext(ctx); flags.Changed("endpoint") {
-			return s.withCertificate(cmd)
+			return s.withEndpoint(cmd)
+		}
+		if s.endpoint.hasCertificates() {
+			return fail.Invalid.Errorf("--cacert, --cert and --key go with --endpoint; give that too, or leave them out to use the bundle's")
 		}
 		return withBundle(cmd, args)
 	}
@@ -74,11 +73,8 @@ func snapshotSaveCommand() *cobra.Command {
 	flags.IntVar(&s.opts.Keep, "keep", 0, "afterwards, prune this cluster's snapshots in the store to this `number`")
 	flags.BoolVar(&s.opts.Compress, "compress", false, "compress with zstd (default backup.compress)")
 	flags.StringArrayVar(&s.opts.Recipients, "recipient", nil, "encrypt to this age public `key` (repeatable; default backup.recipients)")
-	flags.StringVar(&s.endpoint, "endpoint", "", "use no bundle, and find the members at this `HOST:PORT`")
-	flags.StringVar(&s.creds.CA, "cacert", "", "with --endpoint, the cluster's root certificate")
-	flags.StringVar(&s.creds.Own.Cert, "cert", "", "with --endpoint, a client certificate")
-	flags.StringVar(&s.creds.Own.Key, "key", "", "with --endpoint, that certificate's key")
-	cmd.MarkFlagsRequiredTogether("endpoint", "cluster", "cacert", "cert", "key")
+	s.endpoint.addTo(cmd)
+	cmd.MarkFlagsRequiredTogether("endpoint", "cluster")
 	cmd.MarkFlagsMutuallyExclusive("endpoint", "join")
 	return cmd
 }
@@ -91,7 +87,8 @@ func (s *saving) withBundle(cmd *cobra.Command, b *bundle.Bundle, cluster *remot
 	}
 	status, cfg := o.Status(), o.Desired.Config
 	cfg.Default()
-	s.store, s.cluster, s.creds = cmp.Or(s.store, cfg.Backup.Store), cfg.Name, b.Credentials()
+	s.store, s.cluster = cmp.Or(s.store, cfg.Backup.Store), cfg.Name
+	s.opts.Neighbours, s.opts.Quota = observedNeighbours(o, &cfg), cfg.Storage.Quota
 	if !cmd.Flags().Changed("compress") {
 		s.opts.Compress = cfg.Backup.Compress
 	}
@@ -107,51 +104,42 @@ func (s *saving) withBundle(cmd *cobra.Command, b *bundle.Bundle, cluster *remot
 	if len(members) == 0 {
 		return fmt.Errorf(`there is no member to take a snapshot from (%s); see "etcdpivot status"`, remote.Summary(status))
 	}
-	return s.run(cmd, members)
+	access := backup.Access{Cluster: o.Desired.Cluster.ID}
+	if access.TLS, err = b.Credentials().ClientTLS(pki.AnyHost); err != nil {
+		return err
+	}
+	member, err := access.Follower(cmd.Context(), members)
+	if err != nil {
+		return fmt.Errorf(`%w; see "etcdpivot status", and check that the bundle's certificate is current`, err)
+	}
+	return s.run(cmd, access, member)
 }
 
-func (s *saving) withCertificate(cmd *cobra.Command) error {
+func (s *saving) withEndpoint(cmd *cobra.Command) error {
 	if s.store == "" {
 		return fail.Invalid.Errorf("with --endpoint no config names a store; give --store")
 	}
-	s.creds.Cluster = s.cluster
-	if _, err := s.creds.ClientTLS(pki.AnyHost); err != nil {
-		return fail.Invalid.Errorf("%w; check --cacert, --cert and --key", err)
-	}
-	members, err := resolveMembers(cmd.Context(), s.endpoint)
+	access, members, err := s.endpoint.resolve(cmd.Context(), s.cluster)
 	if err != nil {
 		return err
 	}
-	return s.run(cmd, members)
+	member, err := access.Follower(cmd.Context(), members)
+	if err != nil {
+		return fmt.Errorf("%w; check --endpoint, --cacert and --cert, and that the cluster has a quorum", err)
+	}
+	return s.run(cmd, access, member)
 }
 
-// resolveMembers returns every address of the endpoint, which for the published Service is every serving voter.
-func resolveMembers(ctx context.Context, endpoint string) (members []netip.AddrPort, err error) {
-	host, portText, _ := net.SplitHostPort(endpoint)
-	port, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil || port == 0 || api.CheckJoinHost(host) != nil {
-		return nil, fail.Invalid.Errorf("--endpoint is not HOST:PORT; write one such as host-etcd.kube-system.svc:2379, without a scheme")
-	}
-	addresses, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	if err != nil {
-		return nil, fmt.Errorf("%w; check --endpoint, and that the cluster is published", err)
-	}
-	for _, address := range addresses {
-		members = append(members, netip.AddrPortFrom(address.Unmap(), uint16(port)))
-	}
-	return members, nil
-}
-
-func (s *saving) run(cmd *cobra.Command, members []netip.AddrPort) error {
-	member, err := backup.Follower(cmd.Context(), members, s.creds)
-	if err != nil {
-		return err
-	}
+func (s *saving) run(cmd *cobra.Command, access backup.Access, member netip.AddrPort) error {
 	bar := progress.NewBar(cmd.ErrOrStderr(), "Saving")
 	s.opts.Cluster, s.opts.Progress = s.cluster, bar.Set
-	info, err := backup.Save(cmd.Context(), s.store, backup.FromMember(member.Addr(), member.Port(), s.creds), s.opts)
+	s.opts.Neighbours = append(s.opts.Neighbours, localNeighbours(cmd)...)
+	info, err := backup.Save(cmd.Context(), s.store, access.From(member), s.opts)
 	if bar.Close(); err != nil {
 		return err
+	}
+	for _, location := range info.MisdatedOthers {
+		warnOfMisdated(cmd.ErrOrStderr(), location)
 	}
 	return write(cmd.OutOrStdout(), s.output, savedSnapshot{info, member.Addr()}, func(w io.Writer, saved savedSnapshot) {
 		fmt.Fprintf(w, "Saved %s (%s, from %s)\n", saved.Location, api.Size(saved.Size), saved.Member)

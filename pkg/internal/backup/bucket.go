@@ -47,6 +47,9 @@ func (b bucket) locate(name string) string {
 	if b.Region != "" {
 		query = append(query, "region="+escape(b.Region))
 	}
+	if b.Addressing != "" {
+		query = append(query, "addressing="+string(b.Addressing))
+	}
 	return (&url.URL{Scheme: "s3", Host: b.Bucket, Path: "/" + b.key(name), RawQuery: strings.Join(query, "&")}).String()
 }
 
@@ -142,6 +145,8 @@ func (b bucket) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case errors.As(err, new(roleError)):
+		return err
 	case refusal.Code == minio.NoSuchKey:
 		return fs.ErrNotExist
 	case refusal.Code == minio.NoSuchBucket:

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,12 @@ import (
 )
 
 // directory is a store at an absolute path.
-type directory string
+type directory struct {
+	path     string
+	watchdog watchdog
+}
 
-func (d directory) locate(name string) string { return filepath.Join(string(d), name) }
+func (d directory) locate(name string) string { return filepath.Join(d.path, name) }
 func (d directory) close()                    {}
 
 func (d directory) put(_ context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
@@ -28,7 +32,7 @@ func (d directory) put(_ context.Context, name string, fill func(io.Writer) erro
 	}
 	defer file.discard()
 	if err = fill(atomicfile.WriteBehind(file.File)); err == nil {
-		err = file.Sync()
+		err = cmp.Or(awaitWriteback(file.File, d.watchdog.reset), file.Sync())
 	}
 	if errors.Is(err, unix.ENOSPC) {
 		return fmt.Errorf("%w; make room there for one snapshot more than are kept", err)
@@ -56,7 +60,7 @@ func (d directory) open(_ context.Context, name string) (io.ReadCloser, int64, e
 }
 
 func (d directory) list(context.Context) (objects []object, err error) {
-	entries, err := os.ReadDir(string(d))
+	entries, err := os.ReadDir(d.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -106,7 +106,7 @@ func openLocation(location string) (s store, name string, err error) {
 		return nil, "", errIsStore
 	}
 	where.Prefix = strings.TrimSuffix(where.Prefix, "/")
-	s, err = storeAt(where)
+	s, err = storeAt(where, nil)
 	return s, name, err
 }
 

@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -11,6 +12,21 @@ import (
 func dropCache(file *os.File) {
 	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
+}
+
+// awaitWriteback waits for the file's data a piece at a time, so that a slow disk is not taken for a hung one.
+// It takes the report of a failed write, which a later sync would not repeat.
+func awaitWriteback(file *os.File, progress func()) error {
+	const piece, writeAndWait = 8 << 20, unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
+	info, err := file.Stat()
+	for at := int64(0); err == nil && at < info.Size(); at += piece {
+		err = unix.SyncFileRange(int(file.Fd()), at, piece, writeAndWait)
+		progress()
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
 }
 
 func pathOf(file *os.File) string { return fmt.Sprint("/proc/self/fd/", file.Fd()) }

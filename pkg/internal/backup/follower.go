@@ -11,14 +11,14 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/status"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
 // probeTimeout is how long a silent follower is waited for before the leader is burdened.
 const probeTimeout = 10 * time.Second
 
 // Follower picks the member to take a snapshot from: the first follower that serves, or else the leader.
-func Follower(ctx context.Context, members []netip.AddrPort, creds pki.Credentials) (netip.AddrPort, error) {
+func (a Access) Follower(ctx context.Context, members []netip.AddrPort) (netip.AddrPort, error) {
 	type answer struct {
 		member netip.AddrPort
 		leads  bool
@@ -31,30 +31,30 @@ func Follower(ctx context.Context, members []netip.AddrPort, creds pki.Credentia
 	answers := make(chan answer, len(members))
 	for _, member := range members {
 		asking.Go(func() {
-			leads, err := probe(probes, member, creds)
+			leads, err := a.probe(probes, member)
 			answers <- answer{member, leads, err}
 		})
 	}
 	var leader netip.AddrPort
 	var failures []string
 	for range members {
-		switch a := <-answers; {
-		case a.err != nil:
-			failures = append(failures, fmt.Sprintf("%s: %s", a.member, status.Convert(a.err).Message()))
-		case a.leads:
-			leader = a.member
+		switch got := <-answers; {
+		case got.err != nil:
+			failures = append(failures, fmt.Sprintf("%s: %s", got.member, status.Convert(got.err).Message()))
+		case got.leads:
+			leader = got.member
 		default:
-			return a.member, nil
+			return got.member, nil
 		}
 	}
 	if !leader.IsValid() {
-		return leader, causeOf(ctx, fmt.Errorf(`no member serves (%s); see "etcdpivot status", and check that the client certificate is current`, strings.Join(failures, "; ")))
+		return leader, causeOf(ctx, fmt.Errorf("no member serves (%s)", strings.Join(failures, "; ")))
 	}
 	return leader, nil
 }
 
-func probe(ctx context.Context, member netip.AddrPort, creds pki.Credentials) (leads bool, err error) {
-	conn, err := dialMember(member, creds)
+func (a Access) probe(ctx context.Context, member netip.AddrPort) (leads bool, err error) {
+	conn, err := a.dial(member)
 	if err != nil {
 		return false, err
 	}
@@ -64,5 +64,12 @@ func probe(ctx context.Context, member netip.AddrPort, creds pki.Credentials) (l
 		return false, err
 	}
 	s, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
-	return s.GetLeader() == s.GetHeader().GetMemberId(), err
+	if err != nil {
+		return false, err
+	}
+	// Two clusters may share a root and a name, and an address may have passed from one to the other.
+	if found := api.ID(s.GetHeader().GetClusterId()); a.Cluster != 0 && found != a.Cluster {
+		return false, fmt.Errorf("it is a member of cluster %s, not of %s", found, a.Cluster)
+	}
+	return s.GetLeader() == s.GetHeader().GetMemberId(), nil
 }

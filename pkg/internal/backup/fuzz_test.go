@@ -13,7 +13,7 @@ func FuzzParseName(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
-		if info, ok := parseName(name); ok && info.Format <= Format && info.name() != name {
+		if info, ok := parseName(name); ok && info.Format <= Format && shorten(info.Cluster) == info.Cluster && info.name() != name {
 			t.Errorf("%q is taken for %q", name, info.name())
 		}
 	})

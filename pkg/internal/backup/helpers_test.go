@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -39,7 +40,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func failsWith(t *testing.T, err error, words ...string) {
+func failsWith(t testing.TB, err error, words ...string) {
 	t.Helper()
 	if err == nil || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(err.Error(), word) }) {
 		t.Fatalf("want an error with %q, got %v", words, err)
@@ -105,6 +106,16 @@ func (e etcd) snapshot(t *testing.T) []byte {
 	return data
 }
 
+// fixture is the snapshot of a stock etcd of that version: three keys at revision 6, with authentication enabled.
+func fixture(t testing.TB, version string) []byte {
+	t.Helper()
+	r, err := gzip.NewReader(bytes.NewReader(readFile(t, "testdata/etcd-"+version+"-auth.db.gz")))
+	must(t, err)
+	snapshot, err := io.ReadAll(r)
+	must(t, err)
+	return snapshot
+}
+
 // replay streams data, and then the rest.
 func replay(data []byte, rest ...io.Reader) Source {
 	return func(context.Context) (io.ReadCloser, int64, error) {
@@ -119,7 +130,7 @@ func writeFile(t *testing.T, name string, data []byte) string {
 	return path
 }
 
-func readFile(t *testing.T, path string) []byte {
+func readFile(t testing.TB, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
 	must(t, err)

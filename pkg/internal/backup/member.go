@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/netip"
@@ -11,9 +12,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
@@ -21,11 +24,29 @@ import (
 // window bounds how far a member may send ahead of the store, and so the saver's memory.
 const window = 4 << 20
 
-// FromMember streams from one member's client port.
+// FromMember streams from the client port of one of this cluster's members.
 func FromMember(address netip.Addr, port uint16, creds pki.Credentials) Source {
-	member := netip.AddrPortFrom(address, port)
 	return func(ctx context.Context) (io.ReadCloser, int64, error) {
-		conn, err := dialMember(member, creds)
+		config, err := creds.ClientTLS(pki.AnyHost)
+		if err != nil {
+			return nil, 0, fail.Invalid.Wrap(err)
+		}
+		return Access{TLS: config}.From(netip.AddrPortFrom(address, port))(ctx)
+	}
+}
+
+// Access says how to reach the members of an etcd, which may be a stock one.
+type Access struct {
+	// TLS is nil for a plain connection.
+	TLS *tls.Config
+	// Cluster, if set, is the only one whose members Follower picks.
+	Cluster api.ID
+}
+
+// From streams from one member's client port.
+func (a Access) From(member netip.AddrPort) Source {
+	return func(ctx context.Context) (io.ReadCloser, int64, error) {
+		conn, err := a.dial(member)
 		if err != nil {
 			return nil, 0, err
 		}
@@ -41,14 +62,14 @@ func FromMember(address netip.Addr, port uint16, creds pki.Credentials) Source {
 	}
 }
 
-// dialMember does without etcd's client, which hides the snapshot's size and waits for ever for a closed port.
-func dialMember(member netip.AddrPort, creds pki.Credentials) (*grpc.ClientConn, error) {
-	config, err := creds.ClientTLS(pki.AnyHost)
-	if err != nil {
-		return nil, fail.Invalid.Wrap(err)
+// dial does without etcd's client, which hides the snapshot's size and waits for ever for a closed port.
+func (a Access) dial(member netip.AddrPort) (*grpc.ClientConn, error) {
+	security := insecure.NewCredentials()
+	if a.TLS != nil {
+		security = credentials.NewTLS(a.TLS)
 	}
 	return grpc.NewClient("passthrough:///"+member.String(),
-		grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy(),
+		grpc.WithTransportCredentials(security), grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 15 * time.Second, Timeout: 15 * time.Second}),
 		grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window),
 	)

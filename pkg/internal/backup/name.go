@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -35,6 +36,20 @@ const timeLayout = "20060102T150405.000000Z"
 
 var namePattern = regexp.MustCompile(`^([^./][^/]*)_(\d{8}T\d{6}\.\d{6}Z)\.v([1-9]\d{0,5})(\..*)$`)
 
+// shorten makes a cluster's name fit into a file name of 255 bytes. A hash keeps long names apart.
+func shorten(cluster string) string {
+	const longest = 255 - len("_"+timeLayout+".v1.db.zst.age")
+	if len(cluster) <= longest {
+		return cluster
+	}
+	sum := sha256.Sum256([]byte(cluster))
+	mark := fmt.Sprintf("~%x", sum[:8])
+	return cluster[:longest-len(mark)] + mark
+}
+
+// SameCluster reports whether two names, either of which may come from a snapshot's name, mean one cluster.
+func SameCluster(a, b string) bool { return shorten(a) == shorten(b) }
+
 func (i Info) suffix() string {
 	suffix := ".db"
 	if i.Compressed {
@@ -47,7 +62,7 @@ func (i Info) suffix() string {
 }
 
 func (i Info) name() string {
-	return fmt.Sprintf("%s_%s.v%d%s", i.Cluster, i.Taken.UTC().Format(timeLayout), i.Format, i.suffix())
+	return fmt.Sprintf("%s_%s.v%d%s", shorten(i.Cluster), i.Taken.UTC().Format(timeLayout), i.Format, i.suffix())
 }
 
 // parseName accepts only a name that Save would write, since whatever it accepts may be pruned.

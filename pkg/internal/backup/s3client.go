@@ -5,18 +5,15 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"io/fs"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
-	"gopkg.in/ini.v1"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
@@ -24,24 +21,33 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
-	// silenceLimit ends a transfer that has stalled, which would hold a member's snapshot open for ever.
+	// silenceLimit ends a listing or a download that has stalled. A save has its watchdog.
 	silenceLimit = 2 * time.Minute
 	s3Attempts   = 5
 )
 
+var bucketLookups = map[api.Addressing]minio.BucketLookupType{
+	"": minio.BucketLookupAuto, api.AddressingPath: minio.BucketLookupPath, api.AddressingVirtual: minio.BucketLookupDNS,
+}
+
 // openBucket makes no call.
-func openBucket(where api.Store) (store, error) {
+func openBucket(where api.Store, dog watchdog) (store, error) {
 	endpoint, err := api.ParseS3Endpoint(cmp.Or(where.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "s3.amazonaws.com"))
 	if err != nil {
 		return nil, fail.Invalid.Errorf("AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL: %w", err)
 	}
-	keys, err := s3Credentials()
+	if _, err := netip.ParseAddr(endpoint.Hostname()); err == nil && where.Addressing == api.AddressingVirtual {
+		return nil, fail.Invalid.Errorf("addressing=virtual puts the bucket before the endpoint's host, which is an IP address; give the endpoint's DNS name")
+	}
+	region := cmp.Or(where.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dog.dial, DisableCompression: true}
+	keys, err := s3Credentials(transport, region)
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dialImpatient, DisableCompression: true}
+	// A web identity is exchanged over HTTPS even if the store is plain.
 	secure := endpoint.Scheme == "https"
-	if secure {
+	if _, role := keys.(*roleProvider); secure || role {
 		roots, err := trustedRoots()
 		if err != nil {
 			return nil, err
@@ -49,42 +55,12 @@ func openBucket(where api.Store) (store, error) {
 		transport.TLSClientConfig = &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots}
 	}
 	s3, err := minio.NewCore(endpoint.Host, &minio.Options{
-		Creds: keys, Secure: secure, Transport: transport, MaxRetries: s3Attempts,
-		Region: cmp.Or(where.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION")),
+		Creds: credentials.New(keys), Secure: secure, Transport: transport, MaxRetries: s3Attempts, Region: region, BucketLookup: bucketLookups[where.Addressing],
 	})
 	if err != nil {
 		return nil, fail.Invalid.Errorf("%w; correct the endpoint", err)
 	}
 	return bucket{where, s3, transport}, nil
-}
-
-// s3Credentials reads the environment, then the shared file. The library's own
-// providers would also run programs and call other servers.
-func s3Credentials() (*credentials.Credentials, error) {
-	id, secret := os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY")
-	if id != "" && secret != "" {
-		return credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")), nil
-	}
-	if id != "" || secret != "" {
-		return nil, fail.Invalid.Errorf("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; set both")
-	}
-	// A systemd unit has no HOME.
-	path := cmp.Or(os.Getenv("AWS_SHARED_CREDENTIALS_FILE"), filepath.Join(cmp.Or(os.Getenv("HOME"), "/root"), ".aws", "credentials"))
-	data, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fail.Invalid.Errorf("%w; make it readable, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", err)
-	}
-	file, err := ini.LoadSources(ini.LoadOptions{SpaceBeforeInlineComment: true}, data)
-	if err != nil {
-		// The parser's error quotes the line.
-		return nil, fail.Invalid.Errorf(`%s cannot be parsed; write "[PROFILE]" and "NAME = VALUE" lines only`, path)
-	}
-	profile := file.Section(cmp.Or(os.Getenv("AWS_PROFILE"), "default"))
-	id, secret = profile.Key("aws_access_key_id").Value(), profile.Key("aws_secret_access_key").Value()
-	if id == "" || secret == "" {
-		return nil, fail.Invalid.Errorf("there are no S3 credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or put them in profile %q of %s", profile.Name(), path)
-	}
-	return credentials.NewStaticV4(id, secret, profile.Key("aws_session_token").Value()), nil
 }
 
 // trustedRoots falls back on built-in roots, since the image has none. Importing
@@ -115,23 +91,29 @@ func builtInRoots() (*x509.CertPool, error) {
 	return pool, nil
 }
 
-func dialImpatient(ctx context.Context, network, address string) (net.Conn, error) {
+// dial makes a connection on which moving bytes count as progress.
+func (w watchdog) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	return impatientConn{conn}, nil
+	return impatientConn{conn, w}, nil
 }
 
 // impatientConn fails once nothing has moved either way for silenceLimit.
-type impatientConn struct{ net.Conn }
-
-func (c impatientConn) Read(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(silenceLimit))
-	return c.Conn.Read(p)
+type impatientConn struct {
+	net.Conn
+	watchdog watchdog
 }
 
-func (c impatientConn) Write(p []byte) (int, error) {
+func (c impatientConn) Read(p []byte) (int, error)  { return c.move(c.Conn.Read, p) }
+func (c impatientConn) Write(p []byte) (int, error) { return c.move(c.Conn.Write, p) }
+
+func (c impatientConn) move(transfer func([]byte) (int, error), p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(silenceLimit))
-	return c.Conn.Write(p)
+	n, err := transfer(p)
+	if n > 0 {
+		c.watchdog.reset()
+	}
+	return n, err
 }

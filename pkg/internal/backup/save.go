@@ -5,14 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"time"
+	"sync"
 
+	"filippo.io/age"
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 )
 
@@ -35,50 +36,98 @@ type Options struct {
 	Progress func(done, total int64) `json:"-"`
 }
 
-// Save streams a snapshot to the store, reads it back, and only then prunes.
-// If only the pruning fails, it returns the snapshot's Info beside the error.
+// Save streams a snapshot to the store, reads it back, and only then prunes, unless a neighbour needs the room.
+// If only the pruning fails, it returns the snapshot's Info beside the error. It returns even if the store hangs.
 func Save(ctx context.Context, store string, source Source, opts Options) (Info, error) {
-	s, err := openStore(store)
+	dog := newWatchdog()
+	s, err := openStore(store, dog)
 	if err != nil {
 		return Info{}, err
 	}
 	defer s.close()
-	return save(ctx, s, source, opts)
+	return (&saver{store: s, watchdog: dog, source: source, opts: opts}).save(ctx)
 }
 
-func save(ctx context.Context, s store, source Source, opts Options) (Info, error) {
-	recipients, err := api.ParseRecipients(opts.Recipients)
+// saver is one call of Save.
+type saver struct {
+	store    store
+	watchdog watchdog
+	source   Source
+	opts     Options
+
+	// result is what has been done so far. The work may still be running when it is read.
+	mu     sync.Mutex
+	result Info
+}
+
+func (s *saver) note(change func(result *Info)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.result)
+	s.watchdog.reset()
+}
+
+func (s *saver) save(ctx context.Context) (Info, error) {
+	recipients, err := api.ParseRecipients(s.opts.Recipients)
 	if err != nil {
 		return Info{}, fail.Invalid.Wrap(err)
 	}
-	wanted := Info{Cluster: opts.Cluster, Taken: time.Now(), Format: Format, Compressed: opts.Compress, Encrypted: len(recipients) > 0}
+	wanted := Info{Cluster: s.opts.Cluster, Taken: fault.Now(), Format: Format, Compressed: s.opts.Compress, Encrypted: len(recipients) > 0}
 	info, ok := parseName(wanted.name())
 	if !ok {
-		return Info{}, fail.Invalid.Errorf("%q cannot name a snapshot; give the cluster's name as its config has it", opts.Cluster)
+		return Info{}, fail.Invalid.Errorf("%q cannot name a snapshot; give the cluster's name as its config has it", s.opts.Cluster)
 	}
-	info.Location = s.locate(info.Name)
+	info.Cluster, info.Location = s.opts.Cluster, s.store.locate(info.Name)
 
-	// The source is opened only once the store has proved writable: an open stream holds up defragmentation.
+	err = s.watchdog.run(ctx, func(ctx context.Context) (err error) {
+		if info.Size, err = s.put(ctx, info.Name, recipients); err != nil {
+			return causeOf(ctx, err)
+		}
+		s.note(func(result *Info) {
+			info.Pruned = result.Pruned
+			*result = info
+		})
+		return s.prune(ctx, info)
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch result := s.result; {
+	case err == nil:
+		return result, nil
+	case result.Location != "":
+		return result, fmt.Errorf("%s was saved, but older snapshots were not pruned: %w", result.Location, err)
+	case len(result.Pruned) > 0:
+		return Info{}, fmt.Errorf("no snapshot was saved to %s, though older ones were pruned to make room (%d): %w", s.store.locate(""), len(result.Pruned), err)
+	}
+	return Info{}, fmt.Errorf("no snapshot was saved to %s, and none was pruned: %w", s.store.locate(""), err)
+}
+
+// put stores the snapshot and reads it back.
+func (s *saver) put(ctx context.Context, name string, recipients []age.Recipient) (size int64, err error) {
 	written := xxhash.New()
+	// The source is opened only once the store has proved writable: an open stream holds up defragmentation.
 	fill := func(w io.Writer) error {
-		stream, size, err := source(ctx)
+		if dir, local := s.store.(directory); local {
+			keeper := keepRoom(w, dir.path, s.opts.Neighbours, s.opts.Quota, "make room, or put the store on another disk")
+			keeper.makeRoom = func() (bool, error) { return s.pruneForRoom(ctx) }
+			w = keeper
+		}
+		stream, size, err := s.source(ctx)
 		if err != nil {
 			return err
 		}
-		defer stream.Close()
-		return pack(ctx, io.MultiWriter(w, written), meter.Reader(stream, size, opts.Progress), opts.Compress, recipients)
+		// The member is let go even while a write to the store hangs.
+		hangUp := sync.OnceFunc(func() { _ = stream.Close() })
+		defer hangUp()
+		defer context.AfterFunc(ctx, hangUp)()
+		return pack(ctx, io.MultiWriter(w, written), s.watchdog.reader(meter.Reader(stream, size, s.opts.Progress)), s.opts.Compress, recipients)
 	}
 	check := func(stored io.Reader) (err error) {
-		info.Size, err = readBack(ctx, stored, written.Sum64())
+		size, err = readBack(ctx, s.watchdog.reader(stored), written.Sum64())
 		return err
 	}
-	if err := s.put(ctx, info.Name, fill, check); err != nil {
-		return Info{}, fmt.Errorf("no snapshot was saved to %s, and none was pruned: %w", s.locate(""), causeOf(ctx, err))
-	}
-	if info.Pruned, err = prune(ctx, s, info, opts.Keep); err != nil {
-		return info, fmt.Errorf("%s was saved, but older snapshots were not pruned: %w", info.Location, err)
-	}
-	return info, nil
+	err = s.store.put(ctx, name, fill, check)
+	return size, err
 }
 
 // causeOf prefers the reason for an interruption to whatever broke because of it.
@@ -103,24 +152,4 @@ func readBack(ctx context.Context, stored io.Reader, want uint64) (size int64, e
 		return 0, errors.New("what was read back differs from what was written; check the store's disks, or use another store")
 	}
 	return size, nil
-}
-
-// prune spares saved by name and not by age, for this host's clock may be behind.
-// It leaves a newer format to the etcdpivot that can read it.
-func prune(ctx context.Context, s store, saved Info, keep int) (pruned []string, err error) {
-	if keep <= 0 {
-		return nil, nil
-	}
-	others, err := list(ctx, s, saved.Cluster)
-	if err != nil {
-		return nil, err
-	}
-	others = slices.DeleteFunc(others, func(i Info) bool { return i.Name == saved.Name || i.Format > Format })
-	for _, old := range others[:max(len(others)-(keep-1), 0)] {
-		if err := s.remove(ctx, old.Name); err != nil {
-			return pruned, err
-		}
-		pruned = append(pruned, old.Location)
-	}
-	return pruned, nil
 }

@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -82,6 +84,8 @@ const (
 	oldest = "prod_20200101T000000.000000Z.v1.db"
 	older  = "prod_20200102T000000.000000Z.v1.db.zst.age"
 	old    = "prod_20200103T000000.000000Z.v1.db"
+	future = "prod_29990101T000000.000000Z.v1.db"
+	later  = "prod_29990102T000000.000000Z.v1.db"
 )
 
 func TestRetention(t *testing.T) {
@@ -90,7 +94,6 @@ func TestRetention(t *testing.T) {
 		"notes.txt", oldest + ".sha256", "copy of " + oldest, "prod_20201399T000000.000000Z.v1.db",
 		"prod-2_20200101T000000.000000Z.v1.db", "prod_eu_20200101T000000.000000Z.v1.db", "prod_20190101T000000.000000Z.v2.tar",
 	}
-	future := []string{"prod_29990101T000000.000000Z.v1.db", "prod_29990102T000000.000000Z.v1.db"}
 	for name, c := range map[string]struct {
 		keep         int
 		before, left []string
@@ -98,7 +101,8 @@ func TestRetention(t *testing.T) {
 		"none is asked for":   {0, []string{oldest, older, old}, []string{oldest, older, old}},
 		"there is room":       {4, []string{oldest, older, old}, []string{oldest, older, old}},
 		"the oldest go":       {2, []string{oldest, older, old}, []string{old}},
-		"the clock is behind": {1, future, nil},
+		"the clock is behind": {1, []string{future, later}, []string{later}},
+		"a clock was ahead":   {2, []string{older, old, future}, []string{old, future}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := dirWith(t, append(c.before, foreign...)...)
@@ -107,6 +111,9 @@ func TestRetention(t *testing.T) {
 			holds(t, dir, append(append(c.left, info.Name), foreign...)...)
 			if len(info.Pruned) != len(c.before)-len(c.left) {
 				t.Errorf("it reports having pruned %q", info.Pruned)
+			}
+			if misdated := slices.Contains(c.left, future) || slices.Contains(c.left, later); misdated != (len(info.MisdatedOthers) == 1) {
+				t.Errorf("it reports %q as misdated", info.MisdatedOthers)
 			}
 		})
 	}
@@ -159,7 +166,8 @@ func (l lossy) put(ctx context.Context, name string, fill func(io.Writer) error,
 func TestReadingBackCatchesAStoreThatChangesBytes(t *testing.T) {
 	recipient, _ := newKey(t)
 	dir := dirWith(t, old)
-	_, err := save(t.Context(), lossy{directory(dir)}, startEtcd(t, 1).source(), Options{Cluster: "prod", Keep: 1, Recipients: []string{recipient}})
+	s := saver{store: lossy{directory{path: dir}}, source: startEtcd(t, 1).source(), opts: Options{Cluster: "prod", Keep: 1, Recipients: []string{recipient}}}
+	_, err := s.save(t.Context())
 	failsWith(t, err, "read back differs")
 	holds(t, dir, old)
 }
@@ -180,5 +188,17 @@ func TestAClusterNameCannotLeaveTheStore(t *testing.T) {
 	for _, cluster := range []string{"", "../prod", "a/b"} {
 		_, err := Save(t.Context(), t.TempDir(), replay(nil), Options{Cluster: cluster})
 		failsWith(t, err, "cannot name a snapshot")
+	}
+}
+
+func TestEveryLengthOfClusterNameFitsAFileName(t *testing.T) {
+	recipient, _ := newKey(t)
+	for _, length := range []int{217, 218, 253} {
+		dir, cluster := t.TempDir(), strings.Repeat("A", length)
+		saved, err := Save(t.Context(), dir, replay(fixture(t, "3.6.5")), Options{Cluster: cluster, Compress: true, Recipients: []string{recipient}})
+		must(t, err)
+		if listed, err := List(t.Context(), dir, cluster); len(listed) != 1 || listed[0].Cluster != cluster || saved.Cluster != cluster {
+			t.Errorf("after saving %+v the store lists %+v (%v)", saved, listed, err)
+		}
 	}
 }

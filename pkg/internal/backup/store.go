@@ -2,15 +2,21 @@
 package backup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 )
+
+// clockTolerance is how far in the future a snapshot may be dated, since the savers' clocks differ.
+const clockTolerance = time.Hour
 
 // store is a flat set of named objects.
 type store interface {
@@ -29,26 +35,27 @@ type object struct {
 	size int64
 }
 
-func openStore(text string) (store, error) {
+// openStore makes a store that reports its slower progress to the watchdog, which may be nil.
+func openStore(text string, dog watchdog) (store, error) {
 	where, err := api.ParseStore(text)
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	return storeAt(where)
+	return storeAt(where, dog)
 }
 
-func storeAt(where api.Store) (store, error) {
+func storeAt(where api.Store, dog watchdog) (store, error) {
 	if where.Bucket != "" {
-		return openBucket(where)
+		return openBucket(where, dog)
 	}
 	abs, err := filepath.Abs(where.Dir)
-	return directory(abs), err
+	return directory{abs, dog}, err
 }
 
 // List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty.
-// A directory that does not exist yet holds none.
+// The misdated come before all others, so that the last is the real newest. A directory that does not exist yet holds none.
 func List(ctx context.Context, store, cluster string) ([]Info, error) {
-	s, err := openStore(store)
+	s, err := openStore(store, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -61,13 +68,17 @@ func list(ctx context.Context, s store, cluster string) ([]Info, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", s.locate(""), err)
 	}
-	infos := []Info{}
+	infos, horizon := []Info{}, fault.Now().Add(clockTolerance)
 	for _, o := range objects {
-		if info, ok := parseName(o.name); ok && (cluster == "" || info.Cluster == cluster) {
-			info.Location, info.Size = s.locate(o.name), o.size
+		if info, ok := parseName(o.name); ok && (cluster == "" || SameCluster(info.Cluster, cluster)) {
+			info.Cluster, info.Location, info.Size = cmp.Or(cluster, info.Cluster), s.locate(o.name), o.size
+			info.Misdated = info.Taken.After(horizon)
 			infos = append(infos, info)
 		}
 	}
 	slices.SortStableFunc(infos, func(a, b Info) int { return a.Taken.Compare(b.Taken) })
+	if first := slices.IndexFunc(infos, func(i Info) bool { return i.Misdated }); first >= 0 {
+		return slices.Concat(infos[first:], infos[:first]), nil
+	}
 	return infos, nil
 }

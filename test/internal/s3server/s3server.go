@@ -58,6 +58,8 @@ func (s *Server) Env() []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey, "AWS_SESSION_TOKEN=",
 		"AWS_REGION=" + region, "AWS_ENDPOINT_URL_S3=" + s.Endpoint,
+		// A test that takes the keys away must not find the role of the machine that it runs on.
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_WEB_IDENTITY_TOKEN_FILE=", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI=", "AWS_CONTAINER_CREDENTIALS_FULL_URI=",
 	}
 }
 

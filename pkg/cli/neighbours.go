@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// kubeadmDataDir is where a stock etcd usually keeps its data.
+const kubeadmDataDir = "/var/lib/etcd"
+
+// localNeighbours lists where an etcd on this machine may keep its data, as far as files tell.
+// A directory that holds no database here costs nothing.
+func localNeighbours(cmd *cobra.Command) []datadir.Dir {
+	var defaults api.Cluster
+	defaults.Default()
+	var dirs []datadir.Dir
+	if b, err := bundle.Open(assets(cmd)); err == nil {
+		dirs = append(dirs, agentsDir(b, ""))
+	}
+	return append(dirs, datadir.Dir{Data: defaults.Storage.DataDir}, datadir.Dir{Data: kubeadmDataDir})
+}
+
+// observedNeighbours lists every host's data directory, since this machine may be any of them.
+func observedNeighbours(o plan.Observation, cfg *api.Cluster) (dirs []datadir.Dir) {
+	for _, h := range o.Hosts {
+		if h.Report != nil {
+			dirs = append(dirs, datadir.Of(cfg, h.Name, h.Report.DataDir))
+		}
+	}
+	for _, h := range cfg.Hosts() {
+		dirs = append(dirs, datadir.Of(cfg, h.Name, ""))
+	}
+	return dirs
+}

@@ -1,0 +1,106 @@
+package backup
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+)
+
+const (
+	// logReserve is four more segments of a member's WAL.
+	logReserve = 256 * api.MiB
+	// poolTolerance is how much may be written to a pool between the two looks that compare its volumes.
+	poolTolerance = 16 * api.MiB
+)
+
+// reserve is the free space that the members on a file system need.
+type reserve struct {
+	size api.Size
+	// owners are their data directories.
+	owners []string
+}
+
+// reserveAt lets each database that shares a file system with path double, and then be defragmented into a copy.
+func reserveAt(path string, neighbours []datadir.Dir, quota api.Size) (r reserve) {
+	var counted []os.FileInfo
+	for _, neighbour := range neighbours {
+		db, err := os.Stat(neighbour.DB())
+		if err != nil || slices.ContainsFunc(counted, func(other os.FileInfo) bool { return os.SameFile(db, other) }) {
+			continue
+		}
+		counted = append(counted, db)
+		var need api.Size
+		if size := api.Size(db.Size()); sharesSpace(path, neighbour.DB()) {
+			grown := 2 * size
+			if quota > 0 {
+				grown = max(min(grown, quota), size)
+			}
+			need += (grown - size) + grown
+		}
+		if sharesSpace(path, datadir.NearestExisting(neighbour.WAL())) {
+			need += logReserve
+		}
+		if need > 0 {
+			r.size, r.owners = r.size+need, append(r.owners, neighbour.Data)
+		}
+	}
+	return r
+}
+
+// sharesSpace reports whether writing at one path takes room from the other. The volumes
+// of a btrfs or ZFS pool are devices of their own, and have only their free space in common.
+func sharesSpace(a, b string) bool {
+	var fileA, fileB unix.Stat_t
+	var systemA, systemB unix.Statfs_t
+	if unix.Stat(a, &fileA) != nil || unix.Stat(b, &fileB) != nil || unix.Statfs(a, &systemA) != nil || unix.Statfs(b, &systemB) != nil {
+		return false
+	}
+	freeA, _ := datadir.Free(a)
+	freeB, _ := datadir.Free(b)
+	return fileA.Dev == fileB.Dev || systemA.Type == systemB.Type && max(freeA-freeB, freeB-freeA) < poolTolerance
+}
+
+// roomKeeper is a writer that never touches a reserve. It looks before each write, so the size need not be known.
+type roomKeeper struct {
+	w       io.Writer
+	reserve reserve
+	free    func() (api.Size, error)
+	// makeRoom, if set, removes something, and reports whether there was anything to remove.
+	makeRoom func() (bool, error)
+	cure     string
+}
+
+// keepRoom guards a writer to a file in dir.
+func keepRoom(w io.Writer, dir string, neighbours []datadir.Dir, quota api.Size, cure string) roomKeeper {
+	return roomKeeper{w: w, reserve: reserveAt(dir, neighbours, quota), free: func() (api.Size, error) { return datadir.Free(dir) }, cure: cure}
+}
+
+func (k roomKeeper) Write(p []byte) (int, error) {
+	for k.reserve.size > 0 {
+		free, err := k.free()
+		if err != nil {
+			return 0, err
+		}
+		if free >= k.reserve.size+api.Size(len(p)) {
+			break
+		}
+		var removed bool
+		if k.makeRoom != nil {
+			if removed, err = k.makeRoom(); err != nil {
+				return 0, err
+			}
+		}
+		if !removed {
+			return 0, fmt.Errorf("the disk has %s free, and etcd in %s needs %s of it to grow and defragment; %s",
+				free, strings.Join(k.reserve.owners, " and "), k.reserve.size, k.cure)
+		}
+	}
+	return k.w.Write(p)
+}

@@ -1,0 +1,60 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
+)
+
+const (
+	// stallLimit ends a save that hangs, since its open stream keeps the member from being defragmented.
+	stallLimit = 30 * time.Second
+	// cleanUpStallLimit takes its place once the save is cancelled, and has only to remove what it wrote.
+	cleanUpStallLimit = 3 * time.Second
+)
+
+var errStalled = fmt.Errorf("it made no progress for %s, and was abandoned; check that the store and the member respond", stallLimit)
+
+// watchdog gives up on work that has stopped making progress.
+type watchdog chan struct{}
+
+func newWatchdog() watchdog { return make(watchdog, 1) }
+
+// reset reports progress. It never blocks, and does nothing on a nil watchdog.
+func (w watchdog) reset() {
+	select {
+	case w <- struct{}{}:
+	default:
+	}
+}
+
+// reader counts every read from r as progress.
+func (w watchdog) reader(r io.Reader) io.Reader {
+	return meter.Reader(r, 0, func(_, _ int64) { w.reset() })
+}
+
+// run returns the result of work, or else why it was cancelled. A system call on a dead mount
+// cannot be interrupted, so work has a goroutine of its own, which may outlive the call.
+func (w watchdog) run(ctx context.Context, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	result := make(chan error, 1)
+	go func() { result <- work(ctx) }()
+	for limit, cancelled := stallLimit, ctx.Done(); ; {
+		select {
+		case err := <-result:
+			return err
+		case <-w:
+		case <-cancelled:
+			limit, cancelled = cleanUpStallLimit, nil
+		case <-time.After(limit):
+			if cancelled == nil {
+				return context.Cause(ctx)
+			}
+			cancel(errStalled)
+		}
+	}
+}
