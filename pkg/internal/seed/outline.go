@@ -20,8 +20,15 @@ func openDatabase(path string) (*bolt.DB, error) {
 	return bolt.Open(path, 0o600, &bolt.Options{NoFreelistSync: true, FreelistType: bolt.FreelistMapType, OpenFile: existing})
 }
 
-// writeOutline returns the newest revision. It leaves the alarms out: their
-// members are gone, and they would keep the new cluster from taking writes.
+// leftOut reports whether a record would keep the new cluster from serving. Alarms name members that are gone, and
+// stop writes. Authentication would lock out the agents, which are no etcd users. A downgrade would never be finished.
+func leftOut(bucket, key []byte) bool {
+	return bytes.Equal(bucket, schema.Alarm.Name()) ||
+		bytes.Equal(bucket, schema.Auth.Name()) && bytes.Equal(key, schema.AuthEnabledKeyName) ||
+		bytes.Equal(bucket, schema.Cluster.Name()) && bytes.Equal(key, schema.ClusterDowngradeKeyName)
+}
+
+// writeOutline returns the newest revision. What it leaves out is gone once the outline has been taken over.
 func writeOutline(db *bolt.DB, path string) (newest int64, err error) {
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return 0, err
@@ -31,11 +38,13 @@ func writeOutline(db *bolt.DB, path string) (newest int64, err error) {
 		return 0, err
 	}
 	err = transfer(db, outline, func(name []byte, from, to *bolt.Bucket) error {
-		switch {
-		case bytes.Equal(name, schema.Alarm.Name()):
-			return nil
-		case !bytes.Equal(name, schema.Key.Name()):
-			return from.ForEach(to.Put)
+		if !bytes.Equal(name, schema.Key.Name()) {
+			return from.ForEach(func(key, value []byte) error {
+				if leftOut(name, key) {
+					return nil
+				}
+				return to.Put(key, value)
+			})
 		}
 		revision, record := from.Cursor().Last()
 		if revision == nil {

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -13,6 +14,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
@@ -91,5 +93,26 @@ func TestPlantingGivesWhatEtcdutlGivesButForTheAlarms(t *testing.T) {
 	}
 	if err := Plant(p); err == nil || Staged(p.Dir, p.Digest) || p.Dir.Inspect().State != datadir.Intact {
 		t.Errorf("without a staged snapshot it must change nothing, and fail: %v", err)
+	}
+}
+
+func TestPlantingTurnsOffAuthenticationAndADowngrade(t *testing.T) {
+	database, _ := used(t)
+	db, err := openDatabase(database)
+	must(t, err)
+	must(t, errors.Join(db.Update(func(tx *bolt.Tx) error {
+		return errors.Join(
+			tx.Bucket(schema.Auth.Name()).Put(schema.AuthEnabledKeyName, []byte{1}),
+			tx.Bucket(schema.Cluster.Name()).Put(schema.ClusterDowngradeKeyName, []byte(`{"target-version":"3.6.0","enabled":true}`)),
+		)
+	}), db.Close()))
+	p := Planting{Dir: datadir.Dir{Data: t.TempDir()}, Digest: Own, Token: "token", Name: "cp-1", PeerURL: "https://10.0.0.11:2380"}
+	data, err := os.ReadFile(database)
+	must(t, errors.Join(err, atomicfile.Write(File(p.Dir, p.Digest), data, atomicfile.Secret)))
+	must(t, Plant(p))
+
+	all, _ := records(t, p.Dir.DB())
+	if got := strings.Join(all, " "); strings.Contains(got, "authEnabled") || strings.Contains(got, "downgrade") || !strings.Contains(got, `"reader"=`) {
+		t.Errorf("want the role kept, and neither authentication nor a downgrade; got %.600s", got)
 	}
 }
