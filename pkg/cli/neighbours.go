@@ -12,16 +12,15 @@ import (
 // kubeadmDataDir is where a stock etcd usually keeps its data.
 const kubeadmDataDir = "/var/lib/etcd"
 
-// localNeighbours lists where an etcd on this machine may keep its data, as far as files tell.
+// localNeighbours lists where an etcd on this machine may keep its data, as far as files tell, and the bundle's quota.
 // A directory that holds no database here costs nothing.
-func localNeighbours(cmd *cobra.Command) []datadir.Dir {
+func localNeighbours(cmd *cobra.Command) (dirs []datadir.Dir, quota api.Size) {
 	var defaults api.Cluster
 	defaults.Default()
-	var dirs []datadir.Dir
 	if b, err := bundle.Open(assets(cmd)); err == nil {
-		dirs = append(dirs, agentsDir(b, ""))
+		dirs, quota = append(dirs, agentsDir(b, "")), b.Config().Storage.Quota
 	}
-	return append(dirs, datadir.Dir{Data: defaults.Storage.DataDir}, datadir.Dir{Data: kubeadmDataDir})
+	return append(dirs, datadir.Dir{Data: defaults.Storage.DataDir}, datadir.Dir{Data: kubeadmDataDir}), quota
 }
 
 // observedNeighbours lists every host's data directory, since this machine may be any of them.

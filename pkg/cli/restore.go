@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
-
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -14,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
 )
@@ -21,7 +20,7 @@ import (
 type restoreFlags struct {
 	disasterFlags
 	from, dataDir string
-	identities    []string
+	reading       readFlags
 }
 
 func restoreCommand() *cobra.Command {
@@ -38,15 +37,24 @@ func restoreCommand() *cobra.Command {
 		if brandNew := !b.Desired.Cluster.Known() && !p.Before.Desired.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 			return flags.seedInstall(cmd, b)
 		}
+		if flags.from == backup.Stdin && !flags.yes && !flags.dryRun {
+			return fail.Invalid.Errorf("standard input holds the snapshot, and so cannot confirm the restore; pass --yes, or --dry-run")
+		}
 		if warnOfUnnamed(cmd.ErrOrStderr(), p); err != nil {
 			return err
 		}
-		snapshot, err := flags.open(cmd)
+		cfg := p.Before.Desired.Config
+		snapshot, err := flags.open(cmd, cfg.Name)
 		if err != nil {
 			return err
 		}
 		defer snapshot.Close()
-		cfg := p.Before.Desired.Config
+		if err := checkSeedHost(p, snapshot.Contents); err != nil {
+			return err
+		}
+		if p.Quota = quotaFor(snapshot.Contents, cfg); p.Quota > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "Its data would leave no room in %s, so storage.quota is raised to %s. Write that into your config file too.\n", cfg.Storage.Quota, p.Quota)
+		}
 		fmt.Fprintf(cmd.OutOrStdout(), "Every write to %s since then will be lost", cfg.Name)
 		if newest := p.Before.Revision(); newest > 0 {
 			fmt.Fprintf(cmd.OutOrStdout(), "; it is now at revision %d", newest)
@@ -63,17 +71,17 @@ func restoreCommand() *cobra.Command {
 		return flags.commit(cmd, cluster, &p)
 	})
 	flags.addTo(cmd)
-	cmd.Flags().StringVar(&flags.from, "from", "", "the snapshot: a path, or a file:// or s3:// URL")
-	cmd.Flags().StringArrayVar(&flags.identities, "identity", nil, "a `file` of age private keys, for an encrypted snapshot (repeatable)")
+	cmd.Flags().StringVar(&flags.from, "from", "", "the snapshot: a path, a file:// or s3:// URL, or - for standard input")
+	flags.reading.addTo(cmd)
 	addDataDirFlag(cmd, &flags.dataDir)
 	require(cmd, "from")
 	return cmd
 }
 
-func (f *restoreFlags) open(cmd *cobra.Command) (*backup.Snapshot, error) {
-	bar := progress.NewBar(cmd.ErrOrStderr(), "Verifying")
-	s, err := backup.Open(cmd.Context(), f.from, f.identities, bar.Set)
-	if bar.Close(); err != nil {
+func (f *restoreFlags) open(cmd *cobra.Command, cluster string) (*backup.Snapshot, error) {
+	// No room is kept for a member that is about to be replaced, so that a tight disk does not stop the rescue.
+	s, err := f.reading.open(cmd, f.from, f.dryRun)
+	if err != nil {
 		return nil, fmt.Errorf("nothing was changed: %w", err)
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "The snapshot is sound: %d keys at revision %d, %s", s.Keys, s.Revision, api.Size(s.Size))
@@ -81,7 +89,38 @@ func (f *restoreFlags) open(cmd *cobra.Command) (*backup.Snapshot, error) {
 		fmt.Fprintf(cmd.OutOrStdout(), ", taken of cluster %s at %s", s.Cluster, s.Taken.Format(time.RFC3339))
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), ".")
+	if s.Cluster != "" && !backup.SameCluster(s.Cluster, cluster) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "Warning: by its name the snapshot is of cluster %s, and this is %s.\n", s.Cluster, cluster)
+	}
+	describeMending(cmd.OutOrStdout(), s.Contents)
 	return s, nil
+}
+
+// checkSeedHost refuses what the first release's agent would restore as it is. That one reports no data directory.
+func checkSeedHost(p disaster.Plan, snapshot backup.Contents) error {
+	if seed := p.Before.Host(p.Seed.Host).Report; seed.DataDir == "" && (snapshot.AuthEnabled || snapshot.Downgrading) {
+		return fail.Unsafe.Errorf("nothing was changed: %s runs etcdpivot %s, which cannot mend this snapshot; upgrade the hosts first", seed.Name, seed.Version)
+	}
+	return nil
+}
+
+// quotaFor returns a quota with room for the snapshot's data, or 0 if the config's has enough.
+func quotaFor(snapshot backup.Contents, cfg api.Cluster) api.Size {
+	// NOSPACE is lifted only below this share of the quota.
+	const fullPercent = 90
+	cfg.Default()
+	data := snapshot.LiveSize
+	if m := cfg.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
+		data = api.Size(snapshot.Size)
+	}
+	if data*100 < cfg.Storage.Quota*fullPercent {
+		return 0
+	}
+	unit := api.MiB
+	if data > api.GiB {
+		unit = api.GiB
+	}
+	return (data*3/2 + unit - 1) / unit * unit
 }
 
 // seedInstall loses nothing, and so asks nothing.
@@ -93,11 +132,16 @@ func (f *restoreFlags) seedInstall(cmd *cobra.Command, b *bundle.Bundle) error {
 	if contents := dir.Inspect(); contents.State != datadir.Empty {
 		return fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
-	snapshot, err := f.open(cmd)
+	snapshot, err := f.open(cmd, b.Config().Name)
 	if err != nil {
 		return err
 	}
 	defer snapshot.Close()
+	// The other hosts' bundles hold the quota too, so it cannot be raised from here.
+	if quota := quotaFor(snapshot.Contents, *b.Config()); quota > 0 {
+		field, _ := quota.MarshalText()
+		return fail.Unsafe.Errorf("nothing was changed: its data would leave no room in %s; set storage.quota to %s or more, and render the bundles again", b.Config().Storage.Quota, field)
+	}
 	if f.dryRun {
 		return f.confirm(cmd, "")
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
 )
 
 func snapshotCommand() *cobra.Command {
@@ -139,31 +138,38 @@ type verifiedSnapshot struct {
 
 func snapshotVerifyCommand() *cobra.Command {
 	var flags storeFlags
-	var identities []string
+	var reading readFlags
 	cmd := &cobra.Command{
 		Use:   "verify [FILE_OR_URL]",
 		Short: "Check a snapshot, or the newest in a store",
-		Long:  "Check a snapshot, or the newest in a store. It is unpacked in $TMPDIR, which needs room for it.",
+		Long: "Check a snapshot, or the newest in a store. It may be compressed, encrypted or in an archive, and - is standard input.\n" +
+			"It is unpacked in $TMPDIR, which needs room for it.",
 		Example: `  etcdpivot snapshot verify
   etcdpivot snapshot verify --store s3://backups/etcd --identity key.txt
-  etcdpivot snapshot verify made-by-etcdctl.db`,
+  etcdpivot snapshot verify made-by-etcdctl.db
+  ssh cp-1 cat /backups/etcd.tar.gz | etcdpivot snapshot verify -`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	flags.addTo(cmd, listedCluster)
-	cmd.Flags().StringArrayVar(&identities, "identity", nil, "a `file` with age private keys, for an encrypted snapshot (repeatable)")
+	reading.addTo(cmd)
 	output := addOutputFlag(cmd, "text", "json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		location, err := flags.choose(cmd, args)
 		if err != nil {
 			return err
 		}
-		bar := progress.NewBar(cmd.ErrOrStderr(), "Verifying")
-		contents, err := backup.Verify(cmd.Context(), location, identities, bar.Set)
-		if bar.Close(); err != nil {
+		snapshot, err := reading.open(cmd, location, true)
+		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, verifiedSnapshot{location, contents}, func(w io.Writer, v verifiedSnapshot) {
-			fmt.Fprintf(w, "%s is intact: revision %d, %d keys, %s\n", v.Location, v.Revision, v.Keys, api.Size(v.Size))
+		defer snapshot.Close()
+		return write(cmd.OutOrStdout(), output, verifiedSnapshot{location, snapshot.Contents}, func(w io.Writer, v verifiedSnapshot) {
+			verdict := "is intact"
+			if v.HashProblem != "" {
+				verdict = "has a sound database"
+			}
+			fmt.Fprintf(w, "%s %s: revision %d, %d keys, %s\n", v.Location, verdict, v.Revision, v.Keys, api.Size(v.Size))
+			describeMending(w, v.Contents)
 		})
 	}
 	return cmd

@@ -133,7 +133,8 @@ func (s *saving) withEndpoint(cmd *cobra.Command) error {
 func (s *saving) run(cmd *cobra.Command, access backup.Access, member netip.AddrPort) error {
 	bar := progress.NewBar(cmd.ErrOrStderr(), "Saving")
 	s.opts.Cluster, s.opts.Progress = s.cluster, bar.Set
-	s.opts.Neighbours = append(s.opts.Neighbours, localNeighbours(cmd)...)
+	neighbours, quota := localNeighbours(cmd)
+	s.opts.Neighbours, s.opts.Quota = append(s.opts.Neighbours, neighbours...), cmp.Or(s.opts.Quota, quota)
 	info, err := backup.Save(cmd.Context(), s.store, access.From(member), s.opts)
 	if bar.Close(); err != nil {
 		return err

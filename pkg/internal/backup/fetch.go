@@ -12,8 +12,8 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
 )
 
 // Snapshot is a verified snapshot, as etcd wrote it.
@@ -28,28 +28,46 @@ func (s *Snapshot) Reader() *io.SectionReader { return io.NewSectionReader(s.fil
 // Close removes any unpacked copy.
 func (s *Snapshot) Close() error { return s.file.Close() }
 
-// Verify is Open that keeps nothing.
-func Verify(ctx context.Context, from string, identityFiles []string, progress func(done, total int64)) (Contents, error) {
-	s, err := Open(ctx, from, identityFiles, progress)
-	if err != nil {
-		return Contents{}, err
-	}
-	return s.Contents, s.Close()
+// Stdin is the location of a snapshot that is piped in.
+const Stdin = "-"
+
+// OpenOptions say how a snapshot is read.
+type OpenOptions struct {
+	// IdentityFiles hold age private keys.
+	IdentityFiles []string
+	// SkipHashCheck accepts a sound database whose SHA-256 is missing or wrong, and gives it a new one.
+	SkipHashCheck bool
+	// Neighbours are data directories that may share a file system with the temporary directory. Open leaves them room.
+	Neighbours []datadir.Dir
+	// Quota is the size that a neighbour's database can grow to, or 0 if that is unknown.
+	Quota api.Size
+	// Stdin is read for the location Stdin.
+	Stdin io.Reader
+	// Progress counts stored bytes.
+	Progress func(done, total int64)
 }
 
-// Open downloads, decrypts, decompresses and verifies a snapshot. Unless that is a plain
-// local file, it needs room in the temporary directory. Progress counts stored bytes.
-func Open(ctx context.Context, from string, identityFiles []string, progress func(done, total int64)) (*Snapshot, error) {
-	identities, err := readIdentities(identityFiles)
+// Open downloads, unpacks and verifies a snapshot. Unless that is a plain local file, it needs room in the temporary directory.
+func Open(ctx context.Context, from string, opts OpenOptions) (*Snapshot, error) {
+	identities, err := readIdentities(opts.IdentityFiles)
 	if err != nil {
 		return nil, err
+	}
+	if from == Stdin {
+		stdin := interruptible(ctx, opts.Stdin)
+		defer stdin.Close()
+		snapshot, err := verify(ctx, stdin, 0, identities, opts)
+		if err != nil {
+			return nil, fmt.Errorf("standard input: %w", err)
+		}
+		return snapshot, nil
 	}
 	s, name, err := openLocation(from)
 	if err != nil {
 		return nil, err
 	}
 	defer s.close()
-	info, _ := parseName(name)
+	info, named := parseName(name)
 	if info.Format > Format {
 		return nil, fail.Invalid.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s.locate(name), info.Format, Format)
 	}
@@ -60,38 +78,29 @@ func Open(ctx context.Context, from string, identityFiles []string, progress fun
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
 	}
-	copyTo := io.Discard
-	file, local := stored.(*os.File)
-	if !local || !plain(file) {
-		defer stored.Close()
-		if file, err = unnamedFile(); err != nil {
-			return nil, err
-		}
-		copyTo = file
-	}
-	snapshot := &Snapshot{file: file}
-	size, err := unpack(ctx, copyTo, meter.Reader(stored, total, progress), identities)
-	if err == nil {
-		snapshot.Contents, err = inspect(file, size)
+	snapshot, err := verify(ctx, stored, total, identities, opts)
+	if err != nil || io.ReadCloser(snapshot.file) != stored {
+		_ = stored.Close()
 	}
 	if err != nil {
-		_ = file.Close()
-		return nil, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
+		return nil, fmt.Errorf("%s: %w", s.locate(name), err)
 	}
-	snapshot.Taken, snapshot.Cluster = info.Taken, info.Cluster
+	if named {
+		snapshot.Taken, snapshot.Cluster = info.Taken, info.Cluster
+	}
 	return snapshot, nil
 }
 
-// unnamedFile is for decrypted data, which must not outlive a process that is killed.
-func unnamedFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "etcdpivot-snapshot-")
-	if err != nil {
-		return nil, fmt.Errorf("%w; set TMPDIR to a directory with room for the snapshot", err)
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
+// interruptible lets a read end with ctx, although the writer of a pipe stays silent.
+func interruptible(ctx context.Context, r io.Reader) io.ReadCloser {
+	out, in := io.Pipe()
+	stop := context.AfterFunc(ctx, func() { _ = in.CloseWithError(context.Cause(ctx)) })
+	go func() {
+		defer stop()
+		_, err := io.Copy(in, r)
+		_ = in.CloseWithError(err)
+	}()
+	return out
 }
 
 // openLocation splits a snapshot's location into its store and its name.

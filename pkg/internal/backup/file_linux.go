@@ -2,7 +2,6 @@ package backup
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -28,5 +27,3 @@ func awaitWriteback(file *os.File, progress func()) error {
 	}
 	return err
 }
-
-func pathOf(file *os.File) string { return fmt.Sprint("/proc/self/fd/", file.Fd()) }

@@ -2,14 +2,9 @@
 
 package backup
 
-import (
-	"fmt"
-	"os"
-)
+import "os"
 
 // The hints to the page cache are Linux's. Elsewhere a read-back may come from memory.
 func dropCache(*os.File) {}
 
 func awaitWriteback(*os.File, func()) error { return nil }
-
-func pathOf(file *os.File) string { return fmt.Sprint("/dev/fd/", file.Fd()) }

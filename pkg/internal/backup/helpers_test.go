@@ -157,9 +157,17 @@ func holds(t *testing.T, dir string, want ...string) {
 	}
 }
 
+func verifyAt(t *testing.T, from string, identityFiles ...string) (Contents, error) {
+	s, err := Open(t.Context(), from, OpenOptions{IdentityFiles: identityFiles})
+	if err != nil {
+		return Contents{}, err
+	}
+	return s.Contents, s.Close()
+}
+
 // fetchTo writes what Open gives to a file.
 func fetchTo(ctx context.Context, from string, identityFiles []string, to string, progress func(done, total int64)) (Contents, error) {
-	s, err := Open(ctx, from, identityFiles, progress)
+	s, err := Open(ctx, from, OpenOptions{IdentityFiles: identityFiles, Progress: progress})
 	if err != nil {
 		return Contents{}, err
 	}

@@ -1,19 +1,18 @@
 package backup
 
 import (
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/maphash"
-	"io"
 	"os"
 	"runtime/debug"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-	"go.etcd.io/etcd/server/v3/storage/schema"
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/coreos/go-semver/semver"
+	"golang.org/x/sys/unix"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 )
 
 // Contents is what a verified snapshot holds.
@@ -23,84 +22,56 @@ type Contents struct {
 	Keys int `json:"keys"`
 	// Size is that of the plain snapshot.
 	Size int64 `json:"sizeBytes"`
+	// LiveSize is about what is left of that after a compaction and a defragmentation.
+	LiveSize api.Size `json:"-"`
 	// Taken and Cluster come from the snapshot's name, and are zero if that is not one that Save gave.
 	Taken   time.Time `json:"taken,omitzero"`
 	Cluster string    `json:"cluster,omitempty"`
+	// HashProblem is set only if the hash check was skipped, and would have failed.
+	HashProblem HashProblem `json:"hashProblem,omitempty"`
+
+	// These would keep a cluster from serving, and a restore clears them.
+	AuthEnabled bool `json:"authEnabled,omitempty"`
+	Downgrading bool `json:"downgrading,omitempty"`
+	Alarmed     bool `json:"alarmed,omitempty"`
 }
 
-// revisionLen is the length of a key in etcd's key bucket. A deletion's has one byte more.
-const revisionLen = 17
+// inspect reads all of a plain snapshot that etcd would. A hash says nothing of a database that was damaged before it was hashed.
+func inspect(file *os.File, size int64) (Contents, error) {
+	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return Contents{}, fmt.Errorf("it cannot be mapped into memory (%w); copy it to a local disk", err)
+	}
+	defer func() { _ = unix.Munmap(data) }()
+	s := newSurvey()
+	err = readMapped(func() error { return s.read(data) })
+	// A newer etcd's records may look like damage.
+	if ours := semver.New(fault.EtcdVersion()); (semver.Version{Major: ours.Major, Minor: ours.Minor}).LessThan(s.version) {
+		return Contents{}, fail.Invalid.Errorf("it holds data of etcd %d.%d, which this etcdpivot's etcd %s cannot open; use a newer etcdpivot, or downgrade that cluster and take another snapshot",
+			s.version.Major, s.version.Minor, ours)
+	}
+	if err != nil {
+		return Contents{}, damaged(err)
+	}
+	s.Size = size
+	return s.Contents, nil
+}
 
-// inspect reads the index of a plain snapshot. A hash says nothing of a database that was damaged before it was hashed.
-func inspect(file *os.File, size int64) (contents Contents, err error) {
-	// bbolt panics on a bad page, and faults on one beyond the file's end.
+func damaged(err error) error {
+	return fmt.Errorf("its database is damaged or not etcd's (%w); use another snapshot", err)
+}
+
+// readMapped turns the fault from a file that has shrunk, or a disk that fails, into an error.
+func readMapped(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%v", cause)
-		}
-		if err != nil {
-			err = fmt.Errorf("its database is damaged or not etcd's (%w); use another snapshot", err)
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			err = errors.New("a page cannot be read from the disk")
+		default:
+			panic(cause)
 		}
 	}()
-	// The file may have no name.
-	db, err := bolt.Open(pathOf(file), 0, &bolt.Options{ReadOnly: true, Timeout: time.Second})
-	if err != nil {
-		return contents, err
-	}
-	defer db.Close()
-	err = db.View(func(tx *bolt.Tx) (err error) {
-		if tx.Size() > size {
-			return errors.New("pages are missing")
-		}
-		contents, err = survey(file, tx)
-		return err
-	})
-	contents.Size = size
-	return contents, err
-}
-
-func survey(file io.ReaderAt, tx *bolt.Tx) (Contents, error) {
-	if err := checkTree(file, tx.Cursor().Bucket()); err != nil {
-		return Contents{}, err
-	}
-	keys, meta := tx.Bucket(schema.Key.Name()), tx.Bucket(schema.Meta.Name())
-	if keys == nil || meta == nil {
-		return Contents{}, errors.New("it lacks etcd's buckets")
-	}
-	if err := cmp.Or(checkTree(file, keys), checkTree(file, meta)); err != nil {
-		return Contents{}, err
-	}
-	contents := Contents{Revision: 1}
-	reached := func(revision []byte) {
-		if len(revision) >= revisionLen {
-			contents.Revision = max(contents.Revision, int64(binary.BigEndian.Uint64(revision)))
-		}
-	}
-	// Compaction may have dropped the latest change.
-	reached(meta.Get(schema.ScheduledCompactKeyName))
-	reached(meta.Get(schema.FinishedCompactKeyName))
-
-	seed, live := maphash.MakeSeed(), map[uint64]struct{}{}
-	err := keys.ForEach(func(revision, record []byte) error {
-		// A restore marks the revision that it has raised the cluster to with an empty record.
-		if len(record) == 0 {
-			reached(revision)
-			return nil
-		}
-		// The key is a record's first field. Decoding all of it would read every value.
-		field, kind, n := protowire.ConsumeTag(record)
-		key, m := protowire.ConsumeBytes(record[max(n, 0):])
-		if field != 1 || kind != protowire.BytesType || m < 0 || len(revision) < revisionLen {
-			return errors.New("a record cannot be read")
-		}
-		if reached(revision); len(revision) > revisionLen {
-			delete(live, maphash.Bytes(seed, key))
-		} else {
-			live[maphash.Bytes(seed, key)] = struct{}{}
-		}
-		return nil
-	})
-	contents.Keys = len(live)
-	return contents, err
+	return read()
 }

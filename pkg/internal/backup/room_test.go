@@ -46,7 +46,7 @@ func TestTheReserveCoversGrowthACopyAndTheLog(t *testing.T) {
 		"the quota caps it":         {[]datadir.Dir{member}, api.GiB, api.GiB + logReserve},
 		"one member is named twice": {[]datadir.Dir{member, member}, 0, 3*api.GiB + logReserve},
 		"two members":               {[]datadir.Dir{member, neighbourWith(t, api.GiB)}, 0, 6*api.GiB + 2*logReserve},
-		"the log is elsewhere":      {[]datadir.Dir{{Data: member.Data, WALRoot: "/dev"}}, 0, 3 * api.GiB},
+		"the log is elsewhere":      {[]datadir.Dir{{Data: member.Data, WALRoot: "/proc"}}, 0, 3 * api.GiB},
 		"there is no database":      {[]datadir.Dir{{Data: t.TempDir()}}, 0, 0},
 	} {
 		if got := reserveAt(store, c.neighbours, c.quota).size; got != c.want {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"io"
 	"sync"
@@ -15,16 +14,26 @@ const (
 	sector = 512
 	// chunk is a multiple of sector, so the trailer never spans two.
 	chunk = 512 * sector
-
-	boltMagic       = 0xED0CDAED
-	boltMagicOffset = 16
 )
 
-var (
-	errNotSnapshot = errors.New(`it is not an etcd snapshot; name one made by "etcdpivot snapshot save" or "etcdctl snapshot save"`)
-	errNoTrailer   = errors.New("it does not end in a SHA-256, so it was cut short or copied from a data directory; use another snapshot")
-	errDamaged     = errors.New("it does not match its SHA-256, so it is damaged; use another snapshot")
+var errNotSnapshot = errors.New(`it is not an etcd snapshot; name one made by "etcdpivot snapshot save" or "etcdctl snapshot save", ` +
+	"plain or packed with age, gzip, zstd, bzip2, xz, zip or tar")
+
+// HashProblem is why a snapshot's SHA-256 does not vouch for it.
+type HashProblem string
+
+// The problems.
+const (
+	HashMissing  HashProblem = "Missing"
+	HashMismatch HashProblem = "Mismatch"
 )
+
+func (p HashProblem) Error() string {
+	if p == HashMissing {
+		return "it does not end in a SHA-256, so it was cut short or copied from a data directory"
+	}
+	return "it does not match its SHA-256, so it is damaged"
+}
 
 // copyVerified copies etcd's snapshot stream, and fails unless that ends in the hash of what came before.
 func copyVerified(ctx context.Context, dst io.Writer, src io.Reader) (size int64, err error) {
@@ -34,7 +43,7 @@ func copyVerified(ctx context.Context, dst io.Writer, src io.Reader) (size int64
 		if err != nil {
 			return size, err
 		}
-		if size == 0 && (n < sector || binary.NativeEndian.Uint32(buf[boltMagicOffset:]) != boltMagic) {
+		if size == 0 && !isDatabase(buf[:n]) {
 			return size, errNotSnapshot
 		}
 		database := n - n%sector
@@ -47,9 +56,9 @@ func copyVerified(ctx context.Context, dst io.Writer, src io.Reader) (size int64
 			return size, err
 		case n == chunk:
 		case n-database != sha256.Size:
-			return size, errNoTrailer
+			return size, HashMissing
 		case !bytes.Equal(hash.Sum(nil), buf[database:n]):
-			return size, errDamaged
+			return size, HashMismatch
 		default:
 			return size, nil
 		}

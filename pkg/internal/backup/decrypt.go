@@ -1,0 +1,45 @@
+package backup
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"filippo.io/age"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+)
+
+func decrypt(r io.Reader, identities []age.Identity) (io.Reader, error) {
+	if len(identities) == 0 {
+		return nil, fail.Invalid.Errorf("it is encrypted; give --identity the file with a recipient's private key")
+	}
+	decrypted, err := age.Decrypt(r, identities...)
+	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](err); wrongKey {
+		return nil, fail.Invalid.Errorf("it is encrypted to other keys; give --identity the file with a recipient's private key")
+	}
+	if err != nil {
+		return nil, unreadable(err)
+	}
+	return decrypted, nil
+}
+
+func readIdentities(files []string) (identities []age.Identity, err error) {
+	for _, file := range files {
+		if strings.Contains(strings.ToUpper(file), "AGE-SECRET-KEY-") {
+			return nil, fail.Invalid.Errorf("--identity was given a private key; give it the path of a file that holds the key")
+		}
+		f, err := os.Open(file)
+		if err != nil {
+			return nil, fail.Invalid.Errorf(`%w; give --identity a file that "age-keygen" wrote`, err)
+		}
+		parsed, err := age.ParseIdentities(f)
+		// The parser's error may quote a key.
+		if _ = f.Close(); err != nil {
+			return nil, fail.Invalid.Errorf(`%s is not a file of age private keys; give --identity one that "age-keygen" wrote`, file)
+		}
+		identities = append(identities, parsed...)
+	}
+	return identities, nil
+}

@@ -1,0 +1,60 @@
+package backup
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+const spoolCure = "set TMPDIR to a directory with room for the snapshot"
+
+// spool is a temporary file without a name, since decrypted data must not outlive a process that is killed.
+type spool struct {
+	file   *os.File
+	keeper roomKeeper
+}
+
+func newSpool(opts OpenOptions) (*spool, error) {
+	file, err := os.CreateTemp("", "etcdpivot-snapshot-")
+	if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, spoolCure)
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &spool{file, keepRoom(file, os.TempDir(), opts.Neighbours, opts.Quota, spoolCure)}, nil
+}
+
+// checkRoom refuses at once what would fill the disk only after minutes.
+func (s *spool) checkRoom(size api.Size) error {
+	if free, err := s.keeper.free(); err == nil && free < size {
+		return fmt.Errorf("it unpacks to %s, and %s has %s free; %s", size, os.TempDir(), free, spoolCure)
+	}
+	return nil
+}
+
+func (s *spool) Write(p []byte) (int, error) {
+	n, err := s.keeper.Write(p)
+	if errors.Is(err, unix.ENOSPC) {
+		err = fmt.Errorf("%w; %s", err, spoolCure)
+	}
+	return n, err
+}
+
+// seal cuts the file to its database and appends a SHA-256, which makes it a snapshot like any other.
+func (s *spool) seal(database int64) (size int64, err error) {
+	hash := sha256.New()
+	if _, err := io.Copy(hash, io.NewSectionReader(s.file, 0, database)); err != nil {
+		return 0, err
+	}
+	if _, err := s.file.WriteAt(hash.Sum(nil), database); err != nil {
+		return 0, err
+	}
+	return database + sha256.Size, s.file.Truncate(database + sha256.Size)
+}

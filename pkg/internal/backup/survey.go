@@ -1,0 +1,183 @@
+package backup
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/maphash"
+
+	"github.com/coreos/go-semver/semver"
+	"go.etcd.io/etcd/api/v3/authpb"
+	serverversion "go.etcd.io/etcd/server/v3/etcdserver/version"
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+const (
+	// A revision is stored as its main number (8 bytes), an underscore and its sub number (8). A deletion's ends in a "t".
+	revisionLen = 17
+	// maxRevision leaves a restore room to raise it.
+	maxRevision = 1 << 62
+)
+
+// survey decodes each record that etcd decodes as it starts, where one that is wrong makes it panic.
+type survey struct {
+	Contents
+	// version is the newer of the storage's and the cluster's minor versions.
+	version semver.Version
+
+	hasKeys, hasMeta bool
+	lastRevision     []byte
+	// live holds the size of each key's current record, by the key's hash. recordBytes counts the history too.
+	live        map[uint64]int
+	seed        maphash.Seed
+	recordBytes int64
+}
+
+func newSurvey() *survey {
+	return &survey{Contents: Contents{Revision: 1}, live: map[uint64]int{}, seed: maphash.MakeSeed()}
+}
+
+func (s *survey) read(database []byte) error {
+	inUse, err := walkPages(database, func(bucket string) visitor {
+		sound := s.checkOf(bucket)
+		return func(key, value []byte) error {
+			if !sound(key, value) {
+				return fmt.Errorf("a record in its bucket %q cannot be read", bucket)
+			}
+			return nil
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if !s.hasKeys || !s.hasMeta {
+		return errors.New("it lacks etcd's buckets")
+	}
+	var liveBytes int64
+	for _, size := range s.live {
+		liveBytes += int64(size)
+	}
+	s.Keys, s.LiveSize = len(s.live), api.Size(float64(inUse)*float64(liveBytes)/float64(max(s.recordBytes, 1)))
+	return nil
+}
+
+// checkOf returns a function that takes note of one of the bucket's records, and reports whether it is sound.
+func (s *survey) checkOf(bucket string) func(key, value []byte) bool {
+	decodesAs := func(message proto.Message) func(_, value []byte) bool {
+		return func(_, value []byte) bool { return proto.Unmarshal(value, message) == nil }
+	}
+	switch bucket {
+	case schema.Key.String():
+		s.hasKeys = true
+		return s.keyRecord
+	case schema.Meta.String():
+		s.hasMeta = true
+		return s.setting
+	case schema.Cluster.String(), schema.Auth.String():
+		return s.setting
+	case schema.Lease.String():
+		return decodesAs(&leasepb.Lease{})
+	case schema.AuthUsers.String():
+		return decodesAs(&authpb.User{})
+	case schema.AuthRoles.String():
+		return decodesAs(&authpb.Role{})
+	}
+	// A restore drops the alarms and the members unread.
+	return func(_, _ []byte) bool {
+		s.Alarmed = s.Alarmed || bucket == schema.Alarm.String()
+		return true
+	}
+}
+
+// setting takes a record with a fixed name, which is unique among the buckets.
+func (s *survey) setting(key, value []byte) bool {
+	switch string(key) {
+	case string(schema.ScheduledCompactKeyName), string(schema.FinishedCompactKeyName):
+		// Compaction may have dropped the latest change.
+		return s.reach(value)
+	case string(schema.MetaConsistentIndexKeyName), string(schema.MetaTermKeyName), string(schema.AuthRevisionKeyName):
+		return len(value) == 8
+	case string(schema.MetaConfStateName):
+		return json.Unmarshal(value, &raftpb.ConfState{}) == nil
+	case string(schema.MetaStorageVersionName):
+		// It is empty in the middle of an upgrade.
+		return len(value) == 0 || s.noteVersion(value)
+	case string(schema.ClusterClusterVersionKeyName):
+		return s.noteVersion(value)
+	case string(schema.AuthEnabledKeyName):
+		s.AuthEnabled = bytes.Equal(value, []byte{1})
+	case string(schema.ClusterDowngradeKeyName):
+		var downgrade serverversion.DowngradeInfo
+		err := json.Unmarshal(value, &downgrade)
+		s.Downgrading = downgrade.Enabled
+		return err == nil
+	}
+	return true
+}
+
+func (s *survey) noteVersion(text []byte) bool {
+	v, err := semver.NewVersion(string(text))
+	if err != nil {
+		return false
+	}
+	if minor := (semver.Version{Major: v.Major, Minor: v.Minor}); s.version.LessThan(minor) {
+		s.version = minor
+	}
+	return v.Major >= 3
+}
+
+// reach takes note of a revision, and reports whether it is one.
+func (s *survey) reach(revision []byte) bool {
+	if len(revision) < revisionLen || revision[8] != '_' || len(revision) > revisionLen && string(revision[revisionLen:]) != "t" {
+		return false
+	}
+	main, sub := binary.BigEndian.Uint64(revision), binary.BigEndian.Uint64(revision[9:])
+	s.Revision = max(s.Revision, int64(main))
+	return main < maxRevision && sub < maxRevision
+}
+
+func (s *survey) keyRecord(revision, record []byte) bool {
+	if !s.reach(revision) || bytes.Equal(revision[:revisionLen], s.lastRevision) {
+		return false
+	}
+	s.lastRevision = revision[:revisionLen]
+	// A restore marks the revision that it has raised the cluster to with an empty record.
+	if len(record) == 0 {
+		return true
+	}
+	key, ok := keyOf(record)
+	size := elementLen + len(revision) + len(record)
+	if s.recordBytes += int64(size); len(revision) > revisionLen {
+		delete(s.live, maphash.Bytes(s.seed, key))
+	} else {
+		s.live[maphash.Bytes(s.seed, key)] = size
+	}
+	return ok
+}
+
+// keyOf checks each field of a KeyValue, and returns the first, its key. proto.Unmarshal would copy every value.
+func keyOf(record []byte) (key []byte, ok bool) {
+	for len(record) > 0 {
+		field, kind, n := protowire.ConsumeTag(record)
+		if n < 0 || !field.IsValid() || kind != protowire.BytesType && kind != protowire.VarintType {
+			return nil, false
+		}
+		m := protowire.ConsumeFieldValue(field, kind, record[n:])
+		if m < 0 {
+			return nil, false
+		}
+		if field == 1 && kind == protowire.BytesType {
+			key, _ = protowire.ConsumeBytes(record[n:])
+		}
+		record = record[n+m:]
+	}
+	return key, len(key) > 0
+}

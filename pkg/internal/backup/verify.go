@@ -1,0 +1,85 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+
+	"filippo.io/age"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
+)
+
+// verify unpacks what is stored, checks its hash, and then its database. A plain file becomes the Snapshot's own.
+func verify(ctx context.Context, stored io.Reader, total int64, identities []age.Identity, opts OpenOptions) (_ *Snapshot, err error) {
+	file, _ := stored.(*os.File)
+	var copied *spool
+	// A new hash is not written into the user's file.
+	if file == nil || !plain(file) || opts.SkipHashCheck {
+		if copied, err = newSpool(opts); err != nil {
+			return nil, err
+		}
+		file = copied.file
+		defer func() {
+			if err != nil {
+				_ = file.Close()
+			}
+		}()
+	}
+	var size int64
+	var problem HashProblem
+	u := unpacker{
+		identities: identities, allowance: maxOtherBytes, drain: opts.SkipHashCheck,
+		newSpool: func() (*spool, error) { return newSpool(opts) },
+		take: func(snapshot io.Reader, declared int64) (err error) {
+			size, problem, err = checkHash(ctx, copied, snapshot, declared, opts.SkipHashCheck)
+			return err
+		},
+	}
+	entry, err := u.unpack(ctx, meter.Reader(stored, total, opts.Progress))
+	if err != nil {
+		return nil, causeOf(ctx, err)
+	}
+	contents, err := inspect(file, size)
+	if err != nil {
+		return nil, err
+	}
+	info, _ := parseName(path.Base(entry))
+	contents.Taken, contents.Cluster, contents.HashProblem = info.Taken, info.Cluster, problem
+	return &Snapshot{contents, file}, nil
+}
+
+// plain reports whether a file can be used as it is. A pipe cannot be read at an offset, and so is not.
+func plain(file *os.File) bool {
+	head := make([]byte, sector)
+	n, _ := file.ReadAt(head, 0)
+	return isDatabase(head[:n])
+}
+
+// checkHash reads a snapshot whose database declares that size. It keeps a copy, unless that is nil.
+func checkHash(ctx context.Context, copied *spool, snapshot io.Reader, declared int64, skip bool) (size int64, skipped HashProblem, err error) {
+	dst := io.Discard
+	if copied != nil {
+		if err := copied.checkRoom(api.Size(declared)); err != nil {
+			return 0, "", err
+		}
+		dst = copied
+	}
+	size, err = copyVerified(ctx, dst, snapshot)
+	switch problem, found := errors.AsType[HashProblem](err); {
+	case !found:
+		return size, "", err
+	case size < declared:
+		return 0, "", fmt.Errorf("it was cut short at %s of %s; use another snapshot", api.Size(size), api.Size(declared))
+	case skip:
+		size, err = copied.seal(declared)
+		return size, problem, err
+	case problem == HashMissing:
+		return 0, "", fmt.Errorf("%w; use another snapshot, or for a copy of member/snap/db give --skip-hash-check", problem)
+	}
+	return 0, "", fmt.Errorf("%w; use another snapshot", err)
+}
