@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+)
+
+// kubeadmDataDir is where a stock etcd usually keeps its data.
+const kubeadmDataDir = "/var/lib/etcd"
+
+// localNeighbours lists where an etcd on this machine may keep its data, as far as files tell, and the bundle's quota.
+// A directory that holds no database here costs nothing.
+func localNeighbours(cmd *cobra.Command) (dirs []datadir.Dir, quota api.Size) {
+	var defaults api.Cluster
+	defaults.Default()
+	if b, err := bundle.Open(assets(cmd)); err == nil {
+		dirs, quota = append(dirs, agentsDir(b, "")), b.Config().Storage.Quota
+	}
+	return append(dirs, datadir.Dir{Data: defaults.Storage.DataDir}, datadir.Dir{Data: kubeadmDataDir}), quota
+}
+
+// observedNeighbours lists every host's data directory, since this machine may be any of them.
+func observedNeighbours(o plan.Observation, cfg *api.Cluster) (dirs []datadir.Dir) {
+	for _, h := range o.Hosts {
+		if h.Report != nil {
+			dirs = append(dirs, datadir.Of(cfg, h.Name, h.Report.DataDir))
+		}
+	}
+	for _, h := range cfg.Hosts() {
+		dirs = append(dirs, datadir.Of(cfg, h.Name, ""))
+	}
+	return dirs
+}
