@@ -4,56 +4,92 @@ package hostaddr
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// Local holds this machine's addresses, each with the length of its network.
-type Local []netip.Prefix
+// State is what the kernel says of an address's life.
+type State string
 
-// Read lists this machine's addresses.
-func Read() (Local, error) {
-	addrs, err := net.InterfaceAddrs()
-	var local Local
-	for _, addr := range addrs {
-		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-			local = append(local, prefix)
-		}
+// The states. A host picks only a stable address by itself.
+const (
+	Stable     State = ""
+	Temporary  State = "temporary"  // an IPv6 privacy address, which expires within days
+	Deprecated State = "deprecated" // its preferred lifetime is over
+	Tentative  State = "tentative"  // duplicate address detection has not passed yet, so it cannot be bound
+)
+
+// Address is one of this machine's, with the length of its network.
+type Address struct {
+	netip.Prefix
+	State State
+}
+
+// Local holds this machine's addresses.
+type Local []Address
+
+// StateOf returns the state of one of the machine's addresses. Any other counts as stable.
+func (l Local) StateOf(addr netip.Addr) State {
+	if i := slices.IndexFunc(l, func(a Address) bool { return a.Addr() == addr }); i >= 0 {
+		return l[i].State
 	}
-	return local, err
+	return Stable
 }
 
 // Has reports whether the machine can listen on addr.
 func (l Local) Has(addr netip.Addr) bool {
-	return addr.IsLoopback() || slices.ContainsFunc(l, func(p netip.Prefix) bool { return p.Addr() == addr })
+	return addr.IsLoopback() || slices.ContainsFunc(l, func(a Address) bool { return a.Addr() == addr && a.State != Tentative })
 }
 
 // Choose returns the configured address, else the one that the host has used so far,
 // else the best in machineNetworks. The order in which the machine lists them plays no part.
 func (l Local) Choose(cfg *api.Cluster, host string, recorded netip.Addr) (netip.Addr, error) {
 	node, _ := cfg.Host(host)
+	if l.Has(node.Address) {
+		return node.Address, nil
+	}
+	best, found := l.bestStable(cfg)
+	// A deprecated address is kept: a prefix is deprecated on all nodes at once, and if they all moved, they would lose quorum.
+	if l.Has(recorded) && (l.StateOf(recorded) != Temporary || !found) {
+		return recorded, nil
+	}
+	// Just after a boot, the host must not move because its usual address is a second late.
 	for _, addr := range []netip.Addr{node.Address, recorded} {
-		if l.Has(addr) {
-			return addr, nil
+		if l.StateOf(addr) == Tentative {
+			return netip.Addr{}, fmt.Errorf("%s, the address of %s, is still tentative; if that lasts, check that its link is up", addr, host)
 		}
 	}
+	const (
+		nat       = "an address that reaches it only through NAT cannot be used"
+		ifAllMove = `if most nodes have new addresses, see "New addresses" in docs/operations.md`
+	)
+	switch {
+	case found:
+		return best, nil
+	case len(cfg.MachineNetworks) > 0:
+		return netip.Addr{}, fmt.Errorf("none of this machine's addresses (%s) is stable, in machineNetworks and not excluded, and %s; bring its network up, or correct the config, and %s",
+			l.routable(), nat, ifAllMove)
+	}
+	return netip.Addr{}, fmt.Errorf("%s, the address of %s, is not among this machine's (%s), and %s; check that the bundle is this host's, or apply a config with its new address, and %s",
+		cmp.Or(node.Address, recorded), host, l.routable(), nat, ifAllMove)
+}
+
+func (l Local) bestStable(cfg *api.Cluster) (netip.Addr, bool) {
 	for _, network := range cfg.MachineNetworks {
-		fit := slices.DeleteFunc(slices.Clone(l), func(p netip.Prefix) bool { return !network.Contains(p.Addr()) || !eligible(cfg, p.Addr()) })
+		fit := slices.DeleteFunc(slices.Clone(l), func(a Address) bool {
+			return a.State != Stable || !network.Contains(a.Addr()) || !eligible(cfg, a.Addr())
+		})
 		if len(fit) > 0 {
 			// A virtual IP is usually added without a network of its own, so the widest prefix wins.
-			return slices.MinFunc(fit, func(a, b netip.Prefix) int {
+			return slices.MinFunc(fit, func(a, b Address) int {
 				return cmp.Or(cmp.Compare(a.Bits(), b.Bits()), a.Addr().Compare(b.Addr()))
-			}).Addr(), nil
+			}).Addr(), true
 		}
 	}
-	if len(cfg.MachineNetworks) > 0 {
-		return netip.Addr{}, fmt.Errorf("none of this machine's addresses (%s) is in machineNetworks and not excluded; bring its network up, or correct the config", l.routable())
-	}
-	return netip.Addr{}, fmt.Errorf("%s, the address of %s, is not among this machine's (%s); check that the bundle is this host's, or apply a config with its new address",
-		cmp.Or(node.Address, recorded), host, l.routable())
+	return netip.Addr{}, false
 }
 
 func eligible(cfg *api.Cluster, addr netip.Addr) bool {
@@ -62,14 +98,16 @@ func eligible(cfg *api.Cluster, addr netip.Addr) bool {
 		!slices.ContainsFunc(cfg.Hosts(), func(other api.Node) bool { return other.Address == addr })
 }
 
-func (l Local) routable() (list string) {
-	for _, p := range l {
-		if p.Addr().IsGlobalUnicast() {
-			list += ", " + p.Addr().String()
+func (l Local) routable() string {
+	var list []string
+	for _, a := range l {
+		switch {
+		case !a.Addr().IsGlobalUnicast():
+		case a.State == Stable:
+			list = append(list, a.Addr().String())
+		default:
+			list = append(list, fmt.Sprintf("%s (%s)", a.Addr(), a.State))
 		}
 	}
-	if list == "" {
-		return "it has none"
-	}
-	return list[2:]
+	return cmp.Or(strings.Join(list, ", "), "it has none")
 }

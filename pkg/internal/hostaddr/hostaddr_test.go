@@ -10,6 +10,26 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
 )
 
+func config(t *testing.T, text string) *api.Cluster {
+	t.Helper()
+	cfg, err := api.Read(strings.NewReader("apiVersion: "+api.APIVersion+"\nkind: Cluster\nname: prod\n"+text), "cluster.yaml", api.ForRunning)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
+}
+
+func TestAMissingAddressNamesItsCauses(t *testing.T) {
+	for _, text := range []string{"nodes: [{name: me, address: 203.0.113.7}]", "nodes: [{name: me}]\nmachineNetworks: [203.0.113.0/24]"} {
+		_, err := hostaddr.Local{}.Choose(config(t, text), "me", netip.Addr{})
+		for _, want := range []string{"NAT", `see "New addresses" in docs/operations.md`} {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want it to say %s", err, want)
+			}
+		}
+	}
+}
+
 func TestChoose(t *testing.T) {
 	const (
 		fixed = "nodes: [{name: me, address: 10.0.0.11}]\n"
@@ -33,13 +53,10 @@ func TestChoose(t *testing.T) {
 		{"only the other family is up", free + "machineNetworks: ['::/0', 10.0.0.0/24]", "10.0.0.2/24", "", "none of this machine's addresses (10.0.0.2)"},
 		{"network down", v4, "127.0.0.1/8", "", "none of this machine's addresses (it has none)"},
 	} {
-		cfg, err := api.Read(strings.NewReader("apiVersion: "+api.APIVersion+"\nkind: Cluster\nname: prod\n"+tc.config), tc.name, api.ForRunning)
-		if err != nil {
-			t.Fatal(err)
-		}
+		cfg := config(t, tc.config)
 		var local hostaddr.Local
 		for prefix := range strings.FieldsSeq(tc.local) {
-			local = append(local, netip.MustParsePrefix(prefix))
+			local = append(local, hostaddr.Address{Prefix: netip.MustParsePrefix(prefix)})
 		}
 		recorded, _ := netip.ParseAddr(tc.recorded)
 		// A reboot may list the addresses in another order.
@@ -55,7 +72,7 @@ func TestChoose(t *testing.T) {
 }
 
 func TestReadKeepsPrefixLengths(t *testing.T) {
-	if local, err := hostaddr.Read(); !slices.Contains(local, netip.MustParsePrefix("127.0.0.1/8")) {
+	if local, err := hostaddr.Read(); !slices.Contains(local, hostaddr.Address{Prefix: netip.MustParsePrefix("127.0.0.1/8")}) {
 		t.Errorf("got %v, %v", local, err)
 	}
 }
