@@ -15,6 +15,10 @@ spec:
   enableServiceLinks: false
   securityContext:
     seccompProfile: {type: RuntimeDefault}
+    # The kubelet does not relabel host paths, so SELinux would deny them to a confined container.
+    seLinuxOptions: {type: spc_t}
+  # After SIGTERM the gateway serves until its clients have gone, for up to 30 seconds.
+  terminationGracePeriodSeconds: 35
   containers:
     - name: gateway
       image: "localhost/etcdpivot:0.1.0-dev"

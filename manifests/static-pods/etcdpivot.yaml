@@ -15,8 +15,10 @@ spec:
   enableServiceLinks: false
   securityContext:
     seccompProfile: {type: RuntimeDefault}
+    # The kubelet does not relabel host paths, so SELinux would deny them to a confined container.
+    seLinuxOptions: {type: spc_t}
   # Long enough to hand leadership on and drain the clients.
-  terminationGracePeriodSeconds: 30
+  terminationGracePeriodSeconds: 45
   containers:
     - name: etcdpivot
       image: "localhost/etcdpivot:0.1.0-dev"

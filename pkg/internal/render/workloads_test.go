@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
@@ -201,6 +202,37 @@ func TestAwkwardPathsStayTextInUnits(t *testing.T) {
 			if strings.Contains(line, "/srv/") {
 				t.Log(line)
 			}
+		}
+	}
+}
+
+func TestTheGracePeriodsCoverAGracefulStop(t *testing.T) {
+	node, gateway := podsOf(t, oneNode)
+	got := []*int64{node.Spec.TerminationGracePeriodSeconds, gateway.Spec.TerminationGracePeriodSeconds}
+	if diff := cmp.Diff([]*int64{new(int64(45)), new(int64(35))}, got); diff != "" {
+		t.Error(diff)
+	}
+	units := analyze(t, "paths: {binary: BINARY}")
+	for want, count := range map[string]int{"TimeoutStopSec: 45s": 1, "TimeoutStopSec: 35s": 1, "Before: kube-apiserver.service": 2} {
+		if got := strings.Count(units, want); got != count {
+			t.Errorf("%d units have %q, want %d", got, want, count)
+		}
+	}
+}
+
+func TestOnlyPodsWithHostPathsAreUnconfinedBySELinux(t *testing.T) {
+	job := func(volume string) corev1.PodSpec {
+		out := rendered(t, oneNode+"backup: {cronJob: {schedule: '0 3 * * *', nodeSelector: [a=b], volume: "+volume+"}}")
+		return strict[batchv1.CronJob](t, read(t, out.CronJob())).Spec.JobTemplate.Spec.Template.Spec
+	}
+	node, gateway := podsOf(t, oneNode)
+	for _, pod := range []corev1.PodSpec{node.Spec, gateway.Spec, job("{hostPath: /srv/backups}"), job("{persistentVolumeClaim: backups}")} {
+		var want *corev1.SELinuxOptions
+		if slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil }) {
+			want = &corev1.SELinuxOptions{Type: "spc_t"}
+		}
+		if diff := cmp.Diff(want, pod.SecurityContext.SELinuxOptions); diff != "" {
+			t.Errorf("%s:\n%s", pod.Containers[0].Name, diff)
 		}
 	}
 }
