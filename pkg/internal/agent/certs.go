@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -31,7 +32,8 @@ type nextIssuer struct {
 // renew makes the leaves current, and notes for status what needs a person.
 func (a *Agent) renew(addr netip.Addr) error {
 	var notes []string
-	err := a.bundle.EnsureLeaves(addr, a.Desired().Config.Certificates.Lifetime)
+	cfg := a.Desired().Config
+	err := a.bundle.EnsureLeaves(addr, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
 	if err != nil {
 		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
 	}
@@ -77,7 +79,8 @@ func (a *Agent) routeCertificates(mux *http.ServeMux) {
 }
 
 func (a *Agent) rotateLeaves(context.Context, rpc.None) error {
-	if err := a.bundle.RotateLeaves(a.Record().Address, a.Desired().Config.Certificates.Lifetime); err != nil {
+	cfg := a.Desired().Config
+	if err := a.bundle.RotateLeaves(a.Record().Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...); err != nil {
 		return err
 	}
 	klog.InfoS("Rotated the leaf certificates")

@@ -17,21 +17,25 @@ import (
 
 // EnsureLeaves issues the host's certificates from its own issuer, unless they are current.
 // Rendering, a new address, a new lifetime, a new issuer and renewal all come through here.
-func (d Dir) EnsureLeaves(addr netip.Addr, lifetime api.Duration) error {
-	return d.locked(func() error { return d.issueLeaves(pki.Files.Ensure, addr, time.Duration(lifetime)) })
+// The serving certificate also names those aliases that the root permits.
+func (d Dir) EnsureLeaves(addr netip.Addr, lifetime api.Duration, aliases ...string) error {
+	return d.locked(func() error { return d.issueLeaves(pki.Files.Ensure, addr, time.Duration(lifetime), aliases) })
 }
 
 // RotateLeaves issues the host's certificates for new keys.
-func (d Dir) RotateLeaves(addr netip.Addr, lifetime api.Duration) error {
-	return d.locked(func() error { return d.issueLeaves(pki.Files.Rotate, addr, time.Duration(lifetime)) })
+func (d Dir) RotateLeaves(addr netip.Addr, lifetime api.Duration, aliases ...string) error {
+	return d.locked(func() error { return d.issueLeaves(pki.Files.Rotate, addr, time.Duration(lifetime), aliases) })
 }
 
-func (d Dir) issueLeaves(issue func(pki.Files, pki.Pair, pki.Profile) (pki.Pair, error), addr netip.Addr, lifetime time.Duration) error {
+func (d Dir) issueLeaves(issue func(pki.Files, pki.Pair, pki.Profile) (pki.Pair, error), addr netip.Addr, lifetime time.Duration, aliases []string) error {
 	issuer, err := d.Issuer().Load()
 	if err != nil {
 		return err
 	}
-	if _, err := issue(d.Host(), issuer, pki.Host(issuer.Cert().Subject.CommonName, addr, lifetime)); err != nil {
+	if aliases, err = d.permittedNames(issuer, aliases); err != nil {
+		return err
+	}
+	if _, err := issue(d.Host(), issuer, pki.Host(issuer.Cert().Subject.CommonName, addr, lifetime, aliases...)); err != nil {
 		return err
 	}
 	client, err := issue(d.APIServerClientOriginal(), issuer, pki.Client("kube-apiserver", lifetime))

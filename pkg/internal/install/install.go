@@ -27,12 +27,8 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir := cfg.Paths.Manifests
-	if cfg.Runtime == api.RuntimeSystemd {
-		dir = cfg.Paths.Units
-	}
 	assets, assetsErr := target.locate(cfg.Paths.Assets)
-	dir, dirErr := target.locate(dir)
+	dir, dirErr := target.locate(Dir(cfg))
 	if err := errors.Join(assetsErr, dirErr); err != nil {
 		return nil, err
 	}
@@ -40,7 +36,7 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	if err := checkWhole(b, workloads); err != nil {
 		return nil, err
 	}
-	if err := checkPlace(b, to); err != nil {
+	if err := Conflict(b, root); err != nil {
 		return nil, err
 	}
 	if err := copyBundle(b, to, workloads); err != nil {
@@ -69,6 +65,14 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	return files, nil
 }
 
+// Dir is where a host's pods or units are put in force.
+func Dir(cfg *api.Cluster) string {
+	if cfg.Runtime == api.RuntimeSystemd {
+		return cfg.Paths.Units
+	}
+	return cfg.Paths.Manifests
+}
+
 // putInForce returns the workload's file. Once the host knows its cluster, pods go by the
 // cluster's config: a bundle may be older than a rollout, or name an image that had no trial.
 func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error) {
@@ -78,8 +82,8 @@ func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error)
 	}
 	if w.File == render.NodeName+".yaml" {
 		// Only a rollout replaces a node's pod.
-		for _, name := range render.NodeNames {
-			present := filepath.Join(dir, name+".yaml")
+		for _, name := range w.FileNames() {
+			present := filepath.Join(dir, name)
 			if _, err := os.Stat(present); !errors.Is(err, fs.ErrNotExist) {
 				return present, err
 			}
@@ -101,35 +105,6 @@ func checkWhole(b *bundle.Bundle, workloads []render.Workload) error {
 	}
 	if err != nil {
 		return fail.Invalid.Errorf("%w; copy the whole bundle to this host again", err)
-	}
-	return nil
-}
-
-// checkPlace refuses to mix one host's keys with another's records.
-func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
-	old, err := pki.ReadCert(to.Issuer().Cert)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	root, err := pki.ReadCert(b.CAFile())
-	if err != nil {
-		return err
-	}
-	issuer, err := pki.ReadCert(b.Issuer().Cert)
-	if err != nil {
-		return err
-	}
-	const cure = "nothing was changed. If that is no longer wanted, stop its pods or units, move the directory away, and run install again"
-	switch {
-	case old.CheckSignatureFrom(root) != nil, pki.ClusterOf(old) != pki.ClusterOf(issuer):
-		return fail.Unsafe.Errorf("%s holds a bundle of another cluster; %s", to, cure)
-	case old.Subject.CommonName != b.HostName:
-		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Subject.CommonName, b.HostName, cure)
-	case pki.Edition(old) > pki.Edition(issuer):
-		return fail.Unsafe.Errorf("%s holds a newer bundle, which revoked this one; use the newer one", to)
 	}
 	return nil
 }
@@ -172,7 +147,8 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 	if err != nil {
 		return err
 	}
-	return to.EnsureLeaves(record.Address, installed.Config().Certificates.Lifetime)
+	cfg := installed.Config()
+	return to.EnsureLeaves(record.Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
 }
 
 func copyFile(from, to string, mode fs.FileMode) error {

@@ -148,7 +148,7 @@ func TestARerunKeepsWhatTheHostHasLearnt(t *testing.T) {
 	b.Desired.Cluster, b.Desired.Term, b.Desired.Config.Nodes[0].Address = cluster, 2, moved
 	check(t, errors.Join(
 		b.RecordFile().Write(bundle.Record{Cluster: cluster, MemberID: 9, Address: moved}),
-		b.DesiredFile().Write(b.Desired), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved, b.Config().Certificates.Lifetime),
+		b.DesiredFile().Write(b.Desired), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved, b.Config().Certificates.Lifetime, bundle.ServiceNames(b.Config().Publish)...),
 	))
 	before := identities(t, root)
 	installed(t, from, root)
@@ -167,7 +167,7 @@ func TestARerunKeepsARotatedIssuerAndAnAppliedLifetime(t *testing.T) {
 	_, err = b.Issuer().Rotate(ca, pki.Issuer("prod", "cp-1", 1))
 	cfg := *b.Config()
 	b.Desired.Config.Certificates.Lifetime /= 2
-	check(t, errors.Join(err, b.DesiredFile().Write(b.Desired), b.EnsureLeaves(cfg.Nodes[0].Address, b.Config().Certificates.Lifetime)))
+	check(t, errors.Join(err, b.DesiredFile().Write(b.Desired), b.EnsureLeaves(cfg.Nodes[0].Address, b.Config().Certificates.Lifetime, bundle.ServiceNames(b.Config().Publish)...)))
 
 	before := identities(t, root)
 	check(t, out.All(&cfg))

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -84,11 +85,11 @@ func Client(name string, lifetime time.Duration) Profile {
 }
 
 // Host is the profile of a host's serving and peer certificate. It names loopback
-// because a client that comes through the gateway has dialled that.
-func Host(name string, addr netip.Addr, lifetime time.Duration) Profile {
+// because a client that comes through the gateway has dialled that. Aliases are further DNS names.
+func Host(name string, addr netip.Addr, lifetime time.Duration, aliases ...string) Profile {
 	t := leaf(name, orgHost)
 	t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
-	t.DNSNames = []string{strings.ToLower(name), "localhost"}
+	t.DNSNames = append([]string{strings.ToLower(name), "localhost"}, aliases...)
 	t.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	if addr.IsValid() {
 		t.IPAddresses = append(t.IPAddresses, addr.AsSlice())
@@ -147,6 +148,11 @@ func (p Pair) sign(profile Profile, key crypto.PublicKey) (*x509.Certificate, er
 func (p Pair) Current(cert *x509.Certificate, profile Profile) bool {
 	for _, ip := range profile.template.IPAddresses {
 		if cert.VerifyHostname(ip.String()) != nil {
+			return false
+		}
+	}
+	for _, name := range profile.template.DNSNames {
+		if !slices.Contains(cert.DNSNames, name) {
 			return false
 		}
 	}

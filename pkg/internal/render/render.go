@@ -112,7 +112,7 @@ func (o Out) WriteHost(root pki.Pair, d plan.Desired, name string) error {
 		return err
 	}
 	host, _ := cfg.Host(name)
-	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime), dir.WriteConfig(*cfg)); err != nil {
+	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...), dir.WriteConfig(*cfg)); err != nil {
 		return err
 	}
 	if d.Cluster.Known() {

@@ -36,6 +36,14 @@ type Workload struct {
 	template  string
 }
 
+// FileNames lists the names that the file may have on a host, where a rollout renames the node's pod.
+func (w Workload) FileNames() []string {
+	if w.File == NodeName+".yaml" {
+		return []string{w.File, NodeNames[1] + ".yaml"}
+	}
+	return []string{w.File}
+}
+
 // Write renders the workload into a file.
 func (w Workload) Write(file string, cfg *api.Cluster, host string) error {
 	return writeTemplate(file, w.template, view{cfg, host, NodeName})
