@@ -12,8 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// minQuota leaves room for an empty Kubernetes cluster.
-const minQuota = 16 * MiB
+const (
+	// minQuota leaves room for an empty Kubernetes cluster.
+	minQuota = 16 * MiB
+	// maxQuota follows from etcd mapping 1.1 times its quota, and from the 128 TiB of address space that a process has on amd64.
+	maxQuota = 116 * 1024 * GiB
+)
 
 var imagePattern = regexp.MustCompile(`^[A-Za-z0-9\[][A-Za-z0-9._:/@\[\]-]*$`)
 
@@ -35,22 +39,6 @@ func (c *Cluster) Validate() Problems {
 	c.checkUpkeep(&ps)
 	c.checkBackup(&ps)
 	return ps
-}
-
-// Warnings lists what is allowed but easy to regret.
-func (c *Cluster) Warnings() []string {
-	var warnings []string
-	for _, n := range c.Nodes {
-		switch v := c.VolumeOf(n.Name); {
-		case v.Type == VolumeMemory:
-			warnings = append(warnings, n.Name+" keeps its data in memory: a reboot erases its copy, and a power cut on a majority of nodes loses the cluster")
-		case v.Type == VolumeEmptyDir:
-			warnings = append(warnings, n.Name+" keeps its data in an emptyDir: replacing its pod erases its copy, and doing so on a majority of nodes loses the cluster")
-		case within(v.DataDir, "/var/lib/etcd"):
-			warnings = append(warnings, n.Name+` keeps its data in /var/lib/etcd, which "kubeadm reset" empties`)
-		}
-	}
-	return warnings
 }
 
 func (c *Cluster) checkBootstrap(ps *Problems) {
@@ -196,6 +184,9 @@ func (c *Cluster) checkPublish(ps *Problems) {
 func (c *Cluster) checkStorage(ps *Problems) {
 	if c.Storage.Quota < minQuota {
 		ps.add("storage.quota", "%s is too small for Kubernetes; use 16Mi or more, with its unit", c.Storage.Quota)
+	}
+	if c.Storage.Quota > maxQuota {
+		ps.add("storage.quota", "%s is more than etcd can map into memory, so no member could start; write one such as 8Gi", c.Storage.Quota)
 	}
 	c.checkVolume(ps, "storage", c.Storage.Volume, c.Storage.Volume)
 	for i, n := range c.Nodes {
