@@ -124,6 +124,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.certificate }} certificate at {{ $labels.instance }} ends within a year."
+      - alert: EtcdpivotPublisherCertificateExpiresSoon
+        expr: etcdpivot_certificate_expiry_timestamp_seconds{certificate="publisher"} - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The client certificate of the kubeconfig at {{ $labels.instance }} ends within 30 days."
       - alert: EtcdpivotBackupTooOld
         # BackedUp is all 0 when backups are off.
         expr: min by (job) (etcdpivot_backup_age_seconds) > 25 * 3600 and max by (job) (etcdpivot_condition{type="BackedUp"}) == 1

@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
@@ -50,14 +51,25 @@ func certsStatusCommand() *cobra.Command {
 			return err
 		}
 		report := certsReport{Bundle: b.Certificates(), Hosts: []hostCerts{}}
-		var unasked error
+		var unread, unasked error
+		if b.HostName != "" {
+			unread = report.addPublisher(cmd.Context(), b)
+		}
 		if !local {
 			unasked = report.askHosts(cmd.Context(), b, join)
 		}
 		// An expired certificate is the likelier cause of hosts that do not answer.
-		return cmp.Or(write(cmd.OutOrStdout(), output, report, certsText), report.err(), unasked)
+		return cmp.Or(write(cmd.OutOrStdout(), output, report, certsText), report.err(), unread, unasked)
 	}
 	return cmd
+}
+
+func (r *certsReport) addPublisher(ctx context.Context, b *bundle.Bundle) error {
+	cert, err := publisher.ReadCertificate(ctx, b.Config())
+	if cert != nil {
+		r.Bundle = append(r.Bundle, pki.Summarize(pki.KindPublisher, cert))
+	}
+	return err
 }
 
 func (r *certsReport) askHosts(ctx context.Context, b *bundle.Bundle, join []string) error {

@@ -29,15 +29,33 @@ type nextIssuer struct {
 	key crypto.Signer
 }
 
-// renew makes the leaves current, and notes for status what needs a person.
+// renew makes the leaves current. It fails only if the host cannot serve at addr with those that it has,
+// so that a full or read-only disk does not stop a member whose certificate is merely due.
 func (a *Agent) renew(addr netip.Addr) error {
+	if err := a.ensureLeaves(addr); err != nil && !a.bundle.CanServeAt(addr) {
+		return err
+	}
+	return nil
+}
+
+// certificates describes those of the bundle, and the publisher's.
+func (a *Agent) certificates() []pki.Summary {
+	all := a.bundle.Certificates()
+	if cert := a.publisher.Certificate(); cert != nil {
+		all = append(all, pki.Summarize(pki.KindPublisher, cert))
+	}
+	return all
+}
+
+// ensureLeaves also notes for status what needs a person.
+func (a *Agent) ensureLeaves(addr netip.Addr) error {
 	var notes []string
 	cfg := a.Desired().Config
 	err := a.bundle.EnsureLeaves(addr, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
 	if err != nil {
 		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
 	}
-	for _, cert := range a.bundle.Certificates() {
+	for _, cert := range a.certificates() {
 		if cert.Problem != "" {
 			notes = append(notes, cert.Warning())
 		}
@@ -55,7 +73,7 @@ func (a *Agent) keepRenewing(ctx context.Context, addr netip.Addr) (stop func())
 	running.Go(func() {
 		for {
 			epoch := a.adopted.Epoch()
-			if err := a.renew(addr); err != nil {
+			if err := a.ensureLeaves(addr); err != nil {
 				klog.V(1).InfoS("Cannot renew the certificates", "reason", err)
 			}
 			// Looking, where a timer could wait, survives a step of the clock and mends an overwritten file.
@@ -72,7 +90,7 @@ func (a *Agent) keepRenewing(ctx context.Context, addr netip.Addr) (stop func())
 }
 
 func (a *Agent) routeCertificates(mux *http.ServeMux) {
-	wire.Certificates.Handle(mux, func(context.Context, rpc.None) ([]pki.Summary, error) { return a.bundle.Certificates(), nil })
+	wire.Certificates.Handle(mux, func(context.Context, rpc.None) ([]pki.Summary, error) { return a.certificates(), nil })
 	wire.RotateLeaves.Accept(mux, a.rotateLeaves)
 	wire.OfferIssuer.Handle(mux, a.offerIssuer)
 	wire.AcceptIssuer.Accept(mux, a.acceptIssuer)
@@ -132,5 +150,5 @@ func (a *Agent) acceptIssuer(ctx context.Context, der []byte) error {
 	a.nextIssuer.key = nil
 	klog.InfoS("Rotated the issuer", "notAfter", cert.NotAfter)
 	defer a.notify()
-	return a.renew(a.Record().Address)
+	return a.ensureLeaves(a.Record().Address)
 }

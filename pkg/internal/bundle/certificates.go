@@ -1,11 +1,15 @@
 package bundle
 
-import "github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+import (
+	"os"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
 
 // Certificates describes those that the bundle should hold, the root first.
 func (b *Bundle) Certificates() []pki.Summary {
 	if b.HostName == "" {
-		return b.AdminCertificates()
+		return append(b.AdminCertificates(), b.CronJobCertificate()...)
 	}
 	var all []pki.Summary
 	for _, file := range b.HostCertificates() {
@@ -30,6 +34,20 @@ func (d Dir) HostCertificates() []CertificateFile {
 // AdminCertificates describes those of an admin bundle.
 func (d Dir) AdminCertificates() []pki.Summary {
 	return []pki.Summary{summarize(pki.KindRoot, d.CAFile()), summarize(pki.KindAdmin, d.Admin().Cert)}
+}
+
+// CronJobClient is the backup CronJob's certificate, in the admin bundle.
+func (d Dir) CronJobClient() pki.Files {
+	return pki.Files{Cert: d.Path(PrivateDir, "backup-client.crt"), Key: d.Path(PrivateDir, "backup-client.key")}
+}
+
+// CronJobCertificate describes that certificate, if the config has the job and this bundle was rendered with it.
+func (b *Bundle) CronJobCertificate() []pki.Summary {
+	path := b.CronJobClient().Cert
+	if _, err := os.Stat(path); err == nil && b.Config().Backup.CronJob.Schedule != "" {
+		return []pki.Summary{summarize(pki.KindCronJob, path)}
+	}
+	return nil
 }
 
 func summarize(kind pki.Kind, path string) pki.Summary {

@@ -46,6 +46,17 @@ func (d Dir) issueLeaves(issue func(pki.Files, pki.Pair, pki.Profile) (pki.Pair,
 	return d.APIServerClient().Save(client)
 }
 
+// CanServeAt reports whether the host's present certificate is valid now for that address.
+func (d Dir) CanServeAt(addr netip.Addr) bool {
+	host, hostErr := d.Host().Load()
+	root, rootErr := pki.ReadCert(d.CAFile())
+	if hostErr != nil || rootErr != nil {
+		return false
+	}
+	_, err := pki.Verify(host.Chain, root, x509.ExtKeyUsageServerAuth)
+	return err == nil && host.Cert().VerifyHostname(addr.String()) == nil
+}
+
 // AcceptIssuer replaces the host's issuer by the root's certificate for key, which may be nil if that is done already.
 // The old leaves stay valid until EnsureLeaves replaces them.
 func (d Dir) AcceptIssuer(cert *x509.Certificate, key crypto.Signer) error {

@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"cmp"
+	"crypto/x509"
 	"math"
 	"slices"
 	"time"
@@ -21,6 +22,8 @@ type Sources struct {
 	Status api.Status
 	Report plan.Report
 	Bundle bundle.Dir
+	// Publisher is the client certificate of the host's kubeconfig, if it has one.
+	Publisher *x509.Certificate
 }
 
 // NewCollector returns a collector that calls read once for each scrape.
@@ -35,6 +38,9 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	s, g := read(), gauges(out)
 	g.add("build_info", "The version that runs, and the cluster's name.", 1, "version", s.Report.Version, "cluster", s.Report.Desired.Config.Name)
 	g.certificates(s.Bundle, time.Duration(s.Report.Desired.Config.Certificates.Lifetime))
+	if s.Publisher != nil {
+		g.expiry(pki.KindPublisher, s.Publisher)
+	}
 	if s.Status.Stage != "" {
 		g.cluster(s.Status)
 	}
@@ -100,13 +106,16 @@ func (g gauges) database(m plan.MemberReport) {
 
 func (g gauges) certificates(dir bundle.Dir, lifetime time.Duration) {
 	for _, file := range dir.HostCertificates() {
-		name := string(file.Kind)
 		if cert, err := pki.ReadCert(file.Path); err == nil {
-			g.add("certificate_expiry_timestamp_seconds", "When each certificate of this host's bundle ends.", float64(cert.NotAfter.Unix()), "certificate", name)
+			g.expiry(file.Kind, cert)
 			if !cert.IsCA {
 				// Certificates are backdated, so their own span counts only if they are from before a longer lifetime was set.
-				g.add("certificate_lifetime_seconds", "How long each leaf was issued for.", min(lifetime, cert.NotAfter.Sub(cert.NotBefore)).Seconds(), "certificate", name)
+				g.add("certificate_lifetime_seconds", "How long each leaf was issued for.", min(lifetime, cert.NotAfter.Sub(cert.NotBefore)).Seconds(), "certificate", string(file.Kind))
 			}
 		}
 	}
+}
+
+func (g gauges) expiry(kind pki.Kind, cert *x509.Certificate) {
+	g.add("certificate_expiry_timestamp_seconds", "When each certificate of this host ends.", float64(cert.NotAfter.Unix()), "certificate", string(kind))
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 )
 
-// notice is how long before its end a certificate that nothing renews is warned of.
-const notice = year
-
 // Kind is a certificate's place in a bundle.
 type Kind string
 
@@ -23,7 +20,20 @@ const (
 	KindIssuer    Kind = "issuer"
 	KindHost      Kind = "host"
 	KindAPIServer Kind = "apiserver-client"
+	// KindPublisher is the client certificate of the publisher's kubeconfig, which Kubernetes issued.
+	KindPublisher Kind = "publisher"
+	// KindCronJob is the backup CronJob's client certificate, in the admin bundle.
+	KindCronJob Kind = "backup-cronjob"
 )
+
+// notice is how long before its end a certificate that nothing renews is warned of.
+func (k Kind) notice() time.Duration {
+	// These last only a year.
+	if k == KindPublisher || k == KindCronJob {
+		return 30 * 24 * time.Hour
+	}
+	return year
+}
 
 // Cure says how a certificate of this kind is replaced.
 func (k Kind) Cure() string {
@@ -34,6 +44,10 @@ func (k Kind) Cure() string {
 		return `run "etcdpivot certs rotate --admin"`
 	case KindIssuer:
 		return `run "etcdpivot certs rotate --issuers" with the admin bundle`
+	case KindPublisher:
+		return `replace the kubeconfig that the host publishes with, for instance by "kubeadm kubeconfig user"`
+	case KindCronJob:
+		return `run "etcdpivot render" again, and apply manifests/backup-secret.yaml`
 	}
 	return "start the host's agent, which issues it again, and keep its bundle writable"
 }
@@ -47,7 +61,7 @@ type Summary struct {
 	// RenewsAt is set for the certificates that a host renews itself.
 	RenewsAt time.Time `json:"renewsAt,omitzero"`
 	Expired  bool      `json:"expired"`
-	// Problem and Cure are set if it is unreadable, has expired, or ends within a year and nothing renews it.
+	// Problem and Cure are set if it is unreadable, has expired, or ends soon and nothing renews it.
 	Problem string `json:"problem,omitempty"`
 	Cure    string `json:"cure,omitempty"`
 }
@@ -66,7 +80,7 @@ func Summarize(kind Kind, cert *x509.Certificate) Summary {
 			// No one can reach the host any more.
 			s.Cure = `run "etcdpivot render" again, and install the host's bundle`
 		}
-	case s.RenewsAt.IsZero() && cert.NotAfter.Sub(fault.Now()) < notice:
+	case s.RenewsAt.IsZero() && cert.NotAfter.Sub(fault.Now()) < kind.notice():
 		s.Problem, s.Cure = fmt.Sprintf("the %s certificate runs only until %s", kind, day), kind.Cure()
 	}
 	return s

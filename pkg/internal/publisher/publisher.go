@@ -5,8 +5,10 @@ package publisher
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -36,8 +38,10 @@ type Publisher struct {
 	work       wake.Signal
 	events     events
 
-	// turn is held for each round of calls.
-	turn   sync.Mutex
+	certificate atomic.Pointer[x509.Certificate]
+
+	// turn is a lock, held for each round of calls, that a waiter can give up on.
+	turn   chan struct{}
 	access *Access
 	// refusedAt is when the API last forbade this host to publish.
 	refusedAt time.Time
@@ -45,11 +49,13 @@ type Publisher struct {
 	mu        sync.Mutex
 	state     plan.Publisher
 	renewedAt time.Time
+	// busySince is when the round in progress began, if there is one.
+	busySince time.Time
 }
 
 // New returns a publisher that calls changed when its State has. A kubeconfig given here overrides the config's.
 func New(kubeconfig string, config func() api.Cluster, changed func()) *Publisher {
-	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed}
+	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed, turn: make(chan struct{}, 1)}
 }
 
 // Kubeconfig returns the path in force.
@@ -57,10 +63,15 @@ func (p *Publisher) Kubeconfig() string { return cmp.Or(p.kubeconfig, p.config()
 
 // State is for the host's report.
 func (p *Publisher) State() plan.Publisher {
+	kubeconfig := p.Kubeconfig()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.renewedAt) > lease {
 		p.state.Assigned, p.state.Published = nil, nil
+	}
+	// What the round before found is no evidence any more.
+	if !p.busySince.IsZero() && time.Since(p.busySince) > hungAfter {
+		p.state = plan.Publisher{Assigned: p.state.Assigned, Problem: errHung(kubeconfig).Error()}
 	}
 	return p.state
 }
@@ -84,26 +95,51 @@ func (p *Publisher) Assign(roster *plan.Roster) {
 // Wake has the config looked at again.
 func (p *Publisher) Wake() { p.work.Notify() }
 
-// Run returns when ctx ends.
+// Run returns when ctx ends, even if a round hangs. Such a round can make no further call.
 func (p *Publisher) Run(ctx context.Context) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		p.run(ctx)
+	}()
+	<-ctx.Done()
+	select {
+	case <-ended:
+	case <-time.After(stopLimit):
+	}
+}
+
+func (p *Publisher) run(ctx context.Context) {
 	var watch watcher
 	defer watch.follow(ctx, nil, nil)
 	for {
 		epoch := p.work.Epoch()
+		p.setBusySince(time.Now())
 		watched, pause := p.round(ctx)
 		watch.follow(ctx, watched, p.Wake)
+		p.setBusySince(time.Time{})
 		if !p.work.Wait(ctx, epoch, pause) {
 			return
 		}
 	}
 }
 
+func (p *Publisher) setBusySince(t time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.busySince = t
+}
+
 // round returns the access whose objects are to be watched, if any, and when to come again.
 func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
-	p.turn.Lock()
-	defer p.turn.Unlock()
+	p.turn <- struct{}{}
+	defer func() { <-p.turn }()
+	// The deadline starts before any file is read, so that a round that hung cannot publish its old assignment.
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	cfg, roster := p.config(), p.State().Assigned
 	if !cfg.Publish.On() {
+		p.certificate.Store(nil)
 		p.settle(plan.Publisher{}, nil)
 		return nil, time.Hour
 	}
@@ -112,11 +148,11 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 		p.refusedAt = time.Time{}
 	}
 	if p.access = access; err != nil {
+		p.certificate.Store(nil)
 		p.settle(plan.Publisher{Problem: err.Error()}, roster)
 		return nil, retryPause
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
+	p.certificate.Store(access.Certificate())
 	if rest := resync - time.Since(p.refusedAt); roster == nil && rest > 0 {
 		// A read that works would have it assigned again at once, and the hosts would take turns without end.
 		return nil, min(rest, retryPause)
@@ -162,8 +198,12 @@ func (p *Publisher) settle(result plan.Publisher, assigned *plan.Roster) {
 
 // Withdraw deletes the objects.
 func (p *Publisher) Withdraw(ctx context.Context) error {
-	p.turn.Lock()
-	defer p.turn.Unlock()
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-time.After(hungAfter):
+		return errHung(p.Kubeconfig())
+	}
 	cfg := p.config()
 	if cfg.Publish.On() {
 		return fail.NotYet.Errorf("publishing is still on")
@@ -173,16 +213,18 @@ func (p *Publisher) Withdraw(ctx context.Context) error {
 
 // Withdraw deletes the objects with that kubeconfig.
 func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
-	access, err := Connect(kubeconfig, cfg)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	calls, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := access.Withdraw(ctx); err != nil {
-		return errors.New(access.Explain(err))
-	}
-	return nil
+	return abandonIfHung(ctx, kubeconfig, func() error {
+		access, err := Connect(kubeconfig, cfg)
+		if err != nil {
+			return err
+		}
+		if err := access.Withdraw(calls); err != nil {
+			return errors.New(access.Explain(err))
+		}
+		return nil
+	})
 }
 
 // Emit has the history made Events, if this host publishes.

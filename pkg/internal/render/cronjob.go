@@ -16,7 +16,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
@@ -41,7 +40,7 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 		}
 		return nil
 	}
-	files := pki.Files{Cert: o.Admin().Path(bundle.PrivateDir, "backup-client.crt"), Key: o.Admin().Path(bundle.PrivateDir, "backup-client.key")}
+	files := o.Admin().CronJobClient()
 	client, err := files.Ensure(root, pki.Client("backup", pki.LeafLifetime))
 	if err != nil {
 		return err

@@ -6,11 +6,14 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
@@ -79,4 +82,26 @@ func TestTheCronJobsSecretIsAClientsOnly(t *testing.T) {
 	if rerendered(t, out, oneNode); exists(out.CronJob()) || exists(out.CronJobSecret()) {
 		t.Error("the files outlive the job's removal from the config")
 	}
+}
+
+func TestTheCronJobsCertificateIsWarnedOfUntilARenderRenewsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := rendered(t, oneNode+"backup: {cronJob: {schedule: '0 3 * * *', volume: {persistentVolumeClaim: backups}}}")
+		admin, err := bundle.Open(string(out.Admin()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		warns := func() bool {
+			return slices.ContainsFunc(admin.Certificates(), func(s pki.Summary) bool { return s.Kind == pki.KindCronJob && s.Problem != "" })
+		}
+		if time.Sleep(pki.LeafLifetime - 31*24*time.Hour); warns() {
+			t.Error("it warns 31 days ahead")
+		}
+		if time.Sleep(2 * 24 * time.Hour); !warns() {
+			t.Error("it does not warn 29 days ahead")
+		}
+		if err := out.All(admin.Config()); err != nil || warns() {
+			t.Errorf("it still warns after a render (%v)", err)
+		}
+	})
 }

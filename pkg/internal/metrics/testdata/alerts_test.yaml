@@ -259,6 +259,20 @@ tests:
             exp_annotations:
               summary: "The root certificate at a ends within a year."
 
+  - name: thirty days are warning for the publisher's certificate
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_certificate_expiry_timestamp_seconds{job="etcd",instance="a",certificate="publisher"}', values: 2592600x20}
+      - {series: 'etcdpivot_certificate_expiry_timestamp_seconds{job="etcd",instance="a",certificate="host"}', values: 86400x20}
+    alert_rule_test:
+      - {alertname: EtcdpivotPublisherCertificateExpiresSoon, eval_time: 10m}
+      - alertname: EtcdpivotPublisherCertificateExpiresSoon
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a, certificate: publisher}
+            exp_annotations:
+              summary: "The client certificate of the kubeconfig at a ends within 30 days."
+
   - name: age matters only while backups are on
     interval: 1m
     input_series:
