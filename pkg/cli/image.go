@@ -1,16 +1,15 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/image"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/self"
 )
 
 func imageCommand() *cobra.Command {
@@ -21,12 +20,13 @@ func imageCommand() *cobra.Command {
 		Example: `  etcdpivot image save --out etcdpivot.tar
   ctr -n k8s.io images import etcdpivot.tar   # on each node`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			self, err := os.Executable()
-			if err != nil {
-				return err
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if binary == "" {
+				if binary, err = self.Binary(); err != nil {
+					return err
+				}
 			}
-			pack := func(w io.Writer) error { return image.Write(w, cmp.Or(binary, self), api.DefaultImage()) }
+			pack := func(w io.Writer) error { return image.Write(w, binary, api.DefaultImage()) }
 			if out == "-" {
 				return pack(cmd.OutOrStdout())
 			}

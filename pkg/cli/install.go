@@ -5,12 +5,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/install"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/self"
 )
 
 func installCommand() *cobra.Command {
-	var root string
+	var opts install.Options
 	cmd := &cobra.Command{
 		Use:     "install",
 		Short:   "Copy a host's bundle to its place, and put its static pods or systemd units in force",
@@ -21,13 +23,29 @@ func installCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			files, err := install.Run(cmd.Context(), b, root)
+			switch {
+			case opts.Binary != "":
+				err = self.Check(opts.Binary)
+			case b.Config().Runtime == api.RuntimeSystemd:
+				opts.Binary, err = self.Binary()
+			}
+			if err != nil {
+				return err
+			}
+			files, err := install.Run(cmd.Context(), b, opts)
 			for _, file := range files {
 				fmt.Fprintln(cmd.OutOrStdout(), file)
 			}
-			return err
+			if err != nil {
+				return err
+			}
+			if err := install.PinImages(cmd.Context(), b, opts); err != nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), "Warning:", err)
+			}
+			return nil
 		},
 	}
-	cmd.Flags().StringVar(&root, "root", "/", "install into the file system mounted here, and start nothing")
+	cmd.Flags().StringVar(&opts.Root, "root", "/", "install into the file system mounted here, and start nothing")
+	cmd.Flags().StringVar(&opts.Binary, "binary", "", "under the runtime Systemd, install this etcdpivot instead of the running one")
 	return cmd
 }

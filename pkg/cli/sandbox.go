@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/self"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
@@ -50,8 +51,11 @@ func (f *sandboxFlags) start(ctx context.Context) (s *sandbox.Sandbox, err error
 	if f.Nodes < 1 {
 		return nil, fail.Invalid.Errorf("--nodes is %d; write 1, 3 or 5", f.Nodes)
 	}
-	if f.Binary, err = os.Executable(); err != nil {
-		return nil, err
+	// For a program that only imports this package, the sandbox looks for etcdpivot by itself.
+	if self.IsEtcdpivot() {
+		if f.Binary, err = self.Binary(); err != nil {
+			return nil, err
+		}
 	}
 	if s, err = sandbox.Start(ctx, f.Options); err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
@@ -194,8 +198,8 @@ func sandboxExecCommand() *cobra.Command {
   etcdpivot sandbox exec --dir /tmp/demo --host cp-1 -- etcdctl endpoint status`,
 		Args: cobra.MinimumNArgs(1),
 	}, func(cmd *cobra.Command, s *sandbox.Sandbox, args []string) error {
-		if self, err := os.Executable(); err == nil && args[0] == "etcdpivot" {
-			args[0] = self
+		if binary, err := self.Binary(); err == nil && args[0] == "etcdpivot" {
+			args[0] = binary
 		}
 		return eachHost(s, []string{host}, func(h *sandbox.Host) error {
 			p, err := h.Spawn(sandbox.Command{Args: args, Env: h.Env(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})

@@ -71,7 +71,7 @@ func checkOwner(target fileSystem, file, assets string) error {
 	if err != nil || bundle.Dir(other).Is(assets) {
 		return err
 	}
-	const cure = "nothing was changed. A host runs one cluster, so use another host, or if that one is no longer wanted, remove its pods or units and run install again"
+	const cure = "a host runs one cluster, so use another host, or if that cluster is no longer wanted, remove its pods or units and run install again"
 	switch issuer, err := pki.ReadCert(bundle.Dir(other).Issuer().Cert); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil

@@ -15,15 +15,24 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/image"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
 
-// Run installs b under root, which is "/" for this machine, and returns the files put in force.
+// Options say where to install, and what.
+type Options struct {
+	// Root is "/" for this machine.
+	Root string
+	// Binary is the program that the units run. Static pods need none.
+	Binary string
+}
+
+// Run installs b, and returns the files put in force.
 // A rerun changes nothing that is already right, and keeps the host's records.
-func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
+func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) {
 	cfg := b.Config()
-	target, err := fileSystemAt(root)
+	target, err := fileSystemAt(opts.Root)
 	if err != nil {
 		return nil, err
 	}
@@ -36,14 +45,14 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	if err := checkWhole(b, workloads); err != nil {
 		return nil, err
 	}
-	if err := Conflict(b, root); err != nil {
+	if err := Conflict(b, opts.Root); err != nil {
 		return nil, err
 	}
 	if err := copyBundle(b, to, workloads); err != nil {
 		return nil, err
 	}
 	if cfg.Runtime == api.RuntimeSystemd {
-		if err := copyBinary(target, cfg.Paths.Binary); err != nil {
+		if err := copyBinary(target, opts.Binary, cfg.Paths.Binary); err != nil {
 			return nil, err
 		}
 	}
@@ -159,14 +168,13 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	return atomicfile.Write(to, data, mode)
 }
 
-func copyBinary(target fileSystem, path string) error {
-	self, selfErr := os.Executable()
+func copyBinary(target fileSystem, from, path string) error {
 	dir, err := target.locate(filepath.Dir(path))
 	to := filepath.Join(dir, filepath.Base(path))
-	if err := errors.Join(selfErr, err); err != nil || self == to {
+	if err != nil || from == to {
 		return err
 	}
-	return copyFile(self, to, 0o755)
+	return copyFile(from, to, 0o755)
 }
 
 // enable also starts the units, unless they are another machine's.
@@ -183,4 +191,23 @@ func enable(ctx context.Context, target fileSystem, dir string, workloads []rend
 		return fmt.Errorf("the units are in place, but systemctl could not enable them (%w): %s", err, out)
 	}
 	return nil
+}
+
+// PinImages keeps the kubelet from deleting the images of the pods that Run has put in force on this machine.
+func PinImages(ctx context.Context, b *bundle.Bundle, opts Options) error {
+	if target, err := fileSystemAt(opts.Root); err != nil || !target.thisMachine() {
+		return err
+	}
+	// The cluster may have rolled another image out since b was rendered.
+	installed, err := bundle.OpenHost(b.Config().Paths.Assets)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, name := range image.Local(installed.Config(), installed.HostName) {
+		if err := image.Pin(ctx, name); err != nil {
+			errs = append(errs, fmt.Errorf("%s could not be pinned (%w), so the kubelet may delete it while no pod uses it; once it is imported, run %q", name, err, image.PinCommand(name)))
+		}
+	}
+	return errors.Join(errs...)
 }

@@ -29,6 +29,8 @@ bootstrap: {address: 10.0.0.5}
 nodes: [{name: cp-1, address: 10.0.0.11}]
 `
 	systemd = "runtime: Systemd\n"
+	// binary is a small program for the units.
+	binary = "/bin/true"
 )
 
 func check(t *testing.T, err error) {
@@ -51,7 +53,7 @@ func install(t *testing.T, from bundle.Dir, root string) ([]string, error) {
 	t.Helper()
 	b, err := bundle.OpenHost(string(from))
 	check(t, err)
-	return Run(t.Context(), b, root)
+	return Run(t.Context(), b, Options{Root: root, Binary: binary})
 }
 
 func installed(t *testing.T, from bundle.Dir, root string) []string {
@@ -114,9 +116,7 @@ func TestUnitsAreEnabledWithTheirBinary(t *testing.T) {
 		t.Run(dir, func(t *testing.T) {
 			root := t.TempDir()
 			installed(t, rendered(t, systemd+"paths: {units: "+dir+"}").Host("cp-1"), root)
-			self, err := os.Executable()
-			check(t, err)
-			sameContent(t, self, root+"/usr/local/bin/etcdpivot")
+			sameContent(t, binary, root+"/usr/local/bin/etcdpivot")
 			for _, unit := range []string{"etcdpivot.service", "etcdpivot-gateway.service"} {
 				if to, err := os.Readlink(root + "/etc/systemd/system/multi-user.target.wants/" + unit); err != nil || to != dir+"/"+unit {
 					t.Errorf("%s is enabled as %q (%v)", unit, to, err)
