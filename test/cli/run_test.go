@@ -12,14 +12,18 @@ import (
 	"syscall"
 	"testing"
 
-	// Without this, "go test" would reuse a cached pass after the program has changed.
-	_ "github.com/etcdpivot/etcdpivot/pkg/cli"
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
 )
 
 var program string
 
+// ownMainVar makes this program end as soon as its own main function is reached.
+const ownMainVar = "CLI_TEST_OWN_MAIN"
+
 func TestMain(m *testing.M) {
+	if os.Getenv(ownMainVar) != "" {
+		log.Fatal("the importing program's main has run")
+	}
 	var err error
 	if program, err = programs.Etcdpivot("cli"); err != nil {
 		log.Fatal(err)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/tls"
@@ -13,6 +14,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -231,4 +234,49 @@ func TestCertificatesUnderAnExistingRSARoot(t *testing.T) {
 	der, err = x509.CreateCertificate(rand.Reader, other, ca, key.Public(), key)
 	c.must(err)
 	c.opens("another certificate of that CA", presenting(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}), 2379)
+}
+
+// publishWithCertificate turns publishing on, towards an API that is down, with a client certificate in a file of its own.
+func (c *cluster) publishWithCertificate(left time.Duration) {
+	c.t.Helper()
+	dir := filepath.Dir(c.Config().Publish.Kubeconfig)
+	public, key, err := ed25519.GenerateKey(rand.Reader)
+	c.must(err)
+	template := &x509.Certificate{NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().Add(left)}
+	der, certErr := x509.CreateCertificate(rand.Reader, template, template, public, key)
+	keyDER, keyErr := x509.MarshalPKCS8PrivateKey(key)
+	pair := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})...)
+	c.must(errors.Join(certErr, keyErr, os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, "client.pem"), pair, 0o600),
+		os.WriteFile(c.Config().Publish.Kubeconfig, []byte(`{apiVersion: v1, kind: Config, current-context: it,
+contexts: [{name: it, context: {cluster: it, user: it}}], clusters: [{name: it, cluster: {server: "https://127.0.0.1:1"}}],
+users: [{name: it, user: {client-certificate: client.pem, client-key: client.pem}}]}`), 0o600)))
+	c.expect(c.apply(func(cfg *api.Cluster) { cfg.Publish.Enabled = new(true) }), 0)
+}
+
+func TestThePublishersCertificateIsWatchedLikeOurOwn(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: foundOnNode})
+	c.healthy()
+	h, kubeconfig := c.Host("cp-1"), c.Config().Publish.Kubeconfig
+	const warning = "the publisher certificate runs only until"
+	c.publishWithCertificate(29 * 24 * time.Hour)
+	c.says(warning)
+	c.expect(c.Etcdpivot(c.ctx, "certs", "status"), 0, "cp-1: "+warning, "kubeconfig")
+	c.expect(c.on(h.Name, "certs", "status", "--local"), 0, warning)
+	c.finds(c.findings(c.Etcdpivot(c.ctx, "doctor", "-o", "json")), h.Name, "api", api.SeverityWarning, warning)
+	end := time.Unix(int64(c.metric(h, `etcdpivot_certificate_expiry_timestamp_seconds{certificate="publisher"}`)), 0)
+	equal(t, "time left", time.Until(end).Round(24*time.Hour), 29*24*time.Hour)
+
+	c.publishWithCertificate(-time.Hour)
+	c.eventually(func() error {
+		if result := c.Etcdpivot(c.ctx, "certs", "status"); result.ExitCode != 1 || !strings.Contains(result.Stderr, "the publisher certificate expired") {
+			return fmt.Errorf("certs status gives %+v", result)
+		}
+		return nil
+	})
+
+	t.Log("A read of the kubeconfig hangs, as on a dead NFS server.")
+	c.must(errors.Join(syscall.Mkfifo(kubeconfig+".hung", 0o600), os.Rename(kubeconfig+".hung", kubeconfig)))
+	c.finds(c.findings(c.Etcdpivot(c.ctx, "doctor", "-o", "json")), h.Name, "api", api.SeverityError, "did not finish")
+	c.expect(c.Etcdpivot(c.ctx, "certs", "rotate"), 0)
+	c.stop(h)
 }

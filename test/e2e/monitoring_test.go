@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
@@ -112,6 +113,7 @@ func TestAlertsAndPanelsUseMetricsThatExist(t *testing.T) {
 	}
 	c.expect(c.apply(func(cfg *api.Cluster) { cfg.Metrics.Expose = true }), 0)
 	c.until("there is a snapshot", func(s api.Status) bool { return s.LastBackup != nil })
+	c.publishWithCertificate(time.Hour)
 
 	var samples model.Vector
 	c.eventually(func() (err error) {

@@ -38,10 +38,15 @@ func (h Host) checkCertificates(_ context.Context, f *findings) {
 	}
 }
 
-func checkAdmin(dir bundle.Dir) (f findings) {
+func checkAdmin(b *bundle.Bundle) (f findings) {
+	for _, job := range b.CronJobCertificate() {
+		if job.Problem != "" {
+			f.warn(job.Problem, job.Cure)
+		}
+	}
 	cure := pki.KindAdmin.Cure()
-	if root := checkRoot(&f, dir); root != nil {
-		if admin := checkPair(&f, dir.Admin(), root, f.fail, cure); admin != nil {
+	if root := checkRoot(&f, b.Dir); root != nil {
+		if admin := checkPair(&f, b.Admin(), root, f.fail, cure); admin != nil {
 			if checkExpiry(&f, pki.KindAdmin, admin); len(f) == 0 {
 				f.ok("the administrator's runs until %s, the root until %s", day(admin.NotAfter), day(root.NotAfter))
 			}

@@ -14,7 +14,11 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
-const checkupTimeout = 15 * time.Second
+const (
+	checkupTimeout = 15 * time.Second
+	// checkLimit lets an agent answer in time with its other findings when one check hangs.
+	checkLimit = checkupTimeout - 4*time.Second
+)
 
 // Examine has every agent that runs check its host, and checks this one itself if its agent does not.
 // Silence says why no agent gave a status.
@@ -24,9 +28,12 @@ func Examine(ctx context.Context, local Host, status api.Status, silence error) 
 	runs := func(h api.HostStatus) bool { return h.Name == self && h.Reachable }
 	switch {
 	case self == "":
-		all = checkAdmin(local.Bundle.Dir).of("admin", "certificates")
+		all = checkAdmin(local.Bundle).of("admin", "certificates")
 	case !slices.ContainsFunc(status.Hosts, runs):
 		all = local.Check(ctx)
+	}
+	if self != "" {
+		all = append(all, local.checkImages(ctx).of(self, "images")...)
 	}
 	if silence != nil {
 		if self == "" || local.Bundle.Desired.Cluster.Known() {
@@ -45,7 +52,7 @@ func Examine(ctx context.Context, local Host, status api.Status, silence error) 
 func Unusable(local Host, why error) []api.Finding {
 	var f findings
 	if local.Bundle.HostName == "" {
-		f = checkAdmin(local.Bundle.Dir)
+		f = checkAdmin(local.Bundle)
 	} else {
 		local.checkCertificates(context.Background(), &f)
 	}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
@@ -80,13 +81,27 @@ func (h Host) Check(ctx context.Context) []api.Finding {
 	var checking sync.WaitGroup
 	for i, check := range checks {
 		checking.Go(func() {
-			var f findings
-			check.run(ctx, &f)
-			results[i] = f.of(name, check.name)
+			results[i] = runCheck(ctx, check.run).of(name, check.name)
 		})
 	}
 	checking.Wait()
 	return append(located, slices.Concat(results...)...)
+}
+
+// runCheck abandons a check that hangs, since no deadline ends a read from a dead file system.
+func runCheck(ctx context.Context, check func(context.Context, *findings)) (f findings) {
+	done := make(chan findings, 1)
+	go func() {
+		var found findings
+		check(ctx, &found)
+		done <- found
+	}()
+	select {
+	case f = <-done:
+	case <-time.After(checkLimit):
+		f.fail(fmt.Sprintf("the check did not finish within %s", checkLimit), "look for a hung disk or network file system under the paths in the config")
+	}
+	return f
 }
 
 func (h *Host) locate() (f findings) {
@@ -98,9 +113,12 @@ func (h *Host) locate() (f findings) {
 	if err == nil {
 		h.address, err = local.Choose(h.Bundle.Config(), h.Bundle.HostName, h.record.Address)
 	}
-	if err != nil {
+	switch state := local.StateOf(h.address); {
+	case err != nil:
 		f.failWith(err.Error(), "bring the network up")
-	} else {
+	case state != hostaddr.Stable:
+		f.warn(fmt.Sprintf("takes part as %s, which is %s and may expire", h.address, state), "give the host a stable address, and apply a config that names it")
+	default:
 		f.ok("takes part as %s", h.address)
 	}
 	return f

@@ -14,12 +14,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
 
-// checkManifests looks as the kubelet does, which loads every file whose name has no leading dot.
+// checkManifests covers units too. It looks for rival pods as the kubelet does, which loads every file whose name has no leading dot.
 func (h Host) checkManifests(_ context.Context, f *findings) {
+	h.checkInstall(f)
 	cfg := h.Bundle.Config()
 	entries, err := os.ReadDir(cfg.Paths.Manifests)
 	if err != nil {
@@ -58,6 +60,9 @@ func (h Host) checkAPI(ctx context.Context, f *findings) {
 	if err != nil {
 		f.warn(splitCure(err.Error(), anyHost))
 		return
+	}
+	if cert := access.Certificate(); cert != nil {
+		checkExpiry(f, pki.KindPublisher, cert)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
 	defer cancel()
