@@ -3,6 +3,7 @@
 package kubelet
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -50,6 +51,12 @@ publish: {enabled: false}
 
 	const manifest = manifestDir + "/" + nodePod + ".yaml"
 	m.Run("rm", manifest)
+	machines.Eventually(t, "the kubelet has stopped the agent", func() error {
+		if _, err := statusOn(m); err == nil {
+			return errors.New("it still answers")
+		}
+		return nil
+	})
 	doctor(manifest+" is missing", true)
 	m.Run("etcdpivot", "install")
 	doctor(manifest+" is missing", false)
