@@ -15,24 +15,29 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/image"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
 )
 
-// Run installs b under root, which is "/" for this machine, and returns the files put in force.
+// Options say where to install, and what.
+type Options struct {
+	// Root is "/" for this machine.
+	Root string
+	// Binary is the program that the units run. Static pods need none.
+	Binary string
+}
+
+// Run installs b, and returns the files put in force.
 // A rerun changes nothing that is already right, and keeps the host's records.
-func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
+func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) {
 	cfg := b.Config()
-	target, err := fileSystemAt(root)
+	target, err := fileSystemAt(opts.Root)
 	if err != nil {
 		return nil, err
 	}
-	dir := cfg.Paths.Manifests
-	if cfg.Runtime == api.RuntimeSystemd {
-		dir = cfg.Paths.Units
-	}
 	assets, assetsErr := target.locate(cfg.Paths.Assets)
-	dir, dirErr := target.locate(dir)
+	dir, dirErr := target.locate(Dir(cfg))
 	if err := errors.Join(assetsErr, dirErr); err != nil {
 		return nil, err
 	}
@@ -40,14 +45,14 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	if err := checkWhole(b, workloads); err != nil {
 		return nil, err
 	}
-	if err := checkPlace(b, to); err != nil {
+	if err := Conflict(b, opts.Root); err != nil {
 		return nil, err
 	}
 	if err := copyBundle(b, to, workloads); err != nil {
 		return nil, err
 	}
 	if cfg.Runtime == api.RuntimeSystemd {
-		if err := copyBinary(target, cfg.Paths.Binary); err != nil {
+		if err := copyBinary(target, opts.Binary, cfg.Paths.Binary); err != nil {
 			return nil, err
 		}
 	}
@@ -69,6 +74,14 @@ func Run(ctx context.Context, b *bundle.Bundle, root string) ([]string, error) {
 	return files, nil
 }
 
+// Dir is where a host's pods or units are put in force.
+func Dir(cfg *api.Cluster) string {
+	if cfg.Runtime == api.RuntimeSystemd {
+		return cfg.Paths.Units
+	}
+	return cfg.Paths.Manifests
+}
+
 // putInForce returns the workload's file. Once the host knows its cluster, pods go by the
 // cluster's config: a bundle may be older than a rollout, or name an image that had no trial.
 func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error) {
@@ -78,8 +91,8 @@ func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error)
 	}
 	if w.File == render.NodeName+".yaml" {
 		// Only a rollout replaces a node's pod.
-		for _, name := range render.NodeNames {
-			present := filepath.Join(dir, name+".yaml")
+		for _, name := range w.FileNames() {
+			present := filepath.Join(dir, name)
 			if _, err := os.Stat(present); !errors.Is(err, fs.ErrNotExist) {
 				return present, err
 			}
@@ -101,35 +114,6 @@ func checkWhole(b *bundle.Bundle, workloads []render.Workload) error {
 	}
 	if err != nil {
 		return fail.Invalid.Errorf("%w; copy the whole bundle to this host again", err)
-	}
-	return nil
-}
-
-// checkPlace refuses to mix one host's keys with another's records.
-func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
-	old, err := pki.ReadCert(to.Issuer().Cert)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	root, err := pki.ReadCert(b.CAFile())
-	if err != nil {
-		return err
-	}
-	issuer, err := pki.ReadCert(b.Issuer().Cert)
-	if err != nil {
-		return err
-	}
-	const cure = "nothing was changed. If that is no longer wanted, stop its pods or units, move the directory away, and run install again"
-	switch {
-	case old.CheckSignatureFrom(root) != nil, pki.ClusterOf(old) != pki.ClusterOf(issuer):
-		return fail.Unsafe.Errorf("%s holds a bundle of another cluster; %s", to, cure)
-	case old.Subject.CommonName != b.HostName:
-		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Subject.CommonName, b.HostName, cure)
-	case pki.Edition(old) > pki.Edition(issuer):
-		return fail.Unsafe.Errorf("%s holds a newer bundle, which revoked this one; use the newer one", to)
 	}
 	return nil
 }
@@ -172,7 +156,8 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 	if err != nil {
 		return err
 	}
-	return to.EnsureLeaves(record.Address, installed.Config().Certificates.Lifetime)
+	cfg := installed.Config()
+	return to.EnsureLeaves(record.Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
 }
 
 func copyFile(from, to string, mode fs.FileMode) error {
@@ -183,14 +168,13 @@ func copyFile(from, to string, mode fs.FileMode) error {
 	return atomicfile.Write(to, data, mode)
 }
 
-func copyBinary(target fileSystem, path string) error {
-	self, selfErr := os.Executable()
+func copyBinary(target fileSystem, from, path string) error {
 	dir, err := target.locate(filepath.Dir(path))
 	to := filepath.Join(dir, filepath.Base(path))
-	if err := errors.Join(selfErr, err); err != nil || self == to {
+	if err != nil || from == to {
 		return err
 	}
-	return copyFile(self, to, 0o755)
+	return copyFile(from, to, 0o755)
 }
 
 // enable also starts the units, unless they are another machine's.
@@ -207,4 +191,23 @@ func enable(ctx context.Context, target fileSystem, dir string, workloads []rend
 		return fmt.Errorf("the units are in place, but systemctl could not enable them (%w): %s", err, out)
 	}
 	return nil
+}
+
+// PinImages keeps the kubelet from deleting the images of the pods that Run has put in force on this machine.
+func PinImages(ctx context.Context, b *bundle.Bundle, opts Options) error {
+	if target, err := fileSystemAt(opts.Root); err != nil || !target.thisMachine() {
+		return err
+	}
+	// The cluster may have rolled another image out since b was rendered.
+	installed, err := bundle.OpenHost(b.Config().Paths.Assets)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, name := range image.Local(installed.Config(), installed.HostName) {
+		if err := image.Pin(ctx, name); err != nil {
+			errs = append(errs, fmt.Errorf("%s could not be pinned (%w), so the kubelet may delete it while no pod uses it; once it is imported, run %q", name, err, image.PinCommand(name)))
+		}
+	}
+	return errors.Join(errs...)
 }
