@@ -80,6 +80,12 @@ func (h *history) linearizable() bool {
 // linearizably runs disrupt beside clients of the gateway and of each host, and checks their history.
 func (c *cluster) linearizably(disrupt func()) (operations int) {
 	c.t.Helper()
+	return c.linearizablyEvery(10*time.Millisecond, disrupt)
+}
+
+// linearizablyEvery has each client make a call that often.
+func (c *cluster) linearizablyEvery(interval time.Duration, disrupt func()) (operations int) {
+	c.t.Helper()
 	h, keys := &history{began: time.Now()}, []string{"/a", "/b", "/c"}
 	clients := []*clientv3.Client{c.etcd(), c.etcd()}
 	for _, host := range c.Config().Hosts() {
@@ -91,7 +97,7 @@ func (c *cluster) linearizably(disrupt func()) (operations int) {
 	defer stop()
 	for i, client := range clients {
 		running.Go(func() {
-			pace := time.NewTicker(10 * time.Millisecond)
+			pace := time.NewTicker(interval)
 			defer pace.Stop()
 			for n := 0; ctx.Err() == nil; n++ {
 				input := call{key: keys[rand.N(len(keys))]}

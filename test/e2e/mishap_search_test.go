@@ -96,7 +96,7 @@ func TestSeededMishaps(t *testing.T) {
 			draw(upkeep, 1, 2, &tasks)
 			rest := script[lasting:]
 			trial.r.Shuffle(len(rest), func(i, j int) { rest[i], rest[j] = rest[j], rest[i] })
-			operations.Add(int64(trial.linearizably(func() {
+			operations.Add(int64(trial.linearizablyEvery(50*time.Millisecond, func() {
 				for _, h := range script {
 					t.Log(h.name)
 					h.do(trial)

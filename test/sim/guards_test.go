@@ -63,7 +63,7 @@ var guards = []guard{
 	without("revoke no member", quorumKept, always("plan/record.go", `return «!member»`)),
 	without("share the config", converges, never("plan/record.go", `«o.Desired.Newer(h.Report.InForce())»`)),
 
-	without("a chore's member is drained", noLostRequest, always("plan/chores.go", `case «o.alone(s)»:`), always("plan/quorum.go", `risk != nil || «o.alone(s)» {`)),
+	without("a chore's member is drained", noLostRequest, always("plan/chores.go", "case «o.alone(s)»:\n\t\treturn []Step"), always("plan/quorum.go", `risk != nil || «o.alone(s)» {`)),
 	without("no chore beside an unhealthy learner", oneAtATime, never("plan/quorum.go", `(other.busy() || «!other.Healthy»)`)),
 	without("no chore beside another", oneAtATime, never("plan/quorum.go", `(«other.busy()» ||`), never("plan/quorum.go", `|| «other.busy()») {`)),
 	without("two voters spare none", quorumKept, never("plan/chores.go", `«o.tally().spare() < 1»`)),

@@ -129,7 +129,7 @@ func (o Observation) withRollout(d Desired, cfg api.Cluster) Desired {
 
 // riskOfRollingOut keeps a new pod from the exceptions that are made for the cure of NOSPACE, which it is no part of.
 func (o Observation) riskOfRollingOut(s Seat) error {
-	if o.alarmed(NoSpace) && (o.count(o.awaited) < len(o.Members) || o.pause(s) == NoVoterToSpare) {
+	if o.alarmed(NoSpace) && (o.count(o.awaited) < len(o.Members) || o.count(Seat.streams) > 0 || o.pause(s) == NoVoterToSpare) {
 		return errors.New("the rollout waits until NOSPACE is lifted")
 	}
 	return nil
