@@ -9,7 +9,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
 )
@@ -33,11 +32,6 @@ func (a *Agent) moveTo(addr netip.Addr) {
 	a.address, a.addressGone = addr, false
 	a.mu.Unlock()
 	a.observer.Heard(a.Name(), addr)
-}
-
-func (a *Agent) hasCertificateFor(addr netip.Addr) bool {
-	pair, err := a.bundle.Host().Load()
-	return err == nil && !pki.Expired(pair.Cert()) && pair.Cert().VerifyHostname(addr.String()) == nil
 }
 
 // keepUp returns when the host should be at another address, or has lost its own.

@@ -159,8 +159,7 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 		a.runWithoutAddress(ctx)
 		return nil
 	}
-	// A certificate that cannot be renewed is no reason to stay down while it lasts.
-	if err := a.renew(addr); err != nil && !a.hasCertificateFor(addr) {
+	if err := a.renew(addr); err != nil {
 		return err
 	}
 	// The address is set before the first report can be asked for, and announced once it can.

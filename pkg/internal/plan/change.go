@@ -115,22 +115,23 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 }
 
 // withConsent refuses a change that is meant to cure NOSPACE and would only wait, unless the operator accepts a pause of service.
+// Consent is kept even if the forecast needs none: that counts on every step working, and under the alarm publishing does not.
 func (o Observation) withConsent(c Change, d Desired, steps []Step) (Desired, []Step, error) {
 	raises := c.Config != nil && o.count(func(s Seat) bool { return s.State != nil && s.State.Settings.Quota < d.Config.Storage.Quota }) > 0
-	lifts := slices.ContainsFunc(steps, func(step Step) bool { _, is := step.(Disarm); return is })
-	if !o.alarmed(NoSpace) || !c.Defrag && !raises || lifts || d.MayPause {
+	if !o.alarmed(NoSpace) || !c.Defrag && !raises || d.MayPause {
 		return d, steps, nil
 	}
 	consenting := d
 	consenting.MayPause = true
 	further, _ := Forecast(o, consenting)
-	switch i := slices.IndexFunc(further, lacksVoter); {
-	case i < 0:
-		return d, steps, nil
-	case !c.MayPause:
+	if c.MayPause {
+		return consenting, further, nil
+	}
+	lifts := slices.ContainsFunc(steps, func(step Step) bool { _, is := step.(Disarm); return is })
+	if i := slices.IndexFunc(further, lacksVoter); i >= 0 && !lifts {
 		return d, nil, fail.Unsafe.Errorf("nothing was changed: with %s, NOSPACE can be lifted only by steps such as %q; bring back or replace the node that is down, or accept that with --yes", o.tally(), further[i])
 	}
-	return consenting, further, nil
+	return d, steps, nil
 }
 
 func lacksVoter(step Step) bool {
