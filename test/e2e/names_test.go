@@ -18,7 +18,6 @@ import (
 
 func TestAwkwardNamesArePublishedAndCanBeDialled(t *testing.T) {
 	c := start(t, sandbox.Options{Configure: with(func(cfg *api.Cluster) {
-		cfg.Backup.Enabled = new(false)
 		cfg.Name = strings.Repeat("Prod.", 50) + "Eu1"
 		cfg.Nodes[0].Name, cfg.Nodes[1].Name, cfg.Nodes[2].Name = "CP.1", "cp-1", strings.Repeat("N", 100)+strings.Repeat(".Rack", 20)
 	}, foundOnNode)})
