@@ -47,12 +47,11 @@ func TestHostsFindAndKeepTheirAddresses(t *testing.T) {
 		c.must(json.Unmarshal([]byte(c.run("status", "-o", "json", "--join", "10.77.0.11")), &status))
 		return status
 	}
-		c.expect(c.Etcdpivot(c.ctx, "status"), 2, "--join")
+	c.expect(c.Etcdpivot(c.ctx, "status"), 2, "--join")
 	before := look()
 	equal(t, "address of cp-2", member(before, "cp-2").Address.String(), "10.77.0.12")
 	// The admin bundle remembers where the hosts were.
 	c.expect(c.Etcdpivot(c.ctx, "status"), 0, "10.77.0.12")
-
 
 	// After a reboot cp-3 lists its addresses in another order, and has one that would now win. It needs no --join.
 	c.must(c.Host("cp-3").Kill())
