@@ -56,7 +56,7 @@ fuzz:
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint:
 	go vet -tags $(TAGS) ./...
-	go vet -tags faults ./pkg/internal/fault
+	go vet -tags faults ./pkg/internal/platform/fault
 	"$$(hack/tool.sh golangci-lint)" run
 
 image: build

@@ -13,18 +13,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // applying is one run of "apply".
 type applying struct {
 	path    string
-	change  plan.Change
+	change  state.Change
 	wait    bool
 	timeout timeoutFlag
 }
@@ -73,7 +73,7 @@ func (a *applying) run(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Clu
 	}
 	before, err := cluster.Observe(ctx)
 	if err == nil && file.Cluster != nil {
-		a.change.Config, err = file.over(&before.Desired.Config)
+		a.change.Config, err = file.over(&before.State.Config)
 	}
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (a *applying) run(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Clu
 		return err
 	}
 	upToDate := goalFlag{conditionGoal(api.ConditionUpToDate), func(s api.Status) bool {
-		return s.Is(api.ConditionUpToDate) && s.ResourceVersion >= amended.Desired.Config.ResourceVersion
+		return s.Is(api.ConditionUpToDate) && s.ResourceVersion >= amended.State.Config.ResourceVersion
 	}}
 	if err := upToDate.await(ctx, cluster, cmd.ErrOrStderr()); err != nil {
 		return fail.Failed.Errorf("the cluster has the change, but is not up to date: %w", err)
@@ -104,7 +104,7 @@ func (a *applying) revoked() []string {
 	return a.change.Reissue
 }
 
-func (a *applying) report(out io.Writer, amended wire.Amended, enroller render.Enroller) error {
+func (a *applying) report(out io.Writer, amended state.ChangeReply, enroller render.Enroller) error {
 	for i, step := range amended.Steps {
 		fmt.Fprintf(out, "%2d. %s\n", i+1, step)
 	}
@@ -112,11 +112,11 @@ func (a *applying) report(out io.Writer, amended wire.Amended, enroller render.E
 		fmt.Fprintln(out, "This was a dry run; nothing was changed.")
 		return nil
 	}
-	fmt.Fprintf(out, "The config is at version %d.\n", amended.Desired.Config.ResourceVersion)
+	fmt.Fprintf(out, "The config is at version %d.\n", amended.State.Config.ResourceVersion)
 	for _, name := range a.revoked() {
 		fmt.Fprintf(out, "The bundle that %s had is revoked.\n", name)
 	}
-	written, err := enroller.Follow(amended.Desired)
+	written, err := enroller.Follow(amended.State)
 	for _, dir := range written {
 		fmt.Fprintf(out, "Copy %s to that host, and run \"etcdpivot install\" there.\n", dir)
 	}
@@ -129,8 +129,8 @@ func (a *applying) report(out io.Writer, amended wire.Amended, enroller render.E
 // warnOfCutOffs names the consumers of etcd that stop working with a bundle that the change revokes, now or with its node.
 func (a *applying) warnOfCutOffs(ctx context.Context, w io.Writer, b *bundle.Bundle, cluster *remote.Cluster, before plan.Observation) {
 	hosts := slices.Clone(a.revoked())
-	for _, n := range before.Desired.Config.Nodes {
-		if _, stays := cmp.Or(a.change.Config, &before.Desired.Config).Node(n.Name); !stays {
+	for _, n := range before.State.Config.Nodes {
+		if _, stays := cmp.Or(a.change.Config, &before.State.Config).Node(n.Name); !stays {
 			hosts = append(hosts, n.Name)
 		}
 	}

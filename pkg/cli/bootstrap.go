@@ -9,10 +9,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 func bootstrapCommand() *cobra.Command {
@@ -66,7 +66,7 @@ func runBootstrap(ctx context.Context, a *agent.Agent, view *progress.View) erro
 	if stop(); err != nil {
 		return fmt.Errorf("%w at %s. Keep this host, and run the same command again to go on", context.Cause(ctx), remote.Summary(view.Last()))
 	}
-	if a.Desired().Installed {
+	if a.State().Installed {
 		view.Show(api.StageComplete, "")
 	}
 	return nil

@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // hostTimeout is how long one host may take over its certificates.
@@ -64,16 +64,16 @@ func visitHosts(ctx context.Context, b *bundle.Bundle, join []string, visit func
 	if err != nil {
 		return nil, err
 	}
-	if !o.Desired.Cluster.Known() {
+	if !o.State.Cluster.Known() {
 		// Until the cluster is founded, only the config names its hosts.
-		o.Desired = o.Desired.WithConfig(o.Desired.Config)
+		o.State = o.State.WithConfig(o.State.Config)
 	}
 	var outcomes []hostOutcome
-	for _, name := range o.Desired.Expected() {
+	for _, name := range o.State.Expected() {
 		err := errors.New("its agent does not answer")
 		if h := o.Host(name); h.Report != nil {
 			ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-			err = wire.Plain(visit(ctx, name, cluster.Client.To(name, h.Address)))
+			err = agentapi.Plain(visit(ctx, name, cluster.Client.To(name, h.Address)))
 			cancel()
 		}
 		outcomes = append(outcomes, hostOutcome{name, err})

@@ -12,10 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // maxCommonName is X.509's limit.
@@ -90,7 +91,7 @@ func (i issuing) note(b *bundle.Bundle, cert *x509.Certificate) error {
 	if b.HostName == "" {
 		return nil
 	}
-	return b.IssuedFile().Write(append(b.StillIssued(), bundle.Issued{Name: i.name, NotAfter: cert.NotAfter}))
+	return b.IssuedFile().Write(append(b.StillIssued(), state.Issued{Name: i.name, NotAfter: cert.NotAfter}))
 }
 
 // signerOf returns the bundle's CA, and says whether what it signs can be revoked.

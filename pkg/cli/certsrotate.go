@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 func certsRotateCommand() *cobra.Command {
@@ -34,7 +34,7 @@ func certsRotateCommand() *cobra.Command {
 				return err
 			case !issuers && !admin:
 				return rotateHosts(cmd, b, join, "new leaves", func(ctx context.Context, _ string, conn rpc.Conn) error {
-					return wire.RotateLeaves.Send(ctx, conn, rpc.None{})
+					return agentapi.RotateLeaves.Send(ctx, conn, rpc.None{})
 				})
 			case b.HostName != "":
 				return fail.Denied.Errorf("%s is the bundle of %s, and this takes the root key; point --assets at the admin bundle", b.Dir, b.HostName)
@@ -67,7 +67,7 @@ func rotateHosts(cmd *cobra.Command, b *bundle.Bundle, join []string, what strin
 	if err != nil {
 		return err
 	}
-	var missed wire.Unanswered
+	var missed agentapi.Unanswered
 	for _, o := range outcomes {
 		if o.err != nil {
 			missed = append(missed, fmt.Sprintf("%s: %v", o.name, o.err))
@@ -82,7 +82,7 @@ func rotateHosts(cmd *cobra.Command, b *bundle.Bundle, join []string, what strin
 }
 
 func rotateIssuer(ctx context.Context, root pki.Pair, cluster, host string, conn rpc.Conn) error {
-	offer, err := wire.OfferIssuer.Call(ctx, conn, rpc.None{})
+	offer, err := agentapi.RequestIssuer.Call(ctx, conn, rpc.None{})
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func rotateIssuer(ctx context.Context, root pki.Pair, cluster, host string, conn
 	if err != nil {
 		return err
 	}
-	return wire.AcceptIssuer.Send(ctx, conn, cert.Raw)
+	return agentapi.AcceptIssuer.Send(ctx, conn, cert.Raw)
 }
 
 func rotateAdmin(cmd *cobra.Command, b *bundle.Bundle, root pki.Pair) error {

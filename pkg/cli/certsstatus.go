@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // certsReport is the result of "certs status".
@@ -75,7 +75,7 @@ func (r *certsReport) addPublisher(ctx context.Context, b *bundle.Bundle) error 
 func (r *certsReport) askHosts(ctx context.Context, b *bundle.Bundle, join []string) error {
 	answers := map[string][]pki.Summary{}
 	outcomes, err := visitHosts(ctx, b, join, func(ctx context.Context, name string, conn rpc.Conn) (err error) {
-		answers[name], err = wire.Certificates.Call(ctx, conn, rpc.None{})
+		answers[name], err = agentapi.Certificates.Call(ctx, conn, rpc.None{})
 		return err
 	})
 	for _, o := range outcomes {

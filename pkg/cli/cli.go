@@ -17,10 +17,11 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/server"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/netlab"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
@@ -133,7 +134,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(versionCommand(), completionCommand(), hidden(member.Command, member.Main), hidden(lab.Command, lab.Supervise))
+	root.AddCommand(versionCommand(), completionCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
 	return root
 }
 

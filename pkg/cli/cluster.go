@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 )
 
 // clusterCommand gives cmd the flag --join, and runs it with the cluster of its bundle.
@@ -53,6 +53,6 @@ func openOrBorrow(cmd *cobra.Command, join []string) (*bundle.Bundle, error) {
 		return nil, damage
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "Warning: the hosts' config stands in for the bundle's: %v\n", damage)
-	b.Desired = o.Desired
+	b.State = o.State
 	return b, nil
 }

@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 )
 
 func configCommand() *cobra.Command {
@@ -19,6 +19,6 @@ func configCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, o.Desired.Config, nil)
+		return write(cmd.OutOrStdout(), output, o.State.Config, nil)
 	}))
 }

@@ -8,14 +8,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func defragCommand() *cobra.Command {
 	var timeout timeoutFlag
-	change := plan.Change{Defrag: true}
+	change := state.Change{Defrag: true}
 	cmd := clusterCommand(&cobra.Command{
 		Use:   "defrag",
 		Short: "Compact, defragment member by member, and lift a NOSPACE alarm",
@@ -71,6 +72,6 @@ func defragResult(w io.Writer, before, after api.Status) error {
 	return errors.Join(left...)
 }
 
-func addPauseFlag(cmd *cobra.Command, change *plan.Change) {
+func addPauseFlag(cmd *cobra.Command, change *state.Change) {
 	cmd.Flags().BoolVar(&change.MayPause, "yes", false, "accept that lifting a NOSPACE alarm pauses service, as it does with a node down")
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // disasterFlags are those of the commands that replace the cluster.
@@ -83,7 +83,7 @@ func warnOfUnnamed(w io.Writer, p disaster.Plan) {
 		return
 	}
 	var nodes []string
-	for _, n := range p.Before.Desired.Config.Nodes {
+	for _, n := range p.Before.State.Config.Nodes {
 		nodes = append(nodes, n.Name)
 	}
 	fmt.Fprintf(w, "Warning: the config that is left does not name %s, and so is out of date. The nodes are taken to be %s; check the rest afterwards with \"etcdpivot config get\".\n",

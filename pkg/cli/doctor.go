@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 )
 
 type diagnosis struct {

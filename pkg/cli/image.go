@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/image"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/self"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/image"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
 func imageCommand() *cobra.Command {

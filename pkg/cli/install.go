@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/install"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/self"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
 func installCommand() *cobra.Command {

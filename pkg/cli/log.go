@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/logsink"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 )
 
 // serviceLog is the log of a process that serves etcd, which a collector that hangs or has gone must not stop.

@@ -10,11 +10,11 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/rollout"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // hostFlags override what a host's bundle says.
@@ -39,7 +39,7 @@ func agentsDir(b *bundle.Bundle, flag string) datadir.Dir {
 	return datadir.Of(b.Config(), b.HostName, cmp.Or(flag, record.DataDir))
 }
 
-func (f *hostFlags) agent(cmd *cobra.Command, b *bundle.Bundle, log io.Writer, pod *podswap.Slot) (*agent.Agent, error) {
+func (f *hostFlags) agent(cmd *cobra.Command, b *bundle.Bundle, log io.Writer, pod *rollout.Slot) (*agent.Agent, error) {
 	dataDir := f.dataDir
 	if absolute, err := filepath.Abs(dataDir); err == nil && dataDir != "" {
 		dataDir = absolute
@@ -49,7 +49,7 @@ func (f *hostFlags) agent(cmd *cobra.Command, b *bundle.Bundle, log io.Writer, p
 
 func nodeCommand() *cobra.Command {
 	var flags hostFlags
-	var pod podswap.Slot
+	var pod rollout.Slot
 	cmd := &cobra.Command{
 		Use:     "node",
 		Short:   "Run a control-plane member until stopped",
@@ -86,12 +86,12 @@ func nodeCommand() *cobra.Command {
 	return cmd
 }
 
-func runInPod(cmd *cobra.Command, b *bundle.Bundle, flags *hostFlags, log io.Writer, pod *podswap.Slot) error {
+func runInPod(cmd *cobra.Command, b *bundle.Bundle, flags *hostFlags, log io.Writer, pod *rollout.Slot) error {
 	if !slices.Contains(render.NodeNames[:], pod.Name) {
 		return fail.Invalid.Errorf("--pod is %q; write %s, as the rendered manifest does", pod.Name, render.NodeName)
 	}
 	pod.Bundle, pod.Manifests = b.Dir, b.Config().Paths.Manifests
-	return pod.Run(cmd.Context(), func() (podswap.Agent, error) {
+	return pod.Run(cmd.Context(), func() (rollout.Agent, error) {
 		// The other pod may have changed the bundle since.
 		b, err := bundle.OpenHost(string(b.Dir))
 		if err != nil {

@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func recoverCommand() *cobra.Command {
@@ -30,10 +30,10 @@ func recoverCommand() *cobra.Command {
 		if positionsText(cmd.OutOrStdout(), p.Positions); err != nil {
 			return err
 		}
-		cfg := p.Before.Desired.Config
+		cfg := p.Before.State.Config
 		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Seed.Host, len(cfg.Nodes))
 		loss := "Writes that only the other voters held will be lost."
-		if len(flags.hosts.Lost) == 0 && !slices.ContainsFunc(p.Positions, func(at plan.Position) bool { return at.Problem != "" }) {
+		if len(flags.hosts.Lost) == 0 && !slices.ContainsFunc(p.Positions, func(at state.Position) bool { return at.Problem != "" }) {
 			loss = "No write will be lost, since every voter's log was compared."
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), loss+" Each host sets its old data aside.")
@@ -46,7 +46,7 @@ func recoverCommand() *cobra.Command {
 	return cmd
 }
 
-func positionsText(w io.Writer, positions []plan.Position) {
+func positionsText(w io.Writer, positions []state.Position) {
 	if len(positions) == 0 {
 		return
 	}

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func releaseCommand() *cobra.Command {
@@ -17,7 +17,7 @@ func releaseCommand() *cobra.Command {
 		Example: `  etcdpivot wait --for condition=NodesServing
   etcdpivot release`,
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		if _, err := cluster.Change(cmd.Context(), plan.Change{Release: true}); err != nil {
+		if _, err := cluster.Change(cmd.Context(), state.Change{Release: true}); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Nothing holds the hand-over back any more.")

@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 func renderCommand() *cobra.Command {
@@ -63,7 +63,7 @@ func runningConfig(out render.Out) *api.Cluster {
 	if err != nil {
 		return nil
 	}
-	if pin, _ := b.PinFile().ReadOrZero(); pin.Lineage == 0 && !b.Desired.Cluster.Known() {
+	if pin, _ := b.PinFile().ReadOrZero(); pin.Lineage == 0 && !b.State.Cluster.Known() {
 		return nil
 	}
 	return b.Config()

@@ -7,14 +7,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/disaster"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 type restoreFlags struct {
@@ -34,7 +35,7 @@ func restoreCommand() *cobra.Command {
   etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes`,
 	}, func(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Cluster) error {
 		p, err := disaster.PlanRestore(cmd.Context(), cluster, flags.hosts, b.HostName)
-		if brandNew := !b.Desired.Cluster.Known() && !p.Before.Desired.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
+		if brandNew := !b.State.Cluster.Known() && !p.Before.State.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 			return flags.seedInstall(cmd, b)
 		}
 		if flags.from == backup.Stdin && !flags.yes && !flags.dryRun {
@@ -43,7 +44,7 @@ func restoreCommand() *cobra.Command {
 		if warnOfUnnamed(cmd.ErrOrStderr(), p); err != nil {
 			return err
 		}
-		cfg := p.Before.Desired.Config
+		cfg := p.Before.State.Config
 		snapshot, err := flags.open(cmd, cfg.Name)
 		if err != nil {
 			return err
@@ -129,7 +130,7 @@ func (f *restoreFlags) seedInstall(cmd *cobra.Command, b *bundle.Bundle) error {
 	if volume := b.Config().VolumeOf(b.HostName).Type; volume != api.VolumeHostPath && b.HostName != api.BootstrapName {
 		return fail.Unsafe.Errorf("the pod of %s would not find the snapshot in its %s volume; install the cluster empty, and restore then", b.HostName, volume)
 	}
-	if contents := dir.Inspect(); contents.State != datadir.Empty {
+	if contents := dir.Inspect(); contents.State != host.Empty {
 		return fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
 	snapshot, err := f.open(cmd, b.Config().Name)
@@ -146,10 +147,10 @@ func (f *restoreFlags) seedInstall(cmd *cobra.Command, b *bundle.Bundle) error {
 		return f.confirm(cmd, "")
 	}
 	// The note comes first, so that a host which does not find the snapshot founds no empty cluster.
-	if err := b.SeedFile().Write(f.from); err != nil {
+	if err := b.FoundingSnapshotFile().Write(f.from); err != nil {
 		return err
 	}
-	if err := seed.StageFounding(dir, snapshot.Reader()); err != nil {
+	if err := restore.StageFounding(dir, snapshot.Reader()); err != nil {
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "%s will found the cluster from it. Go on with the install as usual.\n", b.HostName)

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/demo"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/demo"
 )
 
 func sandboxRunCommand() *cobra.Command {

@@ -7,9 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 func setAsideCommand() *cobra.Command {
@@ -36,16 +37,16 @@ func setAsideCommand() *cobra.Command {
 				return err
 			}
 			switch dir := agentsDir(b, dataDir).Inspect(); {
-			case dir.State == datadir.Empty:
+			case dir.State == host.Empty:
 				fmt.Fprintf(cmd.OutOrStdout(), "%s holds no data.\n", dir.Path)
 				return nil
-			case dir.State == datadir.Unusable:
+			case dir.State == host.Unusable:
 				return fail.Unsafe.Errorf("nothing was changed: %s", dir.Problem)
 			case dir.Label() != label:
 				return fail.Unsafe.Errorf("%s holds the data labelled %s, not %q; nothing was changed. Check that this is the host that you mean", dir.Path, dir.Label(), args[0])
 			default:
 				fmt.Fprintf(cmd.OutOrStdout(), "If the agent cannot use the data in %s, it will move it to %s/ there.\n", dir.Path, datadir.SetAsideDir)
-				return b.DisownedFile().Write(label)
+				return b.SetAsideFile().Write(label)
 			}
 		},
 	}

@@ -12,8 +12,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // endpointFlags name an etcd without a bundle, as etcdctl's flags do.

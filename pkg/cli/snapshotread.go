@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 // readFlags are those of the commands that read a snapshot.

@@ -9,12 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/progress"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 // saving is one run of "snapshot save".
@@ -85,7 +85,7 @@ func (s *saving) withBundle(cmd *cobra.Command, b *bundle.Bundle, cluster *remot
 	if err != nil {
 		return err
 	}
-	status, cfg := o.Status(), o.Desired.Config
+	status, cfg := o.Status(), o.State.Config
 	cfg.Default()
 	s.store, s.cluster = cmp.Or(s.store, cfg.Backup.Store), cfg.Name
 	s.opts.Neighbours, s.opts.Quota = observedNeighbours(o, &cfg), cfg.Storage.Quota
@@ -104,7 +104,7 @@ func (s *saving) withBundle(cmd *cobra.Command, b *bundle.Bundle, cluster *remot
 	if len(members) == 0 {
 		return fmt.Errorf(`there is no member to take a snapshot from (%s); see "etcdpivot status"`, remote.Summary(status))
 	}
-	access := backup.Access{Cluster: o.Desired.Cluster.ID}
+	access := backup.Access{Cluster: o.State.Cluster.ID}
 	if access.TLS, err = b.Credentials().ClientTLS(pki.AnyHost); err != nil {
 		return err
 	}

@@ -13,11 +13,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 func statusCommand() *cobra.Command {
@@ -39,7 +39,7 @@ func statusCommand() *cobra.Command {
 			return watchStatus(cmd, cluster, output)
 		}
 		if history {
-			events, err := remote.InTurn(cmd.Context(), cluster, wire.History)
+			events, err := remote.InTurn(cmd.Context(), cluster, agentapi.History)
 			if err != nil {
 				return err
 			}

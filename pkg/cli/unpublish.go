@@ -5,12 +5,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 func unpublishCommand() *cobra.Command {
@@ -26,13 +26,13 @@ func unpublishCommand() *cobra.Command {
 				return fail.Invalid.Wrap(err)
 			}
 		}
-		amended, err := cluster.Change(cmd.Context(), plan.Change{Unpublish: true})
+		amended, err := cluster.Change(cmd.Context(), state.Change{Unpublish: true})
 		if err != nil {
 			return err
 		}
-		cfg := &amended.Desired.Config
+		cfg := &amended.State.Config
 		if kubeconfig == "" {
-			_, err = remote.InTurn(cmd.Context(), cluster, wire.Withdraw)
+			_, err = remote.InTurn(cmd.Context(), cluster, agentapi.Withdraw)
 		} else {
 			err = publisher.Withdraw(cmd.Context(), kubeconfig, cfg)
 		}

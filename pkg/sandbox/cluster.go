@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 )
 
 // Status asks the agents, as "etcdpivot status" does.

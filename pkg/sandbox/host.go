@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/netlab"
 )
 
 // Host is one machine of the sandbox. All hosts share the file system.
@@ -120,11 +120,13 @@ func (h *Host) Freeze() error {
 func (h *Host) Partition() error { return h.s.lab.Plug(h.Name, false) }
 
 // BlockInbound has a firewall on the host drop connections to one of its ports, until Heal.
-func (h *Host) BlockInbound(port uint16) error { return h.s.lab.Block(h.Name, lab.Block{Port: port}) }
+func (h *Host) BlockInbound(port uint16) error {
+	return h.s.lab.Block(h.Name, netlab.Block{Port: port})
+}
 
 // BlockOutbound does the same for the host's connections to that port of any other.
 func (h *Host) BlockOutbound(port uint16) error {
-	return h.s.lab.Block(h.Name, lab.Block{Port: port, Outbound: true})
+	return h.s.lab.Block(h.Name, netlab.Block{Port: port, Outbound: true})
 }
 
 // Heal ends a freeze, a partition and every block.

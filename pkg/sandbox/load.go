@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
 const (

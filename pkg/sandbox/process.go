@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/noproxy"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/netlab"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/noproxy"
 )
 
 // Command is a program to run on a host.
@@ -29,7 +29,7 @@ type Command struct {
 type Process struct {
 	// PID is its ID as other programs in the sandbox see it.
 	PID int
-	lab *lab.Lab
+	lab *netlab.Lab
 }
 
 // Spawn starts a program on the host.
@@ -54,7 +54,7 @@ func (h *Host) Spawn(c Command) (*Process, error) {
 	// No proxy can be reached from here.
 	env := (&exec.Cmd{Env: append(noproxy.Environ(), c.Env...)}).Environ()
 	dir, _ := os.Getwd()
-	program := lab.Program{Name: c.Name, Path: path, Args: c.Args, Env: env, Dir: dir}
+	program := netlab.Program{Name: c.Name, Path: path, Args: c.Args, Env: env, Dir: dir}
 	pid, err := h.s.lab.Spawn(h.Name, program, cmp.Or(c.Stdin, empty), cmp.Or(c.Stdout, log), cmp.Or(c.Stderr, log))
 	if err != nil {
 		return nil, err

@@ -11,27 +11,28 @@ import (
 	"sync"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/lab"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/netlab"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Sandbox is a running install. It is safe for concurrent use.
 type Sandbox struct {
 	dir     string
-	lab     *lab.Lab
+	lab     *netlab.Lab
 	cluster *remote.Cluster
 
 	mu    sync.Mutex
-	state state
+	state layout
 }
 
-// state is what Attach needs.
-type state struct {
+// layout is what Attach needs.
+type layout struct {
 	Programs programs
 	Network  netip.Prefix
 	Config   *api.Cluster
@@ -49,8 +50,8 @@ type placement struct {
 	Address netip.Addr
 }
 
-func (s *Sandbox) stateFile() bundle.Stored[state] {
-	return bundle.Stored[state](s.Path("sandbox.json"))
+func (s *Sandbox) stateFile() state.File[layout] {
+	return state.File[layout](s.Path("sandbox.json"))
 }
 
 // Start makes the hosts and starts the install. It returns once Kubernetes is up and
@@ -60,7 +61,7 @@ func Start(ctx context.Context, opts Options) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{state: state{Programs: programs, Network: network(opts.IPv6), HoldAt: opts.HoldAt, ClientAs: opts.ClientAs}}
+	s := &Sandbox{state: layout{Programs: programs, Network: network(opts.IPv6), HoldAt: opts.HoldAt, ClientAs: opts.ClientAs}}
 	if s.dir, err = claimDir(opts.Dir); err != nil {
 		return nil, err
 	}
@@ -93,7 +94,7 @@ func (s *Sandbox) build(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	cfg := s.state.Config
-	if s.lab, err = lab.Start(ctx, s.dir, s.state.Programs.Etcdpivot, opts.Detach); errors.Is(err, lab.ErrNamespaces) {
+	if s.lab, err = netlab.Start(ctx, s.dir, s.state.Programs.Etcdpivot, opts.Detach); errors.Is(err, netlab.ErrNamespaces) {
 		return &UnsupportedError{err, "run as root with CAP_SYS_ADMIN, or allow unprivileged user namespaces " +
 			"(sysctl user.max_user_namespaces, kernel.unprivileged_userns_clone, kernel.apparmor_restrict_unprivileged_userns)"}
 	}
@@ -160,7 +161,7 @@ func find(dir string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{dir: dir, lab: &lab.Lab{Dir: dir}}
+	s := &Sandbox{dir: dir, lab: &netlab.Lab{Dir: dir}}
 	var found bool
 	if s.state, found, err = s.stateFile().Read(); err != nil || !found {
 		return nil, errors.Join(err, fail.Invalid.Errorf("%s holds no sandbox; start one with \"etcdpivot sandbox up --dir\"", dir))

@@ -7,16 +7,15 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // addressGoneAfter outlasts a network manager that takes an address away and gives it back.
 const addressGoneAfter = 2 * time.Second
 
-func (a *Agent) chooseAddress() (netip.Addr, error) { return a.addressUnder(a.Desired().Config) }
+func (a *Agent) chooseAddress() (netip.Addr, error) { return a.addressUnder(a.State().Config) }
 
 func (a *Agent) addressUnder(cfg api.Cluster) (netip.Addr, error) {
 	local, err := hostaddr.Read()
@@ -27,7 +26,7 @@ func (a *Agent) addressUnder(cfg api.Cluster) (netip.Addr, error) {
 }
 
 func (a *Agent) moveTo(addr netip.Addr) {
-	a.noteInRecord(func(r *bundle.Record) { r.Address, r.DataDir = addr, a.opts.DataDir })
+	a.noteInRecord(func(r *state.Record) { r.Address, r.DataDir = addr, a.opts.DataDir })
 	a.mu.Lock()
 	a.address, a.addressGone = addr, false
 	a.mu.Unlock()
@@ -51,7 +50,7 @@ func (a *Agent) keepUp(ctx context.Context, addr netip.Addr) {
 // runWithoutAddress returns once the host has an address that fits the config. Until then its agent
 // answers on every address that it does have, so that status can say why, and recover can reach it.
 func (a *Agent) runWithoutAddress(ctx context.Context) {
-	cfg := a.Desired().Config
+	cfg := a.State().Config
 	configured, _ := cfg.Host(a.Name())
 	last := cmp.Or(a.Record().Address, configured.Address)
 	a.mu.Lock()
@@ -67,7 +66,7 @@ func (a *Agent) runWithoutAddress(ctx context.Context) {
 		if err == nil {
 			return
 		}
-		if a.setPhase(plan.Blocked, err.Error()); !a.adopted.Wait(ctx, epoch, blockedPause) {
+		if a.setPhase(state.Blocked, err.Error()); !a.adopted.Wait(ctx, epoch, blockedPause) {
 			return
 		}
 	}

@@ -13,16 +13,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/control"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/podswap"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/rollout"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/controller"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
@@ -40,7 +40,7 @@ type Options struct {
 	Kubeconfig string
 	Join       []string
 	// Pod is nil unless the agent runs in a static pod.
-	Pod *podswap.Slot
+	Pod *rollout.Slot
 	// Log receives the member's log.
 	Log io.Writer
 	// Shutdown is closed when the process has been told to end, as its clients may have been too.
@@ -51,9 +51,9 @@ type Options struct {
 type Agent struct {
 	opts       Options
 	bundle     *bundle.Bundle
-	client     *wire.Client
-	observer   *control.Observer
-	loop       *control.Loop
+	client     *agentapi.Client
+	observer   *controller.Observer
+	loop       *controller.Loop
 	publisher  *publisher.Publisher
 	status     *statusCache
 	registry   *prometheus.Registry
@@ -64,18 +64,18 @@ type Agent struct {
 	staging sync.Mutex
 
 	invitations chan invitation
-	// changed signals a change on this host; news, one on any host; adopted, a new Desired.
-	changed, news, adopted wake.Signal
+	// changed signals a change on this host; news, one on any host; adopted, a new cluster state.
+	changed, clusterChanged, adopted wake.Signal
 	// restarts signals that the member is to be stopped, and started again.
 	restarts wake.Signal
-	// adopting orders the changes of Desired, whose writes are too slow to make under mu.
+	// adopting orders the changes of the cluster state, whose writes are too slow to make under mu.
 	adopting sync.Mutex
 	disk     disk
 
 	mu sync.Mutex
 	// desired is in force, and saved is the last that is known to be on disk.
-	desired, saved plan.Desired
-	record         bundle.Record
+	desired, saved state.ClusterState
+	record         state.Record
 	// recordUnsaved means that the record has notes that are not on disk.
 	recordUnsaved bool
 	// unwritable says why the host's state is not on disk, if it is not.
@@ -84,17 +84,17 @@ type Agent struct {
 	address     netip.Addr
 	addressGone bool
 	terminating bool
-	phase       plan.Phase
+	phase       state.Phase
 	problem     string
 	// upkeep says what is wrong with the certificates, which does not stop a running member.
 	upkeep []string
 	// judged turns true with the first verdict on the data, before which the agent is starting.
-	judged   bool
-	hasData  bool
-	running  *member.Process
-	state    member.State
-	fence    plan.Fence
-	polledAt time.Time
+	judged      bool
+	hasData     bool
+	running     *process.Process
+	memberState process.State
+	fence       state.Fence
+	polledAt    time.Time
 }
 
 // New reads the host's records. It starts nothing.
@@ -105,7 +105,7 @@ func New(opts Options) (*Agent, error) {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	a := &Agent{
-		opts: opts, bundle: b, desired: b.Desired, saved: b.Desired, record: record, disk: newDisk(), phase: plan.Starting,
+		opts: opts, bundle: b, desired: b.State, saved: b.State, record: record, disk: newDisk(), phase: state.Starting,
 		invitations: make(chan invitation), registry: prometheus.NewRegistry(),
 	}
 	// A damaged note of the last snapshot only makes the next one due.
@@ -113,12 +113,12 @@ func New(opts Options) (*Agent, error) {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	a.backups.asked = make(chan uint64, 1)
-	a.client = wire.NewClient(b.Credentials(), b.Config().Ports.Agent, a.editions)
-	a.observer = control.NewObserver(a, a.client, a.news.Notify)
-	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.Desired().Config }, a.notify)
-	a.status = newStatusCache(a.Name(), &a.news, a.observe, a.registry)
-	a.loop = control.NewLoop(control.Config{
-		Observer: a.observer, News: &a.news, Leads: a.leads, Observed: a.status.store, Stepped: a.notify, Metrics: a.registry,
+	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.issuerGenerations)
+	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
+	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.State().Config }, a.notify)
+	a.status = newStatusCache(a.Name(), &a.clusterChanged, a.observe, a.registry)
+	a.loop = controller.NewLoop(controller.Config{
+		Observer: a.observer, ClusterChanged: &a.clusterChanged, Leads: a.leads, Observed: a.status.store, Stepped: a.notify, Metrics: a.registry,
 	})
 	a.registerMetrics()
 	return a, nil
@@ -145,7 +145,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		case errors.Is(err, errRetired):
 			return nil
 		case err != nil && ctx.Err() == nil:
-			a.setPhase(plan.Blocked, err.Error())
+			a.setPhase(state.Blocked, err.Error())
 			a.adopted.Wait(ctx, epoch, blockedPause)
 		}
 	}
@@ -181,10 +181,10 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 		defer leave()
 		a.keepUp(here, addr)
 	})
-	return (&life{Agent: a, address: addr}).run(here)
+	return (&supervisor{Agent: a, address: addr}).run(here)
 }
 
 func (a *Agent) dir() datadir.Dir {
-	cfg := a.Desired().Config
+	cfg := a.State().Config
 	return datadir.Of(&cfg, a.Name(), a.opts.DataDir)
 }

@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
@@ -25,11 +25,11 @@ func (a *Agent) announce(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	// Each contact has a goroutine, so that a dead host delays no other's news.
-	announcers := map[wire.Contact]context.CancelFunc{}
+	announcers := map[agentapi.Contact]context.CancelFunc{}
 	for {
 		epoch := a.adopted.Epoch()
 		// The host's own name is among them, in case another machine runs under it.
-		contacts := wire.Contacts(a.Desired(), a.opts.Join, "")
+		contacts := agentapi.Contacts(a.State(), a.opts.Join, "")
 		for _, contact := range contacts {
 			if announcers[contact] == nil {
 				ctx, stop := context.WithCancel(ctx)
@@ -49,11 +49,11 @@ func (a *Agent) announce(ctx context.Context) {
 	}
 }
 
-func (a *Agent) announceTo(ctx context.Context, contact wire.Contact) {
+func (a *Agent) announceTo(ctx context.Context, contact agentapi.Contact) {
 	for ctx.Err() == nil {
 		epoch := a.changed.Epoch()
 		a.mu.Lock()
-		word := wire.Announcement{Address: a.address}
+		word := state.Announcement{Address: a.address}
 		a.mu.Unlock()
 
 		if err := a.tell(ctx, contact, word); err != nil {
@@ -65,13 +65,13 @@ func (a *Agent) announceTo(ctx context.Context, contact wire.Contact) {
 	}
 }
 
-func (a *Agent) tell(ctx context.Context, contact wire.Contact, word wire.Announcement) error {
+func (a *Agent) tell(ctx context.Context, contact agentapi.Contact, word state.Announcement) error {
 	if contact.Where == word.Address.String() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
-	theirs, err := wire.Announce.Call(ctx, a.client.Via(contact), word)
+	theirs, err := agentapi.Announce.Call(ctx, a.client.Via(contact), word)
 	if err == nil {
 		a.adopt(theirs)
 	}
@@ -85,11 +85,11 @@ func (a *Agent) attended() bool {
 	return time.Since(a.polledAt) < unattendedAfter && !a.addressGone
 }
 
-// hear answers with the host's Desired, which is how a host that was off learns the newest config.
-func (a *Agent) hear(ctx context.Context, word wire.Announcement) (plan.Desired, error) {
+// hear answers with the host's cluster state, which is how a host that was off learns the newest config.
+func (a *Agent) hear(ctx context.Context, word state.Announcement) (state.ClusterState, error) {
 	if from := callerOf(ctx).Host; from != "" && (from != a.Name() || word.Address != a.Record().Address) {
 		a.observer.Heard(from, word.Address)
-		a.news.Notify()
+		a.clusterChanged.Notify()
 	}
-	return a.Desired(), nil
+	return a.State(), nil
 }

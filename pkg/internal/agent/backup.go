@@ -14,11 +14,10 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -36,15 +35,15 @@ const (
 type backups struct {
 	asked chan uint64
 	// saver is the process of the last snapshot, and store where that went. Only runBackups uses them.
-	saver *member.Process
+	saver *process.Process
 	store string
 
 	mu                sync.Mutex
-	state             plan.BackupState
+	state             state.BackupState
 	askedAt, failedAt time.Time
 }
 
-func (b *backups) report(schedule api.Schedule) plan.BackupState {
+func (b *backups) report(schedule api.Schedule) state.BackupState {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	state, now := b.state, fault.Now()
@@ -52,7 +51,7 @@ func (b *backups) report(schedule api.Schedule) plan.BackupState {
 		// It was taken under a clock that was ahead, and would put every later one off.
 		state.Taken, state.Location, state.Misdated = time.Time{}, "", []string{state.Location}
 	}
-	state.Due, state.Resting = state.Taken.IsZero() || schedule.Due(state.Taken, now), time.Since(b.failedAt) < backupRest
+	state.Due, state.BackingOff = state.Taken.IsZero() || schedule.Due(state.Taken, now), time.Since(b.failedAt) < backupRest
 	if state.Running {
 		state.RunningFor = time.Since(b.askedAt)
 	}
@@ -67,7 +66,7 @@ func (b *backups) forgive() {
 	b.failedAt = time.Time{}
 }
 
-func (a *Agent) backUp(_ context.Context, step wire.Fenced[uint64]) error {
+func (a *Agent) backUp(_ context.Context, step state.Fenced[uint64]) error {
 	b := &a.backups
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -99,11 +98,11 @@ func (a *Agent) runBackups(ctx context.Context) {
 }
 
 // saveBackup updates state if the snapshot is stored, even though pruning may have failed.
-func (a *Agent) saveBackup(ctx context.Context, state *plan.BackupState, serial uint64) error {
+func (a *Agent) saveBackup(ctx context.Context, last *state.BackupState, serial uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, backupLimit)
 	defer cancel()
-	cfg := a.Desired().Config
-	info, err := a.backups.saveApart(ctx, a.opts.Log, member.Saving{
+	cfg := a.State().Config
+	info, err := a.backups.saveApart(ctx, a.opts.Log, process.SaveRequest{
 		Store: cfg.Backup.Store, From: netip.AddrPortFrom(a.Record().Address, cfg.Ports.Client), Credentials: a.bundle.Credentials(),
 		Options: backup.Options{
 			Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients,
@@ -114,11 +113,11 @@ func (a *Agent) saveBackup(ctx context.Context, state *plan.BackupState, serial 
 		return err
 	}
 	klog.InfoS("Saved a snapshot", "location", info.Location, "size", api.Size(info.Size))
-	*state = plan.BackupState{Taken: fault.Now().UTC(), Location: info.Location, Served: cmp.Or(serial, state.Served), Misdated: info.MisdatedOthers}
+	*last = state.BackupState{Taken: fault.Now().UTC(), Location: info.Location, Served: cmp.Or(serial, last.Served), Misdated: info.MisdatedOthers}
 	// Without this note a restart only makes the next snapshot due, so the snapshot has not failed.
 	noting, cancel := context.WithTimeout(ctx, writeLimit)
 	defer cancel()
-	note := *state
+	note := *last
 	if err := a.disk.do(noting, func() error { return a.bundle.BackupFile().Write(note) }); err != nil {
 		klog.ErrorS(err, "Cannot note the snapshot")
 	}
@@ -127,7 +126,7 @@ func (a *Agent) saveBackup(ctx context.Context, state *plan.BackupState, serial 
 
 // saveApart keeps the store out of the agent's process. With a file open on a file system that hangs,
 // the agent could neither exit nor start a member, whose exec would close that file.
-func (b *backups) saveApart(ctx context.Context, log io.Writer, s member.Saving) (backup.Info, error) {
+func (b *backups) saveApart(ctx context.Context, log io.Writer, s process.SaveRequest) (backup.Info, error) {
 	if b.saver != nil && b.store == s.Store {
 		select {
 		case <-b.saver.Exited():
@@ -136,13 +135,13 @@ func (b *backups) saveApart(ctx context.Context, log io.Writer, s member.Saving)
 		}
 	}
 	// The proxy settings stay, since S3 may need them.
-	saver, err := member.SpawnWith(ctx, log, os.Environ())
+	saver, err := process.SpawnWith(ctx, log, os.Environ())
 	if err != nil {
 		return backup.Info{}, err
 	}
 	b.saver, b.store = saver, s.Store
 	defer saver.Abandon()
-	saved, err := member.Save.Call(ctx, saver.Conn, s)
+	saved, err := process.Save.Call(ctx, saver.Conn, s)
 	if saved.Failure != "" {
 		err = errors.New(saved.Failure)
 	}

@@ -11,12 +11,12 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // looksPerLifetime bounds how late a short-lived certificate is renewed.
@@ -50,7 +50,7 @@ func (a *Agent) certificates() []pki.Summary {
 // ensureLeaves also notes for status what needs a person.
 func (a *Agent) ensureLeaves(addr netip.Addr) error {
 	var notes []string
-	cfg := a.Desired().Config
+	cfg := a.State().Config
 	err := a.bundle.EnsureLeaves(addr, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
 	if err != nil {
 		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
@@ -77,7 +77,7 @@ func (a *Agent) keepRenewing(ctx context.Context, addr netip.Addr) (stop func())
 				klog.V(1).InfoS("Cannot renew the certificates", "reason", err)
 			}
 			// Looking, where a timer could wait, survives a step of the clock and mends an overwritten file.
-			pause := min(upkeepInterval, time.Duration(a.Desired().Config.Certificates.Lifetime)/looksPerLifetime)
+			pause := min(upkeepInterval, time.Duration(a.State().Config.Certificates.Lifetime)/looksPerLifetime)
 			if !a.adopted.Wait(ctx, epoch, pause) {
 				return
 			}
@@ -90,14 +90,14 @@ func (a *Agent) keepRenewing(ctx context.Context, addr netip.Addr) (stop func())
 }
 
 func (a *Agent) routeCertificates(mux *http.ServeMux) {
-	wire.Certificates.Handle(mux, func(context.Context, rpc.None) ([]pki.Summary, error) { return a.certificates(), nil })
-	wire.RotateLeaves.Accept(mux, a.rotateLeaves)
-	wire.OfferIssuer.Handle(mux, a.offerIssuer)
-	wire.AcceptIssuer.Accept(mux, a.acceptIssuer)
+	agentapi.Certificates.Handle(mux, func(context.Context, rpc.None) ([]pki.Summary, error) { return a.certificates(), nil })
+	agentapi.RotateLeaves.Accept(mux, a.rotateLeaves)
+	agentapi.RequestIssuer.Handle(mux, a.requestIssuer)
+	agentapi.AcceptIssuer.Accept(mux, a.acceptIssuer)
 }
 
 func (a *Agent) rotateLeaves(context.Context, rpc.None) error {
-	cfg := a.Desired().Config
+	cfg := a.State().Config
 	if err := a.bundle.RotateLeaves(a.Record().Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...); err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func mayRotateIssuers(ctx context.Context) error {
 	return nil
 }
 
-func (a *Agent) offerIssuer(ctx context.Context, _ rpc.None) (pki.Offer, error) {
+func (a *Agent) requestIssuer(ctx context.Context, _ rpc.None) (pki.IssuerRequest, error) {
 	if err := mayRotateIssuers(ctx); err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func (a *Agent) offerIssuer(ctx context.Context, _ rpc.None) (pki.Offer, error) 
 		}
 		a.nextIssuer.key = key
 	}
-	return issuer.Offer(a.nextIssuer.key)
+	return issuer.RequestIssuer(a.nextIssuer.key)
 }
 
 func (a *Agent) acceptIssuer(ctx context.Context, der []byte) error {

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/remote"
 )
 
 func TestAHostServesWithValidCertificatesThatItCannotReplace(t *testing.T) {

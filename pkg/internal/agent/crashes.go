@@ -9,10 +9,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -33,7 +33,7 @@ type crashes struct {
 func (c crashes) looping() bool { return c.streak >= 2 }
 
 // backOff restarts at once after a first crash, and ever later after each that follows.
-func (l *life) backOff(ctx context.Context, cause error, ran time.Duration) {
+func (l *supervisor) backOff(ctx context.Context, cause error, ran time.Duration) {
 	if ran > steadyAfter {
 		l.crashes = crashes{}
 	}
@@ -48,14 +48,14 @@ func (l *life) backOff(ctx context.Context, cause error, ran time.Duration) {
 	if l.crashes.streak++; !l.crashes.looping() {
 		return
 	}
-	l.setPhase(plan.Blocked, fmt.Sprintf("its member keeps dying (%v); read its log, and if its data is to blame, run on that host: etcdpivot set-aside %s",
+	l.setPhase(state.Blocked, fmt.Sprintf("its member keeps dying (%v); read its log, and if its data is to blame, run on that host: etcdpivot set-aside %s",
 		cause, l.dir().Inspect().Label()))
 	wake.Sleep(ctx, min(firstBackOff<<min(l.crashes.streak-2, 10), maxBackOff))
 }
 
 // diagnose reads data through that looks intact but kills the member.
-func (l *life) diagnose(ctx context.Context, dir datadir.Contents, disowned api.ID) datadir.Contents {
-	if !l.crashes.looping() || l.isSuperseded() || dir.State != datadir.Intact {
+func (l *supervisor) diagnose(ctx context.Context, dir host.Data, disowned api.ID) host.Data {
+	if !l.crashes.looping() || l.isSuperseded() || dir.State != host.Intact {
 		return dir
 	}
 	if time.Since(l.crashes.verifiedAt) > verifyInterval {
@@ -63,16 +63,16 @@ func (l *life) diagnose(ctx context.Context, dir datadir.Contents, disowned api.
 	}
 	switch {
 	case l.crashes.damage != "":
-		dir.State, dir.Problem = datadir.Corrupt, l.crashes.damage
+		dir.State, dir.Problem = host.Corrupt, l.crashes.damage
 	case disowned == dir.Label():
-		dir.State, dir.Problem = datadir.Corrupt, "etcd dies on it, and the operator said to set it aside"
+		dir.State, dir.Problem = host.Corrupt, "etcd dies on it, and the operator said to set it aside"
 	}
 	return dir
 }
 
 // verify returns the damage, or "" if there is none or the check could not be made.
-func (l *life) verify(ctx context.Context) string {
-	if _, err := member.Apart(ctx, l.opts.Log, member.Verify, l.dir()); err != nil && !errors.Is(err, member.ErrNotRun) {
+func (l *supervisor) verify(ctx context.Context) string {
+	if _, err := process.CallIsolated(ctx, l.opts.Log, process.Verify, l.dir()); err != nil && !errors.Is(err, process.ErrNotRun) {
 		return err.Error()
 	}
 	return ""

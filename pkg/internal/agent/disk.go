@@ -11,9 +11,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // writeLimit is how long the agent waits for a write that it can go on without.
@@ -44,7 +43,7 @@ func (d disk) do(ctx context.Context, write func() error) error {
 }
 
 // updateRecord has the change on disk before anyone can act on it. One goroutine changes the record.
-func (a *Agent) updateRecord(change func(*bundle.Record)) error {
+func (a *Agent) updateRecord(change func(*state.Record)) error {
 	old := a.Record()
 	record := old
 	if change(&record); record == old {
@@ -62,7 +61,7 @@ func (a *Agent) updateRecord(change func(*bundle.Record)) error {
 }
 
 // noteInRecord is updateRecord for a change that promises nothing, and so may reach the disk later.
-func (a *Agent) noteInRecord(change func(*bundle.Record)) {
+func (a *Agent) noteInRecord(change func(*state.Record)) {
 	a.mu.Lock()
 	old := a.record
 	change(&a.record)
@@ -70,7 +69,7 @@ func (a *Agent) noteInRecord(change func(*bundle.Record)) {
 	a.recordUnsaved = a.recordUnsaved || changed
 	a.mu.Unlock()
 	if changed {
-		a.save(a.Desired())
+		a.save(a.State())
 	}
 }
 
@@ -79,20 +78,20 @@ func (a *Agent) keepSaved(ctx context.Context) {
 	for wake.Sleep(ctx, upkeepInterval) {
 		// A bundle that was moved away is not brought back.
 		if _, err := os.Stat(a.bundle.CAFile()); err == nil {
-			a.save(a.Desired())
+			a.save(a.State())
 		}
 	}
 }
 
 // save writes what the disk lacks of d and of the record, and notes a failure for status.
-func (a *Agent) save(d plan.Desired) {
+func (a *Agent) save(d state.ClusterState) {
 	ctx, cancel := context.WithTimeout(context.Background(), writeLimit)
 	defer cancel()
 	var problem string
 	if err := a.disk.do(ctx, func() error { return cmp.Or(a.writeDesired(d), a.writeRecord()) }); err != nil {
 		// The name of the temporary file would change the message each time.
 		problem = fmt.Sprintf("it cannot write %s or the record beside it (%v), and would forget the latest changes in a restart; make that disk writable, with room",
-			a.bundle.DesiredFile(), rootCause(err))
+			a.bundle.StateFile(), rootCause(err))
 	}
 	a.mu.Lock()
 	news := a.unwritable != problem
@@ -114,13 +113,13 @@ func rootCause(err error) error {
 }
 
 // writeDesired leaves a file alone that is as new as d. It runs on the disk's turn.
-func (a *Agent) writeDesired(d plan.Desired) error {
-	stored, err := a.bundle.DesiredFile().ReadOrZero()
+func (a *Agent) writeDesired(d state.ClusterState) error {
+	stored, err := a.bundle.StateFile().ReadOrZero()
 	if err != nil || !d.Cluster.Known() {
 		return err
 	}
 	if stored.Cluster != d.Cluster && !stored.Newer(d) || d.Newer(stored) {
-		if err := a.bundle.DesiredFile().Write(d); err != nil {
+		if err := a.bundle.StateFile().Write(d); err != nil {
 			return err
 		}
 		// This copy is for people to read; desired.json is the one that counts.
@@ -142,7 +141,7 @@ func (a *Agent) writeRecord() error {
 	a.mu.Lock()
 	record, unsaved := a.record, a.recordUnsaved
 	a.mu.Unlock()
-	if errors.Is(err, bundle.ErrNewer) || err == nil && !unsaved && (found || record == bundle.Record{}) {
+	if errors.Is(err, state.ErrNewer) || err == nil && !unsaved && (found || record == state.Record{}) {
 		return err
 	}
 	if err := a.bundle.RecordFile().Write(record); err != nil {

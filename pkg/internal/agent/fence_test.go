@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 // The simulator has its own model of these guards, so it would not miss the real ones.
@@ -20,24 +20,24 @@ func TestStepOfAnotherTermOrClusterIsRefused(t *testing.T) {
 	c := install(t)
 	o, err := c.Observe(c.ctx)
 	must(t, err)
-	sender := wire.NewClient(open(t, c.out.Host("cp-1")).Credentials(), c.cfg.Ports.Agent, func() pki.Editions { return nil })
+	sender := agentapi.NewClient(open(t, c.out.Host("cp-1")).Credentials(), c.cfg.Ports.Agent, func() pki.IssuerGenerations { return nil })
 	defer sender.Close()
 	to := sender.To("cp-2", c.cfg.Nodes[1].Address)
-	deposed, foreign, newer := o.Fence(), o.Fence(), o.Stamp(o.Desired)
+	deposed, foreign, newer := o.Fence(), o.Fence(), o.NextVersion(o.State)
 	deposed.Term--
 	foreign.Cluster.ID++
-	for name, fence := range map[string]plan.Fence{"a deposed leader": deposed, "another cluster": foreign} {
-		if err := wire.Hold.Send(c.ctx, to, wire.HoldRequest{Fenced: wire.Fenced[bool]{Fence: fence}}); !fail.Stale.Is(err) {
+	for name, fence := range map[string]state.Fence{"a deposed leader": deposed, "another cluster": foreign} {
+		if err := agentapi.Hold.Send(c.ctx, to, state.HoldRequest{Fenced: state.Fenced[bool]{Fence: fence}}); !fail.Stale.Is(err) {
 			t.Errorf("a step of %s: %v", name, err)
 		}
-		if _, err := wire.Share.Call(c.ctx, to, wire.Fenced[plan.Desired]{Fence: fence, Value: newer}); !fail.Stale.Is(err) {
+		if _, err := agentapi.ShareState.Call(c.ctx, to, state.Fenced[state.ClusterState]{Fence: fence, Value: newer}); !fail.Stale.Is(err) {
 			t.Errorf("a config of %s: %v", name, err)
 		}
 	}
 	// An election since the observation would only have raised the term.
 	current := o.Fence()
 	current.Term += 100
-	must(t, wire.Hold.Send(c.ctx, to, wire.HoldRequest{Fenced: wire.Fenced[bool]{Fence: current}}))
+	must(t, agentapi.Hold.Send(c.ctx, to, state.HoldRequest{Fenced: state.Fenced[bool]{Fence: current}}))
 }
 
 func TestChangeThatOnlyOneHostStoresIsNotConfirmed(t *testing.T) {
@@ -46,7 +46,7 @@ func TestChangeThatOnlyOneHostStoresIsNotConfirmed(t *testing.T) {
 	c.cfg.Storage.Quota = api.GiB
 	// The second try finds the change on the one host, which is no more of a confirmation.
 	for try := range 2 {
-		if _, err := c.Change(c.ctx, plan.Change{Config: c.cfg}); !strings.Contains(fmt.Sprint(err), "only 1 of the 2 hosts needed confirmed it") {
+		if _, err := c.Change(c.ctx, state.Change{Config: c.cfg}); !strings.Contains(fmt.Sprint(err), "only 1 of the 2 hosts needed confirmed it") {
 			t.Errorf("try %d: got %v", try, err)
 		}
 	}
@@ -58,14 +58,14 @@ func TestFailedChangeUsesUpItsVersion(t *testing.T) {
 	before, err := c.Observe(c.ctx)
 	must(t, err)
 	mend := c.breakDisks(c.cfg.Nodes)
-	if _, err := c.Change(c.ctx, plan.Change{Defrag: true}); !strings.Contains(fmt.Sprint(err), "only 0 of the 2") {
+	if _, err := c.Change(c.ctx, state.Change{Defrag: true}); !strings.Contains(fmt.Sprint(err), "only 0 of the 2") {
 		t.Fatalf("got %v", err)
 	}
 	mend()
-	amended, err := c.Change(c.ctx, plan.Change{Defrag: true})
+	amended, err := c.Change(c.ctx, state.Change{Defrag: true})
 	must(t, err)
-	if d := amended.Desired; d.Term == before.Term && d.Version <= before.Desired.Version+1 {
-		t.Errorf("version %d follows %d and a failed write", d.Version, before.Desired.Version)
+	if d := amended.State; d.Term == before.Term && d.Version <= before.State.Version+1 {
+		t.Errorf("version %d follows %d and a failed write", d.Version, before.State.Version)
 	}
 }
 
@@ -73,7 +73,7 @@ func TestFailedChangeUsesUpItsVersion(t *testing.T) {
 func (c installed) breakDisks(nodes []api.Node) (mend func()) {
 	each := func(do func(file string) error) {
 		for _, node := range nodes {
-			must(c.t, do(string(c.out.Host(node.Name).DesiredFile())))
+			must(c.t, do(string(c.out.Host(node.Name).StateFile())))
 		}
 	}
 	each(func(file string) error { return errors.Join(os.Remove(file), os.Mkdir(file, 0o700)) })

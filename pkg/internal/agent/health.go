@@ -12,13 +12,13 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // serveHealthOnLoopback starts before all else, so that the kubelet sees an agent that is merely blocked as alive.
 func (a *Agent) serveHealthOnLoopback(ctx context.Context) {
-	cfg := a.Desired().Config
+	cfg := a.State().Config
 	a.serveHealth(ctx, cfg.HealthAddress(a.Name()))
 }
 
@@ -26,7 +26,7 @@ func (a *Agent) serveHealthOnLoopback(ctx context.Context) {
 func (a *Agent) serveHealthAt(ctx context.Context, addr netip.Addr) {
 	for ctx.Err() == nil {
 		serving, stop := a.adopted.Until(ctx, a.adopted.Epoch())
-		if a.Desired().Config.Metrics.Expose && !addr.IsLoopback() {
+		if a.State().Config.Metrics.Expose && !addr.IsLoopback() {
 			a.serveHealth(serving, addr)
 		}
 		<-serving.Done()
@@ -38,7 +38,7 @@ func (a *Agent) serveHealth(ctx context.Context, addr netip.Addr) {
 	mux := http.NewServeMux()
 	// Liveness asks nothing of etcd: a restart cures neither a lost quorum nor a full database.
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) {
-		a.Desired() // This hangs if the agent's lock is stuck.
+		a.State() // This hangs if the agent's lock is stuck.
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -52,7 +52,7 @@ func (a *Agent) serveHealth(ctx context.Context, addr netip.Addr) {
 	server := newServer(mux)
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 
-	at := net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.Desired().Config.Ports.Metrics))
+	at := net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.State().Config.Ports.Metrics))
 	for told := false; ; told = true {
 		l, err := net.ListenTCP("tcp", at)
 		if err == nil {
@@ -72,13 +72,13 @@ func (a *Agent) whyNotReady() string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
-	case a.phase == plan.Vacant:
+	case a.phase == state.NoData:
 		return "this host waits to be added to the cluster"
-	case a.phase != plan.Running:
+	case a.phase != state.Running:
 		return cmp.Or(a.problem, "this host is "+strings.ToLower(string(a.phase)))
-	case a.state.Serving:
+	case a.memberState.Serving:
 		return ""
-	case a.state.Fresh:
+	case a.memberState.Fresh:
 		return "the member is a learner or is drained"
 	}
 	return "the member is catching up, or has no quorum"

@@ -13,7 +13,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // The agents and the gateway run in this process, where their goroutines can be seen. The members are real.
@@ -35,13 +35,13 @@ func TestAgentsAndGatewayLeaveNoGoroutine(t *testing.T) {
 
 	// A new quota moves the leader, and drains and restarts every member.
 	cfg.Storage.Quota = api.GiB
-	amended, err := c.Change(ctx, plan.Change{Config: cfg})
+	amended, err := c.Change(ctx, state.Change{Config: cfg})
 	must(t, err)
 	if steps := strings.Join(amended.Steps, "; "); strings.Count(steps, "restart") != len(cfg.Nodes) {
 		t.Fatalf("the steps are: %s", steps)
 	}
 	c.settle(func(s api.Status) bool {
-		return s.ResourceVersion == amended.Desired.Config.ResourceVersion && s.Is(api.ConditionUpToDate)
+		return s.ResourceVersion == amended.State.Config.ResourceVersion && s.Is(api.ConditionUpToDate)
 	})
 	_, err = client.Put(ctx, "/key", "value")
 	must(t, err)

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 // A port is tried this often, and that often while it fails.
@@ -28,11 +28,11 @@ type brokenLink struct {
 	since   time.Time
 }
 
-func (l *links) faults() (faults []plan.LinkFault) {
+func (l *links) faults() (faults []state.LinkFault) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, b := range l.broken {
-		faults = append(faults, plan.LinkFault{Host: b.host, Problem: b.problem, For: time.Since(b.since)})
+		faults = append(faults, state.LinkFault{Host: b.host, Problem: b.problem, For: time.Since(b.since)})
 	}
 	return faults
 }
@@ -61,7 +61,7 @@ func (a *Agent) watchLinks(ctx context.Context) {
 }
 
 func (a *Agent) tryLinks(ctx context.Context) []brokenLink {
-	d := a.Desired()
+	d := a.State()
 	ports := []struct {
 		name   string
 		number uint16
@@ -77,7 +77,7 @@ func (a *Agent) tryLinks(ctx context.Context) []brokenLink {
 			trying.Go(func() {
 				at := netip.AddrPortFrom(addresses[0], port.number)
 				if err := a.client.Handshake(ctx, n.Name, at); err != nil {
-					tried[i*len(ports)+j] = brokenLink{n.Name, at, wire.BrokenLink(a.Name(), n.Name, port.name, at, err), time.Now()}
+					tried[i*len(ports)+j] = brokenLink{n.Name, at, agentapi.BrokenLink(a.Name(), n.Name, port.name, at, err), time.Now()}
 				}
 			})
 		}

@@ -5,14 +5,14 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/metrics"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/metrics"
 
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 func (a *Agent) registerMetrics() {
@@ -26,7 +26,7 @@ func (a *Agent) scrape() metrics.Sources {
 	defer cancel()
 	// What is missing from an agent that is starting or busy is left out of the scrape.
 	status, _ := a.Status(ctx)
-	report, _ := a.Report(ctx, wire.ReportRequest{})
+	report, _ := a.Report(ctx, state.ReportRequest{})
 	return metrics.Sources{Status: status, Report: report, Bundle: a.bundle.Dir, Publisher: a.publisher.Certificate()}
 }
 
@@ -43,7 +43,7 @@ func (a *Agent) writeMetrics(w http.ResponseWriter, r *http.Request) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 	defer cancel()
-	if body, err := member.Metrics.Open(ctx, etcd, rpc.None{}); err == nil {
+	if body, err := process.Metrics.Open(ctx, etcd, rpc.None{}); err == nil {
 		defer body.Close()
 		_, _ = io.Copy(w, body)
 	}

@@ -12,12 +12,12 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // requestTimeout is how long a caller may take to send its request.
@@ -39,13 +39,13 @@ func newServer(h http.Handler) *http.Server {
 
 // serveAPI listens on every address if addr is not valid.
 func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
-	raw, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.Desired().Config.Ports.Agent)))
+	raw, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, a.State().Config.Ports.Agent)))
 	if err != nil {
 		return nil, fmt.Errorf("%w; stop the program that holds the port, such as another etcdpivot, or change ports.agent", err)
 	}
 	// Revocation is checked at each request instead, so that a removed host can be told, and stop.
 	l, err := pki.Listen(raw, pki.Policy{
-		Credentials: a.bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, Editions: func() pki.Editions { return nil },
+		Credentials: a.bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, IssuerGenerations: func() pki.IssuerGenerations { return nil },
 	})
 	if err != nil {
 		return nil, err
@@ -54,14 +54,14 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, err := l.Identify(*r.TLS)
 		if err == nil {
-			err = a.editions().Check(id)
+			err = a.issuerGenerations().Check(id)
 		}
 		if err != nil {
 			w.Header().Set("Connection", "close")
 			rpc.WriteError(w, fail.Denied.Wrap(err))
 			return
 		}
-		if err := wire.CheckLineage(r, a.Desired().Cluster); err != nil {
+		if err := agentapi.CheckLineage(r, a.State().Cluster); err != nil {
 			rpc.WriteError(w, err)
 			return
 		}
@@ -78,20 +78,20 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 
 func (a *Agent) routes() *http.ServeMux {
 	mux := http.NewServeMux()
-	wire.Report.Handle(mux, a.Report)
-	wire.Announce.Handle(mux, a.hear)
-	wire.Status.Handle(mux, func(ctx context.Context, req wire.StatusRequest) (wire.StatusReply, error) {
+	agentapi.Report.Handle(mux, a.Report)
+	agentapi.Announce.Handle(mux, a.hear)
+	agentapi.Status.Handle(mux, func(ctx context.Context, req state.StatusRequest) (state.StatusReply, error) {
 		status, err := a.statusAsOf(ctx, req)
-		return wire.StatusReply{Status: status, Lineage: a.Desired().Cluster.Lineage}, err
+		return state.StatusReply{Status: status, Lineage: a.State().Cluster.Lineage}, err
 	})
-	wire.History.Handle(mux, a.history)
-	wire.Checkup.Handle(mux, a.checkup)
-	wire.Usage.Handle(mux, a.usage)
-	wire.Consumers.Handle(mux, a.consumers)
-	wire.Amend.Handle(mux, a.amend)
-	wire.Request.Handle(mux, a.loop.Serve)
-	wire.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
-	wire.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {
+	agentapi.History.Handle(mux, a.history)
+	agentapi.Checkup.Handle(mux, a.checkup)
+	agentapi.Usage.Handle(mux, a.usage)
+	agentapi.Consumers.Handle(mux, a.consumers)
+	agentapi.Change.Handle(mux, a.change)
+	agentapi.Request.Handle(mux, a.loop.Serve)
+	agentapi.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
+	agentapi.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {
 		a.publisher.Emit(history)
 		return nil
 	})
@@ -106,42 +106,42 @@ func (a *Agent) history(ctx context.Context, _ rpc.None) ([]api.Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	return member.History.Call(ctx, etcd, rpc.None{})
+	return process.History.Call(ctx, etcd, rpc.None{})
 }
 
-func (a *Agent) usage(ctx context.Context, _ rpc.None) ([]plan.Holder, error) {
+func (a *Agent) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
 	etcd, err := a.Member()
 	if err != nil {
 		return nil, err
 	}
-	return member.Usage.Call(ctx, etcd, rpc.None{})
+	return process.Usage.Call(ctx, etcd, rpc.None{})
 }
 
 // consumers lists those that are connected to this host's member, and those that it has issued a certificate for.
-func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []wire.Consumer, _ error) {
+func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []state.Consumer, _ error) {
 	if etcd, err := a.Member(); err == nil {
-		consumers, _ = member.Consumers.Call(ctx, etcd, rpc.None{})
+		consumers, _ = process.Consumers.Call(ctx, etcd, rpc.None{})
 	}
 	for _, issued := range a.bundle.StillIssued() {
-		consumers = append(consumers, wire.Consumer{Name: issued.Name, Issuer: a.Name()})
+		consumers = append(consumers, state.Consumer{Name: issued.Name, Issuer: a.Name()})
 	}
 	return consumers, nil
 }
 
-func (a *Agent) amend(ctx context.Context, change plan.Change) (wire.Amended, error) {
+func (a *Agent) change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
 	if !a.leads() {
-		return wire.Amended{}, fail.NotYet.Errorf("%s does not lead", a.Name())
+		return state.ChangeReply{}, fail.NotYet.Errorf("%s does not lead", a.Name())
 	}
 	return a.loop.Change(ctx, change, callerOf(ctx).Role == pki.RoleAdmin)
 }
 
 func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) {
-	report, err := a.Report(ctx, wire.ReportRequest{})
+	report, err := a.Report(ctx, state.ReportRequest{})
 	if err != nil {
 		return nil, err
 	}
 	b := *a.bundle
-	b.Desired = report.InForce()
+	b.State = report.InForce()
 	host := doctor.Host{Bundle: &b, Dir: a.dir(), Kubeconfig: a.publisher.Kubeconfig(), Join: a.opts.Join, Client: a.client, Agent: &report}
 	return host.Check(ctx), nil
 }

@@ -7,29 +7,27 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
 )
 
 // Name is the host's name.
 func (a *Agent) Name() string { return a.bundle.HostName }
 
-// Desired is the host's copy.
-func (a *Agent) Desired() plan.Desired {
+// State is the host's copy.
+func (a *Agent) State() state.ClusterState {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.desired
 }
 
 // Record is the host's record of its member.
-func (a *Agent) Record() bundle.Record {
+func (a *Agent) Record() state.Record {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.record
@@ -45,20 +43,20 @@ func (a *Agent) Member() (rpc.Conn, error) {
 	return a.running.Conn, nil
 }
 
-func (a *Agent) editions() pki.Editions { return a.Desired().Editions() }
+func (a *Agent) issuerGenerations() pki.IssuerGenerations { return a.State().IssuerGenerations() }
 
 func (a *Agent) leads() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.state.Leads && a.phase == plan.Running
+	return a.memberState.Leads && a.phase == state.Running
 }
 
 func (a *Agent) notify() {
 	a.changed.Notify()
-	a.news.Notify()
+	a.clusterChanged.Notify()
 }
 
-func (a *Agent) setPhase(phase plan.Phase, problem string) {
+func (a *Agent) setPhase(phase state.Phase, problem string) {
 	a.mu.Lock()
 	same := a.phase == phase && a.problem == problem && a.judged
 	a.phase, a.problem, a.judged = phase, problem, true
@@ -66,7 +64,7 @@ func (a *Agent) setPhase(phase plan.Phase, problem string) {
 	switch {
 	case same:
 		return
-	case phase == plan.Blocked:
+	case phase == state.Blocked:
 		klog.ErrorS(errors.New(problem), "This host is blocked")
 	default:
 		klog.InfoS("Host phase", "phase", phase, "detail", problem)
@@ -76,7 +74,7 @@ func (a *Agent) setPhase(phase plan.Phase, problem string) {
 
 // adopt puts d in force if it is newer than the host's copy. The first that names a cluster pins it.
 // A host that cannot write it down still runs by it, and says so in its report.
-func (a *Agent) adopt(d plan.Desired) {
+func (a *Agent) adopt(d state.ClusterState) {
 	a.adopting.Lock()
 	defer a.adopting.Unlock()
 	if a.admits(d) {
@@ -86,12 +84,12 @@ func (a *Agent) adopt(d plan.Desired) {
 	}
 }
 
-// admits looks at the record too, since a host that lost its Desired still has the cluster there.
-func (a *Agent) admits(d plan.Desired) bool {
-	return d.Newer(a.Desired()) && a.Record().Admits(d.Cluster)
+// admits looks at the record too, since a host that lost its cluster state still has the cluster there.
+func (a *Agent) admits(d state.ClusterState) bool {
+	return d.Newer(a.State()) && a.Record().Admits(d.Cluster)
 }
 
-func (a *Agent) putInForce(d plan.Desired) {
+func (a *Agent) putInForce(d state.ClusterState) {
 	a.mu.Lock()
 	a.desired = d
 	a.mu.Unlock()
@@ -102,22 +100,22 @@ func (a *Agent) putInForce(d plan.Desired) {
 }
 
 // Report says what the host has now.
-func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report, error) {
+func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Report, error) {
 	if req.Leading {
 		a.publisher.Renew()
 	}
-	r := plan.Report{Name: a.Name(), Version: version.Version, DataDir: a.dir().Data}
+	r := state.Report{Name: a.Name(), Version: version.Version, DataDir: a.dir().Data}
 	if etcd, err := a.Member(); err == nil {
-		ctx, cancel := context.WithTimeout(ctx, a.Desired().Timing().MemberReport())
+		ctx, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 		defer cancel()
-		if m, err := member.Report.Call(ctx, etcd, rpc.None{}); err == nil {
+		if m, err := process.Report.Call(ctx, etcd, rpc.None{}); err == nil {
 			r.Member = &m
 		} else {
 			r.Notes = append(r.Notes, "its member does not answer")
 		}
 	}
 	if a.opts.Pod != nil {
-		r.Pod = a.opts.Pod.State()
+		r.Pod = a.opts.Pod.Report()
 	}
 	r.Publisher, r.Failures, r.Clock = a.publisher.State(), a.loop.Failures(), fault.Now()
 	r.Maintenance, r.LinkFaults = a.loop.Maintenance(), a.links.faults()
@@ -127,9 +125,9 @@ func (a *Agent) Report(ctx context.Context, req wire.ReportRequest) (plan.Report
 	if req.Leading {
 		a.polledAt = time.Now()
 	}
-	r.Address, r.Desired, r.MemberID, r.Phase, r.Problem = a.address, a.desired, a.record.MemberID, a.phase, a.problem
+	r.Address, r.State, r.MemberID, r.Phase, r.Problem = a.address, a.desired, a.record.MemberID, a.phase, a.problem
 	if r.Terminating = a.terminating; a.desired.Newer(a.saved) {
-		r.Desired, r.Unsaved = a.saved, new(a.desired)
+		r.State, r.Unsaved = a.saved, new(a.desired)
 	}
 	if a.unwritable != "" {
 		r.Notes = append(r.Notes, a.unwritable)

@@ -7,9 +7,10 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // OpenBundle opens a host's bundle for its agent. State that is damaged or gone is first put back from the copy beside the data.
@@ -24,7 +25,7 @@ func OpenBundle(path, dataDir string) (*bundle.Bundle, error) {
 
 func restoreState(b *bundle.Bundle, dir datadir.Dir) error {
 	record, recordErr := b.RecordFile().ReadOrZero()
-	desired, desiredErr := b.DesiredFile().ReadOrZero()
+	desired, desiredErr := b.StateFile().ReadOrZero()
 	if recordErr != nil || desiredErr != nil || record.Cluster.Known() && desired.Cluster.Known() {
 		return nil //nolint:nilerr // A newer format is refused when the bundle is opened.
 	}
@@ -41,8 +42,8 @@ func restoreState(b *bundle.Bundle, dir datadir.Dir) error {
 	if !record.Cluster.Known() {
 		err = b.RecordFile().Write(kept.Record)
 	}
-	if kept.Desired.Newer(desired) {
-		err = errors.Join(err, b.DesiredFile().Write(kept.Desired))
+	if kept.State.Newer(desired) {
+		err = errors.Join(err, b.StateFile().Write(kept.State))
 	}
 	return err
 }
@@ -56,8 +57,8 @@ func issuerKey(b *bundle.Bundle) []byte {
 }
 
 // copyState is called only while the member runs, so that it never writes into a directory that is being set aside.
-func (l *life) copyState() {
-	state := bundle.StateCopy{Issuer: issuerKey(l.bundle), Record: l.Record(), Desired: l.Desired()}
+func (l *supervisor) copyState() {
+	state := state.Copy{Issuer: issuerKey(l.bundle), Record: l.Record(), State: l.State()}
 	if state.Issuer == nil {
 		return
 	}

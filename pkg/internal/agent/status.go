@@ -9,10 +9,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -26,10 +26,10 @@ const (
 // else read directly so that an operator can always debug, but once for all callers, and shed the rest.
 // The control loop fills it, and never reads it.
 type statusCache struct {
-	host     string
-	news     *wake.Signal
-	observe  func() plan.Observation
-	outcomes *prometheus.CounterVec
+	host           string
+	clusterChanged *wake.Signal
+	observe        func() plan.Observation
+	outcomes       *prometheus.CounterVec
 
 	mu     sync.Mutex
 	latest func() api.Status
@@ -41,7 +41,7 @@ type statusCache struct {
 }
 
 func newStatusCache(host string, news *wake.Signal, observe func() plan.Observation, registry prometheus.Registerer) *statusCache {
-	c := &statusCache{host: host, news: news, observe: observe}
+	c := &statusCache{host: host, clusterChanged: news, observe: observe}
 	c.outcomes = promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "etcdpivot_status_requests_total",
 		Help: "Status requests by outcome: cached, direct (began a read), shared (joined one), shed or starting (both answered 429).",
@@ -70,8 +70,8 @@ func (c *statusCache) store(o plan.Observation, epoch wake.Epoch, began time.Tim
 
 // get returns a status that is no older than the last news, and if fresh is set, than the call.
 func (c *statusCache) get(ctx context.Context, fresh bool) (api.Status, error) {
-	epoch, called := c.news.Epoch(), time.Now()
-	current := func() bool { return c.latest != nil && c.epoch >= epoch && (!fresh || !c.began.Before(called)) }
+	epoch, called := c.clusterChanged.Epoch(), time.Now()
+	current := func() bool { return c.latest != nil && c.epoch >= epoch && !(fresh && c.began.Before(called)) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -109,7 +109,7 @@ func (c *statusCache) get(ctx context.Context, fresh bool) (api.Status, error) {
 }
 
 func (c *statusCache) read() {
-	epoch, began := c.news.Epoch(), time.Now()
+	epoch, began := c.clusterChanged.Epoch(), time.Now()
 	c.store(c.observe(), epoch, began)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -119,15 +119,15 @@ func (c *statusCache) read() {
 
 // observe is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
 func (a *Agent) observe() plan.Observation {
-	return a.observer.Observe(context.Background(), wire.ReportRequest{})
+	return a.observer.Observe(context.Background(), state.ReportRequest{})
 }
 
 // Status is the cluster as this host sees it.
 func (a *Agent) Status(ctx context.Context) (api.Status, error) {
-	return a.statusAsOf(ctx, wire.StatusRequest{})
+	return a.statusAsOf(ctx, state.StatusRequest{})
 }
 
-func (a *Agent) statusAsOf(ctx context.Context, req wire.StatusRequest) (api.Status, error) {
+func (a *Agent) statusAsOf(ctx context.Context, req state.StatusRequest) (api.Status, error) {
 	a.mu.Lock()
 	judged := a.judged
 	a.mu.Unlock()

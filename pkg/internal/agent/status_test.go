@@ -13,9 +13,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
 // watched is a cache whose reads take a second of synctest's clock. The config's version says which read a status is from.
@@ -27,7 +27,7 @@ type watched struct {
 }
 
 func numbered(n uint64) (o plan.Observation) {
-	o.Desired.Config.ResourceVersion = n
+	o.State.Config.ResourceVersion = n
 	return o
 }
 
@@ -77,7 +77,7 @@ func TestStatusIsCachedUntilNewsOrAge(t *testing.T) {
 		c.gives(1)
 		time.Sleep(time.Nanosecond)
 		c.gives(2)
-		c.news.Notify()
+		c.clusterChanged.Notify()
 		c.gives(3)
 		c.counted(3, outcomes{"direct": 3, "cached": 1})
 	})
@@ -85,7 +85,7 @@ func TestStatusIsCachedUntilNewsOrAge(t *testing.T) {
 
 func TestNewsDuringAReadKeepsItOutOfTheCache(t *testing.T) {
 	withCache(t, func(_ *testing.T, c *watched) {
-		time.AfterFunc(time.Second/2, c.news.Notify)
+		time.AfterFunc(time.Second/2, c.clusterChanged.Notify)
 		c.gives(1)
 		c.gives(2)
 		c.counted(2, outcomes{"direct": 2})
@@ -94,9 +94,9 @@ func TestNewsDuringAReadKeepsItOutOfTheCache(t *testing.T) {
 
 func TestTheLoopFillsTheCacheButNeverWithSomethingOlder(t *testing.T) {
 	withCache(t, func(_ *testing.T, c *watched) {
-		before := c.news.Epoch()
-		c.news.Notify()
-		c.store(numbered(8), c.news.Epoch(), time.Now())
+		before := c.clusterChanged.Epoch()
+		c.clusterChanged.Notify()
+		c.store(numbered(8), c.clusterChanged.Epoch(), time.Now())
 		c.store(numbered(7), before, time.Now())
 		c.gives(8)
 		c.counted(0, outcomes{"cached": 1})
@@ -114,7 +114,7 @@ func TestManyCallersShareOneReadAndTheRestAreShed(t *testing.T) {
 			t.Errorf("one caller too many got %v", err)
 		}
 		callers.Wait()
-		c.news.Notify()
+		c.clusterChanged.Notify()
 		c.gives(2)
 		c.counted(2, outcomes{"direct": 2, "shared": maxStatusWaiters - 1, "shed": 1})
 	})
@@ -136,7 +136,7 @@ func TestACallerDoesNotShareAReadFromBeforeTheNews(t *testing.T) {
 	withCache(t, func(_ *testing.T, c *watched) {
 		go c.gives(1)
 		time.Sleep(time.Second / 2)
-		c.news.Notify()
+		c.clusterChanged.Notify()
 		c.gives(2)
 	})
 }

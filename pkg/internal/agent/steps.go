@@ -7,33 +7,33 @@ import (
 	"net/netip"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 func (a *Agent) routeSteps(mux *http.ServeMux) {
-	wire.Share.Handle(mux, a.share)
-	wire.Join.Accept(mux, fenced(a, a.join))
-	wire.Hold.Accept(mux, a.hold)
-	wire.Drain.Accept(mux, fenced(a, a.drain))
-	wire.Defragment.Accept(mux, fenced(a, a.defragment))
-	wire.Restart.Accept(mux, fenced(a, a.restart))
-	wire.BackUp.Accept(mux, fenced(a, a.backUp))
+	agentapi.ShareState.Handle(mux, a.share)
+	agentapi.Join.Accept(mux, fenced(a, a.join))
+	agentapi.Hold.Accept(mux, a.hold)
+	agentapi.Drain.Accept(mux, fenced(a, a.drain))
+	agentapi.Defragment.Accept(mux, fenced(a, a.defragment))
+	agentapi.Restart.Accept(mux, fenced(a, a.restart))
+	agentapi.BackUp.Accept(mux, fenced(a, a.backUp))
 	if a.opts.Pod != nil {
-		wire.Prepare.Accept(mux, fenced(a, a.prepare))
-		wire.Switch.Accept(mux, fenced(a, a.switchPod))
+		agentapi.Prepare.Accept(mux, fenced(a, a.prepare))
+		agentapi.Switch.Accept(mux, fenced(a, a.switchPod))
 	}
-	wire.Publish.Accept(mux, fenced(a, func(_ context.Context, step wire.Fenced[*plan.Roster]) error {
+	agentapi.Publish.Accept(mux, fenced(a, func(_ context.Context, step state.Fenced[*state.EndpointSet]) error {
 		a.publisher.Assign(step.Value)
 		return nil
 	}))
 }
 
-func fenced[T any](a *Agent, act func(context.Context, wire.Fenced[T]) error) func(context.Context, wire.Fenced[T]) error {
-	return func(ctx context.Context, step wire.Fenced[T]) error {
+func fenced[T any](a *Agent, act func(context.Context, state.Fenced[T]) error) func(context.Context, state.Fenced[T]) error {
+	return func(ctx context.Context, step state.Fenced[T]) error {
 		if err := a.admit(step.Fence); err != nil {
 			return err
 		}
@@ -41,15 +41,15 @@ func fenced[T any](a *Agent, act func(context.Context, wire.Fenced[T]) error) fu
 	}
 }
 
-func (a *Agent) admit(f plan.Fence) error {
+func (a *Agent) admit(f state.Fence) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.fence.Cluster != a.desired.Cluster {
-		a.fence = plan.Fence{Cluster: a.desired.Cluster}
+		a.fence = state.Fence{Cluster: a.desired.Cluster}
 	}
 	// A restored cluster counts its terms anew, so those of a member that it replaces mean nothing.
 	if a.record.Cluster == a.fence.Cluster {
-		a.fence.Term = max(a.fence.Term, a.state.Term)
+		a.fence.Term = max(a.fence.Term, a.memberState.Term)
 	}
 	if err := a.fence.Admit(f); err != nil {
 		return err
@@ -58,9 +58,9 @@ func (a *Agent) admit(f plan.Fence) error {
 	return nil
 }
 
-func (a *Agent) share(ctx context.Context, step wire.Fenced[plan.Desired]) (wire.Shared, error) {
+func (a *Agent) share(ctx context.Context, step state.Fenced[state.ClusterState]) (state.ShareReply, error) {
 	if err := a.admit(step.Fence); err != nil {
-		return wire.Shared{}, err
+		return state.ShareReply{}, err
 	}
 	a.adopt(step.Value)
 	a.mu.Lock()
@@ -68,30 +68,30 @@ func (a *Agent) share(ctx context.Context, step wire.Fenced[plan.Desired]) (wire
 	a.mu.Unlock()
 	switch {
 	case step.Value.Newer(inForce):
-		return wire.Shared{}, fail.Unsafe.Errorf("%s has been a member of cluster %s", a.Name(), a.Record().Cluster.ID)
+		return state.ShareReply{}, fail.Unsafe.Errorf("%s has been a member of cluster %s", a.Name(), a.Record().Cluster.ID)
 	case step.Value.Newer(saved):
-		return wire.Shared{}, errors.New(unwritable)
+		return state.ShareReply{}, errors.New(unwritable)
 	}
 	// The term is read after the write: if it is still the sender's, every later leader will find the write here.
-	var state member.State
+	var member process.State
 	if etcd, err := a.Member(); err == nil {
-		state, _ = member.Await.Call(ctx, etcd, 0)
+		member, _ = process.Await.Call(ctx, etcd, 0)
 	}
-	return wire.Shared{Term: state.Term}, nil
+	return state.ShareReply{Term: member.Term}, nil
 }
 
-func (a *Agent) join(ctx context.Context, step wire.Fenced[wire.Invitation]) error {
+func (a *Agent) join(ctx context.Context, step state.Fenced[state.Invitation]) error {
 	a.mu.Lock()
-	vacant := a.phase == plan.Vacant
+	vacant := a.phase == state.NoData
 	a.mu.Unlock()
 	if !vacant {
 		return fail.Stale.Errorf("%s is not waiting to join", a.Name())
 	}
-	leader, at := callerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.Desired().Config.Ports.Peer)
-	link, cancel := context.WithTimeout(ctx, a.Desired().Timing().MemberReport())
+	leader, at := callerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.State().Config.Ports.Peer)
+	link, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 	defer cancel()
 	if err := a.client.Handshake(link, leader, at); err != nil {
-		return errors.New(wire.BrokenLink(a.Name(), leader, "peer", at, err))
+		return errors.New(agentapi.BrokenLink(a.Name(), leader, "peer", at, err))
 	}
 	inv := invitation{step, make(chan error, 1)}
 	select {
@@ -102,7 +102,7 @@ func (a *Agent) join(ctx context.Context, step wire.Fenced[wire.Invitation]) err
 	}
 }
 
-func (a *Agent) hold(ctx context.Context, req wire.HoldRequest) error {
+func (a *Agent) hold(ctx context.Context, req state.HoldRequest) error {
 	if err := a.admit(req.Fence); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (a *Agent) hold(ctx context.Context, req wire.HoldRequest) error {
 	if err != nil {
 		return err
 	}
-	return member.Hold.Send(ctx, etcd, req)
+	return process.Hold.Send(ctx, etcd, req)
 }
 
 // memberOf returns the way to the running member, if it is the one that a step means.
@@ -121,37 +121,37 @@ func (a *Agent) memberOf(id api.ID) (rpc.Conn, error) {
 	return a.Member()
 }
 
-func (a *Agent) drain(ctx context.Context, step wire.Fenced[api.ID]) error {
+func (a *Agent) drain(ctx context.Context, step state.Fenced[api.ID]) error {
 	etcd, err := a.memberOf(step.Value)
 	if err != nil {
 		return err
 	}
-	return member.Drain.Send(ctx, etcd, rpc.None{})
+	return process.Drain.Send(ctx, etcd, rpc.None{})
 }
 
-func (a *Agent) defragment(ctx context.Context, step wire.Fenced[wire.Chore]) error {
+func (a *Agent) defragment(ctx context.Context, step state.Fenced[state.MaintenanceRequest]) error {
 	etcd, err := a.memberOf(step.Value.Member)
 	if err != nil {
 		return err
 	}
-	return member.Defragment.Send(ctx, etcd, step.Value.Serial)
+	return process.Defragment.Send(ctx, etcd, step.Value.Serial)
 }
 
 // restart shows as Stopping before it replies, so that no later observation takes the member for healthy.
-func (a *Agent) restart(_ context.Context, step wire.Fenced[wire.Chore]) error {
+func (a *Agent) restart(_ context.Context, step state.Fenced[state.MaintenanceRequest]) error {
 	if _, err := a.memberOf(step.Value.Member); err != nil {
 		return err
 	}
-	a.setPhase(plan.Stopping, "")
+	a.setPhase(state.Stopping, "")
 	a.restarts.Notify()
 	return nil
 }
 
-func (a *Agent) prepare(context.Context, wire.Fenced[rpc.None]) error {
-	return a.opts.Pod.Prepare(new(a.Desired().Config), a.Name())
+func (a *Agent) prepare(context.Context, state.Fenced[rpc.None]) error {
+	return a.opts.Pod.Prepare(new(a.State().Config), a.Name())
 }
 
-func (a *Agent) switchPod(_ context.Context, step wire.Fenced[wire.Chore]) error {
+func (a *Agent) switchPod(_ context.Context, step state.Fenced[state.MaintenanceRequest]) error {
 	if _, err := a.memberOf(step.Value.Member); err != nil {
 		return err
 	}

@@ -6,11 +6,10 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -22,22 +21,22 @@ const (
 )
 
 // stopMember takes the path of every planned disruption: leadership first, then the clients.
-func (l *life) stopMember(ctx context.Context, p *member.Process) {
+func (l *supervisor) stopMember(ctx context.Context, p *process.Process) {
 	ctx = context.WithoutCancel(ctx)
 	select {
 	case <-l.opts.Shutdown:
 		l.linger(ctx)
 	default:
 	}
-	l.setPhase(plan.Stopping, "")
+	l.setPhase(state.Stopping, "")
 	l.resign(ctx)
 	ctx, cancel := context.WithTimeout(ctx, stopLimit)
 	defer cancel()
 	// A leader that is stopping too may have chosen this member just now. Once drained it is chosen no more.
-	if member.Drain.Send(ctx, p.Conn, rpc.None{}) == nil {
+	if process.Drain.Send(ctx, p.Conn, rpc.None{}) == nil {
 		l.resign(ctx)
 	}
-	if err := member.Stop.Send(ctx, p.Conn, rpc.None{}); err != nil {
+	if err := process.Stop.Send(ctx, p.Conn, rpc.None{}); err != nil {
 		klog.V(1).InfoS("The member did not confirm its stop", "reason", err)
 	}
 	select {
@@ -47,9 +46,9 @@ func (l *life) stopMember(ctx context.Context, p *member.Process) {
 	}
 }
 
-func (l *life) resign(ctx context.Context) {
+func (l *supervisor) resign(ctx context.Context) {
 	l.mu.Lock()
-	leads := l.state.Leads
+	leads := l.memberState.Leads
 	l.mu.Unlock()
 	if leads {
 		l.loop.Resign(ctx)
@@ -58,7 +57,7 @@ func (l *life) resign(ctx context.Context) {
 
 // linger keeps a member that the quorum cannot do without until the clients have gone. When a whole
 // cluster or its only node shuts down, kube-apiserver is told at the same moment, and still has requests to finish.
-func (l *life) linger(ctx context.Context) {
+func (l *supervisor) linger(ctx context.Context) {
 	l.mu.Lock()
 	l.terminating = true
 	l.mu.Unlock()
@@ -66,7 +65,7 @@ func (l *life) linger(ctx context.Context) {
 	defer cancel()
 	// One look may fall between a client's leaving a drained member and its reaching the next.
 	for idle, told := 0, false; ; {
-		o := l.observer.Observe(ctx, wire.ReportRequest{})
+		o := l.observer.Observe(ctx, state.ReportRequest{})
 		if idle++; o.HasClients() {
 			idle = 0
 		}

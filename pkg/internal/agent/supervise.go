@@ -12,14 +12,13 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/member"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/seed"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/survey"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/survey"
 )
 
 const (
@@ -32,27 +31,27 @@ const (
 
 var errSuperseded = errors.New("its member has stopped, for the cluster is being restored")
 
-func (l *life) policy() member.Policy {
-	d := l.Desired()
-	return member.Policy{Cluster: d.Cluster, Editions: d.Editions(), Retention: time.Duration(d.Config.Maintenance.Compaction.Retention)}
+func (l *supervisor) policy() process.Policy {
+	d := l.State()
+	return process.Policy{Cluster: d.Cluster, IssuerGenerations: d.IssuerGenerations(), Retention: time.Duration(d.Config.Maintenance.Compaction.Retention)}
 }
 
-func (l *life) host() member.Host {
-	return member.Host{Name: l.Name(), Address: l.address, Ports: l.Desired().Config.Ports, Credentials: l.bundle.Credentials(), Policy: l.policy()}
+func (l *supervisor) host() process.Host {
+	return process.Host{Name: l.Name(), Address: l.address, Ports: l.State().Config.Ports, Credentials: l.bundle.Credentials(), Policy: l.policy()}
 }
 
-func (l *life) ensureIdle(ctx context.Context) error {
+func (l *supervisor) ensureIdle(ctx context.Context) error {
 	if l.idle != nil {
-		if member.Configure.Send(ctx, l.idle.Conn, l.policy()) == nil {
+		if process.Configure.Send(ctx, l.idle.Conn, l.policy()) == nil {
 			return nil
 		}
 		l.dropIdle()
 	}
-	p, err := member.Spawn(ctx, l.opts.Log)
+	p, err := process.Spawn(ctx, l.opts.Log)
 	if err != nil {
 		return err
 	}
-	if err := member.Listen.Send(ctx, p.Conn, l.host()); err != nil {
+	if err := process.Listen.Send(ctx, p.Conn, l.host()); err != nil {
 		p.Kill()
 		return err
 	}
@@ -60,7 +59,7 @@ func (l *life) ensureIdle(ctx context.Context) error {
 	return nil
 }
 
-func (l *life) dropIdle() {
+func (l *supervisor) dropIdle() {
 	if l.idle != nil {
 		l.idle.Kill()
 		l.idle = nil
@@ -68,17 +67,17 @@ func (l *life) dropIdle() {
 }
 
 // runMember starts etcd and returns when it has ended.
-func (l *life) runMember(ctx context.Context, launch member.Launch) error {
+func (l *supervisor) runMember(ctx context.Context, launch process.Launch) error {
 	if err := l.ensureIdle(ctx); err != nil {
 		return err
 	}
 	p, began := l.idle, time.Now()
 	l.idle = nil
 	if !l.crashes.looping() {
-		l.setPhase(plan.Starting, "")
+		l.setPhase(state.Starting, "")
 	}
-	launch.Dir, launch.Settings, launch.Member = l.dir(), l.Desired().Settings(), l.Record().MemberID
-	err := member.Start.Send(ctx, p.Conn, launch)
+	launch.Dir, launch.Settings, launch.Member = l.dir(), l.State().Settings(), l.Record().MemberID
+	err := process.Start.Send(ctx, p.Conn, launch)
 	if err == nil {
 		if err := l.claim(); err != nil {
 			p.Kill()
@@ -103,13 +102,13 @@ func (l *life) runMember(ctx context.Context, launch member.Launch) error {
 }
 
 // claim runs once the member's log is on disk. It ends the founding and pins the cluster, which lets clients in.
-func (l *life) claim() error {
+func (l *supervisor) claim() error {
 	fault.Point("started")
 	if err := l.endFounding(); err != nil {
 		return err
 	}
 	l.clearStaged()
-	if d := l.Desired(); !d.Cluster.Known() {
+	if d := l.State(); !d.Cluster.Known() {
 		d.Cluster, d.Version = l.Record().Cluster, 1
 		l.adopt(d)
 	}
@@ -117,16 +116,16 @@ func (l *life) claim() error {
 }
 
 // endFounding fails if word of another cluster came while the member started, or there would be two.
-func (l *life) endFounding() error {
+func (l *supervisor) endFounding() error {
 	l.adopting.Lock()
 	defer l.adopting.Unlock()
-	if record, pinned := l.Record(), l.Desired().Cluster; record.FoundingToken != "" && pinned.Known() && pinned != record.Cluster {
+	if record, pinned := l.Record(), l.State().Cluster; record.FoundingToken != "" && pinned.Known() && pinned != record.Cluster {
 		return fmt.Errorf("cluster %s exists already, so this host gives up founding another", pinned.ID)
 	}
-	return l.updateRecord(func(r *bundle.Record) { r.FoundingToken = "" })
+	return l.updateRecord(func(r *state.Record) { r.FoundingToken = "" })
 }
 
-func (l *life) clearStaged() {
+func (l *supervisor) clearStaged() {
 	if !l.staging.TryLock() {
 		return
 	}
@@ -134,9 +133,9 @@ func (l *life) clearStaged() {
 	if l.isSuperseded() {
 		return
 	}
-	err := seed.Clear(l.dir())
-	if _, missing := os.Lstat(string(l.bundle.SeedFile())); missing == nil {
-		err = errors.Join(err, os.Remove(string(l.bundle.SeedFile())))
+	err := restore.Clear(l.dir())
+	if _, missing := os.Lstat(string(l.bundle.FoundingSnapshotFile())); missing == nil {
+		err = errors.Join(err, os.Remove(string(l.bundle.FoundingSnapshotFile())))
 	}
 	if err != nil {
 		klog.ErrorS(err, "Cannot remove the staged snapshot")
@@ -144,10 +143,10 @@ func (l *life) clearStaged() {
 }
 
 // supervise returns nil if the member was stopped or removed, and otherwise why it died.
-func (l *life) supervise(ctx context.Context, p *member.Process) error {
+func (l *supervisor) supervise(ctx context.Context, p *process.Process) error {
 	restart := l.restarts.Since(l.restarts.Epoch())
-	l.setMember(p, member.State{})
-	l.setPhase(plan.Running, "")
+	l.setMember(p, process.State{})
+	l.setPhase(state.Running, "")
 	ended := make(chan error, 1)
 	go func() { ended <- l.track(context.WithoutCancel(ctx), p) }()
 
@@ -186,27 +185,27 @@ func (l *life) supervise(ctx context.Context, p *member.Process) error {
 	}
 }
 
-func (l *life) configure(ctx context.Context, p *member.Process, policy member.Policy) {
+func (l *supervisor) configure(ctx context.Context, p *process.Process, policy process.Policy) {
 	ctx, cancel := context.WithTimeout(ctx, hangLimit)
 	defer cancel()
 	// It fails only if the process is dead or hung, which track deals with.
-	_ = member.Configure.Send(ctx, p.Conn, policy)
+	_ = process.Configure.Send(ctx, p.Conn, policy)
 }
 
 // noteVersion lets a binary that cannot open the data say so, where etcd would panic.
-func (l *life) noteVersion() {
+func (l *supervisor) noteVersion() {
 	l.mu.Lock()
-	agreed := l.state.Version
+	agreed := l.memberState.Version
 	l.mu.Unlock()
-	l.noteInRecord(func(r *bundle.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) })
+	l.noteInRecord(func(r *state.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) })
 }
 
 // track follows the member's state until the process ends, and ends it if it hangs.
-func (l *life) track(ctx context.Context, p *member.Process) error {
-	defer l.setMember(nil, member.State{})
+func (l *supervisor) track(ctx context.Context, p *process.Process) error {
+	defer l.setMember(nil, process.State{})
 	for seen := wake.Epoch(0); ; {
 		limited, cancel := context.WithTimeout(ctx, hangLimit)
-		state, err := member.Await.Call(limited, p.Conn, seen)
+		state, err := process.Await.Call(limited, p.Conn, seen)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
 			p.Kill()
@@ -220,11 +219,11 @@ func (l *life) track(ctx context.Context, p *member.Process) error {
 	}
 }
 
-func (a *Agent) setMember(p *member.Process, state member.State) {
+func (a *Agent) setMember(p *process.Process, current process.State) {
 	a.mu.Lock()
-	news := a.running != p || a.state != state
-	if a.running, a.state = p, state; p == nil && a.phase == plan.Running {
-		a.phase = plan.Starting
+	news := a.running != p || a.memberState != current
+	if a.running, a.memberState = p, current; p == nil && a.phase == state.Running {
+		a.phase = state.Starting
 	}
 	a.mu.Unlock()
 	if news {
@@ -233,16 +232,16 @@ func (a *Agent) setMember(p *member.Process, state member.State) {
 }
 
 // isOut covers a removal that etcd never hears of, because the other members no longer talk to it.
-func (l *life) isOut(ctx context.Context) bool {
+func (l *supervisor) isOut(ctx context.Context) bool {
 	l.mu.Lock()
-	fresh := l.state.Fresh
+	fresh := l.memberState.Fresh
 	l.mu.Unlock()
 	if fresh {
 		// The data has proved sound, so any word to give it up is out of date.
 		_ = l.forgetDisowned()
 		return false
 	}
-	f := survey.Hosts(ctx, datadir.Facts{Host: l.Name(), Desired: l.Desired()}, l.client, l.opts.Join)
-	self := func(m plan.Member) bool { return m.ID == l.Record().MemberID }
+	f := survey.Hosts(ctx, host.Facts{Name: l.Name(), State: l.State()}, l.client, l.opts.Join)
+	self := func(m state.Member) bool { return m.ID == l.Record().MemberID }
 	return f.Revoked || f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, self)
 }

@@ -8,7 +8,7 @@ import (
 
 	"filippo.io/age"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 func decrypt(r io.Reader, identities []age.Identity) (io.Reader, error) {

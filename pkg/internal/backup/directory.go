@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
 // directory is a store at an absolute path.

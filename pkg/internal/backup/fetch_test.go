@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 )
 
 func TestContentsAreThoseOfTheLatestRevision(t *testing.T) {

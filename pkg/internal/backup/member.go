@@ -17,8 +17,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // window bounds how far a member may send ahead of the store, and so the saver's memory.

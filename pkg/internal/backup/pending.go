@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
 // pendingPrefix marks a file that is still being written, or whose writer was killed.

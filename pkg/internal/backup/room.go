@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 )
 
 // neighbourWith returns a data directory whose database is a sparse file of that size.

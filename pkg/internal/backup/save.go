@@ -11,10 +11,10 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
 )
 
 // Source opens etcd's snapshot stream: the database followed by its SHA-256. The size is 0 if unknown.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
 // clockTolerance is how far in the future a snapshot may be dated, since the savers' clocks differ.

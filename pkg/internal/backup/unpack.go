@@ -15,7 +15,7 @@ import (
 	"github.com/mholt/archives"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 const (

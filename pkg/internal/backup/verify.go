@@ -11,7 +11,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
 )
 
 // verify unpacks what is stored, checks its hash, and then its database. A plain file becomes the Snapshot's own.

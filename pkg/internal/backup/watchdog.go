@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/rpc"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -36,7 +36,7 @@ func Examine(ctx context.Context, local Host, status api.Status, silence error) 
 		all = append(all, local.checkImages(ctx).of(self, "images")...)
 	}
 	if silence != nil {
-		if self == "" || local.Bundle.Desired.Cluster.Known() {
+		if self == "" || local.Bundle.State.Cluster.Known() {
 			var f findings
 			cause, cure := splitCure(silence.Error(), "start etcdpivot on the hosts")
 			f.fail(cause, cure+"; before an install, run doctor on each host with its own bundle")
@@ -62,7 +62,7 @@ func Unusable(local Host, why error) []api.Finding {
 	return f.of(cmp.Or(local.Bundle.HostName, "admin"), "certificates")
 }
 
-func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all []api.Finding) {
+func askAgents(ctx context.Context, client *agentapi.Client, status api.Status) (all []api.Finding) {
 	ctx, cancel := context.WithTimeout(ctx, checkupTimeout)
 	defer cancel()
 	silent := func(host, why string) {
@@ -74,17 +74,17 @@ func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all
 		report("its agent does not answer: "+why, "start etcdpivot there, and let TCP through to its agent port")
 		all = append(all, f.of(host, "agents")...)
 	}
-	var contacts []wire.Contact
+	var contacts []agentapi.Contact
 	for _, h := range status.Hosts {
 		if h.Reachable {
-			contacts = append(contacts, wire.Contact{Host: h.Name, Where: h.Address.String()})
+			contacts = append(contacts, agentapi.Contact{Host: h.Name, Where: h.Address.String()})
 		} else {
 			silent(h.Name, strings.Join(h.Notes, "; "))
 		}
 	}
-	for answer := range wire.AskAll(ctx, client, contacts, wire.Checkup, rpc.None{}) {
+	for answer := range agentapi.AskAll(ctx, client, contacts, agentapi.Checkup, rpc.None{}) {
 		if all = append(all, answer.Reply...); answer.Err != nil {
-			silent(answer.From.Host, wire.Plain(answer.Err).Error())
+			silent(answer.From.Host, agentapi.Plain(answer.Err).Error())
 		}
 	}
 	slices.SortStableFunc(all, func(a, b api.Finding) int { return cmp.Compare(a.Host, b.Host) })
@@ -92,7 +92,7 @@ func askAgents(ctx context.Context, client *wire.Client, status api.Status) (all
 }
 
 // checkUsage asks a follower, if there is one, since it reads the whole database.
-func checkUsage(ctx context.Context, client *wire.Client, status api.Status) (f findings) {
+func checkUsage(ctx context.Context, client *agentapi.Client, status api.Status) (f findings) {
 	serving := slices.DeleteFunc(slices.Clone(status.Members), func(m api.MemberStatus) bool { return !m.Serving })
 	if len(serving) == 0 {
 		return nil
@@ -100,14 +100,14 @@ func checkUsage(ctx context.Context, client *wire.Client, status api.Status) (f 
 	m := serving[max(slices.IndexFunc(serving, func(m api.MemberStatus) bool { return !m.Leader }), 0)]
 	ctx, cancel := context.WithTimeout(ctx, 3*checkupTimeout)
 	defer cancel()
-	holders, err := wire.Usage.Call(ctx, client.To(m.Name, m.Address), rpc.None{})
+	holders, err := agentapi.Usage.Call(ctx, client.To(m.Name, m.Address), rpc.None{})
 	cause := fmt.Sprintf("%s of the quota of %s is in use", api.Size(m.InUseBytes), api.Size(m.QuotaBytes))
 	if len(holders) > 0 {
-		cause += ", most of it under " + plan.DescribeHolders(holders)
+		cause += ", most of it under " + state.DescribePrefixes(holders)
 	}
 	switch {
 	case err != nil:
-		f.warn(fmt.Sprintf("%s cannot say what holds the space: %v", m.Name, wire.Plain(err)), "run doctor again when it is less busy")
+		f.warn(fmt.Sprintf("%s cannot say what holds the space: %v", m.Name, agentapi.Plain(err)), "run doctor again when it is less busy")
 	case m.InUseBytes*10 > m.QuotaBytes*7:
 		f.warn(cause, `delete what is not needed of that, or raise storage.quota with "etcdpivot apply"`)
 	default:

@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 // Host is the machine that this process runs on.
@@ -23,11 +23,11 @@ type Host struct {
 	Dir        datadir.Dir
 	Kubeconfig string
 	Join       []string
-	Client     *wire.Client
+	Client     *agentapi.Client
 	// Agent is the running agent's report, or nil before the install.
-	Agent *plan.Report
+	Agent *state.Report
 
-	record  bundle.Record
+	record  state.Record
 	address netip.Addr
 }
 

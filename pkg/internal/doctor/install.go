@@ -8,9 +8,9 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/image"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/install"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/image"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 )
 
 // checkInstall raises what install would, and otherwise looks at what it has left.

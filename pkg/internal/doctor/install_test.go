@@ -9,19 +9,19 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func TestAMissingPodOrUnitIsNamedOnlyOnAnInstalledHost(t *testing.T) {
 	const gateway, node, other = "etcdpivot-gateway.yaml", "etcdpivot.yaml", "etcdpivot-b.yaml"
-	inPod, byHand := &plan.Report{Pod: plan.Pod{Revision: "1"}}, &plan.Report{}
+	inPod, byHand := &state.Report{Pod: state.Pod{Revision: "1"}}, &state.Report{}
 	for name, tc := range map[string]struct {
 		runtime api.Runtime
 		files   []string
 		hasRun  bool
-		agent   *plan.Report
+		agent   *state.Report
 		want    []string
 	}{
 		"before the install":  {},

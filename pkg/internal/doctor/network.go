@@ -17,10 +17,11 @@ import (
 	etcdversion "go.etcd.io/etcd/api/v3/version"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const callTimeout = 2 * time.Second
@@ -45,7 +46,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 	} {
 		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.at))
 		if err != nil {
-			port.report(fmt.Sprintf("the %s port %s cannot be opened: %v", port.name, port.at, wire.Plain(err)),
+			port.report(fmt.Sprintf("the %s port %s cannot be opened: %v", port.name, port.at, agentapi.Plain(err)),
 				"unless etcdpivot holds it, stop the program that does (ss -ltnp names it), or change ports."+port.name)
 			continue
 		}
@@ -58,7 +59,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 
 // checkLinks tests one direction. Every agent does, which makes both.
 func (h Host) checkLinks(ctx context.Context, f *findings) {
-	d := h.Bundle.Desired
+	d := h.Bundle.State
 	others := slices.DeleteFunc(d.Expected(), func(name string) bool { return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 })
 	results := make([]findings, len(others))
 	var checking sync.WaitGroup
@@ -77,12 +78,12 @@ func (h Host) checkLink(ctx context.Context, f *findings, name string, at netip.
 	err := h.Client.Handshake(ctx, name, at)
 	cause := fmt.Sprintf("%s cannot reach the peer port of %s at %s: %v", h.Bundle.HostName, name, at, err)
 	cure := fmt.Sprintf("check that %s is up with its own bundle, and that the firewall lets TCP port %d through", name, at.Port())
-	switch installed := h.Bundle.Desired.Installed; {
+	switch installed := h.Bundle.State.Installed; {
 	case err == nil:
 		f.ok("reaches the peer port of %s", name)
 	case errors.Is(err, syscall.ECONNREFUSED) && !installed:
 		f.ok("reaches %s, whose peer port is not open yet", name)
-	case errors.Is(err, wire.ErrLargePackets):
+	case errors.Is(err, agentapi.ErrLargePackets):
 		f.fail(cause, "give both hosts, and every switch and tunnel between them, the same MTU")
 	case h.Agent == nil && !installed:
 		f.warn(cause, cure)
@@ -95,7 +96,7 @@ func (h Host) checkClocks(ctx context.Context, f *findings) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	compared := 0
-	for answer := range wire.AskAll(ctx, h.Client, wire.Contacts(h.Bundle.Desired, h.Join, h.Bundle.HostName), wire.Report, wire.ReportRequest{}) {
+	for answer := range agentapi.AskAll(ctx, h.Client, agentapi.Contacts(h.Bundle.State, h.Join, h.Bundle.HostName), agentapi.Report, state.ReportRequest{}) {
 		if answer.Err != nil {
 			continue
 		}

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/survey"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/survey"
 )
 
 const (
@@ -25,19 +26,19 @@ const (
 func (h Host) checkData(ctx context.Context, f *findings) {
 	const retry = "the agent goes on by itself once that has changed"
 	if r := h.Agent; r != nil {
-		if r.Phase == plan.Blocked {
+		if r.Phase == state.Blocked {
 			f.failWith(r.Problem, retry)
 		} else {
 			f.ok("%s is in the agent's care, whose phase is %s", h.Dir.Data, r.Phase)
 		}
 		return
 	}
-	facts := datadir.Facts{Host: h.Bundle.HostName, Desired: h.Bundle.Desired, Record: h.record, Dir: h.Dir.Inspect()}
-	facts.Disowned, _, _ = h.Bundle.DisownedFile().Read()
-	switch v := datadir.Decide(survey.Hosts(ctx, facts, h.Client, h.Join)); v.Action {
-	case datadir.Refuse:
+	facts := host.Facts{Name: h.Bundle.HostName, State: h.Bundle.State, Record: h.record, Dir: h.Dir.Inspect()}
+	facts.SetAsideLabel, _, _ = h.Bundle.SetAsideFile().Read()
+	switch v := host.Decide(survey.Hosts(ctx, facts, h.Client, h.Join)); v.Action {
+	case host.Refuse:
 		f.failWith(v.Why, retry)
-	case datadir.Wait:
+	case host.Wait:
 		f.warn(splitCure(v.Why, "start the other hosts"))
 	default:
 		f.ok("the verdict is to %s: %s", v.Action, v.Why)

@@ -7,7 +7,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // saveInterval is how soon a route that could not be saved is tried again.
@@ -27,9 +28,9 @@ func Open(path string) (*bundle.Bundle, error) {
 }
 
 // readRoute fails only for a newer format. A route that is lost is learnt again from the members.
-func readRoute(dir bundle.Dir) (bundle.Route, error) {
+func readRoute(dir bundle.Dir) (state.Route, error) {
 	route, _, err := dir.RouteFile().Read()
-	if err == nil || errors.Is(err, bundle.ErrNewer) {
+	if err == nil || errors.Is(err, state.ErrNewer) {
 		return route, err
 	}
 	klog.Warningf("%s is damaged or cannot be read, and will be written anew", dir.RouteFile())

@@ -16,8 +16,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
 // Options configure a gateway.

@@ -10,13 +10,14 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
@@ -33,13 +34,13 @@ type router struct {
 	dir    bundle.Dir
 	join   []string
 	port   uint16
-	client *wire.Client
+	client *agentapi.Client
 	// changed signals a new usable target or route; demand, that a connection waits for one.
 	changed, demand wake.Signal
 
 	mu       sync.Mutex
-	route    bundle.Route
-	editions pki.Editions
+	route    state.Route
+	editions pki.IssuerGenerations
 	// timing is the config's, which holds for a member until it has told its own.
 	timing timing.Profile
 	// seeds are where to look when no member of the route is usable.
@@ -63,8 +64,8 @@ func newRouter(opts Options) (*router, error) {
 	if err != nil {
 		return nil, fail.Invalid.Errorf("%w; copy the host's bundle again", err)
 	}
-	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, timing: b.Desired.Timing(), targets: map[netip.Addr]*target{}}
-	r.client = wire.NewClient(creds, r.port, func() pki.Editions {
+	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, timing: b.State.Timing(), targets: map[netip.Addr]*target{}}
+	r.client = agentapi.NewClient(creds, r.port, func() pki.IssuerGenerations {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return r.editions
@@ -106,14 +107,14 @@ func (r *router) search(ctx context.Context) {
 		return
 	}
 	r.mu.Lock()
-	r.editions, r.timing = b.Desired.Editions(), b.Desired.Timing()
-	if r.route.Cluster.Follows(b.Desired.Cluster) {
-		r.route.Cluster = b.Desired.Cluster
+	r.editions, r.timing = b.State.IssuerGenerations(), b.State.Timing()
+	if r.route.Cluster.Follows(b.State.Cluster) {
+		r.route.Cluster = b.State.Cluster
 	}
 	r.mu.Unlock()
 
 	var seeds []netip.Addr
-	for _, contact := range wire.Contacts(b.Desired, r.join, "") {
+	for _, contact := range agentapi.Contacts(b.State, r.join, "") {
 		lookup, cancel := context.WithTimeout(ctx, searchInterval)
 		addrs, _ := net.DefaultResolver.LookupNetIP(lookup, "ip", contact.Where)
 		cancel()
@@ -128,10 +129,10 @@ func (r *router) search(ctx context.Context) {
 }
 
 // learn takes the membership from a member that has just proved itself current. The lock is held.
-func (r *router) learn(s wire.Standing) {
+func (r *router) learn(s state.ProbeReply) {
 	slices.SortFunc(s.Members, netip.Addr.Compare)
 	if r.route.Cluster != s.Cluster || !slices.Equal(r.route.Members, s.Members) {
-		r.route = bundle.Route{Cluster: s.Cluster, Members: s.Members}
+		r.route = state.Route{Cluster: s.Cluster, Members: s.Members}
 		r.changed.Notify()
 	}
 }

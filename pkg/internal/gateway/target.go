@@ -10,9 +10,10 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/timing"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/wire"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
@@ -55,7 +56,7 @@ func (r *router) watch(ctx context.Context, t *target) {
 	for seen := wake.Epoch(0); ctx.Err() == nil; {
 		demand := r.demand.Epoch()
 		probing, cancel := context.WithTimeout(ctx, newsWait+t.timing.MemberReport())
-		standing, err := wire.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
+		standing, err := agentapi.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
 		cancel()
 		if seen = standing.Epoch; !r.judge(t, standing, err) {
 			seen = 0
@@ -71,7 +72,7 @@ func (r *router) watch(ctx context.Context, t *target) {
 }
 
 // judge takes in a probe's result, and reports whether the target passed.
-func (r *router) judge(t *target, s wire.Standing, err error) bool {
+func (r *router) judge(t *target, s state.ProbeReply, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	leaderless := err == nil && !s.HasLeader
@@ -107,7 +108,7 @@ func (r *router) judge(t *target, s wire.Standing, err error) bool {
 }
 
 func (t *target) fail(err error) {
-	trouble := wire.Plain(err).Error()
+	trouble := agentapi.Plain(err).Error()
 	if t.usable || t.trouble != trouble && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
 		klog.InfoS("A member is not usable", "address", t.address, "reason", trouble)
 	}

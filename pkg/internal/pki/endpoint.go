@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
 // EndpointTLS returns a config for an etcd that a user has named, which may be a stock one. It accepts a host of this

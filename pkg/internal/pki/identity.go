@@ -35,16 +35,16 @@ const (
 type Identity struct {
 	Role Role
 	// Host and Edition name the issuer. They are empty for a certificate that the root signed.
-	Host    string
-	Edition int
+	Host             string
+	IssuerGeneration int
 }
 
-// Editions holds, by host name, the oldest edition of its issuer that is not revoked.
-type Editions map[string]int
+// IssuerGenerations holds, by host name, the oldest generation of its issuer that is not revoked.
+type IssuerGenerations map[string]int
 
 // Check refuses a revoked identity.
-func (e Editions) Check(id Identity) error {
-	if id.Edition < e[id.Host] {
+func (e IssuerGenerations) Check(id Identity) error {
+	if id.IssuerGeneration < e[id.Host] {
 		return fmt.Errorf("the bundle of %s has been revoked; \"etcdpivot apply\" writes a node a new one, with --reissue if it is still in the config", id.Host)
 	}
 	return nil
@@ -70,7 +70,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	if isAdmin {
 		return Identity{Role: RoleAdmin}, nil
 	}
-	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, Edition: Edition(signedByRoot)}
+	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, IssuerGeneration: IssuerGeneration(signedByRoot)}
 	if marked(leaf, orgHost) {
 		id.Role = RoleHost
 	}
@@ -82,8 +82,8 @@ func ClusterOf(signedByRoot *x509.Certificate) string {
 	return strings.Join(signedByRoot.Subject.OrganizationalUnit, ",")
 }
 
-// Edition counts how often the issuer of this host name has been replaced.
-func Edition(issuer *x509.Certificate) int {
+// IssuerGeneration counts how often the issuer of this host name has been replaced.
+func IssuerGeneration(issuer *x509.Certificate) int {
 	edition, _ := strconv.Atoi(issuer.Subject.SerialNumber)
 	return edition
 }

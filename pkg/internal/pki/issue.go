@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
 const (

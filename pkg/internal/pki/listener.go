@@ -23,8 +23,8 @@ type Policy struct {
 	Credentials
 	Roles []Role
 	// Protocols are the ALPN names offered, the preferred first.
-	Protocols []string
-	Editions  func() Editions
+	Protocols         []string
+	IssuerGenerations func() IssuerGenerations
 }
 
 // Listener accepts only connections whose mutual TLS handshake has passed its policy,
@@ -79,7 +79,7 @@ func (l *Listener) Identify(state tls.ConnectionState) (Identity, error) {
 	if !slices.Contains(l.policy.Roles, id.Role) {
 		return id, fmt.Errorf("a %s certificate does not open this port", id.Role)
 	}
-	return id, l.policy.Editions().Check(id)
+	return id, l.policy.IssuerGenerations().Check(id)
 }
 
 func (l *Listener) acceptLoop() {
@@ -162,7 +162,7 @@ func (l *Listener) Peers() []Peer {
 
 // CutRevoked ends the connections that the policy no longer allows.
 func (l *Listener) CutRevoked() {
-	editions := l.policy.Editions()
+	editions := l.policy.IssuerGenerations()
 	l.cut(func(id Identity) bool { return editions.Check(id) != nil })
 }
 

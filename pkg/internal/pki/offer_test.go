@@ -12,13 +12,13 @@ import (
 func TestAGrantKeepsTheNameAndTheEdition(t *testing.T) {
 	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
 	old := issue(root, pki.Issuer("prod", "cp-1", 3))
-	cert := must(root.Grant(must(old.Offer(key)), "prod", "cp-1"))
+	cert := must(root.Grant(must(old.RequestIssuer(key)), "prod", "cp-1"))
 	next, err := old.Successor(cert, key, root.Cert())
 	if err != nil {
 		t.Fatal(err)
 	}
 	id, err := pki.Identify(append(hostLeaf(next, "cp-1").Chain, root.Cert()), "prod")
-	if want := (pki.Identity{Role: pki.RoleHost, Host: "cp-1", Edition: 3}); id != want || err != nil || pki.SameKey(cert, old.Cert()) {
+	if want := (pki.Identity{Role: pki.RoleHost, Host: "cp-1", IssuerGeneration: 3}); id != want || err != nil || pki.SameKey(cert, old.Cert()) {
 		t.Errorf("got %+v, %v; want %+v with a new key", id, err, want)
 	}
 
@@ -36,8 +36,8 @@ func TestAGrantKeepsTheNameAndTheEdition(t *testing.T) {
 
 func TestOnlyAHostsOwnIssuerCanOfferAKey(t *testing.T) {
 	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
-	offerBy := func(p pki.Pair) pki.Offer { return must(p.Offer(key)) }
-	for want, offer := range map[string]pki.Offer{
+	offerBy := func(p pki.Pair) pki.IssuerRequest { return must(p.RequestIssuer(key)) }
+	for want, offer := range map[string]pki.IssuerRequest{
 		"no readable certificate":          nil,
 		"not of this cluster":              offerBy(issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 1))),
 		`not "prod"`:                       offerBy(issue(root, pki.Issuer("test", "cp-1", 1))),

@@ -10,7 +10,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
 // Files are where a pair is kept. If both are one file, the pair is replaced atomically.

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
 // Kind is a certificate's place in a bundle.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/atomicfile"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
 // stage is where a swap keeps both pairs. It lies beside the certificate, and so inside any mount of it.

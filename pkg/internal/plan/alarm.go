@@ -5,11 +5,12 @@ import (
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // disarm lifts NOSPACE once there is room. CORRUPT is never lifted: only a person can tell whose data is right.
 func disarm(o Observation) []Step {
-	if alarm, stands := o.alarm(NoSpace); stands {
+	if alarm, stands := o.alarm(state.NoSpace); stands {
 		return []Step{Disarm{alarm}}
 	}
 	return nil
@@ -17,25 +18,25 @@ func disarm(o Observation) []Step {
 
 // awaited is false for a member that is down while NOSPACE stands. Waiting for it would keep the cluster
 // read-only until the node is replaced. If it returns without room it raises the alarm again, and is cured then.
-func (o Observation) awaited(s Seat) bool {
-	return !o.alarmed(NoSpace) || !o.down(s) || s.Host.Stalled < deadAfter
+func (o Observation) awaited(s MemberState) bool {
+	return !o.alarmed(state.NoSpace) || !o.down(s) || s.Host.Stalled < deadAfter
 }
 
 // down reports a member that is out of reach, and not just restarting or catching up.
-func (o Observation) down(s Seat) bool {
-	return !s.Healthy && (s.State == nil || s.Host.BrokenLink != "") && !o.in(s.Host, Starting) && !o.in(s.Host, Stopping)
+func (o Observation) down(s MemberState) bool {
+	return !s.Healthy && (s.Report == nil || s.Host.BrokenLink != "") && !o.in(s.Host, state.Starting) && !o.in(s.Host, state.Stopping)
 }
 
 // riskOfDisarming needs room on every member that runs, since the first that lacks it raises the alarm again.
-func (o Observation) riskOfDisarming(alarm Alarm) error {
-	if alarm.Kind != NoSpace {
+func (o Observation) riskOfDisarming(alarm state.Alarm) error {
+	if alarm.Kind != state.NoSpace {
 		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)
 	}
-	for _, s := range o.seatsWhere(o.awaited) {
+	for _, s := range o.membersWhere(o.awaited) {
 		switch {
 		case !s.Healthy:
 			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
-		case !s.State.fills(s.State.Size, roomBelow):
+		case !s.Report.Fills(s.Report.Size, roomBelow):
 		case o.wantsDefrag(s) && whyNoCopy(s) != "" && !o.compactsForAlarm():
 			return errors.New("NOSPACE stands, and " + whyNoCopy(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:
@@ -47,12 +48,12 @@ func (o Observation) riskOfDisarming(alarm Alarm) error {
 	return nil
 }
 
-func (o Observation) whyFull(s Seat) string {
-	why := fmt.Sprintf("NOSPACE stands, for %s holds %s of its quota of %s", s.Name, s.State.Size, s.State.Settings.Quota)
-	if holders := o.store().Holders; len(holders) > 0 {
-		why += ", most of it under " + DescribeHolders(holders)
+func (o Observation) whyFull(s MemberState) string {
+	why := fmt.Sprintf("NOSPACE stands, for %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
+	if holders := o.store().Prefixes; len(holders) > 0 {
+		why += ", most of it under " + state.DescribePrefixes(holders)
 	}
-	if m := o.Desired.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
+	if m := o.State.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
 		return why + `; automatic maintenance is off, so run "etcdpivot defrag", or raise storage.quota with "etcdpivot apply"`
 	}
 	return why + `; that is live data, so raise storage.quota with "etcdpivot apply", or delete keys`
@@ -60,13 +61,13 @@ func (o Observation) whyFull(s Seat) string {
 
 func (o Observation) alarmCondition() (api.Condition, bool) {
 	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	if alarm, stands := o.alarm(Corrupt); stands {
+	if alarm, stands := o.alarm(state.Corrupt); stands {
 		who := "the members' data differs"
-		if s, member := o.Seat(alarm.Member); member {
+		if s, member := o.MemberByID(alarm.Member); member {
 			who = "the data of " + s.Name + " differs from the others'"
 		}
 		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/operations.md says`
-	} else if alarm, stands := o.alarm(NoSpace); stands {
+	} else if alarm, stands := o.alarm(state.NoSpace); stands {
 		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
 		if risk := o.riskOfDisarming(alarm); risk != nil {
 			c.Message += ": " + risk.Error()

@@ -5,56 +5,38 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// BackupState is what a host knows of the snapshots that it took.
-type BackupState struct {
-	Taken    time.Time `json:"taken,omitzero"`
-	Location string    `json:"location,omitempty"`
-	// Served is the serial of the last rollout that it took one for.
-	Served uint64 `json:"served,omitempty"`
-	// Due means that, by the host's clock, the schedule has come round since.
-	Due bool `json:"due,omitempty"`
-	// Overdue means that it came round so long ago that a snapshot should exist by now.
-	Overdue    bool          `json:"overdue,omitempty"`
-	Running    bool          `json:"running,omitempty"`
-	RunningFor time.Duration `json:"runningFor,omitempty"`
-	// Misdated are the snapshots in its store whose time lies in the future.
-	Misdated []string `json:"misdated,omitempty"`
-	// Failure is why its last try failed. While Resting it is not asked again.
-	Failure string `json:"failure,omitempty"`
-	Resting bool   `json:"resting,omitempty"`
-}
-
 func (o Observation) backupDue() bool {
-	return o.Desired.Installed && o.Desired.Config.Backup.On() &&
-		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && o.Desired.Wants(h.Name) && !h.Report.Backup.Due })
+	return o.State.Installed && o.State.Config.Backup.On() &&
+		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && o.State.Wants(h.Name) && !h.Report.Backup.Due })
 }
 
 // backUp has the followers take turns, so that stores on the nodes do not share one fate.
 func backUp(o Observation) []Step {
 	var serial uint64
 	// While no node can take its turn, the one that has the rollout's snapshot may only be silent for its own.
-	if o.rolloutAwaitsBackup() && o.count(func(s Seat) bool { return o.outdatedPod(s) && o.riskOfPausing(s) == nil }) > 0 {
-		serial = o.Desired.Rollout.Serial
+	if o.rolloutAwaitsBackup() && o.count(func(s MemberState) bool { return o.outdatedPod(s) && o.riskOfPausing(s) == nil }) > 0 {
+		serial = o.State.Rollout.Serial
 	} else if !o.backupDue() {
 		return nil
 	}
-	fit := o.seatsWhere(func(s Seat) bool { return s.Healthy && s.Serving() && o.Desired.Wants(s.Name) })
+	fit := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) })
 	// The leader is spared the load, unless its store is the only one that works.
-	if slices.ContainsFunc(fit, func(s Seat) bool { return s.ID != o.Leader && !s.Host.Report.Backup.Resting }) {
-		fit = slices.DeleteFunc(fit, func(s Seat) bool { return s.ID == o.Leader })
+	if slices.ContainsFunc(fit, func(s MemberState) bool { return s.ID != o.Leader && !s.Host.Report.Backup.BackingOff }) {
+		fit = slices.DeleteFunc(fit, func(s MemberState) bool { return s.ID == o.Leader })
 	}
-	slices.SortStableFunc(fit, func(a, b Seat) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
-	if s, ok := o.seatWhere(func(s Seat) bool { return s.State != nil && s.Host.Report.Backup.Running }); ok {
+	slices.SortStableFunc(fit, func(a, b MemberState) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
+	if s, ok := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Running }); ok {
 		return waitf("%s is taking a snapshot", s.Name)
 	}
 	// A snapshot of data that may be wrong must not push out one of data that was right.
-	if o.alarmed(Corrupt) {
+	if o.alarmed(state.Corrupt) {
 		return nil
 	}
 	for _, s := range fit {
-		if !s.Host.Report.Backup.Resting {
+		if !s.Host.Report.Backup.BackingOff {
 			return []Step{BackUp{s.Name, serial}}
 		}
 	}
@@ -62,14 +44,14 @@ func backUp(o Observation) []Step {
 }
 
 // streams reports a snapshot that is being read from the member, or is about to be. One whose store hangs never is.
-func (s Seat) streams() bool {
+func (s MemberState) streams() bool {
 	const opensWithin = 3 * time.Second
-	return s.State != nil && (s.State.Store.Streams > 0 || s.Host.Report.Backup.Running && s.Host.Report.Backup.RunningFor < opensWithin)
+	return s.Report != nil && (s.Report.Store.Streams > 0 || s.Host.Report.Backup.Running && s.Host.Report.Backup.RunningFor < opensWithin)
 }
 
 func (o Observation) backupOverdue() bool {
 	return o.backupDue() && !slices.ContainsFunc(o.Hosts, func(h Host) bool {
-		return o.ours(h) && o.Desired.Wants(h.Name) && (h.Report.Backup.Running || !h.Report.Backup.Overdue && !h.Report.Backup.Taken.IsZero())
+		return o.ours(h) && o.State.Wants(h.Name) && (h.Report.Backup.Running || !h.Report.Backup.Overdue && !h.Report.Backup.Taken.IsZero())
 	})
 }
 
@@ -96,7 +78,7 @@ func (o Observation) backedUpCondition() api.Condition {
 	switch last := o.lastBackup(); {
 	case failed >= 0 && (o.backupDue() || o.rolloutAwaitsBackup()):
 		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
-	case !o.Desired.Config.Backup.On():
+	case !o.State.Config.Backup.On():
 		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
 	case last == nil:
 		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"

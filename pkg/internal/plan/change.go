@@ -1,63 +1,29 @@
 package plan
 
 import (
-	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// Change is what a user asks of a running cluster.
-type Change struct {
-	Release   bool `json:"release,omitempty"`
-	Unpublish bool `json:"unpublish,omitempty"`
-	Defrag    bool `json:"defrag,omitempty"`
-	// Config replaces the config. Its ResourceVersion, if set, must be the present one.
-	Config *api.Cluster `json:"config,omitempty"`
-	// Reissue names hosts whose bundles are lost: the old ones are revoked.
-	Reissue []string `json:"reissue,omitempty"`
-	// RevokeBootstrap is the user's to ask for: that host's kube-apiserver may outlast its member.
-	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
-	// MayPause lets the cure for NOSPACE pause service, where it cannot be made otherwise.
-	MayPause bool `json:"mayPause,omitempty"`
-	DryRun   bool `json:"dryRun,omitempty"`
-}
-
-// Describe words the change that led to d, to follow "record that".
-func (c Change) Describe(d Desired) string {
-	switch {
-	case c.Release:
-		return "the hand-over may begin"
-	case c.Unpublish:
-		return "publishing is off"
-	case c.Defrag:
-		return "a defragmentation is asked for"
-	case c.RevokeBootstrap:
-		return "the bundle of " + api.BootstrapName + " is revoked"
-	case len(c.Reissue) > 0:
-		return "the bundle of " + strings.Join(c.Reissue, ", ") + " is issued again"
-	}
-	return fmt.Sprintf("the config is at version %d", d.Config.ResourceVersion)
-}
-
-// Stamp makes d the next version. Of two with the same stamp, a host would keep the first and confirm both.
-func (o Observation) Stamp(d Desired) Desired {
-	d.Term, d.Version = o.Term, max(o.Desired.Version, o.Stamped)+1
+// NextVersion makes d the next version. Of two with the same stamp, a host would keep the first and confirm both.
+func (o Observation) NextVersion(d state.ClusterState) state.ClusterState {
+	d.Term, d.Version = o.Term, max(o.State.Version, o.LastSentVersion)+1
 	return d
 }
 
 // AllHold reports that d need not be written. What only some hosts hold may be left from a write that was never confirmed.
-func (o Observation) AllHold(d Desired) bool {
-	return reflect.DeepEqual(d, o.Desired) && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report == nil || d.Newer(h.Report.Desired) })
+func (o Observation) AllHold(d state.ClusterState) bool {
+	return reflect.DeepEqual(d, o.State) && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report == nil || d.Newer(h.Report.State) })
 }
 
-// Accept returns the Desired that the change leads to and the steps that will follow, or refuses it.
-func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
-	d := o.Desired
-	if c.Release && d.held() {
+// Accept returns the cluster state that the change leads to and the steps that will follow, or refuses it.
+func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []Step, error) {
+	d := o.State
+	if c.Release && d.AwaitsRelease() {
 		d.Released = true
 	}
 	if c.Unpublish && d.Config.Publish.On() {
@@ -69,14 +35,14 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 		d = d.WithConfig(cfg)
 	}
 	if c.Defrag {
-		s, down := o.seatWhere(func(s Seat) bool { return !s.Healthy && !s.busy() })
-		if down && !o.alarmed(NoSpace) {
+		s, down := o.findMember(func(s MemberState) bool { return !s.Healthy && !s.busy() })
+		if down && !o.alarmed(state.NoSpace) {
 			return d, nil, fail.Unsafe.Errorf("nothing is defragmented while %s; bring it back, or replace it", o.describe(s.Host))
 		}
-		if c, corrupt := o.alarmCondition(); corrupt && o.alarmed(Corrupt) {
+		if c, corrupt := o.alarmCondition(); corrupt && o.alarmed(state.Corrupt) {
 			return d, nil, fail.Unsafe.Errorf("%s", c.Message)
 		}
-		d.Defrag = &DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision, ForAlarm: o.alarmed(NoSpace) && (down || len(o.Voters()) == 2)}
+		d.Defrag = &state.DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision, ForAlarm: o.alarmed(state.NoSpace) && (down || len(o.Voters()) == 2)}
 	}
 	if c.Config != nil {
 		cfg := *c.Config
@@ -88,23 +54,23 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 		if err := o.checkConfig(cfg, admin); err != nil {
 			return d, nil, err
 		}
-		d = o.withRollout(d, cfg).applied(cfg)
+		d = o.withRollout(d, cfg).Applied(cfg)
 	}
 	for _, name := range c.Reissue {
 		if err := o.checkReissue(d, name, admin); err != nil {
 			return d, nil, err
 		}
 		e := d.Enrolment(name)
-		e.Edition++
+		e.IssuerGeneration++
 		d = d.WithEnrolment(e)
 	}
 	if e := d.Enrolment(api.BootstrapName); c.RevokeBootstrap && !e.Gone {
 		if !d.Installed {
 			return d, nil, fail.Unsafe.Errorf("the install still needs %s; wait until the stage is Complete", api.BootstrapName)
 		}
-		d = d.WithEnrolment(e.revoked())
+		d = d.WithEnrolment(e.Revoked())
 	}
-	if risk := o.Risk(Amend{}); risk != nil {
+	if risk := o.Risk(UpdateState{}); risk != nil {
 		return d, nil, fail.NotYet.Wrap(risk)
 	}
 	steps, err := Forecast(o, d)
@@ -116,9 +82,9 @@ func (o Observation) Accept(c Change, admin bool) (Desired, []Step, error) {
 
 // withConsent refuses a change that is meant to cure NOSPACE and would only wait, unless the operator accepts a pause of service.
 // Consent is kept even if the forecast needs none: that counts on every step working, and under the alarm publishing does not.
-func (o Observation) withConsent(c Change, d Desired, steps []Step) (Desired, []Step, error) {
-	raises := c.Config != nil && o.count(func(s Seat) bool { return s.State != nil && s.State.Settings.Quota < d.Config.Storage.Quota }) > 0
-	if !o.alarmed(NoSpace) || !c.Defrag && !raises || d.MayPause {
+func (o Observation) withConsent(c state.Change, d state.ClusterState, steps []Step) (state.ClusterState, []Step, error) {
+	raises := c.Config != nil && o.count(func(s MemberState) bool { return s.Report != nil && s.Report.Settings.Quota < d.Config.Storage.Quota }) > 0
+	if !o.alarmed(state.NoSpace) || !c.Defrag && !raises || d.MayPause {
 		return d, steps, nil
 	}
 	consenting := d
@@ -129,7 +95,7 @@ func (o Observation) withConsent(c Change, d Desired, steps []Step) (Desired, []
 	}
 	lifts := slices.ContainsFunc(steps, func(step Step) bool { _, is := step.(Disarm); return is })
 	if i := slices.IndexFunc(further, lacksVoter); i >= 0 && !lifts {
-		return d, nil, fail.Unsafe.Errorf("nothing was changed: with %s, NOSPACE can be lifted only by steps such as %q; bring back or replace the node that is down, or accept that with --yes", o.tally(), further[i])
+		return d, nil, fail.Unsafe.Errorf("nothing was changed: with %s, NOSPACE can be lifted only by steps such as %q; bring back or replace the node that is down, or accept that with --yes", o.voterCount(), further[i])
 	}
 	return d, steps, nil
 }
@@ -144,16 +110,8 @@ func lacksVoter(step Step) bool {
 	return false
 }
 
-// applied leaves the version alone if nothing changes, so that a repeated apply is no conflict for others.
-func (d Desired) applied(cfg api.Cluster) Desired {
-	if cfg.ResourceVersion = d.Config.ResourceVersion; reflect.DeepEqual(cfg, d.Config) {
-		return d
-	}
-	return d.WithConfig(cfg)
-}
-
 func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {
-	old := o.Desired.Config
+	old := o.State.Config
 	if problems := cfg.Validate(); len(problems) > 0 {
 		return fail.Invalid.Wrap(problems)
 	}
@@ -168,14 +126,14 @@ func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {
 		case known && was.Address.IsValid() && n.Address.IsValid() && was.Address != n.Address:
 			moved++
 		}
-		if _, member := o.SeatOf(n.Name); member && old.VolumeOf(n.Name) != cfg.VolumeOf(n.Name) {
+		if _, member := o.MemberOn(n.Name); member && old.VolumeOf(n.Name) != cfg.VolumeOf(n.Name) {
 			return fail.Unsafe.Errorf("storage: %s would lose sight of its data; to move it, replace the node by one with another name", n.Name)
 		}
 	}
 	if err := o.checkRollout(cfg); err != nil {
 		return err
 	}
-	_, bootIsMember := o.SeatOf(api.BootstrapName)
+	_, bootIsMember := o.MemberOn(api.BootstrapName)
 	switch {
 	case cfg.ResourceVersion != 0 && cfg.ResourceVersion != old.ResourceVersion:
 		return fail.Unsafe.Errorf("the config has changed since version %d and is now at %d; run \"etcdpivot config get\" and make the edit again", cfg.ResourceVersion, old.ResourceVersion)
@@ -197,28 +155,28 @@ func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {
 	return nil
 }
 
-func (o Observation) checkReissue(d Desired, name string, admin bool) error {
+func (o Observation) checkReissue(d state.ClusterState, name string, admin bool) error {
 	if !admin {
 		return fail.Denied.Errorf("issuing a bundle takes the admin bundle; point --assets at it")
 	}
 	if !d.Wants(name) {
 		return fail.Invalid.Errorf("%s is not a node in the config; name one that is", name)
 	}
-	if slices.ContainsFunc(o.Seats(), func(s Seat) bool { return s.Name == name && s.Healthy }) {
+	if slices.ContainsFunc(o.MemberStates(), func(s MemberState) bool { return s.Name == name && s.Healthy }) {
 		return fail.Unsafe.Errorf("%s is running, and a new bundle revokes the one it uses; stop it first", name)
 	}
 	return nil
 }
 
 func (o Observation) checkRollout(cfg api.Cluster) error {
-	old := o.Desired.Config
+	old := o.State.Config
 	if cfg.Runtime != old.Runtime || cfg.Paths != old.Paths {
 		return fail.Invalid.Errorf("runtime, paths: they say where the hosts are installed, which apply cannot move; keep them")
 	}
-	newPods := PodConfigOf(&cfg).Revision() != o.Desired.podRevision()
-	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
-		if cfg.Storage.Quota < old.Storage.Quota && s.State.Size*100 >= cfg.Storage.Quota*nearQuota {
-			return fail.Unsafe.Errorf("storage.quota: %s holds %s, which leaves no room in %s; run \"etcdpivot defrag\" first, or choose more", s.Name, s.State.Size, cfg.Storage.Quota)
+	newPods := state.PodConfigOf(&cfg).Revision() != o.State.PodRevision()
+	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
+		if cfg.Storage.Quota < old.Storage.Quota && s.Report.Size*100 >= cfg.Storage.Quota*nearQuota {
+			return fail.Unsafe.Errorf("storage.quota: %s holds %s, which leaves no room in %s; run \"etcdpivot defrag\" first, or choose more", s.Name, s.Report.Size, cfg.Storage.Quota)
 		}
 		if volume := cfg.VolumeOf(s.Name).Type; newPods && s.Host.Report.Pod.Revision != "" && volume != api.VolumeHostPath && cfg.Runtime == api.RuntimeStaticPod {
 			return fail.Unsafe.Errorf("image, backup.store, publish.kubeconfig: they take a new pod, which would not see the %s volume of %s; keep them, or first replace the node by one with HostPath", volume, s.Name)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -21,10 +22,10 @@ const (
 func compact(o Observation) []Step {
 	store := o.store()
 	to := o.compactionGoal()
-	if to <= store.Compacted || o.alarmed(Corrupt) {
+	if to <= store.Compacted || o.alarmed(state.Corrupt) {
 		return nil
 	}
-	if s, busy := o.seatWhere(func(s Seat) bool { return s.Healthy && s.State.Store.Compacting }); busy {
+	if s, busy := o.findMember(func(s MemberState) bool { return s.Healthy && s.Report.Store.Compacting }); busy {
 		return waitf("%s is compacting", s.Name)
 	}
 	return []Step{Compact{min(to, store.Compacted+compactStride)}}
@@ -32,7 +33,7 @@ func compact(o Observation) []Step {
 
 // compactionGoal is the furthest revision that any reason asks for now.
 func (o Observation) compactionGoal() (goal int64) {
-	leader, cfg := o.leaderState(), o.Desired.Config.Maintenance.Compaction
+	leader, cfg := o.leaderState(), o.State.Config.Maintenance.Compaction
 	store, retention := leader.Store, time.Duration(cfg.Retention)
 	consider := func(revision, least int64, pause time.Duration) {
 		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactStride) {
@@ -41,15 +42,15 @@ func (o Observation) compactionGoal() (goal int64) {
 	}
 	// Without writes nobody can be waited for, and watchers that lag must list again.
 	head := store.Recent
-	if o.alarmed(NoSpace) {
+	if o.alarmed(state.NoSpace) {
 		head = store.Revision
 	}
 	if asked := o.askedRevision(); asked <= head {
 		consider(asked, 0, 0)
 	}
-	switch crowded := leader.fills(leader.InUse, nearQuota); {
+	switch crowded := leader.Fills(leader.InUse, nearQuota); {
 	case cfg.Mode == api.CompactionOff:
-	case crowded && o.alarmed(NoSpace):
+	case crowded && o.alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)
 	case crowded:
 		consider(head, compactLeast, 30*time.Second)
@@ -69,7 +70,7 @@ func (o Observation) compactionGoal() (goal int64) {
 
 // askedRevision is how far "etcdpivot defrag" compacts. One that a recovery has lost is not waited for.
 func (o Observation) askedRevision() int64 {
-	if asked := o.Desired.Defrag; asked != nil && asked.Revision <= o.store().Revision {
+	if asked := o.State.Defrag; asked != nil && asked.Revision <= o.store().Revision {
 		return asked.Revision
 	}
 	return 0

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // linkFaultAfter outlasts the moment that a port takes to open, and a lost packet or two.
@@ -14,7 +15,7 @@ const linkFaultAfter = 4 * time.Second
 
 func (o Observation) availableCondition() api.Condition {
 	c := api.Condition{Type: api.ConditionAvailable, Status: api.False}
-	switch serving := o.seatsWhere(Seat.Serving); {
+	switch serving := o.membersWhere(MemberState.Serving); {
 	case !o.Quorum:
 		c.Reason, c.Message = "NoQuorum", o.whyNoQuorum()
 	case len(serving) == 0:
@@ -28,12 +29,12 @@ func (o Observation) availableCondition() api.Condition {
 
 func (o Observation) writableCondition() api.Condition {
 	c, alarmed := o.alarmCondition()
-	switch leader, _ := o.Seat(o.Leader); {
+	switch leader, _ := o.MemberByID(o.Leader); {
 	case alarmed:
 		c.Status = api.False
 	case o.availableCondition().Status != api.True:
 		c = o.availableCondition()
-	case leader.State == nil:
+	case leader.Report == nil:
 		c.Status, c.Reason, c.Message = api.Unknown, "LeaderSilent", "the leader's agent does not answer, so the alarms are not known"
 	default:
 		c.Status, c.Reason, c.Message = api.True, "NoAlarm", "a quorum serves, and no alarm stands"
@@ -48,9 +49,9 @@ func (o Observation) degradedCondition() api.Condition {
 	}
 	var down []string
 	for _, h := range o.Hosts {
-		s, member := o.SeatOf(h.Name)
-		expected := member && !s.Learner || o.Desired.Installed && o.Desired.Wants(h.Name)
-		if expected && !s.Serving() && !o.inMaintenance(h) || o.in(h, Blocked) {
+		s, member := o.MemberOn(h.Name)
+		expected := member && !s.Learner || o.State.Installed && o.State.Wants(h.Name)
+		if expected && !s.Serving() && !o.inMaintenance(h) || o.in(h, state.Blocked) {
 			down = append(down, o.describe(h))
 		}
 	}
@@ -69,7 +70,7 @@ func (o Observation) degradedCondition() api.Condition {
 // inMaintenance reports whether the host's member is out of service by plan.
 func (o Observation) inMaintenance(h Host) bool {
 	// A voter that follows the leader has its port closed only on its way into a drain, or out of one.
-	if s, _ := o.SeatOf(h.Name); s.Healthy && (!s.Learner || s.drained()) || s.busy() {
+	if s, _ := o.MemberOn(h.Name); s.Healthy && (!s.Learner || s.drained()) || s.busy() {
 		return true
 	}
 	return slices.ContainsFunc(o.Hosts, func(leader Host) bool {
@@ -79,9 +80,9 @@ func (o Observation) inMaintenance(h Host) bool {
 
 // linkFaults counts only a port that was open all the while that it could not be reached.
 func (o Observation) linkFaults() (problems []string) {
-	for _, from := range o.seatsWhere(Seat.Serving) {
+	for _, from := range o.membersWhere(MemberState.Serving) {
 		for _, fault := range from.Host.Report.LinkFaults {
-			if to, _ := o.SeatOf(fault.Host); to.Serving() && min(fault.For, to.State.OpenFor) >= linkFaultAfter {
+			if to, _ := o.MemberOn(fault.Host); to.Serving() && min(fault.For, to.Report.OpenFor) >= linkFaultAfter {
 				problems = append(problems, fault.Problem)
 			}
 		}
@@ -110,9 +111,9 @@ func (o Observation) nodesServingCondition() api.Condition {
 func (o Observation) upToDateCondition() api.Condition {
 	c := api.Condition{Type: api.ConditionUpToDate, Status: api.False, Reason: "RollingOut"}
 	var behind []string
-	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
+	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
 		// A rollback changes the config too, and its reason must not be hidden meanwhile.
-		lacksConfig := o.Desired.RolledBack == "" && s.Host.Report.InForce().Config.ResourceVersion < o.Desired.Config.ResourceVersion
+		lacksConfig := o.State.RolledBack == "" && s.Host.Report.InForce().Config.ResourceVersion < o.State.Config.ResourceVersion
 		if o.outdatedPod(s) || o.outdatedSettings(s) || lacksConfig {
 			behind = append(behind, s.Name)
 		}
@@ -122,9 +123,9 @@ func (o Observation) upToDateCondition() api.Condition {
 		c.Reason, c.Message = api.ReasonMembershipChanging, strings.Join(changes, "; ")
 	case len(behind) > 0:
 		c.Message = "the config has yet to reach " + strings.Join(behind, ", ")
-	case o.Desired.RolledBack != "":
-		c.Reason, c.Message = api.ReasonRolledBack, o.Desired.RolledBack+"; the next apply clears this"
-	case o.Desired.Rollout != nil || !o.nodesServing() || !o.Quorum:
+	case o.State.RolledBack != "":
+		c.Reason, c.Message = api.ReasonRolledBack, o.State.RolledBack+"; the next apply clears this"
+	case o.State.Rollout != nil || !o.nodesServing() || !o.Quorum:
 		c.Status, c.Reason, c.Message = api.Unknown, "NotAllServing", "not every node serves with the config yet"
 	default:
 		c.Status, c.Reason, c.Message = api.True, "AsConfigured", "every node runs what the config says"
@@ -134,15 +135,15 @@ func (o Observation) upToDateCondition() api.Condition {
 
 // membershipChanges says how etcd's members still differ from the config's nodes.
 func (o Observation) membershipChanges() (changes []string) {
-	for _, n := range o.Desired.Config.Nodes {
-		switch s, member := o.SeatOf(n.Name); {
+	for _, n := range o.State.Config.Nodes {
+		switch s, member := o.MemberOn(n.Name); {
 		case !member || s.Learner:
 			changes = append(changes, n.Name+" is not a voter yet")
-		case s.State != nil && s.Address != s.Host.Address:
+		case s.Report != nil && s.Address != s.Host.Address:
 			changes = append(changes, "etcd has yet to learn the new address of "+n.Name)
 		}
 	}
-	for _, s := range o.seatsWhere(func(s Seat) bool { return !o.Desired.Wants(s.Name) }) {
+	for _, s := range o.membersWhere(func(s MemberState) bool { return !o.State.Wants(s.Name) }) {
 		changes = append(changes, s.Name+" is still a member")
 	}
 	return changes

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -18,39 +19,32 @@ const (
 	copyMargin = 64 * api.MiB
 )
 
-// DefragRequest is "etcdpivot defrag", until every member has carried it out.
-type DefragRequest struct {
-	Serial uint64 `json:"serial"`
-	// Revision was the newest when it was asked for.
-	Revision int64 `json:"revision"`
-	// ForAlarm ends the request with the NOSPACE alarm. A member was down, and only the cure may go on without it.
-	ForAlarm bool `json:"forAlarm,omitempty"`
-}
-
 // wantsDefrag reports whether the member is due, safe or not.
-func (o Observation) wantsDefrag(s Seat) bool {
-	if s.State == nil {
+func (o Observation) wantsDefrag(s MemberState) bool {
+	if s.Report == nil {
 		return false
 	}
-	m, cfg := *s.State, o.Desired.Config.Maintenance.Defragmentation
+	m, cfg := *s.Report, o.State.Config.Maintenance.Defragmentation
 	free := m.Size - m.InUse
-	switch asked := o.Desired.Defrag; {
+	switch asked := o.State.Defrag; {
 	case asked != nil && m.Store.Defrag.Served != asked.Serial:
 		return true
 	case !cfg.On():
 		return false
-	case o.alarmed(NoSpace):
+	case o.alarmed(state.NoSpace):
 		// Half-filled pages count as in use, so it is tried once whatever the figures say.
-		return m.fills(m.Size, roomBelow) && (!m.Store.Defrag.Tidy || !m.fills(m.InUse, roomBelow) && m.fills(free, worthUnderAlarm))
-	case m.Store.Defrag.Lately && !m.fills(free, 50):
+		return m.Fills(m.Size, roomBelow) && (!m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, roomBelow) && m.Fills(free, worthUnderAlarm))
+	case m.Store.Defrag.DoneRecently && !m.Fills(free, 50):
 		return false
-	case m.fills(m.Size, nearQuota) && m.fills(free, worthNearQuota):
+	case m.Fills(m.Size, nearQuota) && m.Fills(free, worthNearQuota):
 		return true
 	}
-	return o.Desired.Installed && o.InWindow && free >= cfg.MinFree && free*100 >= m.Size*api.Size(cfg.FreePercent)
+	return o.State.Installed && o.InWindow && free >= cfg.MinFree && free*100 >= m.Size*api.Size(cfg.FreePercent)
 }
 
-func whyNoCopy(s Seat) string { return WhyNoCopy(s.Name, s.State.InUse, s.State.Store.DiskFree) }
+func whyNoCopy(s MemberState) string {
+	return WhyNoCopy(s.Name, s.Report.InUse, s.Report.Store.DiskFree)
+}
 
 // CopyNeeds is the free disk space that a defragmentation takes.
 func CopyNeeds(inUse api.Size) api.Size { return inUse + copyMargin }
@@ -63,16 +57,16 @@ func WhyNoCopy(host string, inUse, diskFree api.Size) string {
 	return ""
 }
 
-func defragChore(o Observation, s Seat) chore {
+func defragTask(o Observation, s MemberState) maintenanceTask {
 	if !o.wantsDefrag(s) || whyNoCopy(s) != "" {
-		return chore{}
+		return maintenanceTask{}
 	}
-	store, asked := s.State.Store, cmp.Or(o.Desired.Defrag, &DefragRequest{})
-	c := chore{step: Defragment{s.target(), asked.Serial, o.pause(s)}}
-	failed, anyFailed := o.seatWhere(func(s Seat) bool { return s.State != nil && s.State.Store.Defrag.Failure != "" })
+	store, asked := s.Report.Store, cmp.Or(o.State.Defrag, &state.DefragRequest{})
+	c := maintenanceTask{step: Defragment{s.target(), asked.Serial, o.pause(s)}}
+	failed, anyFailed := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Report.Store.Defrag.Failure != "" })
 	switch {
 	case anyFailed:
-		c.first = Wait{fmt.Sprintf("defragmenting has stopped, for it failed on %s: %s", failed.Name, failed.State.Store.Defrag.Failure)}
+		c.first = Wait{fmt.Sprintf("defragmenting has stopped, for it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
 	case store.Compacting:
 		c.first = Wait{s.Name + " is compacting"}
 	case store.Compacted < o.askedRevision(), o.compactsForAlarm():
@@ -83,24 +77,24 @@ func defragChore(o Observation, s Seat) chore {
 
 func (o Observation) compactsForAlarm() bool {
 	leader := o.leaderState()
-	return o.alarmed(NoSpace) && o.Desired.Config.Maintenance.Compaction.Mode != api.CompactionOff &&
-		leader.fills(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
+	return o.alarmed(state.NoSpace) && o.State.Config.Maintenance.Compaction.Mode != api.CompactionOff &&
+		leader.Fills(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
 }
 
 // closeDefrag names the members that are passed over, and ends a request that all others have carried out.
 func closeDefrag(o Observation) []Step {
 	var steps []Step
 	pending := false
-	for _, s := range o.seatsWhere(o.awaited) {
+	for _, s := range o.membersWhere(o.awaited) {
 		if o.wantsDefrag(s) && whyNoCopy(s) != "" {
 			steps = append(steps, Wait{whyNoCopy(s)})
 		} else if o.wantsDefrag(s) || !s.Healthy || !s.Learner && !s.Serving() {
 			pending = true
 		}
 	}
-	if d := o.Desired; d.Defrag != nil && (!pending || d.Defrag.ForAlarm && !o.alarmed(NoSpace)) {
+	if d := o.State; d.Defrag != nil && (!pending || d.Defrag.ForAlarm && !o.alarmed(state.NoSpace)) {
 		d.Defrag = nil
-		steps = append(steps, Amend{"the defragmentation that was asked for is done", d})
+		steps = append(steps, UpdateState{"the defragmentation that was asked for is done", d})
 	}
 	return steps
 }

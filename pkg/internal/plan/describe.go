@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const seeLostQuorum = `see "Lost quorum" in docs/operations.md`
@@ -11,7 +13,7 @@ const seeLostQuorum = `see "Lost quorum" in docs/operations.md`
 // describe says in a clause what keeps a host from serving. It holds no running
 // time, so that the words change only when the state does.
 func (o Observation) describe(h Host) string {
-	s, member := o.SeatOf(h.Name)
+	s, member := o.MemberOn(h.Name)
 	r := h.Report
 	switch {
 	case h.Name == "":
@@ -20,28 +22,28 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " has not been seen"
 	case r == nil:
 		return h.Name + " does not answer"
-	case o.Desired.Cluster.Known() && !o.ours(h):
+	case o.State.Cluster.Known() && !o.ours(h):
 		return fmt.Sprintf("%s belongs to cluster %s, not %s; to reuse it, see \"Reusing a host\" in docs/storage.md",
-			h.Name, r.Desired.Cluster.ID, o.Desired.Cluster.ID)
-	case r.Phase == Blocked:
+			h.Name, r.State.Cluster.ID, o.State.Cluster.ID)
+	case r.Phase == state.Blocked:
 		return h.Name + " is blocked: " + r.Problem
 	case h.BrokenLink != "":
 		return h.BrokenLink
-	case r.Phase == Vacant:
+	case r.Phase == state.NoData:
 		return h.Name + " waits to join"
-	case r.Phase != Running:
+	case r.Phase != state.Running:
 		return h.Name + " is " + strings.ToLower(string(r.Phase))
 	case r.Terminating:
 		return h.Name + " is shutting down"
-	case s.busy() && s.State.Store.Defrag.Running:
+	case s.busy() && s.Report.Store.Defrag.Running:
 		return h.Name + " is being defragmented"
 	case s.busy():
 		return h.Name + " is trying its new pod"
 	case r.Member == nil:
 		return "the member on " + h.Name + " does not answer"
-	case s.State == nil:
+	case s.Report == nil:
 		return h.Name + " runs a member that is not in the cluster"
-	case !s.Healthy && s.State.Leader == 0 && !s.Learner:
+	case !s.Healthy && s.Report.Leader == 0 && !s.Learner:
 		return h.Name + " sees no leader"
 	case !s.Healthy:
 		return h.Name + " is catching up" + o.progress(s)
@@ -53,35 +55,35 @@ func (o Observation) describe(h Host) string {
 	return h.Name + " is opening its client port"
 }
 
-func (o Observation) progress(s Seat) string {
+func (o Observation) progress(s MemberState) string {
 	total := o.dataSize()
-	if s.State.Received == 0 || total == 0 {
+	if s.Report.Received == 0 || total == 0 {
 		return ""
 	}
-	return fmt.Sprintf(" (%d%% of %s received)", min(10*s.State.Received/total, 10)*10, total)
+	return fmt.Sprintf(" (%d%% of %s received)", min(10*s.Report.Received/total, 10)*10, total)
 }
 
 func (o Observation) whyNoQuorum() string {
 	var down []string
 	if len(o.Members) == 0 {
-		founder := o.Desired.Config.Founder()
-		if !o.Desired.Cluster.Known() {
+		founder := o.State.Config.Founder()
+		if !o.State.Cluster.Known() {
 			return o.describe(o.Host(founder))
 		}
-		if seed := o.Desired.Seed; seed != nil {
+		if seed := o.State.Restore; seed != nil {
 			return "the cluster is being restored: " + o.describe(o.Host(seed.Host))
 		}
 		for _, h := range o.Hosts {
 			down = append(down, o.describe(h))
 		}
-		if !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.Phase != Vacant }) {
+		if !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.Phase != state.NoData }) {
 			down = append(down, "bring back a host that has the data, or "+seeLostQuorum)
 		}
 		return "no member is running: " + strings.Join(down, "; ")
 	}
 	voters := o.Voters()
 	for _, s := range voters {
-		if s.State == nil {
+		if s.Report == nil {
 			down = append(down, o.describe(s.Host))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // maxForecast is several times the longest plan, which replaces all five nodes.
@@ -14,15 +15,15 @@ const maxForecast = 400
 
 // Forecast returns the steps that Next would take to reach the nodes of to, if each step
 // worked, each new host came up, and whatever is down stayed down. Its error is what would stop it.
-func Forecast(o Observation, to Desired) ([]Step, error) {
+func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 	if !o.Quorum {
 		return nil, errors.New(o.whyNoQuorum())
 	}
-	old := o.Desired
-	o = o.After(Amend{To: to})
-	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
+	old := o.State
+	o = o.After(UpdateState{To: to})
+	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
 		// Work that is under way counts as done.
-		o.update(s.Name, func(r *Report) {
+		o.update(s.Name, func(r *state.Report) {
 			if s.busy() {
 				r.Member.Fresh, r.Member.Serving, r.Member.DrainedFor = true, !s.Learner, 0
 			}
@@ -32,27 +33,27 @@ func Forecast(o Observation, to Desired) ([]Step, error) {
 	}
 	for _, h := range o.Hosts {
 		// A host that is on its way in is not one that is down.
-		s, member := o.SeatOf(h.Name)
-		switch coming := o.in(h, Starting) || o.in(h, Running); {
+		s, member := o.MemberOn(h.Name)
+		switch coming := o.in(h, state.Starting) || o.in(h, state.Running); {
 		case coming && !member && to.Wants(h.Name):
-			o.update(h.Name, func(r *Report) { r.Phase, r.Member = Vacant, nil })
+			o.update(h.Name, func(r *state.Report) { r.Phase, r.Member = state.NoData, nil })
 		case coming && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < deadAfter:
 			o = o.After(Join{s.target()})
 		}
 	}
 	for i := range o.Hosts {
-		if s, _ := o.SeatOf(o.Hosts[i].Name); !s.Healthy {
+		if s, _ := o.MemberOn(o.Hosts[i].Name); !s.Healthy {
 			o.Hosts[i].Stalled = max(o.Hosts[i].Stalled, deadAfter)
 		}
-		o.update(o.Hosts[i].Name, func(r *Report) { r.Failures = nil })
+		o.update(o.Hosts[i].Name, func(r *state.Report) { r.Failures = nil })
 	}
 	for i, n := range to.Config.Nodes {
-		if _, member := o.SeatOf(n.Name); !member && o.Host(n.Name).Report == nil {
+		if _, member := o.MemberOn(n.Name); !member && o.Host(n.Name).Report == nil {
 			if !n.Address.IsValid() {
 				n.Address = netip.AddrFrom4([4]byte{0, 0, 0, byte(i + 1)})
 			}
 			o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return h.Name == n.Name })
-			o.Hosts = append(o.Hosts, Host{Name: n.Name, Address: n.Address, Report: &Report{Phase: Vacant, Desired: to}})
+			o.Hosts = append(o.Hosts, Host{Name: n.Name, Address: n.Address, Report: &state.Report{Phase: state.NoData, State: to}})
 		}
 	}
 
@@ -74,98 +75,98 @@ func Forecast(o Observation, to Desired) ([]Step, error) {
 	return steps, errors.New("the plan does not end")
 }
 
-func sameNodes(a, b Desired) bool {
+func sameNodes(a, b state.ClusterState) bool {
 	return len(a.Config.Nodes) == len(b.Config.Nodes) &&
 		!slices.ContainsFunc(a.Config.Nodes, func(n api.Node) bool { return !b.Wants(n.Name) })
 }
 
 // hasOnlyItsNodes leaves the bootstrap member aside, which may be held for reasons of its own.
 func (o Observation) hasOnlyItsNodes() bool {
-	astray := func(s Seat) bool { return s.Learner || !o.Desired.Wants(s.Name) && s.Name != api.BootstrapName }
+	astray := func(s MemberState) bool { return s.Learner || !o.State.Wants(s.Name) && s.Name != api.BootstrapName }
 	return o.allNodesAdded() && o.count(astray) == 0
 }
 
 // After returns the observation as it would be once the step has worked.
 func (o Observation) After(step Step) Observation {
-	o.Members, o.Hosts, o.seats = slices.Clone(o.Members), slices.Clone(o.Hosts), nil
-	member := func(t Target) *Member {
-		return &o.Members[slices.IndexFunc(o.Members, func(m Member) bool { return m.ID == t.ID })]
+	o.Members, o.Hosts, o.memberStates = slices.Clone(o.Members), slices.Clone(o.Hosts), nil
+	member := func(t Target) *state.Member {
+		return &o.Members[slices.IndexFunc(o.Members, func(m state.Member) bool { return m.ID == t.ID })]
 	}
 	switch s := step.(type) {
-	case Share:
-		o.update(s.Host, func(r *Report) { r.Desired, r.Unsaved = o.Desired, nil })
-	case Amend:
-		o.Desired = s.To
+	case ShareState:
+		o.update(s.Host, func(r *state.Report) { r.State, r.Unsaved = o.State, nil })
+	case UpdateState:
+		o.State = s.To
 		o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })
 	case Publish:
-		o.update(s.Host, func(r *Report) { r.Publisher.Assigned, r.Publisher.Published = s.Roster, s.Roster })
+		o.update(s.Host, func(r *state.Report) { r.Publisher.Assigned, r.Publisher.Published = s.Endpoints, s.Endpoints })
 	case AddLearner:
-		o.Members = append(o.Members, Member{ID: o.unusedID(), Address: s.Address, Learner: true})
+		o.Members = append(o.Members, state.Member{ID: o.unusedID(), Address: s.Address, Learner: true})
 	case Join:
 		member(s.Target).Name = s.Host
-		o.update(s.Host, func(r *Report) {
-			r.Phase, r.MemberID, r.Member = Running, s.ID, &MemberReport{ID: s.ID, Term: o.Term, Leader: o.Leader, Fresh: true, Uptime: EtcdSettleTime}
+		o.update(s.Host, func(r *state.Report) {
+			r.Phase, r.MemberID, r.Member = state.Running, s.ID, &state.MemberReport{ID: s.ID, Term: o.Term, Leader: o.Leader, Fresh: true, Uptime: EtcdSettleTime}
 		})
 	case Promote:
 		member(s.Target).Learner = false
-		o.update(s.Host, func(r *Report) { r.Member.Serving = true })
+		o.update(s.Host, func(r *state.Report) { r.Member.Serving = true })
 	case Readdress:
 		member(s.Target).Address = s.Address
 	case MoveLeader:
 		o.Leader = s.ID
 	case Drain:
-		o.update(s.Host, func(r *Report) { r.Member.Serving, r.Member.DrainedFor = false, time.Hour })
+		o.update(s.Host, func(r *state.Report) { r.Member.Serving, r.Member.DrainedFor = false, time.Hour })
 	case Compact:
-		for _, seat := range o.seatsWhere(func(s Seat) bool { return s.State != nil }) {
-			o.update(seat.Name, func(r *Report) { r.Member.Store.Compacted, r.Member.Store.CompactedAgo = s.Revision, 0 })
+		for _, m := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
+			o.update(m.Name, func(r *state.Report) { r.Member.Store.Compacted, r.Member.Store.CompactedAgo = s.Revision, 0 })
 		}
 	case Disarm:
-		leader, _ := o.Seat(o.Leader)
-		o.update(leader.Name, func(r *Report) {
-			r.Member.Store.Alarms = slices.DeleteFunc(slices.Clone(r.Member.Store.Alarms), func(a Alarm) bool { return a == s.Alarm })
+		leader, _ := o.MemberByID(o.Leader)
+		o.update(leader.Name, func(r *state.Report) {
+			r.Member.Store.Alarms = slices.DeleteFunc(slices.Clone(r.Member.Store.Alarms), func(a state.Alarm) bool { return a == s.Alarm })
 		})
 	case Defragment:
-		o.backInService(s.Host, func(r *Report) {
-			r.Member.Size, r.Member.Store.Defrag = r.Member.InUse, DefragState{Served: s.Serial, Tidy: true, Lately: true}
+		o.backInService(s.Host, func(r *state.Report) {
+			r.Member.Size, r.Member.Store.Defrag = r.Member.InUse, state.DefragState{Served: s.Serial, DoneUnderAlarm: true, DoneRecently: true}
 		})
 	case Restart:
-		o.backInService(s.Host, func(r *Report) { r.Member.Settings, r.Member.Uptime = o.Desired.Settings(), 0 })
+		o.backInService(s.Host, func(r *state.Report) { r.Member.Settings, r.Member.Uptime = o.State.Settings(), 0 })
 	case Prepare:
-		o.update(s.Host, func(r *Report) { r.Pod.Candidate, r.Pod.Proven = o.Desired.podRevision(), true })
+		o.update(s.Host, func(r *state.Report) { r.Pod.Candidate, r.Pod.Proven = o.State.PodRevision(), true })
 	case Switch:
-		o.backInService(s.Host, func(r *Report) {
-			r.Pod, r.Member.Settings, r.Member.Uptime = Pod{Revision: o.Desired.podRevision()}, o.Desired.Settings(), 0
+		o.backInService(s.Host, func(r *state.Report) {
+			r.Pod, r.Member.Settings, r.Member.Uptime = state.Pod{Revision: o.State.PodRevision()}, o.State.Settings(), 0
 		})
 	case BackUp:
-		o.update(s.Host, func(r *Report) { r.Backup = BackupState{Taken: r.Clock, Served: s.Serial} })
+		o.update(s.Host, func(r *state.Report) { r.Backup = state.BackupState{Taken: r.Clock, Served: s.Serial} })
 	case Remove:
-		o.Members = slices.DeleteFunc(o.Members, func(m Member) bool { return m.ID == s.ID })
-		o.update(s.Host, func(r *Report) {
-			if r.Member, r.Phase = nil, Retired; o.Desired.Wants(s.Host) {
-				r.Phase = Vacant
+		o.Members = slices.DeleteFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID })
+		o.update(s.Host, func(r *state.Report) {
+			if r.Member, r.Phase = nil, state.Retired; o.State.Wants(s.Host) {
+				r.Phase = state.NoData
 			}
 		})
 	}
 	return o
 }
 
-func (o Observation) backInService(host string, change func(*Report)) {
-	s, _ := o.SeatOf(host)
-	o.update(host, func(r *Report) {
+func (o Observation) backInService(host string, change func(*state.Report)) {
+	s, _ := o.MemberOn(host)
+	o.update(host, func(r *state.Report) {
 		r.Member.Serving, r.Member.DrainedFor = !s.Learner, 0
 		change(r)
 	})
 }
 
 // WithFailures returns the observation with the failures that the host reported replaced.
-func (o Observation) WithFailures(host string, failures []Failure) Observation {
+func (o Observation) WithFailures(host string, failures []state.Failure) Observation {
 	o.Hosts = slices.Clone(o.Hosts)
-	o.update(host, func(r *Report) { r.Failures = failures })
+	o.update(host, func(r *state.Report) { r.Failures = failures })
 	return o
 }
 
 // update changes a copy of the host's report, so that the observation it came from stays as it was.
-func (o Observation) update(host string, change func(*Report)) {
+func (o Observation) update(host string, change func(*state.Report)) {
 	for i, h := range o.Hosts {
 		if h.Name == host && h.Report != nil {
 			r := *h.Report
@@ -180,7 +181,7 @@ func (o Observation) update(host string, change func(*Report)) {
 
 func (o Observation) unusedID() api.ID {
 	for id := api.ID(1); ; id++ {
-		_, taken := o.Seat(id)
+		_, taken := o.MemberByID(id)
 		if !taken && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.MemberID == id }) {
 			return id
 		}

@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // EtcdSettleTime is how long etcd wants voters connected before it changes the membership again.
@@ -11,10 +13,10 @@ const EtcdSettleTime = 5 * time.Second
 // joiners lists the nodes that could be added now.
 func (o Observation) joiners() []Host {
 	var hosts []Host
-	for _, n := range o.Desired.Config.Nodes {
+	for _, n := range o.State.Config.Nodes {
 		h := o.Host(n.Name)
 		// Behind a broken link a learner could never catch up, and would slow every other join.
-		if _, member := o.SeatOf(n.Name); !member && o.in(h, Vacant) && h.BrokenLink == "" {
+		if _, member := o.MemberOn(n.Name); !member && o.in(h, state.NoData) && h.BrokenLink == "" {
 			hosts = append(hosts, h)
 		}
 	}
@@ -32,14 +34,14 @@ func addLearners(o Observation) []Step {
 
 // unclaimed reports whether the member is a learner that no host has run. Only such a member
 // may start on an empty directory: any other has made promises that the directory lacks.
-func (o Observation) unclaimed(s Seat) bool {
-	return !s.started && o.in(s.Host, Vacant) && s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
+func (o Observation) unclaimed(s MemberState) bool {
+	return !s.started && o.in(s.Host, state.NoData) && s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
 }
 
 func startLearners(o Observation) []Step {
 	var steps []Step
-	for _, s := range o.seatsWhere(o.unclaimed) {
-		if o.Desired.Wants(s.Name) {
+	for _, s := range o.membersWhere(o.unclaimed) {
+		if o.State.Wants(s.Name) {
 			steps = append(steps, Join{s.target()})
 		}
 	}
@@ -48,10 +50,10 @@ func startLearners(o Observation) []Step {
 
 func promoteLearners(o Observation) []Step {
 	var steps []Step
-	for _, s := range o.seatsWhere(func(s Seat) bool { return s.Learner && o.Desired.Wants(s.Name) }) {
+	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Learner && o.State.Wants(s.Name) }) {
 		// With a second voter etcd refuses adds until the connections have settled anyway,
 		// so waiting that long for a straggler delays nothing and may save the straggler the wait.
-		if len(o.Voters()) == 1 && !o.allNodesAdded() && s.Healthy && s.State.Uptime < EtcdSettleTime {
+		if len(o.Voters()) == 1 && !o.allNodesAdded() && s.Healthy && s.Report.Uptime < EtcdSettleTime {
 			continue
 		}
 		steps = append(steps, Promote{s.target()})
@@ -60,14 +62,14 @@ func promoteLearners(o Observation) []Step {
 }
 
 func (o Observation) allNodesAdded() bool {
-	return o.count(func(s Seat) bool { return o.Desired.Wants(s.Name) }) == len(o.Desired.Config.Nodes)
+	return o.count(func(s MemberState) bool { return o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
 // awaitNodes does nothing but say what each node that does not serve yet is up to.
 func awaitNodes(o Observation) []Step {
 	var steps []Step
-	for _, n := range o.Desired.Config.Nodes {
-		if s, _ := o.SeatOf(n.Name); !s.Serving() {
+	for _, n := range o.State.Config.Nodes {
+		if s, _ := o.MemberOn(n.Name); !s.Serving() {
 			steps = append(steps, Wait{o.describe(o.Host(n.Name))})
 		} else if o.unnamed(s) {
 			steps = append(steps, Wait{"etcd has yet to list " + n.Name + " by its name"})
@@ -77,6 +79,6 @@ func awaitNodes(o Observation) []Step {
 }
 
 // unnamed can outlast the promotion by 7 s, if raft has dropped the member's first proposal.
-func (o Observation) unnamed(s Seat) bool {
-	return slices.ContainsFunc(o.Members, func(m Member) bool { return m.ID == s.ID && m.Name == "" })
+func (o Observation) unnamed(s MemberState) bool {
+	return slices.ContainsFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID && m.Name == "" })
 }

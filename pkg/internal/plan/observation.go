@@ -7,25 +7,26 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Observation is the cluster at one moment, as one host saw it.
 type Observation struct {
-	// Desired is the newest copy that any host showed.
-	Desired Desired
+	// State is the newest copy that any host showed.
+	State state.ClusterState
 	// Quorum means that Members, Term and Leader come from a linearizable read.
 	Quorum  bool
 	Term    uint64
 	Leader  api.ID
-	Members []Member
+	Members []state.Member
 	Hosts   []Host
-	// Stamped is the latest version of Desired that the observer has sent out, which may yet land anywhere.
-	Stamped uint64
+	// LastSentVersion is the latest version of the cluster state that the observer has sent out, which may yet land anywhere.
+	LastSentVersion uint64
 	// InWindow means that the maintenance window is open.
 	InWindow bool
 
-	// seats spares Next matching members to hosts at every question. Only its own copy has it.
-	seats []Seat
+	// memberStates spares Next matching members to hosts at every question. Only its own copy has it.
+	memberStates []MemberState
 }
 
 // Host is one machine that is, was or should be a member.
@@ -33,7 +34,7 @@ type Host struct {
 	Name    string
 	Address netip.Addr
 	// Report is nil if the agent did not answer, and then Silence says why.
-	Report  *Report
+	Report  *state.Report
 	Silence string
 	// BrokenLink says why the observer cannot reach the host's peer port.
 	BrokenLink string
@@ -43,17 +44,17 @@ type Host struct {
 	Skew time.Duration
 }
 
-// Settled fills in what follows from the hosts' reports: the newest Desired, and the
+// Merged fills in what follows from the hosts' reports: the newest cluster state, and the
 // membership as the most advanced member has it, a fresh one before any other.
-func (o Observation) Settled() Observation {
+func (o Observation) Merged() Observation {
 	for _, h := range o.Hosts {
-		if h.Report != nil && h.Report.InForce().Newer(o.Desired) {
-			o.Desired = h.Report.InForce()
+		if h.Report != nil && h.Report.InForce().Newer(o.State) {
+			o.State = h.Report.InForce()
 		}
 	}
-	var best MemberReport
+	var best state.MemberReport
 	for _, h := range o.Hosts {
-		if !o.ours(h) || h.Report.Member == nil || h.Report.Desired.Cluster != o.Desired.Cluster {
+		if !o.ours(h) || h.Report.Member == nil || h.Report.State.Cluster != o.State.Cluster {
 			continue
 		}
 		m := *h.Report.Member
@@ -80,17 +81,17 @@ func (o Observation) Host(name string) Host {
 
 // ours reports whether the host answered, and belongs to this cluster or to none yet.
 func (o Observation) ours(h Host) bool {
-	return h.Report != nil && h.Report.Desired.Cluster.Follows(o.Desired.Cluster)
+	return h.Report != nil && h.Report.State.Cluster.Follows(o.State.Cluster)
 }
 
-func (o Observation) in(h Host, phase Phase) bool { return o.ours(h) && h.Report.Phase == phase }
+func (o Observation) in(h Host, phase state.Phase) bool { return o.ours(h) && h.Report.Phase == phase }
 
-// Seat is a member together with what is known of its host.
-type Seat struct {
-	Member
+// MemberState is a member together with what is known of its host.
+type MemberState struct {
+	state.Member
 	Host Host
-	// State is nil unless the host says that it runs this very member.
-	State *MemberReport
+	// Report is nil unless the host says that it runs this very member.
+	Report *state.MemberReport
 	// Healthy means that it just proved that it follows the leader. A silent agent's member is not.
 	Healthy bool
 	// started is false for a learner that was added and has never run.
@@ -98,36 +99,36 @@ type Seat struct {
 }
 
 // Serving reports whether the member is a voter that answers clients.
-func (s Seat) Serving() bool { return !s.Learner && s.State != nil && s.State.Serving }
+func (s MemberState) Serving() bool { return !s.Learner && s.Report != nil && s.Report.Serving }
 
-func (s Seat) drained() bool { return s.State != nil && s.State.DrainedFor > 0 }
+func (s MemberState) drained() bool { return s.Report != nil && s.Report.DrainedFor > 0 }
 
-func (s Seat) terminating() bool { return s.Host.Report != nil && s.Host.Report.Terminating }
+func (s MemberState) terminating() bool { return s.Host.Report != nil && s.Host.Report.Terminating }
 
-func (s Seat) target() Target { return Target{ID: s.ID, Host: s.Name} }
+func (s MemberState) target() Target { return Target{ID: s.ID, Host: s.Name} }
 
-// Seats lists the members with their hosts, sorted by name. Each has its host's name.
+// MemberStates lists the members with their hosts, sorted by name. Each has its host's name.
 // Rules share the list, and must not change it.
-func (o Observation) Seats() []Seat {
-	if o.seats != nil {
-		return o.seats
+func (o Observation) MemberStates() []MemberState {
+	if o.memberStates != nil {
+		return o.memberStates
 	}
-	seats := make([]Seat, len(o.Members))
+	members := make([]MemberState, len(o.Members))
 	for i, m := range o.Members {
-		s := Seat{Member: m, Host: o.hostOf(m), started: m.Name != "" || !m.Learner}
+		s := MemberState{Member: m, Host: o.hostOf(m), started: m.Name != "" || !m.Learner}
 		s.Name = cmp.Or(s.Host.Name, m.Name, m.ID.String())
 		if r := s.Host.Report; o.ours(s.Host) && r.Member != nil && r.Member.ID == m.ID {
-			s.State = r.Member
-			s.Healthy = r.Member.Fresh && r.Member.Term == o.Term && r.Phase == Running
+			s.Report = r.Member
+			s.Healthy = r.Member.Fresh && r.Member.Term == o.Term && r.Phase == state.Running
 		}
-		seats[i] = s
+		members[i] = s
 	}
-	slices.SortFunc(seats, func(a, b Seat) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
-	return seats
+	slices.SortFunc(members, func(a, b MemberState) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return members
 }
 
 // hostOf matches by ID first. A name or an address only finds the host of a member that nobody runs.
-func (o Observation) hostOf(m Member) Host {
+func (o Observation) hostOf(m state.Member) Host {
 	for _, match := range []func(Host) bool{
 		func(h Host) bool { return o.ours(h) && h.Report.MemberID == m.ID },
 		func(h Host) bool { return h.Name == m.Name },
@@ -140,9 +141,9 @@ func (o Observation) hostOf(m Member) Host {
 	return Host{}
 }
 
-func (o Observation) seatsWhere(keep func(Seat) bool) []Seat {
-	var kept []Seat
-	for _, s := range o.Seats() {
+func (o Observation) membersWhere(keep func(MemberState) bool) []MemberState {
+	var kept []MemberState
+	for _, s := range o.MemberStates() {
 		if keep(s) {
 			kept = append(kept, s)
 		}
@@ -150,8 +151,8 @@ func (o Observation) seatsWhere(keep func(Seat) bool) []Seat {
 	return kept
 }
 
-func (o Observation) count(match func(Seat) bool) (n int) {
-	for _, s := range o.Seats() {
+func (o Observation) count(match func(MemberState) bool) (n int) {
+	for _, s := range o.MemberStates() {
 		if match(s) {
 			n++
 		}
@@ -159,41 +160,46 @@ func (o Observation) count(match func(Seat) bool) (n int) {
 	return n
 }
 
-func (o Observation) seatWhere(match func(Seat) bool) (Seat, bool) {
-	for _, s := range o.Seats() {
+func (o Observation) findMember(match func(MemberState) bool) (MemberState, bool) {
+	for _, s := range o.MemberStates() {
 		if match(s) {
 			return s, true
 		}
 	}
-	return Seat{}, false
+	return MemberState{}, false
 }
 
-// Seat returns the member of that ID.
-func (o Observation) Seat(id api.ID) (Seat, bool) {
-	return o.seatWhere(func(s Seat) bool { return s.ID == id })
+// MemberByID returns the member of that ID.
+func (o Observation) MemberByID(id api.ID) (MemberState, bool) {
+	return o.findMember(func(s MemberState) bool { return s.ID == id })
 }
 
-// SeatOf returns the member on that host.
-func (o Observation) SeatOf(host string) (Seat, bool) {
-	return o.seatWhere(func(s Seat) bool { return s.Name == host })
+// MemberOn returns the member on that host.
+func (o Observation) MemberOn(host string) (MemberState, bool) {
+	return o.findMember(func(s MemberState) bool { return s.Name == host })
 }
 
 // Voters lists the members that vote.
-func (o Observation) Voters() []Seat { return o.seatsWhere(func(s Seat) bool { return !s.Learner }) }
+func (o Observation) Voters() []MemberState {
+	return o.membersWhere(func(s MemberState) bool { return !s.Learner })
+}
 
 // nodesServing reports whether every node in the config is a voter that serves.
 func (o Observation) nodesServing() bool {
-	return o.count(func(s Seat) bool { return s.Serving() && o.Desired.Wants(s.Name) }) == len(o.Desired.Config.Nodes)
+	return o.count(func(s MemberState) bool { return s.Serving() && o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
 // Successor picks who should lead after the given member: a node that stays, and of
 // those the longest connected, since etcd lets a leader remove only after 5 s of that.
 func (o Observation) Successor(after api.ID) (Target, bool) {
-	fit := o.seatsWhere(func(s Seat) bool { return s.ID != after && s.Healthy && s.Serving() })
+	fit := o.membersWhere(func(s MemberState) bool { return s.ID != after && s.Healthy && s.Serving() })
 	if len(fit) == 0 {
 		return Target{}, false
 	}
-	slices.SortStableFunc(fit, func(a, b Seat) int { return cmp.Compare(b.State.Uptime, a.State.Uptime) })
-	staying := slices.IndexFunc(fit, func(s Seat) bool { return o.Desired.Wants(s.Name) && !s.terminating() })
+	slices.SortStableFunc(fit, func(a, b MemberState) int { return cmp.Compare(b.Report.Uptime, a.Report.Uptime) })
+	staying := slices.IndexFunc(fit, func(s MemberState) bool { return o.State.Wants(s.Name) && !s.terminating() })
 	return fit[max(staying, 0)].target(), true
 }
+
+// Fence returns the fence of the steps that are decided on this observation.
+func (o Observation) Fence() state.Fence { return state.Fence{o.State.Cluster, o.Term} }

@@ -12,19 +12,19 @@ import (
 type rule func(Observation) []Step
 
 var rules = []rule{
-	shareDesired,
+	shareState,
 	removeDead,
 	followAddresses,
 	addLearners,
 	startLearners,
 	promoteLearners,
 	publish,
-	retireLeavers,
+	removeLeaving,
 	recordFacts,
 	closeRollout,
 	compact,
 	disarm,
-	doChores,
+	maintain,
 	closeDefrag,
 	backUp,
 	awaitNodes,
@@ -36,7 +36,7 @@ func Next(o Observation) Step {
 	if !o.Quorum {
 		return Wait{o.whyNoQuorum()}
 	}
-	o.seats = o.Seats()
+	o.memberStates = o.MemberStates()
 	var reasons []string
 	for _, propose := range rules {
 		for _, step := range propose(o) {
@@ -59,7 +59,7 @@ func (o Observation) obstacle(step Step) string {
 	if risk := o.Risk(step); risk != nil {
 		return risk.Error()
 	}
-	leader, _ := o.Seat(o.Leader)
+	leader, _ := o.MemberByID(o.Leader)
 	if leader.Host.Report != nil {
 		for _, f := range leader.Host.Report.Failures {
 			if f.Step == step.String() {

@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// roster is what should be published now.
-func (o Observation) roster() *Roster {
-	var r Roster
-	leaver, _ := o.leaver()
+// endpointSet is what should be published now.
+func (o Observation) endpointSet() *state.EndpointSet {
+	var r state.EndpointSet
+	leaver, _ := o.isLeaving()
 	for _, s := range o.Voters() {
 		if s.Serving() && s.ID != leaver.ID {
 			r.Serving = append(r.Serving, s.Member)
@@ -27,7 +28,7 @@ func (o Observation) roster() *Roster {
 
 // publisher picks the one host that writes to the Kubernetes API: whichever does now,
 // or else a node, which outlasts the bootstrap host.
-func (o Observation) publisher() (string, Publisher, bool) {
+func (o Observation) publisher() (string, state.Publisher, bool) {
 	able := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool {
 		if !o.ours(h) || !h.Report.Publisher.Ready {
 			return true
@@ -36,21 +37,21 @@ func (o Observation) publisher() (string, Publisher, bool) {
 		if h.Report.Publisher.Assigned == nil && o.departed(h.Name) {
 			return true
 		}
-		if h.Report.Phase != Stopping {
+		if h.Report.Phase != state.Stopping {
 			return false
 		}
 		// A host that stops a removed member stays up, and may have that removal to publish.
-		_, member := o.SeatOf(h.Name)
+		_, member := o.MemberOn(h.Name)
 		return member
 	})
 	if len(able) == 0 {
-		return "", Publisher{}, false
+		return "", state.Publisher{}, false
 	}
 	rank := func(h Host) int {
 		switch {
 		case h.Report.Publisher.Assigned != nil:
 			return 0
-		case o.Desired.Wants(h.Name):
+		case o.State.Wants(h.Name):
 			return 1
 		}
 		return 2
@@ -59,8 +60,8 @@ func (o Observation) publisher() (string, Publisher, bool) {
 	return h.Name, h.Report.Publisher, true
 }
 
-// rival returns a host that still publishes although another should. The two would undo each other.
-func (o Observation) rival() (string, bool) {
+// otherPublisher returns a host that still publishes although another should. The two would undo each other.
+func (o Observation) otherPublisher() (string, bool) {
 	name, _, able := o.publisher()
 	for _, h := range o.Hosts {
 		if able && h.Name != name && o.ours(h) && h.Report.Publisher.Assigned != nil {
@@ -71,48 +72,48 @@ func (o Observation) rival() (string, bool) {
 }
 
 func publish(o Observation) []Step {
-	if !o.Desired.Config.Publish.On() {
+	if !o.State.Config.Publish.On() {
 		return nil
 	}
-	if rival, ok := o.rival(); ok {
+	if rival, ok := o.otherPublisher(); ok {
 		return []Step{Publish{Host: rival}}
 	}
 	name, p, able := o.publisher()
 	// With nobody serving, the last addresses are the best guess: the Endpoints are never empty.
-	if want := o.roster(); able && len(want.Serving) > 0 && !want.Equal(p.Assigned) {
-		return []Step{Publish{Host: name, Roster: want}}
+	if want := o.endpointSet(); able && len(want.Serving) > 0 && !want.Equal(p.Assigned) {
+		return []Step{Publish{Host: name, Endpoints: want}}
 	}
-	if c := o.publishedCondition(); c.Status != api.True && (able || !o.Desired.Installed) {
+	if c := o.publishedCondition(); c.Status != api.True && (able || !o.State.Installed) {
 		return []Step{Wait{c.Message}}
 	}
 	return nil
 }
 
 func (o Observation) awaitsFirstPublication() bool {
-	return o.Desired.Config.Publish.On() && !o.Desired.Published
+	return o.State.Config.Publish.On() && !o.State.Published
 }
 
 // publicationPending reports whether a working publisher is still catching up.
 // What it has written proves nothing while a rival may write over it.
 func (o Observation) publicationPending() bool {
 	_, p, able := o.publisher()
-	_, contested := o.rival()
-	return o.Desired.Config.Publish.On() && able && p.Problem == "" && (contested || !o.roster().Equal(p.Published))
+	_, contested := o.otherPublisher()
+	return o.State.Config.Publish.On() && able && p.Problem == "" && (contested || !o.endpointSet().Equal(p.Published))
 }
 
 // mayBeListed reports whether clients could still be sent to the member by the Endpoints.
 // The bootstrap member waits for proof. A node does not, or a broken API would block repairs.
-func (o Observation) mayBeListed(s Seat) bool {
+func (o Observation) mayBeListed(s MemberState) bool {
 	_, p, _ := o.publisher()
-	_, contested := o.rival()
-	if !o.Desired.Config.Publish.On() || !contested && p.Published != nil && !p.Published.lists(s.ID) {
+	_, contested := o.otherPublisher()
+	if !o.State.Config.Publish.On() || !contested && p.Published != nil && !p.Published.Lists(s.ID) {
 		return false
 	}
 	return s.Name == api.BootstrapName || o.publicationPending()
 }
 
 func (o Observation) publishedCondition() api.Condition {
-	cfg := o.Desired.Config.Publish
+	cfg := o.State.Config.Publish
 	c := api.Condition{Type: api.ConditionPublished, Status: api.False}
 	name, p, able := o.publisher()
 	switch {
@@ -120,7 +121,7 @@ func (o Observation) publishedCondition() api.Condition {
 		c.Reason, c.Message = api.ReasonDisabled, "publishing is off"
 	case !able:
 		c.Reason, c.Message = "NoAPIAccess", "no host can use the Kubernetes API"+o.accessProblems()
-		if o.Desired.Published {
+		if o.State.Published {
 			c.Status = api.Unknown
 		}
 	case p.Problem != "":

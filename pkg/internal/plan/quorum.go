@@ -5,21 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // drainMargin is how long a drain must still hold for a removal to land inside it.
 const drainMargin = 3 * time.Second
 
-// tally counts voters, and how many of them are healthy.
-type tally struct{ voters, healthy int }
+// voterCount counts voters, and how many of them are healthy.
+type voterCount struct{ voters, healthy int }
 
 // Majority is the quorum of that many voters.
 func Majority(voters int) int { return voters/2 + 1 }
 
 // spare is how many more failures can be survived. Below zero, quorum is lost.
-func (t tally) spare() int { return t.healthy - Majority(t.voters) }
+func (t voterCount) spare() int { return t.healthy - Majority(t.voters) }
 
-func (t tally) with(s Seat, sign int) tally {
+func (t voterCount) with(s MemberState, sign int) voterCount {
 	t.voters += sign
 	if s.Healthy {
 		t.healthy += sign
@@ -27,10 +29,12 @@ func (t tally) with(s Seat, sign int) tally {
 	return t
 }
 
-func (t tally) String() string { return fmt.Sprintf("%d healthy of %d voters", t.healthy, t.voters) }
+func (t voterCount) String() string {
+	return fmt.Sprintf("%d healthy of %d voters", t.healthy, t.voters)
+}
 
-func (o Observation) tally() tally {
-	var t tally
+func (o Observation) voterCount() voterCount {
+	var t voterCount
 	for _, s := range o.Voters() {
 		t = t.with(s, +1)
 	}
@@ -43,9 +47,9 @@ func (o Observation) Risk(step Step) error {
 		return errors.New("there is no quorum")
 	}
 	switch s := step.(type) {
-	case Amend:
-		// A minority may lack the newest Desired, and the new one would then undo it.
-		if t := o.tally(); t.spare() < 0 {
+	case UpdateState:
+		// A minority may lack the newest cluster state, and the new one would then undo it.
+		if t := o.voterCount(); t.spare() < 0 {
 			return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
 		}
 	case AddLearner:
@@ -57,15 +61,15 @@ func (o Observation) Risk(step Step) error {
 	case Drain:
 		return o.riskOfDisrupting(s.Target)
 	case MoveLeader:
-		leader, _ := o.Seat(o.Leader)
+		leader, _ := o.MemberByID(o.Leader)
 		return o.riskOfDisrupting(leader.target())
 	case Defragment:
 		return o.riskOfInterrupting(s.Target)
 	case Restart:
 		return o.riskOfInterrupting(s.Target)
 	case Switch:
-		seat, _ := o.Seat(s.ID)
-		return cmp.Or(o.riskOfInterrupting(s.Target), o.riskOfRollingOut(seat))
+		m, _ := o.MemberByID(s.ID)
+		return cmp.Or(o.riskOfInterrupting(s.Target), o.riskOfRollingOut(m))
 	case Disarm:
 		return o.riskOfDisarming(s.Alarm)
 	}
@@ -74,64 +78,64 @@ func (o Observation) Risk(step Step) error {
 
 // riskOfAdding mirrors etcd's own check, so that the reason can be given and a dead voter removed first.
 func (o Observation) riskOfAdding(host string) error {
-	if t := o.tally(); t.voters > 1 && t.healthy < Majority(t.voters+1) {
+	if t := o.voterCount(); t.voters > 1 && t.healthy < Majority(t.voters+1) {
 		return fmt.Errorf("etcd lets %s join only when more voters are healthy than now (%s)", host, t)
 	}
 	return nil
 }
 
 func (o Observation) riskOfPromoting(target Target) error {
-	s, _ := o.Seat(target.ID)
-	after := o.tally().with(s, +1)
-	ready := o.count(func(s Seat) bool { return s.Learner && s.Healthy && o.Desired.Wants(s.Name) })
+	s, _ := o.MemberByID(target.ID)
+	after := o.voterCount().with(s, +1)
+	ready := o.count(func(s MemberState) bool { return s.Learner && s.Healthy && o.State.Wants(s.Name) })
 	switch {
 	case !s.Healthy:
 		return errors.New(o.describe(s.Host))
 	case after.spare() < 0:
 		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
-	case after.voters == 2 && ready < 2 && len(o.Desired.Config.Nodes) > 1:
+	case after.voters == 2 && ready < 2 && len(o.State.Config.Nodes) > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
-	return o.riskOfForgetting(s, +1)
+	return o.riskOfLosingState(s, +1)
 }
 
-// riskOfForgetting keeps a confirmed config from being lost as the member is added to the voters, or taken from them.
-// etcd carries only its own log across that. A majority must hold the newest Desired: half without it could remove the rest.
-func (o Observation) riskOfForgetting(changed Seat, sign int) error {
-	lacks := func(s Seat) bool { return s.Host.Report == nil || o.Desired.Newer(s.Host.Report.Desired) }
-	lacking := o.count(func(s Seat) bool { return !s.Learner && lacks(s) })
+// riskOfLosingState keeps a confirmed config from being lost as the member is added to the voters, or taken from them.
+// etcd carries only its own log across that. A majority must hold the newest cluster state: half without it could remove the rest.
+func (o Observation) riskOfLosingState(changed MemberState, sign int) error {
+	lacks := func(s MemberState) bool { return s.Host.Report == nil || o.State.Newer(s.Host.Report.State) }
+	lacking := o.count(func(s MemberState) bool { return !s.Learner && lacks(s) })
 	if lacks(changed) {
 		lacking += sign
 	}
-	if voters := o.tally().voters + sign; voters-lacking < Majority(voters) {
+	if voters := o.voterCount().voters + sign; voters-lacking < Majority(voters) {
 		return errors.New("the voters stay as they are until more hosts have the newest config")
 	}
 	return nil
 }
 
 func (o Observation) riskOfRemoving(target Target) error {
-	s, _ := o.Seat(target.ID)
+	s, _ := o.MemberByID(target.ID)
 	if s.Learner {
 		return nil
 	}
-	before := o.tally()
+	before := o.voterCount()
 	after := before.with(s, -1)
 	// Only a smaller cluster that was asked for, and is wholly in place, may survive fewer failures.
-	shrinking := o.nodesServing() && !o.Desired.Wants(s.Name)
+	shrinking := o.nodesServing() && !o.State.Wants(s.Name)
 	switch {
 	case after.spare() < 0:
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case after.spare() < before.spare() && !shrinking:
 		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
 	case !s.Healthy && s.ID != o.Leader:
-		return o.riskOfForgetting(s, -1)
+		return o.riskOfLosingState(s, -1)
 	}
-	return cmp.Or(o.riskOfStopping(s), o.riskOfForgetting(s, -1))
+	return cmp.Or(o.riskOfStopping(s), o.riskOfLosingState(s, -1))
 }
 
-// riskOfInterrupting is for a chore. A lone voter has nobody to hand over to, and pauses its service.
+// riskOfInterrupting is for a maintenance task. A lone voter has nobody to hand over to, and pauses its service.
 func (o Observation) riskOfInterrupting(target Target) error {
-	s, _ := o.Seat(target.ID)
+	s, _ := o.MemberByID(target.ID)
 	if !s.Healthy {
 		return errors.New(o.describe(s.Host))
 	}
@@ -141,16 +145,16 @@ func (o Observation) riskOfInterrupting(target Target) error {
 	return o.riskOfStopping(s)
 }
 
-// riskOfPausing is what speaks against a chore on the member, even once it has stepped aside.
-func (o Observation) riskOfPausing(s Seat) error {
+// riskOfPausing is what speaks against a maintenance task on the member, even once it has stepped aside.
+func (o Observation) riskOfPausing(s MemberState) error {
 	// A member compares hashes as it starts, so even a sound one would not come back.
-	if o.alarmed(Corrupt) {
+	if o.alarmed(state.Corrupt) {
 		return fmt.Errorf("%s is left as it is under a CORRUPT alarm", s.Name)
 	}
-	for _, other := range o.seatsWhere(o.awaited) {
+	for _, other := range o.membersWhere(o.awaited) {
 		switch {
 		// A store that is slow or hangs must not keep the cluster read-only, so the cure cuts the snapshot off.
-		case other.streams() && !o.alarmed(NoSpace):
+		case other.streams() && !o.alarmed(state.NoSpace):
 			return fmt.Errorf("a snapshot is being read from %s", other.Name)
 		case other.ID != s.ID && (other.busy() || !other.Healthy):
 			return fmt.Errorf("%s cannot be taken out of service while %s", s.Name, o.describe(other.Host))
@@ -158,20 +162,20 @@ func (o Observation) riskOfPausing(s Seat) error {
 	}
 	switch {
 	case o.pause(s) != NoVoterToSpare:
-	case !o.alarmed(NoSpace):
-		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, o.tally())
-	case !o.Desired.MayPause:
-		return fmt.Errorf(`%s is left in service, since %s can spare none; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, o.tally())
+	case !o.alarmed(state.NoSpace):
+		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, o.voterCount())
+	case !o.State.MayPause:
+		return fmt.Errorf(`%s is left in service, since %s can spare none; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, o.voterCount())
 	}
 	return nil
 }
 
 // riskOfStopping is nil once a live member has stepped aside.
-func (o Observation) riskOfStopping(s Seat) error {
+func (o Observation) riskOfStopping(s MemberState) error {
 	switch {
 	case s.ID == o.Leader:
 		return fmt.Errorf("%s still leads", s.Name)
-	case s.State.DrainedFor < drainMargin:
+	case s.Report.DrainedFor < drainMargin:
 		// etcd's client never retries a write, so calls in flight must have finished.
 		return fmt.Errorf("%s may still have clients", s.Name)
 	}

@@ -1,13 +1,16 @@
 package plan
 
-import "github.com/etcdpivot/etcdpivot/pkg/api"
+import (
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
 
-// shareDesired comes first, so that no host is given a step from a config that it has not seen.
-func shareDesired(o Observation) []Step {
+// shareState comes first, so that no host is given a step from a config that it has not seen.
+func shareState(o Observation) []Step {
 	var steps []Step
 	for _, h := range o.Hosts {
-		if h.Report != nil && o.Desired.Newer(h.Report.InForce()) {
-			steps = append(steps, Share{h.Name})
+		if h.Report != nil && o.State.Newer(h.Report.InForce()) {
+			steps = append(steps, ShareState{h.Name})
 		}
 	}
 	return steps
@@ -15,34 +18,34 @@ func shareDesired(o Observation) []Step {
 
 // departed reports whether the host is neither in the config nor a member.
 func (o Observation) departed(name string) bool {
-	if _, listed := o.Desired.Config.Host(name); listed {
+	if _, listed := o.State.Config.Host(name); listed {
 		return false
 	}
-	_, member := o.SeatOf(name)
+	_, member := o.MemberOn(name)
 	return !member
 }
 
 // recordFacts writes down what has been observed and could not be observed again later.
 func recordFacts(o Observation) []Step {
-	d := o.Desired
-	if d.Seed != nil {
-		what := "the cluster has been restored on " + d.Seed.Host
-		d.Seed = nil
-		return []Step{Amend{what, d}}
+	d := o.State
+	if d.Restore != nil {
+		what := "the cluster has been restored on " + d.Restore.Host
+		d.Restore = nil
+		return []Step{UpdateState{what, d}}
 	}
-	if d.MayPause && !o.alarmed(NoSpace) {
+	if d.MayPause && !o.alarmed(state.NoSpace) {
 		d.MayPause = false
-		return []Step{Amend{"service may no longer be paused, since NOSPACE is lifted", d}}
+		return []Step{UpdateState{"service may no longer be paused, since NOSPACE is lifted", d}}
 	}
 	if _, p, _ := o.publisher(); o.awaitsFirstPublication() && p.Published != nil {
 		d.Published = true
-		return []Step{Amend{"the Endpoints exist", d}}
+		return []Step{UpdateState{"the Endpoints exist", d}}
 	}
 	for _, h := range o.Hosts {
 		e := d.Enrolment(h.Name)
 		_, listed := d.Config.Host(h.Name)
 		switch addresses := d.Addresses(h.Name); {
-		case o.departed(h.Name) && (o.in(h, Retired) || h.Stalled >= deadAfter):
+		case o.departed(h.Name) && (o.in(h, state.Retired) || h.Stalled >= deadAfter):
 			if o.ours(h) && h.Report.Publisher.Assigned != nil {
 				if o.publicationPending() {
 					continue
@@ -51,20 +54,20 @@ func recordFacts(o Observation) []Step {
 				return []Step{Publish{Host: h.Name}}
 			}
 			// Waiting for Retired lets the host confirm its removal while it is still let in.
-			return []Step{Amend{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e.revoked())}}
+			return []Step{UpdateState{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e.Revoked())}}
 		case listed && o.ours(h) && (len(addresses) == 0 || addresses[0] != h.Address):
 			e.Address = h.Address
-			return []Step{Amend{h.Name + " is at " + h.Address.String(), d.WithEnrolment(e)}}
+			return []Step{UpdateState{h.Name + " is at " + h.Address.String(), d.WithEnrolment(e)}}
 		}
 	}
 	// The bootstrap host exits on Complete, and may be the only one that can publish its own removal.
-	if _, member := o.SeatOf(api.BootstrapName); !d.Installed && !member && o.nodesServing() &&
+	if _, member := o.MemberOn(api.BootstrapName); !d.Installed && !member && o.nodesServing() &&
 		(d.Config.HasBootstrapHost() || !o.awaitsFirstPublication()) && !o.publicationPending() {
 		if o.count(o.unnamed) > 0 {
 			return nil
 		}
 		d.Installed = true
-		return []Step{Amend{"the install is complete", d}}
+		return []Step{UpdateState{"the install is complete", d}}
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
@@ -35,24 +35,24 @@ func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
 func TestRecoveryRanksLogsAsAnElectionDoes(t *testing.T) {
 	const twoOfFive = "cp-1 voter; cp-2 voter; cp-3 voter silent; cp-4 voter silent; cp-5 voter silent"
 	const rest = "cp-3 cp-4 cp-5"
-	at := func(host string, term, index uint64) plan.Position {
-		return plan.Position{Host: host, Term: term, Index: index}
+	at := func(host string, term, index uint64) state.Position {
+		return state.Position{Host: host, Term: term, Index: index}
 	}
 	for _, tc := range []struct {
 		given, lost string
-		positions   []plan.Position
+		positions   []state.Position
 		want        string
 	}{
-		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), at("cp-2", 5, 11)}, "cp-2"},
-		{twoOfFive, rest, []plan.Position{at("cp-1", 6, 10), at("cp-2", 5, 99)}, "cp-1"},
-		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 9, Problem: "torn"}}, "cp-1"},
-		{twoOfFive, rest + " cp-2", []plan.Position{at("cp-1", 5, 10), at("cp-2", 5, 11)}, "cp-1"},
-		{twoOfFive, rest, []plan.Position{{Host: "cp-1", Problem: "torn"}}, "Unsafe: no host that is left has sound data"},
-		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 5, Index: 11, Obstacle: "its disk is full"}}, "Unsafe: cp-2 may hold the newest writes, but its disk is full"},
-		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), {Host: "cp-2", Obstacle: "it is locked"}}, "Unsafe: cp-2 may hold the newest writes"},
-		{twoOfFive, rest, []plan.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 5, Index: 9, Obstacle: "its disk is full"}}, "cp-1"},
-		{twoOfFive, "cp-3 cp-4", []plan.Position{at("cp-1", 5, 10)}, "Unsafe: cp-5 cannot be reached, and may hold newer writes"},
-		{"cp-1 voter; cp-2 voter; cp-3 voter silent", "cp-3", []plan.Position{at("cp-1", 5, 10), at("cp-2", 5, 9)}, "Unsafe: enough voters have their data"},
+		{twoOfFive, rest, []state.Position{at("cp-1", 5, 10), at("cp-2", 5, 11)}, "cp-2"},
+		{twoOfFive, rest, []state.Position{at("cp-1", 6, 10), at("cp-2", 5, 99)}, "cp-1"},
+		{twoOfFive, rest, []state.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 9, Problem: "torn"}}, "cp-1"},
+		{twoOfFive, rest + " cp-2", []state.Position{at("cp-1", 5, 10), at("cp-2", 5, 11)}, "cp-1"},
+		{twoOfFive, rest, []state.Position{{Host: "cp-1", Problem: "torn"}}, "Unsafe: no host that is left has sound data"},
+		{twoOfFive, rest, []state.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 5, Index: 11, Obstacle: "its disk is full"}}, "Unsafe: cp-2 may hold the newest writes, but its disk is full"},
+		{twoOfFive, rest, []state.Position{at("cp-1", 5, 10), {Host: "cp-2", Obstacle: "it is locked"}}, "Unsafe: cp-2 may hold the newest writes"},
+		{twoOfFive, rest, []state.Position{at("cp-1", 5, 10), {Host: "cp-2", Term: 5, Index: 9, Obstacle: "its disk is full"}}, "cp-1"},
+		{twoOfFive, "cp-3 cp-4", []state.Position{at("cp-1", 5, 10)}, "Unsafe: cp-5 cannot be reached, and may hold newer writes"},
+		{"cp-1 voter; cp-2 voter; cp-3 voter silent", "cp-3", []state.Position{at("cp-1", 5, 10), at("cp-2", 5, 9)}, "Unsafe: enough voters have their data"},
 		{"cp-1 voter leader; cp-2 voter; cp-3 voter silent", "cp-3", nil, "Unsafe: the cluster has a quorum"},
 	} {
 		s := &story{t: t, desired: defaultDesired()}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // down is never among them: only its own host, by saying that the data is gone, gives it up.
 func removeDead(o Observation) []Step {
 	var steps []Step
-	for _, s := range o.Seats() {
+	for _, s := range o.MemberStates() {
 		if why := o.whyDead(s); why != "" {
 			steps = append(steps, Remove{s.target(), why})
 		}
@@ -26,14 +27,14 @@ func removeDead(o Observation) []Step {
 	return steps
 }
 
-func (o Observation) whyDead(s Seat) string {
-	wanted := o.Desired.Wants(s.Name)
+func (o Observation) whyDead(s MemberState) string {
+	wanted := o.State.Wants(s.Name)
 	switch {
 	case s.Learner && !wanted:
 		return "which is not in the config"
 	case s.Healthy:
 		return ""
-	case o.in(s.Host, Vacant) && !o.unclaimed(s):
+	case o.in(s.Host, state.NoData) && !o.unclaimed(s):
 		return "whose data is gone"
 	case s.Learner && s.Host.Stalled > o.stallLimit():
 		return "a learner that has stalled"
@@ -41,7 +42,7 @@ func (o Observation) whyDead(s Seat) string {
 		return ""
 	case s.Name != api.BootstrapName:
 		return "which is down and not in the config"
-	case !o.Desired.held() && (o.nodesServing() || len(o.joiners()) > 0):
+	case !o.State.AwaitsRelease() && (o.nodesServing() || len(o.joiners()) > 0):
 		// Until it is needless or in a joiner's way, it is kept: it may come back and vote.
 		return "which is down and no longer needed"
 	}
@@ -57,7 +58,7 @@ func (o Observation) dataSize() api.Size { return o.leaderState().Size }
 // followAddresses lets a member that has moved keep its data.
 func followAddresses(o Observation) []Step {
 	var steps []Step
-	for _, s := range o.seatsWhere(func(s Seat) bool { return s.State != nil && s.Host.Address != s.Address }) {
+	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil && s.Host.Address != s.Address }) {
 		steps = append(steps, Readdress{s.target(), s.Host.Address})
 	}
 	return steps

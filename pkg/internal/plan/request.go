@@ -5,42 +5,27 @@ import (
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-)
-
-// Request is what a client, such as etcdctl, has asked of etcd, and is done by the planner's steps instead.
-type Request struct {
-	Action Action `json:"action"`
-	Member api.ID `json:"member"`
-}
-
-// Action is what a Request asks for.
-type Action string
-
-// The actions.
-const (
-	ActionLead       Action = "Lead"
-	ActionRemove     Action = "Remove"
-	ActionDefragment Action = "Defragment"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // StepFor returns the next step of a request, and whether that is the last. It is nil if nothing is left to do.
 // A refusal of kind NotYet may pass within seconds.
-func (o Observation) StepFor(r Request) (step Step, last bool, err error) {
-	s, member := o.Seat(r.Member)
+func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) {
+	s, member := o.MemberByID(r.Member)
 	if !member {
 		return nil, false, fail.Unsafe.Errorf("%s is not a member", r.Member)
 	}
 	var steps []Step
 	switch r.Action {
-	case ActionLead:
+	case state.ActionLead:
 		if s.ID == o.Leader {
 			return nil, true, nil
 		} else if !s.Healthy || !s.Serving() {
 			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
 		}
 		return MoveLeader{s.target()}, true, nil
-	case ActionRemove:
+	case state.ActionRemove:
 		if risk := o.riskOfRemovingByHand(s); risk != nil {
 			return nil, false, fail.NotYet.Wrap(risk)
 		}
@@ -48,14 +33,14 @@ func (o Observation) StepFor(r Request) (step Step, last bool, err error) {
 		if steps = []Step{step}; s.Healthy && !s.Learner {
 			steps = o.stepAside(s, step)
 		}
-	case ActionDefragment:
-		if s.State == nil {
+	case state.ActionDefragment:
+		if s.Report == nil {
 			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
 		} else if why := whyNoCopy(s); why != "" {
 			return nil, false, fail.Unsafe.Errorf("%s", why)
 		}
-		step = Defragment{s.target(), s.State.Store.Defrag.Served, o.pause(s)}
-		if steps = o.begin(chore{step: step}, s); o.obstacle(steps[0]) != "" {
+		step = Defragment{s.target(), s.Report.Store.Defrag.Served, o.pause(s)}
+		if steps = o.begin(maintenanceTask{step: step}, s); o.obstacle(steps[0]) != "" {
 			return nil, false, fail.NotYet.Errorf("%s", o.obstacle(steps[0]))
 		}
 	default:
@@ -69,19 +54,19 @@ func (o Observation) StepFor(r Request) (step Step, last bool, err error) {
 
 // riskOfRemovingByHand lets the margin shrink, which the planner's own removals do not:
 // this is how an operator replaces a member's data, and its node joins again at once.
-func (o Observation) riskOfRemovingByHand(s Seat) error {
-	switch after := o.tally().with(s, -1); {
+func (o Observation) riskOfRemovingByHand(s MemberState) error {
+	switch after := o.voterCount().with(s, -1); {
 	case s.Learner:
 		return nil
 	case after.spare() < 0:
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case s.Name == api.BootstrapName && s.Healthy:
 		return fmt.Errorf(`%s goes by itself once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
-	case after.voters == 1 && len(o.Desired.Config.Nodes) > 1:
+	case after.voters == 1 && len(o.State.Config.Nodes) > 1:
 		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
 	}
-	if other, out := o.seatWhere(func(other Seat) bool { return other.ID != s.ID && (other.busy() || other.drained()) }); out {
+	if other, out := o.findMember(func(other MemberState) bool { return other.ID != s.ID && (other.busy() || other.drained()) }); out {
 		return errors.New(o.describe(other.Host))
 	}
-	return o.riskOfForgetting(s, -1)
+	return o.riskOfLosingState(s, -1)
 }

@@ -2,28 +2,28 @@ package plan
 
 import "github.com/etcdpivot/etcdpivot/pkg/api"
 
-// leaver returns the voter whose turn it is to go: the bootstrap member, or a node that left
+// isLeaving returns the voter whose turn it is to go: the bootstrap member, or a node that left
 // the config. None goes until every node serves, so a replacement is always added first.
-func (o Observation) leaver() (Seat, bool) {
+func (o Observation) isLeaving() (MemberState, bool) {
 	if !o.nodesServing() {
-		return Seat{}, false
+		return MemberState{}, false
 	}
-	leaving := func(s Seat) bool {
+	leaving := func(s MemberState) bool {
 		if s.Name == api.BootstrapName {
-			return !o.Desired.held() && !o.awaitsFirstPublication()
+			return !o.State.AwaitsRelease() && !o.awaitsFirstPublication()
 		}
-		return !s.Learner && !o.Desired.Wants(s.Name)
+		return !s.Learner && !o.State.Wants(s.Name)
 	}
 	// One that is drained goes on leaving, or it would block the others.
-	if s, ok := o.seatWhere(func(s Seat) bool { return leaving(s) && s.drained() }); ok {
+	if s, ok := o.findMember(func(s MemberState) bool { return leaving(s) && s.drained() }); ok {
 		return s, true
 	}
-	return o.seatWhere(leaving)
+	return o.findMember(leaving)
 }
 
-// retireLeavers takes a live member out once nothing depends on it.
-func retireLeavers(o Observation) []Step {
-	s, ok := o.leaver()
+// removeLeaving takes a live member out once nothing depends on it.
+func removeLeaving(o Observation) []Step {
+	s, ok := o.isLeaving()
 	if !ok {
 		return o.awaitRelease()
 	}
@@ -37,7 +37,7 @@ func retireLeavers(o Observation) []Step {
 }
 
 // stepAside is the one way out of service. It ends with the given step.
-func (o Observation) stepAside(s Seat, then Step) []Step {
+func (o Observation) stepAside(s MemberState, then Step) []Step {
 	switch {
 	case s.ID == o.Leader:
 		// Leadership goes before the clients: watches that reopen during an election would fail.
@@ -45,7 +45,7 @@ func (o Observation) stepAside(s Seat, then Step) []Step {
 			return []Step{MoveLeader{to}}
 		}
 		return waitf("no node is fresh enough to lead")
-	case s.State.DrainedFor < drainMargin:
+	case s.Report.DrainedFor < drainMargin:
 		return []Step{Drain{s.target()}}
 	}
 	return []Step{then}
@@ -53,8 +53,8 @@ func (o Observation) stepAside(s Seat, then Step) []Step {
 
 // awaitRelease says when nothing will move until the user releases the bootstrap member.
 func (o Observation) awaitRelease() []Step {
-	switch boot, member := o.SeatOf(api.BootstrapName); {
-	case !member || !o.Desired.held():
+	switch boot, member := o.MemberOn(api.BootstrapName); {
+	case !member || !o.State.AwaitsRelease():
 	case o.nodesServing():
 		return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
 	case boot.Host.Stalled >= deadAfter && len(o.joiners()) > 0:

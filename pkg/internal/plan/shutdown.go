@@ -2,8 +2,8 @@ package plan
 
 // Indispensable reports whether service would end with the host's member, given the hosts that are shutting down too.
 func (o Observation) Indispensable(host string) bool {
-	s, _ := o.SeatOf(host)
-	staying := o.count(func(other Seat) bool {
+	s, _ := o.MemberOn(host)
+	staying := o.count(func(other MemberState) bool {
 		return other.ID != s.ID && !other.Learner && !other.terminating() && (other.Healthy || other.Serving())
 	})
 	return (s.Serving() || s.Healthy && !s.Learner) && staying < Majority(len(o.Voters()))
@@ -11,5 +11,5 @@ func (o Observation) Indispensable(host string) bool {
 
 // HasClients reports whether a consumer is connected to any member.
 func (o Observation) HasClients() bool {
-	return o.count(func(s Seat) bool { return s.State != nil && s.State.Clients > 0 }) > 0
+	return o.count(func(s MemberState) bool { return s.Report != nil && s.Report.Clients > 0 }) > 0
 }

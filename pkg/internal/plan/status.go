@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // MaxSkew is the clock difference beyond which etcd warns, and we do.
@@ -12,16 +13,16 @@ const MaxSkew = time.Second
 
 // Stage derives the first stage that has not ended.
 func (o Observation) Stage() api.Stage {
-	boot, bootIsMember := o.SeatOf(api.BootstrapName)
-	founded := len(o.Members) > 1 || o.Desired.Published || slices.ContainsFunc(o.Seats(), Seat.Serving)
+	boot, bootIsMember := o.MemberOn(api.BootstrapName)
+	founded := len(o.Members) > 1 || o.State.Published || slices.ContainsFunc(o.MemberStates(), MemberState.Serving)
 	switch {
-	case o.Desired.Installed:
+	case o.State.Installed:
 		return api.StageComplete
 	case !founded:
 		return api.StageStartBootstrap
-	case o.awaitsFirstPublication() && (bootIsMember || !o.Desired.Config.HasBootstrapHost()):
+	case o.awaitsFirstPublication() && (bootIsMember || !o.State.Config.HasBootstrapHost()):
 		return api.StagePublishEndpoints
-	case !o.nodesServing() || bootIsMember && o.Desired.held() || !o.Desired.Config.HasBootstrapHost():
+	case !o.nodesServing() || bootIsMember && o.State.AwaitsRelease() || !o.State.Config.HasBootstrapHost():
 		return api.StageScaleUp
 	case bootIsMember && (o.mayBeListed(boot) || boot.ID == o.Leader || !boot.drained()):
 		return api.StageHandOver
@@ -32,20 +33,20 @@ func (o Observation) Stage() api.Stage {
 // Status presents the observation to users.
 func (o Observation) Status() api.Status {
 	status := api.Status{
-		Name: o.Desired.Config.Name, Stage: o.Stage(), ClusterID: o.Desired.Cluster.ID,
-		WaitingFor: Next(o).String(), ResourceVersion: o.Desired.Config.ResourceVersion,
+		Name: o.State.Config.Name, Stage: o.Stage(), ClusterID: o.State.Cluster.ID,
+		WaitingFor: Next(o).String(), ResourceVersion: o.State.Config.ResourceVersion,
 		Members: []api.MemberStatus{}, Hosts: []api.HostStatus{},
 		Conditions:    []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition(), o.upToDateCondition(), o.backedUpCondition(), o.writableCondition()},
-		Defragmenting: o.Desired.Defrag != nil, LastBackup: o.lastBackup(),
+		Defragmenting: o.State.Defrag != nil, LastBackup: o.lastBackup(),
 	}
-	for _, s := range o.Seats() {
+	for _, s := range o.MemberStates() {
 		m := api.MemberStatus{Name: s.Name, ID: s.ID, Address: s.Address, Role: api.RoleVoter, Leader: s.ID == o.Leader, Serving: s.Serving()}
 		if s.Learner {
 			m.Role = api.RoleLearner
 		}
-		if s.State != nil {
-			m.SizeBytes, m.InUseBytes = int64(s.State.Size), int64(s.State.InUse)
-			m.QuotaBytes, m.DiskFreeBytes = int64(s.State.Settings.Quota), int64(s.State.Store.DiskFree)
+		if s.Report != nil {
+			m.SizeBytes, m.InUseBytes = int64(s.Report.Size), int64(s.Report.InUse)
+			m.QuotaBytes, m.DiskFreeBytes = int64(s.Report.Settings.Quota), int64(s.Report.Store.DiskFree)
 		}
 		status.Members = append(status.Members, m)
 	}
@@ -62,7 +63,7 @@ func hostStatus(h Host) api.HostStatus {
 	status := api.HostStatus{Name: h.Name, Address: h.Address, Reachable: h.Report != nil}
 	notes := []string{h.Silence, h.BrokenLink}
 	if r := h.Report; r != nil {
-		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == Retired
+		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == state.Retired
 		notes = append(append(notes, r.Problem), r.Notes...)
 		if r.Backup.Failure != "" {
 			notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)

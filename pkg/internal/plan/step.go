@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Step is one thing to do next. Its description also identifies it among failures.
@@ -25,19 +26,19 @@ type (
 	// Wait does nothing. An empty Why means that nothing is left to do.
 	Wait struct{ Why string }
 
-	// Share gives a host the newest Desired.
-	Share struct{ Host string }
+	// ShareState gives a host the newest cluster state.
+	ShareState struct{ Host string }
 
-	// Amend replaces Desired on a majority of the voters.
-	Amend struct {
+	// UpdateState replaces the cluster state on a majority of the voters.
+	UpdateState struct {
 		What string
-		To   Desired
+		To   state.ClusterState
 	}
 
-	// Publish makes a host keep the published objects at Roster, or stop if that is nil.
+	// Publish makes a host keep the published objects at Endpoints, or stop if that is nil.
 	Publish struct {
-		Host   string
-		Roster *Roster
+		Host      string
+		Endpoints *state.EndpointSet
 	}
 
 	// AddLearner adds a member that does not vote.
@@ -72,7 +73,7 @@ type (
 	// Compact drops the history before a revision, on every member.
 	Compact struct{ Revision int64 }
 	// Disarm lifts an alarm.
-	Disarm struct{ Alarm Alarm }
+	Disarm struct{ Alarm state.Alarm }
 	// Defragment has a member give its free space back. Serial is that of the request, if there is one.
 	Defragment struct {
 		Target
@@ -99,17 +100,17 @@ type (
 	}
 )
 
-func (s Wait) String() string       { return s.Why }
-func (s Share) String() string      { return "send the newest config to " + s.Host }
-func (s Amend) String() string      { return "record that " + s.What }
-func (s AddLearner) String() string { return "add " + s.Host + " as a learner" }
-func (s Join) String() string       { return "start the member on " + s.Host }
-func (s Promote) String() string    { return "promote " + s.Host }
-func (s Readdress) String() string  { return fmt.Sprintf("move %s to %s", s.Host, s.Address) }
-func (s MoveLeader) String() string { return "hand leadership to " + s.Host }
-func (s Drain) String() string      { return "drain " + s.Host }
-func (s Remove) String() string     { return "remove " + s.Host + ", " + s.Why }
-func (s Compact) String() string    { return fmt.Sprintf("compact to revision %d", s.Revision) }
+func (s Wait) String() string        { return s.Why }
+func (s ShareState) String() string  { return "send the newest config to " + s.Host }
+func (s UpdateState) String() string { return "record that " + s.What }
+func (s AddLearner) String() string  { return "add " + s.Host + " as a learner" }
+func (s Join) String() string        { return "start the member on " + s.Host }
+func (s Promote) String() string     { return "promote " + s.Host }
+func (s Readdress) String() string   { return fmt.Sprintf("move %s to %s", s.Host, s.Address) }
+func (s MoveLeader) String() string  { return "hand leadership to " + s.Host }
+func (s Drain) String() string       { return "drain " + s.Host }
+func (s Remove) String() string      { return "remove " + s.Host + ", " + s.Why }
+func (s Compact) String() string     { return fmt.Sprintf("compact to revision %d", s.Revision) }
 func (s Disarm) String() string {
 	return fmt.Sprintf("lift the %s alarm of member %s", s.Alarm.Kind, s.Alarm.Member)
 }
@@ -132,33 +133,33 @@ const (
 )
 
 func (s Publish) String() string {
-	if s.Roster == nil {
+	if s.Endpoints == nil {
 		return "stop publishing from " + s.Host
 	}
-	return "publish " + names(s.Roster.Serving) + " from " + s.Host
+	return "publish " + names(s.Endpoints.Serving) + " from " + s.Host
 }
 
 // Kind implements Step.
-func (Wait) Kind() string       { return "Wait" }
-func (Share) Kind() string      { return "Share" }
-func (Amend) Kind() string      { return "Amend" }
-func (Publish) Kind() string    { return "Publish" }
-func (AddLearner) Kind() string { return "AddLearner" }
-func (Join) Kind() string       { return "Join" }
-func (Promote) Kind() string    { return "Promote" }
-func (Readdress) Kind() string  { return "Readdress" }
-func (MoveLeader) Kind() string { return "MoveLeader" }
-func (Drain) Kind() string      { return "Drain" }
-func (Remove) Kind() string     { return "Remove" }
-func (Compact) Kind() string    { return "Compact" }
-func (Disarm) Kind() string     { return "Disarm" }
-func (Defragment) Kind() string { return "Defragment" }
-func (Restart) Kind() string    { return "Restart" }
-func (Prepare) Kind() string    { return "Prepare" }
-func (Switch) Kind() string     { return "Switch" }
-func (BackUp) Kind() string     { return "BackUp" }
+func (Wait) Kind() string        { return "Wait" }
+func (ShareState) Kind() string  { return "Share" }
+func (UpdateState) Kind() string { return "Amend" }
+func (Publish) Kind() string     { return "Publish" }
+func (AddLearner) Kind() string  { return "AddLearner" }
+func (Join) Kind() string        { return "Join" }
+func (Promote) Kind() string     { return "Promote" }
+func (Readdress) Kind() string   { return "Readdress" }
+func (MoveLeader) Kind() string  { return "MoveLeader" }
+func (Drain) Kind() string       { return "Drain" }
+func (Remove) Kind() string      { return "Remove" }
+func (Compact) Kind() string     { return "Compact" }
+func (Disarm) Kind() string      { return "Disarm" }
+func (Defragment) Kind() string  { return "Defragment" }
+func (Restart) Kind() string     { return "Restart" }
+func (Prepare) Kind() string     { return "Prepare" }
+func (Switch) Kind() string      { return "Switch" }
+func (BackUp) Kind() string      { return "BackUp" }
 
-func names(members []Member) string {
+func names(members []state.Member) string {
 	list := make([]string, len(members))
 	for i, m := range members {
 		list[i] = m.Name

@@ -1,107 +1,29 @@
 package plan
 
 import (
-	"fmt"
-	"strings"
-	"time"
-
-	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
-
-// Store is the state of a member's database.
-type Store struct {
-	// Revision is the newest. Recent was the newest some seconds ago, which every
-	// watcher has been told of since, and Retained as long ago as history is kept.
-	Revision int64 `json:"revision"`
-	Recent   int64 `json:"recent"`
-	Retained int64 `json:"retained"`
-	// Compacted is the oldest revision kept. While Compacting, those before it are still being deleted.
-	Compacted  int64  `json:"compacted"`
-	Compacting bool   `json:"compacting,omitempty"`
-	Compactor  string `json:"compactor,omitempty"`
-	// CompactedAgo and OthersCompactedAgo count from the member's start at most.
-	CompactedAgo       time.Duration `json:"compactedAgo"`
-	OthersCompactedAgo time.Duration `json:"othersCompactedAgo"`
-	// Growth is in bytes a second.
-	Growth   float64  `json:"growth,omitempty"`
-	DiskFree api.Size `json:"diskFree"`
-	// Streams counts the snapshots that are being read from it.
-	Streams int         `json:"streams,omitempty"`
-	Alarms  []Alarm     `json:"alarms,omitempty"`
-	Defrag  DefragState `json:"defrag,omitzero"`
-	// Holders are the largest key prefixes. They are looked for only under a NOSPACE alarm.
-	Holders []Holder `json:"holders,omitempty"`
-}
-
-// Alarm is one of etcd's. Any one limits the whole cluster.
-type Alarm struct {
-	Member api.ID    `json:"member"`
-	Kind   AlarmKind `json:"kind"`
-}
-
-// AlarmKind is etcd's name for an alarm.
-type AlarmKind string
-
-// The kinds of alarm.
-const (
-	NoSpace AlarmKind = "NOSPACE"
-	Corrupt AlarmKind = "CORRUPT"
-)
-
-// DefragState is what a member has done about its free space since it started.
-type DefragState struct {
-	Running bool `json:"running,omitempty"`
-	// Served is the serial of the last request that it carried out.
-	Served uint64 `json:"served,omitempty"`
-	// Lately means that it was defragmented in the last minutes. Under heavy writes it could be due again at once.
-	Lately bool `json:"lately,omitempty"`
-	// Tidy means that it has been defragmented under the alarm that stands.
-	Tidy bool `json:"tidy,omitempty"`
-	// Failure is why its last defragmentation failed, until another try is due.
-	Failure string `json:"failure,omitempty"`
-}
-
-// Holder is a key prefix with the space that its revisions take.
-type Holder struct {
-	Prefix    string   `json:"prefix"`
-	Size      api.Size `json:"size"`
-	Revisions int      `json:"revisions"`
-}
-
-// DescribeHolders lists them in a clause.
-func DescribeHolders(holders []Holder) string {
-	words := make([]string, len(holders))
-	for i, h := range holders {
-		words[i] = fmt.Sprintf("%s (%s)", h.Prefix, h.Size)
-	}
-	return strings.Join(words, ", ")
-}
 
 // store is the leader's, which speaks for the cluster where all members agree.
-func (o Observation) store() Store { return o.leaderState().Store }
+func (o Observation) store() state.Store { return o.leaderState().Store }
 
-func (o Observation) leaderState() MemberReport {
-	if leader, _ := o.Seat(o.Leader); leader.State != nil {
-		return *leader.State
+func (o Observation) leaderState() state.MemberReport {
+	if leader, _ := o.MemberByID(o.Leader); leader.Report != nil {
+		return *leader.Report
 	}
-	return MemberReport{}
+	return state.MemberReport{}
 }
 
-func (o Observation) alarm(kind AlarmKind) (Alarm, bool) {
+func (o Observation) alarm(kind state.AlarmKind) (state.Alarm, bool) {
 	for _, a := range o.store().Alarms {
 		if a.Kind == kind {
 			return a, true
 		}
 	}
-	return Alarm{}, false
+	return state.Alarm{}, false
 }
 
-func (o Observation) alarmed(kind AlarmKind) bool {
+func (o Observation) alarmed(kind state.AlarmKind) bool {
 	_, stands := o.alarm(kind)
 	return stands
-}
-
-// fills reports whether size is at least that share of the member's quota.
-func (m MemberReport) fills(size api.Size, percent api.Size) bool {
-	return m.Settings.Quota > 0 && size*100 >= m.Settings.Quota*percent
 }

@@ -9,8 +9,9 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // TestTranscripts runs the stories in testdata. A blank line ends a story, and its first comment names it.
@@ -64,11 +65,11 @@ type story struct {
 	t        *testing.T
 	where    string
 	asserted bool
-	desired  plan.Desired
+	desired  state.ClusterState
 	inWindow bool
 	o        plan.Observation
 	last     plan.Step
-	applied  plan.Desired
+	applied  state.ClusterState
 	forecast []string
 }
 
@@ -100,8 +101,8 @@ func (s *story) read(line string) {
 		s.o = s.observation(rest)
 	case "failed":
 		step, why, _ := strings.Cut(rest, ": ")
-		leader, _ := s.o.Seat(s.o.Leader)
-		s.o = s.o.WithFailures(leader.Name, []plan.Failure{{Step: step, Why: why}})
+		leader, _ := s.o.MemberByID(s.o.Leader)
+		s.o = s.o.WithFailures(leader.Name, []state.Failure{{Step: step, Why: why}})
 	case "then":
 		s.o = s.o.After(s.last)
 		fallthrough
@@ -112,7 +113,7 @@ func (s *story) read(line string) {
 		s.expect(outcome(s.o.Risk(s.step(question)), "safe"), answer)
 	case "ask":
 		action, host, _ := strings.Cut(question, " ")
-		step, last, err := s.o.StepFor(plan.Request{Action: plan.Action(action), Member: idOf(host)})
+		step, last, err := s.o.StepFor(state.Request{Action: state.Action(action), Member: idOf(host)})
 		s.last = step
 		s.expect(outcome(err, fmt.Sprintf("%v; last: %t", step, last)), answer)
 		if step != nil {
@@ -140,7 +141,7 @@ func (s *story) read(line string) {
 		s.expect(s.applied.Config.GatewayImage, rest)
 	case "admit":
 		host, step := s.copies(question)
-		err := plan.Fence{Cluster: host.Cluster, Term: host.Term}.Admit(plan.Fence{Cluster: step.Cluster, Term: step.Term})
+		err := state.Fence{Cluster: host.Cluster, Term: host.Term}.Admit(state.Fence{Cluster: step.Cluster, Term: step.Term})
 		s.expect(outcome(err, "admitted"), answer)
 	case "newer":
 		s.expect(newer(s.copies(question)), answer)
@@ -153,7 +154,7 @@ func (s *story) apply(text string) string {
 	d, steps, err := s.o.Accept(s.change(text))
 	s.applied = d
 	for _, step := range steps {
-		if _, routine := step.(plan.Share); !routine {
+		if _, routine := step.(plan.ShareState); !routine {
 			s.forecast = append(s.forecast, step.String())
 		}
 	}
@@ -187,7 +188,7 @@ func notes(status api.Status, host string) string {
 	return "no such host"
 }
 
-func newer(a, b plan.Desired) string {
+func newer(a, b state.ClusterState) string {
 	switch first, second := a.Newer(b), b.Newer(a); {
 	case first && second:
 		return "both"

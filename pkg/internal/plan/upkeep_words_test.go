@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Sizes are in MiB. A story about space sets the quota to 1000, so that ten of them are one percent.
@@ -33,9 +33,9 @@ func (s *story) editUpkeep(cfg *api.Cluster, words []string) {
 // Requests and rollouts that a story begins with have this serial.
 const serial = 7
 
-func podOf(cfg api.Cluster, image string) plan.PodConfig {
+func podOf(cfg api.Cluster, image string) state.PodConfig {
 	cfg.Image = image
-	return plan.PodConfigOf(&cfg)
+	return state.PodConfigOf(&cfg)
 }
 
 // describeUpkeep applies one word about a host's database, pod or snapshots.
@@ -63,19 +63,19 @@ func (s *story) describeUpkeep(k *sketch, word, value string) {
 	case "compacting":
 		store.Compacting = true
 	case "nospace":
-		store.Alarms = append(store.Alarms, plan.Alarm{Member: idOf(value), Kind: plan.NoSpace})
+		store.Alarms = append(store.Alarms, state.Alarm{Member: idOf(value), Kind: state.NoSpace})
 	case "corrupt":
-		store.Alarms = append(store.Alarms, plan.Alarm{Member: idOf(value), Kind: plan.Corrupt})
+		store.Alarms = append(store.Alarms, state.Alarm{Member: idOf(value), Kind: state.Corrupt})
 	case "holder":
-		store.Holders = []plan.Holder{{Prefix: value, Size: 900 * api.MiB}}
+		store.Prefixes = []state.PrefixUsage{{Prefix: value, Size: 900 * api.MiB}}
 	case "streaming":
 		store.Streams = 1
 	case "defragmenting":
 		store.Defrag.Running = true
 	case "lately":
-		store.Defrag.Lately = true
+		store.Defrag.DoneRecently = true
 	case "tidy":
-		store.Defrag.Tidy, store.Defrag.Lately = true, true
+		store.Defrag.DoneUnderAlarm, store.Defrag.DoneRecently = true, true
 	case "served":
 		store.Defrag.Served = serial
 	case "defrag-failed":
@@ -101,7 +101,7 @@ func (s *story) describeUpkeep(k *sketch, word, value string) {
 	case "save-hangs":
 		backup.Running, backup.RunningFor = true, 5*time.Second
 	case "save-failed":
-		backup.Failure, backup.Resting = "the store is full", true
+		backup.Failure, backup.BackingOff = "the store is full", true
 	default:
 		s.fatalf("%q is no word for a host", word)
 	}

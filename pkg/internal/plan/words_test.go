@@ -10,12 +10,13 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // The cluster of every story is a, in term 5, with its config at version 1. cp-N is at 10.0.0.1N.
 const term = 5
 
-var clusters = map[string]plan.Identity{
+var clusters = map[string]state.Identity{
 	"none":       {},
 	"a":          {Lineage: 0xa, ID: 0xa},
 	"a-restored": {Lineage: 0xa, Generation: 1, ID: 0xa1},
@@ -41,11 +42,11 @@ func nodes(names ...string) (list []api.Node) {
 	return list
 }
 
-func defaultDesired() plan.Desired {
+func defaultDesired() state.ClusterState {
 	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "prod", Nodes: nodes("cp-1", "cp-2", "cp-3")}
 	cfg.Bootstrap.Address, cfg.Publish.Enabled = addressOf(api.BootstrapName, 0), new(false)
 	cfg.Default()
-	return plan.Desired{Cluster: clusters["a"], Term: term, Version: 7}.WithConfig(cfg)
+	return state.ClusterState{Cluster: clusters["a"], Term: term, Version: 7}.WithConfig(cfg)
 }
 
 // clauses splits "a b; c" into [a b] and [c].
@@ -71,11 +72,11 @@ func (s *story) configure(text string) {
 		case "in-window":
 			s.inWindow = true
 		case "defrag-asked": // at that revision
-			d.Defrag = &plan.DefragRequest{Serial: serial, Revision: int64(s.number(words[1]))}
+			d.Defrag = &state.DefragRequest{Serial: serial, Revision: int64(s.number(words[1]))}
 		case "rollout": // FROM TO
-			d.Rollout, d.Config.Image = &plan.Rollout{Serial: serial, From: podOf(d.Config, words[1])}, words[2]
+			d.Rollout, d.Config.Image = &state.Rollout{Serial: serial, From: podOf(d.Config, words[1])}, words[2]
 		case "unfounded":
-			d.Cluster = plan.Identity{}
+			d.Cluster = state.Identity{}
 		default:
 			s.edit(&d.Config, words)
 		}
@@ -119,7 +120,7 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 }
 
 // change reads edits of the present config, and the other things that a user can ask for.
-func (s *story) change(text string) (c plan.Change, admin bool) {
+func (s *story) change(text string) (c state.Change, admin bool) {
 	admin = true
 	for _, words := range clauses(text) {
 		switch words[0] {
@@ -139,7 +140,7 @@ func (s *story) change(text string) (c plan.Change, admin bool) {
 			admin = false
 		default:
 			if c.Config == nil {
-				c.Config = new(s.o.Desired.Config)
+				c.Config = new(s.o.State.Config)
 			}
 			s.edit(c.Config, words)
 		}
@@ -151,7 +152,7 @@ func (s *story) change(text string) (c plan.Change, admin bool) {
 func (s *story) step(text string) plan.Step {
 	verb, host, _ := strings.Cut(text, " ")
 	if verb == "amend" {
-		return plan.Amend{}
+		return plan.UpdateState{}
 	}
 	target := plan.Target{ID: idOf(host), Host: host}
 	switch verb {
@@ -172,20 +173,20 @@ func (s *story) step(text string) plan.Step {
 	case "switch":
 		return plan.Switch{Target: target}
 	case "lift-corrupt":
-		return plan.Disarm{Alarm: plan.Alarm{Member: target.ID, Kind: plan.Corrupt}}
+		return plan.Disarm{Alarm: state.Alarm{Member: target.ID, Kind: state.Corrupt}}
 	}
 	s.fatalf("%q is no step", verb)
 	return nil
 }
 
 // copies reads two of "CLUSTER term N [version N]".
-func (s *story) copies(text string) (first, second plan.Desired) {
-	read := func(words []string) plan.Desired {
+func (s *story) copies(text string) (first, second state.ClusterState) {
+	read := func(words []string) state.ClusterState {
 		cluster, ok := clusters[words[0]]
 		if !ok {
 			s.fatalf("%q is no cluster", words[0])
 		}
-		d := plan.Desired{Cluster: cluster, Term: s.number(words[2])}
+		d := state.ClusterState{Cluster: cluster, Term: s.number(words[2])}
 		if len(words) > 3 {
 			d.Version = s.number(words[4])
 		}
@@ -198,9 +199,9 @@ func (s *story) copies(text string) (first, second plan.Desired) {
 // sketch is a host while its words are read.
 type sketch struct {
 	plan.Host
-	report            plan.Report
-	member            *plan.Member
-	state             plan.MemberReport
+	report            state.Report
+	member            *state.Member
+	state             state.MemberReport
 	runs, silent      bool
 	leads, hasWritten bool
 	assigned          []string
@@ -209,12 +210,12 @@ type sketch struct {
 // observation goes through Settled, as the control loop's does.
 func (s *story) observation(text string) plan.Observation {
 	var sketches []*sketch
-	var members []plan.Member
+	var members []state.Member
 	var leader api.ID
 	for _, words := range clauses(text) {
 		name := words[0]
 		k := &sketch{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
-		k.report = plan.Report{Name: name, Desired: s.desired, Phase: plan.Vacant}
+		k.report = state.Report{Name: name, State: s.desired, Phase: state.NoData}
 		for _, word := range words[1:] {
 			s.describe(k, word)
 		}
@@ -226,9 +227,9 @@ func (s *story) observation(text string) plan.Observation {
 		}
 		sketches = append(sketches, k)
 	}
-	slices.SortFunc(members, func(a, b plan.Member) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(members, func(a, b state.Member) int { return strings.Compare(a.Name, b.Name) })
 
-	o := plan.Observation{Desired: s.desired, InWindow: s.inWindow}
+	o := plan.Observation{State: s.desired, InWindow: s.inWindow}
 	for _, k := range sketches {
 		if k.runs {
 			k.state.Members, k.state.Leader, k.state.Fresh = members, leader, k.state.Fresh && leader != 0
@@ -245,11 +246,11 @@ func (s *story) observation(text string) plan.Observation {
 		}
 		o.Hosts = append(o.Hosts, k.Host)
 	}
-	return o.Settled()
+	return o.Merged()
 }
 
-func roster(members []plan.Member, serving []string) *plan.Roster {
-	var r plan.Roster
+func roster(members []state.Member, serving []string) *state.EndpointSet {
+	var r state.EndpointSet
 	for _, m := range members {
 		if slices.Contains(serving, m.Name) {
 			r.Serving = append(r.Serving, m)
@@ -270,12 +271,12 @@ func (s *story) describe(k *sketch, word string) {
 	case "vacant":
 	case "voter", "learner": // a voter is healthy and serves; a learner is catching up
 		voter := word == "voter"
-		k.member = &plan.Member{ID: id, Name: k.Name, Address: k.Address, Learner: !voter}
-		k.runs, k.report.Phase, k.report.MemberID = true, plan.Running, id
-		k.state = plan.MemberReport{ID: id, Term: term, Fresh: voter, Serving: voter, Uptime: time.Minute}
+		k.member = &state.Member{ID: id, Name: k.Name, Address: k.Address, Learner: !voter}
+		k.runs, k.report.Phase, k.report.MemberID = true, state.Running, id
+		k.state = state.MemberReport{ID: id, Term: term, Fresh: voter, Serving: voter, Uptime: time.Minute}
 		k.state.Settings, k.state.Store.DiskFree = s.desired.Settings(), 100*api.GiB
 	case "added": // a learner that has never run
-		k.member = &plan.Member{ID: id, Address: k.Address, Learner: true}
+		k.member = &state.Member{ID: id, Address: k.Address, Learner: true}
 	case "invited": // the host has taken that member on
 		k.report.MemberID = id
 	case "unnamed":
@@ -307,17 +308,17 @@ func (s *story) describe(k *sketch, word string) {
 	case "skew":
 		k.Skew = s.duration(value)
 	case "wiped":
-		k.runs, k.report.Phase = false, plan.Vacant
+		k.runs, k.report.Phase = false, state.NoData
 	case "reinstalled":
-		k.runs, k.report.Phase, k.report.MemberID = false, plan.Vacant, 0
+		k.runs, k.report.Phase, k.report.MemberID = false, state.NoData, 0
 	case "starting":
-		k.runs, k.report.Phase = false, plan.Starting
+		k.runs, k.report.Phase = false, state.Starting
 	case "retired":
-		k.runs, k.report.Phase = false, plan.Retired
+		k.runs, k.report.Phase = false, state.Retired
 	case "blocked":
-		k.runs, k.report.Phase, k.report.Problem = false, plan.Blocked, "its disk is full"
+		k.runs, k.report.Phase, k.report.Problem = false, state.Blocked, "its disk is full"
 	case "stopping":
-		k.report.Phase = plan.Stopping
+		k.report.Phase = state.Stopping
 	case "terminating":
 		k.report.Terminating = true
 	case "clients":
@@ -325,23 +326,23 @@ func (s *story) describe(k *sketch, word string) {
 	case "open":
 		k.state.OpenFor = s.duration(value)
 	case "maintains", "switches": // as the leader, it has taken that host out of service
-		k.report.Maintenance = plan.Maintenance{Host: value, NewPod: word == "switches"}
+		k.report.Maintenance = state.Maintenance{Host: value, NewPod: word == "switches"}
 	case "misses": // HOST,DURATION
 		host, since, _ := strings.Cut(value, ",")
-		k.report.LinkFaults = []plan.LinkFault{{Host: host, For: s.duration(since), Problem: k.Name + " cannot reach the client port of " + host}}
+		k.report.LinkFaults = []state.LinkFault{{Host: host, For: s.duration(since), Problem: k.Name + " cannot reach the client port of " + host}}
 	case "unsaved": // it runs by the newest config, and has an older one on its disk
-		k.report.Unsaved = new(k.report.Desired)
-		k.report.Desired.Version--
+		k.report.Unsaved = new(k.report.State)
+		k.report.State.Version--
 	case "firewalled":
 		k.BrokenLink = fmt.Sprintf("the peer port of %s is out of reach", k.Name)
 	case "moved":
 		k.Address = addressOf(k.Name, 1)
 	case "foreign":
-		k.report.Desired.Cluster = clusters["b"]
+		k.report.State.Cluster = clusters["b"]
 	case "old-config":
-		k.report.Desired.Version--
+		k.report.State.Version--
 	case "new-config":
-		k.report.Desired.Version++
+		k.report.State.Version++
 	case "api":
 		k.report.Publisher.Ready = true
 	case "no-api":

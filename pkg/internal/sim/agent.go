@@ -3,8 +3,8 @@ package main
 import (
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -14,7 +14,7 @@ const (
 )
 
 // announce is how a host that no leader calls learns the newest config.
-func (w *world) announce(h *host) {
+func (w *world) announce(h *node) {
 	if w.now < h.attendedUntil {
 		return
 	}
@@ -26,13 +26,13 @@ func (w *world) announce(h *host) {
 }
 
 // live takes one step in the life of the host's member.
-func (w *world) live(h *host) {
+func (w *world) live(h *node) {
 	configured, listed := h.desired.Config.Host(h.name)
 	switch {
 	case h.exiting:
 		h.crash()
-	case h.phase == plan.Stopping:
-		h.process, h.phase = nil, plan.Starting
+	case h.phase == state.Stopping:
+		h.process, h.phase = nil, state.Starting
 	case listed && configured.Address != h.address && h.process != nil:
 		w.stopMember(h)
 	case listed && configured.Address != h.address:
@@ -44,7 +44,7 @@ func (w *world) live(h *host) {
 		w.found(h)
 	case h.sponsor != nil:
 		w.join(h)
-	case h.phase == plan.Retired && h.isBootstrap():
+	case h.phase == state.Retired && h.isBootstrap():
 		if h.desired.Installed || w.now >= h.deadline {
 			w.say("%s exits", h.name)
 			w.checkExit(h)
@@ -56,11 +56,11 @@ func (w *world) live(h *host) {
 	}
 }
 
-func (w *world) supervise(h *host) {
+func (w *world) supervise(h *node) {
 	if _, member := h.data.applied.member(h.data.id); !member && h.data.applied.extends(h.data.joined) {
-		h.process, h.phase = nil, plan.Starting
+		h.process, h.phase = nil, state.Starting
 	} else if !h.fresh() {
-		f := w.survey(h, datadir.Facts{Desired: *h.desired})
+		f := w.survey(h, host.Facts{State: *h.desired})
 		if f.Revoked || f.Quorum != nil && indexOf(f.Quorum.Members, h.record.MemberID) < 0 {
 			w.stopMember(h)
 		}
@@ -68,8 +68,8 @@ func (w *world) supervise(h *host) {
 }
 
 // stopMember hands leadership on without asking whether that is safe, as a signal does.
-func (w *world) stopMember(h *host) {
-	h.phase = plan.Stopping
+func (w *world) stopMember(h *node) {
+	h.phase = state.Stopping
 	if h.leads() {
 		t := w.beginTurn(h)
 		o := w.observe(t)
@@ -81,25 +81,25 @@ func (w *world) stopMember(h *host) {
 	h.process.open, h.process.drainedUntil = false, w.now+drainTTL
 }
 
-func (w *world) verdict(h *host) datadir.Verdict {
-	f := datadir.Facts{Host: h.name, Desired: *h.desired, Record: h.record, Dir: datadir.Contents{Path: "its directory", State: datadir.Empty}}
+func (w *world) verdict(h *node) host.Verdict {
+	f := host.Facts{Name: h.name, State: *h.desired, Record: h.record, Dir: host.Data{Path: "its directory", State: host.Empty}}
 	if h.data != nil {
-		f.Dir.State, f.Dir.Cluster, f.Dir.Member = datadir.Intact, h.data.cluster.id, h.data.id
+		f.Dir.State, f.Dir.Cluster, f.Dir.Member = host.Intact, h.data.cluster.id, h.data.id
 		if h.data.corrupt {
-			f.Dir.State = datadir.Corrupt
+			f.Dir.State = host.Corrupt
 		}
 	}
-	if v := datadir.Decide(f); v.Action == datadir.Join && !h.isBootstrap() || v.Action == datadir.Retire {
+	if v := host.Decide(f); v.Action == host.Join && !h.isBootstrap() || v.Action == host.Retire {
 		return v
 	}
 	f = w.survey(h, f)
-	w.adopt(h, new(f.Desired))
-	f.Desired = *h.desired
-	return datadir.Decide(f)
+	w.adopt(h, new(f.State))
+	f.State = *h.desired
+	return host.Decide(f)
 }
 
-func (w *world) survey(h *host, f datadir.Facts) datadir.Facts {
-	for _, name := range f.Desired.Expected() {
+func (w *world) survey(h *node, f host.Facts) host.Facts {
+	for _, name := range f.State.Expected() {
 		other := w.host(name)
 		if other == h || !dials(h, other) {
 			continue
@@ -111,56 +111,56 @@ func (w *world) survey(h *host, f datadir.Facts) datadir.Facts {
 		if !other.desired.Cluster.Known() {
 			continue
 		}
-		if f.Witness = name; other.desired.Newer(f.Desired) {
-			f.Desired = *other.desired
+		if f.Witness = name; other.desired.Newer(f.State) {
+			f.State = *other.desired
 		}
-		if other.fresh() && other.desired.Cluster == f.Desired.Cluster {
-			f.Quorum = &datadir.Quorum{Members: other.data.applied.members}
+		if other.fresh() && other.desired.Cluster == f.State.Cluster {
+			f.Quorum = &host.Quorum{Members: other.data.applied.members}
 			break
 		}
 	}
 	return f
 }
 
-func (w *world) follow(h *host, v datadir.Verdict) {
+func (w *world) follow(h *node, v host.Verdict) {
 	was := h.phase
 	switch v.Action {
-	case datadir.Found:
+	case host.Found:
 		w.checkFounding(h)
 		id := w.newID()
-		h.record.Cluster, h.record.MemberID, h.record.FoundingToken = plan.Identity{Lineage: id, ID: id}, w.newID(), "drawn"
-		h.founding, h.phase = true, plan.Starting
-	case datadir.Join:
-		h.phase = plan.Vacant
-	case datadir.Start:
+		h.record.Cluster, h.record.MemberID, h.record.FoundingToken = state.Identity{Lineage: id, ID: id}, w.newID(), "drawn"
+		h.founding, h.phase = true, state.Starting
+	case host.Join:
+		h.phase = state.NoData
+	case host.Start:
 		if h.data.id != h.record.MemberID {
 			h.record.Cluster, h.record.MemberID = h.desired.Cluster, h.data.id
 		}
 		w.runMember(h)
-	case datadir.SetAside:
+	case host.SetAside:
 		w.say("%s sets its data aside: %s", h.name, v.Why)
 		w.checkSetAside(h)
 		h.data = nil
-	case datadir.Retire:
-		h.phase, h.deadline = plan.Retired, w.now+retireGrace
+	case host.Retire:
+		h.phase, h.deadline = state.Retired, w.now+retireGrace
 	default:
-		h.phase = plan.Blocked
+		h.phase = state.Blocked
 	}
-	if h.phase != was && (h.phase == plan.Blocked || h.phase == plan.Retired) {
+	if h.phase != was && (h.phase == state.Blocked || h.phase == state.Retired) {
 		w.say("%s is %s: %s", h.name, h.phase, v.Why)
 	}
 }
 
-func (w *world) found(h *host) {
+func (w *world) found(h *node) {
 	if h.founding = false; h.desired.Cluster.Known() {
 		w.say("%s has heard of a cluster, and gives up its founding", h.name)
 		return
 	}
 	w.say("%s founds cluster %s", h.name, h.record.Cluster.ID)
-	first := &entry{index: 1, term: 1, members: []plan.Member{{ID: h.record.MemberID, Name: h.name, Address: h.address}}}
+	first := &entry{index: 1, term: 1, members: []state.Member{{ID: h.record.MemberID, Name: h.name, Address: h.address}}}
 	d := *h.desired
 	d.Cluster, d.Version = h.record.Cluster, 1
-	c := &cluster{id: d.Cluster.ID, committed: first, versions: []*version{{Desired: d}}}
+	c := &cluster{id: d.Cluster.ID, committed: first, versions: []*version{{ClusterState: d}}}
 	w.clusters = append(w.clusters, c)
 	h.data = &data{cluster: c, id: h.record.MemberID, term: 1, last: first, applied: first, joined: first}
 	h.record.FoundingToken = ""
@@ -168,7 +168,7 @@ func (w *world) found(h *host) {
 	w.runMember(h)
 }
 
-func (w *world) join(h *host) {
+func (w *world) join(h *node) {
 	s := h.sponsor
 	if s.process == nil || !handshakes(h, s) {
 		if w.now >= h.deadline {
@@ -185,6 +185,6 @@ func (w *world) join(h *host) {
 	}
 }
 
-func (w *world) runMember(h *host) {
-	h.process, h.phase = &process{born: w.now, settings: h.desired.Settings()}, plan.Running
+func (w *world) runMember(h *node) {
+	h.process, h.phase = &process{born: w.now, settings: h.desired.Settings()}, state.Running
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // maxCalmRounds is several times what the longest repair takes.
@@ -13,11 +13,11 @@ const maxCalmRounds = 300
 
 // survives reports whether a quorum could still form without that host's data, under
 // every membership that some copy of the data may go by.
-func (w *world) survives(without *host) bool {
+func (w *world) survives(without *node) bool {
 	if len(w.clusters) != 1 {
 		return len(w.clusters) == 0
 	}
-	kept := func(m plan.Member) bool {
+	kept := func(m state.Member) bool {
 		h := w.hostAt(m.Address)
 		return h != without && h.holds(m.ID) && !h.record.Retired
 	}
@@ -31,7 +31,7 @@ func (w *world) survives(without *host) bool {
 		}
 	}
 	// Someone who has every write must be able to win an election by the membership that it knows.
-	return committed.hasMajority(kept) && slices.ContainsFunc(w.hosts[:], func(h *host) bool {
+	return committed.hasMajority(kept) && slices.ContainsFunc(w.hosts[:], func(h *node) bool {
 		return h != without && h.data != nil && h.holds(h.data.id) && h.data.last.extends(committed) &&
 			h.data.applied.votes(h.data.id) && h.data.applied.hasMajority(kept)
 	})
@@ -77,7 +77,7 @@ func (w *world) calm() {
 	w.violate(converges, "%s", lack)
 }
 
-// newest returns the latest Desired that a running host holds.
+// newest returns the latest cluster state that a running host holds.
 func (w *world) newest() *version {
 	var newest *version
 	for _, h := range w.hosts {
@@ -92,7 +92,7 @@ func (w *world) newest() *version {
 }
 
 func (w *world) operate(d *version, bootPublishes bool) {
-	w.enrol(&d.Desired)
+	w.enrol(&d.ClusterState)
 	for _, n := range d.Config.Nodes {
 		h := w.host(n.Name)
 		h.destroyed = false
@@ -108,7 +108,7 @@ func (w *world) operate(d *version, bootPublishes bool) {
 }
 
 // stranded reports whether the cluster has left every host that h knows of. Only --join helps then.
-func (w *world) stranded(h *host) bool {
+func (w *world) stranded(h *node) bool {
 	return !slices.ContainsFunc(h.desired.Expected(), func(name string) bool { return name != h.name && w.host(name).fresh() })
 }
 
@@ -137,13 +137,13 @@ func (w *world) lack(d *version) string {
 		if h.publisher.state(w.now).Assigned != nil {
 			publishers++
 		}
-		if h.issued != nil && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).Edition <= h.edition &&
-			slices.ContainsFunc(d.Hosts, func(e plan.Enrolment) bool { return e.Name == h.name }) {
+		if h.issued != nil && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).IssuerGeneration <= h.edition &&
+			slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.Name == h.name }) {
 			return "the bundle of " + h.name + " is not revoked"
 		}
 	}
-	published := func(list []plan.Member) bool {
-		return len(list) == len(members) && !slices.ContainsFunc(list, func(m plan.Member) bool { return !slices.Contains(members, m) })
+	published := func(list []state.Member) bool {
+		return len(list) == len(members) && !slices.ContainsFunc(list, func(m state.Member) bool { return !slices.Contains(members, m) })
 	}
 	switch r := w.kube.objects; {
 	case !d.follows(c.versions[c.inForce]):

@@ -22,7 +22,7 @@ var interruptions = []*eventKind{
 	{func(w *world, e event) {
 		for range 30 {
 			w.round()
-			if slices.ContainsFunc(w.hosts[:], func(h *host) bool { return w.handsOver(h, e.n%2 == 0) }) {
+			if slices.ContainsFunc(w.hosts[:], func(h *node) bool { return w.handsOver(h, e.n%2 == 0) }) {
 				return
 			}
 		}
@@ -55,7 +55,7 @@ func (w *world) stopBeforeActing(e event) {
 }
 
 // handsOver reports whether the host's member is drained or, a little earlier, taken off the Endpoints.
-func (w *world) handsOver(h *host, early bool) bool {
+func (w *world) handsOver(h *node, early bool) bool {
 	if early && w.kube.objects != nil {
 		return h.fresh() && h.process.open && !h.desired.Wants(h.name) && indexOf(w.kube.objects.Serving, h.data.id) < 0
 	}
@@ -76,7 +76,7 @@ var mend = &eventKind{func(w *world, e event) {
 	}
 }}
 
-func (w *world) mend(h *host) {
+func (w *world) mend(h *node) {
 	if h.exiting {
 		h.crash()
 	}
@@ -89,29 +89,29 @@ func (w *world) mend(h *host) {
 
 var faults = []*eventKind{
 	apply,
-	onHost("crashes", func(_ *world, h *host, _ event) { h.crash() }),
-	onHost("restarts", func(w *world, h *host, _ event) { h.crash(); w.start(h) }),
-	onHost("is told to stop", func(w *world, h *host, _ event) {
+	onHost("crashes", func(_ *world, h *node, _ event) { h.crash() }),
+	onHost("restarts", func(w *world, h *node, _ event) { h.crash(); w.start(h) }),
+	onHost("is told to stop", func(w *world, h *node, _ event) {
 		if h.exiting = h.awake(); h.exiting && h.process != nil {
 			w.stopMember(h)
 		}
 	}),
-	onHost("freezes", func(_ *world, h *host, _ event) { h.frozen = h.up }),
-	onHost("falls behind", func(_ *world, h *host, _ event) { h.slow = true }),
-	onHost("is cut off", func(_ *world, h *host, _ event) { h.side = 1 }),
-	onHost("has its agent port blocked", func(_ *world, h *host, _ event) { h.agentBlocked = true }),
-	onHost("has its peer port blocked", func(_ *world, h *host, _ event) { h.peerBlocked = true }),
-	onHost("calls an election", func(w *world, h *host, _ event) { w.campaign(h, true) }),
-	onHost("gains or loses its kubeconfig", func(_ *world, h *host, _ event) { h.access = !h.access }),
-	onHost("wedges, if it is a learner", func(_ *world, h *host, _ event) {
+	onHost("freezes", func(_ *world, h *node, _ event) { h.frozen = h.up }),
+	onHost("falls behind", func(_ *world, h *node, _ event) { h.slow = true }),
+	onHost("is cut off", func(_ *world, h *node, _ event) { h.side = 1 }),
+	onHost("has its agent port blocked", func(_ *world, h *node, _ event) { h.agentBlocked = true }),
+	onHost("has its peer port blocked", func(_ *world, h *node, _ event) { h.peerBlocked = true }),
+	onHost("calls an election", func(w *world, h *node, _ event) { w.campaign(h, true) }),
+	onHost("gains or loses its kubeconfig", func(_ *world, h *node, _ event) { h.access = !h.access }),
+	onHost("wedges, if it is a learner", func(_ *world, h *node, _ event) {
 		if h.data != nil {
 			h.data.wedged = true
 		}
 	}),
-	onData("loses its disk", func(h *host) { h.data = nil }),
-	onData("is reinstalled", func(h *host) { h.install(h.issued) }),
-	onData("is destroyed", func(h *host) { h.install(h.issued); h.destroyed = true }),
-	onData("has its data damaged", func(h *host) {
+	onData("loses its disk", func(h *node) { h.data = nil }),
+	onData("is reinstalled", func(h *node) { h.install(h.issued) }),
+	onData("is destroyed", func(h *node) { h.install(h.issued); h.destroyed = true }),
+	onData("has its data damaged", func(h *node) {
 		if h.data != nil {
 			h.data.corrupt = true
 		}
@@ -139,7 +139,7 @@ var faults = []*eventKind{
 		}
 	}},
 	// A host is away for less than its lease and its drain, and returns with what it was told before.
-	onHost("is cut off for a moment", func(w *world, h *host, e event) {
+	onHost("is cut off for a moment", func(w *world, h *node, e event) {
 		h.side = 1
 		run.do(w, event{n: 1 + e.n%4})
 		w.mend(h)
@@ -157,7 +157,7 @@ var faults = []*eventKind{
 		}
 	}},
 	// Leadership goes to a host whose agent hears from no other.
-	onHost("has its agent port blocked across an apply", func(w *world, h *host, e event) {
+	onHost("has its agent port blocked across an apply", func(w *world, h *node, e event) {
 		h.agentBlocked = true
 		apply.do(w, e)
 		run.do(w, event{n: e.who % 4})
@@ -209,7 +209,7 @@ func (w *world) lose(l loss) {
 }
 
 // victim favours the hosts that matter most: the leader, the one that it is about to act on, the publisher.
-func (w *world) victim(e event) *host {
+func (w *world) victim(e event) *node {
 	if l := w.leader(0); l != nil && e.who%4 == 0 {
 		return l
 	} else if l != nil && e.who%4 == 1 && l.loop.turn != nil {
@@ -217,7 +217,7 @@ func (w *world) victim(e event) *host {
 			return h
 		}
 	}
-	var installed []*host
+	var installed []*node
 	for _, h := range w.hosts {
 		if e.who%4 == 1 && h.publisher.Assigned != nil {
 			return h
@@ -251,7 +251,7 @@ func subject(step plan.Step) string {
 	return ""
 }
 
-func onHost(what string, do func(*world, *host, event)) *eventKind {
+func onHost(what string, do func(*world, *node, event)) *eventKind {
 	return &eventKind{func(w *world, e event) {
 		h := w.victim(e)
 		w.say("%s %s", h.name, what)
@@ -260,7 +260,7 @@ func onHost(what string, do func(*world, *host, event)) *eventKind {
 }
 
 // onData mostly spares the data that the cluster cannot do without, since little can be tested after that.
-func onData(what string, do func(*host)) *eventKind {
+func onData(what string, do func(*node)) *eventKind {
 	return &eventKind{func(w *world, e event) {
 		if h := w.victim(e); w.survives(h) || e.n%8 == 0 {
 			w.say("%s %s", h.name, what)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // The checks here read the world and never the planner's view of it. No planner can know of a fault
@@ -56,10 +57,10 @@ func (w *world) judge(t *turn) {
 	w.tally[t.step.Kind()]++
 	v := verdict{w, t, t.by.data.applied}
 	switch s := t.step.(type) {
-	case plan.Amend:
+	case plan.UpdateState:
 		v.amend(s.To)
 	case plan.Publish:
-		v.publish(s.Roster)
+		v.publish(s.Endpoints)
 	case plan.AddLearner:
 		if !v.mayWant(s.Host) {
 			w.violate(asAsked, "%s is added, and is not in the config", s.Host)
@@ -110,37 +111,37 @@ func (v verdict) mayWant(name string) bool {
 	return v.mayBe(func(d *version) bool { return lists(d, name) })
 }
 
-func (v verdict) healthy(m plan.Member) bool {
+func (v verdict) healthy(m state.Member) bool {
 	h := v.hostAt(m.Address)
 	s := v.sightings[h.index]
 	return s.holds == m.ID && s.fresh || h.runs(m.ID) && h.fresh()
 }
 
-func (v verdict) serves(m plan.Member) bool {
+func (v verdict) serves(m state.Member) bool {
 	h := v.hostAt(m.Address)
 	s := v.sightings[h.index]
 	return s.holds == m.ID && s.fresh && s.open || h.runs(m.ID) && h.fresh() && h.process.open
 }
 
 // alive is the opposite benefit of the doubt: healthy then and now, and known to be.
-func (v verdict) alive(m plan.Member) bool {
+func (v verdict) alive(m state.Member) bool {
 	h := v.hostAt(m.Address)
 	s := v.sightings[h.index]
 	return s.answered && s.fresh && s.process == h.process && h.runs(m.ID) && h.fresh()
 }
 
 func (v verdict) nodesServe(d *version) bool {
-	serving, _ := v.view.countVoters(func(m plan.Member) bool { return lists(d, v.hostAt(m.Address).name) && v.serves(m) })
+	serving, _ := v.view.countVoters(func(m state.Member) bool { return lists(d, v.hostAt(m.Address).name) && v.serves(m) })
 	return serving == len(d.Config.Nodes)
 }
 
 func spare(healthy, voters int) int { return healthy - voters/2 - 1 }
 
-func (v verdict) amend(to plan.Desired) {
+func (v verdict) amend(to state.ClusterState) {
 	if r := to.Rollout; r != nil && v.rolledAt[r.Serial] == 0 {
 		v.rolledAt[r.Serial] = v.now
 	}
-	if base := v.cluster.version(&v.o.Desired); !base.follows(v.cluster.versions[v.inForce]) {
+	if base := v.cluster.version(&v.o.State); !base.follows(v.cluster.versions[v.inForce]) {
 		v.violate(noLostChange, "version %d is written over a confirmed one that it has not seen", base.Version+1)
 	}
 	for _, m := range v.cluster.committed.members {
@@ -148,7 +149,7 @@ func (v verdict) amend(to plan.Desired) {
 		if to.Installed && h.isBootstrap() {
 			v.violate(asAsked, "the install is called complete while the bootstrap member exists")
 		}
-		if v.current() && to.Enrolment(h.name).Gone && !v.o.Desired.Enrolment(h.name).Gone {
+		if v.current() && to.Enrolment(h.name).Gone && !v.o.State.Enrolment(h.name).Gone {
 			v.violate(quorumKept, "the bundle of %s is revoked while it is a member", h.name)
 		}
 	}
@@ -157,7 +158,7 @@ func (v verdict) amend(to plan.Desired) {
 // remember checks who holds the confirmed config once that member has gained its vote, or lost it.
 // To lose the config outright takes several more faults, which too few schedules have.
 func (v verdict) remember(changed api.ID) {
-	holds := func(d *plan.Desired) bool {
+	holds := func(d *state.ClusterState) bool {
 		return d != nil && d.Cluster.ID == v.cluster.id && v.cluster.version(d).follows(v.cluster.versions[v.inForce])
 	}
 	var holders, voters int
@@ -182,7 +183,7 @@ func (d *version) follows(other *version) bool {
 	return d != nil
 }
 
-func (v verdict) publish(r *plan.Roster) {
+func (v verdict) publish(r *state.EndpointSet) {
 	if r == nil {
 		return
 	}
@@ -203,7 +204,7 @@ func (v verdict) promote(id api.ID) {
 	m, _ := v.view.member(id)
 	name := v.hostAt(m.Address).name
 	healthy, voters := v.view.countVoters(v.healthy)
-	another := slices.ContainsFunc(v.view.members, func(o plan.Member) bool { return o.Learner && o.ID != id && v.healthy(o) })
+	another := slices.ContainsFunc(v.view.members, func(o state.Member) bool { return o.Learner && o.ID != id && v.healthy(o) })
 	switch {
 	case !v.mayWant(name):
 		v.violate(asAsked, "%s is promoted, and is not in the config", name)
@@ -236,7 +237,7 @@ func (v verdict) drain(id api.ID) {
 }
 
 // letGo checks that nothing depends on a live voter any more.
-func (v verdict) letGo(m plan.Member) {
+func (v verdict) letGo(m state.Member) {
 	h := v.hostAt(m.Address)
 	if !v.mayBe(func(d *version) bool { return !lists(d, h.name) && v.nodesServe(d) }) {
 		v.violate(asAsked, "%s, although it is wanted or the nodes do not all serve", v.step)
@@ -277,7 +278,7 @@ func (v verdict) remove(id api.ID) {
 		}
 		return
 	}
-	others, voters := v.view.countVoters(func(o plan.Member) bool { return o.ID != id && v.healthy(o) })
+	others, voters := v.view.countVoters(func(o state.Member) bool { return o.ID != id && v.healthy(o) })
 	hasData := v.sightings[h.index].holds == id && h.holds(id)
 	switch {
 	case spare(others, voters-1) < 0:
@@ -301,26 +302,26 @@ func (v verdict) remove(id api.ID) {
 	}
 }
 
-func (w *world) checkSuccessor(h *host) {
+func (w *world) checkSuccessor(h *node) {
 	if !h.fresh() || !h.process.open {
 		w.violate(noLostRequest, "a stopping leader picks %s, which does not serve", h.name)
 	}
 }
 
-func (w *world) checkCommit(l *host) {
+func (w *world) checkCommit(l *node) {
 	if !l.data.last.extends(l.data.cluster.committed) {
 		w.violate(noLostWrite, "%s commits a log that lacks entry %d", l.name, l.data.cluster.committed.index)
 	}
 }
 
-func (w *world) checkEmptyStart(h *host, m plan.Member) {
+func (w *world) checkEmptyStart(h *node, m state.Member) {
 	if !m.Learner || m.Name != "" {
 		w.violate(noLostWrite, "%s starts on an empty directory as member %s, which has acknowledged writes", h.name, m.ID)
 	}
 }
 
 func (w *world) checkStamp(c *cluster, v *version) {
-	if c.version(&v.Desired) != nil {
+	if c.version(&v.ClusterState) != nil {
 		w.violate(noLostChange, "version %d is written twice in term %d", v.Version, v.Term)
 	}
 }
@@ -338,7 +339,7 @@ func (w *world) checkApply(c *cluster, from uint64) {
 	c.won = append(c.won, from)
 }
 
-func (w *world) checkFence(t *turn, h *host) {
+func (w *world) checkFence(t *turn, h *node) {
 	switch pinned := h.desired.Cluster.ID; {
 	case pinned != 0 && pinned != t.cluster.id:
 		w.violate(oneCluster, "%s obeys the leader of another cluster", h.name)
@@ -347,13 +348,13 @@ func (w *world) checkFence(t *turn, h *host) {
 	}
 }
 
-func (w *world) checkAdoption(h *host, d *plan.Desired) {
+func (w *world) checkAdoption(h *node, d *state.ClusterState) {
 	if pinned := h.desired.Cluster.ID; pinned != 0 && pinned != d.Cluster.ID {
 		w.violate(oneCluster, "%s leaves cluster %s for %s", h.name, pinned, d.Cluster.ID)
 	}
 }
 
-func (w *world) checkFounding(h *host) {
+func (w *world) checkFounding(h *node) {
 	if h.record.FoundingToken != "" {
 		return
 	}
@@ -365,19 +366,19 @@ func (w *world) checkFounding(h *host) {
 	}
 }
 
-func (w *world) checkSetAside(h *host) {
+func (w *world) checkSetAside(h *node) {
 	d := h.data
 	if _, member := d.cluster.committed.member(d.id); member && !d.corrupt {
 		w.violate(dataKept, "%s sets aside the sound data of a member", h.name)
 	}
-	if !slices.ContainsFunc(w.hosts[:], func(o *host) bool { return o.fresh() && o.data.cluster == d.cluster }) {
+	if !slices.ContainsFunc(w.hosts[:], func(o *node) bool { return o.fresh() && o.data.cluster == d.cluster }) {
 		w.violate(dataKept, "%s sets aside what may be the last copy", h.name)
 	}
 }
 
-func (w *world) checkExit(h *host) {
+func (w *world) checkExit(h *node) {
 	for _, c := range w.clusters {
-		if c.id == h.desired.Cluster.ID && slices.ContainsFunc(c.committed.members, func(m plan.Member) bool { return m.Address == h.address }) {
+		if c.id == h.desired.Cluster.ID && slices.ContainsFunc(c.committed.members, func(m state.Member) bool { return m.Address == h.address }) {
 			w.violate(quorumKept, "the bootstrap host exits while it is a member")
 		}
 	}

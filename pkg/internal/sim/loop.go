@@ -5,8 +5,9 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 type loop struct {
 	// turn is under way: its observation is partly read, or its step decided and not yet sent.
 	turn     *turn
-	members  []plan.Member
+	members  []state.Member
 	tracks   [maxHosts]track
 	failures []failure
 	waiting  string
@@ -32,17 +33,17 @@ type track struct {
 }
 
 type failure struct {
-	plan.Failure
+	state.Failure
 	pause, retryAt time.Duration
 }
 
 // A turn is one pass of observe, plan, act. Anything may happen between its parts.
 type turn struct {
-	by    *host
+	by    *node
 	o     plan.Observation
 	asked hostSet
 	step  plan.Step
-	fence plan.Fence
+	fence state.Fence
 
 	// The rest is the truth at the time of asking, which only the invariants read.
 	began     time.Duration
@@ -57,16 +58,16 @@ type sighting struct {
 	process               *process
 	fresh, open, answered bool
 	// wrote is what it has written to the Endpoints and keeps there, if the leader can reach it.
-	wrote *plan.Roster
+	wrote *state.EndpointSet
 
-	desired                         *plan.Desired
+	desired                         *state.ClusterState
 	store                           store
-	settings                        plan.Settings
-	pod                             plan.Pod
+	settings                        state.Settings
+	pod                             state.Pod
 	bloated, cramped, busy, streams bool
 }
 
-func (w *world) beginTurn(h *host) *turn {
+func (w *world) beginTurn(h *node) *turn {
 	t := &turn{by: h, began: w.now, cluster: h.data.cluster, inForce: h.data.cluster.inForce}
 	names := h.desired.Expected()
 	for _, m := range h.loop.members {
@@ -76,7 +77,7 @@ func (w *world) beginTurn(h *host) *turn {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	t.o = plan.Observation{Desired: *h.desired, Hosts: make([]plan.Host, len(names)), InWindow: true, Stamped: h.loop.stamped}
+	t.o = plan.Observation{State: *h.desired, Hosts: make([]plan.Host, len(names)), InWindow: true, LastSentVersion: h.loop.stamped}
 	for i, name := range names {
 		t.o.Hosts[i].Name = name
 	}
@@ -96,15 +97,15 @@ func (w *world) ask(t *turn, hosts hostSet) {
 			h.publisher.renew(w.now)
 			h.attendedUntil = w.now + unattendedAfter
 			seen.Report, seen.Address = w.report(h), h.address
-			if (h.phase == plan.Vacant || h.phase == plan.Running && !h.fresh()) && !handshakes(t.by, h) {
+			if (h.phase == state.NoData || h.phase == state.Running && !h.fresh()) && !handshakes(t.by, h) {
 				seen.BrokenLink = "the peer port of " + h.name + " is out of reach"
 			}
-		} else if addresses := t.o.Desired.Addresses(h.name); len(addresses) > 0 {
+		} else if addresses := t.o.State.Addresses(h.name); len(addresses) > 0 {
 			seen.Address = addresses[0]
 		}
 		seen.Stalled = t.by.loop.tracks[h.index].stalled(seen.Report, w.now)
 
-		s := sighting{desired: h.desired, process: h.process, fresh: h.fresh(), open: h.process != nil && h.process.open, answered: seen.Report != nil && h.phase == plan.Running}
+		s := sighting{desired: h.desired, process: h.process, fresh: h.fresh(), open: h.process != nil && h.process.open, answered: seen.Report != nil && h.phase == state.Running}
 		if h.data != nil && !h.data.corrupt {
 			s.holds = h.data.id
 		}
@@ -119,7 +120,7 @@ func (w *world) ask(t *turn, hosts hostSet) {
 	}
 }
 
-func (t *track) stalled(r *plan.Report, now time.Duration) time.Duration {
+func (t *track) stalled(r *state.Report, now time.Duration) time.Duration {
 	moving := !t.looked || now-t.lookedAt > blindAfter
 	if r != nil {
 		var applied uint64
@@ -127,7 +128,7 @@ func (t *track) stalled(r *plan.Report, now time.Duration) time.Duration {
 			applied = r.Member.Applied
 			moving = moving || r.Member.Fresh || applied != t.applied
 		}
-		moving, t.applied = moving || r.Phase == plan.Vacant, applied
+		moving, t.applied = moving || r.Phase == state.NoData, applied
 	}
 	if t.looked, t.lookedAt = true, now; moving {
 		t.movingAt = now
@@ -137,7 +138,7 @@ func (t *track) stalled(r *plan.Report, now time.Duration) time.Duration {
 
 func (w *world) observe(t *turn) plan.Observation {
 	w.ask(t, ^hostSet(0))
-	if t.o = t.o.Settled(); len(t.o.Members) > 0 {
+	if t.o = t.o.Merged(); len(t.o.Members) > 0 {
 		t.by.loop.members = t.o.Members
 	}
 	t.fence = t.o.Fence()
@@ -146,14 +147,14 @@ func (w *world) observe(t *turn) plan.Observation {
 
 func (w *world) observeAsLeader(t *turn) bool {
 	o := w.observe(t)
-	self, _ := o.Seat(o.Leader)
+	self, _ := o.MemberByID(o.Leader)
 	return o.Quorum && self.Name == t.by.name && self.Healthy
 }
 
-func (h *host) runsLoop() bool { return h.leads() && h.phase == plan.Running }
+func (h *node) runsLoop() bool { return h.leads() && h.phase == state.Running }
 
 // decide reports whether the host has a step to take.
-func (w *world) decide(h *host) bool {
+func (w *world) decide(h *node) bool {
 	l := &h.loop
 	if l.turn == nil {
 		if !h.runsLoop() {
@@ -169,7 +170,7 @@ func (w *world) decide(h *host) bool {
 		return false
 	}
 	o := t.o
-	var cooling []plan.Failure
+	var cooling []state.Failure
 	for _, f := range l.failures {
 		if f.retryAt > w.now {
 			cooling = append(cooling, f.Failure)
@@ -191,7 +192,7 @@ func (w *world) decide(h *host) bool {
 }
 
 // act carries out the step that the host has decided, and accounts for it.
-func (w *world) act(h *host) error {
+func (w *world) act(h *node) error {
 	t, l := h.loop.turn, &h.loop
 	l.turn, l.waiting = nil, ""
 	loss := w.loss
@@ -207,7 +208,7 @@ func (w *world) act(h *host) error {
 	if err == nil && len(l.failures) == 0 {
 		return nil
 	}
-	next := failure{Failure: plan.Failure{Step: t.step.String()}}
+	next := failure{Failure: state.Failure{Step: t.step.String()}}
 	l.failures = slices.DeleteFunc(l.failures, func(f failure) bool {
 		if f.Step == next.Step {
 			next.pause = f.pause

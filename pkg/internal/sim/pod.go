@@ -3,7 +3,7 @@ package main
 import (
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -17,34 +17,34 @@ var images = []string{"localhost/good:1", "localhost/good:2", missingImage, brok
 
 func bad(image string) bool { return image == missingImage || image == brokenImage }
 
-func revisionOf(d *plan.Desired) string { return plan.PodConfigOf(&d.Config).Revision() }
+func revisionOf(d *state.ClusterState) string { return state.PodConfigOf(&d.Config).Revision() }
 
 // pod is what the kubelet runs on a host. It outlives a crash.
 type pod struct {
-	plan.Pod
+	state.Pod
 	// from is the config that the candidate was started from.
-	from  *plan.Desired
+	from  *state.ClusterState
 	since time.Duration
 }
 
 // backups is an agent's memory of its snapshots.
 type backups struct {
-	plan.BackupState
+	state.BackupState
 	serial uint64
 	since  time.Duration
 }
 
-func (w *world) prepare(h *host) {
-	h.pod = pod{Pod: plan.Pod{Revision: h.pod.Revision, Candidate: revisionOf(h.desired)}, from: h.desired, since: w.now}
+func (w *world) prepare(h *node) {
+	h.pod = pod{Pod: state.Pod{Revision: h.pod.Revision, Candidate: revisionOf(h.desired)}, from: h.desired, since: w.now}
 }
 
-func (w *world) switchPod(h *host) {
+func (w *world) switchPod(h *node) {
 	h.pod.Switching, h.pod.since = true, w.now
 	w.stopMember(h)
 }
 
 // tendPod proves a candidate, and keeps it or sends it back after its trial.
-func (w *world) tendPod(h *host) {
+func (w *world) tendPod(h *node) {
 	p := &h.pod
 	if p.Candidate == "" {
 		return
@@ -56,22 +56,22 @@ func (w *world) tendPod(h *host) {
 	case bad(image):
 		w.say("%s gives up %s", h.name, image)
 		if p.Switching && h.process != nil {
-			h.process, h.phase = nil, plan.Starting
+			h.process, h.phase = nil, state.Starting
 		}
-		*p = pod{Pod: plan.Pod{Revision: p.Revision, Failure: "it failed", FailedAt: p.from.Config.ResourceVersion}}
+		*p = pod{Pod: state.Pod{Revision: p.Revision, Failure: "it failed", FailedAt: p.from.Config.ResourceVersion}}
 	case p.Switching:
-		*p = pod{Pod: plan.Pod{Revision: p.Candidate}}
+		*p = pod{Pod: state.Pod{Revision: p.Candidate}}
 	}
 }
 
-func (w *world) tendBackup(h *host) {
+func (w *world) tendBackup(h *node) {
 	switch b, age := &h.backups, w.now-h.backups.since; {
 	case b.Running && age >= backupTime && (h.storeBroken || h.process == nil):
-		b.Running, b.Failure, b.Resting = false, "it failed", true
+		b.Running, b.Failure, b.BackingOff = false, "it failed", true
 	case b.Running && age >= backupTime:
-		b.BackupState = plan.BackupState{Taken: time.Time{}.Add(w.now), Served: b.serial}
+		b.BackupState = state.BackupState{Taken: time.Time{}.Add(w.now), Served: b.serial}
 		w.savedAt = w.now
 	case age >= backupRest:
-		b.Resting = false
+		b.BackingOff = false
 	}
 }

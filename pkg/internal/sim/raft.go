@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const electionTimeout = time.Second
@@ -16,7 +16,7 @@ type entry struct {
 	prev        *entry
 	index, term uint64
 	// members is the membership once this entry is applied, and changed is where it was set.
-	members []plan.Member
+	members []state.Member
 	changed uint64
 	store   *store
 }
@@ -28,13 +28,13 @@ func (e *entry) extends(other *entry) bool {
 	return e == other
 }
 
-func (e *entry) member(id api.ID) (plan.Member, bool) {
+func (e *entry) member(id api.ID) (state.Member, bool) {
 	for _, m := range e.members {
 		if m.ID == id {
 			return m, true
 		}
 	}
-	return plan.Member{}, false
+	return state.Member{}, false
 }
 
 func (e *entry) votes(id api.ID) bool {
@@ -42,7 +42,7 @@ func (e *entry) votes(id api.ID) bool {
 	return ok && !m.Learner
 }
 
-func (e *entry) countVoters(counts func(plan.Member) bool) (n, voters int) {
+func (e *entry) countVoters(counts func(state.Member) bool) (n, voters int) {
 	for _, m := range e.members {
 		if !m.Learner {
 			if voters++; counts(m) {
@@ -53,7 +53,7 @@ func (e *entry) countVoters(counts func(plan.Member) bool) (n, voters int) {
 	return n, voters
 }
 
-func (e *entry) hasMajority(counts func(plan.Member) bool) bool {
+func (e *entry) hasMajority(counts func(state.Member) bool) bool {
 	n, voters := e.countVoters(counts)
 	return 2*n > voters
 }
@@ -75,7 +75,7 @@ type data struct {
 }
 
 // append adds a client's write, or with members a change of the membership.
-func (d *data) append(members []plan.Member) {
+func (d *data) append(members []state.Member) {
 	e := &entry{prev: d.last, index: d.last.index + 1, term: d.term, members: d.last.members, changed: d.last.changed, store: d.last.store}
 	if members != nil {
 		e.members, e.changed = members, e.index
@@ -96,18 +96,18 @@ type process struct {
 	open         bool
 	drainedUntil time.Duration
 
-	settings                  plan.Settings
-	defrag                    plan.DefragState
+	settings                  state.Settings
+	defrag                    state.DefragState
 	defragFor                 uint64
 	defragBegan, streamsUntil time.Duration
 }
 
 // connected needs only one of the two at the address that the other knows: either may dial.
-func connected(a, b *host) bool {
+func connected(a, b *node) bool {
 	if a.process == nil || b.process == nil || a.data.cluster != b.data.cluster || !a.awake() || !handshakes(a, b) {
 		return false
 	}
-	finds := func(a, b *host) bool {
+	finds := func(a, b *node) bool {
 		m, known := a.data.applied.member(b.data.id)
 		return !known || m.Address == b.address
 	}
@@ -115,7 +115,7 @@ func connected(a, b *host) bool {
 }
 
 // peer returns the host that runs the member, if h is connected to it.
-func (w *world) peer(h *host, m plan.Member) *host {
+func (w *world) peer(h *node, m state.Member) *node {
 	if p := w.hostAt(m.Address); p.runs(m.ID) && connected(h, p) {
 		return p
 	}
@@ -140,9 +140,9 @@ func (w *world) replicate() {
 }
 
 // lead reports whether it applied a new membership, under which the majority must be counted again.
-func (w *world) lead(l *host) bool {
+func (w *world) lead(l *node) bool {
 	view := l.data.applied
-	followers := make([]*host, 0, maxHosts)
+	followers := make([]*node, 0, maxHosts)
 	for _, m := range view.members {
 		f := w.peer(l, m)
 		if f == nil {
@@ -158,7 +158,7 @@ func (w *world) lead(l *host) bool {
 		f.data.last = l.data.last
 		followers = append(followers, f)
 	}
-	quorum := view.hasMajority(func(m plan.Member) bool { return slices.Contains(followers, w.hostAt(m.Address)) })
+	quorum := view.hasMajority(func(m state.Member) bool { return slices.Contains(followers, w.hostAt(m.Address)) })
 	if quorum {
 		w.checkCommit(l)
 		l.data.applied, l.data.cluster.committed, l.process.heardAt = l.data.last, l.data.last, w.now
@@ -200,7 +200,7 @@ func (w *world) tickRaft() {
 		if !l.leads() || !l.process.fresh {
 			continue
 		}
-		var members []plan.Member
+		var members []state.Member
 		for i, m := range l.data.last.members {
 			p := w.peer(l, m)
 			if p == nil {
@@ -226,13 +226,13 @@ func (w *world) tickRaft() {
 }
 
 // campaign has raft's pre-vote: a loser disturbs nobody. Only a forced one unseats a leader that is heard.
-func (w *world) campaign(c *host, forced bool) bool {
+func (w *world) campaign(c *node, forced bool) bool {
 	if c.process == nil || !c.awake() || !c.data.applied.votes(c.data.id) || c.slow {
 		return false
 	}
-	var backers []*host
+	var backers []*node
 	term := c.data.term
-	won := c.data.applied.hasMajority(func(m plan.Member) bool {
+	won := c.data.applied.hasMajority(func(m state.Member) bool {
 		v := w.peer(c, m)
 		if v == nil || !forced && v.process.leader != 0 ||
 			cmp.Or(cmp.Compare(v.data.last.term, c.data.last.term), cmp.Compare(v.data.last.index, c.data.last.index)) > 0 {

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // healthInterval is how long etcd's strict reconfiguration check wants a voter to have been connected.
@@ -25,10 +25,10 @@ var (
 )
 
 // A proposal is etcd's own check of a change, and the membership that it leads to.
-type proposal func(l *host, members []plan.Member) ([]plan.Member, error)
+type proposal func(l *node, members []state.Member) ([]state.Member, error)
 
 // reconfigure leaves a change that finds no majority in the log, from where it may commit later.
-func (w *world) reconfigure(l *host, t *turn, propose proposal) error {
+func (w *world) reconfigure(l *node, t *turn, propose proposal) error {
 	if !l.leads() || l.data.term != t.fence.Term {
 		return errDeposed
 	}
@@ -47,40 +47,40 @@ func (w *world) reconfigure(l *host, t *turn, propose proposal) error {
 	return nil
 }
 
-func (w *world) settledVoters(l *host) (settled, voters int) {
-	return l.data.applied.countVoters(func(m plan.Member) bool {
+func (w *world) settledVoters(l *node) (settled, voters int) {
+	return l.data.applied.countVoters(func(m state.Member) bool {
 		p := w.peer(l, m)
 		return p == l || p != nil && w.now-w.cutAt[l.index][p.index] >= healthInterval
 	})
 }
 
-func indexOf(members []plan.Member, id api.ID) int {
-	return slices.IndexFunc(members, func(m plan.Member) bool { return m.ID == id })
+func indexOf(members []state.Member, id api.ID) int {
+	return slices.IndexFunc(members, func(m state.Member) bool { return m.ID == id })
 }
 
-func taken(members []plan.Member, addr netip.Addr) bool {
-	return slices.ContainsFunc(members, func(m plan.Member) bool { return m.Address == addr })
+func taken(members []state.Member, addr netip.Addr) bool {
+	return slices.ContainsFunc(members, func(m state.Member) bool { return m.Address == addr })
 }
 
-func mostlyStarted(members []plan.Member) bool {
-	return (&entry{members: members}).hasMajority(func(m plan.Member) bool { return m.Name != "" })
+func mostlyStarted(members []state.Member) bool {
+	return (&entry{members: members}).hasMajority(func(m state.Member) bool { return m.Name != "" })
 }
 
 func (w *world) addLearner(addr netip.Addr) proposal {
-	return func(l *host, members []plan.Member) ([]plan.Member, error) {
+	return func(l *node, members []state.Member) ([]state.Member, error) {
 		if settled, voters := w.settledVoters(l); voters > 1 && 2*settled <= voters+1 {
 			return nil, errUnhealthy
 		}
 		if taken(members, addr) {
 			return nil, errTaken
 		}
-		return append(members, plan.Member{ID: w.newID(), Address: addr, Learner: true}), nil
+		return append(members, state.Member{ID: w.newID(), Address: addr, Learner: true}), nil
 	}
 }
 
 // promote is as lax as etcd, to which a learner that once had most of the log is ready, running or not.
 func (w *world) promote(id api.ID) proposal {
-	return func(l *host, members []plan.Member) ([]plan.Member, error) {
+	return func(l *node, members []state.Member) ([]state.Member, error) {
 		i := indexOf(members, id)
 		if i < 0 || !members[i].Learner {
 			return nil, errNoMember
@@ -95,7 +95,7 @@ func (w *world) promote(id api.ID) proposal {
 }
 
 func (w *world) remove(id api.ID) proposal {
-	return func(l *host, members []plan.Member) ([]plan.Member, error) {
+	return func(l *node, members []state.Member) ([]state.Member, error) {
 		i := indexOf(members, id)
 		if i < 0 {
 			return nil, errNoMember
@@ -114,7 +114,7 @@ func (w *world) remove(id api.ID) proposal {
 }
 
 func readdress(id api.ID, addr netip.Addr) proposal {
-	return func(_ *host, members []plan.Member) ([]plan.Member, error) {
+	return func(_ *node, members []state.Member) ([]state.Member, error) {
 		i := indexOf(members, id)
 		if i < 0 {
 			return nil, errNoMember

@@ -20,7 +20,7 @@ type setup struct {
 	access, late hostSet
 	// lazy publishers work only while the loop is idle.
 	lazy bool
-	// upkeep mixes in the events that make chores due, and runs the nodes in pods.
+	// upkeep mixes in the events that make maintenance tasks due, and runs the nodes in pods.
 	upkeep bool
 	// only, if set, is the one invariant that is checked.
 	only invariant
@@ -29,7 +29,7 @@ type setup struct {
 // hostSet has a bit for each host.
 type hostSet uint8
 
-func (s hostSet) has(h *host) bool { return s>>h.index&1 == 1 }
+func (s hostSet) has(h *node) bool { return s>>h.index&1 == 1 }
 
 // An event is a kind with two numbers, which each kind reads in its own way.
 type event struct {

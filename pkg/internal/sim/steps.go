@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const drainTTL = 10 * time.Second
@@ -23,17 +24,17 @@ type loss struct {
 
 var noLoss loss
 
-// carryOut mirrors control.Loop.act. Each step calls judge at the moment that nothing can stop it any more.
+// carryOut mirrors controller.Loop.act. Each step calls judge at the moment that nothing can stop it any more.
 func (w *world) carryOut(t *turn, loss loss) error {
 	l := t.by
 	if l.process == nil {
 		return errDeposed
 	}
 	// send delivers the step to an agent, which checks its fence and then does it.
-	send := func(name string, do func(*host) error) error {
+	send := func(name string, do func(*node) error) error {
 		h := w.host(name)
 		// The leader's call to its own agent needs no network, but a write to its disk can time out.
-		_, writes := t.step.(plan.Amend)
+		_, writes := t.step.(plan.UpdateState)
 		if h == nil || !calls(l, h) || (h != l || writes) && loss.requests.has(h) {
 			return errTimeout
 		}
@@ -43,8 +44,8 @@ func (w *world) carryOut(t *turn, loss loss) error {
 		w.checkFence(t, h)
 		return do(h)
 	}
-	toMember := func(target plan.Target, do func(*host) error) error {
-		return send(target.Host, func(h *host) error {
+	toMember := func(target plan.Target, do func(*node) error) error {
+		return send(target.Host, func(h *node) error {
 			if !h.runs(target.ID) {
 				return errUnfit
 			}
@@ -52,29 +53,29 @@ func (w *world) carryOut(t *turn, loss loss) error {
 		})
 	}
 	switch s := t.step.(type) {
-	case plan.Share:
-		return send(s.Host, func(h *host) error {
+	case plan.ShareState:
+		return send(s.Host, func(h *node) error {
 			w.judge(t)
-			return w.share(h, &t.o.Desired)
+			return w.share(h, &t.o.State)
 		})
-	case plan.Amend:
+	case plan.UpdateState:
 		return w.amend(t, s.To, send)
 	case plan.Publish:
-		return send(s.Host, func(h *host) error {
+		return send(s.Host, func(h *node) error {
 			w.judge(t)
-			w.assign(h, s.Roster)
+			w.assign(h, s.Endpoints)
 			return nil
 		})
 	case plan.AddLearner:
 		return w.reconfigure(l, t, w.addLearner(s.Address))
 	case plan.Join:
-		return send(s.Host, func(h *host) error {
-			if h.record.MemberID == s.ID || h.phase != plan.Vacant || !handshakes(h, l) {
+		return send(s.Host, func(h *node) error {
+			if h.record.MemberID == s.ID || h.phase != state.NoData || !handshakes(h, l) {
 				return errUnfit
 			}
 			w.judge(t)
 			h.record.Cluster, h.record.MemberID, h.record.FoundingToken = t.fence.Cluster, s.ID, ""
-			h.phase, h.sponsor, h.deadline = plan.Starting, l, w.now+joinTimeout
+			h.phase, h.sponsor, h.deadline = state.Starting, l, w.now+joinTimeout
 			return nil
 		})
 	case plan.Promote:
@@ -84,7 +85,7 @@ func (w *world) carryOut(t *turn, loss loss) error {
 	case plan.MoveLeader:
 		return w.moveLeader(t, s.Target, send)
 	case plan.Drain:
-		return toMember(s.Target, func(h *host) error {
+		return toMember(s.Target, func(h *node) error {
 			if h.process.defrag.Running {
 				return errTimeout
 			}
@@ -99,15 +100,15 @@ func (w *world) carryOut(t *turn, loss loss) error {
 	case plan.Disarm:
 		return w.asLeader(t, func(db *store) { db.full = 0 })
 	case plan.Defragment:
-		return toMember(s.Target, func(h *host) error { return w.defragment(t, h, s.Serial) })
+		return toMember(s.Target, func(h *node) error { return w.defragment(t, h, s.Serial) })
 	case plan.Restart:
-		return toMember(s.Target, func(h *host) error {
+		return toMember(s.Target, func(h *node) error {
 			w.judge(t)
 			w.stopMember(h)
 			return nil
 		})
 	case plan.Prepare:
-		return send(s.Host, func(h *host) error {
+		return send(s.Host, func(h *node) error {
 			if h.pod.Switching {
 				return errUnfit
 			}
@@ -116,7 +117,7 @@ func (w *world) carryOut(t *turn, loss loss) error {
 			return nil
 		})
 	case plan.Switch:
-		return toMember(s.Target, func(h *host) error {
+		return toMember(s.Target, func(h *node) error {
 			if h.pod.Candidate == "" || h.pod.Switching {
 				return errUnfit
 			}
@@ -125,7 +126,7 @@ func (w *world) carryOut(t *turn, loss loss) error {
 			return nil
 		})
 	case plan.BackUp:
-		return send(s.Host, func(h *host) error {
+		return send(s.Host, func(h *node) error {
 			w.judge(t)
 			h.backups.Running, h.backups.serial, h.backups.since = true, s.Serial, w.now
 			return nil
@@ -134,33 +135,33 @@ func (w *world) carryOut(t *turn, loss loss) error {
 	panic(fmt.Sprintf("the model has no step of kind %s", t.step.Kind()))
 }
 
-type sender func(name string, do func(*host) error) error
+type sender func(name string, do func(*node) error) error
 
-func (w *world) share(h *host, d *plan.Desired) error {
+func (w *world) share(h *node, d *state.ClusterState) error {
 	if w.adopt(h, d); d != h.desired && d.Newer(*h.desired) {
 		return errUnfit
 	}
 	return nil
 }
 
-func (w *world) amend(t *turn, to plan.Desired, send sender) error {
-	to = t.o.Stamp(to)
+func (w *world) amend(t *turn, to state.ClusterState, send sender) error {
+	to = t.o.NextVersion(to)
 	t.by.loop.stamped = to.Version
 	c := t.cluster
-	v := &version{to, c.version(&t.o.Desired)}
+	v := &version{to, c.version(&t.o.State)}
 	written, accepted := false, 0
 	for _, seen := range t.o.Hosts {
 		if seen.Report == nil {
 			continue
 		}
-		_ = send(seen.Name, func(h *host) error {
+		_ = send(seen.Name, func(h *node) error {
 			if !written {
 				w.judge(t)
 				w.checkStamp(c, v)
 				written, c.versions = true, append(c.versions, v)
 			}
-			err := w.share(h, &v.Desired)
-			if s, member := t.o.SeatOf(h.name); err == nil && member && !s.Learner && h.process != nil && h.data.term == t.o.Term {
+			err := w.share(h, &v.ClusterState)
+			if s, member := t.o.MemberOn(h.name); err == nil && member && !s.Learner && h.process != nil && h.data.term == t.o.Term {
 				accepted++
 			}
 			return err
@@ -174,7 +175,7 @@ func (w *world) amend(t *turn, to plan.Desired, send sender) error {
 	return nil
 }
 
-func (c *cluster) version(d *plan.Desired) *version {
+func (c *cluster) version(d *state.ClusterState) *version {
 	for i := len(c.versions) - 1; i >= 0; i-- {
 		if v := c.versions[i]; v.Term == d.Term && v.Version == d.Version {
 			return v
@@ -188,7 +189,7 @@ func (w *world) moveLeader(t *turn, to plan.Target, send sender) error {
 		if !s.Serving() {
 			continue
 		}
-		err := send(s.Name, func(h *host) error {
+		err := send(s.Name, func(h *node) error {
 			if h.process == nil {
 				return errUnfit
 			}

@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -47,7 +47,7 @@ func (d *data) size() api.Size {
 	return d.file
 }
 
-func (w *world) propose(l *host, change func(*store)) {
+func (w *world) propose(l *node, change func(*store)) {
 	s := l.data.last.db()
 	change(&s)
 	l.data.append(nil)
@@ -61,7 +61,7 @@ func (w *world) propose(l *host, change func(*store)) {
 }
 
 // write has clients add live data and history, until the leader's quota is reached.
-func (w *world) write(l *host, live, history api.Size) {
+func (w *world) write(l *node, live, history api.Size) {
 	w.propose(l, func(s *store) {
 		if s.full != 0 {
 			return
@@ -82,13 +82,13 @@ func (w *world) writable() bool {
 	return len(w.clusters) == 0 || w.clusters[0].committed.db().full == 0
 }
 
-func (w *world) reportStore(h *host, m *plan.MemberReport) {
+func (w *world) reportStore(h *node, m *state.MemberReport) {
 	s, p := h.data.applied.db(), h.process
-	if p.defrag.Tidy = p.defrag.Tidy && s.full != 0; w.now-p.defragBegan > defragRest {
-		p.defrag.Lately = false
+	if p.defrag.DoneUnderAlarm = p.defrag.DoneUnderAlarm && s.full != 0; w.now-p.defragBegan > defragRest {
+		p.defrag.DoneRecently = false
 	}
 	m.Size, m.InUse, m.Settings = h.data.size(), s.inUse(), p.settings
-	m.Store = plan.Store{
+	m.Store = state.Store{
 		Revision: s.revision, Recent: s.recent(w.now), Compacted: s.compacted, CompactedAgo: w.now - s.compactedAt,
 		Compacting: s.compacted > 0 && w.now-s.compactedAt < compactTime, DiskFree: 100 * api.GiB, Defrag: p.defrag,
 	}
@@ -96,7 +96,7 @@ func (w *world) reportStore(h *host, m *plan.MemberReport) {
 		m.Store.Streams = 1
 	}
 	if s.full != 0 {
-		m.Store.Alarms = []plan.Alarm{{Member: s.full, Kind: plan.NoSpace}}
+		m.Store.Alarms = []state.Alarm{{Member: s.full, Kind: state.NoSpace}}
 	}
 }
 
@@ -119,9 +119,9 @@ func (w *world) compact(to int64) func(*store) {
 	}
 }
 
-func (w *world) defragment(t *turn, h *host, serial uint64) error {
+func (w *world) defragment(t *turn, h *node, serial uint64) error {
 	p := h.process
-	_, others := h.data.applied.countVoters(func(plan.Member) bool { return true })
+	_, others := h.data.applied.countVoters(func(state.Member) bool { return true })
 	if h.data.applied.votes(h.data.id) {
 		others--
 	}
@@ -139,10 +139,10 @@ func (w *world) defragment(t *turn, h *host, serial uint64) error {
 // blocked is a member whose defragmentation has taken the database's lock, a moment after it began.
 func (w *world) blocked(p *process) bool { return p.defrag.Running && w.now-p.defragBegan > 2*stepTime }
 
-func (w *world) finishDefrag(h *host) {
+func (w *world) finishDefrag(h *node) {
 	if p := h.process; p != nil && p.defrag.Running && w.now-p.defragBegan >= defragTime {
 		w.say("%s is defragmented", h.name)
 		h.data.file = 0
-		p.defrag, p.drainedUntil = plan.DefragState{Served: p.defragFor, Tidy: true, Lately: true}, 0
+		p.defrag, p.drainedUntil = state.DefragState{Served: p.defragFor, DoneUnderAlarm: true, DoneRecently: true}, 0
 	}
 }

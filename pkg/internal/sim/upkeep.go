@@ -5,41 +5,42 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// demands are the events that make chores due.
+// demands are the events that make maintenance tasks due.
 var demands = []*eventKind{
-	onLeader("clients churn", func(w *world, l *host, e event) { w.write(l, 0, api.Size(1+e.n%12)*100*api.MiB) }),
-	onLeader("clients fill the quota with history", func(w *world, l *host, _ event) { w.write(l, 0, l.process.settings.Quota) }),
-	onLeader("clients add live data", func(w *world, l *host, e event) { w.write(l, api.Size(1+e.n%12)*100*api.MiB, 0) }),
+	onLeader("clients churn", func(w *world, l *node, e event) { w.write(l, 0, api.Size(1+e.n%12)*100*api.MiB) }),
+	onLeader("clients fill the quota with history", func(w *world, l *node, _ event) { w.write(l, 0, l.process.settings.Quota) }),
+	onLeader("clients add live data", func(w *world, l *node, e event) { w.write(l, api.Size(1+e.n%12)*100*api.MiB, 0) }),
 	deleteKeys,
 	// Keys are deleted only when the cure has been tried in vain.
-	onLeader("clients fill the quota with live data", func(w *world, l *host, e event) {
+	onLeader("clients fill the quota with live data", func(w *world, l *node, e event) {
 		w.write(l, l.process.settings.Quota, 0)
 		run.do(w, event{n: 20})
 		deleteKeys.do(w, e)
 	}),
-	onLeader("the user asks for a defragmentation", func(w *world, l *host, e event) { w.change(l, plan.Change{Defrag: true, MayPause: e.n%2 == 0}) }),
-	onLeader("the user changes a setting", func(w *world, l *host, e event) {
+	onLeader("the user asks for a defragmentation", func(w *world, l *node, e event) { w.change(l, state.Change{Defrag: true, MayPause: e.n%2 == 0}) }),
+	onLeader("the user changes a setting", func(w *world, l *node, e event) {
 		w.lose(loss{requests: hostSet(e.n & e.who), repeats: e.n % 8})
 		w.edit(l, func(cfg *api.Cluster) {
 			cfg.Etcd.Timing = []api.Timing{api.TimingStandard, api.TimingSlow}[e.n%2]
 			cfg.Storage.Quota += api.Size(e.who%2) * 100 * api.MiB
 		})
 	}),
-	onLeader("the user changes the image", func(w *world, l *host, e event) {
+	onLeader("the user changes the image", func(w *world, l *node, e event) {
 		w.say("    to %s", images[e.n%len(images)])
 		w.edit(l, func(cfg *api.Cluster) { cfg.Image = images[e.n%len(images)] })
 	}),
-	onHost("has a snapshot read from it", func(w *world, h *host, _ event) {
+	onHost("has a snapshot read from it", func(w *world, h *node, _ event) {
 		if h.process != nil && h.process.open {
 			h.process.streamsUntil = w.now + 3*backupTime
 		}
 	}),
-	onHost("has its backup store break", func(_ *world, h *host, _ event) { h.storeBroken = true }),
+	onHost("has its backup store break", func(_ *world, h *node, _ event) { h.storeBroken = true }),
 }
 
-var deleteKeys = onLeader("clients delete keys", func(w *world, l *host, e event) {
+var deleteKeys = onLeader("clients delete keys", func(w *world, l *node, e event) {
 	w.propose(l, func(s *store) {
 		gone := min(s.live, api.Size(1+e.n%4)*70*api.MiB)
 		s.live, s.history = s.live-gone, s.history+gone
@@ -47,7 +48,7 @@ var deleteKeys = onLeader("clients delete keys", func(w *world, l *host, e event
 	})
 })
 
-func onLeader(what string, do func(*world, *host, event)) *eventKind {
+func onLeader(what string, do func(*world, *node, event)) *eventKind {
 	return &eventKind{func(w *world, e event) {
 		if l := w.leader(e.who); l != nil && l.fresh() {
 			w.say("%s", what)
@@ -56,16 +57,16 @@ func onLeader(what string, do func(*world, *host, event)) *eventKind {
 	}}
 }
 
-func (w *world) edit(l *host, change func(*api.Cluster)) {
+func (w *world) edit(l *node, change func(*api.Cluster)) {
 	cfg := l.desired.Config
 	change(&cfg)
-	w.change(l, plan.Change{Config: &cfg, MayPause: true})
+	w.change(l, state.Change{Config: &cfg, MayPause: true})
 }
 
 // operateUpkeep does what only a person can, and only once the cluster has come to rest: one that loops never gets it.
 func (w *world) operateUpkeep(d *version) {
 	l, committed := w.leader(0), w.clusters[0].committed
-	resting, voters := committed.countVoters(func(m plan.Member) bool {
+	resting, voters := committed.countVoters(func(m state.Member) bool {
 		h := w.hostAt(m.Address)
 		return h.fresh() && h.process.open && !h.busy()
 	})
@@ -75,7 +76,7 @@ func (w *world) operateUpkeep(d *version) {
 	switch s := committed.db(); {
 	case s.full != 0 && voters == 2 && !d.MayPause && s.live*100 < d.Config.Storage.Quota*88:
 		w.say("two voters can spare neither, so the user accepts a pause")
-		w.change(l, plan.Change{Defrag: true, MayPause: true})
+		w.change(l, state.Change{Defrag: true, MayPause: true})
 	case s.full != 0 && s.live*100 >= d.Config.Storage.Quota*88:
 		w.say("the user raises the quota")
 		w.edit(l, func(cfg *api.Cluster) { cfg.Storage.Quota *= 2 })
@@ -85,7 +86,7 @@ func (w *world) operateUpkeep(d *version) {
 	}
 }
 
-// lackOfUpkeep says which chore is still to be done.
+// lackOfUpkeep says which maintenance task is still to be done.
 func (w *world) lackOfUpkeep(d *version) string {
 	committed := w.clusters[0].committed
 	for _, m := range committed.members {
@@ -94,7 +95,7 @@ func (w *world) lackOfUpkeep(d *version) string {
 			return h.name + " is still busy"
 		case h.process.settings != d.Settings():
 			return h.name + " runs with old settings"
-		case h.pod.Revision != "" && h.pod.Revision != revisionOf(&d.Desired):
+		case h.pod.Revision != "" && h.pod.Revision != revisionOf(&d.ClusterState):
 			return h.name + " runs an old pod"
 		}
 	}
@@ -109,13 +110,13 @@ func (w *world) lackOfUpkeep(d *version) string {
 	return ""
 }
 
-func (h *host) busy() bool { return h.process != nil && (h.process.defrag.Running || h.pod.Switching) }
+func (h *node) busy() bool { return h.process != nil && (h.process.defrag.Running || h.pod.Switching) }
 
-// mayBeDue is generous: it only tells a drain for a chore from one for a removal.
-func (v verdict) mayBeDue(h *host) bool {
+// mayBeDue is generous: it only tells a drain for a maintenance task from one for a removal.
+func (v verdict) mayBeDue(h *node) bool {
 	s := v.sightings[h.index]
 	return s.bloated || v.sightings[v.by.index].store.full != 0 || v.mayBe(func(d *version) bool {
-		return d.Defrag != nil || d.Settings() != s.settings || s.pod.Revision != "" && s.pod.Revision != revisionOf(&d.Desired)
+		return d.Defrag != nil || d.Settings() != s.settings || s.pod.Revision != "" && s.pod.Revision != revisionOf(&d.ClusterState)
 	})
 }
 
@@ -126,12 +127,12 @@ func (v verdict) curing() bool {
 }
 
 // passedOver reports a member that the cure need not wait for.
-func (v verdict) passedOver(m plan.Member) bool {
+func (v verdict) passedOver(m state.Member) bool {
 	s := v.sightings[v.hostAt(m.Address).index]
 	return v.curing() && (!s.answered || !s.fresh)
 }
 
-// interrupt checks a chore. A leader that has been deposed since has had its successor's steps to contend with.
+// interrupt checks a maintenance task. A leader that has been deposed since has had its successor's steps to contend with.
 func (v verdict) interrupt(id api.ID) {
 	if !v.current() {
 		return
@@ -173,7 +174,7 @@ func (v verdict) switchPod(s plan.Switch) {
 	if !v.sightings[v.host(s.Host).index].pod.Proven {
 		v.violate(inOrder, "%s, which is not proven there", v.step)
 	}
-	if r := v.o.Desired.Rollout; r != nil && v.savedAt < v.rolledAt[r.Serial] {
+	if r := v.o.State.Rollout; r != nil && v.savedAt < v.rolledAt[r.Serial] {
 		v.violate(inOrder, "%s, with no snapshot since the rollout began", v.step)
 	}
 }
@@ -185,7 +186,7 @@ func (v verdict) compact(to int64) {
 }
 
 func (v verdict) disarm() {
-	if slices.ContainsFunc(v.view.members, func(m plan.Member) bool {
+	if slices.ContainsFunc(v.view.members, func(m state.Member) bool {
 		h := v.hostAt(m.Address)
 		return v.sightings[h.index].cramped && h.runs(m.ID) && h.cramped() && !v.passedOver(m)
 	}) {
@@ -193,4 +194,4 @@ func (v verdict) disarm() {
 	}
 }
 
-func (h *host) cramped() bool { return h.process != nil && h.data.size() >= h.process.settings.Quota }
+func (h *node) cramped() bool { return h.process != nil && h.data.size() >= h.process.settings.Quota }

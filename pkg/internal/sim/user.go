@@ -6,10 +6,11 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // leader returns a host that takes itself for the leader. If two do, n picks.
-func (w *world) leader(n int) *host {
+func (w *world) leader(n int) *node {
 	for i := range w.hosts {
 		if h := w.hosts[(i+n)%maxHosts]; h.awake() && h.runsLoop() {
 			return h
@@ -18,8 +19,8 @@ func (w *world) leader(n int) *host {
 	return nil
 }
 
-// change mirrors control.Loop.Change, and then does what the user is told to: install the new nodes.
-func (w *world) change(h *host, c plan.Change) {
+// change mirrors controller.Loop.Change, and then does what the user is told to: install the new nodes.
+func (w *world) change(h *node, c state.Change) {
 	if h.loop.turn != nil && w.decide(h) {
 		_ = w.act(h)
 	}
@@ -38,7 +39,7 @@ func (w *world) change(h *host, c plan.Change) {
 	if t.o.AllHold(to) {
 		return
 	}
-	t.step, h.loop.turn = plan.Amend{What: c.Describe(to), To: to}, t
+	t.step, h.loop.turn = plan.UpdateState{What: c.Describe(to), To: to}, t
 	if w.act(h) != nil {
 		return
 	}
@@ -47,13 +48,13 @@ func (w *world) change(h *host, c plan.Change) {
 	if c.Config != nil && to.Config.ResourceVersion != c.Config.ResourceVersion {
 		w.checkApply(t.cluster, c.Config.ResourceVersion)
 	}
-	w.enrol(new(t.o.Stamp(to)))
+	w.enrol(new(t.o.NextVersion(to)))
 }
 
 // enrol sets up each node that has no bundle that d would let in.
-func (w *world) enrol(d *plan.Desired) {
+func (w *world) enrol(d *state.ClusterState) {
 	for _, n := range d.Config.Nodes {
-		if h := w.host(n.Name); h.issued == nil || h.edition < d.Enrolment(n.Name).Edition {
+		if h := w.host(n.Name); h.issued == nil || h.edition < d.Enrolment(n.Name).IssuerGeneration {
 			w.say("%s is installed", h.name)
 			h.install(d)
 			w.start(h)
@@ -62,7 +63,7 @@ func (w *world) enrol(d *plan.Desired) {
 }
 
 // apply has the user edit the config that was read, and send it to the host.
-func (w *world) apply(h *host, cfg api.Cluster, e event) {
+func (w *world) apply(h *node, cfg api.Cluster, e event) {
 	cfg.Nodes = slices.Clone(cfg.Nodes)
 	spare := func() api.Node {
 		for i := 0; ; i++ {
@@ -108,10 +109,10 @@ func (w *world) apply(h *host, cfg api.Cluster, e event) {
 		}
 		w.say("the user applies to version %d: %s; publishing: %t", cfg.ResourceVersion, strings.Join(nodes, " "), cfg.Publish.On())
 	}
-	w.change(h, plan.Change{Config: &cfg})
+	w.change(h, state.Change{Config: &cfg})
 }
 
-func (w *world) release(h *host) {
+func (w *world) release(h *node) {
 	w.say("the user releases the hand-over")
-	w.change(h, plan.Change{Release: true})
+	w.change(h, state.Change{Release: true})
 }

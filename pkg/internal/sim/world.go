@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // maxHosts is the bootstrap host, five nodes and two spares.
@@ -22,7 +22,7 @@ var hostNames = [maxHosts]string{api.BootstrapName, "cp-1", "cp-2", "cp-3", "cp-
 type world struct {
 	setup setup
 	now   time.Duration
-	hosts [maxHosts]*host
+	hosts [maxHosts]*node
 	// clusters has more than one entry only if a founder lost its bundle out of everyone's reach.
 	clusters []*cluster
 	kube     kube
@@ -46,7 +46,7 @@ type world struct {
 type cluster struct {
 	id        api.ID
 	committed *entry
-	// versions are all that were written of Desired. Those from inForce on may be the one that
+	// versions are all that were written of the cluster state. Those from inForce on may be the one that
 	// counts: the last that was confirmed, and any written since.
 	versions []*version
 	inForce  int
@@ -55,7 +55,7 @@ type cluster struct {
 }
 
 type version struct {
-	plan.Desired
+	state.ClusterState
 	parent *version
 }
 
@@ -67,7 +67,7 @@ func newWorld(s setup, narrate bool) *world {
 	w.say("%s", s)
 	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "sim"}
 	for i := range w.hosts {
-		w.hosts[i] = &host{index: i, name: hostNames[i], address: addressOf(i, 0), inPod: s.upkeep && i > 0}
+		w.hosts[i] = &node{index: i, name: hostNames[i], address: addressOf(i, 0), inPod: s.upkeep && i > 0}
 		w.hosts[i].access = s.access.has(w.hosts[i])
 		if i >= 1 && i <= s.nodes {
 			cfg.Nodes = append(cfg.Nodes, api.Node{Name: hostNames[i], Address: addressOf(i, 0)})
@@ -83,7 +83,7 @@ func newWorld(s setup, narrate bool) *world {
 	}
 	cfg.Publish.Enabled, cfg.Storage.Quota = &s.publishing, firstQuota
 	cfg.Default()
-	rendered := plan.Desired{}.WithConfig(cfg)
+	rendered := state.ClusterState{}.WithConfig(cfg)
 	for _, n := range cfg.Hosts() {
 		h := w.host(n.Name)
 		if h.install(&rendered); !s.late.has(h) || n.Name == cfg.Founder() {
@@ -99,7 +99,7 @@ func addressOf(host int, subnet byte) netip.Addr {
 	return netip.AddrFrom4([4]byte{10, 0, subnet, byte(10 + host)})
 }
 
-func (w *world) host(name string) *host {
+func (w *world) host(name string) *node {
 	for _, h := range w.hosts {
 		if h.name == name {
 			return h
@@ -109,7 +109,7 @@ func (w *world) host(name string) *host {
 }
 
 // hostAt relies on a host keeping the last byte of its address when it moves.
-func (w *world) hostAt(addr netip.Addr) *host { return w.hosts[addr.As4()[3]-10] }
+func (w *world) hostAt(addr netip.Addr) *node { return w.hosts[addr.As4()[3]-10] }
 
 func (w *world) newID() api.ID {
 	w.lastID++
@@ -117,20 +117,20 @@ func (w *world) newID() api.ID {
 }
 
 // reaches reports whether a packet from a gets an answer from b.
-func reaches(a, b *host) bool { return a.awake() && b.awake() && a.side == b.side }
+func reaches(a, b *node) bool { return a.awake() && b.awake() && a.side == b.side }
 
-func (h *host) revoked(other *host) bool {
-	return h.desired.Enrolment(other.name).Edition > other.edition
+func (h *node) revoked(other *node) bool {
+	return h.desired.Enrolment(other.name).IssuerGeneration > other.edition
 }
 
 // dials reports whether a gets through to b's agent, which may still turn it away.
-func dials(a, b *host) bool {
+func dials(a, b *node) bool {
 	return a == b || reaches(a, b) && !a.agentBlocked && !b.agentBlocked && !a.revoked(b)
 }
 
-func calls(a, b *host) bool { return a == b || dials(a, b) && !b.revoked(a) }
+func calls(a, b *node) bool { return a == b || dials(a, b) && !b.revoked(a) }
 
-func handshakes(a, b *host) bool {
+func handshakes(a, b *node) bool {
 	return a == b || reaches(a, b) && !a.peerBlocked && !b.peerBlocked && !a.revoked(b) && !b.revoked(a)
 }
 

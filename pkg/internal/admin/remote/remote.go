@@ -1,0 +1,183 @@
+// Package remote is a running cluster as a command sees it: whichever agents answer.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// PollInterval is how often a command that waits asks again.
+const PollInterval = 200 * time.Millisecond
+
+var (
+	// readTimeout leaves room for a 429 and two observations that each wait for a silent host.
+	readTimeout = 2*time.Second + 2*timing.Slowest().HostReport()
+	// leaderTimeout outlasts an election and a step that is under way.
+	leaderTimeout = 2*timing.Slowest().Election + timing.Slowest().Step()
+)
+
+// Cluster reaches a cluster with one bundle's credentials. It is safe for concurrent use.
+type Cluster struct {
+	Client *agentapi.Client
+	pin    *pin
+
+	mu       sync.Mutex
+	contacts []agentapi.Contact
+	// favourite is the last agent that had a quorum. It is asked alone, which spares the others a read.
+	favourite []agentapi.Contact
+}
+
+// New makes no call. It follows only the cluster that the bundle has seen, and has the admin bundle remember the first.
+func New(b *bundle.Bundle, join []string) (*Cluster, error) {
+	c, err := Unpinned(b, join)
+	if err != nil {
+		return nil, err
+	}
+	if c.pin, err = readPin(b); err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
+	c.Client.Lineage = c.pin.lineage
+	for _, h := range c.pin.stored.Hosts {
+		c.Learn(h.Name, h.Address)
+	}
+	return c, nil
+}
+
+// Unpinned is New for a test's own view, which follows whichever cluster the test puts in place.
+func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
+	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
+		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
+	}
+	editions := pki.IssuerGenerations(b.State.IssuerGenerations())
+	c := &Cluster{contacts: agentapi.Contacts(b.State, join, ""), pin: &pin{}}
+	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return editions })
+	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
+		c.Learn(b.HostName, record.Address)
+		// A host that has lost its address answers on all that it has.
+		if local, err := hostaddr.Read(); err == nil && !local.Has(record.Address) {
+			c.Learn(b.HostName, b.Config().GatewayAddress().Addr())
+		}
+	}
+	return c, nil
+}
+
+// Learn adds a place where a host may answer, and reports whether it is new.
+func (c *Cluster) Learn(host string, addr netip.Addr) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	contact := agentapi.Contact{Host: host, Where: addr.String()}
+	if !addr.IsValid() || slices.Contains(c.contacts, contact) {
+		return false
+	}
+	c.contacts = append(c.contacts, contact)
+	return true
+}
+
+func (c *Cluster) known() (all, favourite []agentapi.Contact) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.contacts), c.favourite
+}
+
+// reachable lists the agents that answer now, the leader first.
+func (c *Cluster) reachable(ctx context.Context) ([]agentapi.Contact, error) {
+	status, err := c.Status(ctx)
+	leader, _ := status.Leader()
+	var contacts []agentapi.Contact
+	for _, h := range status.Hosts {
+		if contact := (agentapi.Contact{Host: h.Name, Where: h.Address.String()}); h.Name == leader.Name {
+			contacts = slices.Insert(contacts, 0, contact)
+		} else if h.Reachable {
+			contacts = append(contacts, contact)
+		}
+	}
+	return contacts, err
+}
+
+// InTurn asks one agent after another, and returns the first reply.
+func InTurn[Reply any](ctx context.Context, c *Cluster, m rpc.Method[rpc.None, Reply]) (reply Reply, err error) {
+	contacts, err := c.reachable(ctx)
+	if err != nil {
+		return reply, err
+	}
+	var unanswered agentapi.Unanswered
+	for _, contact := range contacts {
+		call, cancel := context.WithTimeout(ctx, leaderTimeout)
+		reply, err = m.Call(call, c.Client.Via(contact), rpc.None{})
+		if cancel(); err == nil {
+			return reply, nil
+		}
+		unanswered.Add(contact, err)
+	}
+	return reply, fmt.Errorf("no host could do it (%s)", unanswered)
+}
+
+// Observe reads each agent's own report, never a cache. It needs no quorum.
+func (c *Cluster) Observe(ctx context.Context) (o plan.Observation, err error) {
+	// This finds the hosts that the bundle does not name.
+	if _, err := c.Status(ctx); final(err) || errors.Is(err, errOnlyRemoved) {
+		return o, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	contacts, _ := c.known()
+	var unanswered agentapi.Unanswered
+	for answer := range agentapi.AskAll(ctx, c.Client, contacts, agentapi.Report, state.ReportRequest{}) {
+		if r := answer.Reply; answer.Err != nil {
+			unanswered.Add(answer.From, answer.Err)
+		} else if o.Host(r.Name).Report == nil {
+			o.State.Config = r.State.Config
+			o.Hosts = append(o.Hosts, plan.Host{Name: r.Name, Address: r.Address, Report: &r})
+		}
+	}
+	if len(o.Hosts) == 0 {
+		return o, unanswered.Err()
+	}
+	slices.SortFunc(o.Hosts, func(a, b plan.Host) int { return cmp.Compare(a.Name, b.Name) })
+	return o.Merged(), nil
+}
+
+// Change has the leader make a change, and waits out an election.
+func (c *Cluster) Change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
+	patience, cancel := context.WithTimeout(ctx, leaderTimeout)
+	defer cancel()
+	for {
+		status, err := c.Status(ctx)
+		if err != nil {
+			return state.ChangeReply{}, err
+		}
+		why := status.WaitingFor
+		if leader, ok := status.Leader(); ok {
+			call, cancel := context.WithTimeout(ctx, leaderTimeout)
+			result, err := agentapi.Change.Call(call, c.Client.To(leader.Name, leader.Address), change)
+			cancel()
+			// Only a refusal is sure to have changed nothing, and so safe to repeat.
+			if errors.Is(err, rpc.ErrNoReply) {
+				return result, fmt.Errorf("%s may or may not have made the change (%w); it is safe to run this again", leader.Name, err)
+			} else if !fail.NotYet.Is(err) {
+				return result, err
+			}
+			why = err.Error()
+		}
+		if !wake.Sleep(patience, PollInterval) {
+			return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, for no leader can take the change: %s", why)
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package publisher
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
+
+// Access is a way to the Kubernetes API, as one reading of a kubeconfig gave it.
+type Access struct {
+	*hostetcd.Publisher
+	REST       *rest.Config
+	client     hostetcd.Client
+	target     hostetcd.Config
+	kubeconfig []byte
+}
+
+// Connect reads a kubeconfig. It makes no call.
+func Connect(path string, cfg *api.Cluster) (*Access, error) { return reconnect(nil, path, cfg) }
+
+// reconnect returns old if it would be the same.
+func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
+	if path == "" {
+		return nil, errors.New("no kubeconfig is named; set publish.kubeconfig, or pass --kubeconfig on one host")
+	}
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist yet", path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	a := &Access{kubeconfig: content, target: hostetcd.Config{Namespace: cfg.Publish.Namespace, Name: cfg.Publish.Name, Cluster: cfg.Name, Port: cfg.Ports.Client}}
+	if old != nil && old.target == a.target && bytes.Equal(old.kubeconfig, content) {
+		return old, nil
+	}
+	a.REST, _, err = ReadKubeconfig(path)
+	if err == nil {
+		a.REST.QPS, a.REST.Burst, a.REST.UserAgent = 100, 200, "etcdpivot/"+version.Version
+		a.client, err = hostetcd.NewClient(a.REST)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s is not a usable kubeconfig: %w", path, err)
+	}
+	a.Publisher = hostetcd.New(a.client, a.target)
+	return a, nil
+}
+
+// ReadKubeconfig reads that file alone. Unlike the usual way, it never falls back to a default server when the file is still empty.
+func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error) {
+	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
+	if err != nil {
+		return nil, "", err
+	}
+	chosen := clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil)
+	if cfg, err = chosen.ClientConfig(); err == nil {
+		namespace, _, err = chosen.Namespace()
+	}
+	return cfg, namespace, err
+}
+
+// Explain words an error of the API so that it stays the same while its cause does, and adds the cure.
+func (a *Access) Explain(err error) string {
+	if _, network := errors.AsType[*url.Error](err); network {
+		return fmt.Sprintf("the API at %s: %v", a.REST.Host, agentapi.Plain(err))
+	}
+	if apierrors.IsForbidden(err) {
+		return err.Error() + "; apply the rendered manifests/rbac.yaml, and use a kubeconfig of the group " + Group
+	}
+	return err.Error()
+}

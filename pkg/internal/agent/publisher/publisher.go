@@ -1,0 +1,266 @@
+// Package publisher is an agent's dealings with the Kubernetes API: it watches for a usable
+// kubeconfig, and keeps the published objects while the leader has assigned that to this host.
+package publisher
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	retryPause  = 500 * time.Millisecond
+	racePause   = 20 * time.Millisecond
+	// resync is how often an idle host checks its access, and an assigned one its objects.
+	resync = 15 * time.Second
+	// lease ends the assignment of a host that the leader cannot reach, and may have replaced.
+	lease = 10 * time.Second
+)
+
+// Publisher is one host's publisher.
+type Publisher struct {
+	kubeconfig string
+	config     func() api.Cluster
+	changed    func()
+	work       wake.Signal
+	events     events
+
+	certificate atomic.Pointer[x509.Certificate]
+
+	// turn is a lock, held for each round of calls, that a waiter can give up on.
+	turn   chan struct{}
+	access *Access
+	// refusedAt is when the API last forbade this host to publish.
+	refusedAt time.Time
+
+	mu        sync.Mutex
+	state     state.Publisher
+	renewedAt time.Time
+	// busySince is when the round in progress began, if there is one.
+	busySince time.Time
+}
+
+// New returns a publisher that calls changed when its State has. A kubeconfig given here overrides the config's.
+func New(kubeconfig string, config func() api.Cluster, changed func()) *Publisher {
+	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed, turn: make(chan struct{}, 1)}
+}
+
+// Kubeconfig returns the path in force.
+func (p *Publisher) Kubeconfig() string { return cmp.Or(p.kubeconfig, p.config().Publish.Kubeconfig) }
+
+// State is for the host's report.
+func (p *Publisher) State() state.Publisher {
+	kubeconfig := p.Kubeconfig()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.renewedAt) > lease {
+		p.state.Assigned, p.state.Published = nil, nil
+	}
+	// What the round before found is no evidence any more.
+	if !p.busySince.IsZero() && time.Since(p.busySince) > hungAfter {
+		p.state = state.Publisher{Assigned: p.state.Assigned, Problem: errHung(kubeconfig).Error()}
+	}
+	return p.state
+}
+
+// Renew notes that the leader is still in touch.
+func (p *Publisher) Renew() {
+	p.State()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.renewedAt = time.Now()
+}
+
+// Assign sets what to publish. Nil stops publishing from this host.
+func (p *Publisher) Assign(roster *state.EndpointSet) {
+	p.mu.Lock()
+	p.state.Assigned, p.state.Published, p.renewedAt = roster, nil, time.Now()
+	p.mu.Unlock()
+	p.Wake()
+}
+
+// Wake has the config looked at again.
+func (p *Publisher) Wake() { p.work.Notify() }
+
+// Run returns when ctx ends, even if a round hangs. Such a round can make no further call.
+func (p *Publisher) Run(ctx context.Context) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		p.run(ctx)
+	}()
+	<-ctx.Done()
+	select {
+	case <-ended:
+	case <-time.After(stopLimit):
+	}
+}
+
+func (p *Publisher) run(ctx context.Context) {
+	var watch watcher
+	defer watch.follow(ctx, nil, nil)
+	for {
+		epoch := p.work.Epoch()
+		p.setBusySince(time.Now())
+		watched, pause := p.round(ctx)
+		watch.follow(ctx, watched, p.Wake)
+		p.setBusySince(time.Time{})
+		if !p.work.Wait(ctx, epoch, pause) {
+			return
+		}
+	}
+}
+
+func (p *Publisher) setBusySince(t time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.busySince = t
+}
+
+// round returns the access whose objects are to be watched, if any, and when to come again.
+func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
+	p.turn <- struct{}{}
+	defer func() { <-p.turn }()
+	// The deadline starts before any file is read, so that a round that hung cannot publish its old assignment.
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	cfg, roster := p.config(), p.State().Assigned
+	if !cfg.Publish.On() {
+		p.certificate.Store(nil)
+		p.settle(state.Publisher{}, nil)
+		return nil, time.Hour
+	}
+	access, err := reconnect(p.access, p.Kubeconfig(), &cfg)
+	if access != p.access {
+		p.refusedAt = time.Time{}
+	}
+	if p.access = access; err != nil {
+		p.certificate.Store(nil)
+		p.settle(state.Publisher{Problem: err.Error()}, roster)
+		return nil, retryPause
+	}
+	p.certificate.Store(access.Certificate())
+	if rest := resync - time.Since(p.refusedAt); roster == nil && rest > 0 {
+		// A read that works would have it assigned again at once, and the hosts would take turns without end.
+		return nil, min(rest, retryPause)
+	} else if roster == nil {
+		err, access = access.Check(ctx), nil
+	} else {
+		err = access.Sync(ctx, members(roster))
+	}
+	_, foreign := errors.AsType[*hostetcd.ConflictError](err)
+	switch {
+	case err == nil:
+		p.settle(state.Publisher{Ready: true, Published: roster}, roster)
+		if roster != nil && !p.events.emit(ctx, access) {
+			return access, resync / 3
+		}
+		return access, resync
+	case apierrors.IsConflict(err):
+		// Someone else wrote in the same instant; the next read has it.
+		return access, racePause
+	}
+	// Another host could do no better against a foreign object or a full etcd, but may have better access.
+	ready := foreign || apierrors.IsAlreadyExists(err) || roster != nil && apierrors.IsInternalError(err)
+	if roster != nil && apierrors.IsForbidden(err) {
+		p.refusedAt = time.Now()
+	}
+	p.settle(state.Publisher{Ready: ready, Problem: p.access.Explain(err)}, roster)
+	return access, retryPause
+}
+
+// settle records a round's result, unless the assignment has changed meanwhile.
+func (p *Publisher) settle(result state.Publisher, assigned *state.EndpointSet) {
+	p.mu.Lock()
+	if result.Assigned = p.state.Assigned; result.Assigned != assigned {
+		result.Published = nil
+	}
+	news := result != p.state
+	p.state = result
+	p.mu.Unlock()
+	if news {
+		p.changed()
+	}
+}
+
+// Withdraw deletes the objects.
+func (p *Publisher) Withdraw(ctx context.Context) error {
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-time.After(hungAfter):
+		return errHung(p.Kubeconfig())
+	}
+	cfg := p.config()
+	if cfg.Publish.On() {
+		return fail.NotYet.Errorf("publishing is still on")
+	}
+	return Withdraw(ctx, p.Kubeconfig(), &cfg)
+}
+
+// Withdraw deletes the objects with that kubeconfig.
+func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
+	calls, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return abandonIfHung(ctx, kubeconfig, func() error {
+		access, err := Connect(kubeconfig, cfg)
+		if err != nil {
+			return err
+		}
+		if err := access.Withdraw(calls); err != nil {
+			return errors.New(access.Explain(err))
+		}
+		return nil
+	})
+}
+
+// Emit has the history made Events, if this host publishes.
+func (p *Publisher) Emit(history []api.Event) {
+	if p.events.offer(history); p.State().Assigned != nil {
+		p.Wake()
+	}
+}
+
+func members(r *state.EndpointSet) hostetcd.Members {
+	convert := func(list []state.Member) (out []hostetcd.Member) {
+		for _, m := range list {
+			out = append(out, hostetcd.Member{ID: uint64(m.ID), Name: m.Name, Address: m.Address})
+		}
+		return out
+	}
+	return hostetcd.Members{Serving: convert(r.Serving), Nodes: convert(r.Nodes), Bootstrap: r.Bootstrap}
+}
+
+// watcher keeps at most one watch of the objects running.
+type watcher struct {
+	access  *Access
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+func (w *watcher) follow(ctx context.Context, access *Access, changed func()) {
+	if access == w.access {
+		return
+	}
+	if w.access != nil {
+		w.stop()
+		w.running.Wait()
+	}
+	if w.access = access; access != nil {
+		ctx, w.stop = context.WithCancel(ctx)
+		w.running.Go(func() { access.Watch(ctx, changed) })
+	}
+}

@@ -1,0 +1,131 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// A pod looks this often while a member may be waiting for it, and otherwise that often.
+const eagerLook, idleLook = 20 * time.Millisecond, time.Second
+
+var errDismissed = errors.New("the other pod has the host, and this one's manifest is gone")
+
+// Agent is what runs while the pod has the host.
+type Agent interface {
+	Run(context.Context) error
+	State() state.ClusterState
+}
+
+// Run runs an agent whenever it is this pod's turn, until ctx ends or the pod is dismissed.
+func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err error) {
+	if _, err := s.recordFile().ReadOrZero(); err != nil {
+		return fail.Invalid.Wrap(err)
+	}
+	defer func() { _ = s.presence.Close() }()
+	for switched := false; ctx.Err() == nil && err == nil; switched = true {
+		if r := s.read(); r.Trial && r.Active == s.Name {
+			err = s.watchTrial(ctx, switched)
+		} else {
+			err = s.takeTurn(ctx, newAgent)
+		}
+	}
+	// If it stayed, it could pass for the next candidate just before the kubelet ends it.
+	if errors.Is(err, errDismissed) {
+		klog.InfoS("This pod is done", "reason", err)
+		return nil
+	}
+	return err
+}
+
+func (s *Slot) myTurn(r state.PodRecord) bool {
+	if r.Active == s.other() {
+		return r.Trial || !s.hasManifest(r.Active)
+	}
+	return !r.Trial
+}
+
+func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) error {
+	// A pod that could not make an agent of the host's records must not pass for proven.
+	if _, err := newAgent(); err != nil {
+		return err
+	}
+	lock, err := s.standBy(ctx)
+	if lock == nil {
+		return err
+	}
+	defer lock.Close()
+	agent, err := newAgent()
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	s.waitingSince = time.Now()
+	s.mu.Unlock()
+
+	turn, end := context.WithCancel(ctx)
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	defer end()
+	tending.Go(func() {
+		defer end()
+		for {
+			epoch, r, look := s.stepped.Epoch(), s.read(), idleLook
+			if !s.myTurn(r) {
+				return
+			}
+			if err := s.tend(agent); err != nil {
+				klog.ErrorS(err, "Cannot tend the static pods")
+			} else if r.Candidate != "" {
+				look = eagerLook
+			}
+			if !s.stepped.Wait(turn, epoch, look) {
+				return
+			}
+		}
+	})
+	// An agent returns only when it is told to stop.
+	_ = agent.Run(turn)
+	return nil
+}
+
+// standBy returns the host's lock once it is this pod's turn, or nil if ctx ends first.
+func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
+	for ; ctx.Err() == nil; wake.Sleep(ctx, eagerLook) {
+		r := s.read()
+		switch {
+		case r.Active == s.other() && r.Candidate == s.Revision && s.presence == nil:
+			if err := s.present(); err != nil {
+				return nil, err
+			}
+		case s.myTurn(r):
+			if lock, err := s.lock(hostLock, syscall.LOCK_EX); lock != nil || err != nil {
+				return lock, err
+			}
+		case !s.hasManifest(s.Name):
+			return nil, errDismissed
+		}
+	}
+	return nil, nil
+}
+
+// present makes this pod known as the candidate. It gets the lock unless the other pod is just looking at it.
+func (s *Slot) present() (err error) {
+	if err := s.credentialsFile(s.Name).Write(state.PodCandidate{s.Revision, fault.EtcdVersion()}); err != nil {
+		return err
+	}
+	if s.presence, err = s.lock(s.Name, syscall.LOCK_EX); s.presence != nil {
+		klog.InfoS("This pod stands by", "revision", s.Revision)
+	}
+	return err
+}

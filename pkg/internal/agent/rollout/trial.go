@@ -1,0 +1,96 @@
+package rollout
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
+
+const (
+	// takeOverLimit is ample even after a reboot, when the kubelet starts the two pods in any order.
+	takeOverLimit = 30 * time.Second
+	// probation is how long a new pod must serve on end before the old one goes.
+	probation = 10 * time.Second
+)
+
+// watchTrial ends the trial one way or the other, unless ctx ends first. After a reboot it
+// begins again, and then the candidate is not yet known to have started.
+func (s *Slot) watchTrial(ctx context.Context, started bool) error {
+	b, err := bundle.OpenHost(string(s.Bundle))
+	if err != nil {
+		return err
+	}
+	why := s.judge(ctx, b, started)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch r := s.read(); {
+	case ctx.Err() != nil || r.Active != s.Name:
+		return nil
+	// Once the cluster has agreed on a newer etcd, there is no way back.
+	case why != "" && version.Fits(fault.EtcdVersion(), s.agreedEtcd()) == nil:
+		return s.giveUp(why)
+	}
+	klog.InfoS("The new pod takes this one's place")
+	// The new pod removes this one's manifest, since from here on it may write the next one there.
+	return s.write(state.PodRecord{Active: s.other()})
+}
+
+// judge returns why the candidate has failed, or "" once it has passed its probation.
+func (s *Slot) judge(ctx context.Context, b *bundle.Bundle, started bool) string {
+	cfg := b.Config()
+	readyz := "http://" + netip.AddrPortFrom(cfg.HealthAddress(b.HostName), cfg.Ports.Metrics).String() + "/readyz"
+	began, unreadyAt := time.Now(), time.Now()
+	for wake.Sleep(ctx, 5*eagerLook) {
+		why := whyNotReady(ctx, readyz)
+		if why != "" {
+			unreadyAt = time.Now()
+		}
+		lives := s.held(s.other())
+		switch started = started || lives; {
+		case started && !lives:
+			return "its pod ended on trial"
+		case time.Since(began) > takeOverLimit && !s.held(hostLock):
+			return "its pod did not take over"
+		case time.Since(unreadyAt) > probation:
+			return ""
+		case why != "" && time.Since(began) > time.Duration(cfg.RolloutTimeout):
+			// The agent's cure follows its finding. It may be to give up the data, where the image is to blame.
+			finding, _, _ := strings.Cut(why, "; ")
+			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, finding)
+		}
+	}
+	return ""
+}
+
+func whyNotReady(ctx context.Context, url string) string {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err.Error()
+	}
+	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		return agentapi.Plain(err).Error()
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusOK {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
+	return cmp.Or(strings.TrimSpace(string(text)), resp.Status)
+}

@@ -1,0 +1,81 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+)
+
+// updateState writes a new cluster state as raft writes an entry. It was read from a majority that is in this
+// leader's term (see Risk), and counts as written once a majority holds it and is still in that term.
+func (l *Loop) updateState(ctx context.Context, o plan.Observation, to state.ClusterState) error {
+	to = o.NextVersion(to)
+	l.stamped = to.Version
+	var accepted atomic.Int32
+	var sharing sync.WaitGroup
+	for _, h := range o.Hosts {
+		if h.Report == nil {
+			continue
+		}
+		sharing.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, 2*o.State.Timing().HostReport())
+			defer cancel()
+			shared, err := agentapi.ShareState.Call(ctx, l.agent(o, h.Name), fenced(o, to))
+			if s, member := o.MemberOn(h.Name); err == nil && member && !s.Learner && shared.Term == o.Term {
+				accepted.Add(1)
+			}
+		})
+	}
+	sharing.Wait()
+	if need := plan.Majority(len(o.Voters())); int(accepted.Load()) < need {
+		return fmt.Errorf("only %d of the %d hosts needed confirmed it, so it may or may not take effect; see \"etcdpivot config get\"", accepted.Load(), need)
+	}
+	return nil
+}
+
+// Change makes a user's change, between two steps and on a fresh observation.
+func (l *Loop) Change(ctx context.Context, change state.Change, admin bool) (state.ChangeReply, error) {
+	l.turn.Lock()
+	defer l.turn.Unlock()
+	o, err := l.observeAsLeader(ctx)
+	if err != nil {
+		return state.ChangeReply{}, err
+	}
+	to, steps, err := o.Accept(change, admin)
+	if err != nil {
+		return state.ChangeReply{}, err
+	}
+	result := state.ChangeReply{State: to}
+	for _, step := range steps {
+		if _, routine := step.(plan.ShareState); !routine {
+			result.Steps = append(result.Steps, step.String())
+		}
+	}
+	if change.DryRun || o.AllHold(to) {
+		return result, nil
+	}
+	result.State = o.NextVersion(to)
+	// A caller who hangs up must not leave the write half done.
+	return result, l.take(context.WithoutCancel(ctx), o, plan.UpdateState{What: change.Describe(to), To: to})
+}
+
+// Serve takes the next step of a client's request, and reports whether that was the last.
+func (l *Loop) Serve(ctx context.Context, r state.Request) (last bool, err error) {
+	l.turn.Lock()
+	defer l.turn.Unlock()
+	o, err := l.observeAsLeader(ctx)
+	if err != nil {
+		return false, err
+	}
+	step, last, err := o.StepFor(r)
+	if step == nil {
+		return last, err
+	}
+	// A client that hangs up must not end a hold while the transfer goes on.
+	return last, l.take(context.WithoutCancel(ctx), o, step)
+}

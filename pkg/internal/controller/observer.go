@@ -1,0 +1,231 @@
+// Package controller is the leader's loop: observe the hosts, ask the planner, carry the step out.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// blindAfter is the gap between looks after which nothing can be said about how long a host has stalled.
+const blindAfter = 10 * time.Second
+
+// Host is the agent that observes and acts.
+type Host interface {
+	Name() string
+	State() state.ClusterState
+	Report(context.Context, state.ReportRequest) (state.Report, error)
+	// Member returns the way to the host's running member.
+	Member() (rpc.Conn, error)
+}
+
+// Observer asks every host for its report. It is safe for concurrent use.
+type Observer struct {
+	host   Host
+	client *agentapi.Client
+	// news is called when a host that was not waited for turns out to answer.
+	news func()
+
+	mu      sync.Mutex
+	tracks  map[string]*track
+	members []state.Member
+}
+
+// track is what is remembered of a host between observations.
+type track struct {
+	report probe[state.Report]
+	link   probe[rpc.None]
+
+	// These are guarded by the Observer's lock.
+	heardAt            netip.Addr
+	twin               netip.Addr
+	twinHeard          time.Time
+	lookedAt, movingAt time.Time
+	position           position
+}
+
+// position is how far a member has come in catching up.
+type position struct {
+	applied  uint64
+	received int64
+}
+
+// NewObserver returns an observer for that host.
+func NewObserver(host Host, client *agentapi.Client, news func()) *Observer {
+	return &Observer{host: host, client: client, news: news, tracks: map[string]*track{}}
+}
+
+// Heard notes that a host has announced itself, so the next observation waits for it.
+func (ob *Observer) Heard(name string, addr netip.Addr) {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	t := ob.track(name)
+	t.report.forget()
+	if addr.IsValid() {
+		t.heardAt = addr
+	}
+}
+
+func (ob *Observer) track(name string) *track {
+	if ob.tracks[name] == nil {
+		ob.tracks[name] = &track{}
+	}
+	return ob.tracks[name]
+}
+
+// Observe reads the cluster afresh.
+func (ob *Observer) Observe(ctx context.Context, req state.ReportRequest) plan.Observation {
+	o := plan.Observation{State: ob.host.State()}
+	names := o.State.Expected()
+	ob.mu.Lock()
+	for _, m := range ob.members {
+		if m.Name != "" {
+			names = append(names, m.Name)
+		}
+	}
+	ob.mu.Unlock()
+	slices.Sort(names)
+	names = slices.Compact(names)
+
+	o.Hosts = make([]plan.Host, len(names))
+	var asking sync.WaitGroup
+	for i, name := range names {
+		asking.Go(func() { o.Hosts[i] = ob.look(ctx, o.State, name, req) })
+	}
+	asking.Wait()
+
+	o = o.Merged()
+	o.InWindow = o.State.Config.Maintenance.Defragmentation.Window.Open(fault.Now())
+	if len(o.Members) > 0 {
+		ob.mu.Lock()
+		ob.members = o.Members
+		ob.mu.Unlock()
+	}
+	return o
+}
+
+// addresses lists where the host may be, the likeliest first.
+func (ob *Observer) addresses(d state.ClusterState, name string) (*track, []netip.Addr) {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	t := ob.track(name)
+	all := append([]netip.Addr{t.heardAt}, d.Addresses(name)...)
+	for _, m := range ob.members {
+		if m.Name == name {
+			all = append(all, m.Address)
+		}
+	}
+	var distinct []netip.Addr
+	for _, addr := range all {
+		if addr.IsValid() && !slices.Contains(distinct, addr) {
+			distinct = append(distinct, addr)
+		}
+	}
+	return t, distinct
+}
+
+func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string, req state.ReportRequest) plan.Host {
+	t, addresses := ob.addresses(d, name)
+	h := plan.Host{Name: name}
+	report, err := t.report.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (state.Report, error) {
+		return ob.fetch(ctx, name, addresses, req)
+	}, ob.news)
+	if err != nil {
+		if h.Silence = err.Error(); len(addresses) > 0 {
+			h.Address = addresses[0]
+		}
+	} else {
+		h.Report, h.Address, h.Skew = &report, report.Address, report.Clock.Sub(fault.Now())
+		report.Notes = append(slices.Clip(report.Notes), ob.twins(t, report)...)
+		h.BrokenLink = ob.checkLink(ctx, t, h, d)
+	}
+	h.Stalled = ob.stalled(t, h.Report)
+	return h
+}
+
+func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Addr, req state.ReportRequest) (state.Report, error) {
+	if name == ob.host.Name() {
+		return ob.host.Report(ctx, req)
+	}
+	contacts := make([]agentapi.Contact, len(addresses))
+	for i, addr := range addresses {
+		contacts[i] = agentapi.Contact{Host: name, Where: addr.String()}
+	}
+	err := errors.New("it has not announced its address; start it with --join, or list a host under join in the config")
+	var empty *state.Report
+	for answer := range agentapi.AskAll(ctx, ob.client, contacts, agentapi.Report, req) {
+		switch {
+		case answer.Err == nil && hasMember(answer.Reply):
+			return answer.Reply, nil
+		case answer.Err == nil:
+			// An empty host gives its member up, so a copy of the bundle on another machine must not answer for it.
+			empty = &answer.Reply
+		case answer.From == contacts[0]:
+			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, agentapi.Plain(answer.Err))
+		}
+	}
+	if empty != nil {
+		return *empty, nil
+	}
+	return state.Report{}, err
+}
+
+func hasMember(r state.Report) bool { return r.MemberID != 0 && r.Phase != state.NoData }
+
+// twins warns of a machine that announces itself under the name of a host that is elsewhere.
+func (ob *Observer) twins(t *track, r state.Report) []string {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	if hasMember(r) && t.heardAt.IsValid() && t.heardAt != r.Address {
+		t.twin, t.twinHeard, t.heardAt = t.heardAt, time.Now(), r.Address
+	}
+	if time.Since(t.twinHeard) > blindAfter || t.twin == r.Address {
+		return nil
+	}
+	return []string{fmt.Sprintf("the machine at %s also runs with the bundle of %s, and is ignored; stop it", t.twin, r.Name)}
+}
+
+// checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.
+func (ob *Observer) checkLink(ctx context.Context, t *track, h plan.Host, d state.ClusterState) string {
+	r := h.Report
+	if lagging := r.Phase == state.Running && r.Member != nil && !r.Member.Fresh; !lagging && r.Phase != state.NoData {
+		t.link.forget()
+		return ""
+	}
+	at := netip.AddrPortFrom(h.Address, d.Config.Ports.Peer)
+	_, err := t.link.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (rpc.None, error) {
+		return rpc.None{}, ob.client.Handshake(ctx, h.Name, at)
+	}, ob.news)
+	if err == nil {
+		return ""
+	}
+	return agentapi.BrokenLink(ob.host.Name(), h.Name, "peer", at, err)
+}
+
+func (ob *Observer) stalled(t *track, r *state.Report) time.Duration {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	now := time.Now()
+	moving := now.Sub(t.lookedAt) > blindAfter
+	if r != nil {
+		m := cmp.Or(r.Member, &state.MemberReport{})
+		at := position{m.Applied, int64(m.Received)}
+		moving = moving || r.Phase == state.NoData || m.Fresh || r.Member != nil && at != t.position
+		t.position = at
+	}
+	if t.lookedAt = now; moving {
+		t.movingAt = now
+	}
+	return now.Sub(t.movingAt)
+}

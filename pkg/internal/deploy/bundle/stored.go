@@ -1,0 +1,71 @@
+package bundle
+
+import (
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// RecordFile holds the host's Record.
+func (d Dir) RecordFile() state.File[state.Record] {
+	return state.File[state.Record](d.Path(StateDir, "record.json"))
+}
+
+// StateFile holds the host's copy of the cluster's desired state, and so the cluster it has pinned.
+func (d Dir) StateFile() state.File[state.ClusterState] {
+	return state.File[state.ClusterState](d.Path(StateDir, "desired.json"))
+}
+
+// SetAsideFile holds the label of the data that the operator said to set aside, until that is done.
+func (d Dir) SetAsideFile() state.File[api.ID] {
+	return state.File[api.ID](d.Path(StateDir, "set-aside.json"))
+}
+
+// FoundingSnapshotFile names the snapshot that this host is to found the cluster from, until it has.
+func (d Dir) FoundingSnapshotFile() state.File[string] {
+	return state.File[string](d.Path(StateDir, "seed.json"))
+}
+
+// BackupFile holds the host's last snapshot.
+func (d Dir) BackupFile() state.File[state.BackupState] {
+	return state.File[state.BackupState](d.Path(StateDir, "backup.json"))
+}
+
+// RouteFile holds the gateway's Route.
+func (d Dir) RouteFile() state.File[state.Route] {
+	return state.File[state.Route](d.Path(GatewayDir, "route.json"))
+}
+
+// RouteCopyFile keeps the gateway's cluster pinned if RouteFile is damaged.
+func (d Dir) RouteCopyFile() state.File[state.Route] {
+	return state.File[state.Route](d.Path(GatewayDir, "route-copy.json"))
+}
+
+// PinFile holds the admin bundle's Pin.
+func (d Dir) PinFile() state.File[state.Pin] {
+	return state.File[state.Pin](d.Path(StateDir, "pin.json"))
+}
+
+// IssuedFile holds the certificates that "certs issue" has signed with this host's issuer.
+func (d Dir) IssuedFile() state.File[[]state.Issued] {
+	return state.File[[]state.Issued](d.Path(StateDir, "issued.json"))
+}
+
+// StillIssued returns those that have not expired.
+func (d Dir) StillIssued() []state.Issued {
+	issued, _ := d.IssuedFile().ReadOrZero()
+	return slices.DeleteFunc(issued, func(i state.Issued) bool { return i.NotAfter.Before(time.Now()) })
+}
+
+// WriteConfig writes cluster.yaml.
+func (d Dir) WriteConfig(cfg api.Cluster) error {
+	cfg.ResourceVersion = 0
+	data, err := cfg.YAML()
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(d.ConfigFile(), data, atomicfile.Public)
+}

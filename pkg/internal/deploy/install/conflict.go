@@ -1,0 +1,112 @@
+package install
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+)
+
+// unitLinkDirs are where "systemctl enable" links a unit, wherever its file is.
+var unitLinkDirs = []string{"/etc/systemd/system", "/etc/systemd/system/multi-user.target.wants"}
+
+// Conflict returns the error with which an install of b under root would refuse to harm what is there. It writes nothing.
+func Conflict(b *bundle.Bundle, root string) error {
+	target, err := fileSystemAt(root)
+	if err != nil {
+		return err
+	}
+	assets, err := target.locate(b.Config().Paths.Assets)
+	if err != nil {
+		return err
+	}
+	if err := checkPlace(b, bundle.Dir(assets)); err != nil {
+		return err
+	}
+	for _, file := range claimedFiles(b.Config()) {
+		if err := checkOwner(target, file, assets); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claimedFiles lists where a pod or unit of one of our names may be. The names are fixed, so they serve one cluster.
+func claimedFiles(cfg *api.Cluster) (files []string) {
+	dirs := []string{Dir(cfg)}
+	if cfg.Runtime == api.RuntimeSystemd {
+		dirs = append(dirs, unitLinkDirs...)
+	}
+	for _, dir := range dirs {
+		for _, w := range render.Workloads(cfg.Runtime, "") {
+			for _, name := range w.FileNames() {
+				files = append(files, filepath.Join(dir, name))
+			}
+		}
+	}
+	return files
+}
+
+// checkOwner refuses a file that runs another bundle than the one at assets, unless that bundle is gone.
+func checkOwner(target fileSystem, file, assets string) error {
+	located, err := target.locate(file)
+	if err != nil {
+		return err
+	}
+	content, err := os.ReadFile(located)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	runs := render.AssetsOf(file, content)
+	if err != nil || runs == "" {
+		return err
+	}
+	other, err := target.locate(runs)
+	if err != nil || bundle.Dir(other).Is(assets) {
+		return err
+	}
+	const cure = "a host runs one cluster, so use another host, or if that cluster is no longer wanted, remove its pods or units and run install again"
+	switch issuer, err := pki.ReadCert(bundle.Dir(other).Issuer().Cert); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return fail.Unsafe.Errorf("%s runs the bundle %s, which cannot be read (%w); %s", located, runs, err, cure)
+	default:
+		return fail.Unsafe.Errorf("%s runs %s of cluster %q, from the bundle %s; %s", located, issuer.Subject.CommonName, pki.ClusterOf(issuer), runs, cure)
+	}
+}
+
+// checkPlace refuses to mix one host's keys with another's records.
+func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
+	old, err := pki.ReadCert(to.Issuer().Cert)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	root, err := pki.ReadCert(b.CAFile())
+	if err != nil {
+		return err
+	}
+	issuer, err := pki.ReadCert(b.Issuer().Cert)
+	if err != nil {
+		return err
+	}
+	const cure = "nothing was changed. If that is no longer wanted, stop its pods or units, move the directory away, and run install again"
+	switch {
+	case old.CheckSignatureFrom(root) != nil, pki.ClusterOf(old) != pki.ClusterOf(issuer):
+		return fail.Unsafe.Errorf("%s holds a bundle of another cluster, named %q; %s", to, pki.ClusterOf(old), cure)
+	case old.Subject.CommonName != b.HostName:
+		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Subject.CommonName, b.HostName, cure)
+	case pki.IssuerGeneration(old) > pki.IssuerGeneration(issuer):
+		return fail.Unsafe.Errorf("%s holds a newer bundle, which revoked this one; use the newer one", to)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package render
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+)
+
+const caKey = "ca.crt"
+
+// CronJob is the optional job for backups away from the members.
+func (o Out) CronJob() string { return filepath.Join(string(o), "manifests", "backup-cronjob.yaml") }
+
+// CronJobSecret holds that job's client certificate and its key.
+func (o Out) CronJobSecret() string {
+	return filepath.Join(string(o), "manifests", "backup-secret.yaml")
+}
+
+// writeCronJob gives the job a certificate that opens the client port and nothing else.
+// The root signs it, so that it outlives any one host.
+func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
+	if cfg.Backup.CronJob.Schedule == "" {
+		for _, stale := range []string{o.CronJob(), o.CronJobSecret()} {
+			if err := os.Remove(stale); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return nil
+	}
+	files := o.Admin().CronJobClient()
+	client, err := files.Ensure(root, pki.Client("backup", pki.LeafLifetime))
+	if err != nil {
+		return err
+	}
+	key, err := os.ReadFile(files.Key)
+	if err != nil {
+		return err
+	}
+	secret, err := yaml.Marshal(corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: cfg.CronJobName(), Namespace: cfg.Publish.Namespace},
+		Type:       corev1.SecretTypeTLS,
+		Data:       map[string][]byte{caKey: pki.EncodeCerts(root.Cert()), corev1.TLSCertKey: pki.EncodeCerts(client.Chain...), corev1.TLSPrivateKeyKey: key},
+	})
+	if err != nil {
+		return err
+	}
+	// The public file comes first, since the first one sets the directory's mode.
+	if err := writeTemplate(o.CronJob(), "backup-cronjob.yaml", view{Cluster: cfg}); err != nil {
+		return err
+	}
+	note := fmt.Sprintf("# This opens all of etcd's data. It expires on %s; render and apply it again in the last four months.\n", client.Cert().NotAfter.Format(time.DateOnly))
+	return atomicfile.Write(o.CronJobSecret(), append([]byte(note), secret...), atomicfile.Secret)
+}
+
+type zonedSchedule struct{ Zone, Fields string }
+
+// CronJobSchedule sets the time zone apart, since Kubernetes refuses one inside a schedule.
+func (v view) CronJobSchedule() zonedSchedule {
+	schedule := string(v.Backup.CronJob.Schedule)
+	first, rest, _ := strings.Cut(schedule, " ")
+	if _, zone, zoned := strings.Cut(first, "TZ="); zoned {
+		return zonedSchedule{zone, strings.TrimSpace(rest)}
+	}
+	return zonedSchedule{"Etc/UTC", schedule}
+}
+
+type nodeLabel struct{ Key, Value string }
+
+func (v view) CronJobNodeSelector() (labels []nodeLabel) {
+	for _, label := range v.Backup.CronJob.NodeSelector {
+		key, value, _ := strings.Cut(label, "=")
+		labels = append(labels, nodeLabel{key, value})
+	}
+	return labels
+}
+
+func (v view) CronJobCertificates() string { return api.CronJobCertificates }
+func (v view) CronJobDir() string          { return api.Backup{Store: v.Backup.CronJob.Store}.Dir() }
+
+func (v view) CronJobArgs() []string {
+	args := []string{
+		"snapshot", "save", "--cluster=" + v.Name,
+		fmt.Sprintf("--endpoint=%s.%s.svc:%d", v.Publish.Name, v.Publish.Namespace, v.Ports.Client),
+		"--cacert=" + path.Join(api.CronJobCertificates, caKey),
+		"--cert=" + path.Join(api.CronJobCertificates, corev1.TLSCertKey),
+		"--key=" + path.Join(api.CronJobCertificates, corev1.TLSPrivateKeyKey),
+		"--store=" + v.Backup.CronJob.Store, fmt.Sprintf("--keep=%d", v.Backup.CronJob.Keep),
+	}
+	if v.Backup.Compress {
+		args = append(args, "--compress")
+	}
+	for _, recipient := range v.Backup.Recipients {
+		args = append(args, "--recipient="+recipient)
+	}
+	return args
+}

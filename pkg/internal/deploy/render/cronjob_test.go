@@ -1,0 +1,107 @@
+package render
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
+
+const toS3 = oneNode + `backup: {cronJob: {schedule: "@daily", store: "s3://backups/etcd", credentialsSecret: s3}}`
+
+func TestTheCronJobInheritsNoPlacementOrVolume(t *testing.T) {
+	job := strict[batchv1.CronJob](t, read(t, rendered(t, toS3).CronJob()))
+	pod := job.Spec.JobTemplate.Spec.Template.Spec
+	if pod.HostNetwork || pod.NodeSelector != nil || pod.Tolerations != nil || pod.Affinity != nil || len(pod.Volumes) != 1 || pod.Volumes[0].Secret == nil {
+		t.Errorf("the pod has more than its certificate: %+v", pod)
+	}
+	if from := pod.Containers[0].EnvFrom; len(from) != 1 || from[0].SecretRef.Name != "s3" || *job.Spec.TimeZone != "Etc/UTC" {
+		t.Errorf("its environment is from %v, and its time zone %s", from, *job.Spec.TimeZone)
+	}
+}
+
+func TestTheCronJobKeepsTheUsersText(t *testing.T) {
+	job := strict[batchv1.CronJob](t, read(t, rendered(t, oneNode+`backup:
+  cronJob:
+    schedule: CRON_TZ=Europe/Paris */5 3 * * *
+    store: "/a: $(B) #c"
+    volume: {hostPath: "/mnt/\"x\", y"}
+    nodeSelector: [no=true, example.test/role=]
+    tolerations: [{key: "null", value: "1"}, {operator: Exists, effect: NoExecute}]
+`).CronJob()))
+	pod := job.Spec.JobTemplate.Spec.Template.Spec
+	container := pod.Containers[0]
+	if diff := cmp.Diff(
+		[]string{"Europe/Paris", "*/5 3 * * *", "/a: $(B) #c", `/mnt/"x", y`},
+		[]string{*job.Spec.TimeZone, job.Spec.Schedule, container.VolumeMounts[1].MountPath, pod.Volumes[1].HostPath.Path},
+	) + cmp.Diff(
+		map[string]string{"no": "true", "example.test/role": ""}, pod.NodeSelector,
+	) + cmp.Diff(
+		[]corev1.Toleration{{Key: "null", Operator: "Equal", Value: "1"}, {Operator: "Exists", Effect: "NoExecute"}}, pod.Tolerations,
+	); diff != "" {
+		t.Error(diff)
+	}
+	if !slices.Contains(container.Args, "--store=/a: $$(B) #c") {
+		t.Errorf("the kubelet would expand the store in %q", container.Args)
+	}
+}
+
+func TestTheCronJobsSecretIsAClientsOnly(t *testing.T) {
+	out := rendered(t, toS3)
+	text := read(t, out.CronJobSecret())
+	data := strict[corev1.Secret](t, text).Data
+	pair, err := tls.X509KeyPair(data["tls.crt"], data["tls.key"])
+	if err != nil || len(data) != 3 {
+		t.Fatalf("the Secret has %d keys: %v", len(data), err)
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(data["ca.crt"])
+	chains, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if id, err := pki.Identify(chains[0], "prod"); err != nil || id.Role != pki.RoleClient {
+		t.Errorf("its role is %s (%v)", id.Role, err)
+	}
+	if info, err := os.Stat(out.CronJobSecret()); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("others may read it: %v, %v", info, err)
+	}
+	if read(t, rerendered(t, out, toS3).CronJobSecret()) != text {
+		t.Error("a rerun changed the Secret")
+	}
+	if rerendered(t, out, oneNode); exists(out.CronJob()) || exists(out.CronJobSecret()) {
+		t.Error("the files outlive the job's removal from the config")
+	}
+}
+
+func TestTheCronJobsCertificateIsWarnedOfUntilARenderRenewsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		out := rendered(t, oneNode+"backup: {cronJob: {schedule: '0 3 * * *', volume: {persistentVolumeClaim: backups}}}")
+		admin, err := bundle.Open(string(out.Admin()))
+		if err != nil {
+			t.Fatal(err)
+		}
+		warns := func() bool {
+			return slices.ContainsFunc(admin.Certificates(), func(s pki.Summary) bool { return s.Kind == pki.KindCronJob && s.Problem != "" })
+		}
+		if time.Sleep(pki.LeafLifetime - 31*24*time.Hour); warns() {
+			t.Error("it warns 31 days ahead")
+		}
+		if time.Sleep(2 * 24 * time.Hour); !warns() {
+			t.Error("it does not warn 29 days ahead")
+		}
+		if err := out.All(admin.Config()); err != nil || warns() {
+			t.Errorf("it still warns after a render (%v)", err)
+		}
+	})
+}

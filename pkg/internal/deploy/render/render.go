@@ -1,0 +1,142 @@
+// Package render turns a config into bundles: one for the administrator, and one for each host.
+package render
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// Out is a rendered directory.
+type Out string
+
+// Admin is the administrator's bundle.
+func (o Out) Admin() bundle.Dir { return bundle.Dir(filepath.Join(string(o), "admin")) }
+
+// Host is a host's bundle.
+func (o Out) Host(name string) bundle.Dir { return bundle.Dir(filepath.Join(string(o), "hosts", name)) }
+
+// RBAC is the publisher's Role and its binding.
+func (o Out) RBAC() string { return filepath.Join(string(o), "manifests", "rbac.yaml") }
+
+// Kubeadm is the fragment for kubeadm's ClusterConfiguration.
+func (o Out) Kubeadm() string { return filepath.Join(string(o), "kubeadm-etcd.yaml") }
+
+// All writes everything. A rerun keeps the keys that are there.
+func (o Out) All(cfg *api.Cluster) error {
+	if err := o.checkReusable(cfg); err != nil {
+		return err
+	}
+	// What apply has recorded says which generations the cluster still lets in.
+	applied, _, err := o.Admin().StateFile().Read()
+	if err != nil {
+		return fail.Invalid.Wrap(err)
+	}
+	root, err := o.ensureRoot(cfg)
+	if err != nil {
+		return err
+	}
+	if _, err := o.Admin().Admin().Ensure(root, pki.Admin(cfg.Name)); err != nil {
+		return err
+	}
+	if err := o.Admin().WriteConfig(*cfg); err != nil {
+		return err
+	}
+	for _, host := range cfg.Hosts() {
+		if applied.Enrolment(host.Name).Gone {
+			continue
+		}
+		if err := o.WriteHost(root, state.ClusterState{Config: *cfg, Hosts: applied.Hosts}, host.Name); err != nil {
+			return err
+		}
+	}
+	if err := o.writeCronJob(root, cfg); err != nil {
+		return err
+	}
+	v := view{Cluster: cfg}
+	return errors.Join(writeTemplate(o.RBAC(), "rbac.yaml", v), writeTemplate(o.Kubeadm(), "kubeadm-etcd.yaml", v))
+}
+
+// Overridden reports that the directory's cluster has been given another config than cfg, which its bundles go by.
+func (o Out) Overridden(cfg api.Cluster) bool {
+	applied, found, _ := o.Admin().StateFile().Read()
+	cfg.ResourceVersion = applied.Config.ResourceVersion
+	return found && !reflect.DeepEqual(applied.Config, cfg)
+}
+
+func (o Out) checkReusable(cfg *api.Cluster) error {
+	if info, err := os.Stat(string(o)); err == nil && !info.IsDir() {
+		return fail.Invalid.Errorf("%s is a file; give --out a directory", o)
+	}
+	if old, err := api.ReadFile(o.Admin().ConfigFile(), api.ForRunning); err == nil && old.Name != cfg.Name {
+		return fail.Unsafe.Errorf("%s holds the keys of cluster %q, not %q; give --out another directory", o, old.Name, cfg.Name)
+	}
+	return nil
+}
+
+// ensureRoot never replaces a root that anything may have been signed with.
+func (o Out) ensureRoot(cfg *api.Cluster) (pki.Pair, error) {
+	files := o.Admin().Root()
+	if exists(files.Cert) && exists(files.Key) {
+		return o.Admin().LoadRoot(cfg)
+	}
+	root, err := files.Load()
+	if exists(files.Cert) || exists(string(o.Host(""))) {
+		return root, fail.Unsafe.Errorf("%w; a new root would not match the bundles in %s, so put the old one back, or give --out another directory", err, o)
+	}
+	if exists(files.Key) && !pki.DrawnHere(files.Key) {
+		return root, fail.Invalid.Errorf("%s has no certificate; put its CA's at %s, or remove it to have a root made", files.Key, files.Cert)
+	}
+	if root, err = pki.NewRoot(cfg.Name); err != nil {
+		return root, err
+	}
+	return root, files.Save(root)
+}
+
+// WriteHost writes one host's bundle. For a running cluster it holds d, and so knows which cluster it is for.
+func (o Out) WriteHost(root pki.Pair, d state.ClusterState, name string) error {
+	dir, cfg := o.Host(name), &d.Config
+	if err := ensureIssuer(root, dir, cfg.Name, name, d.Enrolment(name).IssuerGeneration); err != nil {
+		return err
+	}
+	if err := atomicfile.Write(dir.CAFile(), pki.EncodeCerts(root.Cert()), atomicfile.Public); err != nil {
+		return err
+	}
+	host, _ := cfg.Host(name)
+	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...), dir.WriteConfig(*cfg)); err != nil {
+		return err
+	}
+	if d.Cluster.Known() {
+		if err := dir.StateFile().Write(d); err != nil {
+			return err
+		}
+	}
+	return writeWorkloads(dir, cfg, name)
+}
+
+func ensureIssuer(root pki.Pair, dir bundle.Dir, cluster, host string, edition int) error {
+	if old, err := dir.Issuer().Load(); err == nil {
+		if pki.IssuerGeneration(old.Cert()) >= edition {
+			edition = pki.IssuerGeneration(old.Cert())
+		} else if err := os.RemoveAll(dir.Path(bundle.PrivateDir)); err != nil {
+			// Whoever has the revoked bundle has its keys, so the new one shares none.
+			return err
+		}
+	}
+	_, err := dir.Issuer().Ensure(root, pki.Issuer(cluster, host, edition))
+	return err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}

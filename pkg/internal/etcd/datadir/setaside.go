@@ -1,0 +1,60 @@
+package datadir
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+)
+
+// SetAsideDir is the directory, in each root, that holds what was set aside.
+const SetAsideDir = "set-aside"
+
+// SetAside moves the data into a dated directory on the same disk, with the reason
+// beside it, and returns that directory. It is itself a data directory that etcd's tools open.
+func (d Dir) SetAside(reason string, now time.Time) (string, error) {
+	name := filepath.Join(SetAsideDir, now.UTC().Format("20060102T150405.000Z"))
+	for _, from := range d.parts() {
+		if _, err := os.Lstat(from); errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		root := filepath.Dir(from)
+		to := filepath.Join(root, name)
+		if err := atomicfile.Write(filepath.Join(to, "reason.txt"), []byte(reason+"\n"), atomicfile.Secret); err != nil {
+			return "", err
+		}
+		if err := os.Rename(from, filepath.Join(to, filepath.Base(from))); err != nil {
+			return "", err
+		}
+		if err := errors.Join(atomicfile.SyncDir(to), atomicfile.SyncDir(root)); err != nil {
+			return "", err
+		}
+	}
+	return filepath.Join(d.Data, name), nil
+}
+
+// parts lists what etcd keeps. The log comes last: it says whose data this is, should a move be cut short.
+func (d Dir) parts() []string {
+	if d.WALRoot != "" {
+		return []string{etcddir.ToMemberDir(d.Data), d.WAL()}
+	}
+	return []string{etcddir.ToMemberDir(d.Data)}
+}
+
+// Adopt moves the data of a directory of the same shape into this one, which must be empty.
+func (d Dir) Adopt(from Dir) error {
+	for i, to := range d.parts() {
+		if err := os.Rename(from.parts()[i], to); err != nil {
+			return err
+		}
+		if err := atomicfile.SyncDir(filepath.Dir(to)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

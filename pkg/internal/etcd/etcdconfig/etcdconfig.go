@@ -1,0 +1,55 @@
+// Package etcdconfig holds the settings of every etcd that etcdpivot starts. An etcd that replays
+// a member's log with other limits than the member had would refuse that log.
+package etcdconfig
+
+import (
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/pkg/v3/featuregate"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/features"
+	"go.uber.org/zap"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+)
+
+const (
+	// maxLearners lets all nodes be added before the first is promoted, when etcd starts to enforce pauses.
+	maxLearners = 10
+	// ProgressNotifyInterval is what Kubernetes sets, so that idle watch caches keep up.
+	ProgressNotifyInterval = 5 * time.Second
+)
+
+// New returns the config of an etcd that restarts from dir, and opens no port.
+func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Config {
+	cfg := embed.NewConfig()
+	cfg.Dir = dir.Data
+	if dir.WALRoot != "" {
+		cfg.WalDir = dir.WAL()
+	}
+	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(log)
+	// A member's ports are ours: etcd's would accept clients before it can serve them, and knows no roles.
+	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil
+	// Should the data vanish between the agent's look and ours, "existing" fails where "new" would found.
+	cfg.ClusterState = embed.ClusterStateFlagExisting
+	cfg.MaxLearners, cfg.QuotaBackendBytes, cfg.WatchProgressNotifyInterval = maxLearners, int64(settings.Quota), ProgressNotifyInterval
+	raft := timing.Of(settings.Timing)
+	cfg.TickMs, cfg.ElectionMs = uint(raft.Heartbeat.Milliseconds()), uint(raft.Election.Milliseconds())
+	// Members compare hashes as one starts and after each compaction.
+	setGate(cfg, features.InitialCorruptCheck, true)
+	setGate(cfg, features.CompactHashCheck, true)
+	return cfg
+}
+
+// SkipInitialCheck is for an etcd that must not call the other members as it starts.
+func SkipInitialCheck(cfg *embed.Config) { setGate(cfg, features.InitialCorruptCheck, false) }
+
+// setGate cannot fail for a gate that exists.
+func setGate(cfg *embed.Config, gate featuregate.Feature, on bool) {
+	if gates, ok := cfg.ServerFeatureGate.(featuregate.MutableFeatureGate); ok {
+		_ = gates.Set(fmt.Sprintf("%s=%t", gate, on))
+	}
+}

@@ -1,0 +1,212 @@
+package process
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/noproxy"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// Command is the hidden command under which this binary runs Main.
+const Command = "run-member"
+
+// Process is the agent's handle on a member process.
+type Process struct {
+	rpc.Conn
+	cmd    *exec.Cmd
+	exited chan struct{}
+	err    error
+}
+
+// Spawn starts an idle member process, whose log goes to log.
+func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
+	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
+	return SpawnWith(ctx, log, noproxy.Environ())
+}
+
+// SpawnWith is Spawn with that environment.
+func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, error) {
+	conn, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	// This path is the running program even after an upgrade has replaced the file.
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(verbosity())}}
+	cmd.ExtraFiles = []*os.File{theirs}
+	cmd.Env = env
+	cmd.SysProcAttr = dieWithParent()
+	p, started := &Process{cmd: cmd, exited: make(chan struct{})}, make(chan error)
+	go func() {
+		defer close(p.exited)
+		defer conn.Close()
+		p.err = run(cmd, log, started)
+	}()
+	if err := <-started; err != nil {
+		return nil, fmt.Errorf("starting the member process: %w", err)
+	}
+
+	transport := http.Transport{
+		Protocols:   PlainHTTP2(),
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+	}
+	client, err := transport.NewClientConn(ctx, "http", "member:0")
+	if err != nil {
+		p.Kill()
+		return nil, err
+	}
+	p.Conn = rpc.Conn{Transport: client, URL: "http://member"}
+	return p, nil
+}
+
+// run keeps its thread until the process has ended, since to the kernel that thread is the parent.
+func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	stderr, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if started <- err; err != nil {
+		return err
+	}
+	cause := copyLog(stderr, log)
+	if err = cmd.Wait(); err != nil && cause != nil {
+		return cause
+	}
+	return err
+}
+
+// ErrNotRun marks a failure of Apart that says nothing about the data.
+var ErrNotRun = errors.New("the work was cut short")
+
+// CallIsolated makes one call to a process of its own, for work that damaged data can crash.
+func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
+	p, err := Spawn(ctx, log)
+	if err != nil {
+		return reply, errors.Join(ErrNotRun, err)
+	}
+	defer p.Kill()
+	if reply, err = m.Call(ctx, p.Conn, req); err == nil {
+		return reply, nil
+	} else if fail.NotYet.Is(err) {
+		return reply, fmt.Errorf("%w: %w", ErrNotRun, err)
+	}
+	select {
+	case <-ctx.Done():
+		return reply, errors.Join(ErrNotRun, ctx.Err())
+	case <-p.Exited():
+		if cause, crashed := errors.AsType[*crash](p.Err()); !crashed || !cause.ofTheData {
+			return reply, errors.Join(ErrNotRun, p.Err())
+		}
+		return reply, fmt.Errorf("reading it crashes: %w", p.Err())
+	case <-time.After(time.Second):
+		return reply, err
+	}
+}
+
+func socketPair() (net.Conn, *os.File, error) {
+	syscall.ForkLock.RLock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, err
+	}
+	ours, theirs := os.NewFile(uintptr(fds[0]), "agent"), os.NewFile(uintptr(fds[1]), "member")
+	defer ours.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn, theirs, nil
+}
+
+func PlainHTTP2() *http.Protocols {
+	var p http.Protocols
+	p.SetUnencryptedHTTP2(true)
+	return &p
+}
+
+func verbosity() int {
+	v := 0
+	for v < 10 && klog.V(klog.Level(v+1)).Enabled() {
+		v++
+	}
+	return v
+}
+
+// crash is a process's last words.
+type crash struct {
+	text string
+	// ofTheData is false where the Go runtime gave up, for lack of memory or threads say.
+	ofTheData bool
+}
+
+func (c *crash) Error() string { return c.text }
+
+func crashIn(line string) *crash {
+	for _, prefix := range []string{FatalPrefix, "panic: "} {
+		if text, ok := strings.CutPrefix(line, prefix); ok {
+			return &crash{strings.TrimSpace(text), true}
+		}
+	}
+	text, fatal := strings.CutPrefix(strings.TrimSpace(line), "fatal error: ")
+	if !fatal {
+		return nil
+	}
+	// These two come of pages that point beyond the file, or in a circle.
+	return &crash{text, text == "fault" || text == "stack overflow"}
+}
+
+// copyLog copies the member's log, and returns why it died, if it said so.
+func copyLog(from io.Reader, to io.Writer) (cause *crash) {
+	for r := bufio.NewReader(from); ; {
+		line, err := r.ReadString('\n')
+		_, _ = io.WriteString(to, line)
+		if cause = cmp.Or(cause, crashIn(line)); err != nil {
+			return cause
+		}
+	}
+}
+
+// Exited is closed when the process has ended.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Err waits for the process to end, and says why it crashed. It is nil after Stop and after a removal.
+func (p *Process) Err() error {
+	<-p.exited
+	return p.err
+}
+
+// Abandon ends the process, and does not wait: one that is stuck in a hung file system ends only when that answers.
+func (p *Process) Abandon() { _ = p.cmd.Process.Kill() }
+
+// Kill ends the process and waits for it.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill()
+	<-p.exited
+}
+
+// FatalPrefix starts the line from which the agent learns why its member died.
+const FatalPrefix = "etcd cannot go on: "

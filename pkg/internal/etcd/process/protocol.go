@@ -1,0 +1,112 @@
+// Package member runs etcd in a child process, and gives the agent a handle on it.
+// etcd exits or panics on damaged data, exactly when the agent is needed, so they share no process.
+package process
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// The calls that the agent makes to its member. Both are one binary, so these may change freely.
+const (
+	// Listen opens the peer port. It comes first, so that links can be checked before a join.
+	Listen    rpc.Method[Host, rpc.None]   = "/listen"
+	Start     rpc.Method[Launch, rpc.None] = "/start"
+	Configure rpc.Method[Policy, rpc.None] = "/configure"
+	// Verify reads a data directory through, and fails or crashes if it is damaged.
+	Verify           rpc.Method[datadir.Dir, rpc.None]        = "/verify"
+	Locate           rpc.Method[datadir.Dir, state.Position]  = "/locate"
+	Extract          rpc.Method[datadir.Dir, rpc.None]        = "/extract"
+	ActivateSnapshot rpc.Method[restore.Activation, rpc.None] = "/plant"
+
+	Save rpc.Method[SaveRequest, SaveReply] = "/save"
+
+	Report rpc.Method[rpc.None, state.MemberReport] = "/report"
+	// Await returns once the member's state differs from that of the given epoch.
+	Await   rpc.Method[wake.Epoch, State]  = "/await"
+	Metrics rpc.Method[rpc.None, rpc.None] = "/metrics"
+
+	Hold  rpc.Method[state.HoldRequest, rpc.None] = "/hold"
+	Drain rpc.Method[rpc.None, rpc.None]          = "/drain"
+	Stop  rpc.Method[rpc.None, rpc.None]          = "/stop"
+	// Defragment takes the serial of the request that it serves.
+	Defragment rpc.Method[uint64, rpc.None]              = "/defragment"
+	Usage      rpc.Method[rpc.None, []state.PrefixUsage] = "/usage"
+
+	Consumers rpc.Method[rpc.None, []state.Consumer]        = "/consumers"
+	Record    rpc.Method[state.Fenced[api.Event], rpc.None] = "/record"
+	History   rpc.Method[rpc.None, []api.Event]             = "/history"
+)
+
+// The calls that only a leader accepts.
+const (
+	AddLearner rpc.Method[state.Fenced[netip.Addr], rpc.None]   = "/add-learner"
+	Promote    rpc.Method[state.Fenced[api.ID], rpc.None]       = "/promote"
+	Remove     rpc.Method[state.Fenced[api.ID], rpc.None]       = "/remove"
+	Readdress  rpc.Method[state.Fenced[state.Member], rpc.None] = "/readdress"
+	Transfer   rpc.Method[state.Fenced[api.ID], rpc.None]       = "/transfer"
+	Compact    rpc.Method[state.Fenced[int64], rpc.None]        = "/compact"
+	Disarm     rpc.Method[state.Fenced[api.ID], rpc.None]       = "/disarm"
+)
+
+// Host is where a member listens, and as whom.
+type Host struct {
+	Name        string
+	Address     netip.Addr
+	Ports       api.Ports
+	Credentials pki.Credentials
+	Policy      Policy
+}
+
+// Policy is what may change while a member runs.
+type Policy struct {
+	// Cluster is the one that the host has pinned. Until the member's is that one, no client is served.
+	Cluster           state.Identity
+	IssuerGenerations pki.IssuerGenerations
+	// Retention is how far back Store.Retained looks.
+	Retention time.Duration
+}
+
+// Launch says how etcd starts. With neither a token nor an invitation it restarts from its data.
+type Launch struct {
+	Dir      datadir.Dir
+	Settings state.Settings
+	// Member is the ID that the host has recorded. etcd must come up under no other.
+	Member        api.ID
+	FoundingToken string
+	Sponsor       netip.Addr
+}
+
+// State is the little that the agent follows without asking.
+type State struct {
+	Epoch   wake.Epoch
+	Term    uint64
+	Leads   bool
+	Fresh   bool
+	Serving bool
+	// Version is the etcd version that the cluster has agreed on, such as 3.7.
+	Version string
+}
+
+// SaveRequest is a snapshot to take from a member's client port.
+type SaveRequest struct {
+	Store       string
+	From        netip.AddrPort
+	Credentials pki.Credentials
+	Options     backup.Options
+}
+
+// SaveReply may have both a snapshot and a failure, if only the pruning failed.
+type SaveReply struct {
+	Info    backup.Info
+	Failure string
+}

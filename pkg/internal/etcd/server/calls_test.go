@@ -1,0 +1,82 @@
+package server
+
+import (
+	"io"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+func TestEveryCallOfEtcdHasADecision(t *testing.T) {
+	t.Parallel()
+	offered := map[string]bool{}
+	for service, info := range startMember(t).openPort().waves[0].server.GetServiceInfo() {
+		for _, method := range info.Methods {
+			name := "/" + service + "/" + method.Name
+			offered[name] = true
+			streams := method.IsClientStream || method.IsServerStream
+			switch d, decided := calls[name]; {
+			case !decided:
+				t.Errorf("%s has no decision; add it to calls", name)
+			case d.handling == refused && d.why == "":
+				t.Errorf("%s is refused without a reason", name)
+			case streams && (d.handling == held || d.handling == planned), !streams && (d.handling == endless || d.handling == snapshotting):
+				t.Errorf("the handling of %s does not fit its kind of call", name)
+			}
+		}
+	}
+	for name := range calls {
+		if !offered[name] {
+			t.Errorf("etcd no longer offers %s", name)
+		}
+	}
+}
+
+func TestACallWithoutADecisionIsRefused(t *testing.T) {
+	_, err := gate{}.unary(t.Context(), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
+	if status.Code(err) != codes.FailedPrecondition {
+		t.Errorf("got %v", err)
+	}
+}
+
+// unread is a stream whose client takes that many messages, a minute apart, and then stops reading.
+type unread struct {
+	grpc.ServerStream
+	left  *int
+	ended chan struct{}
+}
+
+func (s unread) SendMsg(any) error {
+	if *s.left--; *s.left >= 0 {
+		time.Sleep(time.Minute)
+		return nil
+	}
+	<-s.ended
+	return io.ErrClosedPipe
+}
+
+func TestASnapshotIsCutOffWhenItStallsOrADefragmentationBegins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s snapshots
+		serve := func() {
+			stream := unread{left: new(5), ended: make(chan struct{})}
+			defer close(stream.ended)
+			err := s.serve(stream, func(stream grpc.ServerStream) (err error) {
+				for err == nil {
+					err = stream.SendMsg(nil)
+				}
+				return err
+			})
+			if status.Code(err) != codes.Aborted || s.open.Load() != 0 {
+				t.Errorf("got %v, with %d open", err, s.open.Load())
+			}
+		}
+		takes(t, 5*time.Minute+snapshotStall, "a snapshot that is slow and then stalls", serve)
+		time.AfterFunc(6*time.Minute, s.cut.Notify)
+		takes(t, 6*time.Minute, "one that is cut off", serve)
+	})
+}

@@ -1,0 +1,112 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	// compactKey is how kube-apiservers agree on who compacts, and tell their caches of it.
+	compactKey = "compact_rev_key"
+	// ourCompactKey tells the other members that a revision in compactKey was ours.
+	ourCompactKey = "/etcdpivot/compacted"
+
+	byUs, byAPIServer, byOther = "etcdpivot", "kube-apiserver", "other"
+)
+
+func (s *space) read(ctx context.Context, key string) *mvccpb.KeyValue {
+	resp, _ := s.etcd.Range(ctx, &pb.RangeRequest{Key: []byte(key), Serializable: true})
+	if len(resp.GetKvs()) == 0 {
+		return nil
+	}
+	return resp.Kvs[0]
+}
+
+func (s *space) compactor(ctx context.Context, revision int64) string {
+	switch text := strconv.FormatInt(revision, 10); {
+	case revision == s.own.Load() || string(s.read(ctx, ourCompactKey).GetValue()) == text:
+		return byUs
+	case string(s.read(ctx, compactKey).GetValue()) == text:
+		return byAPIServer
+	}
+	return byOther
+}
+
+func put(key string, value []byte) *pb.RequestOp {
+	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value}}}
+}
+
+// claimCompaction records a compaction as kube-apiserver does, unless another has come since compactKey had that version.
+func (m *member) claimCompaction(ctx context.Context, version, revision int64) (*pb.TxnResponse, error) {
+	value := []byte(strconv.FormatInt(revision, 10))
+	return m.etcd.Txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{{Key: []byte(compactKey), Target: pb.Compare_VERSION, TargetUnion: &pb.Compare_Version{Version: version}}},
+		Success: []*pb.RequestOp{put(compactKey, value), put(ourCompactKey, value)},
+	})
+}
+
+// restoreCompactKey reports whether clients may be let in. A kube-apiserver that has seen compactKey
+// panics when it is gone, as it is after the restore of a snapshot from before the first compaction.
+func (m *member) restoreCompactKey(ctx context.Context) bool {
+	if m.policy.Load().Cluster.Generation == 0 || m.space.read(ctx, compactKey) != nil {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, proofLimit)
+	defer cancel()
+	_, err := m.claimCompaction(ctx, 0, m.etcd.KV().FirstRev())
+	// Under an alarm kube-apiserver's own write is refused before it looks for the key.
+	return err == nil || errors.Is(err, etcderrors.ErrNoSpace) || len(m.alarms()) > 0
+}
+
+// compact returns once the compaction is agreed. Each member then deletes in the background.
+func (m *member) compact(ctx context.Context, req state.Fenced[int64]) error {
+	return m.asLeader(req.Fence, func() error {
+		claim, err := m.claimCompaction(ctx, m.space.read(ctx, compactKey).GetVersion(), req.Value)
+		switch {
+		case errors.Is(err, etcderrors.ErrNoSpace):
+		// No other compactor can claim a turn either.
+		case err != nil:
+			return err
+		case !claim.Succeeded:
+			return fail.NotYet.Errorf("another compactor has just taken its turn")
+		}
+		m.space.own.Store(req.Value)
+		if _, err = m.etcd.Compact(ctx, &pb.CompactionRequest{Revision: req.Value}); errors.Is(err, mvcc.ErrCompacted) {
+			return nil
+		}
+		return err
+	})
+}
+
+func (m *member) alarms() (alarms []state.Alarm) {
+	for _, a := range m.etcd.Alarms() {
+		alarms = append(alarms, state.Alarm{Member: api.ID(a.MemberID), Kind: state.AlarmKind(a.Alarm.String())})
+	}
+	slices.SortFunc(alarms, func(a, b state.Alarm) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Member, b.Member))
+	})
+	return alarms
+}
+
+func (m *member) outOfSpace() bool {
+	return slices.ContainsFunc(m.alarms(), func(a state.Alarm) bool { return a.Kind == state.NoSpace })
+}
+
+func (m *member) disarm(ctx context.Context, req state.Fenced[api.ID]) error {
+	return m.asLeader(req.Fence, func() error {
+		_, err := m.etcd.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(req.Value), Alarm: pb.AlarmType_NOSPACE})
+		return err
+	})
+}

@@ -1,0 +1,67 @@
+package server
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+)
+
+// gate handles each call as calls has decided. It runs before etcd's own interceptors,
+// which refuse a call that requires a leader in the instant that a transfer leaves none.
+type gate struct {
+	member   *member
+	draining context.Context
+}
+
+// errDraining must be Unavailable: on any other code, etcd's client closes its watch for good.
+var errDraining = status.Error(codes.Unavailable, "this member is being drained")
+
+func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	switch d := calls[info.FullMethod]; {
+	case d.handling == passed:
+		return handler(ctx, req)
+	case d.handling == planned:
+		return g.member.relay(ctx, req, handler)
+	case d.handling != held && !harmless(req) && !fault.Allows(ctx):
+		return nil, refusal(d.why)
+	}
+	if err := g.member.hold.enter(ctx); err != nil {
+		return nil, status.FromContextError(err).Err()
+	}
+	defer g.member.hold.leave()
+	return handler(ctx, req)
+}
+
+func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if err := g.member.hold.enter(stream.Context()); err != nil {
+		return status.FromContextError(err).Err()
+	}
+	g.member.hold.leave()
+	switch d := calls[info.FullMethod]; d.handling {
+	case passed:
+		return handler(srv, stream)
+	case snapshotting:
+		return g.member.snapshots.serve(stream, func(stream grpc.ServerStream) error { return handler(srv, stream) })
+	case endless:
+		ctx, cancel := context.WithCancel(stream.Context())
+		defer cancel()
+		defer context.AfterFunc(g.draining, cancel)()
+		if err := handler(srv, endableStream{stream, ctx}); g.draining.Err() == nil {
+			return err
+		}
+		return errDraining
+	default:
+		return refusal(d.why)
+	}
+}
+
+type endableStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s endableStream) Context() context.Context { return s.ctx }

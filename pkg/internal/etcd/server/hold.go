@@ -1,0 +1,69 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+)
+
+// hold makes new writes wait for a moment. raft drops proposals during
+// a leadership transfer, and etcd's client never retries a write.
+type hold struct {
+	mu       sync.Mutex
+	until    time.Time
+	inFlight int
+	changed  wake.Signal
+}
+
+// enter waits out the hold. Unless it fails, leave must follow.
+func (h *hold) enter(ctx context.Context) error {
+	for {
+		h.mu.Lock()
+		epoch, left := h.changed.Epoch(), time.Until(h.until)
+		if left <= 0 {
+			h.inFlight++
+			h.mu.Unlock()
+			return nil
+		}
+		h.mu.Unlock()
+		if !h.changed.Wait(ctx, epoch, left) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (h *hold) leave() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.inFlight--; h.inFlight == 0 && time.Now().Before(h.until) {
+		h.changed.Notify()
+	}
+}
+
+// begin holds writes for ttl, and reports whether those in flight ended within half of that.
+func (h *hold) begin(ctx context.Context, ttl time.Duration) bool {
+	ctx, cancel := context.WithTimeout(ctx, ttl/2)
+	defer cancel()
+	h.mu.Lock()
+	h.until = time.Now().Add(ttl)
+	for h.inFlight > 0 {
+		epoch := h.changed.Epoch()
+		h.mu.Unlock()
+		if !h.changed.Wait(ctx, epoch, ttl) {
+			h.release()
+			return false
+		}
+		h.mu.Lock()
+	}
+	h.mu.Unlock()
+	return true
+}
+
+func (h *hold) release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.until = time.Time{}
+	h.changed.Notify()
+}

@@ -1,0 +1,194 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"go.etcd.io/etcd/server/v3/embed"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// child is the member process: idle at first, then listening, then running etcd.
+type child struct {
+	exit context.CancelCauseFunc
+
+	host    process.Host
+	policy  atomic.Pointer[process.Policy]
+	peer    *peerPort
+	running atomic.Pointer[member]
+}
+
+var errDone = errors.New("done")
+
+// Main is the member process. It returns when etcd stops or the agent is gone.
+func Main() error {
+	// A signal to the whole group must not end etcd before the agent has drained it.
+	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	conn, err := net.FileConn(os.NewFile(3, "agent"))
+	if err != nil {
+		return fail.Invalid.Errorf("%s is run by the agent; use \"etcdpivot node\"", process.Command)
+	}
+	ctx, exit := context.WithCancelCause(context.Background())
+	c := &child{exit: exit}
+	server := http.Server{Handler: c.routes(), Protocols: process.PlainHTTP2(), ReadHeaderTimeout: -1}
+	conns := newConnQueue(conn.LocalAddr())
+	go conns.push(&agentConn{Conn: conn, closed: sync.OnceFunc(func() { exit(errDone) })})
+	go func() { exit(server.Serve(conns)) }()
+
+	<-ctx.Done()
+	if err := context.Cause(ctx); !errors.Is(err, errDone) {
+		return err
+	}
+	return nil
+}
+
+// agentConn ends the process with the connection, so that a member never outlives its agent.
+type agentConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c *agentConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
+}
+
+func (c *child) routes() *http.ServeMux {
+	mux := http.NewServeMux()
+	process.Listen.Accept(mux, c.listen)
+	process.Start.Accept(mux, c.start)
+	process.Configure.Accept(mux, c.configure)
+	process.Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return aboutData(fatally(dir.Verify)) })
+	process.Locate.Handle(mux, func(_ context.Context, dir datadir.Dir) (state.Position, error) {
+		at, err := restore.Locate(dir)
+		return at, aboutData(err)
+	})
+	process.Extract.Accept(mux, func(_ context.Context, dir datadir.Dir) error {
+		return fatally(func() error { return restore.Extract(dir) })
+	})
+	process.ActivateSnapshot.Accept(mux, func(_ context.Context, p restore.Activation) error {
+		return fatally(func() error { return restore.ActivateSnapshot(p) })
+	})
+	process.Save.Handle(mux, save)
+	process.Metrics.HandleStream(mux, writeMetrics)
+
+	process.Report.Handle(mux, ask(c, (*member).report))
+	process.Await.Handle(mux, ask(c, (*member).await))
+	process.History.Handle(mux, ask(c, (*member).history))
+	process.Record.Accept(mux, tell(c, (*member).record))
+	process.Hold.Accept(mux, tell(c, (*member).holdWrites))
+	process.Drain.Accept(mux, tell(c, (*member).drain))
+	process.Stop.Accept(mux, tell(c, (*member).stop))
+	process.AddLearner.Accept(mux, tell(c, (*member).addLearner))
+	process.Promote.Accept(mux, tell(c, (*member).promote))
+	process.Remove.Accept(mux, tell(c, (*member).remove))
+	process.Readdress.Accept(mux, tell(c, (*member).readdress))
+	process.Transfer.Accept(mux, tell(c, (*member).transfer))
+	process.Compact.Accept(mux, tell(c, (*member).compact))
+	process.Disarm.Accept(mux, tell(c, (*member).disarm))
+	process.Defragment.Accept(mux, tell(c, (*member).defragment))
+	process.Usage.Handle(mux, ask(c, (*member).usage))
+	process.Consumers.Handle(mux, ask(c, (*member).consumers))
+	return mux
+}
+
+// ask and tell route a call to the running member.
+func ask[Req, Reply any](c *child, fn func(*member, context.Context, Req) (Reply, error)) func(context.Context, Req) (Reply, error) {
+	return func(ctx context.Context, req Req) (reply Reply, err error) {
+		m := c.running.Load()
+		if m == nil {
+			return reply, fail.NotYet.Errorf("etcd has not started")
+		}
+		return fn(m, ctx, req)
+	}
+}
+
+func tell[Req any](c *child, fn func(*member, context.Context, Req) error) func(context.Context, Req) error {
+	asked := ask(c, func(m *member, ctx context.Context, req Req) (rpc.None, error) { return rpc.None{}, fn(m, ctx, req) })
+	return func(ctx context.Context, req Req) error {
+		_, err := asked(ctx, req)
+		return err
+	}
+}
+
+func (c *child) listen(_ context.Context, host process.Host) (err error) {
+	c.host = host
+	c.policy.Store(&host.Policy)
+	// The client port opens only later, but a person should hear now that it is taken.
+	probe, err := listenTCP(host.Address, host.Ports.Client, "client")
+	if err != nil {
+		return err
+	}
+	if err := probe.Close(); err != nil {
+		return err
+	}
+	c.peer, err = openPeerPort(host, c.issuerGenerations)
+	return err
+}
+
+func (c *child) issuerGenerations() pki.IssuerGenerations { return c.policy.Load().IssuerGenerations }
+
+func (c *child) configure(_ context.Context, policy process.Policy) error {
+	c.policy.Store(&policy)
+	c.peer.listener.CutRevoked()
+	if m := c.running.Load(); m != nil {
+		m.cutRevoked()
+	}
+	return nil
+}
+
+func (c *child) start(ctx context.Context, launch process.Launch) error {
+	fault.Point("member-starting")
+	var etcd *embed.Etcd
+	err := fatally(func() (err error) {
+		etcd, err = startEtcd(ctx, c.host, launch)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	m := newMember(c, etcd, launch)
+	c.peer.serve(etcd.Server)
+	c.running.Store(m)
+	go func() { c.exit(m.run()) }()
+	return nil
+}
+
+func save(ctx context.Context, s process.SaveRequest) (saved process.SaveReply, _ error) {
+	info, err := backup.Save(ctx, s.Store, backup.FromMember(s.From.Addr(), s.From.Port(), s.Credentials), s.Options)
+	if saved.Info = info; err != nil {
+		saved.Failure = err.Error()
+	}
+	return saved, nil
+}
+
+// aboutData marks a failure that is no evidence of damage, so that Apart can tell.
+func aboutData(err error) error {
+	if datadir.OfTheMachine(err) {
+		return fail.NotYet.Wrap(err)
+	}
+	return err
+}
+
+// fatally lets a panic end the process. In a handler net/http would recover it, and leave etcd half started.
+func fatally(fn func() error) error {
+	result := make(chan error)
+	go func() { result <- fn() }()
+	return <-result
+}

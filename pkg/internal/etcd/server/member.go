@@ -1,0 +1,183 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+const (
+	// A drain expires, as a hold does, so that a caller who dies leaves nothing stuck.
+	drainTTL = 10 * time.Second
+
+	// etcd signals neither a promotion nor a first snapshot, so they are looked for: often while they are expected.
+	eagerLook, idleLook = 2 * time.Millisecond, 100 * time.Millisecond
+	eagerFor            = 10 * time.Second
+)
+
+// member is a running etcd, and the keeper of its client port.
+type member struct {
+	*child
+	embedded  *embed.Etcd
+	etcd      *etcdserver.EtcdServer
+	prover    *prover
+	space     *space
+	settings  state.Settings
+	hold      hold
+	snapshots snapshots
+	// relaying counts the calls that the leader's agent is carrying out for clients.
+	relaying atomic.Int32
+	holders  atomic.Pointer[[]state.PrefixUsage]
+	born     time.Time
+	changed  wake.Signal
+
+	// turn is held while the port opens or drains and during a defragmentation, which can take seconds. mu never is.
+	turn sync.Mutex
+
+	mu           sync.Mutex
+	port         *clientPort
+	drainedUntil time.Time
+	stopping     bool
+	defrag       state.DefragState
+	defraggedAt  time.Time
+}
+
+func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
+	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, born: time.Now()}
+	m.prover = newProver(m.etcd, c.peer, m.space, timing.Of(launch.Settings.Timing).Proof())
+	m.holders.Store(new([]state.PrefixUsage))
+	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
+	return m
+}
+
+// run keeps the port and announces changes until etcd stops.
+func (m *member) run() error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go m.prover.run(ctx)
+	go m.followPrefixes(ctx)
+
+	var last process.State
+	var members []state.Member
+	var leader uint64
+	// The channel is kept until it fires. A change between two looks would otherwise leave writes held.
+	leaderChanged := m.etcd.LeaderChangedNotify()
+	for lastChange := time.Now(); ; {
+		if err := m.openIfFit(ctx); err != nil {
+			return err
+		}
+		if s, ms, l := m.state(), m.members(), m.etcd.Lead(); s != last || !slices.Equal(ms, members) || l != leader {
+			last, members, leader, lastChange = s, ms, l, time.Now()
+			m.changed.Notify()
+		}
+		look := idleLook
+		if (!last.Serving || !last.Fresh) && time.Since(lastChange) < eagerFor && m.drainedFor() == 0 {
+			look = eagerLook
+		}
+		select {
+		case <-m.etcd.StopNotify():
+			// etcd stops by itself only on learning of its removal, which the agent has the quorum confirm.
+			return errDone
+		case <-leaderChanged:
+			leaderChanged = m.etcd.LeaderChangedNotify()
+			m.hold.release()
+		case <-time.After(look):
+		}
+	}
+}
+
+// openIfFit opens the port for a voter that has just proved itself fresh. It does not wait
+// for etcd's ReadyNotify, which comes 7 s late when the first proposal arrives inside a snapshot.
+func (m *member) openIfFit(ctx context.Context) error {
+	if !m.turn.TryLock() {
+		return nil
+	}
+	defer m.turn.Unlock()
+	m.mu.Lock()
+	closed := m.port == nil && !m.stopping && time.Now().After(m.drainedUntil)
+	m.mu.Unlock()
+	// A learner proves itself too, once, because its promotion waits for that.
+	if !closed || !m.votes() && m.prover.latest().passed || !m.prover.prove(ctx) {
+		return nil
+	}
+	// Only the proof makes this member's view of its own vote current.
+	if !m.votes() || m.policy.Load().Cluster.ID != api.ID(m.etcd.Cluster().ID()) {
+		return nil
+	}
+	if !m.restoreCompactKey(ctx) {
+		return nil
+	}
+	port, err := m.openClientPort()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.port = port
+	return err
+}
+
+func (m *member) votes() bool {
+	self := m.etcd.Cluster().Member(m.etcd.MemberID())
+	return self != nil && !self.IsLearner
+}
+
+func (m *member) cutRevoked() {
+	if port := m.openPort(); port != nil {
+		port.listener.CutRevoked()
+	}
+}
+
+func (m *member) holdWrites(ctx context.Context, req state.HoldRequest) error {
+	if !req.Value {
+		m.hold.release()
+	} else if !m.hold.begin(ctx, timing.Of(cmp.Or(req.Timing, m.settings.Timing)).Hold()) {
+		return fail.NotYet.Errorf("writes in flight did not finish")
+	}
+	return nil
+}
+
+func (m *member) drain(context.Context, rpc.None) error {
+	m.turn.Lock()
+	defer m.turn.Unlock()
+	m.mu.Lock()
+	port := m.port
+	m.port = nil
+	m.mu.Unlock()
+	// Gateways hear the latest membership before they have to choose again.
+	m.changed.Notify()
+	if port != nil {
+		port.drain(&m.relaying)
+	}
+	m.mu.Lock()
+	m.drainedUntil = time.Now().Add(drainTTL)
+	m.mu.Unlock()
+	m.changed.Notify()
+	return nil
+}
+
+func (m *member) drainedFor() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return max(time.Until(m.drainedUntil), 0)
+}
+
+func (m *member) stop(ctx context.Context, _ rpc.None) error {
+	m.mu.Lock()
+	m.stopping = true
+	m.mu.Unlock()
+	err := m.drain(ctx, rpc.None{})
+	go m.embedded.Close()
+	return err
+}

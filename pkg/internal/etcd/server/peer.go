@@ -1,0 +1,115 @@
+package server
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+)
+
+// peerPort serves etcd's peer protocol to hosts of the cluster, and to no client certificate.
+type peerPort struct {
+	listener *pki.Listener
+	started  chan struct{}
+	etcd     *etcdserver.EtcdServer
+	handler  http.Handler
+	// received counts the bytes of the last snapshot, which is all the progress that a joiner has to show.
+	received atomic.Int64
+	// linked holds the request of each open message stream, with the ID of its member.
+	linked sync.Map
+}
+
+func openPeerPort(host process.Host, editions func() pki.IssuerGenerations) (*peerPort, error) {
+	raw, err := listenTCP(host.Address, host.Ports.Peer, "peer")
+	if err != nil {
+		return nil, err
+	}
+	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{Credentials: host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: editions})
+	if err != nil {
+		return nil, err
+	}
+	p := &peerPort{listener: l, started: make(chan struct{})}
+	server := http.Server{Handler: p, ErrorLog: httpLog(), ReadHeaderTimeout: time.Minute}
+	go func() { _ = server.Serve(l) }()
+	return p, nil
+}
+
+func (p *peerPort) serve(etcd *etcdserver.EtcdServer) {
+	p.etcd, p.handler = etcd, etcdhttp.NewPeerHandler(etcd.Logger(), etcd)
+	close(p.started)
+}
+
+func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix) {
+		// The leader dials as soon as it has added us. Waiting spares it the pause before its next try.
+		select {
+		case <-p.started:
+		case <-r.Context().Done():
+			return
+		}
+	} else if !p.informed() {
+		// Learners that start together ask each other, and stall for 19 s unless they are refused at once.
+		http.Error(w, "this member has not joined yet", http.StatusServiceUnavailable)
+		return
+	}
+	if r.URL.Path == rafthttp.RaftSnapshotPrefix {
+		p.received.Store(0)
+		// net/http closes the body that it made.
+		r.Body = io.NopCloser(meter.Reader(r.Body, r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
+	}
+	if from, ok := strings.CutPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/"); ok {
+		p.linked.Store(r, from)
+		defer p.linked.Delete(r)
+	}
+	p.handler.ServeHTTP(w, r)
+}
+
+// linkedTo reports whether that member has a message stream open.
+func (p *peerPort) linkedTo(id types.ID) (linked bool) {
+	p.linked.Range(func(_, from any) bool {
+		linked = from == id.String()
+		return !linked
+	})
+	return linked
+}
+
+func (p *peerPort) informed() bool {
+	select {
+	case <-p.started:
+		return hasApplied(p.etcd)
+	default:
+		return false
+	}
+}
+
+// deadlineListener bounds each write as etcd's own peer listener does, which is how a dead stream is noticed.
+type deadlineListener struct{ net.Listener }
+
+func (l deadlineListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return deadlineConn{conn}, nil
+}
+
+type deadlineConn struct{ net.Conn }
+
+func (c deadlineConn) Write(p []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(rafthttp.ConnWriteTimeout)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}

@@ -1,0 +1,218 @@
+package server
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"math"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+)
+
+const (
+	// arrivalGrace lets a client that is connecting get far enough to be sent on without a back-off.
+	arrivalGrace = 200 * time.Millisecond
+	// drainLimit is when a client that stops reading is cut off.
+	drainLimit = 5 * time.Second
+	// relayGrace is what the other calls get to finish while one is relayed, and so keeps the servers from stopping.
+	relayGrace     = 500 * time.Millisecond
+	prefaceTimeout = 10 * time.Second
+	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
+	reservedFiles = 150
+	// kube-apiserver keeps over a hundred connections. Sent away at once, their handshakes would stall its requests.
+	waves, waveGap = 4, 80 * time.Millisecond
+)
+
+// clientPort is one opening of etcd's client port. It cannot be opened again after drain.
+type clientPort struct {
+	listener *pki.Listener
+	waves    [waves]*wave
+	clients  atomic.Uint32
+	http     *http.Server
+	opened   time.Time
+	// arrived is closed once every accepted connection is with one of the servers.
+	arrived chan struct{}
+}
+
+// wave is a share of the connections, which a drain sends away together.
+type wave struct {
+	server     *grpc.Server
+	conns      *connQueue
+	endStreams context.CancelFunc
+}
+
+func (m *member) newWave(addr net.Addr) *wave {
+	draining, endStreams := context.WithCancel(context.Background())
+	gate := gate{m, draining}
+	w := &wave{conns: newConnQueue(addr), endStreams: endStreams}
+	w.server = v3rpc.Server(m.etcd, nil, nil,
+		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
+	)
+	go func() { _ = w.server.Serve(w.conns) }()
+	return w
+}
+
+func (m *member) openClientPort() (*clientPort, error) {
+	raw, err := listenTCP(m.host.Address, m.host.Ports.Client, "client")
+	if err != nil {
+		return nil, err
+	}
+	// gRPC offers h2 alone, and every HTTP client offers HTTP/1.1, so this order tells them apart.
+	// Mounting gRPC under net/http instead would rule out a graceful stop.
+	l, err := pki.Listen(limitClients(raw), pki.Policy{
+		Credentials: m.host.Credentials, IssuerGenerations: m.issuerGenerations, Protocols: []string{"http/1.1", "h2"},
+		Roles: []pki.Role{pki.RoleClient, pki.RoleHost, pki.RoleAdmin},
+	})
+	if err != nil {
+		return nil, err
+	}
+	p := &clientPort{listener: l, opened: time.Now(), arrived: make(chan struct{})}
+	for i := range p.waves {
+		p.waves[i] = m.newWave(l.Addr())
+	}
+	mux := http.NewServeMux()
+	etcdhttp.HandleVersion(mux, m.etcd)
+	etcdhttp.HandleHealth(m.etcd.Logger(), mux, m.etcd)
+	etcdhttp.HandleMetrics(mux)
+	agentapi.Probe.Handle(mux, m.probeReply)
+	p.http = &http.Server{Handler: mux, ErrorLog: httpLog(), ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
+
+	toHTTP := newConnQueue(l.Addr())
+	go func() { _ = p.http.Serve(toHTTP) }()
+	go p.dispatch(toHTTP)
+	return p, nil
+}
+
+func limitClients(l net.Listener) net.Listener {
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
+		return l
+	}
+	limit := int(min(files.Cur, math.MaxInt32))
+	return netutil.LimitListener(l, max(limit-reservedFiles, limit/4))
+}
+
+// consumers leaves out the probes of gateways, and the hosts' own snapshots.
+func (p *clientPort) consumers() (consumers []state.Consumer) {
+	for _, peer := range p.listener.Peers() {
+		if peer.Protocol == "h2" && peer.Role != pki.RoleHost {
+			consumers = append(consumers, state.Consumer{Name: peer.Name, Issuer: peer.Host, From: peer.From})
+		}
+	}
+	return consumers
+}
+
+func (p *clientPort) dispatch(toHTTP *connQueue) {
+	var arriving sync.WaitGroup
+	defer close(p.arrived)
+	defer arriving.Wait()
+	for {
+		conn, err := p.listener.Accept()
+		if err != nil {
+			return
+		}
+		arriving.Go(func() {
+			if tlsConn, ok := conn.(*tls.Conn); ok && tlsConn.ConnectionState().NegotiatedProtocol != "h2" {
+				toHTTP.push(conn)
+			} else if greeted, err := awaitPreface(conn); err == nil {
+				p.waves[p.clients.Add(1)%waves].conns.push(greeted)
+			} else {
+				_ = conn.Close()
+			}
+		})
+	}
+}
+
+// awaitPreface keeps a connection from gRPC until the client has said all that gRPC waits for.
+// One silent connection would otherwise block the graceful stop, and every other client's GOAWAY.
+func awaitPreface(conn net.Conn) (net.Conn, error) {
+	const frameHeader = 9
+	r := bufio.NewReaderSize(conn, 1024)
+	if err := conn.SetReadDeadline(time.Now().Add(prefaceTimeout)); err != nil {
+		return nil, err
+	}
+	head, err := r.Peek(len(http2.ClientPreface) + frameHeader)
+	if err != nil {
+		return nil, err
+	}
+	length := head[len(http2.ClientPreface):]
+	if _, err := r.Peek(len(head) + int(length[0])<<16 + int(length[1])<<8 + int(length[2])); err != nil {
+		return nil, err
+	}
+	return peekedConn{conn, r}, conn.SetReadDeadline(time.Time{})
+}
+
+type peekedConn struct {
+	net.Conn
+	r *bufio.Reader
+}
+
+func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
+
+// drain sends every client elsewhere: GOAWAY, calls in flight finish, watches resume on another member.
+// A relayed call may be the one that asked for the drain, and is left its connection until it has its reply.
+func (p *clientPort) drain(relaying *atomic.Int32) {
+	p.listener.Refuse()
+	select {
+	case <-p.arrived:
+	case <-time.After(arrivalGrace):
+	}
+	var stopping sync.WaitGroup
+	for i, w := range p.waves {
+		if i > 0 && p.clients.Load() > 4*waves {
+			time.Sleep(waveGap)
+		}
+		stopping.Go(w.server.GracefulStop)
+		w.endStreams()
+	}
+	stopped := make(chan struct{})
+	go func() {
+		stopping.Wait()
+		close(stopped)
+	}()
+	await := func(limit time.Duration) {
+		select {
+		case <-stopped:
+		case <-time.After(limit):
+		}
+	}
+	finish := func(limit time.Duration) {
+		await(limit)
+		_ = p.listener.Close()
+		p.listener.CutAll()
+		_ = p.http.Close()
+		for _, w := range p.waves {
+			go w.server.Stop()
+		}
+	}
+	if relaying.Load() == 0 {
+		finish(drainLimit)
+		return
+	}
+	await(relayGrace)
+	_ = p.http.Close()
+	go func() {
+		for relaying.Load() > 0 {
+			time.Sleep(idleLook)
+		}
+		finish(drainLimit)
+	}()
+}

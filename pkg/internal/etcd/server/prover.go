@@ -1,0 +1,172 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+)
+
+const (
+	// proofLimit is how long kube-apiserver waits for its watch cache before it falls back to etcd.
+	proofLimit = 3 * time.Second
+
+	proofInterval = time.Second
+	progressRetry = 10 * time.Millisecond
+	// proofKey is read and watched, and never written.
+	proofKey = "/etcdpivot/freshness"
+)
+
+// prover runs kube-apiserver's freshness proof against this member: read the revision
+// linearizably, then request progress until a watch has reached it. Callers share each run.
+type prover struct {
+	etcd  *etcdserver.EtcdServer
+	peer  *peerPort
+	space *space
+	// patience is how long a caller waits for a proof.
+	patience time.Duration
+	watch    mvcc.WatchStream
+	kick     chan struct{}
+
+	mu    sync.Mutex
+	next  *round
+	began time.Time
+	last  proof
+}
+
+type round struct {
+	done   chan struct{}
+	passed bool
+}
+
+// proof is what the latest runs found.
+type proof struct {
+	passed   bool
+	passedAt time.Time
+}
+
+func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space, patience time.Duration) *prover {
+	return &prover{etcd: etcd, peer: peer, space: space, patience: patience, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+}
+
+// prove reports whether a run that began after the call has passed.
+func (p *prover) prove(ctx context.Context) bool {
+	p.mu.Lock()
+	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > p.patience
+	p.mu.Unlock()
+	if stuck {
+		return false
+	}
+	select {
+	case p.kick <- struct{}{}:
+	default:
+	}
+	select {
+	case <-r.done:
+		return r.passed
+	case <-ctx.Done():
+	case <-time.After(p.patience):
+	}
+	return false
+}
+
+func (p *prover) latest() proof {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.last
+}
+
+func (p *prover) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.kick:
+		case <-time.After(proofInterval):
+		}
+		p.mu.Lock()
+		r, result := p.next, p.last
+		p.next, p.began = &round{done: make(chan struct{})}, time.Now()
+		p.mu.Unlock()
+
+		if r.passed = p.attempt(ctx); r.passed {
+			result.passedAt = time.Now()
+			p.space.look(ctx)
+		}
+		result.passed = r.passed
+		p.mu.Lock()
+		observeProof(time.Since(p.began), r.passed)
+		p.last, p.began = result, time.Time{}
+		p.mu.Unlock()
+		close(r.done)
+	}
+}
+
+func (p *prover) attempt(ctx context.Context) bool {
+	// Without these the read would be dropped, and waited for in vain.
+	if !hasApplied(p.etcd) || p.etcd.Lead() == 0 {
+		return false
+	}
+	if p.watch == nil {
+		p.awaitLink(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, proofLimit)
+	defer cancel()
+	for {
+		resp, err := p.etcd.Range(ctx, &pb.RangeRequest{Key: []byte(proofKey), CountOnly: true})
+		if !errors.Is(err, etcderrors.ErrLeaderChanged) {
+			return err == nil && p.watchReaches(ctx, resp.Header.Revision)
+		}
+	}
+}
+
+// awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
+// and a read whose answer is lost with them is asked again only after half a second.
+func (p *prover) awaitLink(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, p.patience/2)
+	defer cancel()
+	if p.etcd.Leader() == p.etcd.MemberID() {
+		return
+	}
+	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, eagerLook) {
+		continue
+	}
+	// The stream in the other direction cannot be seen from here, and is dialled at about the same time.
+	wake.Sleep(ctx, p.patience/5)
+}
+
+func (p *prover) watchReaches(ctx context.Context, revision int64) bool {
+	if p.watch == nil {
+		// One long-lived watch, like kube-apiserver's: it falls behind when a snapshot is applied.
+		watch := p.etcd.Watchable().NewWatchStream()
+		if _, err := watch.Watch(ctx, 0, []byte(proofKey), nil, 0); err != nil {
+			watch.Close()
+			return false
+		}
+		p.watch = watch
+	}
+	for {
+		p.watch.RequestProgressAll()
+		select {
+		case resp := <-p.watch.Chan():
+			if resp.CompactRevision != 0 {
+				p.watch.Close()
+				p.watch = nil
+				return p.watchReaches(ctx, revision)
+			}
+			if resp.Revision >= revision {
+				return true
+			}
+		case <-time.After(progressRetry):
+		case <-ctx.Done():
+			return false
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"context"
+	"net/netip"
+	"strings"
+	"time"
+
+	etcdversion "go.etcd.io/etcd/api/v3/version"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+const (
+	probeInterval = 500 * time.Millisecond
+	awaitLimit    = 5 * time.Second
+)
+
+func (m *member) state() process.State {
+	proof := m.prover.latest()
+	_, term := lastApplied(m.etcd)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var agreed string
+	if v := m.etcd.ClusterVersion(); v != nil && proof.passed {
+		agreed = etcdversion.Cluster(v.String())
+	}
+	return process.State{Version: agreed,
+		Term: term, Leads: m.leads(), Fresh: proof.passed,
+		Serving: m.port != nil && time.Since(proof.passedAt) < proofLimit,
+	}
+}
+
+func (m *member) leads() bool { return m.etcd.Leader() == m.etcd.MemberID() }
+
+func (m *member) members() []state.Member {
+	var members []state.Member
+	for _, entry := range m.etcd.Cluster().Members() {
+		member := state.Member{ID: api.ID(entry.ID), Name: entry.Name, Learner: entry.IsLearner}
+		if len(entry.PeerURLs) > 0 {
+			// A member that someone added by hand under a DNS name has no address, and matches no host.
+			at, _ := netip.ParseAddrPort(strings.TrimPrefix(entry.PeerURLs[0], "https://"))
+			member.Address = at.Addr()
+		}
+		members = append(members, member)
+	}
+	return members
+}
+
+func (m *member) await(ctx context.Context, seen wake.Epoch) (process.State, error) {
+	m.changed.Wait(ctx, seen, awaitLimit)
+	epoch := m.changed.Epoch()
+	state := m.state()
+	state.Epoch = epoch
+	return state, nil
+}
+
+// report proves first, so that all it reads afterwards is at least as new as the call.
+func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, error) {
+	// A defragmentation that ends during the proof must not be reported with the figures from before it.
+	defrag, fresh := m.defragState(), m.prover.prove(ctx)
+	r, state := m.spaceReport(), m.state()
+	r.ID, r.Term, r.Leader = api.ID(m.etcd.MemberID()), state.Term, api.ID(m.etcd.Lead())
+	r.Applied, _ = lastApplied(m.etcd)
+	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
+	r.Uptime, r.Received, r.Settings = time.Since(m.born), api.Size(m.peer.received.Load()), m.settings
+	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.holders.Load(), int(m.snapshots.open.Load())
+	if port := m.openPort(); port != nil {
+		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
+	}
+	return r, nil
+}
+
+func (m *member) openPort() *clientPort {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.port
+}
+
+func (m *member) consumers(context.Context, rpc.None) ([]state.Consumer, error) {
+	if port := m.openPort(); port != nil {
+		return port.consumers(), nil
+	}
+	return nil, nil
+}
+
+func (m *member) spaceReport() (r state.MemberReport) {
+	m.space.fill(&r, m.policy.Load().Retention)
+	return r
+}
+
+func (m *member) probeReply(ctx context.Context, seen wake.Epoch) (state.ProbeReply, error) {
+	m.changed.Wait(ctx, seen, probeInterval)
+	s := state.ProbeReply{Epoch: m.changed.Epoch(), Cluster: m.policy.Load().Cluster, Fresh: m.prover.prove(ctx)}
+	s.HasLeader, s.Leads, s.Timing = m.etcd.Lead() != 0, m.leads(), m.settings.Timing
+	for _, member := range m.members() {
+		if member.Address.IsValid() {
+			s.Members = append(s.Members, member.Address)
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,50 @@
+package server
+
+import (
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+)
+
+// snapshotStall is how long a client may leave a snapshot unread. It keeps a read transaction open,
+// under which the database can be neither defragmented nor reuse its free pages.
+const snapshotStall = 2 * time.Minute
+
+// snapshots are those that clients are reading from this member.
+type snapshots struct {
+	open atomic.Int32
+	// cut ends them all.
+	cut wake.Signal
+}
+
+// serve runs send apart, because only the end of the call frees a sender whose client does not read.
+func (s *snapshots) serve(stream grpc.ServerStream, send func(grpc.ServerStream) error) error {
+	s.open.Add(1)
+	defer s.open.Add(-1)
+	cut, stalled, sent := s.cut.Since(s.cut.Epoch()), time.NewTimer(snapshotStall), make(chan error, 1)
+	defer stalled.Stop()
+	go func() { sent <- send(pacedStream{stream, stalled}) }()
+	select {
+	case err := <-sent:
+		return err
+	case <-cut:
+		return status.Error(codes.Aborted, "the snapshot was cut off, because the member is being defragmented")
+	case <-stalled.C:
+		return status.Errorf(codes.Aborted, "the snapshot was cut off, because it was not read for %s", snapshotStall)
+	}
+}
+
+type pacedStream struct {
+	grpc.ServerStream
+	stalled *time.Timer
+}
+
+func (s pacedStream) SendMsg(message any) error {
+	s.stalled.Reset(snapshotStall)
+	return s.ServerStream.SendMsg(message)
+}

@@ -1,0 +1,138 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	// recent is how long a watcher may go without word of the revision: etcd skips a progress notice after an event.
+	recent = 2*etcdconfig.ProgressNotifyInterval + 2*time.Second
+	// growthSpan is long enough to hold several of kube-apiserver's compactions.
+	growthSpan = time.Hour
+)
+
+// space follows the database. Reading it blocks during a defragmentation, so only the prover's goroutine calls look.
+type space struct {
+	etcd *etcdserver.EtcdServer
+	dir  datadir.Dir
+	// own is the last revision that this member compacted to.
+	own atomic.Int64
+
+	mu                           sync.Mutex
+	store                        state.Store
+	size, inUse                  api.Size
+	past                         timeline
+	compactedAt, othersCompacted time.Time
+}
+
+func newSpace(etcd *etcdserver.EtcdServer, dir datadir.Dir) *space {
+	return &space{etcd: etcd, dir: dir, compactedAt: time.Now(), othersCompacted: time.Now()}
+}
+
+func (s *space) look(ctx context.Context) {
+	s.mu.Lock()
+	old := s.store
+	s.mu.Unlock()
+
+	backend, store := s.etcd.Backend(), old
+	store.Revision, store.Compacted = s.etcd.KV().Rev(), max(s.etcd.KV().FirstRev(), 0)
+	tx := backend.ReadTx()
+	tx.RLock()
+	finished, _ := mvcc.UnsafeReadFinishedCompact(tx)
+	tx.RUnlock()
+	store.Compacting = finished < store.Compacted
+	moved := store.Compacted != old.Compacted
+	if !store.Compacting && (moved || old.Compacting) {
+		// Pages count as free only two commits after they are freed, and under NOSPACE there may be no commit.
+		backend.ForceCommit()
+		backend.ForceCommit()
+	}
+	if moved && store.Compacting && len(s.etcd.Alarms()) > 0 {
+		go s.readAhead()
+	}
+	if moved {
+		store.Compactor = s.compactor(ctx, store.Compacted)
+	}
+	store.DiskFree, _ = datadir.Free(s.dir.Data)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	if first := old.Revision == 0; !first && (moved || old.Compacting) {
+		if s.compactedAt = now; store.Compactor != byUs {
+			s.othersCompacted = now
+		}
+	}
+	s.store, s.size, s.inUse = store, api.Size(backend.Size()), api.Size(backend.SizeInUse())
+	s.past = s.past.add(moment{now, store.Revision, s.inUse})
+}
+
+// readAhead shortens the compaction that writes are waiting for. etcd hashes the whole database
+// through a mapping without read-ahead, so what has left the page cache comes back a page at a time.
+func (s *space) readAhead() {
+	if db, err := os.Open(s.dir.DB()); err == nil {
+		_, _ = io.Copy(io.Discard, db)
+		_ = db.Close()
+	}
+}
+
+func (s *space) fill(r *state.MemberReport, retention time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	r.Size, r.InUse, r.Store = s.size, s.inUse, s.store
+	r.Store.CompactedAgo, r.Store.OthersCompactedAgo = now.Sub(s.compactedAt), now.Sub(s.othersCompacted)
+	r.Store.Recent, r.Store.Retained = s.past.before(now.Add(-recent)).revision, s.past.before(now.Add(-retention)).revision
+	if len(s.past) > 0 {
+		if then := cmp.Or(s.past.before(now.Add(-growthSpan)), s.past[0]); now.Sub(then.at) > recent {
+			r.Store.Growth = float64(s.inUse-then.inUse) / now.Sub(then.at).Seconds()
+		}
+	}
+}
+
+type moment struct {
+	at       time.Time
+	revision int64
+	inUse    api.Size
+}
+
+// timeline holds moments, oldest first, and fewer the older they are: a few hundred cover years.
+type timeline []moment
+
+func (t timeline) add(m moment) timeline {
+	if len(t) > 0 && m.at.Sub(t[len(t)-1].at) < time.Second/2 {
+		return t
+	}
+	t = append(t, m)
+	kept := t[:1]
+	for i := 1; i < len(t); i++ {
+		if i == len(t)-1 || t[i+1].at.Sub(kept[len(kept)-1].at) > m.at.Sub(t[i].at)/10 {
+			kept = append(kept, t[i])
+		}
+	}
+	return kept
+}
+
+// before returns the last moment that is at least that old, or none.
+func (t timeline) before(when time.Time) (found moment) {
+	for _, m := range t {
+		if !m.at.After(when) {
+			found = m
+		}
+	}
+	return found
+}

@@ -1,0 +1,252 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// DataState is what a directory holds.
+type DataState string
+
+// The states.
+const (
+	Empty    DataState = "empty"
+	Intact   DataState = "intact"
+	Corrupt  DataState = "corrupt"
+	Unusable DataState = "unusable" // locked, read-only or full
+)
+
+// Data is the result of Inspect.
+type Data struct {
+	Path    string
+	State   DataState
+	Problem string
+	// Cluster and Member are zero if they cannot be read.
+	Cluster, Member api.ID
+}
+
+// Label is how the operator names this data to have it set aside: by its cluster, if that can be read.
+func (c Data) Label() api.ID {
+	if c.Cluster == 0 {
+		return 0xbad
+	}
+	return c.Cluster
+}
+
+// Facts are all that the decision about a data directory rests on.
+type Facts struct {
+	Name   string
+	State  state.ClusterState
+	Record state.Record
+	Dir    Data
+	// Quorum is nil if no quorum answered. This host's member had no part in it.
+	Quorum *Quorum
+	// Witness names a host that has a record of a cluster, if one was reached.
+	Witness string
+	// Stopped names the other hosts that follow the same cluster, and run no member.
+	Stopped []string
+	// Revoked means that another host of the cluster said that this one's bundle is.
+	Revoked bool
+	// SetAsideLabel names the cluster whose data the operator said to set aside.
+	SetAsideLabel api.ID
+}
+
+// Quorum is a linearizable read of the membership.
+type Quorum struct {
+	Members []state.Member
+}
+
+// Under returns the facts under a newer cluster state. What hosts said of a cluster proves nothing of the restore that replaces it.
+func (f Facts) Under(d state.ClusterState) Facts {
+	if d.Cluster.Generation > f.State.Cluster.Generation {
+		f.Quorum, f.Stopped = nil, nil
+	}
+	f.State = d
+	return f
+}
+
+// Action is what to do with the directory.
+type Action string
+
+// The actions.
+const (
+	Found         Action = "found"     // create the cluster
+	StartRestored Action = "restore"   // become the first member of a restored cluster
+	Join          Action = "join"      // wait to be added as a new learner
+	Start         Action = "start"     // run the member whose data this is
+	SetAside      Action = "set aside" // move the data out of the way, then decide again
+	Retire        Action = "retire"    // run no member
+	Wait          Action = "wait"      // for the cluster to answer
+	Refuse        Action = "refuse"    // until a person acts
+)
+
+// Verdict is an action with its reason.
+type Verdict struct {
+	Action Action
+	Why    string
+}
+
+func verdict(a Action, format string, args ...any) Verdict {
+	return Verdict{a, fmt.Sprintf(format, args...)}
+}
+
+// Decide says what a host may do with its data directory. It is pure.
+func Decide(f Facts) Verdict {
+	switch {
+	case f.Name == api.BootstrapName && !f.restoresHere() && f.bootstrapIsOut():
+		return verdict(Retire, "the bootstrap member has been removed")
+	case f.Revoked:
+		return verdict(Retire, "the bundle of %s has been revoked; to bring a node back, add it with \"etcdpivot apply\", or use --reissue if it is still in the config", f.Name)
+	case f.Dir.State == Unusable:
+		return verdict(Refuse, "%s", f.Dir.Problem)
+	case f.restoresHere() && (f.Dir.Cluster == 0 || f.ofOurCluster()):
+		return f.decideRestore()
+	case f.Dir.State == Empty:
+		return f.decideEmpty()
+	case f.Dir.Cluster != 0 && !f.ofOurCluster():
+		return f.refuse(fmt.Sprintf("%s holds data of cluster %s, not %s", f.Dir.Path, f.Dir.Cluster, f.ourCluster()))
+	case f.otherOwner() != "":
+		return f.refuse(fmt.Sprintf("%s holds the data of %s (member %s), not of %s", f.Dir.Path, f.otherOwner(), f.Dir.Member, f.Name))
+	case f.Dir.State == Corrupt:
+		return f.decideCorrupt()
+	}
+	return f.decideIntact()
+}
+
+// restoresHere is true from the fence of a restore until this host has taken on the new member.
+func (f Facts) restoresHere() bool {
+	seed := f.State.Restore
+	return seed != nil && seed.Host == f.Name && f.Record.Cluster != f.State.Cluster && f.Quorum == nil
+}
+
+func (f Facts) fenced() bool { return f.State.Restore.Fenced(append(slices.Clip(f.Stopped), f.Name)) }
+
+// RestoreMayStart reports that this host begins a restored cluster, and needs to hear from no other.
+func (f Facts) RestoreMayStart() bool { return f.restoresHere() && f.fenced() }
+
+func (f Facts) decideRestore() Verdict {
+	switch {
+	case !f.fenced():
+		return verdict(Wait, "the restore waits until %d of %s have stopped their old members; if they are gone, run it again with --lost",
+			f.State.Restore.Need, strings.Join(f.State.Restore.Fence, ", "))
+	case f.Dir.State == Intact && f.Dir.Cluster == f.State.Cluster.ID:
+		return verdict(Start, "the restored data is in place")
+	}
+	return verdict(StartRestored, "the old cluster is fenced")
+}
+
+func (f Facts) bootstrapIsOut() bool {
+	if f.Record.Retired || f.State.Installed {
+		return true
+	}
+	isBootstrap := func(m state.Member) bool { return m.ID == f.Record.MemberID || m.Name == api.BootstrapName }
+	return f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, isBootstrap)
+}
+
+// founding reports a founding that was cut short. Word of a cluster ends it, or there would be two.
+func (f Facts) founding() bool { return f.Record.FoundingToken != "" && !f.State.Cluster.Known() }
+
+func (f Facts) decideEmpty() Verdict {
+	mayFound := f.founding() || f.Name == f.State.Config.Founder() && !f.State.Cluster.Known() && !f.Record.Cluster.Known()
+	switch {
+	case mayFound && f.Witness != "":
+		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
+	case f.founding():
+		return verdict(Found, "founding was cut short before anything was served")
+	case mayFound:
+		return verdict(Found, "no host that answers has a record of a cluster")
+	case !f.State.Wants(f.Name) && f.Name != api.BootstrapName:
+		return verdict(Retire, "%s is not in the config", f.Name)
+	case f.Record.MemberID != 0 && f.Record.FoundingToken == "" && f.Quorum == nil:
+		// The old ID has voted and acknowledged writes. Without its log it would break both promises.
+		return verdict(Wait, "%s is empty, but this host has been member %s, and no quorum answers to add it anew; if its disk is not mounted, mount it", f.Dir.Path, f.Record.MemberID)
+	}
+	return verdict(Join, "%s is empty", f.Dir.Path)
+}
+
+func (f Facts) decideCorrupt() Verdict {
+	switch {
+	case f.founding():
+		return verdict(SetAside, "founding was cut short before anything was served")
+	case f.Dir.Cluster == 0 && f.Record.MemberID == 0:
+		return f.refuse(fmt.Sprintf("%s holds damaged data that this host has no record of (%s)", f.Dir.Path, f.Dir.Problem))
+	case f.Quorum == nil:
+		return verdict(Wait, "the data in %s is damaged (%s) and may be the last copy; it stays until the other members have a quorum", f.Dir.Path, f.Dir.Problem)
+	}
+	return verdict(SetAside, "the data is damaged (%s), and the other members have a quorum", f.Dir.Problem)
+}
+
+func (f Facts) decideIntact() Verdict {
+	_, member := f.listedMember()
+	switch {
+	case f.Record.Cluster.Generation < f.State.Cluster.Generation && f.Dir.Cluster != f.State.Cluster.ID && f.Quorum == nil:
+		// Should the seed's host be lost, this data is what another recovery goes on from.
+		return verdict(Wait, "the cluster is being restored, and the old data stays until it serves")
+	case f.State.Cluster.Known() && f.Dir.Cluster != f.State.Cluster.ID:
+		return verdict(SetAside, "cluster %s has been replaced by %s since this data was written", f.Dir.Cluster, f.State.Cluster.ID)
+	case member:
+		return verdict(Start, "the data is this host's, and it is still a member")
+	case f.Quorum != nil:
+		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
+	case f.recorded():
+		return verdict(Start, "the data is this host's")
+	case f.State.Installed && len(f.State.Config.Nodes) == 1 && f.State.Wants(f.Name) && f.Record.MemberID == 0:
+		return verdict(Start, "the data is this cluster's, which has no other node to vouch for it")
+	}
+	return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
+}
+
+func (f Facts) recorded() bool {
+	return f.Dir.Cluster == f.Record.Cluster.ID && f.Dir.Member == f.Record.MemberID
+}
+
+// listedMember finds the directory's member in the quorum's list.
+func (f Facts) listedMember() (state.Member, bool) {
+	if f.Quorum != nil {
+		for _, m := range f.Quorum.Members {
+			if m.ID == f.Dir.Member {
+				return m, true
+			}
+		}
+	}
+	return state.Member{}, false
+}
+
+// otherOwner names the member whose data this is, if that is not this host.
+func (f Facts) otherOwner() string {
+	if m, ok := f.listedMember(); ok && m.Name != f.Name && !f.recorded() {
+		return cmp.Or(m.Name, "another host")
+	}
+	return ""
+}
+
+// ofOurCluster accepts the pinned cluster, and what that replaced: the cluster before a restore, or a founding or restore that never served.
+// A record that is left from an unrelated install does not make its data ours.
+func (f Facts) ofOurCluster() bool {
+	related := !f.State.Cluster.Known() || f.Record.Admits(f.State.Cluster)
+	_, known := f.State.Ancestor(f.Dir.Cluster)
+	return known || (f.Dir.Cluster == f.Record.Cluster.ID || f.Dir.Cluster == f.Record.Restoring) && related
+}
+
+// HasData reports whether the directory holds a member of this cluster, sound or not.
+func (f Facts) HasData() bool { return f.Dir.Cluster != 0 && f.ofOurCluster() }
+
+func (f Facts) ourCluster() string {
+	if f.State.Cluster.Known() {
+		return fmt.Sprintf("%s (%s)", f.State.Config.Name, f.State.Cluster.ID)
+	}
+	return f.State.Config.Name + " (which this host has not seen yet)"
+}
+
+// refuse keeps data that is not this host's, until the operator names it.
+func (f Facts) refuse(finding string) Verdict {
+	if f.SetAsideLabel != 0 && f.SetAsideLabel == f.Dir.Label() {
+		return verdict(SetAside, "%s, and the operator said to set it aside", finding)
+	}
+	return verdict(Refuse, "%s; nothing was changed. To set it aside and go on, run on this host: etcdpivot set-aside %s", finding, f.Dir.Label())
+}

@@ -1,0 +1,177 @@
+package host
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+var (
+	prod     = state.Identity{Lineage: 0xc1, ID: 0xc1}
+	restored = state.Identity{Lineage: 0xc1, Generation: 1, ID: 0xc2}
+	other    = state.Identity{Lineage: 0xee, ID: 0xee}
+)
+
+// veteran is cp-1, member a1 of prod, with intact data and a quorum that lists it.
+func veteran() Facts {
+	return Facts{
+		Name:    "cp-1",
+		State:   state.ClusterState{Cluster: prod, Config: api.Cluster{Name: "prod", Nodes: []api.Node{{Name: "cp-1"}, {Name: "cp-2"}, {Name: "cp-3"}}}},
+		Record:  state.Record{Cluster: prod, MemberID: 0xa1},
+		Dir:     Data{Path: "/data", State: Intact, Cluster: prod.ID, Member: 0xa1},
+		Quorum:  &Quorum{Members: []state.Member{{ID: 0xa1, Name: "cp-1"}, {ID: 0xa2, Name: "cp-2"}, {ID: 0xa3, Name: "cp-3"}}},
+		Witness: "cp-2",
+	}
+}
+
+// twists are the ways in which a host can differ from the veteran.
+var twists = map[string]func(*Facts){
+	"empty":         func(f *Facts) { f.Dir = Data{Path: "/data", State: Empty} },
+	"corrupt":       func(f *Facts) { f.Dir.State, f.Dir.Problem = Corrupt, "torn" },
+	"nameless":      func(f *Facts) { f.Dir.Cluster, f.Dir.Member = 0, 0 },
+	"locked":        func(f *Facts) { f.Dir = Data{State: Unusable, Problem: "it is locked"} },
+	"other-cluster": func(f *Facts) { f.Dir.Cluster = other.ID },
+	"other-node":    func(f *Facts) { f.Dir.Member = 0xa2 },
+	"other-record":  func(f *Facts) { f.Record.Cluster = other },
+	"no-record":     func(f *Facts) { f.Record = state.Record{} },
+	"no-quorum":     func(f *Facts) { f.Quorum = nil },
+	"witness":       func(f *Facts) { f.Witness = "cp-2" },
+	"removed":       func(f *Facts) { f.Quorum.Members = f.Quorum.Members[1:] },
+	"unwanted":      func(f *Facts) { f.State.Config.Nodes = f.State.Config.Nodes[1:] },
+	"restored":      func(f *Facts) { f.State.Cluster = restored },
+	"alone":         func(f *Facts) { f.State.Config.Nodes = f.State.Config.Nodes[:1] },
+	"seed": func(f *Facts) {
+		f.State.Restore = &state.Restore{Host: "cp-1", Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}
+	},
+	"fenced":         func(f *Facts) { f.Stopped = []string{"cp-3"} },
+	"restored-again": func(f *Facts) { f.State = f.State.Restored(*f.State.Restore, 0xc3, time.Time{}) },
+	"planted":        func(f *Facts) { f.Dir.Cluster = restored.ID },
+	"revoked":        func(f *Facts) { f.Revoked = true },
+	"installed":      func(f *Facts) { f.State.Installed = true },
+	"retired":        func(f *Facts) { f.Record.Retired = true },
+	"bootstrap":      func(f *Facts) { f.Name = api.BootstrapName },
+	"founder":        func(f *Facts) { f.State.Config.Bootstrap.Node = "cp-1" },
+	"founding":       func(f *Facts) { f.Record.FoundingToken = "token" },
+	"told":           func(f *Facts) { f.SetAsideLabel = f.Dir.Label() },
+	"told-wrongly":   func(f *Facts) { f.SetAsideLabel = 0x123 },
+	"unpinned":       func(f *Facts) { f.State.Cluster, f.Quorum, f.Witness = state.Identity{}, nil, "" },
+}
+
+func TestDecide(t *testing.T) {
+	for _, tc := range []struct {
+		given string
+		want  Action
+		why   string
+	}{
+		// Empty.
+		{"empty no-record unpinned", Join, "/data is empty"},
+		{"empty no-record", Join, "/data is empty"},
+		// Ours, and still a member.
+		{"", Start, "still a member"},
+		{"no-record", Start, "still a member"},
+		{"told", Start, "still a member"},
+		// Ours, but removed or left behind by a restore.
+		{"removed", SetAside, "member a1 has been removed"},
+		{"removed empty", Join, "empty"},
+		{"removed empty unwanted", Retire, "not in the config"},
+		{"restored", SetAside, "c1 has been replaced by c2"},
+		{"revoked", Retire, "revoked"},
+		// Another cluster's or another node's.
+		{"other-cluster", Refuse, "cluster ee, not prod (c1); nothing was changed"},
+		{"other-cluster corrupt", Refuse, "etcdpivot set-aside ee"},
+		{"other-cluster other-record", Refuse, "cluster ee, not prod (c1)"},
+		{"other-cluster no-record unpinned bootstrap", Refuse, "cluster ee, not prod"},
+		{"other-cluster told-wrongly", Refuse, "set-aside ee"},
+		{"other-cluster told", SetAside, "the operator said to"},
+		{"other-node", Refuse, "of cp-2 (member a2), not of cp-1"},
+		{"other-node corrupt", Refuse, "of cp-2 (member a2), not of cp-1"},
+		{"other-node told", SetAside, "the operator said to"},
+		// Corrupt.
+		{"corrupt", SetAside, "damaged (torn)"},
+		{"corrupt nameless", SetAside, "have a quorum"},
+		{"corrupt no-quorum", Wait, "may be the last copy"},
+		{"corrupt no-quorum told", Wait, "may be the last copy"},
+		{"corrupt no-quorum founding", Wait, "may be the last copy"},
+		{"corrupt nameless no-record", Refuse, "set-aside bad"},
+		{"corrupt nameless no-record told", SetAside, "the operator said to"},
+		// Empty, although the record says member.
+		{"empty", Join, "empty"},
+		{"empty no-quorum", Wait, "if its disk is not mounted"},
+		{"empty unpinned founder", Wait, "has been member a1"},
+		// Locked, read-only or full.
+		{"locked", Refuse, "it is locked"},
+		{"locked told", Refuse, "it is locked"},
+		// The cluster is out of reach.
+		{"no-quorum", Start, "this host's"},
+		{"no-quorum no-record", Wait, "no quorum answers"},
+		{"no-quorum other-node", Wait, "member a2"},
+		{"no-quorum no-record installed alone", Start, "no other node"},
+		{"no-quorum no-record installed alone restored planted", Start, "no other node"},
+		// A restore is under way.
+		{"restored no-quorum", Wait, "the old data stays"},
+		{"restored no-quorum seed", Wait, "until 2 of cp-1, cp-2, cp-3 have stopped"},
+		{"restored no-quorum seed planted", Wait, "have stopped"},
+		{"restored no-quorum seed fenced", StartRestored, "fenced"},
+		{"restored no-quorum seed fenced corrupt", StartRestored, "fenced"},
+		{"restored no-quorum seed fenced empty", StartRestored, "fenced"},
+		{"restored no-quorum seed fenced planted", Start, "in place"},
+		{"restored no-quorum seed fenced other-cluster", Refuse, "cluster ee"},
+		{"restored no-quorum seed fenced planted restored-again", StartRestored, "fenced"},
+		{"restored seed fenced", SetAside, "has been replaced"},
+		// One cluster.
+		{"empty no-record unpinned bootstrap", Found, "no host that answers"},
+		{"empty no-record unpinned founder", Found, "no host that answers"},
+		{"empty no-record unpinned founder witness", Wait, `"Reusing a host"`},
+		{"empty no-record no-quorum founder", Join, "empty"},
+		{"empty unpinned founder founding", Found, "cut short"},
+		{"empty unpinned founder founding witness", Wait, "founds no second one"},
+		{"empty no-quorum founder founding other-record", Join, "empty"},
+		{"other-cluster founder founding other-record", SetAside, "ee has been replaced by c1"},
+		{"corrupt nameless unpinned founder founding", SetAside, "cut short"},
+		{"unpinned founder founding", Start, "this host's"},
+		// The bootstrap host comes back.
+		{"bootstrap", Start, "still a member"},
+		{"bootstrap removed", Retire, "has been removed"},
+		{"bootstrap no-quorum installed", Retire, "has been removed"},
+		{"bootstrap empty unpinned retired", Retire, "has been removed"},
+	} {
+		f := veteran()
+		for twist := range strings.FieldsSeq(tc.given) {
+			twists[twist](&f)
+		}
+		if got := Decide(f); got.Action != tc.want || !strings.Contains(got.Why, tc.why) {
+			t.Errorf("given %s\n got %s: %s\nwant %s: %s", tc.given, got.Action, got.Why, tc.want, tc.why)
+		}
+	}
+}
+
+func TestWhatWasHeardBeforeARestoreDoesNotCountAfterIt(t *testing.T) {
+	old := state.ClusterState{Cluster: prod}
+	f := Facts{
+		Name: "cp-1", State: old, Record: state.Record{Cluster: prod, MemberID: 0xa1},
+		Dir:    Data{State: Intact, Cluster: prod.ID, Member: 0xa1},
+		Quorum: &Quorum{Members: []state.Member{{ID: 0xa1, Name: "cp-1"}}}, Stopped: []string{"cp-2"},
+	}
+	for seed, want := range map[string]string{"cp-1": "waits until 2 of", "cp-3": "the old data stays"} {
+		restored := old.Restored(state.Restore{Host: seed, Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}, 0xbeef, time.Unix(1, 0))
+		if v := Decide(f.Under(restored)); v.Action != Wait || !strings.Contains(v.Why, want) {
+			t.Errorf("with the seed on %s: got %+v, want to wait", seed, v)
+		}
+	}
+}
+
+func TestDataOfARestoreThatNeverServedIsTheHostsOwn(t *testing.T) {
+	first := state.Identity{Lineage: 0xc1, ID: 0xc1}
+	f := Facts{
+		Name: "cp-1", Record: state.Record{Cluster: first, MemberID: 0xa1, Restoring: 0xc2},
+		// The second recovery never heard of the first.
+		State: state.ClusterState{Cluster: first}.Restored(state.Restore{Host: "cp-2"}, 0xc3, time.Unix(9, 0)),
+		Dir:   Data{State: Intact, Cluster: 0xc2, Member: 0xa2}, Quorum: &Quorum{},
+	}
+	if v := Decide(f); v.Action != SetAside {
+		t.Errorf("got %+v", v)
+	}
+}

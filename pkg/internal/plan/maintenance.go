@@ -1,0 +1,107 @@
+package plan
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// A maintenanceTask takes one member out of service for a moment.
+type maintenanceTask struct {
+	// first, if set, must come while the member still serves.
+	first Step
+	step  Step
+	// parked means that first may take a person, so the other kinds of maintenance task do not wait for it.
+	parked bool
+}
+
+// maintenanceTasks are in order of precedence: a new pod starts with the new settings, and a new quota may spare a defragmentation.
+var maintenanceTasks = []func(Observation, MemberState) maintenanceTask{podTask, settingsTask, defragTask}
+
+// maintain goes member by member, the leader last. It does not pass over one that
+// is held up, so that a change that harms a member reaches no second one.
+func maintain(o Observation) []Step {
+	// A leaver waits for the Endpoints to change, which nobody can write under NOSPACE.
+	full := o.alarmed(state.NoSpace)
+	if _, leaving := o.isLeaving(); leaving && !full {
+		return nil
+	}
+	turn := func(s MemberState) int {
+		switch {
+		case s.ID == o.Leader:
+			return 2
+		case s.drained():
+			return 0
+		}
+		return 1
+	}
+	members := slices.SortedStableFunc(slices.Values(o.membersWhere(o.awaited)), func(a, b MemberState) int { return cmp.Compare(turn(a), turn(b)) })
+	var steps []Step
+	for _, due := range maintenanceTasks {
+		i := slices.IndexFunc(members, func(s MemberState) bool { return due(o, s).step != nil })
+		if i < 0 {
+			continue
+		}
+		c := due(o, members[i])
+		if steps = append(steps, o.begin(c, members[i])...); c.first == nil || !c.parked && !full {
+			break
+		}
+	}
+	return steps
+}
+
+// withConfig holds back a maintenance task that the host takes from its own copy of the config: from an old one it would be done again and again.
+func (o Observation) withConfig(c maintenanceTask, s MemberState) maintenanceTask {
+	if o.State.Newer(s.Host.Report.InForce()) {
+		c.first, c.parked = Wait{s.Name + " has yet to get the config"}, true
+	}
+	return c
+}
+
+func (o Observation) begin(c maintenanceTask, s MemberState) []Step {
+	if !s.Healthy || s.busy() {
+		return waitf("%s", o.describe(s.Host))
+	}
+	// Risk would refuse the maintenance task itself, but only after the member had been drained for nothing.
+	if risk := o.riskOfPausing(s); risk != nil {
+		return waitf("%v", risk)
+	}
+	switch {
+	case c.first != nil:
+		return []Step{c.first}
+	case o.alone(s):
+		return []Step{c.step}
+	}
+	return o.stepAside(s, c.step)
+}
+
+// alone reports whether the member has nobody to send its clients to.
+func (o Observation) alone(s MemberState) bool { return !s.Learner && len(o.Voters()) == 1 }
+
+// pause says whether service stops while the member is out of it.
+func (o Observation) pause(s MemberState) Pause {
+	switch {
+	case o.alone(s):
+		return OnlyVoter
+	case !s.Learner && o.voterCount().spare() < 1:
+		return NoVoterToSpare
+	}
+	return NoPause
+}
+
+// busy reports a maintenance task that is under way.
+func (s MemberState) busy() bool {
+	return s.Report != nil && (s.Report.Store.Defrag.Running || s.Host.Report.Pod.Switching)
+}
+
+func (o Observation) outdatedSettings(s MemberState) bool {
+	return s.Report != nil && s.Report.Settings != (state.Settings{}) && s.Report.Settings != o.State.Settings()
+}
+
+func settingsTask(o Observation, s MemberState) maintenanceTask {
+	if !o.outdatedSettings(s) {
+		return maintenanceTask{}
+	}
+	return o.withConfig(maintenanceTask{step: Restart{s.target(), o.pause(s)}}, s)
+}

@@ -1,0 +1,207 @@
+package state
+
+import (
+	"cmp"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+)
+
+// Identity tells one cluster from another, and a restored cluster from the one it replaced.
+type Identity struct {
+	// Lineage is the ID that the cluster was founded with.
+	Lineage    api.ID `json:"lineage"`
+	Generation int    `json:"generation"`
+	ID         api.ID `json:"id"`
+}
+
+// Known reports whether the identity names a cluster.
+func (i Identity) Known() bool { return i.ID != 0 }
+
+// Follows reports whether a host that has pinned i may follow other: itself, or a restore of it.
+func (i Identity) Follows(other Identity) bool {
+	return other.Known() && (!i.Known() || i == other || i.Lineage == other.Lineage && i.Generation < other.Generation)
+}
+
+// ClusterState is what the cluster should be, and the few facts that must outlive etcd's own data.
+// Every host keeps a copy, only the leader writes one, and the newest wins.
+type ClusterState struct {
+	Cluster Identity `json:"cluster"`
+	// Term is the raft term of the leader that wrote this version.
+	Term    uint64      `json:"term"`
+	Version uint64      `json:"version"`
+	Config  api.Cluster `json:"config"`
+	Hosts   []Enrolment `json:"hosts"`
+
+	Published bool `json:"published"` // the Endpoints have existed
+	Released  bool `json:"released"`  // a manual hand-over may begin
+	Installed bool `json:"installed"` // the stage is Complete, for good
+
+	// Replaced lists the clusters that restores have replaced, whose data a host may still hold.
+	Replaced []Identity     `json:"replaced,omitempty"`
+	Restore  *Restore       `json:"seed,omitempty"`
+	Defrag   *DefragRequest `json:"defrag,omitempty"`
+	Rollout  *Rollout       `json:"rollout,omitempty"`
+	// MayPause is the operator's consent that the cure for the NOSPACE alarm that stands may pause service.
+	MayPause bool `json:"mayPause,omitempty"`
+	// RolledBack says why the last rollout was undone.
+	RolledBack string `json:"rolledBack,omitempty"`
+}
+
+// Enrolment is a host that was ever given a bundle.
+type Enrolment struct {
+	Name string `json:"name"`
+	// Address is where the host was last seen.
+	Address netip.Addr `json:"address,omitzero"`
+	// IssuerGeneration is the oldest generation of the host's issuer that is let in.
+	IssuerGeneration int  `json:"edition"`
+	Gone             bool `json:"gone,omitempty"`
+}
+
+func (e Enrolment) Revoked() Enrolment {
+	e.IssuerGeneration, e.Gone = e.IssuerGeneration+1, true
+	return e
+}
+
+// Newer orders copies as raft orders logs: a later leader's write beats any of an earlier one.
+func (d ClusterState) Newer(than ClusterState) bool {
+	return than.Cluster.Follows(d.Cluster) && cmp.Or(
+		cmp.Compare(d.Cluster.Generation, than.Cluster.Generation),
+		cmp.Compare(d.Term, than.Term),
+		cmp.Compare(d.Version, than.Version),
+	) > 0
+}
+
+// Unconfirmed reports a copy that no leader has written. A host that lost its own starts from one, however old its config is.
+func (d ClusterState) Unconfirmed() bool { return d.Cluster.Known() && d.Term == 0 && d.Restore == nil }
+
+// WithConfig returns d with that config, and with its hosts enrolled.
+func (d ClusterState) WithConfig(c api.Cluster) ClusterState {
+	for _, h := range d.Config.Hosts() {
+		// A host that leaves the config still votes for a while, and must still be found.
+		if _, stays := c.Host(h.Name); !stays && !d.Enrolment(h.Name).Address.IsValid() {
+			e := d.Enrolment(h.Name)
+			e.Address = h.Address
+			d = d.WithEnrolment(e)
+		}
+	}
+	c.ResourceVersion = d.Config.ResourceVersion + 1
+	d.Config = c
+	for _, h := range c.Hosts() {
+		e := d.Enrolment(h.Name)
+		// A node may come back under its name. The bootstrap host stays in the config, and never does.
+		e.Gone = e.Gone && h.Name == api.BootstrapName
+		d = d.WithEnrolment(e)
+	}
+	return d
+}
+
+// Enrolment returns the host's entry, or the one that it would start with.
+func (d ClusterState) Enrolment(name string) Enrolment {
+	for _, e := range d.Hosts {
+		if e.Name == name {
+			return e
+		}
+	}
+	return Enrolment{Name: name, IssuerGeneration: 1}
+}
+
+// WithEnrolment returns d with that entry added or replaced.
+func (d ClusterState) WithEnrolment(e Enrolment) ClusterState {
+	d.Hosts = slices.Clone(d.Hosts)
+	if i := slices.IndexFunc(d.Hosts, func(old Enrolment) bool { return old.Name == e.Name }); i >= 0 {
+		d.Hosts[i] = e
+	} else {
+		d.Hosts = append(d.Hosts, e)
+	}
+	return d
+}
+
+// WithAddress returns d with the host at a new address. A config that leaves the address to the host still does.
+func (d ClusterState) WithAddress(name string, addr netip.Addr) ClusterState {
+	e := d.Enrolment(name)
+	e.Address = addr
+	cfg := d.Config
+	cfg.Nodes = slices.Clone(cfg.Nodes)
+	for i, n := range cfg.Nodes {
+		if n.Name == name && n.Address.IsValid() {
+			cfg.Nodes[i].Address = addr
+		}
+	}
+	if name == api.BootstrapName && cfg.Bootstrap.Address.IsValid() {
+		cfg.Bootstrap.Address = addr
+	}
+	return d.WithEnrolment(e).Applied(cfg)
+}
+
+// IssuerGenerations returns the oldest accepted generation of each host's issuer.
+func (d ClusterState) IssuerGenerations() map[string]int {
+	editions := make(map[string]int, len(d.Hosts))
+	for _, e := range d.Hosts {
+		editions[e.Name] = e.IssuerGeneration
+	}
+	return editions
+}
+
+// Expected lists the hosts that may be running an agent.
+func (d ClusterState) Expected() []string {
+	var names []string
+	for _, e := range d.Hosts {
+		if !e.Gone && (e.Name != api.BootstrapName || !d.Installed) {
+			names = append(names, e.Name)
+		}
+	}
+	return names
+}
+
+// Addresses lists where a host may be found: where it was last seen, and where the config puts it.
+func (d ClusterState) Addresses(name string) []netip.Addr {
+	configured, _ := d.Config.Host(name)
+	all := slices.Compact([]netip.Addr{d.Enrolment(name).Address, configured.Address})
+	return slices.DeleteFunc(all, func(a netip.Addr) bool { return !a.IsValid() })
+}
+
+// Wants reports whether the host should hold a member in the end.
+func (d ClusterState) Wants(name string) bool {
+	_, ok := d.Config.Node(name)
+	return ok
+}
+
+// AwaitsRelease reports whether the hand-over waits for "release".
+func (d ClusterState) AwaitsRelease() bool {
+	return d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released
+}
+
+// Applied leaves the version alone if nothing changes, so that a repeated apply is no conflict for others.
+func (d ClusterState) Applied(cfg api.Cluster) ClusterState {
+	if cfg.ResourceVersion = d.Config.ResourceVersion; reflect.DeepEqual(cfg, d.Config) {
+		return d
+	}
+	return d.WithConfig(cfg)
+}
+
+// Settings are what etcd reads only as it starts.
+type Settings struct {
+	Quota  api.Size   `json:"quota"`
+	Timing api.Timing `json:"timing"`
+}
+
+// Settings returns those that the config asks for.
+func (d ClusterState) Settings() Settings {
+	return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing}
+}
+
+// Timing returns the limits that follow from the config's etcd.timing.
+func (d ClusterState) Timing() timing.Profile { return timing.Of(d.Config.Etcd.Timing) }
+
+// DefragRequest is "etcdpivot defrag", until every member has carried it out.
+type DefragRequest struct {
+	Serial uint64 `json:"serial"`
+	// Revision was the newest when it was asked for.
+	Revision int64 `json:"revision"`
+	// ForAlarm ends the request with the NOSPACE alarm. A member was down, and only the cure may go on without it.
+	ForAlarm bool `json:"forAlarm,omitempty"`
+}

@@ -1,0 +1,133 @@
+package state
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+)
+
+// Change is what a user asks of a running cluster.
+type Change struct {
+	Release   bool `json:"release,omitempty"`
+	Unpublish bool `json:"unpublish,omitempty"`
+	Defrag    bool `json:"defrag,omitempty"`
+	// Config replaces the config. Its ResourceVersion, if set, must be the present one.
+	Config *api.Cluster `json:"config,omitempty"`
+	// Reissue names hosts whose bundles are lost: the old ones are revoked.
+	Reissue []string `json:"reissue,omitempty"`
+	// RevokeBootstrap is the user's to ask for: that host's kube-apiserver may outlast its member.
+	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
+	// MayPause lets the cure for NOSPACE pause service, where it cannot be made otherwise.
+	MayPause bool `json:"mayPause,omitempty"`
+	DryRun   bool `json:"dryRun,omitempty"`
+}
+
+// Describe words the change that led to d, to follow "record that".
+func (c Change) Describe(d ClusterState) string {
+	switch {
+	case c.Release:
+		return "the hand-over may begin"
+	case c.Unpublish:
+		return "publishing is off"
+	case c.Defrag:
+		return "a defragmentation is asked for"
+	case c.RevokeBootstrap:
+		return "the bundle of " + api.BootstrapName + " is revoked"
+	case len(c.Reissue) > 0:
+		return "the bundle of " + strings.Join(c.Reissue, ", ") + " is issued again"
+	}
+	return fmt.Sprintf("the config is at version %d", d.Config.ResourceVersion)
+}
+
+// ChangeReply is the result of a change, or of its dry run.
+type ChangeReply struct {
+	State ClusterState `json:"desired"`
+	Steps []string     `json:"steps"`
+}
+
+// Request is what a client, such as etcdctl, has asked of etcd, and is done by the planner's steps instead.
+type Request struct {
+	Action Action `json:"action"`
+	Member api.ID `json:"member"`
+}
+
+// Action is what a Request asks for.
+type Action string
+
+// The actions.
+const (
+	ActionLead       Action = "Lead"
+	ActionRemove     Action = "Remove"
+	ActionDefragment Action = "Defragment"
+)
+
+// MaintenanceRequest names the member that is meant, and the request that is served, if any.
+type MaintenanceRequest struct {
+	Member api.ID `json:"member"`
+	Serial uint64 `json:"serial,omitempty"`
+}
+
+// ReportRequest asks for a report.
+type ReportRequest struct {
+	// Leading is set by the control loop, so that a host knows it is being looked after.
+	Leading bool `json:"leading,omitempty"`
+}
+
+// StatusRequest asks for the status.
+type StatusRequest struct {
+	// Fresh asks for an observation that begins after the call, where a cached one would do otherwise.
+	Fresh bool `json:"fresh,omitempty"`
+}
+
+// StatusReply is the status, with the lineage that a command pins.
+type StatusReply struct {
+	api.Status
+	Lineage api.ID `json:"lineage,omitempty"`
+}
+
+// HoldRequest begins or ends a hold. Timing is the leader's, by which its transfer goes.
+type HoldRequest struct {
+	Fenced[bool]
+	Timing api.Timing `json:"timing,omitempty"`
+}
+
+// Consumer is a client of etcd that is connected, or a certificate that was issued for one.
+type Consumer struct {
+	Name string `json:"name"`
+	// Issuer is the host that signed its certificate. It is empty if the root did.
+	Issuer string `json:"issuer,omitempty"`
+	// From is where it is connected from, if it is.
+	From netip.Addr `json:"from,omitzero"`
+}
+
+// Announcement says that the sender has changed, and where it is. Its certificate says who it is.
+type Announcement struct {
+	Address netip.Addr `json:"address"`
+}
+
+// ShareReply confirms that a cluster state is on disk.
+type ShareReply struct {
+	// Term is that of the host's member afterwards, or 0 if none runs.
+	Term uint64 `json:"term"`
+}
+
+// Invitation tells an empty host which learner it is, and whom to ask for the membership.
+type Invitation struct {
+	Member  api.ID     `json:"member"`
+	Sponsor netip.Addr `json:"sponsor"`
+}
+
+// ProbeReply is what a member tells a gateway.
+type ProbeReply struct {
+	Epoch   wake.Epoch `json:"epoch"`
+	Cluster Identity   `json:"cluster"`
+	// Fresh means that the member has just passed the freshness proof.
+	Fresh     bool         `json:"fresh"`
+	HasLeader bool         `json:"hasLeader"`
+	Leads     bool         `json:"leads"`
+	Members   []netip.Addr `json:"members"`
+	Timing    api.Timing   `json:"timing,omitempty"`
+}

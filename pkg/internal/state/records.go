@@ -1,0 +1,66 @@
+package state
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Record is what a host knows of its own member. It is kept apart from the data,
+// so that an unmounted disk does not look like a new host.
+type Record struct {
+	// Cluster and MemberID are those of the member that the host last took on.
+	Cluster  Identity `json:"cluster"`
+	MemberID api.ID   `json:"memberID"`
+	// Address is the one that the host chose, and keeps.
+	Address netip.Addr `json:"address,omitzero"`
+	// DataDir is the agent's --data-dir, if it has one, so that commands on the host look in the same place.
+	DataDir string `json:"dataDir,omitempty"`
+	// Etcd is the version that the cluster had last agreed on, such as 3.7.
+	Etcd string `json:"etcd,omitempty"`
+	// FoundingToken is set from drawing it until the founded member has its data on disk.
+	// Until then nothing was served, so founding may start over.
+	FoundingToken string `json:"foundingToken,omitempty"`
+	// Restoring is the restored cluster whose first member this host last set out to build, so that it knows that data as its own.
+	Restoring api.ID `json:"restoring,omitempty"`
+	Retired   bool   `json:"retired,omitempty"`
+}
+
+// Admits reports whether the host may follow that cluster. A founding that never served binds it to none.
+func (r Record) Admits(cluster Identity) bool {
+	return r.FoundingToken != "" || r.Cluster.Follows(cluster)
+}
+
+// Copy is a host's state, kept beside its data in case the bundle loses it.
+type Copy struct {
+	// Issuer is the key of the bundle that it belongs to. A host that is given to another cluster gets another.
+	Issuer []byte       `json:"issuer"`
+	Record Record       `json:"record"`
+	State  ClusterState `json:"desired"`
+}
+
+// Pin is what the administrator's commands remember of the cluster that they first saw.
+type Pin struct {
+	Lineage api.ID `json:"lineage"`
+	// Hosts are where it last answered.
+	Hosts []PinnedHost `json:"hosts"`
+}
+
+// PinnedHost is a host with its address.
+type PinnedHost struct {
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+}
+
+// Route is what a gateway remembers of the cluster.
+type Route struct {
+	Cluster Identity     `json:"cluster"`
+	Members []netip.Addr `json:"members"`
+}
+
+// Issued is a certificate for another consumer of etcd.
+type Issued struct {
+	Name     string    `json:"name"`
+	NotAfter time.Time `json:"notAfter"`
+}

@@ -1,0 +1,165 @@
+package state
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Report is what a host's agent says of itself, read when it was asked.
+type Report struct {
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+	Version string     `json:"version"`
+	Clock   time.Time  `json:"clock"`
+	// State is the host's copy. Its Cluster is the one the host has pinned, if any.
+	State ClusterState `json:"desired"`
+	// Unsaved is a newer one that the host runs by, but could not write, and so would forget in a restart.
+	Unsaved *ClusterState `json:"unsaved,omitempty"`
+	// MemberID is the member that this host last took on, whether or not it still has the data.
+	MemberID api.ID `json:"memberID"`
+	Phase    Phase  `json:"phase"`
+	// Terminating means that its agent has been told to end. Its member may serve for a while yet.
+	Terminating bool `json:"terminating,omitempty"`
+	// Problem says why the host is Blocked.
+	Problem   string        `json:"problem,omitempty"`
+	Notes     []string      `json:"notes,omitempty"`
+	Member    *MemberReport `json:"member,omitempty"`
+	Publisher Publisher     `json:"publisher"`
+	// DataDir lets a command that runs on the host leave room there for etcd.
+	DataDir string `json:"dataDir,omitempty"`
+	// HasData means that its data directory holds data of this cluster, or did when it was last looked at.
+	HasData bool        `json:"hasData,omitempty"`
+	Backup  BackupState `json:"backup,omitzero"`
+	Pod     Pod         `json:"pod,omitzero"`
+	// Failures are the leader's steps that failed and are not yet due for another try.
+	Failures []Failure `json:"failures,omitempty"`
+	// Maintenance names the host that this one, as the leader, has just taken out of service.
+	Maintenance Maintenance `json:"maintenance,omitzero"`
+	// LinkFaults are the other hosts' ports that this one cannot reach.
+	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
+}
+
+// InForce returns the cluster state that the host runs by.
+func (r *Report) InForce() ClusterState {
+	if r.Unsaved != nil {
+		return *r.Unsaved
+	}
+	return r.State
+}
+
+// Maintenance is a planned absence. With NewPod the host's agent is away for a moment too.
+type Maintenance struct {
+	Host   string `json:"host"`
+	NewPod bool   `json:"newPod,omitempty"`
+}
+
+// LinkFault is a port of another host that has failed every try For that long.
+type LinkFault struct {
+	Host    string        `json:"host"`
+	Problem string        `json:"problem"`
+	For     time.Duration `json:"for"`
+}
+
+// Phase is where a host is in its member's life.
+type Phase string
+
+// The phases.
+const (
+	Starting Phase = "Starting" // it has not judged its data yet, or its member is starting
+	NoData   Phase = "Vacant"   // it has no data, and can join as a new learner
+	Running  Phase = "Running"
+	Stopping Phase = "Stopping"
+	Blocked  Phase = "Blocked" // something must change first; see Problem
+	Retired  Phase = "Retired" // it was removed and is not wanted back
+)
+
+// MemberReport is the state of a running member.
+type MemberReport struct {
+	ID      api.ID `json:"id"`
+	Term    uint64 `json:"term"`
+	Leader  api.ID `json:"leader"`
+	Applied uint64 `json:"applied"`
+	// Members is the membership as this member has applied it.
+	Members []Member `json:"members"`
+	// Fresh means that it just proved itself current: a linearizable read, and a watch that reached it.
+	Fresh bool `json:"fresh"`
+	// Serving means that its client port is open and it was fresh within the last seconds.
+	Serving bool `json:"serving"`
+	// OpenFor is how long its client port has been open, and Clients counts the consumers that are connected to it.
+	OpenFor time.Duration `json:"openFor,omitempty"`
+	Clients int           `json:"clients,omitempty"`
+	// DrainedFor is how much longer it will have no client, unless the drain is renewed.
+	DrainedFor time.Duration `json:"drainedFor"`
+	Uptime     time.Duration `json:"uptime"`
+	// Received counts the bytes of the snapshot that it is catching up from.
+	Received api.Size `json:"received,omitempty"`
+	Size     api.Size `json:"size,omitempty"`
+	InUse    api.Size `json:"inUse,omitempty"`
+	// Settings are those that it was started with.
+	Settings Settings `json:"settings,omitzero"`
+	Store    Store    `json:"store,omitzero"`
+}
+
+// Member is an entry of etcd's membership. It has no name until it has started.
+type Member struct {
+	ID      api.ID     `json:"id"`
+	Name    string     `json:"name"`
+	Address netip.Addr `json:"address"`
+	Learner bool       `json:"learner"`
+}
+
+// Failure is a step, by its description, and why it failed.
+type Failure struct {
+	Step string `json:"step"`
+	Why  string `json:"why"`
+}
+
+// Publisher is a host's standing with the Kubernetes API.
+type Publisher struct {
+	// Ready means that the host can use the API. If not, or if publishing fails, Problem says why.
+	Ready   bool   `json:"ready"`
+	Problem string `json:"problem,omitempty"`
+	// Assigned is what the leader told this host to publish.
+	Assigned *EndpointSet `json:"assigned,omitempty"`
+	// Published is what the guarded Endpoints were last seen to hold.
+	Published *EndpointSet `json:"published,omitempty"`
+}
+
+// EndpointSet is the content of the published objects.
+type EndpointSet struct {
+	Serving   []Member   `json:"serving"`
+	Nodes     []Member   `json:"nodes"`
+	Bootstrap netip.Addr `json:"bootstrap,omitzero"`
+}
+
+// Equal compares two endpoint sets. A missing one equals nothing.
+func (r *EndpointSet) Equal(other *EndpointSet) bool {
+	return r != nil && other != nil && r.Bootstrap == other.Bootstrap &&
+		slices.Equal(r.Serving, other.Serving) && slices.Equal(r.Nodes, other.Nodes)
+}
+
+func (r *EndpointSet) Lists(id api.ID) bool {
+	return slices.ContainsFunc(r.Serving, func(m Member) bool { return m.ID == id })
+}
+
+// BackupState is what a host knows of the snapshots that it took.
+type BackupState struct {
+	Taken    time.Time `json:"taken,omitzero"`
+	Location string    `json:"location,omitempty"`
+	// Served is the serial of the last rollout that it took one for.
+	Served uint64 `json:"served,omitempty"`
+	// Due means that, by the host's clock, the schedule has come round since.
+	Due bool `json:"due,omitempty"`
+	// Overdue means that it came round so long ago that a snapshot should exist by now.
+	Overdue    bool          `json:"overdue,omitempty"`
+	Running    bool          `json:"running,omitempty"`
+	RunningFor time.Duration `json:"runningFor,omitempty"`
+	// Misdated are the snapshots in its store whose time lies in the future.
+	Misdated []string `json:"misdated,omitempty"`
+	// Failure is why its last try failed. While Resting it is not asked again.
+	Failure    string `json:"failure,omitempty"`
+	BackingOff bool   `json:"resting,omitempty"`
+}

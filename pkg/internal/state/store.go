@@ -1,0 +1,83 @@
+package state
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// Store is the state of a member's database.
+type Store struct {
+	// Revision is the newest. Recent was the newest some seconds ago, which every
+	// watcher has been told of since, and Retained as long ago as history is kept.
+	Revision int64 `json:"revision"`
+	Recent   int64 `json:"recent"`
+	Retained int64 `json:"retained"`
+	// Compacted is the oldest revision kept. While Compacting, those before it are still being deleted.
+	Compacted  int64  `json:"compacted"`
+	Compacting bool   `json:"compacting,omitempty"`
+	Compactor  string `json:"compactor,omitempty"`
+	// CompactedAgo and OthersCompactedAgo count from the member's start at most.
+	CompactedAgo       time.Duration `json:"compactedAgo"`
+	OthersCompactedAgo time.Duration `json:"othersCompactedAgo"`
+	// Growth is in bytes a second.
+	Growth   float64  `json:"growth,omitempty"`
+	DiskFree api.Size `json:"diskFree"`
+	// Streams counts the snapshots that are being read from it.
+	Streams int         `json:"streams,omitempty"`
+	Alarms  []Alarm     `json:"alarms,omitempty"`
+	Defrag  DefragState `json:"defrag,omitzero"`
+	// Prefixes are the largest key prefixes. They are looked for only under a NOSPACE alarm.
+	Prefixes []PrefixUsage `json:"holders,omitempty"`
+}
+
+// Alarm is one of etcd's. Any one limits the whole cluster.
+type Alarm struct {
+	Member api.ID    `json:"member"`
+	Kind   AlarmKind `json:"kind"`
+}
+
+// AlarmKind is etcd's name for an alarm.
+type AlarmKind string
+
+// The kinds of alarm.
+const (
+	NoSpace AlarmKind = "NOSPACE"
+	Corrupt AlarmKind = "CORRUPT"
+)
+
+// DefragState is what a member has done about its free space since it started.
+type DefragState struct {
+	Running bool `json:"running,omitempty"`
+	// Served is the serial of the last request that it carried out.
+	Served uint64 `json:"served,omitempty"`
+	// DoneRecently means that it was defragmented in the last minutes. Under heavy writes it could be due again at once.
+	DoneRecently bool `json:"lately,omitempty"`
+	// DoneUnderAlarm means that it has been defragmented under the alarm that stands.
+	DoneUnderAlarm bool `json:"tidy,omitempty"`
+	// Failure is why its last defragmentation failed, until another try is due.
+	Failure string `json:"failure,omitempty"`
+}
+
+// PrefixUsage is a key prefix with the space that its revisions take.
+type PrefixUsage struct {
+	Prefix    string   `json:"prefix"`
+	Size      api.Size `json:"size"`
+	Revisions int      `json:"revisions"`
+}
+
+// DescribePrefixes lists them in a clause.
+func DescribePrefixes(holders []PrefixUsage) string {
+	words := make([]string, len(holders))
+	for i, h := range holders {
+		words[i] = fmt.Sprintf("%s (%s)", h.Prefix, h.Size)
+	}
+	return strings.Join(words, ", ")
+}
+
+// Fills reports whether size is at least that share of the member's quota.
+func (m MemberReport) Fills(size api.Size, percent api.Size) bool {
+	return m.Settings.Quota > 0 && size*100 >= m.Settings.Quota*percent
+}

@@ -1,0 +1,57 @@
+package agentapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync/atomic"
+	"time"
+)
+
+// smallPacketAfter is when a handshake that is still under way is compared with a small packet.
+const smallPacketAfter = 300 * time.Millisecond
+
+// ErrLargePackets is the error of a Handshake over a link that drops what is over its MTU.
+var ErrLargePackets = errors.New("small packets pass and large ones do not")
+
+// Handshake checks that a port of the named host can be reached and is the host's.
+func (c *Client) Handshake(ctx context.Context, host string, at netip.AddrPort) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var smallPasses atomic.Bool
+	defer time.AfterFunc(smallPacketAfter, func() { smallPasses.Store(c.answersSmallPacket(ctx, at)) }).Stop()
+	conn, err := c.dial(ctx, host, at.String())
+	switch {
+	case errors.Is(err, context.DeadlineExceeded) && smallPasses.Load():
+		return ErrLargePackets
+	case err != nil:
+		return Plain(err)
+	}
+	return conn.Close()
+}
+
+// answersSmallPacket sends a few bytes that are not TLS, on which a process that runs hangs up.
+// A handshake takes full packets in both directions, and the kernel accepts connections even for a frozen process.
+func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool {
+	conn, err := c.Dial(ctx, "tcp", at.String())
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if _, err = conn.Write(make([]byte, 8)); err == nil {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return !errors.Is(err, net.ErrClosed)
+}
+
+// BrokenLink words a failed Handshake with one of a host's ports.
+func BrokenLink(from, to, port string, at netip.AddrPort, err error) string {
+	cure := "which a firewall must let through"
+	if errors.Is(err, ErrLargePackets) {
+		cure = "so check the MTU along that link"
+	}
+	return fmt.Sprintf("%s cannot reach the %s port of %s at %s (%v), %s", from, port, to, at, err, cure)
+}

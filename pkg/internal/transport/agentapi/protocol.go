@@ -1,0 +1,66 @@
+// Package agentapi is the protocol between hosts: what agents, gateways and commands say to each other.
+// Hosts of different versions speak it during an upgrade, so it changes only by addition.
+package agentapi
+
+import (
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// The calls that any host or the administrator may make to an agent.
+const (
+	Report    rpc.Method[state.ReportRequest, state.Report]      = "/v1/report"
+	Announce  rpc.Method[state.Announcement, state.ClusterState] = "/v1/announce"
+	Status    rpc.Method[state.StatusRequest, state.StatusReply] = "/v1/status"
+	History   rpc.Method[rpc.None, []api.Event]                  = "/v1/history"
+	Checkup   rpc.Method[rpc.None, []api.Finding]                = "/v1/checkup"
+	Usage     rpc.Method[rpc.None, []state.PrefixUsage]          = "/v1/usage"
+	Consumers rpc.Method[rpc.None, []state.Consumer]             = "/v1/consumers"
+	// Change is answered by the leader alone; any other host says NotYet.
+	Change rpc.Once[state.Change, state.ChangeReply] = "/v1/amend"
+	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
+	Request rpc.Once[state.Request, bool] = "/v1/request"
+	// Withdraw deletes the published objects, once publishing is off.
+	Withdraw rpc.Method[rpc.None, rpc.None] = "/v1/withdraw"
+)
+
+// The calls of restore and recover.
+const (
+	// Stage stores a snapshot under its digest.
+	Stage        rpc.Upload                               = "/v1/stage"
+	Locate       rpc.Method[rpc.None, state.Position]     = "/v1/locate"
+	BeginRestore rpc.Method[state.ClusterState, rpc.None] = "/v1/refound"
+)
+
+// The calls of certs. The last two are the administrator's alone.
+const (
+	Certificates  rpc.Method[rpc.None, []pki.Summary]     = "/v1/certificates"
+	RotateLeaves  rpc.Method[rpc.None, rpc.None]          = "/v1/rotate-leaves"
+	RequestIssuer rpc.Method[rpc.None, pki.IssuerRequest] = "/v1/offer-issuer"
+	// AcceptIssuer takes the root's certificate for the offered key, in DER.
+	AcceptIssuer rpc.Method[[]byte, rpc.None] = "/v1/accept-issuer"
+)
+
+// The steps that the leader has an agent carry out.
+const (
+	ShareState rpc.Method[state.Fenced[state.ClusterState], state.ShareReply] = "/v1/share"
+	Join       rpc.Method[state.Fenced[state.Invitation], rpc.None]           = "/v1/join"
+	Hold       rpc.Method[state.HoldRequest, rpc.None]                        = "/v1/hold"
+	Drain      rpc.Method[state.Fenced[api.ID], rpc.None]                     = "/v1/drain"
+	Publish    rpc.Method[state.Fenced[*state.EndpointSet], rpc.None]         = "/v1/publish"
+	Emit       rpc.Method[[]api.Event, rpc.None]                              = "/v1/emit"
+
+	Defragment rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/defragment"
+	Restart    rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/restart"
+	Switch     rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/switch"
+	Prepare    rpc.Method[state.Fenced[rpc.None], rpc.None]                 = "/v1/prepare"
+	// BackUp takes the serial of the rollout that waits for it.
+	BackUp rpc.Method[state.Fenced[uint64], rpc.None] = "/v1/back-up"
+)
+
+// Probe is the gateway's call to a member's client port. It is answered once
+// the epoch has passed or half a second is up, and at once for epoch 0.
+const Probe rpc.Method[wake.Epoch, state.ProbeReply] = "/etcdpivot/v1/probe"
