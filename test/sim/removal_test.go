@@ -2,13 +2,10 @@ package sim
 
 import (
 	"cmp"
-	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -25,13 +22,12 @@ type guard struct {
 	conditions      []condition
 }
 
-// A condition is the part of text between « and », which is forced to a value.
-type condition struct {
-	file, text, forced string
-}
+// A condition is the operands that carry one marker, and the value that they are forced to.
+type condition struct{ marker, forced string }
 
-func never(file, text string) condition  { return condition{file, text, "false"} }
-func always(file, text string) condition { return condition{file, text, "true"} }
+func never(marker string) condition  { return condition{marker, "false"} }
+func always(marker string) condition { return condition{marker, "true"} }
+func zero(marker string) condition   { return condition{marker, "0"} }
 
 func without(name, invariant string, conditions ...condition) guard {
 	return guard{name, invariant, conditions}
@@ -79,72 +75,3 @@ func lastCaughtBy(g guard) string {
 	}
 	return ""
 }
-
-// overlay writes the sources with every guard made removable, and returns the file that tells go build of them.
-func overlay(t *testing.T) string {
-	type insertion struct {
-		at   int
-		text string
-	}
-	internal, err := filepath.Abs(filepath.Join(root, "pkg", "internal"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	sources, insertions := map[string]string{}, map[string][]insertion{}
-	for _, g := range guards {
-		for _, c := range g.conditions {
-			path := filepath.Join(internal, c.file)
-			source, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
-			before, rest, _ := strings.Cut(c.text, "«")
-			cond, after, _ := strings.Cut(rest, "»")
-			sources[path] = string(source)
-			if n := strings.Count(sources[path], before+cond+after); n != 1 {
-				t.Fatalf("%s: %s holds %q %d times, not once; bring guards_test.go up to date", g.name, c.file, c.text, n)
-			}
-			at := strings.Index(sources[path], before+cond+after) + len(before)
-			insertions[path] = append(insertions[path],
-				insertion{at, fmt.Sprintf("removable(%q, %s, ", g.name, c.forced)}, insertion{at + len(cond), ")"})
-		}
-	}
-
-	dir := t.TempDir()
-	replaced := map[string]string{}
-	write := func(name, content string) string {
-		path := filepath.Join(dir, name)
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return path
-	}
-	for path, list := range insertions {
-		source, pkg := sources[path], filepath.Base(filepath.Dir(path))
-		slices.SortStableFunc(list, func(a, b insertion) int { return cmp.Compare(b.at, a.at) })
-		for _, in := range list {
-			source = source[:in.at] + in.text + source[in.at:]
-		}
-		replaced[path] = write(pkg+"-"+filepath.Base(path), source)
-		replaced[filepath.Join(filepath.Dir(path), "removable.go")] = write(pkg+".go", fmt.Sprintf(removable, pkg, removedVar))
-	}
-	config, err := json.Marshal(struct{ Replace map[string]string }{replaced})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return write("overlay.json", string(config))
-}
-
-const removable = `package %s
-
-import "os"
-
-var removed = os.Getenv(%q)
-
-func removable[T bool | int | uint64](guard string, forced, value T) T {
-	if guard == removed {
-		return forced
-	}
-	return value
-}
-`

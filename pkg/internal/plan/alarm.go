@@ -36,7 +36,7 @@ func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 		switch {
 		case !s.Healthy:
 			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
-		case !s.Report.Fills(s.Report.Size, roomBelow):
+		case /* guard: room */ !s.Report.Fills(s.Report.Size, roomBelow):
 		case o.wantsDefrag(s) && whyNoCopy(s) != "" && !o.compactsForAlarm():
 			return errors.New("NOSPACE stands, and " + whyNoCopy(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:

@@ -11,7 +11,7 @@ import (
 
 // NextVersion makes d the next version. Of two with the same stamp, a host would keep the first and confirm both.
 func (o Observation) NextVersion(d state.ClusterState) state.ClusterState {
-	d.Term, d.Version = o.Term, max(o.State.Version, o.LastSentVersion)+1
+	d.Term, d.Version = o.Term, max(o.State.Version /* guard: sent-version */, o.LastSentVersion)+1
 	return d
 }
 
@@ -135,7 +135,7 @@ func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {
 	}
 	_, bootIsMember := o.MemberOn(api.BootstrapName)
 	switch {
-	case cfg.ResourceVersion != 0 && cfg.ResourceVersion != old.ResourceVersion:
+	case /* guard: stale-apply */ cfg.ResourceVersion != 0 && cfg.ResourceVersion != old.ResourceVersion:
 		return fail.Unsafe.Errorf("the config has changed since version %d and is now at %d; run \"etcdpivot config get\" and make the edit again", cfg.ResourceVersion, old.ResourceVersion)
 	case cfg.Name != old.Name:
 		return fail.Invalid.Errorf("name: the cluster is %q, not %q, and its certificates say so; check --assets, or keep the name", old.Name, cfg.Name)

@@ -42,14 +42,14 @@ func (o Observation) compactionGoal() (goal int64) {
 	}
 	// Without writes nobody can be waited for, and watchers that lag must list again.
 	head := store.Recent
-	if o.alarmed(state.NoSpace) {
+	if /* guard: watchers-first */ o.alarmed(state.NoSpace) {
 		head = store.Revision
 	}
 	if asked := o.askedRevision(); asked <= head {
 		consider(asked, 0, 0)
 	}
 	switch crowded := leader.Fills(leader.InUse, nearQuota); {
-	case cfg.Mode == api.CompactionOff:
+	case /* guard: compaction-off */ cfg.Mode == api.CompactionOff:
 	case crowded && o.alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)
 	case crowded:

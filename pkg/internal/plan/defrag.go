@@ -27,13 +27,13 @@ func (o Observation) wantsDefrag(s MemberState) bool {
 	m, cfg := *s.Report, o.State.Config.Maintenance.Defragmentation
 	free := m.Size - m.InUse
 	switch asked := o.State.Defrag; {
-	case asked != nil && m.Store.Defrag.Served != asked.Serial:
+	case asked != nil && /* guard: request-once */ m.Store.Defrag.Served != asked.Serial:
 		return true
 	case !cfg.On():
 		return false
 	case o.alarmed(state.NoSpace):
 		// Half-filled pages count as in use, so it is tried once whatever the figures say.
-		return m.Fills(m.Size, roomBelow) && (!m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, roomBelow) && m.Fills(free, worthUnderAlarm))
+		return m.Fills(m.Size, roomBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, roomBelow) && /* guard: worth-again */ m.Fills(free, worthUnderAlarm))
 	case m.Store.Defrag.DoneRecently && !m.Fills(free, 50):
 		return false
 	case m.Fills(m.Size, nearQuota) && m.Fills(free, worthNearQuota):

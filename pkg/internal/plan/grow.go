@@ -35,7 +35,7 @@ func addLearners(o Observation) []Step {
 // unclaimed reports whether the member is a learner that no host has run. Only such a member
 // may start on an empty directory: any other has made promises that the directory lacks.
 func (o Observation) unclaimed(s MemberState) bool {
-	return !s.started && o.in(s.Host, state.NoData) && s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
+	return /* guard: new-learner */ !s.started && o.in(s.Host, state.NoData) && /* guard: new-member-id */ s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
 }
 
 func startLearners(o Observation) []Step {

@@ -24,7 +24,7 @@ var maintenanceTasks = []func(Observation, MemberState) maintenanceTask{podTask,
 func maintain(o Observation) []Step {
 	// A leaver waits for the Endpoints to change, which nobody can write under NOSPACE.
 	full := o.alarmed(state.NoSpace)
-	if _, leaving := o.isLeaving(); leaving && !full {
+	if _, leaving := o.isLeaving(); leaving && /* guard: cure-first */ !full {
 		return nil
 	}
 	turn := func(s MemberState) int {
@@ -53,7 +53,7 @@ func maintain(o Observation) []Step {
 
 // withConfig holds back a maintenance task that the host takes from its own copy of the config: from an old one it would be done again and again.
 func (o Observation) withConfig(c maintenanceTask, s MemberState) maintenanceTask {
-	if o.State.Newer(s.Host.Report.InForce()) {
+	if /* guard: host-has-config */ o.State.Newer(s.Host.Report.InForce()) {
 		c.first, c.parked = Wait{s.Name + " has yet to get the config"}, true
 	}
 	return c
@@ -70,7 +70,7 @@ func (o Observation) begin(c maintenanceTask, s MemberState) []Step {
 	switch {
 	case c.first != nil:
 		return []Step{c.first}
-	case o.alone(s):
+	case /* guard: step-aside */ o.alone(s):
 		return []Step{c.step}
 	}
 	return o.stepAside(s, c.step)
@@ -84,7 +84,7 @@ func (o Observation) pause(s MemberState) Pause {
 	switch {
 	case o.alone(s):
 		return OnlyVoter
-	case !s.Learner && o.voterCount().spare() < 1:
+	case !s.Learner && /* guard: spare-voter */ o.voterCount().spare() < 1:
 		return NoVoterToSpare
 	}
 	return NoPause

@@ -119,7 +119,7 @@ func (o Observation) MemberStates() []MemberState {
 		s.Name = cmp.Or(s.Host.Name, m.Name, m.ID.String())
 		if r := s.Host.Report; o.ours(s.Host) && r.Member != nil && r.Member.ID == m.ID {
 			s.Report = r.Member
-			s.Healthy = r.Member.Fresh && r.Member.Term == o.Term && r.Phase == state.Running
+			s.Healthy = /* guard: proven-fresh */ r.Member.Fresh && r.Member.Term == o.Term && r.Phase == state.Running
 		}
 		members[i] = s
 	}
@@ -192,7 +192,9 @@ func (o Observation) nodesServing() bool {
 // Successor picks who should lead after the given member: a node that stays, and of
 // those the longest connected, since etcd lets a leader remove only after 5 s of that.
 func (o Observation) Successor(after api.ID) (Target, bool) {
-	fit := o.membersWhere(func(s MemberState) bool { return s.ID != after && s.Healthy && s.Serving() })
+	fit := o.membersWhere(func(s MemberState) bool {
+		return s.ID != after && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
+	})
 	if len(fit) == 0 {
 		return Target{}, false
 	}

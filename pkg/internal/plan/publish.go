@@ -14,7 +14,7 @@ func (o Observation) endpointSet() *state.EndpointSet {
 	var r state.EndpointSet
 	leaver, _ := o.isLeaving()
 	for _, s := range o.Voters() {
-		if s.Serving() && s.ID != leaver.ID {
+		if /* guard: serves */ s.Serving() && s.ID != leaver.ID {
 			r.Serving = append(r.Serving, s.Member)
 		}
 		if s.Name == api.BootstrapName {
@@ -64,7 +64,7 @@ func (o Observation) publisher() (string, state.Publisher, bool) {
 func (o Observation) otherPublisher() (string, bool) {
 	name, _, able := o.publisher()
 	for _, h := range o.Hosts {
-		if able && h.Name != name && o.ours(h) && h.Report.Publisher.Assigned != nil {
+		if /* guard: one-publisher */ able && h.Name != name && o.ours(h) && h.Report.Publisher.Assigned != nil {
 			return h.Name, true
 		}
 	}
@@ -80,7 +80,7 @@ func publish(o Observation) []Step {
 	}
 	name, p, able := o.publisher()
 	// With nobody serving, the last addresses are the best guess: the Endpoints are never empty.
-	if want := o.endpointSet(); able && len(want.Serving) > 0 && !want.Equal(p.Assigned) {
+	if want := o.endpointSet(); able && /* guard: not-empty */ len(want.Serving) > 0 && !want.Equal(p.Assigned) {
 		return []Step{Publish{Host: name, Endpoints: want}}
 	}
 	if c := o.publishedCondition(); c.Status != api.True && (able || !o.State.Installed) {
@@ -106,10 +106,10 @@ func (o Observation) publicationPending() bool {
 func (o Observation) mayBeListed(s MemberState) bool {
 	_, p, _ := o.publisher()
 	_, contested := o.otherPublisher()
-	if !o.State.Config.Publish.On() || !contested && p.Published != nil && !p.Published.Lists(s.ID) {
+	if !o.State.Config.Publish.On() || /* guard: other-publisher */ !contested && p.Published != nil && !p.Published.Lists(s.ID) {
 		return false
 	}
-	return s.Name == api.BootstrapName || o.publicationPending()
+	return /* guard: bootstrap-listed */ s.Name == api.BootstrapName || o.publicationPending()
 }
 
 func (o Observation) publishedCondition() api.Condition {

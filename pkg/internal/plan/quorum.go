@@ -49,7 +49,7 @@ func (o Observation) Risk(step Step) error {
 	switch s := step.(type) {
 	case UpdateState:
 		// A minority may lack the newest cluster state, and the new one would then undo it.
-		if t := o.voterCount(); t.spare() < 0 {
+		if t := o.voterCount(); /* guard: majority-answers */ t.spare() < 0 {
 			return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
 		}
 	case AddLearner:
@@ -89,11 +89,11 @@ func (o Observation) riskOfPromoting(target Target) error {
 	after := o.voterCount().with(s, +1)
 	ready := o.count(func(s MemberState) bool { return s.Learner && s.Healthy && o.State.Wants(s.Name) })
 	switch {
-	case !s.Healthy:
+	case /* guard: promote-healthy */ !s.Healthy:
 		return errors.New(o.describe(s.Host))
-	case after.spare() < 0:
+	case /* guard: promote-majority */ after.spare() < 0:
 		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
-	case after.voters == 2 && ready < 2 && len(o.State.Config.Nodes) > 1:
+	case /* guard: not-two-voters */ after.voters == 2 && ready < 2 && len(o.State.Config.Nodes) > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
 	return o.riskOfLosingState(s, +1)
@@ -107,7 +107,7 @@ func (o Observation) riskOfLosingState(changed MemberState, sign int) error {
 	if lacks(changed) {
 		lacking += sign
 	}
-	if voters := o.voterCount().voters + sign; voters-lacking < Majority(voters) {
+	if voters := o.voterCount().voters + sign; /* guard: state-majority */ voters-lacking < Majority(voters) {
 		return errors.New("the voters stay as they are until more hosts have the newest config")
 	}
 	return nil
@@ -123,11 +123,11 @@ func (o Observation) riskOfRemoving(target Target) error {
 	// Only a smaller cluster that was asked for, and is wholly in place, may survive fewer failures.
 	shrinking := o.nodesServing() && !o.State.Wants(s.Name)
 	switch {
-	case after.spare() < 0:
+	case /* guard: remove-majority */ after.spare() < 0:
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
-	case after.spare() < before.spare() && !shrinking:
+	case /* guard: remove-margin */ after.spare() < before.spare() && !shrinking:
 		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
-	case !s.Healthy && s.ID != o.Leader:
+	case /* guard: stop-unhealthy */ !s.Healthy && s.ID != o.Leader:
 		return o.riskOfLosingState(s, -1)
 	}
 	return cmp.Or(o.riskOfStopping(s), o.riskOfLosingState(s, -1))
@@ -139,7 +139,7 @@ func (o Observation) riskOfInterrupting(target Target) error {
 	if !s.Healthy {
 		return errors.New(o.describe(s.Host))
 	}
-	if risk := o.riskOfPausing(s); risk != nil || o.alone(s) {
+	if risk := o.riskOfPausing(s); risk != nil || /* guard: drained-for-task */ o.alone(s) {
 		return risk
 	}
 	return o.riskOfStopping(s)
@@ -154,9 +154,9 @@ func (o Observation) riskOfPausing(s MemberState) error {
 	for _, other := range o.membersWhere(o.awaited) {
 		switch {
 		// A store that is slow or hangs must not keep the cluster read-only, so the cure cuts the snapshot off.
-		case other.streams() && !o.alarmed(state.NoSpace):
+		case /* guard: snapshot-running */ other.streams() && !o.alarmed(state.NoSpace):
 			return fmt.Errorf("a snapshot is being read from %s", other.Name)
-		case other.ID != s.ID && (other.busy() || !other.Healthy):
+		case other.ID != s.ID && ( /* guard: learner-busy */ other.busy() || /* guard: learner-healthy */ !other.Healthy):
 			return fmt.Errorf("%s cannot be taken out of service while %s", s.Name, o.describe(other.Host))
 		}
 	}
@@ -164,7 +164,7 @@ func (o Observation) riskOfPausing(s MemberState) error {
 	case o.pause(s) != NoVoterToSpare:
 	case !o.alarmed(state.NoSpace):
 		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, o.voterCount())
-	case !o.State.MayPause:
+	case /* guard: consent */ !o.State.MayPause:
 		return fmt.Errorf(`%s is left in service, since %s can spare none; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, o.voterCount())
 	}
 	return nil
@@ -175,7 +175,7 @@ func (o Observation) riskOfStopping(s MemberState) error {
 	switch {
 	case s.ID == o.Leader:
 		return fmt.Errorf("%s still leads", s.Name)
-	case s.Report.DrainedFor < drainMargin:
+	case /* guard: drain-checked */ s.Report.DrainedFor < drainMargin:
 		// etcd's client never retries a write, so calls in flight must have finished.
 		return fmt.Errorf("%s may still have clients", s.Name)
 	}
@@ -186,7 +186,7 @@ func (o Observation) riskOfStopping(s MemberState) error {
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
 func (o Observation) riskOfDisrupting(target Target) error {
 	for _, other := range o.Voters() {
-		if other.ID != target.ID && o.awaited(other) && (!other.Healthy || !other.Serving() || other.terminating() || other.busy()) {
+		if /* guard: other-voters */ other.ID != target.ID && o.awaited(other) && ( /* guard: other-healthy */ !other.Healthy || /* guard: other-serving */ !other.Serving() || other.terminating() || /* guard: voter-busy */ other.busy()) {
 			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.describe(other.Host))
 		}
 	}

@@ -9,7 +9,7 @@ import (
 func shareState(o Observation) []Step {
 	var steps []Step
 	for _, h := range o.Hosts {
-		if h.Report != nil && o.State.Newer(h.Report.InForce()) {
+		if h.Report != nil && /* guard: outdated-host */ o.State.Newer(h.Report.InForce()) {
 			steps = append(steps, ShareState{h.Name})
 		}
 	}
@@ -22,7 +22,7 @@ func (o Observation) departed(name string) bool {
 		return false
 	}
 	_, member := o.MemberOn(name)
-	return !member
+	return /* guard: still-member */ !member
 }
 
 // recordFacts writes down what has been observed and could not be observed again later.
@@ -46,7 +46,7 @@ func recordFacts(o Observation) []Step {
 		_, listed := d.Config.Host(h.Name)
 		switch addresses := d.Addresses(h.Name); {
 		case o.departed(h.Name) && (o.in(h, state.Retired) || h.Stalled >= deadAfter):
-			if o.ours(h) && h.Report.Publisher.Assigned != nil {
+			if o.ours(h) && /* guard: stop-publishing */ h.Report.Publisher.Assigned != nil {
 				if o.publicationPending() {
 					continue
 				}
@@ -61,8 +61,8 @@ func recordFacts(o Observation) []Step {
 		}
 	}
 	// The bootstrap host exits on Complete, and may be the only one that can publish its own removal.
-	if _, member := o.MemberOn(api.BootstrapName); !d.Installed && !member && o.nodesServing() &&
-		(d.Config.HasBootstrapHost() || !o.awaitsFirstPublication()) && !o.publicationPending() {
+	if _, member := o.MemberOn(api.BootstrapName); !d.Installed && /* guard: bootstrap-gone */ !member && o.nodesServing() &&
+		(d.Config.HasBootstrapHost() || !o.awaitsFirstPublication()) && /* guard: published */ !o.publicationPending() {
 		if o.count(o.unnamed) > 0 {
 			return nil
 		}

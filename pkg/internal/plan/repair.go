@@ -30,19 +30,19 @@ func removeDead(o Observation) []Step {
 func (o Observation) whyDead(s MemberState) string {
 	wanted := o.State.Wants(s.Name)
 	switch {
-	case s.Learner && !wanted:
+	case /* guard: unwanted-learner */ s.Learner && /* guard: unwanted-learner */ !wanted:
 		return "which is not in the config"
 	case s.Healthy:
 		return ""
-	case o.in(s.Host, state.NoData) && !o.unclaimed(s):
+	case /* guard: no-data */ o.in(s.Host, state.NoData) && !o.unclaimed(s):
 		return "whose data is gone"
-	case s.Learner && s.Host.Stalled > o.stallLimit():
+	case s.Learner && /* guard: stalled-learner */ s.Host.Stalled > o.stallLimit():
 		return "a learner that has stalled"
-	case wanted, s.Host.Name != "" && s.Host.Stalled < deadAfter:
+	case /* guard: wanted-voter */ wanted, s.Host.Name != "" && s.Host.Stalled < deadAfter:
 		return ""
-	case s.Name != api.BootstrapName:
+	case /* guard: dead-node */ s.Name != api.BootstrapName:
 		return "which is down and not in the config"
-	case !o.State.AwaitsRelease() && (o.nodesServing() || len(o.joiners()) > 0):
+	case /* guard: dead-bootstrap-held */ !o.State.AwaitsRelease() && ( /* guard: nodes-serve */ o.nodesServing() || /* guard: joiner-waits */ len(o.joiners()) > 0):
 		// Until it is needless or in a joiner's way, it is kept: it may come back and vote.
 		return "which is down and no longer needed"
 	}
@@ -58,7 +58,7 @@ func (o Observation) dataSize() api.Size { return o.leaderState().Size }
 // followAddresses lets a member that has moved keep its data.
 func followAddresses(o Observation) []Step {
 	var steps []Step
-	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil && s.Host.Address != s.Address }) {
+	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil && /* guard: moved */ s.Host.Address != s.Address }) {
 		steps = append(steps, Readdress{s.target(), s.Host.Address})
 	}
 	return steps

@@ -5,12 +5,12 @@ import "github.com/etcdpivot/etcdpivot/pkg/api"
 // isLeaving returns the voter whose turn it is to go: the bootstrap member, or a node that left
 // the config. None goes until every node serves, so a replacement is always added first.
 func (o Observation) isLeaving() (MemberState, bool) {
-	if !o.nodesServing() {
+	if /* guard: add-first */ !o.nodesServing() {
 		return MemberState{}, false
 	}
 	leaving := func(s MemberState) bool {
 		if s.Name == api.BootstrapName {
-			return !o.State.AwaitsRelease() && !o.awaitsFirstPublication()
+			return /* guard: hand-over-held */ !o.State.AwaitsRelease() && !o.awaitsFirstPublication()
 		}
 		return !s.Learner && !o.State.Wants(s.Name)
 	}
@@ -30,7 +30,7 @@ func removeLeaving(o Observation) []Step {
 	switch {
 	case !s.Healthy:
 		return waitf("%s", o.describe(s.Host))
-	case o.mayBeListed(s):
+	case /* guard: unlist-first */ o.mayBeListed(s):
 		return waitf("the Endpoints may still list %s", s.Name)
 	}
 	return o.stepAside(s, Remove{s.target(), "which has handed over"})
@@ -39,13 +39,13 @@ func removeLeaving(o Observation) []Step {
 // stepAside is the one way out of service. It ends with the given step.
 func (o Observation) stepAside(s MemberState, then Step) []Step {
 	switch {
-	case s.ID == o.Leader:
+	case /* guard: leader-moves */ s.ID == o.Leader:
 		// Leadership goes before the clients: watches that reopen during an election would fail.
 		if to, ok := o.Successor(s.ID); ok {
 			return []Step{MoveLeader{to}}
 		}
 		return waitf("no node is fresh enough to lead")
-	case s.Report.DrainedFor < drainMargin:
+	case /* guard: drain-planned */ s.Report.DrainedFor < drainMargin:
 		return []Step{Drain{s.target()}}
 	}
 	return []Step{then}

@@ -37,12 +37,12 @@ func podTask(o Observation, s MemberState) maintenanceTask {
 		c.first, c.parked = Wait{"the rollout waits for the other nodes, since " + s.Name + " is the only voter"}, true
 	case o.riskOfRollingOut(s) != nil:
 		c.first, c.parked = Wait{o.riskOfRollingOut(s).Error()}, true
-	case o.rolloutAwaitsBackup():
+	case /* guard: snapshot-first */ o.rolloutAwaitsBackup():
 		c.first = Wait{"the rollout waits for a snapshot"}
 		c.parked = o.count(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Failure != "" }) > 0
 	case pod.Candidate != o.State.PodRevision():
 		c.first = Prepare{s.Name, image}
-	case !pod.Proven:
+	case /* guard: pod-proven */ !pod.Proven:
 		c.first = Wait{fmt.Sprintf("%s is starting %s beside its pod", s.Name, image)}
 	}
 	return o.withConfig(c, s)
@@ -63,7 +63,7 @@ func closeRollout(o Observation) []Step {
 	from, cfg := d.Rollout.From, d.Config
 	d.Rollout = nil
 	for _, h := range o.Hosts {
-		if why := o.podFailure(h); why != "" {
+		if why := o.podFailure(h); /* guard: pod-failed */ why != "" {
 			d.RolledBack = fmt.Sprintf("%s was rolled back, for on %s %s", cfg.Image, h.Name, why)
 			cfg.Image, cfg.Backup.Store, cfg.Publish.Kubeconfig = from.Image, from.BackupStore, from.Kubeconfig
 			return []Step{UpdateState{d.RolledBack, d.WithConfig(cfg)}}

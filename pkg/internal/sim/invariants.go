@@ -26,7 +26,7 @@ const (
 	oneCluster     invariant = "one cluster"
 	fenced         invariant = "a deposed leader is not obeyed"
 	dataKept       invariant = "no data in use is set aside"
-	inOrder        invariant = "a chore waits for what it needs"
+	inOrder        invariant = "a maintenance task waits for what it needs"
 	converges      invariant = "the cluster converges"
 	noPanic        invariant = "no panic"
 )

@@ -23,7 +23,7 @@ func (i Identity) Known() bool { return i.ID != 0 }
 
 // Follows reports whether a host that has pinned i may follow other: itself, or a restore of it.
 func (i Identity) Follows(other Identity) bool {
-	return other.Known() && (!i.Known() || i == other || i.Lineage == other.Lineage && i.Generation < other.Generation)
+	return other.Known() && (!i.Known() || i == other || /* guard: other-cluster */ i.Lineage == other.Lineage && /* guard: other-cluster */ i.Generation < other.Generation)
 }
 
 // ClusterState is what the cluster should be, and the few facts that must outlive etcd's own data.
@@ -70,7 +70,7 @@ func (e Enrolment) Revoked() Enrolment {
 func (d ClusterState) Newer(than ClusterState) bool {
 	return than.Cluster.Follows(d.Cluster) && cmp.Or(
 		cmp.Compare(d.Cluster.Generation, than.Cluster.Generation),
-		cmp.Compare(d.Term, than.Term),
+		/* guard: term-order */ cmp.Compare(d.Term, than.Term),
 		cmp.Compare(d.Version, than.Version),
 	) > 0
 }

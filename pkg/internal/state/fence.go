@@ -13,7 +13,7 @@ func (f Fence) Admit(step Fence) error {
 	switch {
 	case !f.Cluster.Follows(step.Cluster):
 		return fail.Stale.Errorf("the host belongs to cluster %s, not %s", f.Cluster.ID, step.Cluster.ID)
-	case f.Cluster == step.Cluster && step.Term < f.Term:
+	case f.Cluster == step.Cluster && /* guard: earlier-term */ step.Term < f.Term:
 		return fail.Stale.Errorf("the step was decided in term %d, and the cluster is in term %d", step.Term, f.Term)
 	}
 	return nil

@@ -29,7 +29,7 @@ type Record struct {
 
 // Admits reports whether the host may follow that cluster. A founding that never served binds it to none.
 func (r Record) Admits(cluster Identity) bool {
-	return r.FoundingToken != "" || r.Cluster.Follows(cluster)
+	return /* guard: unserved-founding */ r.FoundingToken != "" || r.Cluster.Follows(cluster)
 }
 
 // Copy is a host's state, kept beside its data in case the bundle loses it.

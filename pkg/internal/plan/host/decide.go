@@ -152,7 +152,7 @@ func (f Facts) bootstrapIsOut() bool {
 func (f Facts) founding() bool { return f.Record.FoundingToken != "" && !f.State.Cluster.Known() }
 
 func (f Facts) decideEmpty() Verdict {
-	mayFound := f.founding() || f.Name == f.State.Config.Founder() && !f.State.Cluster.Known() && !f.Record.Cluster.Known()
+	mayFound := f.founding() || f.Name == f.State.Config.Founder() && /* guard: no-record */ !f.State.Cluster.Known() && /* guard: no-record */ !f.Record.Cluster.Known()
 	switch {
 	case mayFound && f.Witness != "":
 		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
@@ -175,7 +175,7 @@ func (f Facts) decideCorrupt() Verdict {
 		return verdict(SetAside, "founding was cut short before anything was served")
 	case f.Dir.Cluster == 0 && f.Record.MemberID == 0:
 		return f.refuse(fmt.Sprintf("%s holds damaged data that this host has no record of (%s)", f.Dir.Path, f.Dir.Problem))
-	case f.Quorum == nil:
+	case /* guard: last-copy */ f.Quorum == nil:
 		return verdict(Wait, "the data in %s is damaged (%s) and may be the last copy; it stays until the other members have a quorum", f.Dir.Path, f.Dir.Problem)
 	}
 	return verdict(SetAside, "the data is damaged (%s), and the other members have a quorum", f.Dir.Problem)
