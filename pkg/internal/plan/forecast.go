@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -89,65 +88,13 @@ func (o Observation) hasOnlyItsNodes() bool {
 // After returns the observation as it would be once the step has worked.
 func (o Observation) After(step Step) Observation {
 	o.Members, o.Hosts, o.memberStates = slices.Clone(o.Members), slices.Clone(o.Hosts), nil
-	member := func(t Target) *state.Member {
-		return &o.Members[slices.IndexFunc(o.Members, func(m state.Member) bool { return m.ID == t.ID })]
-	}
-	switch s := step.(type) {
-	case ShareState:
-		o.update(s.Host, func(r *state.Report) { r.State, r.Unsaved = o.State, nil })
-	case UpdateState:
-		o.State = s.To
-		o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })
-	case Publish:
-		o.update(s.Host, func(r *state.Report) { r.Publisher.Assigned, r.Publisher.Published = s.Endpoints, s.Endpoints })
-	case AddLearner:
-		o.Members = append(o.Members, state.Member{ID: o.unusedID(), Address: s.Address, Learner: true})
-	case Join:
-		member(s.Target).Name = s.Host
-		o.update(s.Host, func(r *state.Report) {
-			r.Phase, r.MemberID, r.Member = state.Running, s.ID, &state.MemberReport{ID: s.ID, Term: o.Term, Leader: o.Leader, Fresh: true, Uptime: EtcdSettleTime}
-		})
-	case Promote:
-		member(s.Target).Learner = false
-		o.update(s.Host, func(r *state.Report) { r.Member.Serving = true })
-	case Readdress:
-		member(s.Target).Address = s.Address
-	case MoveLeader:
-		o.Leader = s.ID
-	case Drain:
-		o.update(s.Host, func(r *state.Report) { r.Member.Serving, r.Member.DrainedFor = false, time.Hour })
-	case Compact:
-		for _, m := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
-			o.update(m.Name, func(r *state.Report) { r.Member.Store.Compacted, r.Member.Store.CompactedAgo = s.Revision, 0 })
-		}
-	case Disarm:
-		leader, _ := o.MemberByID(o.Leader)
-		o.update(leader.Name, func(r *state.Report) {
-			r.Member.Store.Alarms = slices.DeleteFunc(slices.Clone(r.Member.Store.Alarms), func(a state.Alarm) bool { return a == s.Alarm })
-		})
-	case Defragment:
-		o.backInService(s.Host, func(r *state.Report) {
-			r.Member.Size, r.Member.Store.Defrag = r.Member.InUse, state.DefragState{Served: s.Serial, DoneUnderAlarm: true, DoneRecently: true}
-		})
-	case Restart:
-		o.backInService(s.Host, func(r *state.Report) { r.Member.Settings, r.Member.Uptime = o.State.Settings(), 0 })
-	case Prepare:
-		o.update(s.Host, func(r *state.Report) { r.Pod.Candidate, r.Pod.Proven = o.State.PodRevision(), true })
-	case Switch:
-		o.backInService(s.Host, func(r *state.Report) {
-			r.Pod, r.Member.Settings, r.Member.Uptime = state.Pod{Revision: o.State.PodRevision()}, o.State.Settings(), 0
-		})
-	case BackUp:
-		o.update(s.Host, func(r *state.Report) { r.Backup = state.BackupState{Taken: r.Clock, Served: s.Serial} })
-	case Remove:
-		o.Members = slices.DeleteFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID })
-		o.update(s.Host, func(r *state.Report) {
-			if r.Member, r.Phase = nil, state.Retired; o.State.Wants(s.Host) {
-				r.Phase = state.NoData
-			}
-		})
-	}
+	step.predict(&o)
 	return o
+}
+
+// entry returns the member's entry in the membership, for a prediction to change.
+func (o Observation) entry(id api.ID) *state.Member {
+	return &o.Members[slices.IndexFunc(o.Members, func(m state.Member) bool { return m.ID == id })]
 }
 
 func (o Observation) backInService(host string, change func(*state.Report)) {

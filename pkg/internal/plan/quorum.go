@@ -46,32 +46,13 @@ func (o Observation) Risk(step Step) error {
 	if !o.Quorum {
 		return errors.New("there is no quorum")
 	}
-	switch s := step.(type) {
-	case UpdateState:
-		// A minority may lack the newest cluster state, and the new one would then undo it.
-		if t := o.voterCount(); /* guard: majority-answers */ t.spare() < 0 {
-			return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
-		}
-	case AddLearner:
-		return o.riskOfAdding(s.Host)
-	case Promote:
-		return o.riskOfPromoting(s.Target)
-	case Remove:
-		return o.riskOfRemoving(s.Target)
-	case Drain:
-		return o.riskOfDisrupting(s.Target)
-	case MoveLeader:
-		leader, _ := o.MemberByID(o.Leader)
-		return o.riskOfDisrupting(leader.target())
-	case Defragment:
-		return o.riskOfInterrupting(s.Target)
-	case Restart:
-		return o.riskOfInterrupting(s.Target)
-	case Switch:
-		m, _ := o.MemberByID(s.ID)
-		return cmp.Or(o.riskOfInterrupting(s.Target), o.riskOfRollingOut(m))
-	case Disarm:
-		return o.riskOfDisarming(s.Alarm)
+	return step.risk(o)
+}
+
+// riskOfUpdatingState takes a majority, since a minority may lack the newest cluster state, and its update would undo that.
+func (o Observation) riskOfUpdatingState() error {
+	if t := o.voterCount(); /* guard: majority-answers */ t.spare() < 0 {
+		return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
 	}
 	return nil
 }

@@ -1,0 +1,98 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// AddLearner adds a member that does not vote.
+type AddLearner struct {
+	Host    string
+	Address netip.Addr
+}
+
+func (s AddLearner) String() string           { return "add " + s.Host + " as a learner" }
+func (AddLearner) Kind() string               { return "AddLearner" }
+func (s AddLearner) risk(o Observation) error { return o.riskOfAdding(s.Host) }
+func (s AddLearner) predict(o *Observation) {
+	o.Members = append(o.Members, state.Member{ID: o.unusedID(), Address: s.Address, Learner: true})
+}
+
+// Join starts a learner that was just added on its empty host.
+type Join struct{ Target }
+
+func (s Join) String() string       { return "start the member on " + s.Host }
+func (Join) Kind() string           { return "Join" }
+func (Join) risk(Observation) error { return nil }
+func (s Join) predict(o *Observation) {
+	o.entry(s.ID).Name = s.Host
+	o.update(s.Host, func(r *state.Report) {
+		r.Phase, r.MemberID = state.Running, s.ID
+		r.Member = &state.MemberReport{ID: s.ID, Term: o.Term, Leader: o.Leader, Fresh: true, Uptime: EtcdSettleTime}
+	})
+}
+
+// Promote gives a learner its vote.
+type Promote struct{ Target }
+
+func (s Promote) String() string           { return "promote " + s.Host }
+func (Promote) Kind() string               { return "Promote" }
+func (s Promote) risk(o Observation) error { return o.riskOfPromoting(s.Target) }
+func (s Promote) predict(o *Observation) {
+	o.entry(s.ID).Learner = false
+	o.update(s.Host, func(r *state.Report) { r.Member.Serving = true })
+}
+
+// Readdress tells the members where one of them has moved.
+type Readdress struct {
+	Target
+	Address netip.Addr
+}
+
+func (s Readdress) String() string         { return fmt.Sprintf("move %s to %s", s.Host, s.Address) }
+func (Readdress) Kind() string             { return "Readdress" }
+func (Readdress) risk(Observation) error   { return nil }
+func (s Readdress) predict(o *Observation) { o.entry(s.ID).Address = s.Address }
+
+// MoveLeader holds writes on every member, and hands leadership to the target.
+type MoveLeader struct{ Target }
+
+func (s MoveLeader) String() string { return "hand leadership to " + s.Host }
+func (MoveLeader) Kind() string     { return "MoveLeader" }
+func (MoveLeader) risk(o Observation) error {
+	leader, _ := o.MemberByID(o.Leader)
+	return o.riskOfDisrupting(leader.target())
+}
+func (s MoveLeader) predict(o *Observation) { o.Leader = s.ID }
+
+// Drain sends a member's clients elsewhere, for a limited time.
+type Drain struct{ Target }
+
+func (s Drain) String() string           { return "drain " + s.Host }
+func (Drain) Kind() string               { return "Drain" }
+func (s Drain) risk(o Observation) error { return o.riskOfDisrupting(s.Target) }
+func (s Drain) predict(o *Observation) {
+	o.update(s.Host, func(r *state.Report) { r.Member.Serving, r.Member.DrainedFor = false, time.Hour })
+}
+
+// Remove takes a member out of the membership.
+type Remove struct {
+	Target
+	Why string
+}
+
+func (s Remove) String() string           { return "remove " + s.Host + ", " + s.Why }
+func (Remove) Kind() string               { return "Remove" }
+func (s Remove) risk(o Observation) error { return o.riskOfRemoving(s.Target) }
+func (s Remove) predict(o *Observation) {
+	o.Members = slices.DeleteFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID })
+	o.update(s.Host, func(r *state.Report) {
+		if r.Member, r.Phase = nil, state.Retired; o.State.Wants(s.Host) {
+			r.Phase = state.NoData
+		}
+	})
+}

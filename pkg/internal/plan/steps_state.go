@@ -1,0 +1,58 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// ShareState sends a host the newest cluster state.
+type ShareState struct{ Host string }
+
+func (s ShareState) String() string       { return "send the newest config to " + s.Host }
+func (ShareState) Kind() string           { return "Share" }
+func (ShareState) risk(Observation) error { return nil }
+func (s ShareState) predict(o *Observation) {
+	o.update(s.Host, func(r *state.Report) { r.State, r.Unsaved = o.State, nil })
+}
+
+// UpdateState replaces the cluster state on a majority of the voters.
+type UpdateState struct {
+	What string
+	To   state.ClusterState
+}
+
+func (s UpdateState) String() string         { return "record that " + s.What }
+func (UpdateState) Kind() string             { return "Amend" }
+func (UpdateState) risk(o Observation) error { return o.riskOfUpdatingState() }
+func (s UpdateState) predict(o *Observation) {
+	o.State = s.To
+	o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })
+}
+
+// Publish makes a host keep the published objects at Endpoints, or stop publishing if that is nil.
+type Publish struct {
+	Host      string
+	Endpoints *state.EndpointSet
+}
+
+func (s Publish) String() string {
+	if s.Endpoints == nil {
+		return "stop publishing from " + s.Host
+	}
+	return "publish " + names(s.Endpoints.Serving) + " from " + s.Host
+}
+func (Publish) Kind() string           { return "Publish" }
+func (Publish) risk(Observation) error { return nil }
+func (s Publish) predict(o *Observation) {
+	o.update(s.Host, func(r *state.Report) { r.Publisher.Assigned, r.Publisher.Published = s.Endpoints, s.Endpoints })
+}
+
+func names(members []state.Member) string {
+	list := make([]string, len(members))
+	for i, m := range members {
+		list[i] = m.Name
+	}
+	return strings.Join(list, ", ")
+}
