@@ -71,7 +71,7 @@ func (c *statusCache) store(o plan.Observation, epoch wake.Epoch, began time.Tim
 // get returns a status that is no older than the last news, and if fresh is set, than the call.
 func (c *statusCache) get(ctx context.Context, fresh bool) (api.Status, error) {
 	epoch, called := c.clusterChanged.Epoch(), time.Now()
-	current := func() bool { return c.latest != nil && c.epoch >= epoch && !(fresh && c.began.Before(called)) }
+	current := func() bool { return c.latest != nil && c.epoch >= epoch && (!fresh || !c.began.Before(called)) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
