@@ -1,5 +1,5 @@
-// Package agent is the process on each host: it judges the data directory, runs and
-// restarts the member, answers the other hosts, and runs the control loop while it leads.
+// Package agent is the process on each host: it runs the member, answers the other hosts, and runs the
+// controller while its member leads. This package only connects the components in its subfolders.
 package agent
 
 import (
@@ -13,24 +13,30 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/address"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/announcer"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/backups"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/certs"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/links"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/restores"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/rollout"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/statuscache"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/supervisor"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/controller"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/survey"
 )
 
-const (
-	// blockedPause is how often a fault that needs a person is looked at again.
-	blockedPause = time.Second
-	// upkeepInterval is how often the address and the certificates are.
-	upkeepInterval = 5 * time.Second
-)
+// retryPause is how often a fault that needs a person is looked at again.
+const retryPause = time.Second
 
 // Options configure an agent.
 type Options struct {
@@ -47,85 +53,80 @@ type Options struct {
 	Shutdown <-chan struct{}
 }
 
-// Agent runs one host.
+// Agent connects the components of one host. Each of them owns its state.
 type Agent struct {
-	opts       Options
-	bundle     *bundle.Bundle
-	client     *agentapi.Client
+	opts     Options
+	client   *agentapi.Client
+	registry *prometheus.Registry
+	// changed signals a change on this host, and clusterChanged one on any host.
+	changed, clusterChanged wake.Signal
+
+	store      *hoststate.Store
+	address    *address.Tracker
+	supervisor *supervisor.Supervisor
+	fence      *fence
+	certs      *certs.Manager
+	backups    *backups.Runner
+	restores   *restores.Handler
+	links      *links.Monitor
+	announcer  *announcer.Announcer
+	publisher  *publisher.Publisher
 	observer   *controller.Observer
 	loop       *controller.Loop
-	publisher  *publisher.Publisher
-	status     *statusCache
-	registry   *prometheus.Registry
-	backups    backups
-	links      links
-	nextIssuer nextIssuer
-	// staging is held while a snapshot is received.
-	staging sync.Mutex
-
-	invitations chan invitation
-	// changed signals a change on this host; news, one on any host; adopted, a new cluster state.
-	changed, clusterChanged, adopted wake.Signal
-	// restarts signals that the member is to be stopped, and started again.
-	restarts wake.Signal
-	// adopting orders the changes of the cluster state, whose writes are too slow to make under mu.
-	adopting sync.Mutex
-	disk     disk
-
-	mu sync.Mutex
-	// desired is in force, and saved is the last that is known to be on disk.
-	desired, saved state.ClusterState
-	record         state.Record
-	// recordUnsaved means that the record has notes that are not on disk.
-	recordUnsaved bool
-	// unwritable says why the host's state is not on disk, if it is not.
-	unwritable string
-	// address is the last that the host has had. With addressGone it is on none of its interfaces.
-	address     netip.Addr
-	addressGone bool
-	terminating bool
-	phase       state.Phase
-	problem     string
-	// upkeep says what is wrong with the certificates, which does not stop a running member.
-	upkeep []string
-	// judged turns true with the first verdict on the data, before which the agent is starting.
-	judged      bool
-	hasData     bool
-	running     *process.Process
-	memberState process.State
-	fence       state.Fence
-	polledAt    time.Time
+	status     *statuscache.Cache
 }
 
 // New reads the host's records. It starts nothing.
-func New(opts Options) (*Agent, error) {
-	b := opts.Bundle
-	record, _, err := b.RecordFile().Read()
-	if err != nil {
+func New(opts Options) (_ *Agent, err error) {
+	a, b := &Agent{opts: opts, registry: prometheus.NewRegistry()}, opts.Bundle
+	adopting := func() {
+		a.backups.ResetBackOff()
+		a.publisher.Wake()
+	}
+	if a.store, err = hoststate.Open(b, opts.DataDir, hoststate.Hooks{Adopting: adopting, Changed: a.notify}); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	a := &Agent{
-		opts: opts, bundle: b, desired: b.State, saved: b.State, record: record, disk: newDisk(), phase: state.Starting,
-		invitations: make(chan invitation), registry: prometheus.NewRegistry(),
-	}
-	// A damaged note of the last snapshot only makes the next one due.
-	if a.backups.state, err = b.BackupFile().ReadOrZero(); err != nil {
+	if a.backups, err = backups.New(a.store, opts.Log, a.notify); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	a.backups.asked = make(chan uint64, 1)
 	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.issuerGenerations)
-	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
+	a.address = &address.Tracker{Store: a.store}
 	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.State().Config }, a.notify)
-	a.status = newStatusCache(a.Name(), &a.clusterChanged, a.observe, a.registry)
+	a.certs = &certs.Manager{Store: a.store, Publisher: a.publisher.Certificate, Changed: a.notify}
+	a.links = &links.Monitor{Host: a.Name(), State: a.State, Handshake: a.client.Handshake}
+	a.announcer = &announcer.Announcer{Store: a.store, Address: a.address, Join: opts.Join, Send: a.announce, Changed: &a.changed}
+	a.restores = &restores.Handler{Store: a.store, MemberRuns: a.memberRuns, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, Log: opts.Log}
+	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
+	// A direct read is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
+	a.status = statuscache.New(a.Name(), &a.clusterChanged, func() plan.Observation { return a.observe(context.Background()) }, a.registry)
+	a.supervisor = supervisor.New(supervisor.Config{
+		Store: a.store, Observe: a.observe, Started: a.restores.ClearStaged, Superseded: func() { a.publisher.Assign(nil) },
+		Survey:  func(ctx context.Context, f host.Facts) host.Facts { return survey.Hosts(ctx, f, a.client, opts.Join) },
+		Resign:  func(ctx context.Context) { a.loop.Resign(ctx) },
+		Changed: a.notify, ClusterChanged: &a.clusterChanged, Log: opts.Log, Shutdown: opts.Shutdown,
+	})
+	a.fence = &fence{store: a.store, supervisor: a.supervisor}
 	a.loop = controller.NewLoop(controller.Config{
-		Observer: a.observer, ClusterChanged: &a.clusterChanged, Leads: a.leads, Observed: a.status.store, Stepped: a.notify, Metrics: a.registry,
+		Observer: a.observer, ClusterChanged: &a.clusterChanged, Leads: a.supervisor.Leads, Observed: a.status.Put, Stepped: a.notify, Metrics: a.registry,
 	})
 	a.registerMetrics()
 	return a, nil
 }
 
+// OpenBundle opens a host's bundle for its agent, and first repairs its state from the copy beside the data.
+func OpenBundle(path, dataDir string) (*bundle.Bundle, error) {
+	return hoststate.OpenBundle(path, dataDir)
+}
+
+func (a *Agent) notify() {
+	a.changed.Notify()
+	a.clusterChanged.Notify()
+}
+
 // AlreadyRetired reports whether this is a bootstrap host whose work was done before it started.
-func (a *Agent) AlreadyRetired() bool { return a.Name() == api.BootstrapName && a.Record().Retired }
+func (a *Agent) AlreadyRetired() bool {
+	return a.Name() == api.BootstrapName && a.store.Record().Retired
+}
 
 // Run returns ctx's error once the member has been stopped gracefully. On the bootstrap host it returns
 // nil when the member's removal is confirmed. No fault makes it return: a restart would cure none.
@@ -136,17 +137,17 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.client.Close()
 	defer running.Wait()
 	defer stop()
-	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announce, a.publisher.Run, a.loop.Run, a.runBackups, a.keepSaved, a.watchLinks} {
+	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announcer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.store.KeepSaved, a.links.Run} {
 		running.Go(func() { service(services) })
 	}
 	for ctx.Err() == nil {
-		epoch := a.adopted.Epoch()
+		epoch := a.store.Adopted.Epoch()
 		switch err := a.runAtAddress(ctx); {
-		case errors.Is(err, errRetired):
+		case errors.Is(err, supervisor.ErrRetired):
 			return nil
 		case err != nil && ctx.Err() == nil:
-			a.setPhase(state.Blocked, err.Error())
-			a.adopted.Wait(ctx, epoch, blockedPause)
+			a.supervisor.Block(err)
+			a.store.Adopted.Wait(ctx, epoch, retryPause)
 		}
 	}
 	return ctx.Err()
@@ -154,17 +155,18 @@ func (a *Agent) Run(ctx context.Context) error {
 
 // runAtAddress returns nil when the host's address has changed.
 func (a *Agent) runAtAddress(ctx context.Context) error {
-	addr, err := a.chooseAddress()
+	// The address is set before the first report can be asked for, and announced once it can.
+	addr, err := a.address.Update()
 	if err != nil {
-		a.runWithoutAddress(ctx)
+		a.runWithoutAddress(ctx, addr)
 		return nil
 	}
-	if err := a.renew(addr); err != nil {
+	if err := a.certs.Renew(addr); err != nil {
 		return err
 	}
-	// The address is set before the first report can be asked for, and announced once it can.
-	a.moveTo(addr)
-	defer a.keepRenewing(ctx, addr)()
+	a.store.Note(func(r *state.Record) { r.Address, r.DataDir = addr, a.opts.DataDir })
+	a.observer.Heard(a.Name(), addr)
+	defer a.certs.KeepRenewing(ctx, addr)()
 	closeAPI, err := a.serveAPI(addr)
 	if err != nil {
 		return err
@@ -179,12 +181,26 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 	running.Go(func() { a.serveHealthAt(here, addr) })
 	running.Go(func() {
 		defer leave()
-		a.keepUp(here, addr)
+		a.address.AwaitChange(here, addr)
 	})
-	return (&supervisor{Agent: a, address: addr}).run(here)
+	return a.supervisor.Run(here, addr)
 }
 
-func (a *Agent) dir() datadir.Dir {
-	cfg := a.State().Config
-	return datadir.Of(&cfg, a.Name(), a.opts.DataDir)
+// runWithoutAddress returns once the host has an address that fits the config. Until then its agent
+// answers on every address that it does have, so that status can say why, and recover can reach it.
+func (a *Agent) runWithoutAddress(ctx context.Context, last netip.Addr) {
+	defer a.certs.KeepRenewing(ctx, last)()
+	if closeAPI, err := a.serveAPI(netip.Addr{}); err == nil {
+		defer closeAPI()
+	}
+	for {
+		epoch := a.store.Adopted.Epoch()
+		_, err := a.address.Choose(a.State().Config)
+		if err == nil {
+			return
+		}
+		if a.supervisor.Block(err); !a.store.Adopted.Wait(ctx, epoch, retryPause) {
+			return
+		}
+	}
 }

@@ -1,19 +1,16 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
-	"strings"
 
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // serveHealthOnLoopback starts before all else, so that the kubelet sees an agent that is merely blocked as alive.
@@ -25,7 +22,7 @@ func (a *Agent) serveHealthOnLoopback(ctx context.Context) {
 // serveHealthAt follows metrics.expose.
 func (a *Agent) serveHealthAt(ctx context.Context, addr netip.Addr) {
 	for ctx.Err() == nil {
-		serving, stop := a.adopted.Until(ctx, a.adopted.Epoch())
+		serving, stop := a.store.Adopted.Until(ctx, a.store.Adopted.Epoch())
 		if a.State().Config.Metrics.Expose && !addr.IsLoopback() {
 			a.serveHealth(serving, addr)
 		}
@@ -38,11 +35,11 @@ func (a *Agent) serveHealth(ctx context.Context, addr netip.Addr) {
 	mux := http.NewServeMux()
 	// Liveness asks nothing of etcd: a restart cures neither a lost quorum nor a full database.
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) {
-		a.State() // This hangs if the agent's lock is stuck.
+		_, _ = a.State(), a.supervisor.Status() // These hang if a lock is stuck.
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if why := a.whyNotReady(); why != "" {
+		if why := a.supervisor.Status().WhyNotReady(); why != "" {
 			http.Error(w, why, http.StatusServiceUnavailable)
 			return
 		}
@@ -62,24 +59,8 @@ func (a *Agent) serveHealth(ctx context.Context, addr netip.Addr) {
 		if !told {
 			klog.ErrorS(err, "Cannot serve health and metrics; stop the program that holds the port, or change ports.metrics")
 		}
-		if !wake.Sleep(ctx, blockedPause) {
+		if !wake.Sleep(ctx, retryPause) {
 			return
 		}
 	}
-}
-
-func (a *Agent) whyNotReady() string {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	switch {
-	case a.phase == state.NoData:
-		return "this host waits to be added to the cluster"
-	case a.phase != state.Running:
-		return cmp.Or(a.problem, "this host is "+strings.ToLower(string(a.phase)))
-	case a.memberState.Serving:
-		return ""
-	case a.memberState.Fresh:
-		return "the member is a learner or is drained"
-	}
-	return "the member is catching up, or has no quorum"
 }

@@ -27,7 +27,7 @@ func (a *Agent) scrape() metrics.Sources {
 	// What is missing from an agent that is starting or busy is left out of the scrape.
 	status, _ := a.Status(ctx)
 	report, _ := a.Report(ctx, state.ReportRequest{})
-	return metrics.Sources{Status: status, Report: report, Bundle: a.bundle.Dir, Publisher: a.publisher.Certificate()}
+	return metrics.Sources{Status: status, Report: report, Bundle: a.opts.Bundle.Dir, Publisher: a.publisher.Certificate()}
 }
 
 // writeMetrics gives the agent's metrics and then etcd's, whose names do not overlap.

@@ -23,13 +23,6 @@ import (
 // requestTimeout is how long a caller may take to send its request.
 const requestTimeout = 5 * time.Second
 
-type callerKey struct{}
-
-func callerOf(ctx context.Context) pki.Identity {
-	id, _ := ctx.Value(callerKey{}).(pki.Identity)
-	return id
-}
-
 func newServer(h http.Handler) *http.Server {
 	return &http.Server{
 		Handler: h, ReadTimeout: requestTimeout, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
@@ -45,7 +38,7 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 	}
 	// Revocation is checked at each request instead, so that a removed host can be told, and stop.
 	l, err := pki.Listen(raw, pki.Policy{
-		Credentials: a.bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, IssuerGenerations: func() pki.IssuerGenerations { return nil },
+		Credentials: a.opts.Bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, IssuerGenerations: func() pki.IssuerGenerations { return nil },
 	})
 	if err != nil {
 		return nil, err
@@ -65,7 +58,7 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 			rpc.WriteError(w, err)
 			return
 		}
-		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, id)))
+		mux.ServeHTTP(w, r.WithContext(agentapi.WithCaller(r.Context(), id)))
 	}))
 	go func() { _ = server.Serve(l) }()
 	return func() {
@@ -96,8 +89,8 @@ func (a *Agent) routes() *http.ServeMux {
 		return nil
 	})
 	a.routeSteps(mux)
-	a.routeRestore(mux)
-	a.routeCertificates(mux)
+	a.restores.Route(mux)
+	a.certs.Route(mux)
 	return mux
 }
 
@@ -122,17 +115,17 @@ func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []state.Co
 	if etcd, err := a.Member(); err == nil {
 		consumers, _ = process.Consumers.Call(ctx, etcd, rpc.None{})
 	}
-	for _, issued := range a.bundle.StillIssued() {
+	for _, issued := range a.opts.Bundle.StillIssued() {
 		consumers = append(consumers, state.Consumer{Name: issued.Name, Issuer: a.Name()})
 	}
 	return consumers, nil
 }
 
 func (a *Agent) change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
-	if !a.leads() {
+	if !a.supervisor.Leads() {
 		return state.ChangeReply{}, fail.NotYet.Errorf("%s does not lead", a.Name())
 	}
-	return a.loop.Change(ctx, change, callerOf(ctx).Role == pki.RoleAdmin)
+	return a.loop.Change(ctx, change, agentapi.CallerOf(ctx).Role == pki.RoleAdmin)
 }
 
 func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) {
@@ -140,8 +133,8 @@ func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) 
 	if err != nil {
 		return nil, err
 	}
-	b := *a.bundle
+	b := *a.opts.Bundle
 	b.State = report.InForce()
-	host := doctor.Host{Bundle: &b, Dir: a.dir(), Kubeconfig: a.publisher.Kubeconfig(), Join: a.opts.Join, Client: a.client, Agent: &report}
+	host := doctor.Host{Bundle: &b, Dir: a.store.Dir(), Kubeconfig: a.publisher.Kubeconfig(), Join: a.opts.Join, Client: a.client, Agent: &report}
 	return host.Check(ctx), nil
 }

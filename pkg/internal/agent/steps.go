@@ -5,8 +5,11 @@ import (
 	"errors"
 	"net/http"
 	"net/netip"
+	"sync"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/supervisor"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -21,7 +24,10 @@ func (a *Agent) routeSteps(mux *http.ServeMux) {
 	agentapi.Drain.Accept(mux, fenced(a, a.drain))
 	agentapi.Defragment.Accept(mux, fenced(a, a.defragment))
 	agentapi.Restart.Accept(mux, fenced(a, a.restart))
-	agentapi.BackUp.Accept(mux, fenced(a, a.backUp))
+	agentapi.BackUp.Accept(mux, fenced(a, func(_ context.Context, step state.Fenced[uint64]) error {
+		a.backups.Request(step.Value)
+		return nil
+	}))
 	if a.opts.Pod != nil {
 		agentapi.Prepare.Accept(mux, fenced(a, a.prepare))
 		agentapi.Switch.Accept(mux, fenced(a, a.switchPod))
@@ -34,43 +40,37 @@ func (a *Agent) routeSteps(mux *http.ServeMux) {
 
 func fenced[T any](a *Agent, act func(context.Context, state.Fenced[T]) error) func(context.Context, state.Fenced[T]) error {
 	return func(ctx context.Context, step state.Fenced[T]) error {
-		if err := a.admit(step.Fence); err != nil {
+		if err := a.fence.admit(step.Fence); err != nil {
 			return err
 		}
 		return act(ctx, step)
 	}
 }
 
-func (a *Agent) admit(f state.Fence) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.fence.Cluster != a.desired.Cluster {
-		a.fence = state.Fence{Cluster: a.desired.Cluster}
-	}
-	// A restored cluster counts its terms anew, so those of a member that it replaces mean nothing.
-	if a.record.Cluster == a.fence.Cluster {
-		a.fence.Term = max(a.fence.Term, a.memberState.Term)
-	}
-	if err := a.fence.Admit(f); err != nil {
-		return err
-	}
-	a.fence = f
-	return nil
+// fence owns the latest leader that the host has heard of.
+type fence struct {
+	store      *hoststate.Store
+	supervisor *supervisor.Supervisor
+
+	mu     sync.Mutex
+	latest state.Fence
+}
+
+func (f *fence) admit(step state.Fence) (err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	// The record is read before the term, so that a restored cluster's record is never paired with its predecessor's term.
+	facts := f.store.Facts()
+	f.latest, err = facts.AdmitStep(f.latest, f.supervisor.Status().Member.Term, step)
+	return err
 }
 
 func (a *Agent) share(ctx context.Context, step state.Fenced[state.ClusterState]) (state.ShareReply, error) {
-	if err := a.admit(step.Fence); err != nil {
+	if err := a.fence.admit(step.Fence); err != nil {
 		return state.ShareReply{}, err
 	}
-	a.adopt(step.Value)
-	a.mu.Lock()
-	inForce, saved, unwritable := a.desired, a.saved, a.unwritable
-	a.mu.Unlock()
-	switch {
-	case step.Value.Newer(inForce):
-		return state.ShareReply{}, fail.Unsafe.Errorf("%s has been a member of cluster %s", a.Name(), a.Record().Cluster.ID)
-	case step.Value.Newer(saved):
-		return state.ShareReply{}, errors.New(unwritable)
+	if err := a.store.Confirm(step.Value); err != nil {
+		return state.ShareReply{}, err
 	}
 	// The term is read after the write: if it is still the sender's, every later leader will find the write here.
 	var member process.State
@@ -81,29 +81,20 @@ func (a *Agent) share(ctx context.Context, step state.Fenced[state.ClusterState]
 }
 
 func (a *Agent) join(ctx context.Context, step state.Fenced[state.Invitation]) error {
-	a.mu.Lock()
-	vacant := a.phase == state.NoData
-	a.mu.Unlock()
-	if !vacant {
+	if a.supervisor.Status().Phase != state.NoData {
 		return fail.Stale.Errorf("%s is not waiting to join", a.Name())
 	}
-	leader, at := callerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.State().Config.Ports.Peer)
+	leader, at := agentapi.CallerOf(ctx).Host, netip.AddrPortFrom(step.Value.Sponsor, a.State().Config.Ports.Peer)
 	link, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 	defer cancel()
 	if err := a.client.Handshake(link, leader, at); err != nil {
 		return errors.New(agentapi.BrokenLink(a.Name(), leader, "peer", at, err))
 	}
-	inv := invitation{step, make(chan error, 1)}
-	select {
-	case a.invitations <- inv:
-		return <-inv.recorded
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return a.supervisor.Invite(ctx, step)
 }
 
 func (a *Agent) hold(ctx context.Context, req state.HoldRequest) error {
-	if err := a.admit(req.Fence); err != nil {
+	if err := a.fence.admit(req.Fence); err != nil {
 		return err
 	}
 	etcd, err := a.Member()
@@ -113,9 +104,9 @@ func (a *Agent) hold(ctx context.Context, req state.HoldRequest) error {
 	return process.Hold.Send(ctx, etcd, req)
 }
 
-// memberOf returns the way to the running member, if it is the one that a step means.
+// memberOf returns the connection to the running member, if it is the one that a step means.
 func (a *Agent) memberOf(id api.ID) (rpc.Conn, error) {
-	if a.Record().MemberID != id {
+	if a.store.Record().MemberID != id {
 		return rpc.Conn{}, fail.Stale.Errorf("%s no longer runs member %s", a.Name(), id)
 	}
 	return a.Member()
@@ -137,13 +128,11 @@ func (a *Agent) defragment(ctx context.Context, step state.Fenced[state.Maintena
 	return process.Defragment.Send(ctx, etcd, step.Value.Serial)
 }
 
-// restart shows as Stopping before it replies, so that no later observation takes the member for healthy.
 func (a *Agent) restart(_ context.Context, step state.Fenced[state.MaintenanceRequest]) error {
 	if _, err := a.memberOf(step.Value.Member); err != nil {
 		return err
 	}
-	a.setPhase(state.Stopping, "")
-	a.restarts.Notify()
+	a.supervisor.Restart()
 	return nil
 }
 

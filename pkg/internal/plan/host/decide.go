@@ -10,66 +10,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// DataState is what a directory holds.
-type DataState string
-
-// The states.
-const (
-	Empty    DataState = "empty"
-	Intact   DataState = "intact"
-	Corrupt  DataState = "corrupt"
-	Unusable DataState = "unusable" // locked, read-only or full
-)
-
-// Data is the result of Inspect.
-type Data struct {
-	Path    string
-	State   DataState
-	Problem string
-	// Cluster and Member are zero if they cannot be read.
-	Cluster, Member api.ID
-}
-
-// Label is how the operator names this data to have it set aside: by its cluster, if that can be read.
-func (c Data) Label() api.ID {
-	if c.Cluster == 0 {
-		return 0xbad
-	}
-	return c.Cluster
-}
-
-// Facts are all that the decision about a data directory rests on.
-type Facts struct {
-	Name   string
-	State  state.ClusterState
-	Record state.Record
-	Dir    Data
-	// Quorum is nil if no quorum answered. This host's member had no part in it.
-	Quorum *Quorum
-	// Witness names a host that has a record of a cluster, if one was reached.
-	Witness string
-	// Stopped names the other hosts that follow the same cluster, and run no member.
-	Stopped []string
-	// Revoked means that another host of the cluster said that this one's bundle is.
-	Revoked bool
-	// SetAsideLabel names the cluster whose data the operator said to set aside.
-	SetAsideLabel api.ID
-}
-
-// Quorum is a linearizable read of the membership.
-type Quorum struct {
-	Members []state.Member
-}
-
-// Under returns the facts under a newer cluster state. What hosts said of a cluster proves nothing of the restore that replaces it.
-func (f Facts) Under(d state.ClusterState) Facts {
-	if d.Cluster.Generation > f.State.Cluster.Generation {
-		f.Quorum, f.Stopped = nil, nil
-	}
-	f.State = d
-	return f
-}
-
 // Action is what to do with the directory.
 type Action string
 
@@ -125,9 +65,6 @@ func (f Facts) restoresHere() bool {
 }
 
 func (f Facts) fenced() bool { return f.State.Restore.Fenced(append(slices.Clip(f.Stopped), f.Name)) }
-
-// RestoreMayStart reports that this host begins a restored cluster, and needs to hear from no other.
-func (f Facts) RestoreMayStart() bool { return f.restoresHere() && f.fenced() }
 
 func (f Facts) decideRestore() Verdict {
 	switch {

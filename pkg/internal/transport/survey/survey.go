@@ -3,7 +3,6 @@ package survey
 
 import (
 	"context"
-	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -11,34 +10,18 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// Hosts adds what the other hosts know to the facts. It stops at the first that has a quorum.
+// Hosts adds what the other hosts know to the facts. It stops as soon as no further answer can matter.
 func Hosts(ctx context.Context, f host.Facts, client *agentapi.Client, join []string) host.Facts {
-	if f.RestoreMayStart() {
+	if f.SurveyDone() {
 		return f
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.State.Timing().Silent())
 	defer cancel()
 	for answer := range agentapi.AskAll(ctx, client, agentapi.Contacts(f.State, join, f.Name), agentapi.Report, state.ReportRequest{}) {
-		r := answer.Reply
-		if fail.Denied.Is(answer.Err) {
-			f.Revoked = true
-			break
+		if f.Revoked = fail.Denied.Is(answer.Err); answer.Err == nil {
+			f = f.WithReport(&answer.Reply)
 		}
-		if answer.Err != nil || r.Name == f.Name || !r.State.Cluster.Known() {
-			continue
-		}
-		f.Witness = r.Name
-		if r.State.Newer(f.State) {
-			f = f.Under(r.State)
-		}
-		if r.Member != nil && r.Member.Fresh && r.State.Cluster == f.State.Cluster {
-			f.Quorum = &host.Quorum{Members: r.Member.Members}
-			break
-		}
-		if r.State.Cluster == f.State.Cluster && slices.Contains([]state.Phase{state.Blocked, state.NoData, state.Retired}, r.Phase) {
-			f.Stopped = append(f.Stopped, r.Name)
-		}
-		if f.RestoreMayStart() {
+		if f.SurveyDone() {
 			break
 		}
 	}

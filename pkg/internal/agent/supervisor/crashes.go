@@ -1,4 +1,4 @@
-package agent
+package supervisor
 
 import (
 	"context"
@@ -33,46 +33,46 @@ type crashes struct {
 func (c crashes) looping() bool { return c.streak >= 2 }
 
 // backOff restarts at once after a first crash, and ever later after each that follows.
-func (l *supervisor) backOff(ctx context.Context, cause error, ran time.Duration) {
+func (s *Supervisor) backOff(ctx context.Context, cause error, ran time.Duration) {
 	if ran > steadyAfter {
-		l.crashes = crashes{}
+		s.crashes = crashes{}
 	}
 	if cause == nil {
 		// It stopped on hearing of its removal. The pause keeps that from spinning while no quorum confirms it.
-		if ran < blockedPause {
-			wake.Sleep(ctx, blockedPause)
+		if ran < retryPause {
+			wake.Sleep(ctx, retryPause)
 		}
 		return
 	}
 	klog.ErrorS(cause, "The member has died", "after", ran.Round(time.Millisecond))
-	if l.crashes.streak++; !l.crashes.looping() {
+	if s.crashes.streak++; !s.crashes.looping() {
 		return
 	}
-	l.setPhase(state.Blocked, fmt.Sprintf("its member keeps dying (%v); read its log, and if its data is to blame, run on that host: etcdpivot set-aside %s",
-		cause, l.dir().Inspect().Label()))
-	wake.Sleep(ctx, min(firstBackOff<<min(l.crashes.streak-2, 10), maxBackOff))
+	s.setPhase(state.Blocked, fmt.Sprintf("its member keeps dying (%v); read its log, and if its data is to blame, run on that host: etcdpivot set-aside %s",
+		cause, s.store.Dir().Inspect().Label()))
+	wake.Sleep(ctx, min(firstBackOff<<min(s.crashes.streak-2, 10), maxBackOff))
 }
 
 // diagnose reads data through that looks intact but kills the member.
-func (l *supervisor) diagnose(ctx context.Context, dir host.Data, disowned api.ID) host.Data {
-	if !l.crashes.looping() || l.isSuperseded() || dir.State != host.Intact {
+func (s *Supervisor) diagnose(ctx context.Context, dir host.Data, requested api.ID) host.Data {
+	if !s.crashes.looping() || s.store.Facts().Superseded() || dir.State != host.Intact {
 		return dir
 	}
-	if time.Since(l.crashes.verifiedAt) > verifyInterval {
-		l.crashes.damage, l.crashes.verifiedAt = l.verify(ctx), time.Now()
+	if time.Since(s.crashes.verifiedAt) > verifyInterval {
+		s.crashes.damage, s.crashes.verifiedAt = s.verify(ctx), time.Now()
 	}
 	switch {
-	case l.crashes.damage != "":
-		dir.State, dir.Problem = host.Corrupt, l.crashes.damage
-	case disowned == dir.Label():
+	case s.crashes.damage != "":
+		dir.State, dir.Problem = host.Corrupt, s.crashes.damage
+	case requested == dir.Label():
 		dir.State, dir.Problem = host.Corrupt, "etcd dies on it, and the operator said to set it aside"
 	}
 	return dir
 }
 
 // verify returns the damage, or "" if there is none or the check could not be made.
-func (l *supervisor) verify(ctx context.Context) string {
-	if _, err := process.CallIsolated(ctx, l.opts.Log, process.Verify, l.dir()); err != nil && !errors.Is(err, process.ErrNotRun) {
+func (s *Supervisor) verify(ctx context.Context) string {
+	if _, err := process.CallIsolated(ctx, s.cfg.Log, process.Verify, s.store.Dir()); err != nil && !errors.Is(err, process.ErrNotRun) {
 		return err.Error()
 	}
 	return ""

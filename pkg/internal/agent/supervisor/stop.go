@@ -1,4 +1,4 @@
-package agent
+package supervisor
 
 import (
 	"context"
@@ -21,20 +21,20 @@ const (
 )
 
 // stopMember takes the path of every planned disruption: leadership first, then the clients.
-func (l *supervisor) stopMember(ctx context.Context, p *process.Process) {
+func (s *Supervisor) stopMember(ctx context.Context, p *process.Process) {
 	ctx = context.WithoutCancel(ctx)
 	select {
-	case <-l.opts.Shutdown:
-		l.linger(ctx)
+	case <-s.cfg.Shutdown:
+		s.linger(ctx)
 	default:
 	}
-	l.setPhase(state.Stopping, "")
-	l.resign(ctx)
+	s.setPhase(state.Stopping, "")
+	s.resign(ctx)
 	ctx, cancel := context.WithTimeout(ctx, stopLimit)
 	defer cancel()
 	// A leader that is stopping too may have chosen this member just now. Once drained it is chosen no more.
 	if process.Drain.Send(ctx, p.Conn, rpc.None{}) == nil {
-		l.resign(ctx)
+		s.resign(ctx)
 	}
 	if err := process.Stop.Send(ctx, p.Conn, rpc.None{}); err != nil {
 		klog.V(1).InfoS("The member did not confirm its stop", "reason", err)
@@ -46,30 +46,25 @@ func (l *supervisor) stopMember(ctx context.Context, p *process.Process) {
 	}
 }
 
-func (l *supervisor) resign(ctx context.Context) {
-	l.mu.Lock()
-	leads := l.memberState.Leads
-	l.mu.Unlock()
-	if leads {
-		l.loop.Resign(ctx)
+func (s *Supervisor) resign(ctx context.Context) {
+	if s.Status().Member.Leads {
+		s.cfg.Resign(ctx)
 	}
 }
 
 // linger keeps a member that the quorum cannot do without until the clients have gone. When a whole
 // cluster or its only node shuts down, kube-apiserver is told at the same moment, and still has requests to finish.
-func (l *supervisor) linger(ctx context.Context) {
-	l.mu.Lock()
-	l.terminating = true
-	l.mu.Unlock()
+func (s *Supervisor) linger(ctx context.Context) {
+	s.update(func(status *Status) { status.Terminating = true })
 	ctx, cancel := context.WithTimeout(ctx, lingerLimit)
 	defer cancel()
 	// One look may fall between a client's leaving a drained member and its reaching the next.
 	for idle, told := 0, false; ; {
-		o := l.observer.Observe(ctx, state.ReportRequest{})
+		o := s.cfg.Observe(ctx)
 		if idle++; o.HasClients() {
 			idle = 0
 		}
-		if !o.Indispensable(l.Name()) || idle > 1 {
+		if !o.Indispensable(s.store.Name()) || idle > 1 {
 			return
 		}
 		if idle == 0 && !told {

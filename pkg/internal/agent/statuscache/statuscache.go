@@ -1,4 +1,5 @@
-package agent
+// Package statuscache answers requests for the cluster's status without letting them load the cluster.
+package statuscache
 
 import (
 	"context"
@@ -12,7 +13,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -22,10 +22,10 @@ const (
 	maxStatusWaiters = 64
 )
 
-// statusCache makes kube-apiserver's trade-off: serve from the cache when it is provably fresh,
+// Cache makes kube-apiserver's trade-off: serve from the cache when it is provably fresh,
 // else read directly so that an operator can always debug, but once for all callers, and shed the rest.
 // The control loop fills it, and never reads it.
-type statusCache struct {
+type Cache struct {
 	host           string
 	clusterChanged *wake.Signal
 	observe        func() plan.Observation
@@ -40,8 +40,9 @@ type statusCache struct {
 	waiters   int
 }
 
-func newStatusCache(host string, news *wake.Signal, observe func() plan.Observation, registry prometheus.Registerer) *statusCache {
-	c := &statusCache{host: host, clusterChanged: news, observe: observe}
+// New returns a cache that calls observe for a direct read, and is outdated by each signal of clusterChanged.
+func New(host string, clusterChanged *wake.Signal, observe func() plan.Observation, registry prometheus.Registerer) *Cache {
+	c := &Cache{host: host, clusterChanged: clusterChanged, observe: observe}
 	c.outcomes = promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "etcdpivot_status_requests_total",
 		Help: "Status requests by outcome: cached, direct (began a read), shared (joined one), shed or starting (both answered 429).",
@@ -52,8 +53,8 @@ func newStatusCache(host string, news *wake.Signal, observe func() plan.Observat
 	return c
 }
 
-// store takes an observation that began at that epoch of news, and at that time.
-func (c *statusCache) store(o plan.Observation, epoch wake.Epoch, began time.Time) {
+// Put takes an observation that began at that epoch of clusterChanged, and at that time.
+func (c *Cache) Put(o plan.Observation, epoch wake.Epoch, began time.Time) {
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -68,8 +69,8 @@ func (c *statusCache) store(o plan.Observation, epoch wake.Epoch, began time.Tim
 	})
 }
 
-// get returns a status that is no older than the last news, and if fresh is set, than the call.
-func (c *statusCache) get(ctx context.Context, fresh bool) (api.Status, error) {
+// Get returns a status that is no older than the last change, and if fresh is set, than the call.
+func (c *Cache) Get(ctx context.Context, fresh bool) (api.Status, error) {
 	epoch, called := c.clusterChanged.Epoch(), time.Now()
 	current := func() bool { return c.latest != nil && c.epoch >= epoch && (!fresh || !c.began.Before(called)) }
 	c.mu.Lock()
@@ -108,32 +109,17 @@ func (c *statusCache) get(ctx context.Context, fresh bool) (api.Status, error) {
 	}
 }
 
-func (c *statusCache) read() {
+func (c *Cache) read() {
 	epoch, began := c.clusterChanged.Epoch(), time.Now()
-	c.store(c.observe(), epoch, began)
+	c.Put(c.observe(), epoch, began)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	close(c.reading)
 	c.reading = nil
 }
 
-// observe is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
-func (a *Agent) observe() plan.Observation {
-	return a.observer.Observe(context.Background(), state.ReportRequest{})
-}
-
-// Status is the cluster as this host sees it.
-func (a *Agent) Status(ctx context.Context) (api.Status, error) {
-	return a.statusAsOf(ctx, state.StatusRequest{})
-}
-
-func (a *Agent) statusAsOf(ctx context.Context, req state.StatusRequest) (api.Status, error) {
-	a.mu.Lock()
-	judged := a.judged
-	a.mu.Unlock()
-	if !judged {
-		a.status.outcomes.WithLabelValues("starting").Inc()
-		return api.Status{}, fail.Busy.Errorf("%s is starting", a.Name())
-	}
-	return a.status.get(ctx, req.Fresh)
+// Starting counts and returns the refusal of a host that has not yet looked at its data.
+func (c *Cache) Starting() error {
+	c.outcomes.WithLabelValues("starting").Inc()
+	return fail.Busy.Errorf("%s is starting", c.host)
 }

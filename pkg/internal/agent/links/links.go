@@ -1,4 +1,5 @@
-package agent
+// Package links tries the other nodes' ports, since a host cannot see a firewall in front of its own.
+package links
 
 import (
 	"context"
@@ -12,11 +13,16 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// A port is tried this often, and that often while it fails.
+// A port is tried at linkInterval, and at linkRetry while it fails.
 const linkInterval, linkRetry = 5 * time.Second, time.Second
 
-// links are the other hosts' ports that this one cannot reach. A host cannot see a firewall in front of its own.
-type links struct {
+// Monitor owns the list of ports that this host cannot reach.
+type Monitor struct {
+	Host  string
+	State func() state.ClusterState
+	// Handshake tries one port of another host.
+	Handshake func(ctx context.Context, host string, at netip.AddrPort) error
+
 	mu     sync.Mutex
 	broken []brokenLink
 }
@@ -28,7 +34,8 @@ type brokenLink struct {
 	since   time.Time
 }
 
-func (l *links) faults() (faults []state.LinkFault) {
+// Faults returns the broken links for the host's report.
+func (l *Monitor) Faults() (faults []state.LinkFault) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, b := range l.broken {
@@ -38,7 +45,7 @@ func (l *links) faults() (faults []state.LinkFault) {
 }
 
 // replace keeps the time at which each link that is still broken first failed.
-func (l *links) replace(broken []brokenLink) {
+func (l *Monitor) replace(broken []brokenLink) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i, b := range broken {
@@ -49,10 +56,11 @@ func (l *links) replace(broken []brokenLink) {
 	l.broken = broken
 }
 
-func (a *Agent) watchLinks(ctx context.Context) {
+// Run tries the ports until ctx ends.
+func (l *Monitor) Run(ctx context.Context) {
 	for pause := linkInterval; wake.Sleep(ctx, pause); {
-		broken := a.tryLinks(ctx)
-		if a.links.replace(broken); len(broken) > 0 {
+		broken := l.tryLinks(ctx)
+		if l.replace(broken); len(broken) > 0 {
 			pause = linkRetry
 		} else {
 			pause = linkInterval
@@ -60,8 +68,8 @@ func (a *Agent) watchLinks(ctx context.Context) {
 	}
 }
 
-func (a *Agent) tryLinks(ctx context.Context) []brokenLink {
-	d := a.State()
+func (l *Monitor) tryLinks(ctx context.Context) []brokenLink {
+	d := l.State()
 	ports := []struct {
 		name   string
 		number uint16
@@ -70,14 +78,14 @@ func (a *Agent) tryLinks(ctx context.Context) []brokenLink {
 	tried := make([]brokenLink, len(d.Config.Nodes)*len(ports))
 	for i, n := range d.Config.Nodes {
 		addresses := d.Addresses(n.Name)
-		if n.Name == a.Name() || len(addresses) == 0 {
+		if n.Name == l.Host || len(addresses) == 0 {
 			continue
 		}
 		for j, port := range ports {
 			trying.Go(func() {
 				at := netip.AddrPortFrom(addresses[0], port.number)
-				if err := a.client.Handshake(ctx, n.Name, at); err != nil {
-					tried[i*len(ports)+j] = brokenLink{n.Name, at, agentapi.BrokenLink(a.Name(), n.Name, port.name, at, err), time.Now()}
+				if err := l.Handshake(ctx, n.Name, at); err != nil {
+					tried[i*len(ports)+j] = brokenLink{n.Name, at, agentapi.BrokenLink(l.Host, n.Name, port.name, at, err), time.Now()}
 				}
 			})
 		}

@@ -1,4 +1,4 @@
-package agent
+package hoststate
 
 import (
 	"bytes"
@@ -25,8 +25,8 @@ func OpenBundle(path, dataDir string) (*bundle.Bundle, error) {
 
 func restoreState(b *bundle.Bundle, dir datadir.Dir) error {
 	record, recordErr := b.RecordFile().ReadOrZero()
-	desired, desiredErr := b.StateFile().ReadOrZero()
-	if recordErr != nil || desiredErr != nil || record.Cluster.Known() && desired.Cluster.Known() {
+	stored, storedErr := b.StateFile().ReadOrZero()
+	if recordErr != nil || storedErr != nil || record.Cluster.Known() && stored.Cluster.Known() {
 		return nil //nolint:nilerr // A newer format is refused when the bundle is opened.
 	}
 	kept, err := dir.StateCopy().ReadOrZero()
@@ -35,14 +35,14 @@ func restoreState(b *bundle.Bundle, dir datadir.Dir) error {
 	}
 	// What is left of the state has the last word, and the copy counts only for the very member that the data is.
 	data, cluster := dir.Inspect(), kept.Record.Cluster
-	if data.Cluster != cluster.ID || data.Member != kept.Record.MemberID || !record.Cluster.Follows(cluster) || !cluster.Follows(cmp.Or(desired.Cluster, cluster)) {
+	if data.Cluster != cluster.ID || data.Member != kept.Record.MemberID || !record.Cluster.Follows(cluster) || !cluster.Follows(cmp.Or(stored.Cluster, cluster)) {
 		return nil
 	}
 	klog.Warningf("This host's state is damaged or gone, and is put back from %s", dir.StateCopy())
 	if !record.Cluster.Known() {
 		err = b.RecordFile().Write(kept.Record)
 	}
-	if kept.State.Newer(desired) {
+	if kept.State.Newer(stored) {
 		err = errors.Join(err, b.StateFile().Write(kept.State))
 	}
 	return err
@@ -56,13 +56,13 @@ func issuerKey(b *bundle.Bundle) []byte {
 	return issuer.RawSubjectPublicKeyInfo
 }
 
-// copyState is called only while the member runs, so that it never writes into a directory that is being set aside.
-func (l *supervisor) copyState() {
-	state := state.Copy{Issuer: issuerKey(l.bundle), Record: l.Record(), State: l.State()}
-	if state.Issuer == nil {
+// CopyBesideData refreshes the copy. Call it only while the member runs, so that it never writes into a directory that is being set aside.
+func (s *Store) CopyBesideData() {
+	kept := state.Copy{Issuer: issuerKey(s.Bundle), Record: s.Record(), State: s.State()}
+	if kept.Issuer == nil {
 		return
 	}
-	if err := l.dir().StateCopy().Write(state); err != nil {
+	if err := s.Dir().StateCopy().Write(kept); err != nil {
 		klog.V(1).InfoS("Cannot copy this host's state beside its data", "reason", err)
 	}
 }

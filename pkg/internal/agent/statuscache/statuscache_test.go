@@ -1,4 +1,4 @@
-package agent
+package statuscache
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 
 // watched is a cache whose reads take a second of synctest's clock. The config's version says which read a status is from.
 type watched struct {
-	*statusCache
+	*Cache
 	t        *testing.T
 	registry *prometheus.Registry
 	reads    atomic.Uint64
@@ -35,7 +35,7 @@ func withCache(t *testing.T, test func(*testing.T, *watched)) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	synctest.Test(t, func(t *testing.T) {
 		c := &watched{t: t, registry: prometheus.NewRegistry()}
-		c.statusCache = newStatusCache("cp-1", &wake.Signal{}, func() plan.Observation {
+		c.Cache = New("cp-1", &wake.Signal{}, func() plan.Observation {
 			n := c.reads.Add(1)
 			time.Sleep(time.Second)
 			return numbered(n)
@@ -46,7 +46,7 @@ func withCache(t *testing.T, test func(*testing.T, *watched)) {
 
 func (c *watched) gives(read uint64) {
 	c.t.Helper()
-	if status, err := c.get(c.t.Context(), false); err != nil || status.ResourceVersion != read || status.ObservedBy != "cp-1" {
+	if status, err := c.Get(c.t.Context(), false); err != nil || status.ResourceVersion != read || status.ObservedBy != "cp-1" {
 		c.t.Errorf("got read %d by %q (%v), want read %d by cp-1", status.ResourceVersion, status.ObservedBy, err, read)
 	}
 }
@@ -96,8 +96,8 @@ func TestTheLoopFillsTheCacheButNeverWithSomethingOlder(t *testing.T) {
 	withCache(t, func(_ *testing.T, c *watched) {
 		before := c.clusterChanged.Epoch()
 		c.clusterChanged.Notify()
-		c.store(numbered(8), c.clusterChanged.Epoch(), time.Now())
-		c.store(numbered(7), before, time.Now())
+		c.Put(numbered(8), c.clusterChanged.Epoch(), time.Now())
+		c.Put(numbered(7), before, time.Now())
 		c.gives(8)
 		c.counted(0, outcomes{"cached": 1})
 	})
@@ -110,7 +110,7 @@ func TestManyCallersShareOneReadAndTheRestAreShed(t *testing.T) {
 			callers.Go(func() { c.gives(1) })
 		}
 		synctest.Wait()
-		if _, err := c.get(t.Context(), false); !fail.Busy.Is(err) {
+		if _, err := c.Get(t.Context(), false); !fail.Busy.Is(err) {
 			t.Errorf("one caller too many got %v", err)
 		}
 		callers.Wait()
@@ -124,7 +124,7 @@ func TestAReadOutlivesTheCallerThatBeganIt(t *testing.T) {
 	withCache(t, func(t *testing.T, c *watched) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := c.get(ctx, false); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := c.Get(ctx, false); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("the caller that gave up got %v", err)
 		}
 		c.gives(1)
@@ -146,7 +146,7 @@ func TestAFreshStatusIsOfAReadThatBeganAfterTheCall(t *testing.T) {
 		go c.gives(1)
 		time.Sleep(time.Second / 2)
 		for want := uint64(2); want <= 3; want++ {
-			if status, err := c.get(t.Context(), true); err != nil || status.ResourceVersion != want {
+			if status, err := c.Get(t.Context(), true); err != nil || status.ResourceVersion != want {
 				t.Errorf("got read %d (%v), want read %d", status.ResourceVersion, err, want)
 			}
 		}

@@ -1,0 +1,95 @@
+package agent
+
+import (
+	"context"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
+
+// Name is the host's name.
+func (a *Agent) Name() string { return a.store.Name() }
+
+// State is the cluster state that the host runs by.
+func (a *Agent) State() state.ClusterState { return a.store.State() }
+
+// Member returns the connection to the running member.
+func (a *Agent) Member() (rpc.Conn, error) { return a.supervisor.Member() }
+
+func (a *Agent) issuerGenerations() pki.IssuerGenerations { return a.State().IssuerGenerations() }
+
+func (a *Agent) memberRuns() bool {
+	_, err := a.Member()
+	return err == nil
+}
+
+func (a *Agent) hasQuorum(ctx context.Context) bool {
+	r, _ := a.Report(ctx, state.ReportRequest{})
+	return r.Member != nil && r.Member.Fresh
+}
+
+// Report collects what each component knows now.
+func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Report, error) {
+	if req.Leading {
+		a.publisher.Renew()
+		a.announcer.Polled()
+	}
+	r := state.Report{Version: version.Version}
+	if etcd, err := a.Member(); err == nil {
+		ctx, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
+		defer cancel()
+		if m, err := process.Report.Call(ctx, etcd, rpc.None{}); err == nil {
+			r.Member = &m
+		} else {
+			r.Notes = append(r.Notes, "its member does not answer")
+		}
+	}
+	if a.opts.Pod != nil {
+		r.Pod = a.opts.Pod.Report()
+	}
+	r.Publisher, r.Failures, r.Clock = a.publisher.State(), a.loop.Failures(), fault.Now()
+	r.Maintenance, r.LinkFaults, r.Backup = a.loop.Maintenance(), a.links.Faults(), a.backups.Report()
+	r.Address, _ = a.address.Current()
+	// The phase is read after the cluster state. A restore takes a host that has its state and is Blocked to have stopped.
+	a.store.Describe(&r)
+	s := a.supervisor.Status()
+	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
+	r.Notes = append(r.Notes, a.certs.Problems()...)
+	return r, nil
+}
+
+func (a *Agent) observe(ctx context.Context) plan.Observation {
+	return a.observer.Observe(ctx, state.ReportRequest{})
+}
+
+// Status is the cluster as this host sees it.
+func (a *Agent) Status(ctx context.Context) (api.Status, error) {
+	return a.statusAsOf(ctx, state.StatusRequest{})
+}
+
+func (a *Agent) statusAsOf(ctx context.Context, req state.StatusRequest) (api.Status, error) {
+	if !a.supervisor.Status().Decided {
+		return api.Status{}, a.status.Starting()
+	}
+	return a.status.Get(ctx, req.Fresh)
+}
+
+func (a *Agent) announce(ctx context.Context, to agentapi.Contact, message state.Announcement) (state.ClusterState, error) {
+	return agentapi.Announce.Call(ctx, a.client.Via(to), message)
+}
+
+// hear answers with the host's cluster state, which is how a host that was off learns the newest config.
+func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.ClusterState, error) {
+	if from := agentapi.CallerOf(ctx).Host; from != "" && (from != a.Name() || message.Address != a.store.Record().Address) {
+		a.observer.Heard(from, message.Address)
+		a.clusterChanged.Notify()
+	}
+	return a.State(), nil
+}

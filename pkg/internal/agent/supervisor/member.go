@@ -1,0 +1,181 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	// hangLimit is how long a member process may leave its agent without an answer.
+	hangLimit = 30 * time.Second
+
+	// removalCheckInterval is how often a member without a quorum has the others asked whether it is still one of them.
+	removalCheckInterval = 2 * time.Second
+)
+
+var errSuperseded = errors.New("its member has stopped, for the cluster is being restored")
+
+func (s *Supervisor) policy() process.Policy {
+	d := s.store.State()
+	return process.Policy{Cluster: d.Cluster, IssuerGenerations: d.IssuerGenerations(), Retention: time.Duration(d.Config.Maintenance.Compaction.Retention)}
+}
+
+func (s *Supervisor) host() process.Host {
+	return process.Host{Name: s.store.Name(), Address: s.address, Ports: s.store.State().Config.Ports, Credentials: s.store.Bundle.Credentials(), Policy: s.policy()}
+}
+
+func (s *Supervisor) ensureIdle(ctx context.Context) error {
+	if s.idle != nil {
+		if process.Configure.Send(ctx, s.idle.Conn, s.policy()) == nil {
+			return nil
+		}
+		s.dropIdle()
+	}
+	p, err := process.Spawn(ctx, s.cfg.Log)
+	if err != nil {
+		return err
+	}
+	if err := process.Listen.Send(ctx, p.Conn, s.host()); err != nil {
+		p.Kill()
+		return err
+	}
+	s.idle = p
+	return nil
+}
+
+func (s *Supervisor) dropIdle() {
+	if s.idle != nil {
+		s.idle.Kill()
+		s.idle = nil
+	}
+}
+
+// runMember starts etcd and returns when it has ended.
+func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error {
+	if err := s.ensureIdle(ctx); err != nil {
+		return err
+	}
+	p, began := s.idle, time.Now()
+	s.idle = nil
+	if !s.crashes.looping() {
+		s.setPhase(state.Starting, "")
+	}
+	launch.Dir, launch.Settings, launch.Member = s.store.Dir(), s.store.State().Settings(), s.store.Record().MemberID
+	err := process.Start.Send(ctx, p.Conn, launch)
+	if err == nil {
+		fault.Point("started")
+		if err := s.store.MemberStarted(); err != nil {
+			p.Kill()
+			return err
+		}
+		s.cfg.Started()
+		err = s.supervise(ctx, p)
+	} else {
+		// If etcd died, its last log line says more than the broken connection does.
+		select {
+		case <-p.Exited():
+			err = cmp.Or(p.Err(), err)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	if p.Kill(); errors.Is(err, errSuperseded) {
+		return err
+	}
+	if ctx.Err() == nil {
+		s.backOff(ctx, err, time.Since(began))
+	}
+	return nil
+}
+
+// supervise returns nil if the member was stopped or removed, and otherwise why it died.
+func (s *Supervisor) supervise(ctx context.Context, p *process.Process) error {
+	restart := s.restarts.Since(s.restarts.Epoch())
+	s.setMember(p, process.State{})
+	s.setPhase(state.Running, "")
+	ended := make(chan error, 1)
+	go func() { ended <- s.track(context.WithoutCancel(ctx), p) }()
+
+	check := time.NewTicker(removalCheckInterval)
+	defer check.Stop()
+	for configured := wake.Epoch(math.MaxUint64); ; {
+		if epoch := s.store.Adopted.Epoch(); epoch != configured {
+			policy := s.policy()
+			// No drain: a write that it acknowledged now would be lost.
+			if s.store.Facts().Superseded() {
+				p.Kill()
+				<-ended
+				s.cfg.Superseded()
+				return errSuperseded
+			}
+			s.configure(ctx, p, policy)
+			s.store.CopyBesideData()
+			configured = epoch
+		}
+		select {
+		case err := <-ended:
+			return err
+		case <-s.store.Adopted.Since(configured):
+			continue
+		case <-check.C:
+			s.noteVersion()
+			if s.store.CopyBesideData(); !s.removed(ctx) {
+				continue
+			}
+		case <-restart:
+		case <-ctx.Done():
+		}
+		s.stopMember(ctx, p)
+		<-ended
+		return nil
+	}
+}
+
+func (s *Supervisor) configure(ctx context.Context, p *process.Process, policy process.Policy) {
+	ctx, cancel := context.WithTimeout(ctx, hangLimit)
+	defer cancel()
+	// It fails only if the process is dead or hung, which track deals with.
+	_ = process.Configure.Send(ctx, p.Conn, policy)
+}
+
+// noteVersion lets a binary that cannot open the data say so, where etcd would panic.
+func (s *Supervisor) noteVersion() {
+	agreed := s.Status().Member.Version
+	s.store.Note(func(r *state.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) })
+}
+
+// track follows the member's state until the process ends, and ends it if it hangs.
+func (s *Supervisor) track(ctx context.Context, p *process.Process) error {
+	defer s.setMember(nil, process.State{})
+	for seen := wake.Epoch(0); ; {
+		limited, cancel := context.WithTimeout(ctx, hangLimit)
+		member, err := process.Await.Call(limited, p.Conn, seen)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			p.Kill()
+			return errors.New("it stopped answering its agent")
+		}
+		if err != nil {
+			return p.Err()
+		}
+		s.setMember(p, member)
+		seen = member.Epoch
+	}
+}
+
+// removed asks the other hosts whether a member that has no quorum is still one of them.
+func (s *Supervisor) removed(ctx context.Context) bool {
+	if s.Status().Member.Fresh {
+		// The data has proved sound, so a request to set it aside is out of date.
+		_ = s.clearSetAsideRequest()
+		return false
+	}
+	return s.cfg.Survey(ctx, s.store.Facts()).Removed()
+}

@@ -1,0 +1,166 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/server"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
+
+// retireGrace is how long a removed bootstrap host stays to publish its own removal.
+const retireGrace = 15 * time.Second
+
+// gather collects the facts about the data directory, from the other hosts too if the verdict depends on them.
+func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
+	f = s.store.Facts()
+	if f.SetAsideLabel, err = s.store.Bundle.SetAsideFile().ReadOrZero(); err != nil {
+		return f, err
+	}
+	f.Dir = s.diagnose(ctx, s.store.Dir().Inspect(), f.SetAsideLabel)
+	// A founder's first entry is its membership. Without it etcd would start, and wait for ever for a voter.
+	if f.Record.FoundingToken != "" && f.Dir.State == host.Intact && s.store.Dir().LogIsBlank() {
+		f.Dir.State, f.Dir.Problem = host.Corrupt, "its log has no entry"
+	}
+	if s.update(func(status *Status) { status.HasData = f.HasData() }); !f.NeedsSurvey() {
+		return f, nil
+	}
+	f = s.cfg.Survey(ctx, f)
+	s.store.Adopt(f.State)
+	// An announcement may have brought word of a cluster meanwhile.
+	return f.Under(s.store.State()), nil
+}
+
+func (s *Supervisor) follow(ctx context.Context, f host.Facts, v host.Verdict) error {
+	switch v.Action {
+	case host.Found:
+		return s.found(ctx, f)
+	case host.StartRestored:
+		return s.startRestored(ctx, f)
+	case host.Join:
+		return s.awaitInvitation(ctx)
+	case host.Start:
+		return s.start(ctx, f)
+	case host.SetAside:
+		return s.setAside(v.Why)
+	case host.Retire:
+		return s.retire(ctx, v.Why)
+	default:
+		return errors.New(v.Why)
+	}
+}
+
+func (s *Supervisor) found(ctx context.Context, f host.Facts) error {
+	staged := restore.Staged(s.store.Dir(), restore.Founding)
+	if file, expected, err := s.store.Bundle.FoundingSnapshotFile().Read(); err != nil {
+		return err
+	} else if expected && !staged {
+		return fmt.Errorf("the cluster is to be founded from %s, but there is no %s; run restore again with this data directory, or remove %s to found an empty one",
+			file, restore.File(s.store.Dir(), restore.Founding), s.store.Bundle.FoundingSnapshotFile())
+	}
+	// A new token each time: with the same one, two foundings would get the same cluster ID.
+	token := rand.Text()
+	cluster, id, err := server.FoundingIDs(s.host(), token)
+	if err != nil {
+		return err
+	}
+	if err := s.store.SetRecord(f.RecordFounding(cluster, id, token)); err != nil {
+		return err
+	}
+	fault.Point("founding")
+	if staged {
+		peer := api.URL(s.address, s.store.State().Config.Ports.Peer)
+		return s.activateSnapshot(ctx, restore.Activation{Digest: restore.Founding, Token: token, PeerURL: peer, Revision: restore.Revision(0, fault.Now())})
+	}
+	return s.runMember(ctx, process.Launch{FoundingToken: token})
+}
+
+func (s *Supervisor) start(ctx context.Context, f host.Facts) error {
+	if err := s.store.SetRecord(f.RecordStart()); err != nil {
+		return err
+	}
+	if err := version.Fits(fault.EtcdVersion(), f.Record.Etcd); err != nil {
+		return fmt.Errorf("%w; put the binary or image that ran before back", err)
+	}
+	return s.runMember(ctx, process.Launch{})
+}
+
+func (s *Supervisor) setAside(why string) error {
+	where, err := s.store.Dir().SetAside(why, time.Now())
+	if err != nil {
+		return fmt.Errorf("setting the data aside: %w", err)
+	}
+	klog.Warningf("The data has been set aside in %s: %s", where, why)
+	s.crashes = crashes{}
+	return s.clearSetAsideRequest()
+}
+
+// clearSetAsideRequest makes "etcdpivot set-aside" count only once.
+func (s *Supervisor) clearSetAsideRequest() error {
+	// On a disk that is read-only or frozen, removing a file that is not there would fail or hang.
+	if _, err := os.Lstat(string(s.store.Bundle.SetAsideFile())); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return os.Remove(string(s.store.Bundle.SetAsideFile()))
+}
+
+func (s *Supervisor) retire(ctx context.Context, why string) error {
+	s.dropIdle()
+	epoch := s.store.Adopted.Epoch()
+	s.setPhase(state.Retired, why)
+	if s.store.Name() != api.BootstrapName {
+		s.store.Adopted.Wait(ctx, epoch, time.Minute)
+		return nil
+	}
+	grace, cancel := context.WithTimeout(ctx, retireGrace)
+	defer cancel()
+	for !s.store.State().Installed && s.store.Adopted.Wait(grace, epoch, retireGrace) {
+		epoch = s.store.Adopted.Epoch()
+	}
+	record := s.store.Record()
+	record.Retired = true
+	return cmp.Or(s.store.SetRecord(record), ErrRetired)
+}
+
+// startRestored makes this host the first member of a restored cluster. Each part may be done again after a crash.
+func (s *Supervisor) startRestored(ctx context.Context, f host.Facts) error {
+	s.setPhase(state.Starting, "")
+	fault.Point("fenced")
+	if err := s.store.SetRecord(f.RecordRestore()); err != nil {
+		return err
+	}
+	d, r := f.State, f.State.Restore
+	if r.Digest == "" && !restore.Staged(s.store.Dir(), restore.Own) {
+		if _, err := process.CallIsolated(ctx, s.cfg.Log, process.Extract, s.store.Dir()); err != nil {
+			return fmt.Errorf("recovering from its data: %w; this is tried again, so make room if the disk is full, and only if the data is to blame, restore a snapshot", err)
+		}
+		fault.Point("extracted")
+	}
+	why := fmt.Sprintf("the cluster was replaced by %s", d.Cluster.ID)
+	return s.activateSnapshot(ctx, restore.Activation{Digest: r.Digest, Token: r.Token, PeerURL: api.URL(r.Address, d.Config.Ports.Peer), Revision: r.Revision, Why: why})
+}
+
+func (s *Supervisor) activateSnapshot(ctx context.Context, p restore.Activation) error {
+	p.Dir, p.Name = s.store.Dir(), s.store.Name()
+	if _, err := process.CallIsolated(ctx, s.cfg.Log, process.ActivateSnapshot, p); err != nil {
+		return fmt.Errorf("restoring: %w", err)
+	}
+	fault.Point("planted")
+	s.crashes = crashes{}
+	s.cfg.ClusterChanged.Notify()
+	return nil
+}

@@ -1,0 +1,66 @@
+package host
+
+import (
+	"net/netip"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// Admits reports whether the host takes d as its cluster state.
+// The record counts too, since a host that has lost its cluster state still finds its cluster there.
+func (f Facts) Admits(d state.ClusterState) bool {
+	return d.Newer(f.State) && f.Record.Admits(d.Cluster)
+}
+
+// Superseded reports whether a restore has replaced the cluster of the host's member. That member must never serve again.
+func (f Facts) Superseded() bool { return f.Record.Cluster.Generation < f.State.Cluster.Generation }
+
+// AdmitStep refuses a step of another cluster or of a deposed leader. It takes the latest fence that
+// the host has heard of and its member's raft term, and returns the fence to remember.
+func (f Facts) AdmitStep(latest state.Fence, term uint64, step state.Fence) (state.Fence, error) {
+	if latest.Cluster != f.State.Cluster {
+		latest = state.Fence{Cluster: f.State.Cluster}
+	}
+	// A restored cluster counts its terms anew, so those of a member that it replaces mean nothing.
+	if f.Record.Cluster == latest.Cluster {
+		latest.Term = max(latest.Term, term)
+	}
+	if err := latest.Admit(step); err != nil {
+		return latest, err
+	}
+	return step, nil
+}
+
+// RestoreFacts are what the host of a restore's first member knows about its own fitness.
+type RestoreFacts struct {
+	// Staged means that the restore's snapshot is on the host's disk.
+	Staged bool
+	// HasQuorum means that the host's member has just proved itself current.
+	HasQuorum bool
+	// Address is the one that the host takes under the restore's config, unless AddressErr says why it has none.
+	Address    netip.Addr
+	AddressErr error
+}
+
+// AdmitRestore says whether the host takes part in the restore that d begins. It returns true if this host is
+// to run the first member and has yet to commit to that, which is the last moment at which a restore can be refused.
+func (f Facts) AdmitRestore(d state.ClusterState, own RestoreFacts) (commits bool, err error) {
+	switch r := d.Restore; {
+	case r == nil || !f.State.Cluster.Follows(d.Cluster):
+		return false, fail.Unsafe.Errorf("%s follows another restore; see \"etcdpivot status\"", f.Name)
+	case f.State.Cluster == d.Cluster || r.Host != f.Name:
+		return false, nil
+	case r.Digest != "" && !own.Staged:
+		return false, fail.Unsafe.Errorf("the snapshot is no longer staged on %s, and nothing was changed; run restore again", f.Name)
+	case r.Digest == "" && own.HasQuorum:
+		return false, fail.Unsafe.Errorf("the quorum has come back, and nothing was changed")
+	case own.AddressErr != nil:
+		return false, fail.Unsafe.Errorf("nothing was changed, for %s cannot start the new cluster: %w", f.Name, own.AddressErr)
+	case own.Address != r.Address:
+		return false, fail.Unsafe.Errorf("nothing was changed, for %s takes part as %s, not as %s; name that address", f.Name, own.Address, r.Address)
+	case !f.Admits(d):
+		return false, fail.Unsafe.Errorf("nothing was changed, for %s has been a member of cluster %s", f.Name, f.Record.Cluster.ID)
+	}
+	return true, nil
+}

@@ -1,0 +1,62 @@
+package host
+
+import (
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// The functions in this file return the record that a host must have on disk before it acts, so that it knows after a crash what it began.
+
+// RecordFounding is for the action Found. Each founding draws a new token, from which its IDs follow.
+func (f Facts) RecordFounding(cluster, member api.ID, token string) state.Record {
+	r := f.Record
+	r.Cluster, r.MemberID, r.FoundingToken = state.Identity{Lineage: cluster, ID: cluster}, member, token
+	return r
+}
+
+// RecordInvitation is for the action Join. It refuses a member ID that the host has had before, whose log is gone.
+func (f Facts) RecordInvitation(cluster state.Identity, member api.ID) (state.Record, error) {
+	r := f.Record
+	if r.MemberID == member {
+		return r, fail.Stale.Errorf("%s has run member %s before", f.Name, member)
+	}
+	r.Cluster, r.MemberID, r.FoundingToken = cluster, member, ""
+	return r, nil
+}
+
+// RecordRestore is for the action StartRestored.
+func (f Facts) RecordRestore() state.Record {
+	r := f.Record
+	r.Restoring = f.State.Cluster.ID
+	return r
+}
+
+// RecordStart is for the action Start. The record changes if the data was just restored, or if only the quorum has vouched for it.
+func (f Facts) RecordStart() state.Record {
+	r := f.Record
+	if !f.recorded() {
+		r.Cluster, r.MemberID = f.State.Cluster, f.Dir.Member
+	}
+	return r
+}
+
+// RecordStarted is for the moment when the member's log is on disk, which ends a founding.
+// It fails if the host has heard of another cluster meanwhile, since there would then be two.
+func (f Facts) RecordStarted() (state.Record, error) {
+	r, pinned := f.Record, f.State.Cluster
+	if r.FoundingToken != "" && pinned.Known() && pinned != r.Cluster {
+		return r, fmt.Errorf("cluster %s exists already, so this host gives up founding another", pinned.ID)
+	}
+	r.FoundingToken = ""
+	return r, nil
+}
+
+// FirstState returns the cluster state that a founder begins with. Adopting it pins the cluster, which lets clients in.
+func (f Facts) FirstState() state.ClusterState {
+	d := f.State
+	d.Cluster, d.Version = f.Record.Cluster, 1
+	return d
+}
