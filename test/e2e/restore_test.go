@@ -165,7 +165,7 @@ func TestRestoreOverDamagedDataAndAnAlarm(t *testing.T) {
 	c := installed(t, func(cfg *api.Cluster) { cfg.Nodes[0].Storage.WALDir = wal })
 	c.seed()
 	c.raiseCorrupt(member(c.healthy(), "cp-2").ID)
-	c.says("the data of cp-2 differs", `"Corrupt data" in docs/operations.md`)
+	c.says("the data of cp-2 differs", `"Corrupt data" in docs/recovery.md`)
 	c.expect(c.Etcdpivot(c.ctx, "defrag"), 3, "differs")
 	file := c.snapshot()
 	equal(t, "alarms", len(c.says("differs").Alarms), 1)

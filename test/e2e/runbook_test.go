@@ -22,13 +22,17 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/s3server"
 )
 
-// follow runs the shell blocks of a section of the runbook, each on the host that it names, in dir.
+// follow runs the shell blocks of a section of the runbook or the recovery page, each on the host that it names, in dir.
 func (c *cluster) follow(section, dir string, env ...string) {
 	c.t.Helper()
-	manual, err := os.ReadFile(filepath.Join(programs.Root(), "docs", "operations.md"))
-	c.must(err)
-	_, text, _ := strings.Cut(string(manual), "\n## "+section+"\n")
-	text, _, _ = strings.Cut(text, "\n## ")
+	var text string
+	for _, page := range []string{"operations.md", "recovery.md"} {
+		manual, err := os.ReadFile(filepath.Join(programs.Root(), "docs", page))
+		c.must(err)
+		if _, rest, found := strings.Cut(string(manual), "\n## "+section+"\n"); found {
+			text, _, _ = strings.Cut(rest, "\n## ")
+		}
+	}
 	blocks := regexp.MustCompile("(?s)```sh\n(?:# on (\\S+)\n)?(.*?)```").FindAllStringSubmatch(text, -1)
 	if len(blocks) == 0 {
 		c.t.Fatalf("the runbook has no commands under %q", section)

@@ -65,7 +65,7 @@ func (o Observation) alarmCondition() (api.Condition, bool) {
 		if s, member := o.Seat(alarm.Member); member {
 			who = "the data of " + s.Name + " differs from the others'"
 		}
-		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/operations.md says`
+		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/recovery.md says`
 	} else if alarm, stands := o.alarm(NoSpace); stands {
 		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
 		if risk := o.riskOfDisarming(alarm); risk != nil {

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-const seeLostQuorum = `see "Lost quorum" in docs/operations.md`
+const seeLostQuorum = `see "Lost quorum" in docs/recovery.md`
 
 // describe says in a clause what keeps a host from serving. It holds no running
 // time, so that the words change only when the state does.
