@@ -1,5 +1,5 @@
 # Cases for "promtool test rules". Each has a time at which its alert must be quiet, and one at which it must fire.
-rule_files: [../../../../bindata/monitoring/alerts.yaml]
+rule_files: [../../../../../bindata/monitoring/alerts.yaml]
 tests:
   - name: one host that is cut off is no lost quorum
     interval: 1m
