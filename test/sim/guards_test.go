@@ -89,4 +89,10 @@ var guards = []guard{
 	without("found only without a record", oneCluster, always("no-record")),
 	without("an unserved founding binds no host", converges, never("unserved-founding")),
 	without("keep what may be the last copy", dataKept, never("last-copy")),
+
+	without("a restore waits for its fence", oneCluster, never("fence")),
+	without("fence every host while the voters change", oneCluster, never("changing-voters")),
+	without("a replaced member is not reported", oneCluster, never("superseded-member")),
+	without("replaced data stays until the new cluster serves", dataKept, never("keep-replaced-data")),
+	without("a leader follows the restore that it sees", converges, never("leader-sees-restore")),
 }

@@ -54,16 +54,16 @@ func TestSchedules(t *testing.T) {
 			t.Fatalf("%q is no count: %v", line, err)
 		}
 	}
-	// A schedule that destroys the quorum is excused from converging, so most must not.
-	if converged := counts["schedules converged"]; counts["schedules"] != *schedules || converged < *schedules*8/10 {
-		t.Errorf("%d of %d schedules ran, and %d of them to convergence; want all, and 80%%", counts["schedules"], *schedules, converged)
+	// A schedule that leaves no host with a record of the cluster is excused from converging, so most must not.
+	if converged := counts["schedules converged"]; counts["schedules"] != *schedules || converged < *schedules*95/100 {
+		t.Errorf("%d of %d schedules ran, and %d of them to convergence; want all, and 95%%", counts["schedules"], *schedules, converged)
 	}
 	for _, kind := range []string{
 		"Share", "Amend", "Publish", "AddLearner", "Join", "Promote", "Readdress", "MoveLeader", "Drain", "Remove",
-		"Compact", "Disarm", "Defragment", "Restart", "Prepare", "Switch", "BackUp",
+		"Compact", "Disarm", "Defragment", "Restart", "Prepare", "Switch", "BackUp", "restores", "recoveries",
 	} {
 		if counts[kind] == 0 {
-			t.Errorf("no schedule took a step of kind %s", kind)
+			t.Errorf("no schedule counts any %s", kind)
 		}
 	}
 }

@@ -107,7 +107,7 @@ func New(opts Options) (_ *Agent, err error) {
 	})
 	a.fence = &fence{store: a.store, supervisor: a.supervisor}
 	a.loop = controller.NewLoop(controller.Config{
-		Observer: a.observer, ClusterChanged: &a.clusterChanged, Leads: a.supervisor.Leads, Observed: a.status.Put, Stepped: a.notify, Metrics: a.registry,
+		Observer: a.observer, ClusterChanged: &a.clusterChanged, Leads: a.supervisor.Leads, Observed: a.observed, Stepped: a.notify, Metrics: a.registry,
 	})
 	a.registerMetrics()
 	return a, nil

@@ -2,12 +2,14 @@ package agent
 
 import (
 	"context"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -92,4 +94,12 @@ func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.Clu
 		a.clusterChanged.Notify()
 	}
 	return a.State(), nil
+}
+
+// observed receives each observation of the controller.
+func (a *Agent) observed(o plan.Observation, epoch wake.Epoch, began time.Time) {
+	a.status.Put(o, epoch, began)
+	if a.store.Facts().ReplacedBy(o.State) {
+		a.store.Adopt(o.State)
+	}
 }

@@ -25,15 +25,18 @@ func (o Observation) formerVoters() (names []string, quorum int) {
 	for _, s := range o.Voters() {
 		names = append(names, s.Name)
 	}
-	switch {
-	case len(names) > 0:
-	case o.State.Installed && o.State.Restore == nil:
-		for _, n := range o.State.Config.Nodes {
-			names = append(names, n.Name)
-		}
-	default:
-		// A cluster that was growing may have had any one host as its only voter.
-		return o.State.Expected(), 1
+	if len(names) > 0 {
+		return names, Majority(len(names))
+	}
+	// No member runs. The voters are the config's nodes, unless a host was still to join or to leave.
+	names = o.State.Expected()
+	inTransit := func(name string) bool {
+		r := o.Host(name).Report
+		return !o.State.Wants(name) || r != nil && r.MemberID == 0
+	}
+	if !o.State.Installed || o.State.Restore != nil || /* guard: changing-voters */ slices.ContainsFunc(names, inTransit) {
+		// Any one host may then be the only voter.
+		return names, 1
 	}
 	return names, Majority(len(names))
 }

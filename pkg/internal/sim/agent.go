@@ -25,12 +25,16 @@ func (w *world) announce(h *node) {
 	}
 }
 
-// live takes one step in the life of the host's member.
+// live takes one step of the host's supervisor. The decisions are those of plan/host; only their effects are modelled.
 func (w *world) live(h *node) {
 	configured, listed := h.desired.Config.Host(h.name)
 	switch {
 	case h.exiting:
 		h.crash()
+	case h.process != nil && h.facts().Superseded():
+		w.say("%s stops its old member", h.name)
+		h.process, h.phase = nil, state.Starting
+		w.assign(h, nil)
 	case h.phase == state.Stopping:
 		h.process, h.phase = nil, state.Starting
 	case listed && configured.Address != h.address && h.process != nil:
@@ -52,18 +56,15 @@ func (w *world) live(h *node) {
 			h.crash()
 		}
 	default:
-		w.follow(h, w.verdict(h))
+		w.follow(h, w.gather(h))
 	}
 }
 
 func (w *world) supervise(h *node) {
 	if _, member := h.data.applied.member(h.data.id); !member && h.data.applied.extends(h.data.joined) {
 		h.process, h.phase = nil, state.Starting
-	} else if !h.fresh() {
-		f := w.survey(h, host.Facts{State: *h.desired})
-		if f.Revoked || f.Quorum != nil && indexOf(f.Quorum.Members, h.record.MemberID) < 0 {
-			w.stopMember(h)
-		}
+	} else if !h.fresh() && w.survey(h, h.facts()).Removed() {
+		w.stopMember(h)
 	}
 }
 
@@ -81,61 +82,47 @@ func (w *world) stopMember(h *node) {
 	h.process.open, h.process.drainedUntil = false, w.now+drainTTL
 }
 
-func (w *world) verdict(h *node) host.Verdict {
-	f := host.Facts{Name: h.name, State: *h.desired, Record: h.record, Dir: host.Data{Path: "its directory", State: host.Empty}}
-	if h.data != nil {
-		f.Dir.State, f.Dir.Cluster, f.Dir.Member = host.Intact, h.data.cluster.id, h.data.id
+// gather is the supervisor's: it reads the modelled disk, and asks the other hosts if plan/host says so.
+func (w *world) gather(h *node) host.Facts {
+	f := h.facts()
+	if f.Dir = (host.Data{Path: "its directory", State: host.Empty}); h.data != nil {
+		f.Dir.State, f.Dir.Cluster, f.Dir.Member = host.Intact, h.data.cluster.ID, h.data.id
 		if h.data.corrupt {
 			f.Dir.State = host.Corrupt
 		}
 	}
-	if v := host.Decide(f); v.Action == host.Join && !h.isBootstrap() || v.Action == host.Retire {
-		return v
+	if !f.NeedsSurvey() {
+		return f
 	}
 	f = w.survey(h, f)
 	w.adopt(h, new(f.State))
-	f.State = *h.desired
-	return host.Decide(f)
+	return f.Under(*h.desired)
 }
 
 func (w *world) survey(h *node, f host.Facts) host.Facts {
 	for _, name := range f.State.Expected() {
-		other := w.host(name)
-		if other == h || !dials(h, other) {
-			continue
-		}
-		if other.revoked(h) {
-			f.Revoked = true
-			break
-		}
-		if !other.desired.Cluster.Known() {
-			continue
-		}
-		if f.Witness = name; other.desired.Newer(f.State) {
-			f.State = *other.desired
-		}
-		if other.fresh() && other.desired.Cluster == f.State.Cluster {
-			f.Quorum = &host.Quorum{Members: other.data.applied.members}
-			break
+		if other := w.host(name); !f.SurveyDone() && other != h && dials(h, other) {
+			if f.Revoked = other.revoked(h); !f.Revoked {
+				f = f.WithReport(w.report(other))
+			}
 		}
 	}
 	return f
 }
 
-func (w *world) follow(h *node, v host.Verdict) {
-	was := h.phase
+func (w *world) follow(h *node, f host.Facts) {
+	was, v := h.phase, host.Decide(f)
 	switch v.Action {
 	case host.Found:
 		w.checkFounding(h)
-		id := w.newID()
-		h.record.Cluster, h.record.MemberID, h.record.FoundingToken = state.Identity{Lineage: id, ID: id}, w.newID(), "drawn"
-		h.founding, h.phase = true, state.Starting
+		h.record, h.founding, h.phase = f.RecordFounding(w.newID(), w.newID(), "drawn"), true, state.Starting
+	case host.StartRestored:
+		h.record = f.RecordRestore()
+		w.activate(h)
 	case host.Join:
 		h.phase = state.NoData
 	case host.Start:
-		if h.data.id != h.record.MemberID {
-			h.record.Cluster, h.record.MemberID = h.desired.Cluster, h.data.id
-		}
+		h.record = f.RecordStart()
 		w.runMember(h)
 	case host.SetAside:
 		w.say("%s sets its data aside: %s", h.name, v.Why)
@@ -152,18 +139,18 @@ func (w *world) follow(h *node, v host.Verdict) {
 }
 
 func (w *world) found(h *node) {
-	if h.founding = false; h.desired.Cluster.Known() {
-		w.say("%s has heard of a cluster, and gives up its founding", h.name)
+	record, err := h.facts().RecordStarted()
+	if h.founding = false; err != nil {
+		w.say("%s: %s", h.name, err)
 		return
 	}
 	w.say("%s founds cluster %s", h.name, h.record.Cluster.ID)
 	first := &entry{index: 1, term: 1, members: []state.Member{{ID: h.record.MemberID, Name: h.name, Address: h.address}}}
-	d := *h.desired
-	d.Cluster, d.Version = h.record.Cluster, 1
-	c := &cluster{id: d.Cluster.ID, committed: first, versions: []*version{{ClusterState: d}}}
+	d := h.facts().FirstState()
+	c := &cluster{Identity: d.Cluster, started: true, committed: first, versions: []*version{{ClusterState: d}}}
 	w.clusters = append(w.clusters, c)
 	h.data = &data{cluster: c, id: h.record.MemberID, term: 1, last: first, applied: first, joined: first}
-	h.record.FoundingToken = ""
+	h.record = record
 	w.adopt(h, &d)
 	w.runMember(h)
 }
@@ -186,5 +173,8 @@ func (w *world) join(h *node) {
 }
 
 func (w *world) runMember(h *node) {
+	if !h.facts().Superseded() {
+		h.staged, h.data.cluster.started = false, true
+	}
 	h.process, h.phase = &process{born: w.now, settings: h.desired.Settings()}, state.Running
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -11,17 +12,28 @@ import (
 // maxCalmRounds is several times what the longest repair takes.
 const maxCalmRounds = 300
 
+// rescueRounds is how often the user looks whether the quorum is lost for good, and then recovers or restores.
+const rescueRounds = 10
+
 // survives reports whether a quorum could still form without that host's data, under
 // every membership that some copy of the data may go by.
 func (w *world) survives(without *node) bool {
-	if len(w.clusters) != 1 {
+	if len(w.clusters) == 0 || w.foundedTwice() {
 		return len(w.clusters) == 0
+	}
+	if c := w.latest(); !c.started {
+		// Until it has, a restored cluster hangs on one host, and on the old voters that have yet to stop.
+		r := c.versions[0].Restore
+		h := w.host(r.Host)
+		gone := func(name string) bool { return w.host(name).destroyed || w.host(name).record.Retired }
+		return h != without && h.desired.Cluster == c.Identity && (h.staged || r.Digest == "" && h.data != nil && !h.data.corrupt) &&
+			!slices.ContainsFunc(r.Fence, gone)
 	}
 	kept := func(m state.Member) bool {
 		h := w.hostAt(m.Address)
 		return h != without && h.holds(m.ID) && !h.record.Retired
 	}
-	committed := w.clusters[0].committed
+	committed := w.latest().committed
 	for _, h := range w.hosts {
 		if h == without || h.data == nil || !h.holds(h.data.id) {
 			continue
@@ -63,12 +75,15 @@ func (w *world) calm() {
 			continue
 		}
 		d := w.newest()
-		if !w.survives(nil) || d == nil {
-			w.say("most voters have lost their data, or a second cluster was founded unseen; that takes a restore")
+		if d == nil || w.foundedTwice() {
+			w.say("no host remembers the cluster, or a second one was founded unseen; that takes a new install")
 			w.tally["schedules beyond repair"]++
 			return
 		}
-		w.operate(d, bootPublishes)
+		if round%rescueRounds == rescueRounds-1 && !w.survives(nil) && !w.observeAsUser(0).Quorum && !w.replaceCluster(0, false, everyHost) {
+			w.replaceCluster(0, true, everyHost)
+		}
+		w.operate(d, bootPublishes && len(w.clusters) == 1)
 		if lack = w.lack(w.newest()); lack == "" && w.idle {
 			w.tally["schedules converged"]++
 			return
@@ -81,9 +96,11 @@ func (w *world) calm() {
 func (w *world) newest() *version {
 	var newest *version
 	for _, h := range w.hosts {
-		if h.up && h.desired.Cluster.ID == w.clusters[0].id {
-			v := w.clusters[0].version(h.desired)
-			if newest == nil || v.Term > newest.Term || v.Term == newest.Term && v.Version > newest.Version {
+		for _, c := range w.clusters {
+			if !h.up || h.desired.Cluster != c.Identity {
+				continue
+			}
+			if v := c.version(h.desired); newest == nil || cmp.Or(cmp.Compare(c.Generation, newest.Cluster.Generation), cmp.Compare(v.Term, newest.Term), cmp.Compare(v.Version, newest.Version)) > 0 {
 				newest = v
 			}
 		}
@@ -114,7 +131,7 @@ func (w *world) stranded(h *node) bool {
 
 // lack says how the world still differs from what was asked.
 func (w *world) lack(d *version) string {
-	c := w.clusters[0]
+	c := w.latest()
 	members := c.committed.members
 	if len(members) != len(d.Config.Nodes) {
 		return fmt.Sprintf("there are %d members for %d nodes", len(members), len(d.Config.Nodes))
@@ -137,7 +154,7 @@ func (w *world) lack(d *version) string {
 		if h.publisher.state(w.now).Assigned != nil {
 			publishers++
 		}
-		if h.issued != nil && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).IssuerGeneration <= h.edition &&
+		if h.issued != nil && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).IssuerGeneration <= h.issuerGeneration &&
 			slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.Name == h.name }) {
 			return "the bundle of " + h.name + " is not revoked"
 		}

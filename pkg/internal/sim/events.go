@@ -108,7 +108,7 @@ var faults = []*eventKind{
 			h.data.wedged = true
 		}
 	}),
-	onData("loses its disk", func(h *node) { h.data = nil }),
+	onData("loses its disk", func(h *node) { h.data, h.staged = nil, false }),
 	onData("is reinstalled", func(h *node) { h.install(h.issued) }),
 	onData("is destroyed", func(h *node) { h.install(h.issued); h.destroyed = true }),
 	onData("has its data damaged", func(h *node) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -20,12 +21,14 @@ type node struct {
 	inPod   bool
 
 	// issued is the bundle as it was written, and nil if the host has none.
-	issued  *state.ClusterState
-	edition int
-	desired *state.ClusterState
-	record  state.Record
-	data    *data
-	pod     pod
+	issued           *state.ClusterState
+	issuerGeneration int
+	desired          *state.ClusterState
+	record           state.Record
+	data             *data
+	// staged means that the snapshot of a restore lies beside the data.
+	staged bool
+	pod    pod
 
 	ailments
 	// destroyed hosts come back only if the config wants them.
@@ -69,8 +72,8 @@ func (h *node) isBootstrap() bool    { return h.index == 0 }
 // install makes the host a new machine with that bundle.
 func (h *node) install(d *state.ClusterState) {
 	h.crash()
-	h.issued, h.desired, h.edition = d, d, d.Enrolment(h.name).IssuerGeneration
-	h.record, h.data, h.destroyed = state.Record{}, nil, false
+	h.issued, h.desired, h.issuerGeneration = d, d, d.Enrolment(h.name).IssuerGeneration
+	h.record, h.data, h.staged, h.destroyed = state.Record{}, nil, false, false
 	if h.pod = (pod{}); h.inPod {
 		h.pod.Revision = revisionOf(d)
 	}
@@ -85,25 +88,24 @@ func (w *world) start(h *node) {
 }
 
 func (w *world) adopt(h *node, d *state.ClusterState) {
-	if d != h.desired && d.Newer(*h.desired) && h.record.Admits(d.Cluster) {
+	if d != h.desired && h.facts().Admits(*d) {
 		w.checkAdoption(h, d)
 		h.desired = d
 	}
 }
 
 // admit is the agent's check of a step's fence.
-func (h *node) admit(f state.Fence) error {
-	if h.fence.Cluster != h.desired.Cluster {
-		h.fence = state.Fence{Cluster: h.desired.Cluster}
-	}
+func (h *node) facts() host.Facts {
+	return host.Facts{Name: h.name, State: *h.desired, Record: h.record}
+}
+
+func (h *node) admit(step state.Fence) (err error) {
+	var term uint64
 	if h.process != nil {
-		h.fence.Term = max(h.fence.Term, h.data.term)
+		term = h.data.term
 	}
-	if err := h.fence.Admit(f); err != nil {
-		return err
-	}
-	h.fence = f
-	return nil
+	h.fence, err = h.facts().AdmitStep(h.fence, term, step)
+	return err
 }
 
 func (w *world) report(h *node) *state.Report {
@@ -119,12 +121,13 @@ func (w *world) report(h *node) *state.Report {
 		}
 		w.reportStore(h, r.Member)
 	}
+	h.facts().HideSuperseded(r)
 	return r
 }
 
 func (w *world) openPort(h *node) {
 	if h.fresh() && h.phase == state.Running && w.now >= h.process.drainedUntil && !h.process.defrag.Running &&
-		h.data.applied.votes(h.data.id) && h.desired.Cluster.ID == h.data.cluster.id {
+		h.data.applied.votes(h.data.id) && h.desired.Cluster.ID == h.data.cluster.ID {
 		h.process.open = true
 	}
 }

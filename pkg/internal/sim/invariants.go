@@ -58,7 +58,7 @@ func (w *world) judge(t *turn) {
 	v := verdict{w, t, t.by.data.applied}
 	switch s := t.step.(type) {
 	case plan.UpdateState:
-		v.amend(s.To)
+		v.updateState(s.To)
 	case plan.Publish:
 		v.publish(s.Endpoints)
 	case plan.AddLearner:
@@ -137,7 +137,7 @@ func (v verdict) nodesServe(d *version) bool {
 
 func spare(healthy, voters int) int { return healthy - voters/2 - 1 }
 
-func (v verdict) amend(to state.ClusterState) {
+func (v verdict) updateState(to state.ClusterState) {
 	if r := to.Rollout; r != nil && v.rolledAt[r.Serial] == 0 {
 		v.rolledAt[r.Serial] = v.now
 	}
@@ -159,7 +159,7 @@ func (v verdict) amend(to state.ClusterState) {
 // To lose the config outright takes several more faults, which too few schedules have.
 func (v verdict) remember(changed api.ID) {
 	holds := func(d *state.ClusterState) bool {
-		return d != nil && d.Cluster.ID == v.cluster.id && v.cluster.version(d).follows(v.cluster.versions[v.inForce])
+		return d != nil && d.Cluster.ID == v.cluster.ID && v.cluster.version(d).follows(v.cluster.versions[v.inForce])
 	}
 	var holders, voters int
 	for _, m := range v.view.members {
@@ -299,87 +299,5 @@ func (v verdict) remove(id api.ID) {
 	v.disrupt(id)
 	if v.letGo(m); h.process.open && v.now-v.began <= promptly {
 		v.violate(noLostRequest, "%s is removed with its client port open", h.name)
-	}
-}
-
-func (w *world) checkSuccessor(h *node) {
-	if !h.fresh() || !h.process.open {
-		w.violate(noLostRequest, "a stopping leader picks %s, which does not serve", h.name)
-	}
-}
-
-func (w *world) checkCommit(l *node) {
-	if !l.data.last.extends(l.data.cluster.committed) {
-		w.violate(noLostWrite, "%s commits a log that lacks entry %d", l.name, l.data.cluster.committed.index)
-	}
-}
-
-func (w *world) checkEmptyStart(h *node, m state.Member) {
-	if !m.Learner || m.Name != "" {
-		w.violate(noLostWrite, "%s starts on an empty directory as member %s, which has acknowledged writes", h.name, m.ID)
-	}
-}
-
-func (w *world) checkStamp(c *cluster, v *version) {
-	if c.version(&v.ClusterState) != nil {
-		w.violate(noLostChange, "version %d is written twice in term %d", v.Version, v.Term)
-	}
-}
-
-func (w *world) checkConfirmed(c *cluster, v *version) {
-	if !v.follows(c.versions[c.inForce]) {
-		w.violate(noLostChange, "version %d is confirmed, and undoes an earlier one that was", v.Version)
-	}
-}
-
-func (w *world) checkApply(c *cluster, from uint64) {
-	if slices.Contains(c.won, from) {
-		w.violate(noLostChange, "two applies to version %d have both won", from)
-	}
-	c.won = append(c.won, from)
-}
-
-func (w *world) checkFence(t *turn, h *node) {
-	switch pinned := h.desired.Cluster.ID; {
-	case pinned != 0 && pinned != t.cluster.id:
-		w.violate(oneCluster, "%s obeys the leader of another cluster", h.name)
-	case h.process != nil && h.data.cluster == t.cluster && h.data.term > t.o.Term:
-		w.violate(fenced, "%s, in term %d, obeys a step of term %d", h.name, h.data.term, t.o.Term)
-	}
-}
-
-func (w *world) checkAdoption(h *node, d *state.ClusterState) {
-	if pinned := h.desired.Cluster.ID; pinned != 0 && pinned != d.Cluster.ID {
-		w.violate(oneCluster, "%s leaves cluster %s for %s", h.name, pinned, d.Cluster.ID)
-	}
-}
-
-func (w *world) checkFounding(h *node) {
-	if h.record.FoundingToken != "" {
-		return
-	}
-	for _, other := range w.hosts {
-		_, listed := h.desired.Config.Host(other.name)
-		if listed && calls(h, other) && other.desired.Cluster.ID != 0 {
-			w.violate(oneCluster, "%s founds a cluster although %s has a record of one", h.name, other.name)
-		}
-	}
-}
-
-func (w *world) checkSetAside(h *node) {
-	d := h.data
-	if _, member := d.cluster.committed.member(d.id); member && !d.corrupt {
-		w.violate(dataKept, "%s sets aside the sound data of a member", h.name)
-	}
-	if !slices.ContainsFunc(w.hosts[:], func(o *node) bool { return o.fresh() && o.data.cluster == d.cluster }) {
-		w.violate(dataKept, "%s sets aside what may be the last copy", h.name)
-	}
-}
-
-func (w *world) checkExit(h *node) {
-	for _, c := range w.clusters {
-		if c.id == h.desired.Cluster.ID && slices.ContainsFunc(c.committed.members, func(m state.Member) bool { return m.Address == h.address }) {
-			w.violate(quorumKept, "the bootstrap host exits while it is a member")
-		}
 	}
 }

@@ -23,7 +23,7 @@ type loop struct {
 	tracks   [maxHosts]track
 	failures []failure
 	waiting  string
-	stamped  uint64
+	lastSent uint64
 }
 
 type track struct {
@@ -77,7 +77,7 @@ func (w *world) beginTurn(h *node) *turn {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	t.o = plan.Observation{State: *h.desired, Hosts: make([]plan.Host, len(names)), InWindow: true, LastSentVersion: h.loop.stamped}
+	t.o = plan.Observation{State: *h.desired, Hosts: make([]plan.Host, len(names)), InWindow: true, LastSentVersion: h.loop.lastSent}
 	for i, name := range names {
 		t.o.Hosts[i].Name = name
 	}
@@ -137,7 +137,7 @@ func (t *track) stalled(r *state.Report, now time.Duration) time.Duration {
 }
 
 func (w *world) observe(t *turn) plan.Observation {
-	w.ask(t, ^hostSet(0))
+	w.ask(t, everyHost)
 	if t.o = t.o.Merged(); len(t.o.Members) > 0 {
 		t.by.loop.members = t.o.Members
 	}
@@ -147,6 +147,9 @@ func (w *world) observe(t *turn) plan.Observation {
 
 func (w *world) observeAsLeader(t *turn) bool {
 	o := w.observe(t)
+	if t.by.facts().ReplacedBy(o.State) {
+		w.adopt(t.by, new(o.State))
+	}
 	self, _ := o.MemberByID(o.Leader)
 	return o.Quorum && self.Name == t.by.name && self.Healthy
 }

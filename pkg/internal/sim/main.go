@@ -1,5 +1,5 @@
-// Sim runs the real planner against a model of etcd, the hosts and the Kubernetes API, under
-// seeded faults. It checks the invariants after every step, and that the cluster converges once
+// Sim runs the real planner and the hosts' real decisions against a model of etcd, the machines and the Kubernetes
+// API, under seeded faults. It checks the invariants after every step, and that the cluster converges once
 // the faults stop. It is a program so that test/sim can build it with a guard taken out.
 //
 //	go run ./pkg/internal/sim -schedules 1000000

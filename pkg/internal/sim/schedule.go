@@ -22,12 +22,16 @@ type setup struct {
 	lazy bool
 	// upkeep mixes in the events that make maintenance tasks due, and runs the nodes in pods.
 	upkeep bool
+	// disasters mixes in restores and recoveries.
+	disasters bool
 	// only, if set, is the one invariant that is checked.
 	only invariant
 }
 
 // hostSet has a bit for each host.
 type hostSet uint8
+
+const everyHost = ^hostSet(0)
 
 func (s hostSet) has(h *node) bool { return s>>h.index&1 == 1 }
 
@@ -47,6 +51,7 @@ func generate(seed uint64, only invariant) schedule {
 		late:       []hostSet{0, hostSet(r.Uint32() & r.Uint32())}[r.IntN(2)],
 		lazy:       r.IntN(2) == 0,
 		upkeep:     seed%3 == 0,
+		disasters:  seed%5 == 0,
 		only:       only,
 	}}
 	s.setup.manual = !s.setup.onNode && r.IntN(4) == 0
@@ -70,6 +75,9 @@ func generate(seed uint64, only invariant) schedule {
 			add(interruptions[r.IntN(len(interruptions))], 1<<8)
 		}
 		add(menu[r.IntN(len(menu))], 1<<8)
+		if s.setup.disasters && r.IntN(4) == 0 {
+			add(disaster, 1<<8)
+		}
 		if r.IntN(4) > 0 {
 			add(run, []int{3, 8, 20}[r.IntN(3)])
 		}

@@ -59,7 +59,7 @@ func (w *world) carryOut(t *turn, loss loss) error {
 			return w.share(h, &t.o.State)
 		})
 	case plan.UpdateState:
-		return w.amend(t, s.To, send)
+		return w.updateState(t, s.To, send)
 	case plan.Publish:
 		return send(s.Host, func(h *node) error {
 			w.judge(t)
@@ -70,12 +70,12 @@ func (w *world) carryOut(t *turn, loss loss) error {
 		return w.reconfigure(l, t, w.addLearner(s.Address))
 	case plan.Join:
 		return send(s.Host, func(h *node) error {
-			if h.record.MemberID == s.ID || h.phase != state.NoData || !handshakes(h, l) {
+			record, err := h.facts().RecordInvitation(t.fence.Cluster, s.ID)
+			if err != nil || h.phase != state.NoData || !handshakes(h, l) {
 				return errUnfit
 			}
 			w.judge(t)
-			h.record.Cluster, h.record.MemberID, h.record.FoundingToken = t.fence.Cluster, s.ID, ""
-			h.phase, h.sponsor, h.deadline = state.Starting, l, w.now+joinTimeout
+			h.record, h.phase, h.sponsor, h.deadline = record, state.Starting, l, w.now+joinTimeout
 			return nil
 		})
 	case plan.Promote:
@@ -144,9 +144,9 @@ func (w *world) share(h *node, d *state.ClusterState) error {
 	return nil
 }
 
-func (w *world) amend(t *turn, to state.ClusterState, send sender) error {
+func (w *world) updateState(t *turn, to state.ClusterState, send sender) error {
 	to = t.o.NextVersion(to)
-	t.by.loop.stamped = to.Version
+	t.by.loop.lastSent = to.Version
 	c := t.cluster
 	v := &version{to, c.version(&t.o.State)}
 	written, accepted := false, 0
@@ -157,7 +157,7 @@ func (w *world) amend(t *turn, to state.ClusterState, send sender) error {
 		_ = send(seen.Name, func(h *node) error {
 			if !written {
 				w.judge(t)
-				w.checkStamp(c, v)
+				w.checkVersion(c, v)
 				written, c.versions = true, append(c.versions, v)
 			}
 			err := w.share(h, &v.ClusterState)

@@ -79,7 +79,7 @@ func (w *world) write(l *node, live, history api.Size) {
 
 // writable is false while kube-apiserver's writes fail.
 func (w *world) writable() bool {
-	return len(w.clusters) == 0 || w.clusters[0].committed.db().full == 0
+	return len(w.clusters) == 0 || w.latest().committed.db().full == 0
 }
 
 func (w *world) reportStore(h *node, m *state.MemberReport) {

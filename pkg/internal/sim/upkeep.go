@@ -65,7 +65,7 @@ func (w *world) edit(l *node, change func(*api.Cluster)) {
 
 // operateUpkeep does what only a person can, and only once the cluster has come to rest: one that loops never gets it.
 func (w *world) operateUpkeep(d *version) {
-	l, committed := w.leader(0), w.clusters[0].committed
+	l, committed := w.leader(0), w.latest().committed
 	resting, voters := committed.countVoters(func(m state.Member) bool {
 		h := w.hostAt(m.Address)
 		return h.fresh() && h.process.open && !h.busy()
@@ -88,7 +88,7 @@ func (w *world) operateUpkeep(d *version) {
 
 // lackOfUpkeep says which maintenance task is still to be done.
 func (w *world) lackOfUpkeep(d *version) string {
-	committed := w.clusters[0].committed
+	committed := w.latest().committed
 	for _, m := range committed.members {
 		switch h := w.hostAt(m.Address); {
 		case h.busy():

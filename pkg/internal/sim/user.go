@@ -54,7 +54,7 @@ func (w *world) change(h *node, c state.Change) {
 // enrol sets up each node that has no bundle that d would let in.
 func (w *world) enrol(d *state.ClusterState) {
 	for _, n := range d.Config.Nodes {
-		if h := w.host(n.Name); h.issued == nil || h.edition < d.Enrolment(n.Name).IssuerGeneration {
+		if h := w.host(n.Name); h.issued == nil || h.issuerGeneration < d.Enrolment(n.Name).IssuerGeneration {
 			w.say("%s is installed", h.name)
 			h.install(d)
 			w.start(h)

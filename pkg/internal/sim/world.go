@@ -23,7 +23,7 @@ type world struct {
 	setup setup
 	now   time.Duration
 	hosts [maxHosts]*node
-	// clusters has more than one entry only if a founder lost its bundle out of everyone's reach.
+	// clusters gains an entry with each restore, and if a founder has lost its bundle out of everyone's reach.
 	clusters []*cluster
 	kube     kube
 	lastID   api.ID
@@ -42,9 +42,11 @@ type world struct {
 	transcript *strings.Builder
 }
 
-// cluster is the history of one founding.
+// cluster is the history of one founding or restore.
 type cluster struct {
-	id        api.ID
+	state.Identity
+	// started is false for a restored cluster until its first member runs.
+	started   bool
 	committed *entry
 	// versions are all that were written of the cluster state. Those from inForce on may be the one that
 	// counts: the last that was confirmed, and any written since.
@@ -120,7 +122,7 @@ func (w *world) newID() api.ID {
 func reaches(a, b *node) bool { return a.awake() && b.awake() && a.side == b.side }
 
 func (h *node) revoked(other *node) bool {
-	return h.desired.Enrolment(other.name).IssuerGeneration > other.edition
+	return h.desired.Enrolment(other.name).IssuerGeneration > other.issuerGeneration
 }
 
 // dials reports whether a gets through to b's agent, which may still turn it away.

@@ -85,9 +85,7 @@ func (s *Store) Describe(r *state.Report) {
 	if s.unwritable != "" {
 		r.Notes = append(r.Notes, s.unwritable)
 	}
-	if (host.Facts{State: s.inForce, Record: s.record}).Superseded() {
-		r.Member = nil
-	}
+	host.Facts{State: s.inForce, Record: s.record}.HideSuperseded(r)
 }
 
 // Adopt puts d in force if it is newer than the host's copy. The first state that names a cluster pins it.

@@ -75,15 +75,13 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 	var err error
 	if !h.MemberRuns() {
 		contents := dir.Inspect()
-		if ancestor, known := h.Store.State().Ancestor(contents.Cluster); known {
-			cluster = ancestor
-		}
-		switch {
+		var known bool
+		switch cluster, known = h.Store.Facts().ClusterOf(contents.Cluster); {
 		case contents.State == host.Unusable:
 			return state.Position{Host: h.Store.Name(), Obstacle: contents.Problem}, nil
 		case contents.State != host.Intact:
 			err = errors.New(cmp.Or(contents.Problem, "it has no data"))
-		case contents.Cluster != cluster.ID:
+		case !known:
 			err = fmt.Errorf("its data is of cluster %s", contents.Cluster)
 		default:
 			_, err = process.CallIsolated(ctx, h.Log, process.Verify, dir)

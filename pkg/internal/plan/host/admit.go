@@ -16,6 +16,19 @@ func (f Facts) Admits(d state.ClusterState) bool {
 // Superseded reports whether a restore has replaced the cluster of the host's member. That member must never serve again.
 func (f Facts) Superseded() bool { return f.Record.Cluster.Generation < f.State.Cluster.Generation }
 
+// HideSuperseded leaves a member that a restore has replaced out of the host's report, so that it counts for nothing in the new cluster.
+func (f Facts) HideSuperseded(r *state.Report) {
+	if /* guard: superseded-member */ f.Superseded() {
+		r.Member, r.MemberID = nil, 0
+	}
+}
+
+// ReplacedBy reports that a leader has observed the restore that replaces its cluster, and must adopt that state itself.
+// No step would bring it: the old cluster takes none, and the hosts that its leader polls do not announce themselves.
+func (f Facts) ReplacedBy(observed state.ClusterState) bool {
+	return /* guard: leader-sees-restore */ f.State.Cluster.Generation < observed.Cluster.Generation
+}
+
 // AdmitStep refuses a step of another cluster or of a deposed leader. It takes the latest fence that
 // the host has heard of and its member's raft term, and returns the fence to remember.
 func (f Facts) AdmitStep(latest state.Fence, term uint64, step state.Fence) (state.Fence, error) {

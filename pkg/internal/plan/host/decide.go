@@ -68,7 +68,7 @@ func (f Facts) fenced() bool { return f.State.Restore.Fenced(append(slices.Clip(
 
 func (f Facts) decideRestore() Verdict {
 	switch {
-	case !f.fenced():
+	case /* guard: fence */ !f.fenced():
 		return verdict(Wait, "the restore waits until %d of %s have stopped their old members; if they are gone, run it again with --lost",
 			f.State.Restore.Need, strings.Join(f.State.Restore.Fence, ", "))
 	case f.Dir.State == Intact && f.Dir.Cluster == f.State.Cluster.ID:
@@ -121,7 +121,7 @@ func (f Facts) decideCorrupt() Verdict {
 func (f Facts) decideIntact() Verdict {
 	_, member := f.listedMember()
 	switch {
-	case f.Record.Cluster.Generation < f.State.Cluster.Generation && f.Dir.Cluster != f.State.Cluster.ID && f.Quorum == nil:
+	case /* guard: keep-replaced-data */ f.Superseded() && f.Dir.Cluster != f.State.Cluster.ID && f.Quorum == nil:
 		// Should the seed's host be lost, this data is what another recovery goes on from.
 		return verdict(Wait, "the cluster is being restored, and the old data stays until it serves")
 	case f.State.Cluster.Known() && f.Dir.Cluster != f.State.Cluster.ID:

@@ -104,3 +104,11 @@ func (f Facts) Removed() bool {
 	self := func(m state.Member) bool { return m.ID == f.Record.MemberID }
 	return f.Revoked || f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, self)
 }
+
+// ClusterOf returns the cluster whose data has that ID, if a recovery may go on from it: the record's, the pinned one, or one that it replaced.
+func (f Facts) ClusterOf(data api.ID) (state.Identity, bool) {
+	if ancestor, known := f.State.Ancestor(data); known {
+		return ancestor, true
+	}
+	return f.Record.Cluster, f.Record.Cluster.ID == data
+}
