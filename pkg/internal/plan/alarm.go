@@ -10,15 +10,15 @@ import (
 
 // disarm lifts NOSPACE once there is room. CORRUPT is never lifted: only a person can tell whose data is right.
 func disarm(o Observation) []Step {
-	if alarm, stands := o.alarm(state.NoSpace); stands {
+	if alarm, raised := o.alarm(state.NoSpace); raised {
 		return []Step{Disarm{alarm}}
 	}
 	return nil
 }
 
-// awaited is false for a member that is down while NOSPACE stands. Waiting for it would keep the cluster
+// mustWaitFor is false for a member that is down while NOSPACE stands. Waiting for it would keep the cluster
 // read-only until the node is replaced. If it returns without room it raises the alarm again, and is cured then.
-func (o Observation) awaited(s MemberState) bool {
+func (o Observation) mustWaitFor(s MemberState) bool {
 	return !o.alarmed(state.NoSpace) || !o.down(s) || s.Host.Stalled < deadAfter
 }
 
@@ -32,13 +32,13 @@ func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 	if alarm.Kind != state.NoSpace {
 		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)
 	}
-	for _, s := range o.membersWhere(o.awaited) {
+	for _, s := range o.membersWhere(o.mustWaitFor) {
 		switch {
 		case !s.Healthy:
 			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
-		case /* guard: room */ !s.Report.Fills(s.Report.Size, roomBelow):
-		case o.wantsDefrag(s) && whyNoCopy(s) != "" && !o.compactsForAlarm():
-			return errors.New("NOSPACE stands, and " + whyNoCopy(s))
+		case /* guard: room */ !s.Report.Fills(s.Report.Size, disarmBelow):
+		case o.wantsDefrag(s) && whyNoDefragSpace(s) != "" && !o.compactsForAlarm():
+			return errors.New("NOSPACE stands, and " + whyNoDefragSpace(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:
 			return fmt.Errorf("NOSPACE stands until %s has room", s.Name)
 		default:
@@ -50,8 +50,8 @@ func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 
 func (o Observation) whyFull(s MemberState) string {
 	why := fmt.Sprintf("NOSPACE stands, for %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
-	if holders := o.store().Prefixes; len(holders) > 0 {
-		why += ", most of it under " + state.DescribePrefixes(holders)
+	if prefixes := o.store().Prefixes; len(prefixes) > 0 {
+		why += ", most of it under " + state.DescribePrefixes(prefixes)
 	}
 	if m := o.State.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
 		return why + `; automatic maintenance is off, so run "etcdpivot defrag", or raise storage.quota with "etcdpivot apply"`
@@ -61,13 +61,13 @@ func (o Observation) whyFull(s MemberState) string {
 
 func (o Observation) alarmCondition() (api.Condition, bool) {
 	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	if alarm, stands := o.alarm(state.Corrupt); stands {
+	if alarm, raised := o.alarm(state.Corrupt); raised {
 		who := "the members' data differs"
 		if s, member := o.MemberByID(alarm.Member); member {
 			who = "the data of " + s.Name + " differs from the others'"
 		}
 		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/operations.md says`
-	} else if alarm, stands := o.alarm(state.NoSpace); stands {
+	} else if alarm, raised := o.alarm(state.NoSpace); raised {
 		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
 		if risk := o.riskOfDisarming(alarm); risk != nil {
 			c.Message += ": " + risk.Error()

@@ -22,12 +22,12 @@ func backUp(o Observation) []Step {
 	} else if !o.backupDue() {
 		return nil
 	}
-	fit := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) })
+	candidates := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) })
 	// The leader is spared the load, unless its store is the only one that works.
-	if slices.ContainsFunc(fit, func(s MemberState) bool { return s.ID != o.Leader && !s.Host.Report.Backup.BackingOff }) {
-		fit = slices.DeleteFunc(fit, func(s MemberState) bool { return s.ID == o.Leader })
+	if slices.ContainsFunc(candidates, func(s MemberState) bool { return s.ID != o.Leader && !s.Host.Report.Backup.BackingOff }) {
+		candidates = slices.DeleteFunc(candidates, func(s MemberState) bool { return s.ID == o.Leader })
 	}
-	slices.SortStableFunc(fit, func(a, b MemberState) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
+	slices.SortStableFunc(candidates, func(a, b MemberState) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
 	if s, ok := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Running }); ok {
 		return waitf("%s is taking a snapshot", s.Name)
 	}
@@ -35,7 +35,7 @@ func backUp(o Observation) []Step {
 	if o.alarmed(state.Corrupt) {
 		return nil
 	}
-	for _, s := range fit {
+	for _, s := range candidates {
 		if !s.Host.Report.Backup.BackingOff {
 			return []Step{BackUp{s.Name, serial}}
 		}
@@ -43,8 +43,8 @@ func backUp(o Observation) []Step {
 	return nil
 }
 
-// streams reports a snapshot that is being read from the member, or is about to be. One whose store hangs never is.
-func (s MemberState) streams() bool {
+// streamsSnapshot reports a snapshot that is being read from the member, or is about to be. One whose store hangs never is.
+func (s MemberState) streamsSnapshot() bool {
 	const opensWithin = 3 * time.Second
 	return s.Report != nil && (s.Report.Store.Streams > 0 || s.Host.Report.Backup.Running && s.Host.Report.Backup.RunningFor < opensWithin)
 }

@@ -8,12 +8,12 @@ import (
 )
 
 const (
-	// compactStride bounds one compaction, so that a backlog makes no peak of load.
-	compactStride = 20_000
-	// strideGap is how soon after one stride the next still belongs to the same compaction.
-	strideGap = 10 * time.Second
-	// compactLeast is more than a compaction itself writes, or an idle cluster would never rest.
-	compactLeast = 2
+	// compactBatch bounds one compaction, so that a backlog makes no peak of load.
+	compactBatch = 20_000
+	// batchGap is how soon after one stride the next still belongs to the same compaction.
+	batchGap = 10 * time.Second
+	// minCompactRevisions is more than a compaction itself writes, or an idle cluster would never rest.
+	minCompactRevisions = 2
 	// nearQuota is the percentage from which the quota is in danger.
 	nearQuota = 80
 )
@@ -28,7 +28,7 @@ func compact(o Observation) []Step {
 	if s, busy := o.findMember(func(s MemberState) bool { return s.Healthy && s.Report.Store.Compacting }); busy {
 		return waitf("%s is compacting", s.Name)
 	}
-	return []Step{Compact{min(to, store.Compacted+compactStride)}}
+	return []Step{Compact{min(to, store.Compacted+compactBatch)}}
 }
 
 // compactionGoal is the furthest revision that any reason asks for now.
@@ -36,7 +36,7 @@ func (o Observation) compactionGoal() (goal int64) {
 	leader, cfg := o.leaderState(), o.State.Config.Maintenance.Compaction
 	store, retention := leader.Store, time.Duration(cfg.Retention)
 	consider := func(revision, least int64, pause time.Duration) {
-		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactStride) {
+		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactBatch) {
 			goal = max(goal, revision)
 		}
 	}
@@ -48,21 +48,21 @@ func (o Observation) compactionGoal() (goal int64) {
 	if asked := o.askedRevision(); asked <= head {
 		consider(asked, 0, 0)
 	}
-	switch crowded := leader.Fills(leader.InUse, nearQuota); {
+	switch nearlyFull := leader.Fills(leader.InUse, nearQuota); {
 	case /* guard: compaction-off */ cfg.Mode == api.CompactionOff:
-	case crowded && o.alarmed(state.NoSpace):
+	case nearlyFull && o.alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)
-	case crowded:
-		consider(head, compactLeast, 30*time.Second)
+	case nearlyFull:
+		consider(head, minCompactRevisions, 30*time.Second)
 	case cfg.Mode == api.CompactionRevision:
-		consider(min(store.Revision-int64(cfg.Revisions), head), max(int64(cfg.Revisions)/10, compactLeast), 0)
+		consider(min(store.Revision-int64(cfg.Revisions), head), max(int64(cfg.Revisions)/10, minCompactRevisions), 0)
 	case cfg.Mode == api.CompactionPeriodic:
-		consider(min(store.Retained, head), compactLeast, min(retention/2, 5*time.Minute))
+		consider(min(store.Retained, head), minCompactRevisions, min(retention/2, 5*time.Minute))
 	// A second compactor beside kube-apiserver's would only add load.
 	case store.OthersCompactedAgo >= retention:
 		// kube-apiserver loses the turn after each of ours, so it gets the job back only if we pause, whatever the backlog.
-		if store.CompactedAgo >= retention/2 || store.CompactedAgo < strideGap {
-			consider(min(store.Retained, head), compactLeast, retention/2)
+		if store.CompactedAgo >= retention/2 || store.CompactedAgo < batchGap {
+			consider(min(store.Retained, head), minCompactRevisions, retention/2)
 		}
 	}
 	return goal

@@ -9,12 +9,12 @@ import (
 )
 
 const (
-	// roomBelow is the percentage of the quota under which every member must be for NOSPACE to be lifted.
-	roomBelow = 90
-	// worthNearQuota is the percentage of the quota that a defragmentation near it must win, or it would never end.
-	worthNearQuota = 10
-	// worthUnderAlarm is the same for one that would lift NOSPACE.
-	worthUnderAlarm = 2
+	// disarmBelow is the percentage of the quota under which every member must be for NOSPACE to be lifted.
+	disarmBelow = 90
+	// minGainNearQuota is the percentage of the quota that a defragmentation near it must win, or it would never end.
+	minGainNearQuota = 10
+	// minGainUnderAlarm is the same for one that would lift NOSPACE.
+	minGainUnderAlarm = 2
 	// copyMargin is what etcd's log may need of the disk while the copy is made.
 	copyMargin = 64 * api.MiB
 )
@@ -33,16 +33,16 @@ func (o Observation) wantsDefrag(s MemberState) bool {
 		return false
 	case o.alarmed(state.NoSpace):
 		// Half-filled pages count as in use, so it is tried once whatever the figures say.
-		return m.Fills(m.Size, roomBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, roomBelow) && /* guard: worth-again */ m.Fills(free, worthUnderAlarm))
+		return m.Fills(m.Size, disarmBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, disarmBelow) && /* guard: worth-again */ m.Fills(free, minGainUnderAlarm))
 	case m.Store.Defrag.DoneRecently && !m.Fills(free, 50):
 		return false
-	case m.Fills(m.Size, nearQuota) && m.Fills(free, worthNearQuota):
+	case m.Fills(m.Size, nearQuota) && m.Fills(free, minGainNearQuota):
 		return true
 	}
 	return o.State.Installed && o.InWindow && free >= cfg.MinFree && free*100 >= m.Size*api.Size(cfg.FreePercent)
 }
 
-func whyNoCopy(s MemberState) string {
+func whyNoDefragSpace(s MemberState) string {
 	return WhyNoCopy(s.Name, s.Report.InUse, s.Report.Store.DiskFree)
 }
 
@@ -58,21 +58,21 @@ func WhyNoCopy(host string, inUse, diskFree api.Size) string {
 }
 
 func defragTask(o Observation, s MemberState) maintenanceTask {
-	if !o.wantsDefrag(s) || whyNoCopy(s) != "" {
+	if !o.wantsDefrag(s) || whyNoDefragSpace(s) != "" {
 		return maintenanceTask{}
 	}
 	store, asked := s.Report.Store, cmp.Or(o.State.Defrag, &state.DefragRequest{})
-	c := maintenanceTask{step: Defragment{s.target(), asked.Serial, o.pause(s)}}
+	task := maintenanceTask{step: Defragment{s.target(), asked.Serial, o.pause(s)}}
 	failed, anyFailed := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Report.Store.Defrag.Failure != "" })
 	switch {
 	case anyFailed:
-		c.first = Wait{fmt.Sprintf("defragmenting has stopped, for it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
+		task.prerequisite = Wait{fmt.Sprintf("defragmenting has stopped, for it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
 	case store.Compacting:
-		c.first = Wait{s.Name + " is compacting"}
+		task.prerequisite = Wait{s.Name + " is compacting"}
 	case store.Compacted < o.askedRevision(), o.compactsForAlarm():
-		c.first = Wait{"the history is compacted first"}
+		task.prerequisite = Wait{"the history is compacted first"}
 	}
-	return c
+	return task
 }
 
 func (o Observation) compactsForAlarm() bool {
@@ -81,13 +81,13 @@ func (o Observation) compactsForAlarm() bool {
 		leader.Fills(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
 }
 
-// closeDefrag names the members that are passed over, and ends a request that all others have carried out.
-func closeDefrag(o Observation) []Step {
+// finishDefrag names the members that are passed over, and ends a request that all others have carried out.
+func finishDefrag(o Observation) []Step {
 	var steps []Step
 	pending := false
-	for _, s := range o.membersWhere(o.awaited) {
-		if o.wantsDefrag(s) && whyNoCopy(s) != "" {
-			steps = append(steps, Wait{whyNoCopy(s)})
+	for _, s := range o.membersWhere(o.mustWaitFor) {
+		if o.wantsDefrag(s) && whyNoDefragSpace(s) != "" {
+			steps = append(steps, Wait{whyNoDefragSpace(s)})
 		} else if o.wantsDefrag(s) || !s.Healthy || !s.Learner && !s.Serving() {
 			pending = true
 		}

@@ -70,8 +70,8 @@ func (o Observation) whyNoQuorum() string {
 		if !o.State.Cluster.Known() {
 			return o.describe(o.Host(founder))
 		}
-		if seed := o.State.Restore; seed != nil {
-			return "the cluster is being restored: " + o.describe(o.Host(seed.Host))
+		if restore := o.State.Restore; restore != nil {
+			return "the cluster is being restored: " + o.describe(o.Host(restore.Host))
 		}
 		for _, h := range o.Hosts {
 			down = append(down, o.describe(h))

@@ -33,10 +33,10 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 	for _, h := range o.Hosts {
 		// A host that is on its way in is not one that is down.
 		s, member := o.MemberOn(h.Name)
-		switch coming := o.in(h, state.Starting) || o.in(h, state.Running); {
-		case coming && !member && to.Wants(h.Name):
+		switch joining := o.in(h, state.Starting) || o.in(h, state.Running); {
+		case joining && !member && to.Wants(h.Name):
 			o.update(h.Name, func(r *state.Report) { r.Phase, r.Member = state.NoData, nil })
-		case coming && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < deadAfter:
+		case joining && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < deadAfter:
 			o = o.After(Join{s.target()})
 		}
 	}
@@ -81,8 +81,8 @@ func sameNodes(a, b state.ClusterState) bool {
 
 // hasOnlyItsNodes leaves the bootstrap member aside, which may be held for reasons of its own.
 func (o Observation) hasOnlyItsNodes() bool {
-	astray := func(s MemberState) bool { return s.Learner || !o.State.Wants(s.Name) && s.Name != api.BootstrapName }
-	return o.allNodesAdded() && o.count(astray) == 0
+	unexpected := func(s MemberState) bool { return s.Learner || !o.State.Wants(s.Name) && s.Name != api.BootstrapName }
+	return o.allNodesAdded() && o.count(unexpected) == 0
 }
 
 // After returns the observation as it would be once the step has worked.

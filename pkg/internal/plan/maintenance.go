@@ -9,11 +9,11 @@ import (
 
 // A maintenanceTask takes one member out of service for a moment.
 type maintenanceTask struct {
-	// first, if set, must come while the member still serves.
-	first Step
-	step  Step
-	// parked means that first may take a person, so the other kinds of maintenance task do not wait for it.
-	parked bool
+	// prerequisite, if set, must come while the member still serves.
+	prerequisite Step
+	step         Step
+	// needsOperator means that first may take a person, so the other kinds of maintenance task do not wait for it.
+	needsOperator bool
 }
 
 // maintenanceTasks are in order of precedence: a new pod starts with the new settings, and a new quota may spare a defragmentation.
@@ -22,12 +22,12 @@ var maintenanceTasks = []func(Observation, MemberState) maintenanceTask{podTask,
 // maintain goes member by member, the leader last. It does not pass over one that
 // is held up, so that a change that harms a member reaches no second one.
 func maintain(o Observation) []Step {
-	// A leaver waits for the Endpoints to change, which nobody can write under NOSPACE.
+	// A leaving waits for the Endpoints to change, which nobody can write under NOSPACE.
 	full := o.alarmed(state.NoSpace)
-	if _, leaving := o.isLeaving(); leaving && /* guard: cure-first */ !full {
+	if _, leaving := o.nextToRemove(); leaving && /* guard: cure-first */ !full {
 		return nil
 	}
-	turn := func(s MemberState) int {
+	rank := func(s MemberState) int {
 		switch {
 		case s.ID == o.Leader:
 			return 2
@@ -36,30 +36,30 @@ func maintain(o Observation) []Step {
 		}
 		return 1
 	}
-	members := slices.SortedStableFunc(slices.Values(o.membersWhere(o.awaited)), func(a, b MemberState) int { return cmp.Compare(turn(a), turn(b)) })
+	members := slices.SortedStableFunc(slices.Values(o.membersWhere(o.mustWaitFor)), func(a, b MemberState) int { return cmp.Compare(rank(a), rank(b)) })
 	var steps []Step
 	for _, due := range maintenanceTasks {
 		i := slices.IndexFunc(members, func(s MemberState) bool { return due(o, s).step != nil })
 		if i < 0 {
 			continue
 		}
-		c := due(o, members[i])
-		if steps = append(steps, o.begin(c, members[i])...); c.first == nil || !c.parked && !full {
+		task := due(o, members[i])
+		if steps = append(steps, o.beginTask(task, members[i])...); task.prerequisite == nil || !task.needsOperator && !full {
 			break
 		}
 	}
 	return steps
 }
 
-// withConfig holds back a maintenance task that the host takes from its own copy of the config: from an old one it would be done again and again.
-func (o Observation) withConfig(c maintenanceTask, s MemberState) maintenanceTask {
+// requireLatestConfig holds back a maintenance task that the host takes from its own copy of the config: from an old one it would be done again and again.
+func (o Observation) requireLatestConfig(task maintenanceTask, s MemberState) maintenanceTask {
 	if /* guard: host-has-config */ o.State.Newer(s.Host.Report.InForce()) {
-		c.first, c.parked = Wait{s.Name + " has yet to get the config"}, true
+		task.prerequisite, task.needsOperator = Wait{s.Name + " has yet to get the config"}, true
 	}
-	return c
+	return task
 }
 
-func (o Observation) begin(c maintenanceTask, s MemberState) []Step {
+func (o Observation) beginTask(task maintenanceTask, s MemberState) []Step {
 	if !s.Healthy || s.busy() {
 		return waitf("%s", o.describe(s.Host))
 	}
@@ -68,21 +68,21 @@ func (o Observation) begin(c maintenanceTask, s MemberState) []Step {
 		return waitf("%v", risk)
 	}
 	switch {
-	case c.first != nil:
-		return []Step{c.first}
-	case /* guard: step-aside */ o.alone(s):
-		return []Step{c.step}
+	case task.prerequisite != nil:
+		return []Step{task.prerequisite}
+	case /* guard: step-aside */ o.isOnlyVoter(s):
+		return []Step{task.step}
 	}
-	return o.stepAside(s, c.step)
+	return o.takeOutOfService(s, task.step)
 }
 
-// alone reports whether the member has nobody to send its clients to.
-func (o Observation) alone(s MemberState) bool { return !s.Learner && len(o.Voters()) == 1 }
+// isOnlyVoter reports whether the member has nobody to send its clients to.
+func (o Observation) isOnlyVoter(s MemberState) bool { return !s.Learner && len(o.Voters()) == 1 }
 
 // pause says whether service stops while the member is out of it.
 func (o Observation) pause(s MemberState) Pause {
 	switch {
-	case o.alone(s):
+	case o.isOnlyVoter(s):
 		return OnlyVoter
 	case !s.Learner && /* guard: spare-voter */ o.voterCount().spare() < 1:
 		return NoVoterToSpare
@@ -103,5 +103,5 @@ func settingsTask(o Observation, s MemberState) maintenanceTask {
 	if !o.outdatedSettings(s) {
 		return maintenanceTask{}
 	}
-	return o.withConfig(maintenanceTask{step: Restart{s.target(), o.pause(s)}}, s)
+	return o.requireLatestConfig(maintenanceTask{step: Restart{s.target(), o.pause(s)}}, s)
 }

@@ -192,15 +192,15 @@ func (o Observation) nodesServing() bool {
 // Successor picks who should lead after the given member: a node that stays, and of
 // those the longest connected, since etcd lets a leader remove only after 5 s of that.
 func (o Observation) Successor(after api.ID) (Target, bool) {
-	fit := o.membersWhere(func(s MemberState) bool {
+	candidates := o.membersWhere(func(s MemberState) bool {
 		return s.ID != after && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
 	})
-	if len(fit) == 0 {
+	if len(candidates) == 0 {
 		return Target{}, false
 	}
-	slices.SortStableFunc(fit, func(a, b MemberState) int { return cmp.Compare(b.Report.Uptime, a.Report.Uptime) })
-	staying := slices.IndexFunc(fit, func(s MemberState) bool { return o.State.Wants(s.Name) && !s.terminating() })
-	return fit[max(staying, 0)].target(), true
+	slices.SortStableFunc(candidates, func(a, b MemberState) int { return cmp.Compare(b.Report.Uptime, a.Report.Uptime) })
+	staying := slices.IndexFunc(candidates, func(s MemberState) bool { return o.State.Wants(s.Name) && !s.terminating() })
+	return candidates[max(staying, 0)].target(), true
 }
 
 // Fence returns the fence of the steps that are decided on this observation.

@@ -21,11 +21,11 @@ var rules = []rule{
 	publish,
 	removeLeaving,
 	recordFacts,
-	closeRollout,
+	finishRollout,
 	compact,
 	disarm,
 	maintain,
-	closeDefrag,
+	finishDefrag,
 	backUp,
 	awaitNodes,
 }
@@ -40,7 +40,7 @@ func Next(o Observation) Step {
 	var reasons []string
 	for _, propose := range rules {
 		for _, step := range propose(o) {
-			why := o.obstacle(step)
+			why := o.whyBlocked(step)
 			if why == "" {
 				return step
 			}
@@ -52,7 +52,7 @@ func Next(o Observation) Step {
 	return Wait{strings.Join(reasons, "; ")}
 }
 
-func (o Observation) obstacle(step Step) string {
+func (o Observation) whyBlocked(step Step) string {
 	if wait, ok := step.(Wait); ok {
 		return wait.Why
 	}

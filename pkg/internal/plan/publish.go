@@ -12,9 +12,9 @@ import (
 // endpointSet is what should be published now.
 func (o Observation) endpointSet() *state.EndpointSet {
 	var r state.EndpointSet
-	leaver, _ := o.isLeaving()
+	leaving, _ := o.nextToRemove()
 	for _, s := range o.Voters() {
-		if /* guard: serves */ s.Serving() && s.ID != leaver.ID {
+		if /* guard: serves */ s.Serving() && s.ID != leaving.ID {
 			r.Serving = append(r.Serving, s.Member)
 		}
 		if s.Name == api.BootstrapName {
@@ -75,8 +75,8 @@ func publish(o Observation) []Step {
 	if !o.State.Config.Publish.On() {
 		return nil
 	}
-	if rival, ok := o.otherPublisher(); ok {
-		return []Step{Publish{Host: rival}}
+	if other, ok := o.otherPublisher(); ok {
+		return []Step{Publish{Host: other}}
 	}
 	name, p, able := o.publisher()
 	// With nobody serving, the last addresses are the best guess: the Endpoints are never empty.

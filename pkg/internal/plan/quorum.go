@@ -120,7 +120,7 @@ func (o Observation) riskOfInterrupting(target Target) error {
 	if !s.Healthy {
 		return errors.New(o.describe(s.Host))
 	}
-	if risk := o.riskOfPausing(s); risk != nil || /* guard: drained-for-task */ o.alone(s) {
+	if risk := o.riskOfPausing(s); risk != nil || /* guard: drained-for-task */ o.isOnlyVoter(s) {
 		return risk
 	}
 	return o.riskOfStopping(s)
@@ -132,10 +132,10 @@ func (o Observation) riskOfPausing(s MemberState) error {
 	if o.alarmed(state.Corrupt) {
 		return fmt.Errorf("%s is left as it is under a CORRUPT alarm", s.Name)
 	}
-	for _, other := range o.membersWhere(o.awaited) {
+	for _, other := range o.membersWhere(o.mustWaitFor) {
 		switch {
 		// A store that is slow or hangs must not keep the cluster read-only, so the cure cuts the snapshot off.
-		case /* guard: snapshot-running */ other.streams() && !o.alarmed(state.NoSpace):
+		case /* guard: snapshot-running */ other.streamsSnapshot() && !o.alarmed(state.NoSpace):
 			return fmt.Errorf("a snapshot is being read from %s", other.Name)
 		case other.ID != s.ID && ( /* guard: learner-busy */ other.busy() || /* guard: learner-healthy */ !other.Healthy):
 			return fmt.Errorf("%s cannot be taken out of service while %s", s.Name, o.describe(other.Host))
@@ -167,7 +167,7 @@ func (o Observation) riskOfStopping(s MemberState) error {
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
 func (o Observation) riskOfDisrupting(target Target) error {
 	for _, other := range o.Voters() {
-		if /* guard: other-voters */ other.ID != target.ID && o.awaited(other) && ( /* guard: other-healthy */ !other.Healthy || /* guard: other-serving */ !other.Serving() || other.terminating() || /* guard: voter-busy */ other.busy()) {
+		if /* guard: other-voters */ other.ID != target.ID && o.mustWaitFor(other) && ( /* guard: other-healthy */ !other.Healthy || /* guard: other-serving */ !other.Serving() || other.terminating() || /* guard: voter-busy */ other.busy()) {
 			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.describe(other.Host))
 		}
 	}

@@ -31,17 +31,17 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 		}
 		step = Remove{s.target(), "as a client asked"}
 		if steps = []Step{step}; s.Healthy && !s.Learner {
-			steps = o.stepAside(s, step)
+			steps = o.takeOutOfService(s, step)
 		}
 	case state.ActionDefragment:
 		if s.Report == nil {
 			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
-		} else if why := whyNoCopy(s); why != "" {
+		} else if why := whyNoDefragSpace(s); why != "" {
 			return nil, false, fail.Unsafe.Errorf("%s", why)
 		}
 		step = Defragment{s.target(), s.Report.Store.Defrag.Served, o.pause(s)}
-		if steps = o.begin(maintenanceTask{step: step}, s); o.obstacle(steps[0]) != "" {
-			return nil, false, fail.NotYet.Errorf("%s", o.obstacle(steps[0]))
+		if steps = o.beginTask(maintenanceTask{step: step}, s); o.whyBlocked(steps[0]) != "" {
+			return nil, false, fail.NotYet.Errorf("%s", o.whyBlocked(steps[0]))
 		}
 	default:
 		return nil, false, fail.Invalid.Errorf("%q is nothing that this etcdpivot can do", r.Action)

@@ -2,9 +2,9 @@ package plan
 
 import "github.com/etcdpivot/etcdpivot/pkg/api"
 
-// isLeaving returns the voter whose turn it is to go: the bootstrap member, or a node that left
+// nextToRemove returns the voter whose turn it is to go: the bootstrap member, or a node that left
 // the config. None goes until every node serves, so a replacement is always added first.
-func (o Observation) isLeaving() (MemberState, bool) {
+func (o Observation) nextToRemove() (MemberState, bool) {
 	if /* guard: add-first */ !o.nodesServing() {
 		return MemberState{}, false
 	}
@@ -23,7 +23,7 @@ func (o Observation) isLeaving() (MemberState, bool) {
 
 // removeLeaving takes a live member out once nothing depends on it.
 func removeLeaving(o Observation) []Step {
-	s, ok := o.isLeaving()
+	s, ok := o.nextToRemove()
 	if !ok {
 		return o.awaitRelease()
 	}
@@ -33,11 +33,11 @@ func removeLeaving(o Observation) []Step {
 	case /* guard: unlist-first */ o.mayBeListed(s):
 		return waitf("the Endpoints may still list %s", s.Name)
 	}
-	return o.stepAside(s, Remove{s.target(), "which has handed over"})
+	return o.takeOutOfService(s, Remove{s.target(), "which has handed over"})
 }
 
-// stepAside is the one way out of service. It ends with the given step.
-func (o Observation) stepAside(s MemberState, then Step) []Step {
+// takeOutOfService is the one way out of service. It ends with the given step.
+func (o Observation) takeOutOfService(s MemberState, then Step) []Step {
 	switch {
 	case /* guard: leader-moves */ s.ID == o.Leader:
 		// Leadership goes before the clients: watches that reopen during an election would fail.

@@ -27,25 +27,25 @@ func podTask(o Observation, s MemberState) maintenanceTask {
 		return maintenanceTask{}
 	}
 	pod, image := s.Host.Report.Pod, o.State.Config.Image
-	c := maintenanceTask{step: Switch{s.target(), image, o.pause(s)}}
+	task := maintenanceTask{step: Switch{s.target(), image, o.pause(s)}}
 	switch {
 	case o.podFailure(s.Host) != "":
-		c.first = Wait{fmt.Sprintf("%s cannot run %s: %s; mend that, and apply another image", s.Name, image, o.podFailure(s.Host))}
-		c.parked = true
-	case o.alone(s) && len(o.State.Config.Nodes) > 1:
+		task.prerequisite = Wait{fmt.Sprintf("%s cannot run %s: %s; mend that, and apply another image", s.Name, image, o.podFailure(s.Host))}
+		task.needsOperator = true
+	case o.isOnlyVoter(s) && len(o.State.Config.Nodes) > 1:
 		// After a restore or a recovery, a trial would take the whole cluster down.
-		c.first, c.parked = Wait{"the rollout waits for the other nodes, since " + s.Name + " is the only voter"}, true
+		task.prerequisite, task.needsOperator = Wait{"the rollout waits for the other nodes, since " + s.Name + " is the only voter"}, true
 	case o.riskOfRollingOut(s) != nil:
-		c.first, c.parked = Wait{o.riskOfRollingOut(s).Error()}, true
+		task.prerequisite, task.needsOperator = Wait{o.riskOfRollingOut(s).Error()}, true
 	case /* guard: snapshot-first */ o.rolloutAwaitsBackup():
-		c.first = Wait{"the rollout waits for a snapshot"}
-		c.parked = o.count(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Failure != "" }) > 0
+		task.prerequisite = Wait{"the rollout waits for a snapshot"}
+		task.needsOperator = o.count(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Failure != "" }) > 0
 	case pod.Candidate != o.State.PodRevision():
-		c.first = Prepare{s.Name, image}
+		task.prerequisite = Prepare{s.Name, image}
 	case /* guard: pod-proven */ !pod.Proven:
-		c.first = Wait{fmt.Sprintf("%s is starting %s beside its pod", s.Name, image)}
+		task.prerequisite = Wait{fmt.Sprintf("%s is starting %s beside its pod", s.Name, image)}
 	}
-	return o.withConfig(c, s)
+	return o.requireLatestConfig(task, s)
 }
 
 func (o Observation) rolloutAwaitsBackup() bool {
@@ -54,8 +54,8 @@ func (o Observation) rolloutAwaitsBackup() bool {
 		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Backup.Served == r.Serial })
 }
 
-// closeRollout takes the config back at the first failure, so that the nodes that have the change undo it by the same steps.
-func closeRollout(o Observation) []Step {
+// finishRollout takes the config back at the first failure, so that the nodes that have the change undo it by the same steps.
+func finishRollout(o Observation) []Step {
 	d := o.State
 	if d.Rollout == nil {
 		return nil
@@ -87,7 +87,7 @@ func (o Observation) withRollout(d state.ClusterState, cfg api.Cluster) state.Cl
 
 // riskOfRollingOut keeps a new pod from the exceptions that are made for the cure of NOSPACE, which it is no part of.
 func (o Observation) riskOfRollingOut(s MemberState) error {
-	if o.alarmed(state.NoSpace) && (o.count(o.awaited) < len(o.Members) || o.count(MemberState.streams) > 0 || o.pause(s) == NoVoterToSpare) {
+	if o.alarmed(state.NoSpace) && (o.count(o.mustWaitFor) < len(o.Members) || o.count(MemberState.streamsSnapshot) > 0 || o.pause(s) == NoVoterToSpare) {
 		return errors.New("the rollout waits until NOSPACE is lifted")
 	}
 	return nil

@@ -24,6 +24,6 @@ func (o Observation) alarm(kind state.AlarmKind) (state.Alarm, bool) {
 }
 
 func (o Observation) alarmed(kind state.AlarmKind) bool {
-	_, stands := o.alarm(kind)
-	return stands
+	_, raised := o.alarm(kind)
+	return raised
 }
