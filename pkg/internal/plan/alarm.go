@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// disarm lifts NOSPACE once there is room. CORRUPT is never lifted: only a person can tell whose data is right.
+// disarm clears NOSPACE once there is room. It never clears CORRUPT: only an operator can tell which member's data is right.
 func disarm(o Observation) []Step {
 	if alarm, raised := o.alarm(state.NoSpace); raised {
 		return []Step{Disarm{alarm}}
@@ -16,18 +16,18 @@ func disarm(o Observation) []Step {
 	return nil
 }
 
-// mustWaitFor is false for a member that is down while NOSPACE stands. Waiting for it would keep the cluster
-// read-only until the node is replaced. If it returns without room it raises the alarm again, and is cured then.
+// mustWaitFor is false for a member that is down during a NOSPACE alarm. Waiting for it would keep the cluster
+// read-only until the node is replaced. If it returns without room, it raises the alarm again and is handled then.
 func (o Observation) mustWaitFor(s MemberState) bool {
 	return !o.alarmed(state.NoSpace) || !o.down(s) || s.Host.Stalled < deadAfter
 }
 
-// down reports a member that is out of reach, and not just restarting or catching up.
+// down reports whether the member is unreachable, as opposed to restarting or catching up.
 func (o Observation) down(s MemberState) bool {
 	return !s.Healthy && (s.Report == nil || s.Host.BrokenLink != "") && !o.in(s.Host, state.Starting) && !o.in(s.Host, state.Stopping)
 }
 
-// riskOfDisarming needs room on every member that runs, since the first that lacks it raises the alarm again.
+// riskOfDisarming requires room on every running member, because any member that lacks it would raise the alarm again.
 func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 	if alarm.Kind != state.NoSpace {
 		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)

@@ -13,10 +13,10 @@ func (o Observation) backupDue() bool {
 		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && o.State.Wants(h.Name) && !h.Report.Backup.Due })
 }
 
-// backUp has the followers take turns, so that stores on the nodes do not share one fate.
+// backUp has the followers take snapshots in rotation, so that losing one node's store does not lose every snapshot.
 func backUp(o Observation) []Step {
 	var serial uint64
-	// While no node can take its turn, the one that has the rollout's snapshot may only be silent for its own.
+	// Snapshot for a rollout only when a node can be upgraded. Until then, the host that already has one may just be switching pods.
 	if o.rolloutAwaitsBackup() && o.count(func(s MemberState) bool { return o.outdatedPod(s) && o.riskOfPausing(s) == nil }) > 0 {
 		serial = o.State.Rollout.Serial
 	} else if !o.backupDue() {
@@ -43,7 +43,7 @@ func backUp(o Observation) []Step {
 	return nil
 }
 
-// streamsSnapshot reports a snapshot that is being read from the member, or is about to be. One whose store hangs never is.
+// streamsSnapshot reports whether a snapshot is being read from the member, or is about to be. A hung store never starts reading.
 func (s MemberState) streamsSnapshot() bool {
 	const opensWithin = 3 * time.Second
 	return s.Report != nil && (s.Report.Store.Streams > 0 || s.Host.Report.Backup.Running && s.Host.Report.Backup.RunningFor < opensWithin)
@@ -55,7 +55,7 @@ func (o Observation) backupOverdue() bool {
 	})
 }
 
-// lastBackup goes by the observer's clock, so that a host whose clock is ahead does not always seem to have the newest.
+// lastBackup corrects for clock skew, so that a host whose clock is ahead does not always seem to have the newest snapshot.
 func (o Observation) lastBackup() (last *api.BackupStatus) {
 	for _, h := range o.Hosts {
 		if !o.ours(h) || h.Report.Backup.Taken.IsZero() {

@@ -9,13 +9,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// NextVersion makes d the next version. Of two with the same stamp, a host would keep the first and confirm both.
+// NextVersion increments d's version. Two different states must never share a version: a host would keep the first but acknowledge both.
 func (o Observation) NextVersion(d state.ClusterState) state.ClusterState {
 	d.Term, d.Version = o.Term, max(o.State.Version /* guard: sent-version */, o.LastSentVersion)+1
 	return d
 }
 
-// AllHold reports that d need not be written. What only some hosts hold may be left from a write that was never confirmed.
+// AllHold reports whether every host already has d. A state that only some hosts have may be left from an unconfirmed write.
 func (o Observation) AllHold(d state.ClusterState) bool {
 	return reflect.DeepEqual(d, o.State) && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report == nil || d.Newer(h.Report.State) })
 }
@@ -46,8 +46,8 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 	}
 	if c.Config != nil {
 		cfg := *c.Config
-		// An image that follows by default would restart every gateway at its host's next install.
-		// A config with a version comes from "config get", which spells the gateway's out.
+		// The gateway image must not follow the image by default: that would restart every gateway at its host's next
+		// install. A config with a resource version comes from "config get", which sets the gateway image explicitly.
 		if cfg.GatewayImage == cfg.Image && cfg.ResourceVersion == 0 {
 			cfg.GatewayImage = d.Config.GatewayImage
 		}
@@ -80,8 +80,8 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 	return o.withConsent(c, d, steps)
 }
 
-// withConsent refuses a change that is meant to cure NOSPACE and would only wait, unless the operator accepts a pause of service.
-// Consent is kept even if the forecast needs none: that counts on every step working, and under the alarm publishing does not.
+// withConsent refuses a change that is meant to clear NOSPACE but would only wait, unless the operator accepts a service pause. Consent is
+// kept even if the forecast needs none: the forecast assumes that every step works, but publishing fails under NOSPACE.
 func (o Observation) withConsent(c state.Change, d state.ClusterState, steps []Step) (state.ClusterState, []Step, error) {
 	raises := c.Config != nil && o.count(func(s MemberState) bool { return s.Report != nil && s.Report.Settings.Quota < d.Config.Storage.Quota }) > 0
 	if !o.alarmed(state.NoSpace) || !c.Defrag && !raises || d.MayPause {

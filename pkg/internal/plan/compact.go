@@ -8,17 +8,17 @@ import (
 )
 
 const (
-	// compactBatch bounds one compaction, so that a backlog makes no peak of load.
+	// compactBatch limits the revisions in one compaction, so that a backlog does not cause a load spike.
 	compactBatch = 20_000
-	// batchGap is how soon after one stride the next still belongs to the same compaction.
+	// batchGap is the longest gap between two batches that count as one compaction.
 	batchGap = 10 * time.Second
-	// minCompactRevisions is more than a compaction itself writes, or an idle cluster would never rest.
+	// minCompactRevisions exceeds what a compaction itself writes. Otherwise an idle cluster would compact forever.
 	minCompactRevisions = 2
-	// nearQuota is the percentage from which the quota is in danger.
+	// nearQuota is the percentage of the quota at which a database counts as nearly full.
 	nearQuota = 80
 )
 
-// compact drops the history that nothing asks to keep, a stride at a time.
+// compact drops the history that is no longer retained, one batch at a time.
 func compact(o Observation) []Step {
 	store := o.store()
 	to := o.compactionGoal()
@@ -31,7 +31,7 @@ func compact(o Observation) []Step {
 	return []Step{Compact{min(to, store.Compacted+compactBatch)}}
 }
 
-// compactionGoal is the furthest revision that any reason asks for now.
+// compactionGoal returns the highest revision that the policy, the quota or a defrag request calls for compacting to.
 func (o Observation) compactionGoal() (goal int64) {
 	leader, cfg := o.leaderState(), o.State.Config.Maintenance.Compaction
 	store, retention := leader.Store, time.Duration(cfg.Retention)
@@ -40,7 +40,7 @@ func (o Observation) compactionGoal() (goal int64) {
 			goal = max(goal, revision)
 		}
 	}
-	// Without writes nobody can be waited for, and watchers that lag must list again.
+	// Leave recent revisions for lagging watchers. NOSPACE blocks writes, so then they cannot be waited for and must relist.
 	head := store.Recent
 	if /* guard: watchers-first */ o.alarmed(state.NoSpace) {
 		head = store.Revision
@@ -60,7 +60,7 @@ func (o Observation) compactionGoal() (goal int64) {
 		consider(min(store.Retained, head), minCompactRevisions, min(retention/2, 5*time.Minute))
 	// A second compactor beside kube-apiserver's would only add load.
 	case store.OthersCompactedAgo >= retention:
-		// kube-apiserver loses the turn after each of ours, so it gets the job back only if we pause, whatever the backlog.
+		// kube-apiserver skips its next compaction after each of ours, so it resumes only if we pause, however large the backlog.
 		if store.CompactedAgo >= retention/2 || store.CompactedAgo < batchGap {
 			consider(min(store.Retained, head), minCompactRevisions, retention/2)
 		}
@@ -68,7 +68,7 @@ func (o Observation) compactionGoal() (goal int64) {
 	return goal
 }
 
-// askedRevision is how far "etcdpivot defrag" compacts. One that a recovery has lost is not waited for.
+// askedRevision is the revision that "etcdpivot defrag" compacts to. It is 0 if a recovery has lost that revision.
 func (o Observation) askedRevision() int64 {
 	if asked := o.State.Defrag; asked != nil && asked.Revision <= o.store().Revision {
 		return asked.Revision

@@ -10,7 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// linkFaultAfter outlasts the moment that a port takes to open, and a lost packet or two.
+// linkFaultAfter is longer than it takes to open a port, plus a lost packet or two.
 const linkFaultAfter = 4 * time.Second
 
 func (o Observation) availableCondition() api.Condition {
@@ -67,9 +67,9 @@ func (o Observation) degradedCondition() api.Condition {
 	return c
 }
 
-// inMaintenance reports whether the host's member is out of service by plan.
+// inMaintenance reports whether the host's member was taken out of service on purpose.
 func (o Observation) inMaintenance(h Host) bool {
-	// A voter that follows the leader has its port closed only on its way into a drain, or out of one.
+	// A healthy voter has its client port closed only just before, during or just after a drain.
 	if s, _ := o.MemberOn(h.Name); s.Healthy && (!s.Learner || s.drained()) || s.busy() {
 		return true
 	}
@@ -78,7 +78,7 @@ func (o Observation) inMaintenance(h Host) bool {
 	})
 }
 
-// linkFaults counts only a port that was open all the while that it could not be reached.
+// linkFaults lists the unreachable ports. It counts only those that were open for the whole time that they were unreachable.
 func (o Observation) linkFaults() (problems []string) {
 	for _, from := range o.membersWhere(MemberState.Serving) {
 		for _, fault := range from.Host.Report.LinkFaults {
@@ -100,7 +100,7 @@ func (o Observation) nodesServingCondition() api.Condition {
 		}
 		c.Message = strings.Join(why, "; ")
 	case !o.Quorum:
-		// A member says that it serves for some seconds after its last proof.
+		// A member still reports Serving for a few seconds after its last freshness proof.
 		c.Message = o.whyNoQuorum()
 	default:
 		c.Status, c.Reason, c.Message = api.True, "AllServing", "every node is a voter and serves"

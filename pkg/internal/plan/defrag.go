@@ -9,17 +9,17 @@ import (
 )
 
 const (
-	// disarmBelow is the percentage of the quota under which every member must be for NOSPACE to be lifted.
+	// disarmBelow is the percentage of the quota that every member must be under before NOSPACE is cleared.
 	disarmBelow = 90
-	// minGainNearQuota is the percentage of the quota that a defragmentation near it must win, or it would never end.
+	// minGainNearQuota is the percentage of the quota that defragmenting a nearly full member must free, or it would repeat forever.
 	minGainNearQuota = 10
-	// minGainUnderAlarm is the same for one that would lift NOSPACE.
+	// minGainUnderAlarm is the same threshold for a defragmentation that would clear NOSPACE.
 	minGainUnderAlarm = 2
-	// copyMargin is what etcd's log may need of the disk while the copy is made.
+	// copyMargin is the disk space that etcd's WAL may need while a defragmentation copies the database.
 	copyMargin = 64 * api.MiB
 )
 
-// wantsDefrag reports whether the member is due, safe or not.
+// wantsDefrag reports whether the member is due for a defragmentation, whether or not that is safe now.
 func (o Observation) wantsDefrag(s MemberState) bool {
 	if s.Report == nil {
 		return false
@@ -32,7 +32,7 @@ func (o Observation) wantsDefrag(s MemberState) bool {
 	case !cfg.On():
 		return false
 	case o.alarmed(state.NoSpace):
-		// Half-filled pages count as in use, so it is tried once whatever the figures say.
+		// Half-filled pages count as in use, so defragment once even if the sizes promise no gain.
 		return m.Fills(m.Size, disarmBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, disarmBelow) && /* guard: worth-again */ m.Fills(free, minGainUnderAlarm))
 	case m.Store.Defrag.DoneRecently && !m.Fills(free, 50):
 		return false
@@ -81,7 +81,7 @@ func (o Observation) compactsForAlarm() bool {
 		leader.Fills(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
 }
 
-// finishDefrag names the members that are passed over, and ends a request that all others have carried out.
+// finishDefrag reports the members that are skipped for lack of disk space, and ends a request once all others have served it.
 func finishDefrag(o Observation) []Step {
 	var steps []Step
 	pending := false

@@ -10,8 +10,8 @@ import (
 
 const seeLostQuorum = `see "Lost quorum" in docs/operations.md`
 
-// describe says in a clause what keeps a host from serving. It holds no running
-// time, so that the words change only when the state does.
+// describe says in a clause why a host is not serving. The text has no elapsed time in it, so that it changes only when
+// the state does.
 func (o Observation) describe(h Host) string {
 	s, member := o.MemberOn(h.Name)
 	r := h.Report

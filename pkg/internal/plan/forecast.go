@@ -9,7 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// maxForecast is several times the longest plan, which replaces all five nodes.
+// maxForecast is several times the length of the longest plan, which replaces all five nodes.
 const maxForecast = 400
 
 // Forecast returns the steps that Next would take to reach the nodes of to, if each step
@@ -31,7 +31,7 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 		})
 	}
 	for _, h := range o.Hosts {
-		// A host that is on its way in is not one that is down.
+		// A host that is joining does not count as down.
 		s, member := o.MemberOn(h.Name)
 		switch joining := o.in(h, state.Starting) || o.in(h, state.Running); {
 		case joining && !member && to.Wants(h.Name):
@@ -79,7 +79,7 @@ func sameNodes(a, b state.ClusterState) bool {
 		!slices.ContainsFunc(a.Config.Nodes, func(n api.Node) bool { return !b.Wants(n.Name) })
 }
 
-// hasOnlyItsNodes leaves the bootstrap member aside, which may be held for reasons of its own.
+// hasOnlyItsNodes reports whether the members are the config's nodes, all voting. The bootstrap member, which may be held, is ignored.
 func (o Observation) hasOnlyItsNodes() bool {
 	unexpected := func(s MemberState) bool { return s.Learner || !o.State.Wants(s.Name) && s.Name != api.BootstrapName }
 	return o.allNodesAdded() && o.count(unexpected) == 0

@@ -23,7 +23,7 @@ func (o Observation) joiners() []Host {
 	return hosts
 }
 
-// addLearners adds every waiting node before any is promoted: a lone voter may add without pause.
+// addLearners adds every waiting node before any is promoted, because etcd lets a single voter add members without a delay.
 func addLearners(o Observation) []Step {
 	var steps []Step
 	for _, h := range o.joiners() {
@@ -32,8 +32,8 @@ func addLearners(o Observation) []Step {
 	return steps
 }
 
-// unclaimed reports whether the member is a learner that no host has run. Only such a member
-// may start on an empty directory: any other has made promises that the directory lacks.
+// unclaimed reports whether the member is a learner that no host has run. Only such a member may start on an empty
+// directory: any other has acknowledged raft entries or votes that the directory lacks.
 func (o Observation) unclaimed(s MemberState) bool {
 	return /* guard: new-learner */ !s.started && o.in(s.Host, state.NoData) && /* guard: new-member-id */ s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
 }
@@ -51,8 +51,8 @@ func startLearners(o Observation) []Step {
 func promoteLearners(o Observation) []Step {
 	var steps []Step
 	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Learner && o.State.Wants(s.Name) }) {
-		// With a second voter etcd refuses adds until the connections have settled anyway,
-		// so waiting that long for a straggler delays nothing and may save the straggler the wait.
+		// Once there is a second voter, etcd refuses to add members until the connections have settled. Waiting that
+		// long for a late node therefore delays nothing, and may let it be added without that wait.
 		if len(o.Voters()) == 1 && !o.allNodesAdded() && s.Healthy && s.Report.Uptime < EtcdSettleTime {
 			continue
 		}
@@ -65,7 +65,7 @@ func (o Observation) allNodesAdded() bool {
 	return o.count(func(s MemberState) bool { return o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
-// awaitNodes does nothing but say what each node that does not serve yet is up to.
+// awaitNodes only reports why each node is not serving yet.
 func awaitNodes(o Observation) []Step {
 	var steps []Step
 	for _, n := range o.State.Config.Nodes {
@@ -78,7 +78,7 @@ func awaitNodes(o Observation) []Step {
 	return steps
 }
 
-// unnamed can outlast the promotion by 7 s, if raft has dropped the member's first proposal.
+// unnamed reports whether etcd lists the member without a name. That can last 7 s past its promotion if raft drops its first proposal.
 func (o Observation) unnamed(s MemberState) bool {
 	return slices.ContainsFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID && m.Name == "" })
 }

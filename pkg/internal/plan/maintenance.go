@@ -9,20 +9,20 @@ import (
 
 // A maintenanceTask takes one member out of service for a moment.
 type maintenanceTask struct {
-	// prerequisite, if set, must come while the member still serves.
+	// prerequisite, if set, must happen before step, while the member still serves.
 	prerequisite Step
 	step         Step
-	// needsOperator means that first may take a person, so the other kinds of maintenance task do not wait for it.
+	// needsOperator means that the prerequisite may wait for an operator, so other kinds of task do not wait for it.
 	needsOperator bool
 }
 
 // maintenanceTasks are in order of precedence: a new pod starts with the new settings, and a new quota may spare a defragmentation.
 var maintenanceTasks = []func(Observation, MemberState) maintenanceTask{podTask, settingsTask, defragTask}
 
-// maintain goes member by member, the leader last. It does not pass over one that
-// is held up, so that a change that harms a member reaches no second one.
+// maintain works on one member at a time, the leader last. It never skips a member that is blocked, so that a change
+// that harms one member does not reach a second.
 func maintain(o Observation) []Step {
-	// A leaving waits for the Endpoints to change, which nobody can write under NOSPACE.
+	// Removals go first, except under NOSPACE: a removal waits for the Endpoints to change, and nobody can write them then.
 	full := o.alarmed(state.NoSpace)
 	if _, leaving := o.nextToRemove(); leaving && /* guard: cure-first */ !full {
 		return nil
@@ -51,7 +51,7 @@ func maintain(o Observation) []Step {
 	return steps
 }
 
-// requireLatestConfig holds back a maintenance task that the host takes from its own copy of the config: from an old one it would be done again and again.
+// requireLatestConfig delays a task until the host has the latest config. With an older one, the task would repeat forever.
 func (o Observation) requireLatestConfig(task maintenanceTask, s MemberState) maintenanceTask {
 	if /* guard: host-has-config */ o.State.Newer(s.Host.Report.InForce()) {
 		task.prerequisite, task.needsOperator = Wait{s.Name + " has yet to get the config"}, true
@@ -76,10 +76,10 @@ func (o Observation) beginTask(task maintenanceTask, s MemberState) []Step {
 	return o.takeOutOfService(s, task.step)
 }
 
-// isOnlyVoter reports whether the member has nobody to send its clients to.
+// isOnlyVoter reports whether the member is the only voter, so that its clients have nowhere else to go.
 func (o Observation) isOnlyVoter(s MemberState) bool { return !s.Learner && len(o.Voters()) == 1 }
 
-// pause says whether service stops while the member is out of it.
+// pause returns why taking the member out of service would pause the whole cluster's service, or NoPause.
 func (o Observation) pause(s MemberState) Pause {
 	switch {
 	case o.isOnlyVoter(s):
@@ -90,7 +90,7 @@ func (o Observation) pause(s MemberState) Pause {
 	return NoPause
 }
 
-// busy reports a maintenance task that is under way.
+// busy reports whether a maintenance task is running on the member.
 func (s MemberState) busy() bool {
 	return s.Report != nil && (s.Report.Store.Defrag.Running || s.Host.Report.Pod.Switching)
 }

@@ -12,7 +12,7 @@ import (
 
 // Observation is the cluster at one moment, as one host saw it.
 type Observation struct {
-	// State is the newest copy that any host showed.
+	// State is the newest copy that any host reported.
 	State state.ClusterState
 	// Quorum means that Members, Term and Leader come from a linearizable read.
 	Quorum  bool
@@ -20,12 +20,12 @@ type Observation struct {
 	Leader  api.ID
 	Members []state.Member
 	Hosts   []Host
-	// LastSentVersion is the latest version of the cluster state that the observer has sent out, which may yet land anywhere.
+	// LastSentVersion is the highest version of the cluster state that the observer has sent. It may still arrive at any host.
 	LastSentVersion uint64
 	// InWindow means that the maintenance window is open.
 	InWindow bool
 
-	// memberStates spares Next matching members to hosts at every question. Only its own copy has it.
+	// memberStates caches MemberStates. Next sets it on its own copy of the observation only.
 	memberStates []MemberState
 }
 
@@ -38,14 +38,14 @@ type Host struct {
 	Silence string
 	// BrokenLink says why the observer cannot reach the host's peer port.
 	BrokenLink string
-	// Stalled is how long the host has been neither fresh, vacant nor catching up.
+	// Stalled is how long the host has made no progress: it was not fresh, not catching up, and not empty and waiting to join.
 	Stalled time.Duration
 	// Skew is how far its clock is ahead of the observer's.
 	Skew time.Duration
 }
 
-// Merged fills in what follows from the hosts' reports: the newest cluster state, and the
-// membership as the most advanced member has it, a fresh one before any other.
+// Merged fills in the fields that derive from the hosts' reports: the newest cluster state, and the membership as the
+// most advanced member has it. A fresh member is preferred over any other.
 func (o Observation) Merged() Observation {
 	for _, h := range o.Hosts {
 		if h.Report != nil && h.Report.InForce().Newer(o.State) {
@@ -69,7 +69,7 @@ func (o Observation) Merged() Observation {
 	return o
 }
 
-// Host returns the host of that name, which is silent if the observation lacks it.
+// Host returns the host of that name. If the observation lacks it, the result has no Report.
 func (o Observation) Host(name string) Host {
 	for _, h := range o.Hosts {
 		if h.Name == name {
@@ -90,9 +90,9 @@ func (o Observation) in(h Host, phase state.Phase) bool { return o.ours(h) && h.
 type MemberState struct {
 	state.Member
 	Host Host
-	// Report is nil unless the host says that it runs this very member.
+	// Report is nil unless the host reports that it runs the member with this ID.
 	Report *state.MemberReport
-	// Healthy means that it just proved that it follows the leader. A silent agent's member is not.
+	// Healthy means that the member has just proved that it follows the leader. It is false if the agent does not answer.
 	Healthy bool
 	// started is false for a learner that was added and has never run.
 	started bool
@@ -127,7 +127,7 @@ func (o Observation) MemberStates() []MemberState {
 	return members
 }
 
-// hostOf matches by ID first. A name or an address only finds the host of a member that nobody runs.
+// hostOf finds the member's host by member ID. It falls back on the name or address for a member that no host runs.
 func (o Observation) hostOf(m state.Member) Host {
 	for _, match := range []func(Host) bool{
 		func(h Host) bool { return o.ours(h) && h.Report.MemberID == m.ID },
@@ -189,8 +189,8 @@ func (o Observation) nodesServing() bool {
 	return o.count(func(s MemberState) bool { return s.Serving() && o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
-// Successor picks who should lead after the given member: a node that stays, and of
-// those the longest connected, since etcd lets a leader remove only after 5 s of that.
+// Successor picks the next leader after the given member. It prefers a node that stays, and among those the one
+// connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
 func (o Observation) Successor(after api.ID) (Target, bool) {
 	candidates := o.membersWhere(func(s MemberState) bool {
 		return s.ID != after && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()

@@ -1,5 +1,5 @@
-// Package plan decides what to do next. It has no I/O, no clock and no goroutine:
-// the control loop, status, dry runs and the simulator all call the same functions.
+// Package plan decides the next step from an observation of the cluster. It has no I/O, clock or goroutines, so the
+// controller, status, dry runs and the simulator all call the same functions.
 package plan
 
 import (
@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// A rule proposes steps, the most urgent first, or says what it is waiting for.
-// It need not mind the quorum: Next puts every proposal to Risk.
+// A rule proposes steps, the most urgent first, or says what it is waiting for. It need not check the quorum: Next
+// passes every proposal through Risk.
 type rule func(Observation) []Step
 
 var rules = []rule{

@@ -26,14 +26,14 @@ func (o Observation) endpointSet() *state.EndpointSet {
 	return &r
 }
 
-// publisher picks the one host that writes to the Kubernetes API: whichever does now,
-// or else a node, which outlasts the bootstrap host.
+// publisher picks the one host that writes to the Kubernetes API. It keeps the current one, and otherwise prefers a
+// node, because nodes outlast the bootstrap host.
 func (o Observation) publisher() (string, state.Publisher, bool) {
 	able := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool {
 		if !o.ours(h) || !h.Report.Publisher.Ready {
 			return true
 		}
-		// A removed node may finish what it was given, and is given nothing anew.
+		// A removed node may finish its current assignment, but gets no new one.
 		if h.Report.Publisher.Assigned == nil && o.departed(h.Name) {
 			return true
 		}
@@ -60,7 +60,7 @@ func (o Observation) publisher() (string, state.Publisher, bool) {
 	return h.Name, h.Report.Publisher, true
 }
 
-// otherPublisher returns a host that still publishes although another should. The two would undo each other.
+// otherPublisher returns a host that still publishes although another one should. The two would overwrite each other.
 func (o Observation) otherPublisher() (string, bool) {
 	name, _, able := o.publisher()
 	for _, h := range o.Hosts {
@@ -79,7 +79,7 @@ func publish(o Observation) []Step {
 		return []Step{Publish{Host: other}}
 	}
 	name, p, able := o.publisher()
-	// With nobody serving, the last addresses are the best guess: the Endpoints are never empty.
+	// If no member serves, the last addresses are the best guess, so the Endpoints are never emptied.
 	if want := o.endpointSet(); able && /* guard: not-empty */ len(want.Serving) > 0 && !want.Equal(p.Assigned) {
 		return []Step{Publish{Host: name, Endpoints: want}}
 	}
@@ -93,16 +93,16 @@ func (o Observation) awaitsFirstPublication() bool {
 	return o.State.Config.Publish.On() && !o.State.Published
 }
 
-// publicationPending reports whether a working publisher is still catching up.
-// What it has written proves nothing while a rival may write over it.
+// publicationPending reports whether a working publisher has yet to write the current endpoints. What it has written
+// does not count while another publisher may overwrite it.
 func (o Observation) publicationPending() bool {
 	_, p, able := o.publisher()
 	_, contested := o.otherPublisher()
 	return o.State.Config.Publish.On() && able && p.Problem == "" && (contested || !o.endpointSet().Equal(p.Published))
 }
 
-// mayBeListed reports whether clients could still be sent to the member by the Endpoints.
-// The bootstrap member waits for proof. A node does not, or a broken API would block repairs.
+// mayBeListed reports whether the Endpoints could still send clients to the member. The bootstrap member counts as
+// listed until proven otherwise. A node does not, or an unavailable Kubernetes API would block repairs.
 func (o Observation) mayBeListed(s MemberState) bool {
 	_, p, _ := o.publisher()
 	_, contested := o.otherPublisher()

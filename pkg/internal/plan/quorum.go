@@ -9,7 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// drainMargin is how long a drain must still hold for a removal to land inside it.
+// drainMargin is how much of a drain must remain for a removal to complete before the drain expires.
 const drainMargin = 3 * time.Second
 
 // voterCount counts voters, and how many of them are healthy.
@@ -49,7 +49,7 @@ func (o Observation) Risk(step Step) error {
 	return step.risk(o)
 }
 
-// riskOfUpdatingState takes a majority, since a minority may lack the newest cluster state, and its update would undo that.
+// riskOfUpdatingState requires a majority. A minority may lack the newest cluster state, and its update would overwrite that state.
 func (o Observation) riskOfUpdatingState() error {
 	if t := o.voterCount(); /* guard: majority-answers */ t.spare() < 0 {
 		return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
@@ -80,8 +80,8 @@ func (o Observation) riskOfPromoting(target Target) error {
 	return o.riskOfLosingState(s, +1)
 }
 
-// riskOfLosingState keeps a confirmed config from being lost as the member is added to the voters, or taken from them.
-// etcd carries only its own log across that. A majority must hold the newest cluster state: half without it could remove the rest.
+// riskOfLosingState prevents a confirmed cluster state from being lost when a voter is added (sign +1) or removed (-1). etcd
+// protects only its own log. A majority of the new voters must have the state: if half lacked it, they could remove the rest.
 func (o Observation) riskOfLosingState(changed MemberState, sign int) error {
 	lacks := func(s MemberState) bool { return s.Host.Report == nil || o.State.Newer(s.Host.Report.State) }
 	lacking := o.count(func(s MemberState) bool { return !s.Learner && lacks(s) })
@@ -101,7 +101,7 @@ func (o Observation) riskOfRemoving(target Target) error {
 	}
 	before := o.voterCount()
 	after := before.with(s, -1)
-	// Only a smaller cluster that was asked for, and is wholly in place, may survive fewer failures.
+	// Fault tolerance may drop only if the config asks for a smaller cluster and all of its nodes serve.
 	shrinking := o.nodesServing() && !o.State.Wants(s.Name)
 	switch {
 	case /* guard: remove-majority */ after.spare() < 0:
@@ -114,7 +114,7 @@ func (o Observation) riskOfRemoving(target Target) error {
 	return cmp.Or(o.riskOfStopping(s), o.riskOfLosingState(s, -1))
 }
 
-// riskOfInterrupting is for a maintenance task. A lone voter has nobody to hand over to, and pauses its service.
+// riskOfInterrupting checks a maintenance task. A single voter has nobody to hand over to, so it pauses service instead.
 func (o Observation) riskOfInterrupting(target Target) error {
 	s, _ := o.MemberByID(target.ID)
 	if !s.Healthy {
@@ -126,15 +126,15 @@ func (o Observation) riskOfInterrupting(target Target) error {
 	return o.riskOfStopping(s)
 }
 
-// riskOfPausing is what speaks against a maintenance task on the member, even once it has stepped aside.
+// riskOfPausing returns why a maintenance task on the member would be unsafe even after the member has been drained.
 func (o Observation) riskOfPausing(s MemberState) error {
-	// A member compares hashes as it starts, so even a sound one would not come back.
+	// A member compares hashes at startup, so under CORRUPT even one with good data would not come back.
 	if o.alarmed(state.Corrupt) {
 		return fmt.Errorf("%s is left as it is under a CORRUPT alarm", s.Name)
 	}
 	for _, other := range o.membersWhere(o.mustWaitFor) {
 		switch {
-		// A store that is slow or hangs must not keep the cluster read-only, so the cure cuts the snapshot off.
+		// A slow or hung backup store must not keep the cluster read-only, so clearing NOSPACE may abort the snapshot.
 		case /* guard: snapshot-running */ other.streamsSnapshot() && !o.alarmed(state.NoSpace):
 			return fmt.Errorf("a snapshot is being read from %s", other.Name)
 		case other.ID != s.ID && ( /* guard: learner-busy */ other.busy() || /* guard: learner-healthy */ !other.Healthy):
@@ -151,7 +151,7 @@ func (o Observation) riskOfPausing(s MemberState) error {
 	return nil
 }
 
-// riskOfStopping is nil once a live member has stepped aside.
+// riskOfStopping returns nil once a live member has given up leadership and been drained.
 func (o Observation) riskOfStopping(s MemberState) error {
 	switch {
 	case s.ID == o.Leader:
@@ -160,7 +160,7 @@ func (o Observation) riskOfStopping(s MemberState) error {
 		// etcd's client never retries a write, so calls in flight must have finished.
 		return fmt.Errorf("%s may still have clients", s.Name)
 	}
-	// Another voter may have failed since the drain, and still say for some seconds that it serves.
+	// Another voter may have failed since the drain, and still report Serving for a few seconds.
 	return o.riskOfDisrupting(s.target())
 }
 

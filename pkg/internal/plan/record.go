@@ -25,7 +25,7 @@ func (o Observation) departed(name string) bool {
 	return /* guard: still-member */ !member
 }
 
-// recordFacts writes down what has been observed and could not be observed again later.
+// recordFacts saves in the cluster state the observations that could not be made again later.
 func recordFacts(o Observation) []Step {
 	d := o.State
 	if d.Restore != nil {
@@ -50,10 +50,10 @@ func recordFacts(o Observation) []Step {
 				if o.publicationPending() {
 					continue
 				}
-				// Once revoked it could not be told to stop, and would write over its successor.
+				// Stop it first: once revoked it could not be told to stop, and would overwrite the next publisher.
 				return []Step{Publish{Host: h.Name}}
 			}
-			// Waiting for Retired lets the host confirm its removal while it is still let in.
+			// Waiting for Retired lets the host confirm its removal while its certificate is still accepted.
 			return []Step{UpdateState{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e.Revoked())}}
 		case listed && o.ours(h) && (len(addresses) == 0 || addresses[0] != h.Address):
 			e.Address = h.Address

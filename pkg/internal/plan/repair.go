@@ -8,15 +8,15 @@ import (
 )
 
 const (
-	// deadAfter outlasts a restart of the process, after which a member that should go is not waited for.
+	// deadAfter is longer than a process restart. After it, an unwanted member that is down is no longer waited for.
 	deadAfter = 10 * time.Second
-	// A learner shows no progress while it opens the snapshot it was sent, which takes longer the larger that is.
+	// A learner shows no progress while it opens the snapshot that it received, and larger snapshots take longer.
 	stallAfter  = 30 * time.Second
 	stallPerGiB = 30 * time.Second
 )
 
-// removeDead takes out members that will never serve again. A voter that is wanted and merely
-// down is never among them: only its own host, by saying that the data is gone, gives it up.
+// removeDead removes the members that will never serve again. It never removes a voter in the config just because it is
+// down: that takes a report from the voter's own host that the data is gone.
 func removeDead(o Observation) []Step {
 	var steps []Step
 	for _, s := range o.MemberStates() {
@@ -43,7 +43,7 @@ func (o Observation) whyDead(s MemberState) string {
 	case /* guard: dead-node */ s.Name != api.BootstrapName:
 		return "which is down and not in the config"
 	case /* guard: dead-bootstrap-held */ !o.State.AwaitsRelease() && ( /* guard: nodes-serve */ o.nodesServing() || /* guard: joiner-waits */ len(o.joiners()) > 0):
-		// Until it is needless or in a joiner's way, it is kept: it may come back and vote.
+		// Keep the bootstrap member until it is not needed or blocks a join, because it may come back and vote.
 		return "which is down and no longer needed"
 	}
 	return ""
@@ -55,7 +55,7 @@ func (o Observation) stallLimit() time.Duration {
 
 func (o Observation) dataSize() api.Size { return o.leaderState().Size }
 
-// followAddresses lets a member that has moved keep its data.
+// followAddresses updates the peer address of a member whose host has moved, so that the member keeps its data.
 func followAddresses(o Observation) []Step {
 	var steps []Step
 	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil && /* guard: moved */ s.Host.Address != s.Address }) {

@@ -52,8 +52,8 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 	return steps[0], steps[0] == step, nil
 }
 
-// riskOfRemovingByHand lets the margin shrink, which the planner's own removals do not:
-// this is how an operator replaces a member's data, and its node joins again at once.
+// riskOfRemovingByHand allows fault tolerance to drop, unlike the planner's own removals. This is how an operator
+// replaces a member's data, and the node rejoins at once.
 func (o Observation) riskOfRemovingByHand(s MemberState) error {
 	switch after := o.voterCount().with(s, -1); {
 	case s.Learner:

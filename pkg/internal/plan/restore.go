@@ -9,7 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// MostAdvanced ranks logs as an election does.
+// MostAdvanced returns the usable log that would win a raft election, within the latest generation.
 func MostAdvanced(positions []state.Position) (state.Position, bool) {
 	usable := slices.DeleteFunc(slices.Clone(positions), func(p state.Position) bool { return p.Problem != "" })
 	if len(usable) == 0 {
@@ -20,7 +20,7 @@ func MostAdvanced(positions []state.Position) (state.Position, bool) {
 	}), true
 }
 
-// formerVoters names who may vote in the cluster that is to be replaced, and how many of them make a quorum.
+// formerVoters returns the possible voters of the cluster that is being replaced, and the size of their quorum.
 func (o Observation) formerVoters() (names []string, quorum int) {
 	for _, s := range o.Voters() {
 		names = append(names, s.Name)
@@ -38,7 +38,7 @@ func (o Observation) formerVoters() (names []string, quorum int) {
 	return names, Majority(len(names))
 }
 
-// PlanFence returns the part of a Seed that says who must stop, or refuses if the old cluster could live on.
+// PlanFence returns a Restore with the hosts that must stop first. It refuses if the old cluster could keep a quorum.
 func (o Observation) PlanFence(lost []string) (restore state.Restore, err error) {
 	if !o.State.Cluster.Known() {
 		return restore, fail.Unsafe.Errorf("no host that answers has been in a cluster; to begin one from a snapshot, run restore on %s with its own bundle, before starting it", o.State.Config.Founder())
@@ -62,7 +62,7 @@ func (o Observation) silentAmong(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return o.ours(o.Host(name)) })
 }
 
-// PlanRecovery picks the log to go on from, or refuses while anything better can be done.
+// PlanRecovery picks the log to recover from. It refuses while an option that loses less remains.
 func (o Observation) PlanRecovery(lost []string, positions []state.Position) (state.Restore, error) {
 	if o.Quorum {
 		return state.Restore{}, fail.Unsafe.Errorf("the cluster has a quorum, and needs no recovery; replace a dead node with \"etcdpivot apply\"")
@@ -79,7 +79,7 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 	}
 	_, quorum := o.formerVoters()
 	best, found := MostAdvanced(positions)
-	// A log is never passed over for a reason that can be mended.
+	// Never skip a log because of a problem that an operator can fix.
 	blocked := slices.IndexFunc(positions, func(p state.Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
 	switch silent := o.silentAmong(restore.Fence); {
 	case len(silent) > 0:
@@ -96,7 +96,7 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 	return restore, nil
 }
 
-// RestoreHost picks the node that a snapshot is restored on: the given one if it can, which spares the network.
+// RestoreHost picks the node to restore a snapshot on. It takes the preferred one if possible, which avoids a network transfer.
 func (o Observation) RestoreHost(preferred string) (Host, error) {
 	candidates := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool { return !o.ours(h) || !o.State.Wants(h.Name) })
 	if len(candidates) == 0 {
@@ -114,7 +114,7 @@ func (o Observation) RestoreHost(preferred string) (Host, error) {
 	return slices.MinFunc(candidates, func(a, b Host) int { return cmp.Compare(rank(a), rank(b)) }), nil
 }
 
-// Revision is the newest that any member has shown.
+// Revision returns the highest revision that any member reports.
 func (o Observation) Revision() (newest int64) {
 	for _, h := range o.Hosts {
 		if o.ours(h) && h.Report.Member != nil {

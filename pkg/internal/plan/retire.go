@@ -2,8 +2,8 @@ package plan
 
 import "github.com/etcdpivot/etcdpivot/pkg/api"
 
-// nextToRemove returns the voter whose turn it is to go: the bootstrap member, or a node that left
-// the config. None goes until every node serves, so a replacement is always added first.
+// nextToRemove returns the next voter to remove: the bootstrap member, or a node that is no longer in the config. It
+// returns none until every node serves, so a replacement is always added first.
 func (o Observation) nextToRemove() (MemberState, bool) {
 	if /* guard: add-first */ !o.nodesServing() {
 		return MemberState{}, false
@@ -14,7 +14,7 @@ func (o Observation) nextToRemove() (MemberState, bool) {
 		}
 		return !s.Learner && !o.State.Wants(s.Name)
 	}
-	// One that is drained goes on leaving, or it would block the others.
+	// Finish with a member that is already drained, or it would block the others.
 	if s, ok := o.findMember(func(s MemberState) bool { return leaving(s) && s.drained() }); ok {
 		return s, true
 	}
@@ -36,11 +36,11 @@ func removeLeaving(o Observation) []Step {
 	return o.takeOutOfService(s, Remove{s.target(), "which has handed over"})
 }
 
-// takeOutOfService is the one way out of service. It ends with the given step.
+// takeOutOfService returns the next step of the only way out of service: move leadership, drain, and then the given step.
 func (o Observation) takeOutOfService(s MemberState, then Step) []Step {
 	switch {
 	case /* guard: leader-moves */ s.ID == o.Leader:
-		// Leadership goes before the clients: watches that reopen during an election would fail.
+		// Move leadership before the clients, because watches that reopen during an election would fail.
 		if to, ok := o.Successor(s.ID); ok {
 			return []Step{MoveLeader{to}}
 		}
@@ -51,7 +51,7 @@ func (o Observation) takeOutOfService(s MemberState, then Step) []Step {
 	return []Step{then}
 }
 
-// awaitRelease says when nothing will move until the user releases the bootstrap member.
+// awaitRelease reports a Wait if progress depends on the user releasing the bootstrap member.
 func (o Observation) awaitRelease() []Step {
 	switch boot, member := o.MemberOn(api.BootstrapName); {
 	case !member || !o.State.AwaitsRelease():

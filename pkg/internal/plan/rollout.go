@@ -54,7 +54,7 @@ func (o Observation) rolloutAwaitsBackup() bool {
 		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Backup.Served == r.Serial })
 }
 
-// finishRollout takes the config back at the first failure, so that the nodes that have the change undo it by the same steps.
+// finishRollout ends a rollout. On the first failure it reverts the config, so that the usual steps roll the updated nodes back.
 func finishRollout(o Observation) []Step {
 	d := o.State
 	if d.Rollout == nil {
@@ -75,17 +75,17 @@ func finishRollout(o Observation) []Step {
 	return nil
 }
 
-// withRollout notes that cfg, which is about to replace d's config, needs new pods.
+// withRollout starts a rollout in d if cfg, which is about to replace d's config, needs new pods.
 func (o Observation) withRollout(d state.ClusterState, cfg api.Cluster) state.ClusterState {
 	inPods := slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Pod.Revision != "" })
 	if d.RolledBack = ""; inPods && state.PodConfigOf(&cfg).Revision() != d.PodRevision() {
-		// A rollout that overtakes another goes back to what last ran everywhere.
+		// A rollout that supersedes another rolls back to what last ran on every node.
 		d.Rollout = &state.Rollout{Serial: d.Version + 1, From: cmp.Or(d.Rollout, &state.Rollout{From: state.PodConfigOf(&d.Config)}).From}
 	}
 	return d
 }
 
-// riskOfRollingOut keeps a new pod from the exceptions that are made for the cure of NOSPACE, which it is no part of.
+// riskOfRollingOut denies a rollout the safety exceptions that are made for clearing NOSPACE, since a new pod does not help with that.
 func (o Observation) riskOfRollingOut(s MemberState) error {
 	if o.alarmed(state.NoSpace) && (o.count(o.mustWaitFor) < len(o.Members) || o.count(MemberState.streamsSnapshot) > 0 || o.pause(s) == NoVoterToSpare) {
 		return errors.New("the rollout waits until NOSPACE is lifted")

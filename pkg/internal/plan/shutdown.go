@@ -1,6 +1,6 @@
 package plan
 
-// Indispensable reports whether service would end with the host's member, given the hosts that are shutting down too.
+// Indispensable reports whether stopping the host's member would lose quorum, counting the other hosts that are shutting down.
 func (o Observation) Indispensable(host string) bool {
 	s, _ := o.MemberOn(host)
 	staying := o.count(func(other MemberState) bool {

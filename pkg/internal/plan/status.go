@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// MaxSkew is the clock difference beyond which etcd warns, and we do.
+// MaxSkew is the clock difference above which etcd warns. Status warns at the same threshold.
 const MaxSkew = time.Second
 
 // Stage derives the first stage that has not ended.
@@ -79,7 +79,7 @@ func hostStatus(h Host) api.HostStatus {
 	return status
 }
 
-// DescribeSkew words a clock's difference from the observer's.
+// DescribeSkew formats a clock's offset from the observer's, such as "3s ahead".
 func DescribeSkew(skew time.Duration) string {
 	if skew < 0 {
 		return (-skew).Round(time.Second).String() + " behind"

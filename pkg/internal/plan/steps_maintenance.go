@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// Pause says why a step pauses service, as the end of its description.
+// Pause says why a step pauses service. It is appended to the step's description.
 type Pause string
 
 // The values of Pause.

@@ -36,7 +36,7 @@ func (s Join) predict(o *Observation) {
 	})
 }
 
-// Promote gives a learner its vote.
+// Promote makes a learner a voter.
 type Promote struct{ Target }
 
 func (s Promote) String() string           { return "promote " + s.Host }
@@ -47,7 +47,7 @@ func (s Promote) predict(o *Observation) {
 	o.update(s.Host, func(r *state.Report) { r.Member.Serving = true })
 }
 
-// Readdress tells the members where one of them has moved.
+// Readdress updates a member's peer address in etcd's membership.
 type Readdress struct {
 	Target
 	Address netip.Addr

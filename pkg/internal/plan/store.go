@@ -4,7 +4,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// store is the leader's, which speaks for the cluster where all members agree.
+// store returns the leader's database state, which stands for the whole cluster in what raft replicates.
 func (o Observation) store() state.Store { return o.leaderState().Store }
 
 func (o Observation) leaderState() state.MemberReport {
