@@ -17,7 +17,7 @@ import (
 )
 
 // A pod looks this often while a member may be waiting for it, and otherwise that often.
-const eagerLook, idleLook = 20 * time.Millisecond, time.Second
+const fastPoll, slowPoll = 20 * time.Millisecond, time.Second
 
 var errDismissed = errors.New("the other pod has the host, and this one's manifest is gone")
 
@@ -32,7 +32,7 @@ func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err err
 	if _, err := s.recordFile().ReadOrZero(); err != nil {
 		return fail.Invalid.Wrap(err)
 	}
-	defer func() { _ = s.presence.Close() }()
+	defer func() { _ = s.candidateLock.Close() }()
 	for switched := false; ctx.Err() == nil && err == nil; switched = true {
 		if r := s.read(); r.Trial && r.Active == s.Name {
 			err = s.watchTrial(ctx, switched)
@@ -74,22 +74,22 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 	s.mu.Unlock()
 
 	turn, end := context.WithCancel(ctx)
-	var tending sync.WaitGroup
-	defer tending.Wait()
+	var reconciling sync.WaitGroup
+	defer reconciling.Wait()
 	defer end()
-	tending.Go(func() {
+	reconciling.Go(func() {
 		defer end()
 		for {
-			epoch, r, look := s.stepped.Epoch(), s.read(), idleLook
+			epoch, r, interval := s.recordChanged.Epoch(), s.read(), slowPoll
 			if !s.myTurn(r) {
 				return
 			}
-			if err := s.tend(agent); err != nil {
+			if err := s.reconcilePods(agent); err != nil {
 				klog.ErrorS(err, "Cannot tend the static pods")
 			} else if r.Candidate != "" {
-				look = eagerLook
+				interval = fastPoll
 			}
-			if !s.stepped.Wait(turn, epoch, look) {
+			if !s.recordChanged.Wait(turn, epoch, interval) {
 				return
 			}
 		}
@@ -101,11 +101,11 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 
 // standBy returns the host's lock once it is this pod's turn, or nil if ctx ends first.
 func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
-	for ; ctx.Err() == nil; wake.Sleep(ctx, eagerLook) {
+	for ; ctx.Err() == nil; wake.Sleep(ctx, fastPoll) {
 		r := s.read()
 		switch {
-		case r.Active == s.other() && r.Candidate == s.Revision && s.presence == nil:
-			if err := s.present(); err != nil {
+		case r.Active == s.other() && r.Candidate == s.Revision && s.candidateLock == nil:
+			if err := s.registerCandidate(); err != nil {
 				return nil, err
 			}
 		case s.myTurn(r):
@@ -119,12 +119,12 @@ func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
 	return nil, nil
 }
 
-// present makes this pod known as the candidate. It gets the lock unless the other pod is just looking at it.
-func (s *Slot) present() (err error) {
-	if err := s.credentialsFile(s.Name).Write(state.PodCandidate{s.Revision, fault.EtcdVersion()}); err != nil {
+// registerCandidate makes this pod known as the candidate. It gets the lock unless the other pod is just looking at it.
+func (s *Slot) registerCandidate() (err error) {
+	if err := s.candidateFile(s.Name).Write(state.PodCandidate{s.Revision, fault.EtcdVersion()}); err != nil {
 		return err
 	}
-	if s.presence, err = s.lock(s.Name, syscall.LOCK_EX); s.presence != nil {
+	if s.candidateLock, err = s.lock(s.Name, syscall.LOCK_EX); s.candidateLock != nil {
 		klog.InfoS("This pod stands by", "revision", s.Revision)
 	}
 	return err

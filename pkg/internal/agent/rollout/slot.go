@@ -32,10 +32,10 @@ type Slot struct {
 	mu sync.Mutex
 	// waitingSince is when this process began to wait for the candidate. Neither a reboot nor a step of the clock counts against it.
 	waitingSince time.Time
-	// stepped signals that this process has written the record.
-	stepped wake.Signal
-	// presence is the lock by which the other pod sees that this one, its candidate, lives.
-	presence *os.File
+	// recordChanged signals that this process has written the record.
+	recordChanged wake.Signal
+	// candidateLock is the lock by which the other pod sees that this one, its candidate, lives.
+	candidateLock *os.File
 }
 
 // hostLock is held by the pod that runs the agent.
@@ -45,7 +45,7 @@ func (s *Slot) recordFile() state.File[state.PodRecord] {
 	return state.File[state.PodRecord](s.Bundle.Path(bundle.StateDir, "pod.json"))
 }
 
-func (s *Slot) credentialsFile(name string) state.File[state.PodCandidate] {
+func (s *Slot) candidateFile(name string) state.File[state.PodCandidate] {
 	return state.File[state.PodCandidate](s.Bundle.Path(bundle.StateDir, name+".json"))
 }
 
@@ -80,7 +80,7 @@ func (s *Slot) write(r state.PodRecord) error {
 	if err := s.recordFile().Write(r); err != nil {
 		return err
 	}
-	s.stepped.Notify()
+	s.recordChanged.Notify()
 	return nil
 }
 

@@ -23,7 +23,7 @@ func (s *Slot) Report() state.Pod {
 	if r.Failure != "" {
 		pod.Failure, pod.FailedAt = r.Failure, r.Version
 	}
-	if candidate, stands := s.standing(r); stands {
+	if candidate, running := s.runningCandidate(r); running {
 		pod.Proven = version.Fits(candidate.Etcd, s.agreedEtcd()) == nil
 	}
 	return pod
@@ -32,13 +32,13 @@ func (s *Slot) Report() state.Pod {
 // inCharge is false for both pods during a trial, and for one that was given up and has yet to stop.
 func (s *Slot) inCharge(r state.PodRecord) bool { return r.Active != s.other() && !r.Trial }
 
-// standing returns what the candidate says of itself, if it runs.
-func (s *Slot) standing(r state.PodRecord) (state.PodCandidate, bool) {
+// runningCandidate returns what the candidate says of itself, if it runs.
+func (s *Slot) runningCandidate(r state.PodRecord) (state.PodCandidate, bool) {
 	// The lock comes first: until it is held, the file may be an earlier pod's.
 	if r.Candidate == "" || !s.inCharge(r) || !s.held(s.other()) {
 		return state.PodCandidate{}, false
 	}
-	c, _, _ := s.credentialsFile(s.other()).Read()
+	c, _, _ := s.candidateFile(s.other()).Read()
 	return c, c.Revision == r.Candidate
 }
 
@@ -86,13 +86,13 @@ func (s *Slot) giveUp(why string) error {
 	return errors.Join(s.write(state.PodRecord{Active: s.Name, Version: s.read().Version, Failure: why}), s.removeManifest(s.other()))
 }
 
-// tend gives up a candidate that will not do, and clears the other slot of a pod that has no business there.
-func (s *Slot) tend(agent Agent) error {
+// reconcilePods gives up a candidate that will not do, and clears the other slot of a pod that has no business there.
+func (s *Slot) reconcilePods(agent Agent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Read under the lock, the config is no older than the one that Prepare was given.
 	r, cfg := s.read(), new(agent.State().Config)
-	candidate, stands := s.standing(r)
+	candidate, running := s.runningCandidate(r)
 	switch {
 	// Someone has removed the other pod's manifest, or the record.
 	case r.Active == s.other() && !s.hasManifest(s.other()), r.Active == "" && s.hasManifest(s.other()):
@@ -102,7 +102,7 @@ func (s *Slot) tend(agent Agent) error {
 		return s.removeManifest(s.other())
 	case r.Candidate != state.PodConfigOf(cfg).Revision():
 		return s.giveUp("")
-	case stands:
+	case running:
 		if err := version.Fits(candidate.Etcd, s.agreedEtcd()); err != nil {
 			return s.giveUp(err.Error())
 		}

@@ -16,7 +16,7 @@ func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 	if got := s.read(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	if got, _, err := s.credentialsFile(first).Read(); err != nil || got != (state.PodCandidate{Revision: "c7404f9b51", Etcd: "3.7.4"}) {
+	if got, _, err := s.candidateFile(first).Read(); err != nil || got != (state.PodCandidate{Revision: "c7404f9b51", Etcd: "3.7.4"}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }

@@ -34,7 +34,7 @@ func (s *Slot) watchTrial(ctx context.Context, started bool) error {
 	if err != nil {
 		return err
 	}
-	why := s.judge(ctx, b, started)
+	why := s.awaitVerdict(ctx, b, started)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch r := s.read(); {
@@ -49,19 +49,19 @@ func (s *Slot) watchTrial(ctx context.Context, started bool) error {
 	return s.write(state.PodRecord{Active: s.other()})
 }
 
-// judge returns why the candidate has failed, or "" once it has passed its probation.
-func (s *Slot) judge(ctx context.Context, b *bundle.Bundle, started bool) string {
+// awaitVerdict returns why the candidate has failed, or "" once it has passed its probation.
+func (s *Slot) awaitVerdict(ctx context.Context, b *bundle.Bundle, started bool) string {
 	cfg := b.Config()
 	readyz := "http://" + netip.AddrPortFrom(cfg.HealthAddress(b.HostName), cfg.Ports.Metrics).String() + "/readyz"
 	began, unreadyAt := time.Now(), time.Now()
-	for wake.Sleep(ctx, 5*eagerLook) {
+	for wake.Sleep(ctx, 5*fastPoll) {
 		why := whyNotReady(ctx, readyz)
 		if why != "" {
 			unreadyAt = time.Now()
 		}
-		lives := s.held(s.other())
-		switch started = started || lives; {
-		case started && !lives:
+		alive := s.held(s.other())
+		switch started = started || alive; {
+		case started && !alive:
 			return "its pod ended on trial"
 		case time.Since(began) > takeOverLimit && !s.held(hostLock):
 			return "its pod did not take over"
