@@ -16,10 +16,10 @@ const (
 	// holdLimit is how long a connection waits for a member. It is below gRPC's 20 s
 	// connect time-out, and a wait costs the client none of the back-off that a refusal would.
 	holdLimit = 15 * time.Second
-	// greetLimit is how long a member may take to answer a ClientHello before another is tried.
-	greetLimit = 2 * time.Second
-	// parting is how long the second direction may go on after the first has ended.
-	parting = 5 * time.Second
+	// helloTimeout is how long a member may take to answer a ClientHello before another is tried.
+	helloTimeout = 2 * time.Second
+	// halfCloseLimit is how long the second direction may go on after the first has ended.
+	halfCloseLimit = 5 * time.Second
 )
 
 func (r *router) forward(ctx context.Context, client *net.TCPConn) {
@@ -37,13 +37,13 @@ func (r *router) forward(ctx context.Context, client *net.TCPConn) {
 			klog.V(1).InfoS("No member to forward a connection to", "from", client.RemoteAddr())
 			return
 		}
-		member, greeting, err := greet(lifetime, netip.AddrPortFrom(t.address, r.port), hello)
+		member, serverHello, err := sendHello(lifetime, netip.AddrPortFrom(t.address, r.port), hello)
 		if err != nil {
-			r.suspect(t, err)
+			r.markUnusable(t, err)
 			continue
 		}
 		defer context.AfterFunc(lifetime, func() { _, _ = member.Close(), client.Close() })()
-		splice(client, member, greeting)
+		splice(client, member, serverHello)
 		return
 	}
 }
@@ -70,40 +70,40 @@ func readHello(client net.Conn) ([]byte, error) {
 	return hello, client.SetReadDeadline(time.Time{})
 }
 
-func greet(ctx context.Context, at netip.AddrPort, hello []byte) (*net.TCPConn, []byte, error) {
-	dialer := net.Dialer{Timeout: greetLimit}
+func sendHello(ctx context.Context, at netip.AddrPort, hello []byte) (*net.TCPConn, []byte, error) {
+	dialer := net.Dialer{Timeout: helloTimeout}
 	member, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, at)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = member.Close() })()
-	greeting := make([]byte, 4096)
-	n, err := 0, member.SetDeadline(time.Now().Add(greetLimit))
+	serverHello := make([]byte, 4096)
+	n, err := 0, member.SetDeadline(time.Now().Add(helloTimeout))
 	if err == nil {
 		_, err = member.Write(hello)
 	}
 	if err == nil {
-		n, err = member.Read(greeting)
+		n, err = member.Read(serverHello)
 	}
 	if err = errors.Join(err, member.SetDeadline(time.Time{})); err != nil {
 		_ = member.Close()
 		return nil, nil, err
 	}
-	return member, greeting[:n], nil
+	return member, serverHello[:n], nil
 }
 
 // splice copies both ways. A direction that ends is only half closed,
 // because the last replies of a drained member may still be on their way.
-func splice(client, member *net.TCPConn, greeting []byte) {
+func splice(client, member *net.TCPConn, serverHello []byte) {
 	defer member.Close()
-	if _, err := client.Write(greeting); err != nil {
+	if _, err := client.Write(serverHello); err != nil {
 		return
 	}
 	pump := func(to, from *net.TCPConn) {
 		// Plain reads and writes cost fewer system calls for etcd's small messages than splice(2).
 		_, _ = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
 		_ = to.CloseWrite()
-		_, _ = to.SetDeadline(time.Now().Add(parting)), from.SetDeadline(time.Now().Add(parting))
+		_, _ = to.SetDeadline(time.Now().Add(halfCloseLimit)), from.SetDeadline(time.Now().Add(halfCloseLimit))
 	}
 	done := make(chan struct{})
 	go func() {

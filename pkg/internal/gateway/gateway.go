@@ -57,7 +57,7 @@ func Run(stop context.Context, opts Options) error {
 	running.Go(func() {
 		defer cancel()
 		<-stop.Done()
-		outlive(&clients, opts.GracePeriod)
+		waitForClients(&clients, opts.GracePeriod)
 	})
 	for {
 		conn, err := l.AcceptTCP()
@@ -77,10 +77,10 @@ func Run(stop context.Context, opts Options) error {
 	}
 }
 
-// outlive returns once there has been no client for a while. One whose member is drained is back within milliseconds.
-func outlive(clients *atomic.Int32, limit time.Duration) {
+// waitForClients returns once there has been no client for a while. One whose member is drained is back within milliseconds.
+func waitForClients(clients *atomic.Int32, limit time.Duration) {
 	klog.InfoS("The gateway stops once its clients have gone", "connections", clients.Load(), "gracePeriod", limit)
-	for began, seen := time.Now(), time.Now(); time.Since(began) < limit && time.Since(seen) < 3*reviewInterval; time.Sleep(urgentPause) {
+	for began, seen := time.Now(), time.Now(); time.Since(began) < limit && time.Since(seen) < 3*reconcileInterval; time.Sleep(urgentPause) {
 		if clients.Load() > 0 {
 			seen = time.Now()
 		}

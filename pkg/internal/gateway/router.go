@@ -25,8 +25,8 @@ const (
 	// drainingLimit outlasts a member's own limit for the calls in flight. One that has died needs no cutting.
 	drainingLimit = 6 * time.Second
 
-	reviewInterval = 100 * time.Millisecond
-	searchInterval = time.Second
+	reconcileInterval = 100 * time.Millisecond
+	searchInterval    = time.Second
 )
 
 // router follows the membership and chooses a member for each connection.
@@ -38,14 +38,14 @@ type router struct {
 	// changed signals a new usable target or route; demand, that a connection waits for one.
 	changed, demand wake.Signal
 
-	mu       sync.Mutex
-	route    state.Route
-	editions pki.IssuerGenerations
+	mu          sync.Mutex
+	route       state.Route
+	generations pki.IssuerGenerations
 	// timing is the config's, which holds for a member until it has told its own.
 	timing timing.Profile
-	// seeds are where to look when no member of the route is usable.
-	seeds   []netip.Addr
-	targets map[netip.Addr]*target
+	// candidates are where to look when no member of the route is usable.
+	candidates []netip.Addr
+	targets    map[netip.Addr]*target
 }
 
 func newRouter(opts Options) (*router, error) {
@@ -58,7 +58,7 @@ func newRouter(opts Options) (*router, error) {
 	// After "kubeadm join" the agent puts the key and then the certificate back, just as this starts.
 	patience, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	for _, err = creds.ClientTLS(pki.AnyHost); err != nil && wake.Sleep(patience, reviewInterval); {
+	for _, err = creds.ClientTLS(pki.AnyHost); err != nil && wake.Sleep(patience, reconcileInterval); {
 		_, err = creds.ClientTLS(pki.AnyHost)
 	}
 	if err != nil {
@@ -68,7 +68,7 @@ func newRouter(opts Options) (*router, error) {
 	r.client = agentapi.NewClient(creds, r.port, func() pki.IssuerGenerations {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return r.editions
+		return r.generations
 	})
 	return r, nil
 }
@@ -86,8 +86,8 @@ func (r *router) run(ctx context.Context) {
 	go r.saveRoutes(ctx)
 	for {
 		epoch := r.changed.Epoch()
-		r.review(ctx, &running)
-		if !r.changed.Wait(ctx, epoch, reviewInterval) {
+		r.reconcile(ctx, &running)
+		if !r.changed.Wait(ctx, epoch, reconcileInterval) {
 			return
 		}
 	}
@@ -107,29 +107,29 @@ func (r *router) search(ctx context.Context) {
 		return
 	}
 	r.mu.Lock()
-	r.editions, r.timing = b.State.IssuerGenerations(), b.State.Timing()
+	r.generations, r.timing = b.State.IssuerGenerations(), b.State.Timing()
 	if r.route.Cluster.Follows(b.State.Cluster) {
 		r.route.Cluster = b.State.Cluster
 	}
 	r.mu.Unlock()
 
-	var seeds []netip.Addr
+	var candidates []netip.Addr
 	for _, contact := range agentapi.Contacts(b.State, r.join, "") {
 		lookup, cancel := context.WithTimeout(ctx, searchInterval)
 		addrs, _ := net.DefaultResolver.LookupNetIP(lookup, "ip", contact.Where)
 		cancel()
 		for _, addr := range addrs {
-			seeds = append(seeds, addr.Unmap())
+			candidates = append(candidates, addr.Unmap())
 		}
 	}
 	r.mu.Lock()
-	r.seeds = seeds
+	r.candidates = candidates
 	r.mu.Unlock()
 	r.changed.Notify()
 }
 
-// learn takes the membership from a member that has just proved itself current. The lock is held.
-func (r *router) learn(s state.ProbeReply) {
+// updateRoute takes the membership from a member that has just proved itself current. The lock is held.
+func (r *router) updateRoute(s state.ProbeReply) {
 	slices.SortFunc(s.Members, netip.Addr.Compare)
 	if r.route.Cluster != s.Cluster || !slices.Equal(r.route.Members, s.Members) {
 		r.route = state.Route{Cluster: s.Cluster, Members: s.Members}
@@ -137,8 +137,8 @@ func (r *router) learn(s state.ProbeReply) {
 	}
 }
 
-// review starts and stops probing as the route changes, and cuts clients off members that fail them.
-func (r *router) review(ctx context.Context, running *sync.WaitGroup) {
+// reconcile starts and stops probing as the route changes, and cuts clients off members that fail them.
+func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	wanted, alternative := r.route.Members, false
@@ -147,29 +147,29 @@ func (r *router) review(ctx context.Context, running *sync.WaitGroup) {
 		alternative = alternative || t.usable && time.Since(t.usableSince) > retryPause
 	}
 	if r.best() == nil {
-		wanted = slices.Concat(wanted, r.seeds)
+		wanted = slices.Concat(wanted, r.candidates)
 	}
 	for _, addr := range wanted {
 		if r.targets[addr] == nil {
 			local, _ := hostaddr.Read()
 			t := &target{address: addr, local: local.Has(addr), timing: r.timing}
-			probing, retire := context.WithCancel(ctx)
+			probing, stopProbing := context.WithCancel(ctx)
 			t.lifetime, t.cut = context.WithCancel(ctx)
-			t.retire, r.targets[addr] = retire, t
+			t.stopProbing, r.targets[addr] = stopProbing, t
 			running.Go(func() { r.watch(probing, t) })
 		}
 	}
 	for addr, t := range r.targets {
-		failing := !t.usable && time.Since(t.passedAt) > t.patience()
+		failing := !t.usable && time.Since(t.passedAt) > t.failureLimit()
 		if t.used && (failing && alternative || !t.leaderlessAt.IsZero() && time.Since(t.leaderlessAt) > t.timing.Leaderless()) {
-			klog.InfoS("Cutting any connections to a member", "address", addr, "reason", t.trouble)
+			klog.InfoS("Cutting any connections to a member", "address", addr, "reason", t.problem)
 			t.cut()
 			t.lifetime, t.cut = context.WithCancel(ctx)
 			t.used = false
 		}
 		if failing && !t.used && !slices.Contains(wanted, addr) {
 			t.cut()
-			t.retire()
+			t.stopProbing()
 			delete(r.targets, addr)
 		}
 	}

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// newsWait is how long a member keeps a probe waiting for news, before its proof.
-	newsWait = 500 * time.Millisecond
+	// longPollWait is how long a member keeps a probe waiting for news, before its proof.
+	longPollWait = 500 * time.Millisecond
 	// A member that fails is asked again this often, and sooner while a connection waits.
 	retryPause, urgentPause = 500 * time.Millisecond, 10 * time.Millisecond
 )
@@ -27,10 +27,10 @@ var errForeign = errors.New("it is of another cluster")
 
 // target is one address that may hold a member. The router's lock guards it.
 type target struct {
-	address netip.Addr
-	local   bool
-	retire  context.CancelFunc
-	timing  timing.Profile
+	address     netip.Addr
+	local       bool
+	stopProbing context.CancelFunc
+	timing      timing.Profile
 	// lifetime ends, and is replaced, when the connections to the target are cut.
 	lifetime context.Context
 	cut      context.CancelFunc
@@ -40,12 +40,12 @@ type target struct {
 	usableSince   time.Time
 	passedAt      time.Time
 	leaderlessAt  time.Time
-	trouble       string
+	problem       string
 	// closed means that its port refuses connections, as that of a member does while it drains.
 	closed bool
 }
 
-func (t *target) patience() time.Duration {
+func (t *target) failureLimit() time.Duration {
 	if t.closed {
 		return drainingLimit
 	}
@@ -55,10 +55,10 @@ func (t *target) patience() time.Duration {
 func (r *router) watch(ctx context.Context, t *target) {
 	for seen := wake.Epoch(0); ctx.Err() == nil; {
 		demand := r.demand.Epoch()
-		probing, cancel := context.WithTimeout(ctx, newsWait+t.timing.MemberReport())
-		standing, err := agentapi.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
+		probing, cancel := context.WithTimeout(ctx, longPollWait+t.timing.MemberReport())
+		reply, err := agentapi.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
 		cancel()
-		if seen = standing.Epoch; !r.judge(t, standing, err) {
+		if seen = reply.Epoch; !r.recordProbe(t, reply, err) {
 			seen = 0
 			wake.Sleep(ctx, urgentPause)
 			pause := retryPause
@@ -71,8 +71,8 @@ func (r *router) watch(ctx context.Context, t *target) {
 	}
 }
 
-// judge takes in a probe's result, and reports whether the target passed.
-func (r *router) judge(t *target, s state.ProbeReply, err error) bool {
+// recordProbe takes in a probe's result, and reports whether the target passed.
+func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	leaderless := err == nil && !s.HasLeader
@@ -102,21 +102,21 @@ func (r *router) judge(t *target, s state.ProbeReply, err error) bool {
 		klog.InfoS("A member is usable", "address", t.address)
 		r.changed.Notify()
 	}
-	t.usable, t.leads, t.passedAt, t.trouble = true, s.Leads, time.Now(), ""
-	r.learn(s)
+	t.usable, t.leads, t.passedAt, t.problem = true, s.Leads, time.Now(), ""
+	r.updateRoute(s)
 	return true
 }
 
 func (t *target) fail(err error) {
-	trouble := agentapi.Plain(err).Error()
-	if t.usable || t.trouble != trouble && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
-		klog.InfoS("A member is not usable", "address", t.address, "reason", trouble)
+	problem := agentapi.Plain(err).Error()
+	if t.usable || t.problem != problem && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
+		klog.InfoS("A member is not usable", "address", t.address, "reason", problem)
 	}
-	t.usable, t.trouble, t.closed = false, trouble, errors.Is(err, syscall.ECONNREFUSED)
+	t.usable, t.problem, t.closed = false, problem, errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// suspect passes a target over until its next probe.
-func (r *router) suspect(t *target, err error) {
+// markUnusable passes a target over until its next probe.
+func (r *router) markUnusable(t *target, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t.fail(err)
