@@ -16,12 +16,12 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// A pod looks this often while a member may be waiting for it, and otherwise that often.
+// A pod polls the record at fastPoll while a member may be waiting for it, and otherwise at slowPoll.
 const fastPoll, slowPoll = 20 * time.Millisecond, time.Second
 
 var errDismissed = errors.New("the other pod has the host, and this one's manifest is gone")
 
-// Agent is what runs while the pod has the host.
+// Agent is what the active pod runs.
 type Agent interface {
 	Run(context.Context) error
 	State() state.ClusterState
@@ -40,7 +40,7 @@ func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err err
 			err = s.takeTurn(ctx, newAgent)
 		}
 	}
-	// If it stayed, it could pass for the next candidate just before the kubelet ends it.
+	// Exit now. Otherwise this pod could be mistaken for the next candidate just before the kubelet stops it.
 	if errors.Is(err, errDismissed) {
 		klog.InfoS("This pod is done", "reason", err)
 		return nil
@@ -56,7 +56,7 @@ func (s *Slot) myTurn(r state.PodRecord) bool {
 }
 
 func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) error {
-	// A pod that could not make an agent of the host's records must not pass for proven.
+	// Check first that an agent can be built from the host's records, so that a pod that cannot is never reported as proven.
 	if _, err := newAgent(); err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
 	return nil, nil
 }
 
-// registerCandidate makes this pod known as the candidate. It gets the lock unless the other pod is just looking at it.
+// registerCandidate announces this pod as the candidate. Taking the lock fails only while the other pod is testing it.
 func (s *Slot) registerCandidate() (err error) {
 	if err := s.candidateFile(s.Name).Write(state.PodCandidate{s.Revision, fault.EtcdVersion()}); err != nil {
 		return err

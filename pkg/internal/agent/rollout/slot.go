@@ -1,6 +1,6 @@
-// Package rollout replaces a host's static pod by starting the new one beside it. The old pod hands the
-// host over, stays to watch the new one on trial, and takes the host back if that fails. Replacing
-// the manifest in place would stop the member for 11 s or more, and leave nobody to undo it.
+// Package rollout lets the agent replace its static pod by starting the new one beside it. The old pod hands over,
+// watches the new one during a trial, and takes over again if the trial fails. Replacing the manifest in place would
+// stop the member for 11 s or more, and leave nothing to roll it back.
 //
 // The two pods share the bundle, and agree through a record and locks in it.
 package rollout
@@ -30,11 +30,11 @@ type Slot struct {
 
 	// mu orders this process's changes to the record. The other pod writes it only once it is the active one.
 	mu sync.Mutex
-	// waitingSince is when this process began to wait for the candidate. Neither a reboot nor a step of the clock counts against it.
+	// waitingSince is when this process began to wait for the candidate. Reboots and clock steps do not use up the timeout.
 	waitingSince time.Time
 	// recordChanged signals that this process has written the record.
 	recordChanged wake.Signal
-	// candidateLock is the lock by which the other pod sees that this one, its candidate, lives.
+	// candidateLock is held while this pod is the candidate, so that the other pod can tell that it is alive.
 	candidateLock *os.File
 }
 
@@ -70,7 +70,7 @@ func (s *Slot) removeManifest(name string) error {
 	return errors.Join(os.Remove(s.manifest(name)), atomicfile.SyncDir(s.Manifests))
 }
 
-// read takes a record that cannot be read for none: the locks still keep two agents apart.
+// read treats an unreadable record as empty. The locks still prevent two agents from running at once.
 func (s *Slot) read() state.PodRecord {
 	r, _, _ := s.recordFile().Read()
 	return r
@@ -84,7 +84,7 @@ func (s *Slot) write(r state.PodRecord) error {
 	return nil
 }
 
-// lock returns nil if it is held. The kernel frees it when its holder dies.
+// lock returns nil if the lock is already held. The kernel releases a lock when its process dies.
 func (s *Slot) lock(name string, how int) (*os.File, error) {
 	path := s.Bundle.Path(bundle.StateDir, name+".lock")
 	if err := atomicfile.MkdirAll(filepath.Dir(path), atomicfile.Public); err != nil {
@@ -104,7 +104,7 @@ func (s *Slot) lock(name string, how int) (*os.File, error) {
 	return nil, err
 }
 
-// held looks with a shared lock, so that two looks at once do not take each other for a holder.
+// held tests the lock in shared mode, so that two concurrent tests do not mistake each other for its owner.
 func (s *Slot) held(name string) bool {
 	f, err := s.lock(name, syscall.LOCK_SH)
 	if f != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
-// Report is for the host's report.
+// Report returns the state of the pods, for the host's report.
 func (s *Slot) Report() state.Pod {
 	r := s.read()
 	pod := state.Pod{Revision: s.Revision, Candidate: r.Candidate, Switching: !s.inCharge(r)}
@@ -42,7 +42,7 @@ func (s *Slot) runningCandidate(r state.PodRecord) (state.PodCandidate, bool) {
 	return c, c.Revision == r.Candidate
 }
 
-// agreedEtcd falls back on this pod's own, which has written the data, until the agent has noted the cluster's.
+// agreedEtcd returns the cluster's etcd version. Until the agent has recorded it, that is this pod's version, which wrote the data.
 func (s *Slot) agreedEtcd() string {
 	host, _, _ := s.Bundle.RecordFile().Read()
 	return cmp.Or(host.Etcd, fault.EtcdVersion())
@@ -78,7 +78,7 @@ func (s *Slot) Switch() error {
 	return s.write(r)
 }
 
-// giveUp ends the candidate's turn before its pod, so that it cannot come back in between. The lock is held.
+// giveUp clears the candidate from the record before removing its pod, so that it cannot take over in between. s.mu must be held.
 func (s *Slot) giveUp(why string) error {
 	if why != "" {
 		klog.ErrorS(errors.New(why), "The new pod is given up")
@@ -86,7 +86,7 @@ func (s *Slot) giveUp(why string) error {
 	return errors.Join(s.write(state.PodRecord{Active: s.Name, Version: s.read().Version, Failure: why}), s.removeManifest(s.other()))
 }
 
-// reconcilePods gives up a candidate that will not do, and clears the other slot of a pod that has no business there.
+// reconcilePods gives up a candidate that is outdated, incompatible or late, and removes a leftover pod from the other slot.
 func (s *Slot) reconcilePods(agent Agent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

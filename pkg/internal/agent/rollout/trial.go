@@ -23,12 +23,12 @@ import (
 const (
 	// takeOverLimit is ample even after a reboot, when the kubelet starts the two pods in any order.
 	takeOverLimit = 30 * time.Second
-	// probation is how long a new pod must serve on end before the old one goes.
+	// probation is how long a new pod must serve without interruption before the old one is removed.
 	probation = 10 * time.Second
 )
 
-// watchTrial ends the trial one way or the other, unless ctx ends first. After a reboot it
-// begins again, and then the candidate is not yet known to have started.
+// watchTrial accepts or rolls back the candidate, unless ctx ends first. After a reboot the trial starts over with
+// started false, because the candidate is not yet known to run.
 func (s *Slot) watchTrial(ctx context.Context, started bool) error {
 	b, err := bundle.OpenHost(string(s.Bundle))
 	if err != nil {
@@ -68,7 +68,7 @@ func (s *Slot) awaitVerdict(ctx context.Context, b *bundle.Bundle, started bool)
 		case time.Since(unreadyAt) > probation:
 			return ""
 		case why != "" && time.Since(began) > time.Duration(cfg.RolloutTimeout):
-			// The agent's cure follows its finding. It may be to give up the data, where the image is to blame.
+			// Drop the agent's advice after the finding: it may say to discard the data, when the image is at fault.
 			finding, _, _ := strings.Cut(why, "; ")
 			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, finding)
 		}
