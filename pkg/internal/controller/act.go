@@ -90,15 +90,15 @@ func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn
 	if err == nil {
 		err = process.Transfer.Send(ctx, etcd, fenced(o, to.ID))
 	}
-	// After a transfer each member lets go as it learns of the new leader; sooner would drop its writes.
+	// After a transfer, each member releases its hold when it learns of the new leader. Releasing sooner would drop writes.
 	if err != nil {
 		_ = hold(ctx, false)
 	}
 	return err
 }
 
-// Resign hands leadership on before the host stops, if it leads and another member can.
-// It does not ask whether stopping is safe: the signal has decided that.
+// Resign transfers leadership before the host stops, if it leads and another member can take over. It does not check
+// whether stopping is safe, because the host has been signalled and stops anyway.
 func (l *Loop) Resign(ctx context.Context) {
 	l.resigning.Notify()
 	l.turn.Lock()

@@ -11,8 +11,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// updateState writes a new cluster state as raft writes an entry. It was read from a majority that is in this
-// leader's term (see Risk), and counts as written once a majority holds it and is still in that term.
+// updateState writes a new cluster state the way raft commits an entry. The old state was read from a majority in this
+// leader's term (see Risk). The new one is committed once a majority has it and is still in that term.
 func (l *Loop) updateState(ctx context.Context, o plan.Observation, to state.ClusterState) error {
 	to = o.NextVersion(to)
 	l.stamped = to.Version

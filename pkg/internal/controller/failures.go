@@ -14,11 +14,11 @@ import (
 const (
 	notYetPause          = 50 * time.Millisecond
 	firstPause, maxPause = 250 * time.Millisecond, 8 * time.Second
-	// linger keeps a failure on show between its tries, so that status does not flicker.
+	// linger keeps a failure in the report between retries, so that the status does not flicker.
 	linger = 2 * time.Second
 )
 
-// failures spaces out the tries of steps that fail.
+// failures tracks the steps that failed, and backs off their retries.
 type failures struct {
 	mu   sync.Mutex
 	list []failure
@@ -30,7 +30,7 @@ type failure struct {
 	retryAt time.Time
 }
 
-// add reports whether the failure is news.
+// add records a failure, and reports whether it differs from the step's previous one.
 func (f *failures) add(step plan.Step, err error) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -79,7 +79,7 @@ func (f *failures) untilRetry(limit time.Duration) time.Duration {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, old := range f.list {
-		// One that fell due just now may have been passed over a moment before.
+		// A retry that has only just become due may have been skipped by the last plan.
 		if left := time.Until(old.retryAt); left > -notYetPause {
 			limit = min(limit, max(left, time.Millisecond))
 		}

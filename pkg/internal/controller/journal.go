@@ -18,8 +18,8 @@ import (
 // emitDelay gathers the steps of a burst into one message.
 const emitDelay = 250 * time.Millisecond
 
-// journal writes steps to the history and has them made Kubernetes Events.
-// It works behind the loop and may lose lines: no repair may need a put.
+// journal writes steps to the history and has them published as Kubernetes Events. It runs in the background and may
+// drop entries, because no repair may depend on a write to etcd.
 type journal struct {
 	host   Host
 	client *agentapi.Client
@@ -52,7 +52,7 @@ func (j *journal) run(ctx context.Context) {
 	}
 }
 
-// record waits for as long as etcd refuses, so that the steps that cure an alarm are written once they have.
+// record retries for as long as etcd refuses, so that the steps that clear an alarm are written afterwards.
 func (j *journal) record(ctx context.Context, event state.Fenced[api.Event]) {
 	for {
 		etcd, err := j.host.Member()

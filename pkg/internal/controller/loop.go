@@ -17,7 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// resync is the safety net, and how a host that dies without a word is noticed.
+// resync is the longest time between observations. It is how a host that dies without an announcement is noticed.
 const resync = time.Second
 
 // Config is what a Loop works with.
@@ -27,7 +27,7 @@ type Config struct {
 	ClusterChanged *wake.Signal
 	// Leads reports whether the host's member is the raft leader, as far as is known without asking.
 	Leads func() bool
-	// Observed receives each observation with the epoch of News and the time before it began.
+	// Observed receives each observation, with the epoch of ClusterChanged and the time from just before it began.
 	Observed func(plan.Observation, wake.Epoch, time.Time)
 	// Stepped is called after each step that changed something.
 	Stepped func()
@@ -48,7 +48,7 @@ type Loop struct {
 	turn sync.Mutex
 	// resigning cuts the step under way short, for a leader that must hand over now.
 	resigning wake.Signal
-	// stamped need not outlive the process, which leads again only in a later term.
+	// stamped is the last version sent. It need not be saved, because after a restart this host can lead only in a later term.
 	stamped uint64
 }
 
@@ -63,7 +63,7 @@ func NewLoop(cfg Config) *Loop {
 	return l
 }
 
-// Failures lists the steps that have failed lately, for the host's report.
+// Failures lists the steps that have failed recently, for the host's report.
 func (l *Loop) Failures() []state.Failure { return l.failures.recent() }
 
 // Maintenance names the host that this one has taken out of service, for the host's report.
@@ -82,7 +82,7 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-// step reports whether it tried one, after which the cluster is looked at again at once.
+// step reports whether it attempted a step. If so, the loop observes the cluster again at once.
 func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 	l.turn.Lock()
 	defer l.turn.Unlock()
@@ -115,7 +115,7 @@ func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
 	return o, nil
 }
 
-// take carries a step out, and accounts for it.
+// take carries out a step, and records the result in the log, the metrics and the history.
 func (l *Loop) take(ctx context.Context, o plan.Observation, step plan.Step) error {
 	fault.Point("before-" + step.Kind())
 	began := time.Now()

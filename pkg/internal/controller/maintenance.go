@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maintenanceLimit is how long a member may be away by plan before it counts as down.
+	// maintenanceLimit is how long a member may be in maintenance before it counts as down.
 	maintenanceLimit = time.Minute
 	// maintenanceLinger covers an observer that read the member's host just before it was back, and the leader just after.
 	maintenanceLinger = 2 * time.Second
@@ -41,7 +41,7 @@ func (m *maintenance) begin(step plan.Step) {
 	m.of, m.until = of, time.Now().Add(maintenanceLimit)
 }
 
-// review ends it once the member is back.
+// review ends the maintenance once the member is back in service.
 func (m *maintenance) review(o plan.Observation) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package controller is the leader's loop: observe the hosts, ask the planner, carry the step out.
+// Package controller is the control loop that the leader's agent runs: observe the hosts, ask the planner, carry out the step.
 package controller
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// blindAfter is the gap between looks after which nothing can be said about how long a host has stalled.
+// blindAfter is the gap between observations after which it is unknown how long a host has stalled.
 const blindAfter = 10 * time.Second
 
 // Host is the agent that observes and acts.
@@ -26,7 +26,7 @@ type Host interface {
 	Name() string
 	State() state.ClusterState
 	Report(context.Context, state.ReportRequest) (state.Report, error)
-	// Member returns the way to the host's running member.
+	// Member returns a connection to the host's running member.
 	Member() (rpc.Conn, error)
 }
 
@@ -169,7 +169,7 @@ func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Ad
 		case answer.Err == nil && hasMember(answer.Reply):
 			return answer.Reply, nil
 		case answer.Err == nil:
-			// An empty host gives its member up, so a copy of the bundle on another machine must not answer for it.
+			// An empty host's report gets its member removed, so prefer an answer with data: this may be a copy of the bundle.
 			empty = &answer.Reply
 		case answer.From == contacts[0]:
 			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, agentapi.Plain(answer.Err))

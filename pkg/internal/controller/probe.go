@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// failureMemory is how long a failure excuses from waiting for the next answer, beyond the time that asking takes.
+// failureMemory is how long after a failure, on top of the call's timeout, a probe does not wait for the next answer.
 const failureMemory = 1500 * time.Millisecond
 
-// probe asks one question again and again. It does not wait for a party that has just
-// failed to answer, or one dead host would add a time-out to every step.
+// probe makes the same call repeatedly. It does not wait for a peer that has just failed to answer, or one dead host
+// would add a timeout to every step.
 type probe[T any] struct {
 	mu       sync.Mutex
 	err      error
