@@ -14,7 +14,7 @@ import (
 // saveInterval is how soon a route that could not be saved is tried again.
 const saveInterval = 5 * time.Second
 
-// Open reads the gateway's bundle. If the agent's copy of the cluster's state is damaged, it goes by cluster.yaml.
+// Open reads the gateway's bundle. If the agent's copy of the cluster state is damaged, it falls back on cluster.yaml.
 func Open(path string) (*bundle.Bundle, error) {
 	b, damage := bundle.Open(path)
 	if damage == nil {
@@ -37,7 +37,7 @@ func readRoute(dir bundle.Dir) (state.Route, error) {
 	return dir.RouteCopyFile().ReadOrZero()
 }
 
-// saveRoutes lets a gateway that restarts find the members, and keep to its cluster.
+// saveRoutes saves the route whenever it changes, so that a restarted gateway finds the members and stays with its cluster.
 func (r *router) saveRoutes(ctx context.Context) {
 	for failing := false; ; {
 		epoch := r.changed.Epoch()

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// holdLimit is how long a connection waits for a member. It is below gRPC's 20 s
-	// connect time-out, and a wait costs the client none of the back-off that a refusal would.
+	// holdLimit is how long a connection waits for a member. It is below gRPC's 20 s connect timeout. Unlike a refusal,
+	// waiting does not make the client back off.
 	holdLimit = 15 * time.Second
 	// helloTimeout is how long a member may take to answer a ClientHello before another is tried.
 	helloTimeout = 2 * time.Second
@@ -48,8 +48,8 @@ func (r *router) forward(ctx context.Context, client *net.TCPConn) {
 	}
 }
 
-// readHello reads the first TLS record. Until a member has answered it,
-// the client has seen nothing, and it can be offered to another member.
+// readHello reads the first TLS record. Until a member has answered it, the client has seen nothing, so the record can
+// be replayed to another member.
 func readHello(client net.Conn) ([]byte, error) {
 	const header, handshake = 5, 22
 	if err := client.SetReadDeadline(time.Now().Add(holdLimit)); err != nil {

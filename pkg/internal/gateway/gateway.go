@@ -1,4 +1,4 @@
-// Package gateway gives kube-apiserver one stable address for etcd. It forwards TCP and ends no TLS.
+// Package gateway is the TCP proxy on each host that gives kube-apiserver one stable address for etcd. It does not terminate TLS.
 //
 // A list of members would not do: gRPC backs off for up to two minutes
 // from a member that was listed before it existed.
@@ -27,7 +27,7 @@ type Options struct {
 	Join []string
 	// Listen replaces 127.0.0.1 and the configured port.
 	Listen netip.AddrPort
-	// GracePeriod is how long it goes on for the clients that are connected when it is told to stop.
+	// GracePeriod is how long the gateway keeps serving connected clients after it is told to stop.
 	GracePeriod time.Duration
 }
 
@@ -77,7 +77,7 @@ func Run(stop context.Context, opts Options) error {
 	}
 }
 
-// waitForClients returns once there has been no client for a while. One whose member is drained is back within milliseconds.
+// waitForClients returns once no client has been connected for a while. A drained member's clients reconnect within milliseconds.
 func waitForClients(clients *atomic.Int32, limit time.Duration) {
 	klog.InfoS("The gateway stops once its clients have gone", "connections", clients.Load(), "gracePeriod", limit)
 	for began, seen := time.Now(), time.Now(); time.Since(began) < limit && time.Since(seen) < 3*reconcileInterval; time.Sleep(urgentPause) {

@@ -22,7 +22,7 @@ import (
 
 const (
 
-	// drainingLimit outlasts a member's own limit for the calls in flight. One that has died needs no cutting.
+	// drainingLimit is longer than a draining member waits for calls in flight. A dead member's connections close anyway.
 	drainingLimit = 6 * time.Second
 
 	reconcileInterval = 100 * time.Millisecond
@@ -41,9 +41,9 @@ type router struct {
 	mu          sync.Mutex
 	route       state.Route
 	generations pki.IssuerGenerations
-	// timing is the config's, which holds for a member until it has told its own.
+	// timing comes from the config, and applies to a member until it reports its own.
 	timing timing.Profile
-	// candidates are where to look when no member of the route is usable.
+	// candidates are the addresses to probe when no member of the route is usable.
 	candidates []netip.Addr
 	targets    map[netip.Addr]*target
 }
@@ -137,13 +137,13 @@ func (r *router) updateRoute(s state.ProbeReply) {
 	}
 }
 
-// reconcile starts and stops probing as the route changes, and cuts clients off members that fail them.
+// reconcile starts and stops probes as the route changes, and disconnects clients from members that fail their probes.
 func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	wanted, alternative := r.route.Members, false
 	for _, t := range r.targets {
-		// After a stall of all members, the first to pass says nothing against those that are about to.
+		// After all members have stalled, the first to recover is no reason to disconnect clients from the others, which soon will.
 		alternative = alternative || t.usable && time.Since(t.usableSince) > retryPause
 	}
 	if r.best() == nil {

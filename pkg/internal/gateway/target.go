@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// longPollWait is how long a member keeps a probe waiting for news, before its proof.
+	// longPollWait is how long a member holds a probe open, waiting for a change, before it runs its freshness proof.
 	longPollWait = 500 * time.Millisecond
 	// A member that fails is asked again this often, and sooner while a connection waits.
 	retryPause, urgentPause = 500 * time.Millisecond, 10 * time.Millisecond
@@ -71,7 +71,7 @@ func (r *router) watch(ctx context.Context, t *target) {
 	}
 }
 
-// recordProbe takes in a probe's result, and reports whether the target passed.
+// recordProbe updates the target from a probe's result, and reports whether it passed.
 func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -115,7 +115,7 @@ func (t *target) fail(err error) {
 	t.usable, t.problem, t.closed = false, problem, errors.Is(err, syscall.ECONNREFUSED)
 }
 
-// markUnusable passes a target over until its next probe.
+// markUnusable skips a target until it passes its next probe.
 func (r *router) markUnusable(t *target, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
