@@ -21,13 +21,13 @@ type Identity struct {
 // Known reports whether the identity names a cluster.
 func (i Identity) Known() bool { return i.ID != 0 }
 
-// Follows reports whether a host that has pinned i may follow other: itself, or a restore of it.
+// Follows reports whether a host that is pinned to i may follow other, which must be the same cluster or a restore of it.
 func (i Identity) Follows(other Identity) bool {
 	return other.Known() && (!i.Known() || i == other || /* guard: other-cluster */ i.Lineage == other.Lineage && /* guard: other-cluster */ i.Generation < other.Generation)
 }
 
-// ClusterState is what the cluster should be, and the few facts that must outlive etcd's own data.
-// Every host keeps a copy, only the leader writes one, and the newest wins.
+// ClusterState is the desired state of the cluster, plus the few facts that must outlive etcd's own data. Every host
+// keeps a copy, only the leader writes a new version, and the newest version wins.
 type ClusterState struct {
 	Cluster Identity `json:"cluster"`
 	// Term is the raft term of the leader that wrote this version.
@@ -38,25 +38,25 @@ type ClusterState struct {
 
 	Published bool `json:"published"` // the Endpoints have existed
 	Released  bool `json:"released"`  // a manual hand-over may begin
-	Installed bool `json:"installed"` // the stage is Complete, for good
+	Installed bool `json:"installed"` // the stage is Complete, permanently
 
 	// Replaced lists the clusters that restores have replaced, whose data a host may still hold.
 	Replaced []Identity     `json:"replaced,omitempty"`
 	Restore  *Restore       `json:"seed,omitempty"`
 	Defrag   *DefragRequest `json:"defrag,omitempty"`
 	Rollout  *Rollout       `json:"rollout,omitempty"`
-	// MayPause is the operator's consent that the cure for the NOSPACE alarm that stands may pause service.
+	// MayPause is the operator's consent to pause service in order to clear the current NOSPACE alarm.
 	MayPause bool `json:"mayPause,omitempty"`
 	// RolledBack says why the last rollout was undone.
 	RolledBack string `json:"rolledBack,omitempty"`
 }
 
-// Enrolment is a host that was ever given a bundle.
+// Enrolment is the entry for a host that has been issued a bundle. It is kept after the host is gone.
 type Enrolment struct {
 	Name string `json:"name"`
 	// Address is where the host was last seen.
 	Address netip.Addr `json:"address,omitzero"`
-	// IssuerGeneration is the oldest generation of the host's issuer that is let in.
+	// IssuerGeneration is the oldest generation of the host's issuer that is accepted.
 	IssuerGeneration int  `json:"edition"`
 	Gone             bool `json:"gone,omitempty"`
 }
@@ -75,7 +75,7 @@ func (d ClusterState) Newer(than ClusterState) bool {
 	) > 0
 }
 
-// Unconfirmed reports a copy that no leader has written. A host that lost its own starts from one, however old its config is.
+// Unconfirmed reports whether no leader has written this copy. A host that lost its copy starts from such a one, even with an old config.
 func (d ClusterState) Unconfirmed() bool { return d.Cluster.Known() && d.Term == 0 && d.Restore == nil }
 
 // WithConfig returns d with that config, and with its hosts enrolled.
@@ -92,7 +92,7 @@ func (d ClusterState) WithConfig(c api.Cluster) ClusterState {
 	d.Config = c
 	for _, h := range c.Hosts() {
 		e := d.Enrolment(h.Name)
-		// A node may come back under its name. The bootstrap host stays in the config, and never does.
+		// A node may rejoin under its old name. The bootstrap host never rejoins, although it stays in the config.
 		e.Gone = e.Gone && h.Name == api.BootstrapName
 		d = d.WithEnrolment(e)
 	}
@@ -120,7 +120,7 @@ func (d ClusterState) WithEnrolment(e Enrolment) ClusterState {
 	return d
 }
 
-// WithAddress returns d with the host at a new address. A config that leaves the address to the host still does.
+// WithAddress returns d with the host at a new address. If the config sets no address for the host, it stays unset.
 func (d ClusterState) WithAddress(name string, addr netip.Addr) ClusterState {
 	e := d.Enrolment(name)
 	e.Address = addr
@@ -164,7 +164,7 @@ func (d ClusterState) Addresses(name string) []netip.Addr {
 	return slices.DeleteFunc(all, func(a netip.Addr) bool { return !a.IsValid() })
 }
 
-// Wants reports whether the host should hold a member in the end.
+// Wants reports whether the host is a node in the config, and so should end up with a member.
 func (d ClusterState) Wants(name string) bool {
 	_, ok := d.Config.Node(name)
 	return ok
@@ -175,7 +175,7 @@ func (d ClusterState) AwaitsRelease() bool {
 	return d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released
 }
 
-// Applied leaves the version alone if nothing changes, so that a repeated apply is no conflict for others.
+// Applied returns d with cfg. It keeps the resource version if nothing changes, so that a repeated apply conflicts with nobody.
 func (d ClusterState) Applied(cfg api.Cluster) ClusterState {
 	if cfg.ResourceVersion = d.Config.ResourceVersion; reflect.DeepEqual(cfg, d.Config) {
 		return d
@@ -183,7 +183,7 @@ func (d ClusterState) Applied(cfg api.Cluster) ClusterState {
 	return d.WithConfig(cfg)
 }
 
-// Settings are what etcd reads only as it starts.
+// Settings are the options that etcd reads only at startup.
 type Settings struct {
 	Quota  api.Size   `json:"quota"`
 	Timing api.Timing `json:"timing"`
@@ -197,11 +197,11 @@ func (d ClusterState) Settings() Settings {
 // Timing returns the limits that follow from the config's etcd.timing.
 func (d ClusterState) Timing() timing.Profile { return timing.Of(d.Config.Etcd.Timing) }
 
-// DefragRequest is "etcdpivot defrag", until every member has carried it out.
+// DefragRequest records a run of "etcdpivot defrag" until every member has been defragmented.
 type DefragRequest struct {
 	Serial uint64 `json:"serial"`
-	// Revision was the newest when it was asked for.
+	// Revision was the latest revision at the time of the request.
 	Revision int64 `json:"revision"`
-	// ForAlarm ends the request with the NOSPACE alarm. A member was down, and only the cure may go on without it.
+	// ForAlarm ends the request when NOSPACE is cleared. A member was down, and only clearing the alarm may proceed without it.
 	ForAlarm bool `json:"forAlarm,omitempty"`
 }

@@ -2,13 +2,13 @@ package state
 
 import "github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 
-// Fence says which leader decided a step. Leadership is no lock: a deposed leader may still act.
+// Fence is a fencing token that identifies the leader that decided a step. It is needed because a deposed leader may still act.
 type Fence struct {
 	Cluster Identity `json:"cluster"`
 	Term    uint64   `json:"term"`
 }
 
-// Admit refuses a step of another cluster, or of an earlier leader than the latest that f has heard of.
+// Admit refuses a step from another cluster, or from an earlier term than f's.
 func (f Fence) Admit(step Fence) error {
 	switch {
 	case !f.Cluster.Follows(step.Cluster):

@@ -10,7 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
-// format is the version of every Stored file.
+// format is the format version of every File.
 const format = 1
 
 // ErrNewer is in the error for a file that a later release wrote.
@@ -39,7 +39,7 @@ func (s File[T]) Read() (T, bool, error) {
 	if json.Unmarshal(data, &header) == nil && header.Format > format {
 		return content.Data, true, fmt.Errorf("%s has format %d, and this etcdpivot reads up to %d; %w", s, header.Format, format, ErrNewer)
 	}
-	// Without its data a record would read as that of a host that was never a member.
+	// Require the data field: without it, a record would read as that of a host that was never a member.
 	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 || header.Data == nil {
 		return content.Data, true, fmt.Errorf("%s is damaged; move it away, and this host asks the cluster for what it held", s)
 	}

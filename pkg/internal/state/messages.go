@@ -18,14 +18,14 @@ type Change struct {
 	Config *api.Cluster `json:"config,omitempty"`
 	// Reissue names hosts whose bundles are lost: the old ones are revoked.
 	Reissue []string `json:"reissue,omitempty"`
-	// RevokeBootstrap is the user's to ask for: that host's kube-apiserver may outlast its member.
+	// RevokeBootstrap is never automatic, because the bootstrap host's kube-apiserver may outlast its member.
 	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
-	// MayPause lets the cure for NOSPACE pause service, where it cannot be made otherwise.
+	// MayPause allows a service pause if there is no other way to clear NOSPACE.
 	MayPause bool `json:"mayPause,omitempty"`
 	DryRun   bool `json:"dryRun,omitempty"`
 }
 
-// Describe words the change that led to d, to follow "record that".
+// Describe returns a clause for the change that led to d. It follows "record that" in the step's description.
 func (c Change) Describe(d ClusterState) string {
 	switch {
 	case c.Release:
@@ -48,7 +48,7 @@ type ChangeReply struct {
 	Steps []string     `json:"steps"`
 }
 
-// Request is what a client, such as etcdctl, has asked of etcd, and is done by the planner's steps instead.
+// Request is an etcd operation that a client such as etcdctl asked for, and that the planner's steps carry out instead.
 type Request struct {
 	Action Action `json:"action"`
 	Member api.ID `json:"member"`
@@ -64,7 +64,7 @@ const (
 	ActionDefragment Action = "Defragment"
 )
 
-// MaintenanceRequest names the member that is meant, and the request that is served, if any.
+// MaintenanceRequest names the member to act on, and the serial of the user's request that this serves, if any.
 type MaintenanceRequest struct {
 	Member api.ID `json:"member"`
 	Serial uint64 `json:"serial,omitempty"`
@@ -72,13 +72,13 @@ type MaintenanceRequest struct {
 
 // ReportRequest asks for a report.
 type ReportRequest struct {
-	// Leading is set by the control loop, so that a host knows it is being looked after.
+	// Leading is set by the controller, so that the host knows that a leader is managing it.
 	Leading bool `json:"leading,omitempty"`
 }
 
 // StatusRequest asks for the status.
 type StatusRequest struct {
-	// Fresh asks for an observation that begins after the call, where a cached one would do otherwise.
+	// Fresh asks for an observation that begins after the call, instead of a cached one.
 	Fresh bool `json:"fresh,omitempty"`
 }
 
@@ -88,7 +88,7 @@ type StatusReply struct {
 	Lineage api.ID `json:"lineage,omitempty"`
 }
 
-// HoldRequest begins or ends a hold. Timing is the leader's, by which its transfer goes.
+// HoldRequest begins or ends a hold on writes. Timing is the leader's, which determines how long the leadership transfer may take.
 type HoldRequest struct {
 	Fenced[bool]
 	Timing api.Timing `json:"timing,omitempty"`
@@ -103,7 +103,7 @@ type Consumer struct {
 	From netip.Addr `json:"from,omitzero"`
 }
 
-// Announcement says that the sender has changed, and where it is. Its certificate says who it is.
+// Announcement tells other hosts that the sender's state has changed, and gives its address. Its certificate identifies it.
 type Announcement struct {
 	Address netip.Addr `json:"address"`
 }

@@ -8,19 +8,19 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// PodConfig is the part of the config that only a new pod can follow.
+// PodConfig is the part of the config that takes a new pod to change.
 type PodConfig struct {
 	Image       string `json:"image"`
 	BackupStore string `json:"backupStore"`
 	Kubeconfig  string `json:"kubeconfig"`
 }
 
-// PodConfigOf picks it out.
+// PodConfigOf extracts the PodConfig from a config.
 func PodConfigOf(c *api.Cluster) PodConfig {
 	return PodConfig{c.Image, c.Backup.Store, c.Publish.Kubeconfig}
 }
 
-// Revision names the pod's image and mounts. Every release must compute the same.
+// Revision is a hash of the pod's image and mounts. Every release must compute the same value.
 func (p PodConfig) Revision() string {
 	sum := sha256.Sum256([]byte(p.Image + "\x00" + api.Backup{Store: p.BackupStore}.Dir() + "\x00" + path.Dir(p.Kubeconfig)))
 	return hex.EncodeToString(sum[:5])
@@ -28,39 +28,39 @@ func (p PodConfig) Revision() string {
 
 func (d ClusterState) PodRevision() string { return PodConfigOf(&d.Config).Revision() }
 
-// Rollout is a change of the pods, until every node has it.
+// Rollout records a change of the pods until every node has it.
 type Rollout struct {
 	Serial uint64 `json:"serial"`
-	// From is what a failure goes back to.
+	// From is what a failed rollout rolls back to.
 	From PodConfig `json:"from"`
 }
 
 // Pod is a host's static pod. It is empty where the agent runs in none.
 type Pod struct {
 	Revision string `json:"revision,omitempty"`
-	// Candidate is the revision of a second pod that was started beside this one. Proven means that it runs and fits.
+	// Candidate is the revision of a second pod that was started beside this one. Proven means that it runs and is compatible.
 	Candidate string `json:"candidate,omitempty"`
 	Proven    bool   `json:"proven,omitempty"`
-	// Switching means that a candidate has taken over, and may still be sent back.
+	// Switching means that the candidate has taken over, and may still be rolled back.
 	Switching bool `json:"switching,omitempty"`
 	// Failure is why the candidate of config version FailedAt was given up.
 	Failure  string `json:"failure,omitempty"`
 	FailedAt uint64 `json:"failedAt,omitempty"`
 }
 
-// PodRecord says whose turn it is. Without one, the host has only ever had one pod.
+// PodRecord says which of a host's two pods is active. Without a record, the host has only ever had one pod.
 type PodRecord struct {
 	Active string `json:"active"`
 	// Candidate is the revision in the other slot, started for that Version of the config.
 	Candidate string `json:"candidate,omitempty"`
 	Version   uint64 `json:"version,omitempty"`
-	// Trial means that the candidate has the host.
+	// Trial means that the candidate runs the agent, and may still be rolled back.
 	Trial bool `json:"trial,omitempty"`
 	// Failure is why the candidate of Version was given up.
 	Failure string `json:"failure,omitempty"`
 }
 
-// PodCandidate are what a candidate says of itself. They count while it holds the lock of its name.
+// PodCandidate is what a candidate pod reports about itself. It is valid only while that pod holds the lock of its name.
 type PodCandidate struct {
 	Revision string `json:"revision"`
 	Etcd     string `json:"etcd"`

@@ -7,10 +7,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// Record is what a host knows of its own member. It is kept apart from the data,
-// so that an unmounted disk does not look like a new host.
+// Record is what a host knows about its own member. It is stored outside the data directory, so that an unmounted disk
+// does not look like a new host.
 type Record struct {
-	// Cluster and MemberID are those of the member that the host last took on.
+	// Cluster and MemberID identify the member that was last assigned to the host.
 	Cluster  Identity `json:"cluster"`
 	MemberID api.ID   `json:"memberID"`
 	// Address is the one that the host chose, and keeps.
@@ -19,31 +19,31 @@ type Record struct {
 	DataDir string `json:"dataDir,omitempty"`
 	// Etcd is the version that the cluster had last agreed on, such as 3.7.
 	Etcd string `json:"etcd,omitempty"`
-	// FoundingToken is set from drawing it until the founded member has its data on disk.
-	// Until then nothing was served, so founding may start over.
+	// FoundingToken is set from when it is generated until the first member has its data on disk. Nothing is served in
+	// that time, so founding may start over.
 	FoundingToken string `json:"foundingToken,omitempty"`
-	// Restoring is the restored cluster whose first member this host last set out to build, so that it knows that data as its own.
+	// Restoring is the ID of the restored cluster whose first member this host last began to build, so that it recognises that data.
 	Restoring api.ID `json:"restoring,omitempty"`
 	Retired   bool   `json:"retired,omitempty"`
 }
 
-// Admits reports whether the host may follow that cluster. A founding that never served binds it to none.
+// Admits reports whether the host may follow that cluster. A host that has not finished founding its own may follow any.
 func (r Record) Admits(cluster Identity) bool {
 	return /* guard: unserved-founding */ r.FoundingToken != "" || r.Cluster.Follows(cluster)
 }
 
 // Copy is a host's state, kept beside its data in case the bundle loses it.
 type Copy struct {
-	// Issuer is the key of the bundle that it belongs to. A host that is given to another cluster gets another.
+	// Issuer is the key of the bundle that the copy belongs to. A host that is reused for another cluster gets a new key.
 	Issuer []byte       `json:"issuer"`
 	Record Record       `json:"record"`
 	State  ClusterState `json:"desired"`
 }
 
-// Pin is what the administrator's commands remember of the cluster that they first saw.
+// Pin is what the admin commands remember about the cluster that they first saw.
 type Pin struct {
 	Lineage api.ID `json:"lineage"`
-	// Hosts are where it last answered.
+	// Hosts are the addresses at which the cluster last answered.
 	Hosts []PinnedHost `json:"hosts"`
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// Report is what a host's agent says of itself, read when it was asked.
+// Report is a host's state as its agent reads it at the time of the request.
 type Report struct {
 	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
@@ -16,9 +16,9 @@ type Report struct {
 	Clock   time.Time  `json:"clock"`
 	// State is the host's copy. Its Cluster is the one the host has pinned, if any.
 	State ClusterState `json:"desired"`
-	// Unsaved is a newer one that the host runs by, but could not write, and so would forget in a restart.
+	// Unsaved is a newer state that the host uses but could not write to disk, and would lose in a restart.
 	Unsaved *ClusterState `json:"unsaved,omitempty"`
-	// MemberID is the member that this host last took on, whether or not it still has the data.
+	// MemberID is the member that was last assigned to this host, whether or not the host still has the data.
 	MemberID api.ID `json:"memberID"`
 	Phase    Phase  `json:"phase"`
 	// Terminating means that its agent has been told to end. Its member may serve for a while yet.
@@ -42,7 +42,7 @@ type Report struct {
 	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
 }
 
-// InForce returns the cluster state that the host runs by.
+// InForce returns the cluster state that the host is using.
 func (r *Report) InForce() ClusterState {
 	if r.Unsaved != nil {
 		return *r.Unsaved
@@ -50,30 +50,30 @@ func (r *Report) InForce() ClusterState {
 	return r.State
 }
 
-// Maintenance is a planned absence. With NewPod the host's agent is away for a moment too.
+// Maintenance names a host that is out of service on purpose. With NewPod, its agent is briefly down too.
 type Maintenance struct {
 	Host   string `json:"host"`
 	NewPod bool   `json:"newPod,omitempty"`
 }
 
-// LinkFault is a port of another host that has failed every try For that long.
+// LinkFault is a port of another host that has been unreachable for the duration For.
 type LinkFault struct {
 	Host    string        `json:"host"`
 	Problem string        `json:"problem"`
 	For     time.Duration `json:"for"`
 }
 
-// Phase is where a host is in its member's life.
+// Phase is the stage of the member's lifecycle that a host is in.
 type Phase string
 
 // The phases.
 const (
-	Starting Phase = "Starting" // it has not judged its data yet, or its member is starting
+	Starting Phase = "Starting" // it has not checked its data directory yet, or its member is starting
 	NoData   Phase = "Vacant"   // it has no data, and can join as a new learner
 	Running  Phase = "Running"
 	Stopping Phase = "Stopping"
 	Blocked  Phase = "Blocked" // something must change first; see Problem
-	Retired  Phase = "Retired" // it was removed and is not wanted back
+	Retired  Phase = "Retired" // it was removed and should not rejoin
 )
 
 // MemberReport is the state of a running member.
@@ -84,14 +84,14 @@ type MemberReport struct {
 	Applied uint64 `json:"applied"`
 	// Members is the membership as this member has applied it.
 	Members []Member `json:"members"`
-	// Fresh means that it just proved itself current: a linearizable read, and a watch that reached it.
+	// Fresh means that it has just passed the freshness proof: a linearizable read, and a watch that reached that revision.
 	Fresh bool `json:"fresh"`
 	// Serving means that its client port is open and it was fresh within the last seconds.
 	Serving bool `json:"serving"`
 	// OpenFor is how long its client port has been open, and Clients counts the consumers that are connected to it.
 	OpenFor time.Duration `json:"openFor,omitempty"`
 	Clients int           `json:"clients,omitempty"`
-	// DrainedFor is how much longer it will have no client, unless the drain is renewed.
+	// DrainedFor is the time until its drain expires, unless the drain is renewed.
 	DrainedFor time.Duration `json:"drainedFor"`
 	Uptime     time.Duration `json:"uptime"`
 	// Received counts the bytes of the snapshot that it is catching up from.
@@ -117,7 +117,7 @@ type Failure struct {
 	Why  string `json:"why"`
 }
 
-// Publisher is a host's standing with the Kubernetes API.
+// Publisher is the state of a host's access to the Kubernetes API, and of what it publishes there.
 type Publisher struct {
 	// Ready means that the host can use the API. If not, or if publishing fails, Problem says why.
 	Ready   bool   `json:"ready"`
@@ -151,15 +151,15 @@ type BackupState struct {
 	Location string    `json:"location,omitempty"`
 	// Served is the serial of the last rollout that it took one for.
 	Served uint64 `json:"served,omitempty"`
-	// Due means that, by the host's clock, the schedule has come round since.
+	// Due means that, by the host's clock, a scheduled time has passed since Taken.
 	Due bool `json:"due,omitempty"`
-	// Overdue means that it came round so long ago that a snapshot should exist by now.
+	// Overdue means that the scheduled time passed so long ago that a snapshot should exist by now.
 	Overdue    bool          `json:"overdue,omitempty"`
 	Running    bool          `json:"running,omitempty"`
 	RunningFor time.Duration `json:"runningFor,omitempty"`
 	// Misdated are the snapshots in its store whose time lies in the future.
 	Misdated []string `json:"misdated,omitempty"`
-	// Failure is why its last try failed. While Resting it is not asked again.
+	// Failure is why its last attempt failed. While BackingOff, it is not asked for another snapshot.
 	Failure    string `json:"failure,omitempty"`
 	BackingOff bool   `json:"resting,omitempty"`
 }

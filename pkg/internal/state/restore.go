@@ -8,16 +8,16 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// Restore says where a restored cluster begins. It is in the cluster state from the fence until that cluster runs.
+// Restore describes the first member of a restored cluster. It is in the cluster state from the fencing until that cluster runs.
 type Restore struct {
 	Host    string     `json:"host"`
 	Address netip.Addr `json:"address"`
 	Token   string     `json:"token"`
-	// Digest names the snapshot that is staged on the host. Without one the seed is the host's own data.
+	// Digest identifies the snapshot that is staged on the host. If it is empty, the host's own data is restored.
 	Digest string `json:"digest,omitempty"`
-	// Revision is the least that the new cluster starts at.
+	// Revision is the lowest revision that the new cluster may start at.
 	Revision int64 `json:"revision"`
-	// The seed starts only once Need of these hosts have stopped their old members.
+	// The restored member starts only once Need of the hosts in Fence have stopped their old members.
 	Fence []string `json:"fence"`
 	Need  int      `json:"need"`
 }
@@ -36,19 +36,19 @@ type Position struct {
 	Index      uint64 `json:"index"`
 	// Committed may lag: entries after it can have been acknowledged.
 	Committed uint64 `json:"committed"`
-	// Problem says why the host has no log to go on from.
+	// Problem says why the host has no log to recover from.
 	Problem string `json:"problem,omitempty"`
-	// Obstacle is something that a person can clear, such as a full disk. Index is 0 if it hides the log.
+	// Obstacle is a problem that an operator can fix, such as a full disk. Index is 0 if it prevents reading the log.
 	Obstacle string `json:"obstacle,omitempty"`
 }
 
-// Restored is the cluster state of the cluster that grows from the seed. The config and the revocations carry over.
+// Restored returns the cluster state of the restored cluster. The config and the revocations carry over.
 //
-// The generation goes by the clock: two recoveries that never heard of each other must still be in order.
+// The generation is based on the clock, so that two recoveries that never heard of each other are still ordered.
 func (d ClusterState) Restored(seed Restore, id api.ID, now time.Time) ClusterState {
 	d.Replaced = append(slices.Clip(d.Replaced), d.Cluster)
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
-	// Terms begin again.
+	// The new cluster's raft terms start over.
 	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause = 0, d.Version+1, &seed, nil, false
 	return d
 }

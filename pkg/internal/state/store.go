@@ -10,8 +10,8 @@ import (
 
 // Store is the state of a member's database.
 type Store struct {
-	// Revision is the newest. Recent was the newest some seconds ago, which every
-	// watcher has been told of since, and Retained as long ago as history is kept.
+	// Revision is the latest revision. Recent was the latest a few seconds ago, so every watcher has been told of it.
+	// Retained was the latest one retention period ago.
 	Revision int64 `json:"revision"`
 	Recent   int64 `json:"recent"`
 	Retained int64 `json:"retained"`
@@ -19,7 +19,7 @@ type Store struct {
 	Compacted  int64  `json:"compacted"`
 	Compacting bool   `json:"compacting,omitempty"`
 	Compactor  string `json:"compactor,omitempty"`
-	// CompactedAgo and OthersCompactedAgo count from the member's start at most.
+	// CompactedAgo and OthersCompactedAgo never exceed the member's uptime.
 	CompactedAgo       time.Duration `json:"compactedAgo"`
 	OthersCompactedAgo time.Duration `json:"othersCompactedAgo"`
 	// Growth is in bytes a second.
@@ -33,7 +33,7 @@ type Store struct {
 	Prefixes []PrefixUsage `json:"holders,omitempty"`
 }
 
-// Alarm is one of etcd's. Any one limits the whole cluster.
+// Alarm is an etcd alarm. An alarm on any member restricts the whole cluster.
 type Alarm struct {
 	Member api.ID    `json:"member"`
 	Kind   AlarmKind `json:"kind"`
@@ -55,7 +55,7 @@ type DefragState struct {
 	Served uint64 `json:"served,omitempty"`
 	// DoneRecently means that it was defragmented in the last minutes. Under heavy writes it could be due again at once.
 	DoneRecently bool `json:"lately,omitempty"`
-	// DoneUnderAlarm means that it has been defragmented under the alarm that stands.
+	// DoneUnderAlarm means that it has been defragmented since the current NOSPACE alarm was raised.
 	DoneUnderAlarm bool `json:"tidy,omitempty"`
 	// Failure is why its last defragmentation failed, until another try is due.
 	Failure string `json:"failure,omitempty"`
