@@ -1,4 +1,4 @@
-// Package timing derives, from etcd.timing, every limit that waits for raft.
+// Package timing derives from etcd.timing every timeout that depends on raft, for the agent, member, gateway and commands.
 package timing
 
 import (
@@ -10,7 +10,7 @@ import (
 // Profile is raft's heartbeat interval and election timeout.
 type Profile struct{ Heartbeat, Election time.Duration }
 
-// Of returns the profile of that name. A host that does not say which it has runs the standard one.
+// Of returns the profile of that name. An empty name means the standard profile.
 func Of(t api.Timing) Profile {
 	if t == api.TimingSlow {
 		return Profile{500 * time.Millisecond, 2500 * time.Millisecond}
@@ -18,10 +18,10 @@ func Of(t api.Timing) Profile {
 	return Profile{100 * time.Millisecond, time.Second}
 }
 
-// Slowest is for a command, whose bundle may be older than the cluster's timing.
+// Slowest returns the profile for commands to use, because their bundle may predate a change of the cluster's timing.
 func Slowest() Profile { return Of(api.TimingSlow) }
 
-// Transfer outlasts a leadership transfer, which raft gives up within a heartbeat of the election timeout.
+// Transfer is longer than a leadership transfer, which raft aborts within a heartbeat of the election timeout.
 func (p Profile) Transfer() time.Duration { return p.Election + p.Election/4 }
 
 // Hold is how long writes are held at most. Half of it is for those in flight, and half for the transfer.
@@ -43,7 +43,7 @@ func (p Profile) Silent() time.Duration { return 2 * p.Election }
 // would end their watches, with an error that makes kube-apiserver list everything again.
 func (p Profile) Leaderless() time.Duration { return p.Election + p.Election/2 }
 
-// Step outlasts the slowest drain, which takes 5 s, and a hold.
+// Step is the timeout of one step. It covers the slowest drain, which takes 5 s, and a hold on writes.
 func (p Profile) Step() time.Duration { return 5*time.Second + 2*p.Election }
 
 // Resign is how long a stopping leader looks for a successor.
