@@ -113,7 +113,7 @@ func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Meth
 	case <-ctx.Done():
 		return reply, errors.Join(ErrNotRun, ctx.Err())
 	case <-p.Exited():
-		if cause, crashed := errors.AsType[*crash](p.Err()); !crashed || !cause.ofTheData {
+		if cause, crashed := errors.AsType[*crash](p.Err()); !crashed || !cause.causedByData {
 			return reply, errors.Join(ErrNotRun, p.Err())
 		}
 		return reply, fmt.Errorf("reading it crashes: %w", p.Err())
@@ -159,8 +159,8 @@ func verbosity() int {
 // crash is a process's last words.
 type crash struct {
 	text string
-	// ofTheData is false where the Go runtime gave up, for lack of memory or threads say.
-	ofTheData bool
+	// causedByData is false where the Go runtime gave up, for lack of memory or threads say.
+	causedByData bool
 }
 
 func (c *crash) Error() string { return c.text }
