@@ -58,19 +58,19 @@ func (p Activation) restore(staged string, work datadir.Dir) (err error) {
 		return fmt.Errorf("the staged snapshot: %w; run the restore again", err)
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	outline := work.Data + ".outline"
-	newest, err := writeOutline(db, outline)
+	metadata := work.Data + ".outline"
+	newest, err := writeMetadataCopy(db, metadata)
 	if err != nil {
 		return err
 	}
-	if err := snapshot.NewV3(zap.NewNop()).Restore(p.config(outline, newest, work)); err != nil {
+	if err := snapshot.NewV3(zap.NewNop()).Restore(p.config(metadata, newest, work)); err != nil {
 		return err
 	}
-	if err := takeOver(db, work.DB()); err != nil {
+	if err := applyMetadata(db, work.DB()); err != nil {
 		return err
 	}
 	// Should a power cut bring the outline back, it would pass for the member's database.
-	return errors.Join(os.Remove(outline), os.Remove(work.DB()), atomicfile.SyncDir(filepath.Dir(work.DB())))
+	return errors.Join(os.Remove(metadata), os.Remove(work.DB()), atomicfile.SyncDir(filepath.Dir(work.DB())))
 }
 
 func (p Activation) config(from string, newest int64, to datadir.Dir) snapshot.RestoreConfig {
