@@ -19,8 +19,8 @@ const (
 	passed
 	// held makes a proposal, and so waits while leadership moves.
 	held
-	// endless is a stream that a drain ends, upon which its client resumes elsewhere.
-	endless
+	// longLived is a stream that a drain ends, upon which its client resumes elsewhere.
+	longLived
 	// snapshotting keeps the database from being defragmented, and is cut off if it stalls.
 	snapshotting
 	// planned is done by the leader's planner, with its quorum check, hold and drain.
@@ -42,11 +42,11 @@ var calls = map[string]decision{
 	pb.KV_Txn_FullMethodName:         {handling: held},
 	pb.KV_Compact_FullMethodName:     {handling: held},
 
-	pb.Watch_Watch_FullMethodName: {handling: endless},
+	pb.Watch_Watch_FullMethodName: {handling: longLived},
 
 	pb.Lease_LeaseGrant_FullMethodName:      {handling: held},
 	pb.Lease_LeaseRevoke_FullMethodName:     {handling: held},
-	pb.Lease_LeaseKeepAlive_FullMethodName:  {handling: endless},
+	pb.Lease_LeaseKeepAlive_FullMethodName:  {handling: longLived},
 	pb.Lease_LeaseTimeToLive_FullMethodName: {handling: passed},
 	pb.Lease_LeaseLeases_FullMethodName:     {handling: passed},
 
@@ -86,7 +86,7 @@ var calls = map[string]decision{
 
 	healthpb.Health_Check_FullMethodName: {handling: passed},
 	healthpb.Health_List_FullMethodName:  {handling: passed},
-	healthpb.Health_Watch_FullMethodName: {handling: endless},
+	healthpb.Health_Watch_FullMethodName: {handling: longLived},
 }
 
 // harmless reports the forms of a refused call that are let through.

@@ -14,7 +14,7 @@ import (
 func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 	t.Parallel()
 	offered := map[string]bool{}
-	for service, info := range startMember(t).openPort().waves[0].server.GetServiceInfo() {
+	for service, info := range startMember(t).openPort().drainBatches[0].server.GetServiceInfo() {
 		for _, method := range info.Methods {
 			name := "/" + service + "/" + method.Name
 			offered[name] = true
@@ -24,7 +24,7 @@ func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 				t.Errorf("%s has no decision; add it to calls", name)
 			case d.handling == refused && d.why == "":
 				t.Errorf("%s is refused without a reason", name)
-			case streams && (d.handling == held || d.handling == planned), !streams && (d.handling == endless || d.handling == snapshotting):
+			case streams && (d.handling == held || d.handling == planned), !streams && (d.handling == longLived || d.handling == snapshotting):
 				t.Errorf("the handling of %s does not fit its kind of call", name)
 			}
 		}

@@ -12,26 +12,26 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// defragRest is how long a defragmentation puts off the next routine one, and a failed one all others.
-const defragRest = 5 * time.Minute
+// defragCooldown is how long a defragmentation puts off the next routine one, and a failed one all others.
+const defragCooldown = 5 * time.Minute
 
 // defragment returns at once. The port stays as it is until the work is done, however long a drain would have lasted.
 func (m *member) defragment(_ context.Context, serial uint64) error {
-	if !m.turn.TryLock() {
+	if !m.portMu.TryLock() {
 		return fail.NotYet.Errorf("the member is busy")
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	otherVoter := func(other state.Member) bool { return !other.Learner && uint64(other.ID) != uint64(m.etcd.MemberID()) }
 	if m.port != nil && slices.ContainsFunc(m.members(), otherVoter) {
-		m.turn.Unlock()
+		m.portMu.Unlock()
 		return fail.Stale.Errorf("the drain has expired")
 	}
 	m.defrag.Running, m.defrag.Failure = true, ""
 	m.snapshots.cut.Notify()
 	go func() {
 		defer m.changed.Notify()
-		defer m.turn.Unlock()
+		defer m.portMu.Unlock()
 		began, before := time.Now(), api.Size(m.etcd.Backend().Size())
 		err := m.etcd.Defragment()
 		klog.InfoS("Defragmented", "from", before, "to", api.Size(m.etcd.Backend().Size()), "took", time.Since(began).Round(time.Millisecond), "err", err)
@@ -49,7 +49,7 @@ func (m *member) defragState() state.DefragState {
 	alarmed := m.outOfSpace()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.defrag.DoneUnderAlarm = m.defrag.DoneUnderAlarm && alarmed; time.Since(m.defraggedAt) > defragRest {
+	if m.defrag.DoneUnderAlarm = m.defrag.DoneUnderAlarm && alarmed; time.Since(m.defraggedAt) > defragCooldown {
 		m.defrag.Failure, m.defrag.DoneRecently = "", false
 	}
 	return m.defrag

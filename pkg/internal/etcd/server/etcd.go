@@ -72,7 +72,7 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 	}
 	// The founding ends with the reply. Only an election shows that the membership has reached the disk.
 	for launch.FoundingToken != "" && etcd.Server.Lead() == 0 {
-		if !wake.Sleep(ctx, eagerLook) {
+		if !wake.Sleep(ctx, fastPoll) {
 			etcd.Close()
 			return nil, ctx.Err()
 		}
@@ -80,7 +80,7 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 	return etcd, nil
 }
 
-var errWithdrawn = errors.New("the learner is no longer in the cluster")
+var errLearnerRemoved = errors.New("the learner is no longer in the cluster")
 
 // join tries again while other learners are being added: etcd refuses a member list that has changed.
 func join(ctx context.Context, host process.Host, launch process.Launch) (*embed.Etcd, error) {
@@ -93,7 +93,7 @@ func join(ctx context.Context, host process.Host, launch process.Launch) (*embed
 		if err == nil {
 			etcd, err = embed.StartEtcd(cfg)
 		}
-		if err == nil || errors.Is(err, errWithdrawn) || !wake.Sleep(ctx, pause) {
+		if err == nil || errors.Is(err, errLearnerRemoved) || !wake.Sleep(ctx, pause) {
 			return etcd, err
 		}
 	}
@@ -109,7 +109,7 @@ func askSponsor(cfg *embed.Config, sponsor url.URL, self api.ID) error {
 		return err
 	}
 	if cluster.Member(types.ID(self)) == nil {
-		return errWithdrawn
+		return errLearnerRemoved
 	}
 	var entries []string
 	for _, m := range cluster.Members() {

@@ -46,7 +46,7 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		return handler(srv, stream)
 	case snapshotting:
 		return g.member.snapshots.serve(stream, func(stream grpc.ServerStream) error { return handler(srv, stream) })
-	case endless:
+	case longLived:
 		ctx, cancel := context.WithCancel(stream.Context())
 		defer cancel()
 		defer context.AfterFunc(g.draining, cancel)()

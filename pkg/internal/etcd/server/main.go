@@ -74,16 +74,16 @@ func (c *child) routes() *http.ServeMux {
 	process.Listen.Accept(mux, c.listen)
 	process.Start.Accept(mux, c.start)
 	process.Configure.Accept(mux, c.configure)
-	process.Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return aboutData(fatally(dir.Verify)) })
+	process.Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return classifyDataError(crashOnPanic(dir.Verify)) })
 	process.Locate.Handle(mux, func(_ context.Context, dir datadir.Dir) (state.Position, error) {
 		at, err := restore.Locate(dir)
-		return at, aboutData(err)
+		return at, classifyDataError(err)
 	})
 	process.Extract.Accept(mux, func(_ context.Context, dir datadir.Dir) error {
-		return fatally(func() error { return restore.Extract(dir) })
+		return crashOnPanic(func() error { return restore.Extract(dir) })
 	})
 	process.ActivateSnapshot.Accept(mux, func(_ context.Context, p restore.Activation) error {
-		return fatally(func() error { return restore.ActivateSnapshot(p) })
+		return crashOnPanic(func() error { return restore.ActivateSnapshot(p) })
 	})
 	process.Save.Handle(mux, save)
 	process.Metrics.HandleStream(mux, writeMetrics)
@@ -156,7 +156,7 @@ func (c *child) configure(_ context.Context, policy process.Policy) error {
 func (c *child) start(ctx context.Context, launch process.Launch) error {
 	fault.Point("member-starting")
 	var etcd *embed.Etcd
-	err := fatally(func() (err error) {
+	err := crashOnPanic(func() (err error) {
 		etcd, err = startEtcd(ctx, c.host, launch)
 		return err
 	})
@@ -178,16 +178,16 @@ func save(ctx context.Context, s process.SaveRequest) (saved process.SaveReply, 
 	return saved, nil
 }
 
-// aboutData marks a failure that is no evidence of damage, so that Apart can tell.
-func aboutData(err error) error {
+// classifyDataError marks a failure that is no evidence of damage, so that Apart can tell.
+func classifyDataError(err error) error {
 	if datadir.OfTheMachine(err) {
 		return fail.NotYet.Wrap(err)
 	}
 	return err
 }
 
-// fatally lets a panic end the process. In a handler net/http would recover it, and leave etcd half started.
-func fatally(fn func() error) error {
+// crashOnPanic lets a panic end the process. In a handler net/http would recover it, and leave etcd half started.
+func crashOnPanic(fn func() error) error {
 	result := make(chan error)
 	go func() { result <- fn() }()
 	return <-result

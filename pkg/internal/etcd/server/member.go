@@ -25,8 +25,8 @@ const (
 	drainTTL = 10 * time.Second
 
 	// etcd signals neither a promotion nor a first snapshot, so they are looked for: often while they are expected.
-	eagerLook, idleLook = 2 * time.Millisecond, 100 * time.Millisecond
-	eagerFor            = 10 * time.Second
+	fastPoll, slowPoll = 2 * time.Millisecond, 100 * time.Millisecond
+	fastPollFor        = 10 * time.Second
 )
 
 // member is a running etcd, and the keeper of its client port.
@@ -40,13 +40,13 @@ type member struct {
 	hold      hold
 	snapshots snapshots
 	// relaying counts the calls that the leader's agent is carrying out for clients.
-	relaying atomic.Int32
-	holders  atomic.Pointer[[]state.PrefixUsage]
-	born     time.Time
-	changed  wake.Signal
+	relaying  atomic.Int32
+	prefixes  atomic.Pointer[[]state.PrefixUsage]
+	startedAt time.Time
+	changed   wake.Signal
 
-	// turn is held while the port opens or drains and during a defragmentation, which can take seconds. mu never is.
-	turn sync.Mutex
+	// portMu is held while the port opens or drains and during a defragmentation, which can take seconds. mu never is.
+	portMu sync.Mutex
 
 	mu           sync.Mutex
 	port         *clientPort
@@ -57,9 +57,9 @@ type member struct {
 }
 
 func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
-	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, born: time.Now()}
+	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, startedAt: time.Now()}
 	m.prover = newProver(m.etcd, c.peer, m.space, timing.Of(launch.Settings.Timing).Proof())
-	m.holders.Store(new([]state.PrefixUsage))
+	m.prefixes.Store(new([]state.PrefixUsage))
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m
 }
@@ -77,16 +77,16 @@ func (m *member) run() error {
 	// The channel is kept until it fires. A change between two looks would otherwise leave writes held.
 	leaderChanged := m.etcd.LeaderChangedNotify()
 	for lastChange := time.Now(); ; {
-		if err := m.openIfFit(ctx); err != nil {
+		if err := m.openIfReady(ctx); err != nil {
 			return err
 		}
 		if s, ms, l := m.state(), m.members(), m.etcd.Lead(); s != last || !slices.Equal(ms, members) || l != leader {
 			last, members, leader, lastChange = s, ms, l, time.Now()
 			m.changed.Notify()
 		}
-		look := idleLook
-		if (!last.Serving || !last.Fresh) && time.Since(lastChange) < eagerFor && m.drainedFor() == 0 {
-			look = eagerLook
+		interval := slowPoll
+		if (!last.Serving || !last.Fresh) && time.Since(lastChange) < fastPollFor && m.drainedFor() == 0 {
+			interval = fastPoll
 		}
 		select {
 		case <-m.etcd.StopNotify():
@@ -95,18 +95,18 @@ func (m *member) run() error {
 		case <-leaderChanged:
 			leaderChanged = m.etcd.LeaderChangedNotify()
 			m.hold.release()
-		case <-time.After(look):
+		case <-time.After(interval):
 		}
 	}
 }
 
-// openIfFit opens the port for a voter that has just proved itself fresh. It does not wait
+// openIfReady opens the port for a voter that has just proved itself fresh. It does not wait
 // for etcd's ReadyNotify, which comes 7 s late when the first proposal arrives inside a snapshot.
-func (m *member) openIfFit(ctx context.Context) error {
-	if !m.turn.TryLock() {
+func (m *member) openIfReady(ctx context.Context) error {
+	if !m.portMu.TryLock() {
 		return nil
 	}
-	defer m.turn.Unlock()
+	defer m.portMu.Unlock()
 	m.mu.Lock()
 	closed := m.port == nil && !m.stopping && time.Now().After(m.drainedUntil)
 	m.mu.Unlock()
@@ -149,8 +149,8 @@ func (m *member) holdWrites(ctx context.Context, req state.HoldRequest) error {
 }
 
 func (m *member) drain(context.Context, rpc.None) error {
-	m.turn.Lock()
-	defer m.turn.Unlock()
+	m.portMu.Lock()
+	defer m.portMu.Unlock()
 	m.mu.Lock()
 	port := m.port
 	m.port = nil

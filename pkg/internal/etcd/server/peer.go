@@ -31,12 +31,12 @@ type peerPort struct {
 	linked sync.Map
 }
 
-func openPeerPort(host process.Host, editions func() pki.IssuerGenerations) (*peerPort, error) {
+func openPeerPort(host process.Host, generations func() pki.IssuerGenerations) (*peerPort, error) {
 	raw, err := listenTCP(host.Address, host.Ports.Peer, "peer")
 	if err != nil {
 		return nil, err
 	}
-	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{Credentials: host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: editions})
+	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{Credentials: host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: generations})
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +59,7 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case <-r.Context().Done():
 			return
 		}
-	} else if !p.informed() {
+	} else if !p.hasJoined() {
 		// Learners that start together ask each other, and stall for 19 s unless they are refused at once.
 		http.Error(w, "this member has not joined yet", http.StatusServiceUnavailable)
 		return
@@ -85,7 +85,7 @@ func (p *peerPort) linkedTo(id types.ID) (linked bool) {
 	return linked
 }
 
-func (p *peerPort) informed() bool {
+func (p *peerPort) hasJoined() bool {
 	select {
 	case <-p.started:
 		return hasApplied(p.etcd)

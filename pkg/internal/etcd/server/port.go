@@ -36,31 +36,31 @@ const (
 	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
 	reservedFiles = 150
 	// kube-apiserver keeps over a hundred connections. Sent away at once, their handshakes would stall its requests.
-	waves, waveGap = 4, 80 * time.Millisecond
+	drainBatches, batchGap = 4, 80 * time.Millisecond
 )
 
 // clientPort is one opening of etcd's client port. It cannot be opened again after drain.
 type clientPort struct {
-	listener *pki.Listener
-	waves    [waves]*wave
-	clients  atomic.Uint32
-	http     *http.Server
-	opened   time.Time
+	listener     *pki.Listener
+	drainBatches [drainBatches]*connBatch
+	clients      atomic.Uint32
+	http         *http.Server
+	opened       time.Time
 	// arrived is closed once every accepted connection is with one of the servers.
 	arrived chan struct{}
 }
 
-// wave is a share of the connections, which a drain sends away together.
-type wave struct {
+// connBatch is a share of the connections, which a drain sends away together.
+type connBatch struct {
 	server     *grpc.Server
 	conns      *connQueue
 	endStreams context.CancelFunc
 }
 
-func (m *member) newWave(addr net.Addr) *wave {
+func (m *member) newConnBatch(addr net.Addr) *connBatch {
 	draining, endStreams := context.WithCancel(context.Background())
 	gate := gate{m, draining}
-	w := &wave{conns: newConnQueue(addr), endStreams: endStreams}
+	w := &connBatch{conns: newConnQueue(addr), endStreams: endStreams}
 	w.server = v3rpc.Server(m.etcd, nil, nil,
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
@@ -85,8 +85,8 @@ func (m *member) openClientPort() (*clientPort, error) {
 		return nil, err
 	}
 	p := &clientPort{listener: l, opened: time.Now(), arrived: make(chan struct{})}
-	for i := range p.waves {
-		p.waves[i] = m.newWave(l.Addr())
+	for i := range p.drainBatches {
+		p.drainBatches[i] = m.newConnBatch(l.Addr())
 	}
 	mux := http.NewServeMux()
 	etcdhttp.HandleVersion(mux, m.etcd)
@@ -133,7 +133,7 @@ func (p *clientPort) dispatch(toHTTP *connQueue) {
 			if tlsConn, ok := conn.(*tls.Conn); ok && tlsConn.ConnectionState().NegotiatedProtocol != "h2" {
 				toHTTP.push(conn)
 			} else if greeted, err := awaitPreface(conn); err == nil {
-				p.waves[p.clients.Add(1)%waves].conns.push(greeted)
+				p.drainBatches[p.clients.Add(1)%drainBatches].conns.push(greeted)
 			} else {
 				_ = conn.Close()
 			}
@@ -176,9 +176,9 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 	case <-time.After(arrivalGrace):
 	}
 	var stopping sync.WaitGroup
-	for i, w := range p.waves {
-		if i > 0 && p.clients.Load() > 4*waves {
-			time.Sleep(waveGap)
+	for i, w := range p.drainBatches {
+		if i > 0 && p.clients.Load() > 4*drainBatches {
+			time.Sleep(batchGap)
 		}
 		stopping.Go(w.server.GracefulStop)
 		w.endStreams()
@@ -199,7 +199,7 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 		_ = p.listener.Close()
 		p.listener.CutAll()
 		_ = p.http.Close()
-		for _, w := range p.waves {
+		for _, w := range p.drainBatches {
 			go w.server.Stop()
 		}
 	}
@@ -211,7 +211,7 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 	_ = p.http.Close()
 	go func() {
 		for relaying.Load() > 0 {
-			time.Sleep(idleLook)
+			time.Sleep(slowPoll)
 		}
 		finish(drainLimit)
 	}()

@@ -30,10 +30,10 @@ type prover struct {
 	etcd  *etcdserver.EtcdServer
 	peer  *peerPort
 	space *space
-	// patience is how long a caller waits for a proof.
-	patience time.Duration
-	watch    mvcc.WatchStream
-	kick     chan struct{}
+	// timeout is how long a caller waits for a proof.
+	timeout time.Duration
+	watch   mvcc.WatchStream
+	kick    chan struct{}
 
 	mu    sync.Mutex
 	next  *round
@@ -52,14 +52,14 @@ type proof struct {
 	passedAt time.Time
 }
 
-func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space, patience time.Duration) *prover {
-	return &prover{etcd: etcd, peer: peer, space: space, patience: patience, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space, timeout time.Duration) *prover {
+	return &prover{etcd: etcd, peer: peer, space: space, timeout: timeout, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
 }
 
 // prove reports whether a run that began after the call has passed.
 func (p *prover) prove(ctx context.Context) bool {
 	p.mu.Lock()
-	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > p.patience
+	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > p.timeout
 	p.mu.Unlock()
 	if stuck {
 		return false
@@ -72,7 +72,7 @@ func (p *prover) prove(ctx context.Context) bool {
 	case <-r.done:
 		return r.passed
 	case <-ctx.Done():
-	case <-time.After(p.patience):
+	case <-time.After(p.timeout):
 	}
 	return false
 }
@@ -98,7 +98,7 @@ func (p *prover) run(ctx context.Context) {
 
 		if r.passed = p.attempt(ctx); r.passed {
 			result.passedAt = time.Now()
-			p.space.look(ctx)
+			p.space.refresh(ctx)
 		}
 		result.passed = r.passed
 		p.mu.Lock()
@@ -130,16 +130,16 @@ func (p *prover) attempt(ctx context.Context) bool {
 // awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
 // and a read whose answer is lost with them is asked again only after half a second.
 func (p *prover) awaitLink(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, p.patience/2)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout/2)
 	defer cancel()
 	if p.etcd.Leader() == p.etcd.MemberID() {
 		return
 	}
-	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, eagerLook) {
+	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, fastPoll) {
 		continue
 	}
 	// The stream in the other direction cannot be seen from here, and is dialled at about the same time.
-	wake.Sleep(ctx, p.patience/5)
+	wake.Sleep(ctx, p.timeout/5)
 }
 
 func (p *prover) watchReaches(ctx context.Context, revision int64) bool {

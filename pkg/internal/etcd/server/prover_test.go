@@ -51,7 +51,7 @@ func TestLearnerWithOnlyASnapshotIsFresh(t *testing.T) {
 	defer learner.Close()
 	p := newProver(learner.Server, &peerPort{}, nil, time.Second/2)
 	for !p.attempt(ctx) {
-		if !wake.Sleep(ctx, eagerLook) {
+		if !wake.Sleep(ctx, fastPoll) {
 			t.Fatal("the learner never proved itself")
 		}
 	}

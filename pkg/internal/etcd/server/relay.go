@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// relayPatience is how long a request waits for its next step, so that its refusal comes within etcdctl's default 5 s.
-	relayPatience = 3 * time.Second
-	relayPause    = 50 * time.Millisecond
+	// relayTimeout is how long a request waits for its next step, so that its refusal comes within etcdctl's default 5 s.
+	relayTimeout = 3 * time.Second
+	relayPause   = 50 * time.Millisecond
 )
 
 // relay has the leader's agent do what a client asks of etcd. A request that etcd would refuse, or that
@@ -39,7 +39,7 @@ func (m *member) relay(ctx context.Context, req any, toEtcd grpc.UnaryHandler) (
 		}
 	case *pb.MemberRemoveRequest:
 		if cluster.Member(types.ID(req.ID)) != nil {
-			reply, err = &pb.MemberRemoveResponse{Header: header, Members: m.membersBut(req.ID)}, m.request(ctx, state.Request{Action: state.ActionRemove, Member: api.ID(req.ID)})
+			reply, err = &pb.MemberRemoveResponse{Header: header, Members: m.membersExcept(req.ID)}, m.request(ctx, state.Request{Action: state.ActionRemove, Member: api.ID(req.ID)})
 		}
 	case *pb.DefragmentRequest:
 		if reply, err = (&pb.DefragmentResponse{Header: header}), m.request(ctx, state.Request{Action: state.ActionDefragment, Member: self}); err == nil {
@@ -59,7 +59,7 @@ func (m *member) relay(ctx context.Context, req any, toEtcd grpc.UnaryHandler) (
 	return reply, nil
 }
 
-func (m *member) membersBut(id uint64) (members []*pb.Member) {
+func (m *member) membersExcept(id uint64) (members []*pb.Member) {
 	for _, entry := range m.etcd.Cluster().Members() {
 		if uint64(entry.ID) != id {
 			members = append(members, &pb.Member{ID: uint64(entry.ID), Name: entry.Name, PeerURLs: entry.PeerURLs, ClientURLs: entry.ClientURLs, IsLearner: entry.IsLearner})
@@ -84,7 +84,7 @@ func (m *member) request(ctx context.Context, r state.Request) error {
 			return nil
 		case err == nil:
 			progressAt = time.Now()
-		case !fail.NotYet.Is(err) && !fail.Stale.Is(err), time.Since(progressAt) > relayPatience, !wake.Sleep(ctx, relayPause):
+		case !fail.NotYet.Is(err) && !fail.Stale.Is(err), time.Since(progressAt) > relayTimeout, !wake.Sleep(ctx, relayPause):
 			return err
 		}
 	}

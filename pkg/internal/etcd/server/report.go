@@ -67,8 +67,8 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.ID, r.Term, r.Leader = api.ID(m.etcd.MemberID()), state.Term, api.ID(m.etcd.Lead())
 	r.Applied, _ = lastApplied(m.etcd)
 	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
-	r.Uptime, r.Received, r.Settings = time.Since(m.born), api.Size(m.peer.received.Load()), m.settings
-	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.holders.Load(), int(m.snapshots.open.Load())
+	r.Uptime, r.Received, r.Settings = time.Since(m.startedAt), api.Size(m.peer.received.Load()), m.settings
+	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.prefixes.Load(), int(m.snapshots.open.Load())
 	if port := m.openPort(); port != nil {
 		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
 	}

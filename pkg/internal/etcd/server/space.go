@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// recent is how long a watcher may go without word of the revision: etcd skips a progress notice after an event.
-	recent = 2*etcdconfig.ProgressNotifyInterval + 2*time.Second
+	// watchLag is how long a watcher may go without word of the revision: etcd skips a progress notice after an event.
+	watchLag = 2*etcdconfig.ProgressNotifyInterval + 2*time.Second
 	// growthSpan is long enough to hold several of kube-apiserver's compactions.
 	growthSpan = time.Hour
 )
@@ -35,7 +35,7 @@ type space struct {
 	mu                           sync.Mutex
 	store                        state.Store
 	size, inUse                  api.Size
-	past                         timeline
+	samples                      timeline
 	compactedAt, othersCompacted time.Time
 }
 
@@ -43,7 +43,7 @@ func newSpace(etcd *etcdserver.EtcdServer, dir datadir.Dir) *space {
 	return &space{etcd: etcd, dir: dir, compactedAt: time.Now(), othersCompacted: time.Now()}
 }
 
-func (s *space) look(ctx context.Context) {
+func (s *space) refresh(ctx context.Context) {
 	s.mu.Lock()
 	old := s.store
 	s.mu.Unlock()
@@ -78,7 +78,7 @@ func (s *space) look(ctx context.Context) {
 		}
 	}
 	s.store, s.size, s.inUse = store, api.Size(backend.Size()), api.Size(backend.SizeInUse())
-	s.past = s.past.add(moment{now, store.Revision, s.inUse})
+	s.samples = s.samples.add(sample{now, store.Revision, s.inUse})
 }
 
 // readAhead shortens the compaction that writes are waiting for. etcd hashes the whole database
@@ -96,24 +96,24 @@ func (s *space) fill(r *state.MemberReport, retention time.Duration) {
 	now := time.Now()
 	r.Size, r.InUse, r.Store = s.size, s.inUse, s.store
 	r.Store.CompactedAgo, r.Store.OthersCompactedAgo = now.Sub(s.compactedAt), now.Sub(s.othersCompacted)
-	r.Store.Recent, r.Store.Retained = s.past.before(now.Add(-recent)).revision, s.past.before(now.Add(-retention)).revision
-	if len(s.past) > 0 {
-		if then := cmp.Or(s.past.before(now.Add(-growthSpan)), s.past[0]); now.Sub(then.at) > recent {
+	r.Store.Recent, r.Store.Retained = s.samples.before(now.Add(-watchLag)).revision, s.samples.before(now.Add(-retention)).revision
+	if len(s.samples) > 0 {
+		if then := cmp.Or(s.samples.before(now.Add(-growthSpan)), s.samples[0]); now.Sub(then.at) > watchLag {
 			r.Store.Growth = float64(s.inUse-then.inUse) / now.Sub(then.at).Seconds()
 		}
 	}
 }
 
-type moment struct {
+type sample struct {
 	at       time.Time
 	revision int64
 	inUse    api.Size
 }
 
 // timeline holds moments, oldest first, and fewer the older they are: a few hundred cover years.
-type timeline []moment
+type timeline []sample
 
-func (t timeline) add(m moment) timeline {
+func (t timeline) add(m sample) timeline {
 	if len(t) > 0 && m.at.Sub(t[len(t)-1].at) < time.Second/2 {
 		return t
 	}
@@ -128,7 +128,7 @@ func (t timeline) add(m moment) timeline {
 }
 
 // before returns the last moment that is at least that old, or none.
-func (t timeline) before(when time.Time) (found moment) {
+func (t timeline) before(when time.Time) (found sample) {
 	for _, m := range t {
 		if !m.at.After(when) {
 			found = m

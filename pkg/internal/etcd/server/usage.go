@@ -23,7 +23,7 @@ const (
 	usagePage = 500
 	// maxPrefixes bounds the memory that keys without a common prefix could take.
 	maxPrefixes = 10_000
-	topHolders  = 3
+	topPrefixes = 3
 )
 
 // prefixOf names a Kubernetes resource, with its group if it has one, or else the first part of the key.
@@ -71,24 +71,24 @@ func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, er
 		}
 		tx.RUnlock()
 	}
-	holders := slices.SortedFunc(maps.Values(sums), func(a, b state.PrefixUsage) int {
+	prefixes := slices.SortedFunc(maps.Values(sums), func(a, b state.PrefixUsage) int {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Prefix, b.Prefix))
 	})
-	return holders[:min(len(holders), topHolders)], nil
+	return prefixes[:min(len(prefixes), topPrefixes)], nil
 }
 
 // followPrefixes keeps the answer ready for a leader that has to say why NOSPACE stands.
 func (m *member) followPrefixes(ctx context.Context) {
 	for counted := int64(-1); wake.Sleep(ctx, time.Second); {
-		var holders []state.PrefixUsage
+		var prefixes []state.PrefixUsage
 		if !m.leads() || !m.outOfSpace() {
 			counted = -1
 		} else if store := m.spaceReport().Store; store.Compacted == counted || store.Compacting {
 			continue
 		} else {
-			holders, _ = m.usage(ctx, rpc.None{})
+			prefixes, _ = m.usage(ctx, rpc.None{})
 			counted = store.Compacted
 		}
-		m.holders.Store(&holders)
+		m.prefixes.Store(&prefixes)
 	}
 }

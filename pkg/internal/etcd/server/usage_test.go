@@ -49,10 +49,10 @@ func TestUsageCountsEveryPageWhileWritesAreBuffered(t *testing.T) {
 	m.etcd.Backend().ForceCommit()
 	for leases := 1; leases <= 5; leases++ {
 		write(put("/registry/leases/node", nil))
-		holders, err := m.usage(t.Context(), rpc.None{})
+		prefixes, err := m.usage(t.Context(), rpc.None{})
 		check(t, err)
-		if len(holders) != 2 || holders[0].Prefix != "/registry/jobs/" || holders[0].Revisions != jobs || holders[1].Revisions != leases {
-			t.Fatalf("got %+v, want %d revisions of jobs and then %d of leases", holders, jobs, leases)
+		if len(prefixes) != 2 || prefixes[0].Prefix != "/registry/jobs/" || prefixes[0].Revisions != jobs || prefixes[1].Revisions != leases {
+			t.Fatalf("got %+v, want %d revisions of jobs and then %d of leases", prefixes, jobs, leases)
 		}
 	}
 }
