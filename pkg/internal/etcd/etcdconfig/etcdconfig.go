@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxLearners lets all nodes be added before the first is promoted, when etcd starts to enforce pauses.
+	// maxLearners lets all nodes be added before the first promotion, after which etcd enforces a delay between changes.
 	maxLearners = 10
 	// ProgressNotifyInterval is what Kubernetes sets, so that idle watch caches keep up.
 	ProgressNotifyInterval = 5 * time.Second
@@ -31,14 +31,14 @@ func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Confi
 		cfg.WalDir = dir.WAL()
 	}
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(log)
-	// A member's ports are ours: etcd's would accept clients before it can serve them, and knows no roles.
+	// etcdpivot opens the ports itself: etcd's listeners would accept clients too early, and do not check roles.
 	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil
-	// Should the data vanish between the agent's look and ours, "existing" fails where "new" would found.
+	// If the data vanishes after the agent has checked it, "existing" fails, whereas "new" would start an empty cluster.
 	cfg.ClusterState = embed.ClusterStateFlagExisting
 	cfg.MaxLearners, cfg.QuotaBackendBytes, cfg.WatchProgressNotifyInterval = maxLearners, int64(settings.Quota), ProgressNotifyInterval
 	raft := timing.Of(settings.Timing)
 	cfg.TickMs, cfg.ElectionMs = uint(raft.Heartbeat.Milliseconds()), uint(raft.Election.Milliseconds())
-	// Members compare hashes as one starts and after each compaction.
+	// Members compare hashes when one starts and after each compaction.
 	setGate(cfg, features.InitialCorruptCheck, true)
 	setGate(cfg, features.CompactHashCheck, true)
 	return cfg
