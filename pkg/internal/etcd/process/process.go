@@ -24,7 +24,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// Command is the hidden command under which this binary runs Main.
+// Command is the hidden command under which this binary runs server.Main.
 const Command = "run-member"
 
 // Process is the agent's handle on a member process.
@@ -76,7 +76,7 @@ func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, erro
 	return p, nil
 }
 
-// run keeps its thread until the process has ended, since to the kernel that thread is the parent.
+// run stays on its OS thread until the process has ended, because the kernel sends Pdeathsig when that thread exits.
 func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -94,10 +94,10 @@ func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
 	return err
 }
 
-// ErrNotRun marks a failure of Apart that says nothing about the data.
+// ErrNotRun marks a failure of CallIsolated that says nothing about the data.
 var ErrNotRun = errors.New("the work was cut short")
 
-// CallIsolated makes one call to a process of its own, for work that damaged data can crash.
+// CallIsolated makes one call to a new process, for work that can crash on damaged data.
 func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
 	p, err := Spawn(ctx, log)
 	if err != nil {
@@ -156,10 +156,10 @@ func verbosity() int {
 	return v
 }
 
-// crash is a process's last words.
+// crash is the fatal error or panic that a process logged before it died.
 type crash struct {
 	text string
-	// causedByData is false where the Go runtime gave up, for lack of memory or threads say.
+	// causedByData is false if the Go runtime failed, for example for lack of memory or threads.
 	causedByData bool
 }
 
@@ -175,7 +175,7 @@ func crashIn(line string) *crash {
 	if !fatal {
 		return nil
 	}
-	// These two come of pages that point beyond the file, or in a circle.
+	// These two are caused by database pages that point beyond the file, or form a cycle.
 	return &crash{text, text == "fault" || text == "stack overflow"}
 }
 
@@ -199,7 +199,7 @@ func (p *Process) Err() error {
 	return p.err
 }
 
-// Abandon ends the process, and does not wait: one that is stuck in a hung file system ends only when that answers.
+// Abandon kills the process without waiting: one that is stuck in a hung file system exits only when that responds.
 func (p *Process) Abandon() { _ = p.cmd.Process.Kill() }
 
 // Kill ends the process and waits for it.

@@ -1,5 +1,5 @@
-// Package member runs etcd in a child process, and gives the agent a handle on it.
-// etcd exits or panics on damaged data, exactly when the agent is needed, so they share no process.
+// Package process is the agent's handle on the child process that runs etcd, and the protocol between them. etcd exits
+// or panics on damaged data, exactly when the agent is needed, so they do not share a process.
 package process
 
 import (
@@ -69,14 +69,14 @@ type Host struct {
 
 // Policy is what may change while a member runs.
 type Policy struct {
-	// Cluster is the one that the host has pinned. Until the member's is that one, no client is served.
+	// Cluster is the cluster that the host has pinned. The member serves no client until it belongs to that cluster.
 	Cluster           state.Identity
 	IssuerGenerations pki.IssuerGenerations
 	// Retention is how far back Store.Retained looks.
 	Retention time.Duration
 }
 
-// Launch says how etcd starts. With neither a token nor an invitation it restarts from its data.
+// Launch says how etcd starts. With neither a FoundingToken nor a Sponsor, it restarts from its data.
 type Launch struct {
 	Dir      datadir.Dir
 	Settings state.Settings
@@ -86,7 +86,7 @@ type Launch struct {
 	Sponsor       netip.Addr
 }
 
-// State is the little that the agent follows without asking.
+// State is the part of the member's state that the agent watches through Await.
 type State struct {
 	Epoch   wake.Epoch
 	Term    uint64
