@@ -21,12 +21,12 @@ type Activation struct {
 	Digest, Token string
 	Name, PeerURL string
 	Revision      int64
-	// Why is kept beside any data that has to make way.
+	// Why is the reason that is stored with any old data that is set aside.
 	Why string
 }
 
-// ActivateSnapshot builds the member aside, and only then moves the old data, unopened, out of its way.
-// The staged snapshot becomes its database, in the last rename: until then it can all be done again after a crash.
+// ActivateSnapshot builds the member in a scratch directory, and only then sets the old data aside, without opening it.
+// The last rename makes the staged snapshot its database. Until then, everything can be repeated after a crash.
 func ActivateSnapshot(p Activation) error {
 	staged := File(p.Dir, p.Digest)
 	work, err := scratch(p.Dir)
@@ -50,8 +50,8 @@ func ActivateSnapshot(p Activation) error {
 	return errors.Join(atomicfile.SyncDir(filepath.Dir(p.Dir.DB())), atomicfile.SyncDir(filepath.Dir(staged)))
 }
 
-// restore leaves a member without its database in work, and makes the staged file that database.
-// etcdutl would copy the snapshot, which doubles the time and the room. So it is given only an outline.
+// restore builds a member without its database in work, and turns the staged file into that database. etcdutl would
+// copy the snapshot, which doubles the time and disk space, so it is given only a metadata copy.
 func (p Activation) restore(staged string, work datadir.Dir) (err error) {
 	db, err := openDatabase(staged)
 	if err != nil {
@@ -69,7 +69,7 @@ func (p Activation) restore(staged string, work datadir.Dir) (err error) {
 	if err := applyMetadata(db, work.DB()); err != nil {
 		return err
 	}
-	// Should a power cut bring the outline back, it would pass for the member's database.
+	// Sync the removal: if a power cut brought the metadata copy back, it would be taken for the member's database.
 	return errors.Join(os.Remove(metadata), os.Remove(work.DB()), atomicfile.SyncDir(filepath.Dir(work.DB())))
 }
 

@@ -10,9 +10,9 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 )
 
-// An metadata is a database with only the last of its keys' revisions, which is all of them that a restore reads.
+// A metadata copy is a database whose key bucket has only the last revision, which is the only one that a restore reads.
 
-// openDatabase opens it for writing as etcd does, and never makes one.
+// openDatabase opens an existing database for writing, with etcd's options.
 func openDatabase(path string) (*bolt.DB, error) {
 	existing := func(name string, flag int, mode os.FileMode) (*os.File, error) {
 		return os.OpenFile(name, flag&^os.O_CREATE, mode)
@@ -20,15 +20,15 @@ func openDatabase(path string) (*bolt.DB, error) {
 	return bolt.Open(path, 0o600, &bolt.Options{NoFreelistSync: true, FreelistType: bolt.FreelistMapType, OpenFile: existing})
 }
 
-// dropOnRestore reports whether a record would keep the new cluster from serving. Alarms name members that are gone, and
-// stop writes. Authentication would lock out the agents, which are no etcd users. A downgrade would never be finished.
+// dropOnRestore reports whether a record would keep the new cluster from serving. Alarms name members that are gone,
+// and stop writes. Authentication would lock out the agents, which are not etcd users. A downgrade would never finish.
 func dropOnRestore(bucket, key []byte) bool {
 	return bytes.Equal(bucket, schema.Alarm.Name()) ||
 		bytes.Equal(bucket, schema.Auth.Name()) && bytes.Equal(key, schema.AuthEnabledKeyName) ||
 		bytes.Equal(bucket, schema.Cluster.Name()) && bytes.Equal(key, schema.ClusterDowngradeKeyName)
 }
 
-// writeMetadataCopy returns the newest revision. What it leaves out is gone once the outline has been taken over.
+// writeMetadataCopy returns the latest revision. The records that it omits are deleted from db by applyMetadata.
 func writeMetadataCopy(db *bolt.DB, path string) (newest int64, err error) {
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		return 0, err
@@ -56,7 +56,7 @@ func writeMetadataCopy(db *bolt.DB, path string) (newest int64, err error) {
 	return newest, errors.Join(err, metadata.Close())
 }
 
-// applyMetadata makes the changes in db that a restore has made in its outline, all at once.
+// applyMetadata applies to db, in one transaction, the changes that a restore made to the metadata copy at path.
 func applyMetadata(db *bolt.DB, path string) error {
 	metadata, err := openDatabase(path)
 	if err != nil {
@@ -66,7 +66,7 @@ func applyMetadata(db *bolt.DB, path string) error {
 	return errors.Join(err, metadata.Close())
 }
 
-// copyBuckets has fill write each bucket of src to dst, where all but the keys' are emptied first.
+// copyBuckets calls fill to write each bucket of src to dst. Every bucket of dst but the key bucket is emptied first.
 func copyBuckets(src, dst *bolt.DB, fill func(name []byte, from, to *bolt.Bucket) error) error {
 	return src.View(func(read *bolt.Tx) error {
 		return dst.Update(func(write *bolt.Tx) error {

@@ -1,5 +1,5 @@
-// Package restore makes the first member of a restored cluster, from a snapshot or from a survivor's own data.
-// Damaged data can crash all of it but Stage, so the rest belongs in a process of its own.
+// Package restore builds, for the agent, the first member of a restored cluster, from a snapshot or from a survivor's
+// data. Damaged data can crash everything here but Stage, so the rest must run in a separate process.
 package restore
 
 import (
@@ -26,24 +26,24 @@ const (
 	Own, Founding = "own", "founding"
 
 	stagingDir = "restore"
-	// revisionGap is more revisions than clients can have seen beyond those that anyone remembers.
+	// revisionGap is more than any client's revision can be ahead of the highest one that a host remembers.
 	revisionGap = 1_000_000_000
 	// revisionsPerSecond is faster than etcd can write for long.
 	revisionsPerSecond = 100_000
 )
 
-// Revision is where a restored cluster starts, so that no watcher's revision is in its future. It goes by
-// the clock too, which holds when every host is lost, and when one snapshot is restored twice.
+// Revision returns where a restored cluster starts, so that no watcher is ahead of it. It also rises with the clock,
+// which keeps that true when every host is lost, and when one snapshot is restored twice.
 func Revision(seen int64, now time.Time) int64 {
 	return max(seen+revisionGap, now.Unix()*revisionsPerSecond)
 }
 
-// File is where a snapshot waits, on the disk that it will be restored to.
+// File is the path of a staged snapshot, on the disk that it will be restored to.
 func File(dir datadir.Dir, digest string) string {
 	return filepath.Join(dir.Data, stagingDir, filepath.Base(cmp.Or(digest, Own))+".db")
 }
 
-// Staged reports whether it is there.
+// Staged reports whether the snapshot with that digest is staged.
 func Staged(dir datadir.Dir, digest string) bool {
 	_, err := os.Stat(File(dir, digest))
 	return err == nil
@@ -103,7 +103,7 @@ func copyAndHash(dst io.Writer, src io.Reader, size int64) ([]byte, error) {
 	return hash.Sum(nil), writing.Wait()
 }
 
-// checkRoom needs room for the database and the logs, since the old data is kept.
+// checkRoom requires free space for a second database and WAL, because the old data is kept.
 func checkRoom(dir datadir.Dir, database, logs api.Size) error {
 	roots := dir.Roots()
 	for i, root := range roots {
@@ -121,7 +121,7 @@ func checkRoom(dir datadir.Dir, database, logs api.Size) error {
 	return nil
 }
 
-// CheckRoomToExtract is for a recovery, which copies the member's log too.
+// CheckRoomToExtract checks the free space for a recovery, which copies the member's WAL too.
 func CheckRoomToExtract(dir datadir.Dir) error {
 	sizeOf := func(paths ...string) (size api.Size) {
 		for _, path := range paths {
@@ -138,7 +138,7 @@ func CheckRoomToExtract(dir datadir.Dir) error {
 	return checkRoom(dir, sizeOf(dir.DB()), sizeOf(logs...))
 }
 
-// Clear removes what was staged. All of it is a copy.
+// Clear removes everything that was staged. It is all copies, so no data is lost.
 func Clear(dir datadir.Dir) error {
 	var err error
 	for _, root := range dir.Roots() {

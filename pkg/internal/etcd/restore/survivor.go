@@ -83,7 +83,7 @@ func Extract(dir datadir.Dir) error {
 	return errors.Join(os.Rename(work.DB(), File(dir, Own)), atomicfile.SyncDir(filepath.Dir(File(dir, Own))))
 }
 
-// replay runs etcd without a port or a certificate, so that it talks to nobody. Committed entries need no leader.
+// replay applies the log by running etcd without a port or a certificate, so it talks to nobody. Committed entries need no leader.
 func replay(dir datadir.Dir, index uint64) error {
 	cfg := etcdconfig.New(dir, state.Settings{Quota: noQuota}, zap.NewNop())
 	// There is nobody to compare hashes with, and each member that is asked would cost a time-out.
@@ -93,7 +93,7 @@ func replay(dir datadir.Dir, index uint64) error {
 		return err
 	}
 	defer etcd.Close()
-	// If the log ends at a snapshot there is nothing to apply, and a learner would never say that it has.
+	// If the log ends at a snapshot there is nothing to apply, and on a learner ApplyWait would never return.
 	if applied, _ := schema.ReadConsistentIndex(etcd.Server.Backend().ReadTx()); applied >= index {
 		return nil
 	}
