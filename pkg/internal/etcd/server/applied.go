@@ -15,8 +15,8 @@ func hasApplied(etcd *etcdserver.EtcdServer) bool {
 	}
 }
 
-// lastApplied returns the entry that the member's state reaches to. etcd's own figures stay 0
-// until an entry follows the first snapshot, which in an idle cluster can take 7 s.
+// lastApplied returns the last entry that the member has applied. etcd's own counters stay 0 until an entry follows the
+// first snapshot, which in an idle cluster can take 7 s.
 func lastApplied(etcd *etcdserver.EtcdServer) (index, term uint64) {
 	if index, term = etcd.AppliedIndex(), etcd.Term(); term == 0 && hasApplied(etcd) {
 		return schema.ReadConsistentIndex(etcd.Backend().ReadTx())

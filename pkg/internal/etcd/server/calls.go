@@ -13,17 +13,17 @@ import (
 type handling int
 
 const (
-	// refused is the zero value, so that a call that nobody has decided on does no harm.
+	// refused is the zero value, so that a call that is missing from the table is refused.
 	refused handling = iota
-	// passed goes to etcd as it is.
+	// passed is forwarded to etcd unchanged.
 	passed
-	// held makes a proposal, and so waits while leadership moves.
+	// held makes a raft proposal, so it waits during a leadership transfer.
 	held
-	// longLived is a stream that a drain ends, upon which its client resumes elsewhere.
+	// longLived is a stream that a drain ends. Its client then resumes on another member.
 	longLived
 	// snapshotting keeps the database from being defragmented, and is cut off if it stalls.
 	snapshotting
-	// planned is done by the leader's planner, with its quorum check, hold and drain.
+	// planned is carried out by the leader's planner, with its quorum check, hold and drain.
 	planned
 )
 
@@ -33,7 +33,7 @@ type decision struct {
 	why string
 }
 
-// calls decides on every call of etcd's client API. None may stop the cluster, or get around a safeguard.
+// calls lists the handling of every call of etcd's client API. No call may stop the cluster or bypass a safeguard.
 var calls = map[string]decision{
 	pb.KV_Range_FullMethodName:       {handling: passed},
 	pb.KV_RangeStream_FullMethodName: {handling: passed},
@@ -89,7 +89,7 @@ var calls = map[string]decision{
 	healthpb.Health_Watch_FullMethodName: {handling: longLived},
 }
 
-// harmless reports the forms of a refused call that are let through.
+// harmless reports whether req is a variant of a refused call that is allowed anyway.
 func harmless(req any) bool {
 	switch req := req.(type) {
 	case *pb.MemberAddRequest:
@@ -103,7 +103,7 @@ func harmless(req any) bool {
 	return false
 }
 
-// refusal has a code that etcd's client does not try again.
+// refusal returns an error with a code that etcd's client does not retry.
 func refusal(why string) error {
 	return status.Error(codes.FailedPrecondition, "etcdpivot refuses this call: "+cmp.Or(why, "it does not know the call to be safe"))
 }

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// compactKey is how kube-apiservers agree on who compacts, and tell their caches of it.
+	// compactKey is the key through which kube-apiservers agree on who compacts, and notify their caches.
 	compactKey = "compact_rev_key"
 	// ourCompactKey tells the other members that a revision in compactKey was ours.
 	ourCompactKey = "/etcdpivot/compacted"
@@ -48,7 +48,7 @@ func put(key string, value []byte) *pb.RequestOp {
 	return &pb.RequestOp{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value}}}
 }
 
-// claimCompaction records a compaction as kube-apiserver does, unless another has come since compactKey had that version.
+// claimCompaction records a compaction as kube-apiserver does. It does not succeed if compactKey is no longer at that version.
 func (m *member) claimCompaction(ctx context.Context, version, revision int64) (*pb.TxnResponse, error) {
 	value := []byte(strconv.FormatInt(revision, 10))
 	return m.etcd.Txn(ctx, &pb.TxnRequest{
@@ -57,8 +57,8 @@ func (m *member) claimCompaction(ctx context.Context, version, revision int64) (
 	})
 }
 
-// restoreCompactKey reports whether clients may be let in. A kube-apiserver that has seen compactKey
-// panics when it is gone, as it is after the restore of a snapshot from before the first compaction.
+// restoreCompactKey recreates compactKey if needed, and reports whether clients may connect. A kube-apiserver that has
+// seen the key panics if it disappears, as it does when a snapshot from before the first compaction is restored.
 func (m *member) restoreCompactKey(ctx context.Context) bool {
 	if m.policy.Load().Cluster.Generation == 0 || m.space.read(ctx, compactKey) != nil {
 		return true
@@ -70,13 +70,13 @@ func (m *member) restoreCompactKey(ctx context.Context) bool {
 	return err == nil || errors.Is(err, etcderrors.ErrNoSpace) || len(m.alarms()) > 0
 }
 
-// compact returns once the compaction is agreed. Each member then deletes in the background.
+// compact returns once the compaction is committed. Each member then deletes the old revisions in the background.
 func (m *member) compact(ctx context.Context, req state.Fenced[int64]) error {
 	return m.asLeader(req.Fence, func() error {
 		claim, err := m.claimCompaction(ctx, m.space.read(ctx, compactKey).GetVersion(), req.Value)
 		switch {
 		case errors.Is(err, etcderrors.ErrNoSpace):
-		// No other compactor can claim a turn either.
+		// Compact without the claim: under NOSPACE no other compactor can make one either.
 		case err != nil:
 			return err
 		case !claim.Succeeded:

@@ -12,10 +12,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// defragCooldown is how long a defragmentation puts off the next routine one, and a failed one all others.
+// defragCooldown is how long a defragmentation delays the next routine one. A failed one delays all others for as long.
 const defragCooldown = 5 * time.Minute
 
-// defragment returns at once. The port stays as it is until the work is done, however long a drain would have lasted.
+// defragment starts a defragmentation and returns. A drained port stays closed until it is done, even if the drain expires.
 func (m *member) defragment(_ context.Context, serial uint64) error {
 	if !m.portMu.TryLock() {
 		return fail.NotYet.Errorf("the member is busy")

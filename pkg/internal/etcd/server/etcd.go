@@ -30,7 +30,7 @@ func urlOf(addr netip.Addr, port uint16) url.URL {
 	return *u
 }
 
-// FoundingIDs returns the IDs that founding with this token will give, so that they can be recorded first.
+// FoundingIDs returns the IDs that a cluster founded with this token will have, so that they can be recorded beforehand.
 func FoundingIDs(host process.Host, token string) (cluster, member api.ID, err error) {
 	urls := types.URLsMap{host.Name: {urlOf(host.Address, host.Ports.Peer)}}
 	c, err := membership.NewClusterFromURLsMap(zap.NewNop(), token, urls)
@@ -70,7 +70,7 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 		etcd.Close()
 		return nil, fmt.Errorf("etcd came up as member %s, not as %s", id, launch.Member)
 	}
-	// The founding ends with the reply. Only an election shows that the membership has reached the disk.
+	// The agent treats the reply as the end of the founding. Only an election proves that the membership is on disk.
 	for launch.FoundingToken != "" && etcd.Server.Lead() == 0 {
 		if !wake.Sleep(ctx, fastPoll) {
 			etcd.Close()
@@ -82,7 +82,7 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 
 var errLearnerRemoved = errors.New("the learner is no longer in the cluster")
 
-// join tries again while other learners are being added: etcd refuses a member list that has changed.
+// join retries while other learners are being added, because etcd refuses a member list that has changed.
 func join(ctx context.Context, host process.Host, launch process.Launch) (*embed.Etcd, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
@@ -113,7 +113,7 @@ func askSponsor(cfg *embed.Config, sponsor url.URL, self api.ID) error {
 	}
 	var entries []string
 	for _, m := range cluster.Members() {
-		// Only our own name matters, and a dead member may still bear it.
+		// Only this member's name matters, and a dead member may still have the same name.
 		name := "member:" + m.ID.String()
 		if api.ID(m.ID) == self {
 			name = cfg.Name

@@ -10,14 +10,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
-// gate handles each call as calls has decided. It runs before etcd's own interceptors,
-// which refuse a call that requires a leader in the instant that a transfer leaves none.
+// gate is the gRPC interceptor that handles each call as the calls table says. It runs before etcd's own interceptors,
+// which refuse a call that requires a leader during the instant of a transfer in which there is none.
 type gate struct {
 	member   *member
 	draining context.Context
 }
 
-// errDraining must be Unavailable: on any other code, etcd's client closes its watch for good.
+// errDraining must be Unavailable: on any other code, etcd's client closes its watch permanently.
 var errDraining = status.Error(codes.Unavailable, "this member is being drained")
 
 func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {

@@ -38,7 +38,7 @@ func (m *member) record(ctx context.Context, event state.Fenced[api.Event]) erro
 	if err != nil {
 		return err
 	}
-	// Clocks differ, and a step may be written late. A term has one leader, and so one clock.
+	// Order by term first: clocks differ and a step may be written late, but a term has one leader and so one clock.
 	key := fmt.Sprintf("%s%012d-%012d-%d", historyPrefix, event.Fence.Cluster.Generation, event.Fence.Term, event.Value.Time.UnixNano())
 	ops := []*pb.RequestOp{put(key, value)}
 	for _, kv := range old.Kvs[:min(max(len(old.Kvs)+1-historyLength, 0), historyLength)] {

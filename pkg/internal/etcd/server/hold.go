@@ -17,7 +17,7 @@ type hold struct {
 	changed  wake.Signal
 }
 
-// enter waits out the hold. Unless it fails, leave must follow.
+// enter waits until the hold ends. If it succeeds, the caller must call leave.
 func (h *hold) enter(ctx context.Context) error {
 	for {
 		h.mu.Lock()

@@ -72,7 +72,7 @@ func (m *member) transfer(ctx context.Context, req state.Fenced[api.ID]) error {
 		ctx, cancel := context.WithTimeout(ctx, timing.Of(m.settings.Timing).Transfer())
 		defer cancel()
 		changed, failed := m.etcd.LeaderChangedNotify(), make(chan error, 1)
-		// MoveLeader looks for the result only every 100 ms, and writes would be held that long.
+		// MoveLeader polls for the result only every 100 ms, and writes would be held that long.
 		go func() { failed <- m.etcd.MoveLeader(ctx, m.etcd.Lead(), uint64(req.Value)) }()
 		select {
 		case <-changed:

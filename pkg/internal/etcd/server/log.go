@@ -14,13 +14,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 )
 
-// klogCore routes etcd's log into klog. etcd warns of much that is routine
-// while members come and go, so its warnings show from -v=1 and the rest from -v=2.
+// klogCore routes etcd's log into klog. Many of etcd's warnings are routine while members join and leave, so warnings
+// are shown from -v=1 and the rest from -v=2.
 type klogCore struct{ fields []zapcore.Field }
 
 func etcdLogger() *zap.Logger { return zap.New(klogCore{}).Named("etcd") }
 
-// httpLog takes what net/http has to say about broken connections.
+// httpLog receives net/http's messages about broken connections.
 func httpLog() *log.Logger { return zap.NewStdLog(etcdLogger()) }
 
 func verbosityOf(level zapcore.Level) klog.Level {

@@ -130,7 +130,7 @@ func tell[Req any](c *child, fn func(*member, context.Context, Req) error) func(
 func (c *child) listen(_ context.Context, host process.Host) (err error) {
 	c.host = host
 	c.policy.Store(&host.Policy)
-	// The client port opens only later, but a person should hear now that it is taken.
+	// The client port opens later, but the operator should learn now if it is in use.
 	probe, err := listenTCP(host.Address, host.Ports.Client, "client")
 	if err != nil {
 		return err
@@ -178,7 +178,7 @@ func save(ctx context.Context, s process.SaveRequest) (saved process.SaveReply, 
 	return saved, nil
 }
 
-// classifyDataError marks a failure that is no evidence of damage, so that Apart can tell.
+// classifyDataError marks a failure that is no evidence of damaged data, so that process.CallIsolated can tell the difference.
 func classifyDataError(err error) error {
 	if datadir.OfTheMachine(err) {
 		return fail.NotYet.Wrap(err)

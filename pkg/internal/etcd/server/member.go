@@ -21,15 +21,15 @@ import (
 )
 
 const (
-	// A drain expires, as a hold does, so that a caller who dies leaves nothing stuck.
+	// A drain expires, as a hold does, so that a caller that dies does not leave the port closed.
 	drainTTL = 10 * time.Second
 
-	// etcd signals neither a promotion nor a first snapshot, so they are looked for: often while they are expected.
+	// etcd signals neither a promotion nor a first snapshot, so the member polls for them, faster while they are expected.
 	fastPoll, slowPoll = 2 * time.Millisecond, 100 * time.Millisecond
 	fastPollFor        = 10 * time.Second
 )
 
-// member is a running etcd, and the keeper of its client port.
+// member is a running etcd. It opens and drains the client port.
 type member struct {
 	*child
 	embedded  *embed.Etcd
@@ -45,7 +45,7 @@ type member struct {
 	startedAt time.Time
 	changed   wake.Signal
 
-	// portMu is held while the port opens or drains and during a defragmentation, which can take seconds. mu never is.
+	// portMu is held while the port opens or drains and during a defragmentation, which can take seconds. mu is held only briefly.
 	portMu sync.Mutex
 
 	mu           sync.Mutex
@@ -64,7 +64,7 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	return m
 }
 
-// run keeps the port and announces changes until etcd stops.
+// run opens the client port when it can, and announces changes, until etcd stops.
 func (m *member) run() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -74,7 +74,7 @@ func (m *member) run() error {
 	var last process.State
 	var members []state.Member
 	var leader uint64
-	// The channel is kept until it fires. A change between two looks would otherwise leave writes held.
+	// Keep the channel until it fires. Otherwise a leader change between two polls would leave writes held.
 	leaderChanged := m.etcd.LeaderChangedNotify()
 	for lastChange := time.Now(); ; {
 		if err := m.openIfReady(ctx); err != nil {
@@ -90,7 +90,7 @@ func (m *member) run() error {
 		}
 		select {
 		case <-m.etcd.StopNotify():
-			// etcd stops by itself only on learning of its removal, which the agent has the quorum confirm.
+			// etcd stops by itself only when it learns of its removal. The agent confirms that with the quorum.
 			return errDone
 		case <-leaderChanged:
 			leaderChanged = m.etcd.LeaderChangedNotify()
@@ -100,8 +100,8 @@ func (m *member) run() error {
 	}
 }
 
-// openIfReady opens the port for a voter that has just proved itself fresh. It does not wait
-// for etcd's ReadyNotify, which comes 7 s late when the first proposal arrives inside a snapshot.
+// openIfReady opens the port once the member is a voter that has just passed the freshness proof. It does not wait for
+// etcd's ReadyNotify, which comes 7 s late when the first proposal arrives inside a snapshot.
 func (m *member) openIfReady(ctx context.Context) error {
 	if !m.portMu.TryLock() {
 		return nil
@@ -110,11 +110,11 @@ func (m *member) openIfReady(ctx context.Context) error {
 	m.mu.Lock()
 	closed := m.port == nil && !m.stopping && time.Now().After(m.drainedUntil)
 	m.mu.Unlock()
-	// A learner proves itself too, once, because its promotion waits for that.
+	// A learner runs the proof too, until it passes once, because its promotion waits for that.
 	if !closed || !m.votes() && m.prover.latest().passed || !m.prover.prove(ctx) {
 		return nil
 	}
-	// Only the proof makes this member's view of its own vote current.
+	// Check this after the proof: only then is the member's view of the membership current.
 	if !m.votes() || m.policy.Load().Cluster.ID != api.ID(m.etcd.Cluster().ID()) {
 		return nil
 	}
@@ -155,7 +155,7 @@ func (m *member) drain(context.Context, rpc.None) error {
 	port := m.port
 	m.port = nil
 	m.mu.Unlock()
-	// Gateways hear the latest membership before they have to choose again.
+	// Tell the gateways the latest membership before they have to choose another member.
 	m.changed.Notify()
 	if port != nil {
 		port.drain(&m.relaying)

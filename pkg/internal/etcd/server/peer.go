@@ -25,7 +25,7 @@ type peerPort struct {
 	started  chan struct{}
 	etcd     *etcdserver.EtcdServer
 	handler  http.Handler
-	// received counts the bytes of the last snapshot, which is all the progress that a joiner has to show.
+	// received counts the bytes of the last snapshot, which is the only sign of progress while a member joins.
 	received atomic.Int64
 	// linked holds the request of each open message stream, with the ID of its member.
 	linked sync.Map
@@ -53,7 +53,7 @@ func (p *peerPort) serve(etcd *etcdserver.EtcdServer) {
 
 func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix) {
-		// The leader dials as soon as it has added us. Waiting spares it the pause before its next try.
+		// The leader dials as soon as it has added this member. Waiting instead of refusing avoids its retry delay.
 		select {
 		case <-p.started:
 		case <-r.Context().Done():

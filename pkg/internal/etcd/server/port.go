@@ -26,20 +26,20 @@ import (
 )
 
 const (
-	// arrivalGrace lets a client that is connecting get far enough to be sent on without a back-off.
+	// arrivalGrace lets a connecting client finish its handshake, so that it gets a GOAWAY and does not back off.
 	arrivalGrace = 200 * time.Millisecond
 	// drainLimit is when a client that stops reading is cut off.
 	drainLimit = 5 * time.Second
-	// relayGrace is what the other calls get to finish while one is relayed, and so keeps the servers from stopping.
+	// relayGrace is how long other calls get to finish when a relayed call keeps the servers from stopping.
 	relayGrace     = 500 * time.Millisecond
 	prefaceTimeout = 10 * time.Second
 	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
 	reservedFiles = 150
-	// kube-apiserver keeps over a hundred connections. Sent away at once, their handshakes would stall its requests.
+	// kube-apiserver keeps over a hundred connections. If all reconnected at once, the handshakes would stall its requests.
 	drainBatches, batchGap = 4, 80 * time.Millisecond
 )
 
-// clientPort is one opening of etcd's client port. It cannot be opened again after drain.
+// clientPort is etcd's open client port. It cannot be reopened after drain: the member creates a new one.
 type clientPort struct {
 	listener     *pki.Listener
 	drainBatches [drainBatches]*connBatch
@@ -50,7 +50,7 @@ type clientPort struct {
 	arrived chan struct{}
 }
 
-// connBatch is a share of the connections, which a drain sends away together.
+// connBatch is a group of connections that a drain disconnects together.
 type connBatch struct {
 	server     *grpc.Server
 	conns      *connQueue
@@ -141,8 +141,8 @@ func (p *clientPort) dispatch(toHTTP *connQueue) {
 	}
 }
 
-// awaitPreface keeps a connection from gRPC until the client has said all that gRPC waits for.
-// One silent connection would otherwise block the graceful stop, and every other client's GOAWAY.
+// awaitPreface withholds a connection from gRPC until the client has sent the HTTP/2 preface and its first frame. One
+// silent connection would otherwise block the graceful stop, and every other client's GOAWAY.
 func awaitPreface(conn net.Conn) (net.Conn, error) {
 	const frameHeader = 9
 	r := bufio.NewReaderSize(conn, 1024)
@@ -167,8 +167,8 @@ type peekedConn struct {
 
 func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
-// drain sends every client elsewhere: GOAWAY, calls in flight finish, watches resume on another member.
-// A relayed call may be the one that asked for the drain, and is left its connection until it has its reply.
+// drain sends every client elsewhere: it sends GOAWAY, lets calls in flight finish, and ends watches so that they resume on
+// another member. A relayed call may have asked for the drain, so it keeps its connection until it has its reply.
 func (p *clientPort) drain(relaying *atomic.Int32) {
 	p.listener.Refuse()
 	select {

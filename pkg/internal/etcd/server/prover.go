@@ -46,7 +46,7 @@ type round struct {
 	passed bool
 }
 
-// proof is what the latest runs found.
+// proof is the result of the latest run, and the time of the last one that passed.
 type proof struct {
 	passed   bool
 	passedAt time.Time
@@ -110,7 +110,7 @@ func (p *prover) run(ctx context.Context) {
 }
 
 func (p *prover) attempt(ctx context.Context) bool {
-	// Without these the read would be dropped, and waited for in vain.
+	// Without applied state and a leader, the read would be dropped and time out.
 	if !hasApplied(p.etcd) || p.etcd.Lead() == 0 {
 		return false
 	}
@@ -127,8 +127,8 @@ func (p *prover) attempt(ctx context.Context) bool {
 	}
 }
 
-// awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
-// and a read whose answer is lost with them is asked again only after half a second.
+// awaitLink waits for the raft stream to the leader before the first proof. Applying a snapshot closes the streams, and
+// a read whose answer is lost with them is retried only after half a second.
 func (p *prover) awaitLink(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout/2)
 	defer cancel()

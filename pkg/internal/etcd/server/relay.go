@@ -68,7 +68,7 @@ func (m *member) membersExcept(id uint64) (members []*pb.Member) {
 	return members
 }
 
-// request asks for one step after another, since leadership may move between them.
+// request asks the current leader for one step at a time, because leadership may move between steps.
 func (m *member) request(ctx context.Context, r state.Request) error {
 	client := agentapi.NewClient(m.host.Credentials, m.host.Ports.Agent, m.issuerGenerations)
 	defer client.Close()

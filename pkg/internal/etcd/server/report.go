@@ -59,7 +59,7 @@ func (m *member) await(ctx context.Context, seen wake.Epoch) (process.State, err
 	return state, nil
 }
 
-// report proves first, so that all it reads afterwards is at least as new as the call.
+// report runs the freshness proof first, so that everything it reads afterwards is at least as new as the call.
 func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, error) {
 	// A defragmentation that ends during the proof must not be reported with the figures from before it.
 	defrag, fresh := m.defragState(), m.prover.prove(ctx)

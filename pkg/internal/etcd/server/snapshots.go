@@ -11,18 +11,18 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
-// snapshotStall is how long a client may leave a snapshot unread. It keeps a read transaction open,
-// under which the database can be neither defragmented nor reuse its free pages.
+// snapshotStall is how long a client may leave a snapshot unread. A snapshot keeps a read transaction open, which
+// blocks defragmentation and the reuse of free pages.
 const snapshotStall = 2 * time.Minute
 
-// snapshots are those that clients are reading from this member.
+// snapshots tracks the snapshots that clients are reading from this member.
 type snapshots struct {
 	open atomic.Int32
 	// cut ends them all.
 	cut wake.Signal
 }
 
-// serve runs send apart, because only the end of the call frees a sender whose client does not read.
+// serve runs send in a goroutine, because a sender whose client does not read is unblocked only when the call returns.
 func (s *snapshots) serve(stream grpc.ServerStream, send func(grpc.ServerStream) error) error {
 	s.open.Add(1)
 	defer s.open.Add(-1)

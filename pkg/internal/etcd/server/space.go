@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	// watchLag is how long a watcher may go without word of the revision: etcd skips a progress notice after an event.
+	// watchLag is how long a watcher may go without learning the revision: etcd skips a progress notice after an event.
 	watchLag = 2*etcdconfig.ProgressNotifyInterval + 2*time.Second
 	// growthSpan is long enough to hold several of kube-apiserver's compactions.
 	growthSpan = time.Hour
 )
 
-// space follows the database. Reading it blocks during a defragmentation, so only the prover's goroutine calls look.
+// space tracks the database's size and revisions. Reads block during a defragmentation, so only the prover's goroutine calls refresh.
 type space struct {
 	etcd *etcdserver.EtcdServer
 	dir  datadir.Dir
@@ -81,8 +81,8 @@ func (s *space) refresh(ctx context.Context) {
 	s.samples = s.samples.add(sample{now, store.Revision, s.inUse})
 }
 
-// readAhead shortens the compaction that writes are waiting for. etcd hashes the whole database
-// through a mapping without read-ahead, so what has left the page cache comes back a page at a time.
+// readAhead speeds up a compaction that writes are waiting for. etcd hashes the whole database through an mmap without
+// read-ahead, so anything that has left the page cache would be read back one page at a time.
 func (s *space) readAhead() {
 	if db, err := os.Open(s.dir.DB()); err == nil {
 		_, _ = io.Copy(io.Discard, db)
@@ -110,7 +110,7 @@ type sample struct {
 	inUse    api.Size
 }
 
-// timeline holds moments, oldest first, and fewer the older they are: a few hundred cover years.
+// timeline holds samples, oldest first. Older ones are thinned out, so that a few hundred cover years.
 type timeline []sample
 
 func (t timeline) add(m sample) timeline {
@@ -127,7 +127,7 @@ func (t timeline) add(m sample) timeline {
 	return kept
 }
 
-// before returns the last moment that is at least that old, or none.
+// before returns the last sample taken at or before when, or the zero sample.
 func (t timeline) before(when time.Time) (found sample) {
 	for _, m := range t {
 		if !m.at.After(when) {

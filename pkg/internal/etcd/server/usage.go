@@ -46,7 +46,7 @@ func prefixOf(key string) string {
 // usage sums every revision, since history holds space too. It pages through the database
 // itself: a Range would count all remaining keys again for each page, and copy the values.
 func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
-	// etcd ends each page with the writes that it still buffers, and going on from those would skip all between.
+	// Commit first: etcd appends its buffered writes to each page, and continuing from those would skip all in between.
 	end := mvcc.RevToBytes(mvcc.Revision{Main: m.etcd.KV().Rev() + 1}, mvcc.NewRevBytes())
 	m.etcd.Backend().ForceCommit()
 	sums := map[string]state.PrefixUsage{}
@@ -77,7 +77,7 @@ func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, er
 	return prefixes[:min(len(prefixes), topPrefixes)], nil
 }
 
-// followPrefixes keeps the answer ready for a leader that has to say why NOSPACE stands.
+// followPrefixes measures the largest prefixes while this member leads under NOSPACE, so that the status can name them.
 func (m *member) followPrefixes(ctx context.Context) {
 	for counted := int64(-1); wake.Sleep(ctx, time.Second); {
 		var prefixes []state.PrefixUsage
