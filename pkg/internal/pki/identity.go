@@ -58,8 +58,8 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	}
 	leaf, signedByRoot := chain[0], chain[len(chain)-2]
 	// An issuer can also present itself as the leaf, and must not escape its revocation that way.
-	isIssuer := marked(signedByRoot, orgIssuer)
-	isAdmin := len(chain) == 2 && marked(leaf, orgAdmin)
+	isIssuer := hasOrganization(signedByRoot, orgIssuer)
+	isAdmin := len(chain) == 2 && hasOrganization(leaf, orgAdmin)
 	if !isIssuer && !isAdmin {
 		return Identity{Role: RoleClient}, nil
 	}
@@ -71,7 +71,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		return Identity{Role: RoleAdmin}, nil
 	}
 	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, IssuerGeneration: IssuerGeneration(signedByRoot)}
-	if marked(leaf, orgHost) {
+	if hasOrganization(leaf, orgHost) {
 		id.Role = RoleHost
 	}
 	return id, nil
@@ -84,10 +84,10 @@ func ClusterOf(signedByRoot *x509.Certificate) string {
 
 // IssuerGeneration counts how often the issuer of this host name has been replaced.
 func IssuerGeneration(issuer *x509.Certificate) int {
-	edition, _ := strconv.Atoi(issuer.Subject.SerialNumber)
-	return edition
+	generation, _ := strconv.Atoi(issuer.Subject.SerialNumber)
+	return generation
 }
 
-func marked(c *x509.Certificate, org string) bool {
+func hasOrganization(c *x509.Certificate, org string) bool {
 	return slices.Contains(c.Subject.Organization, org)
 }

@@ -65,9 +65,9 @@ type Profile struct {
 }
 
 // Issuer is the profile of a host's own CA, which can sign leaves and nothing else.
-func Issuer(cluster, host string, edition int) Profile {
+func Issuer(cluster, host string, generation int) Profile {
 	return Profile{authority(pkix.Name{
-		CommonName: host, SerialNumber: strconv.Itoa(edition),
+		CommonName: host, SerialNumber: strconv.Itoa(generation),
 		Organization: []string{orgIssuer}, OrganizationalUnit: []string{cluster},
 	}, 0), AuthorityLifetime}
 }
@@ -127,7 +127,7 @@ func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
 	}
 	issued := Pair{Chain: []*x509.Certificate{cert}, Key: key}
 	// Peers trust the root alone, so each certificate travels with its issuer.
-	if marked(p.Cert(), orgIssuer) {
+	if hasOrganization(p.Cert(), orgIssuer) {
 		issued.Chain = append(issued.Chain, p.Cert())
 	}
 	return issued, nil

@@ -162,8 +162,8 @@ func (l *Listener) Peers() []Peer {
 
 // CutRevoked ends the connections that the policy no longer allows.
 func (l *Listener) CutRevoked() {
-	editions := l.policy.IssuerGenerations()
-	l.cut(func(id Identity) bool { return editions.Check(id) != nil })
+	generations := l.policy.IssuerGenerations()
+	l.cut(func(id Identity) bool { return generations.Check(id) != nil })
 }
 
 // CutAll ends every accepted connection.

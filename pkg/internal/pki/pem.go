@@ -58,7 +58,7 @@ func (f Files) Save(p Pair) error {
 	if f.Cert == f.Key {
 		return atomicfile.Write(f.Key, append(EncodeCerts(p.Chain...), key...), atomicfile.Secret)
 	}
-	if err := f.settle(); err != nil {
+	if err := f.finishSwap(); err != nil {
 		return err
 	}
 	next := encoded{EncodeCerts(p.Chain...), key}

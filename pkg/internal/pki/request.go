@@ -16,14 +16,14 @@ type IssuerRequest [][]byte
 // RequestIssuer vouches for key as the issuer's successor.
 func (p Pair) RequestIssuer(key crypto.Signer) (IssuerRequest, error) {
 	// An hour would do, but for the administrator's clock, which may be ahead.
-	vouched, err := p.Issue(Client("next issuer", backdate+time.Hour), key)
-	return vouched.raw(), err
+	signed, err := p.Issue(Client("next issuer", backdate+time.Hour), key)
+	return signed.raw(), err
 }
 
 // Grant has the root sign the key that a host offers. The generation stays, so the new issuer
 // is revoked along with the old, and a revoked host gains nothing by it.
-func (p Pair) Grant(offer IssuerRequest, cluster, host string) (*x509.Certificate, error) {
-	chain, err := x509.ParseCertificates(slices.Concat(offer...))
+func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certificate, error) {
+	chain, err := x509.ParseCertificates(slices.Concat(request...))
 	if err != nil || len(chain) == 0 {
 		return nil, errors.Join(errors.New("the offer holds no readable certificate"), err)
 	}

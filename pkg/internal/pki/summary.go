@@ -26,8 +26,8 @@ const (
 	KindCronJob Kind = "backup-cronjob"
 )
 
-// notice is how long before its end a certificate that nothing renews is warned of.
-func (k Kind) notice() time.Duration {
+// warnBefore is how long before its end a certificate that nothing renews is warned of.
+func (k Kind) warnBefore() time.Duration {
 	// These last only a year.
 	if k == KindPublisher || k == KindCronJob {
 		return 30 * 24 * time.Hour
@@ -80,7 +80,7 @@ func Summarize(kind Kind, cert *x509.Certificate) Summary {
 			// No one can reach the host any more.
 			s.Cure = `run "etcdpivot render" again, and install the host's bundle`
 		}
-	case s.RenewsAt.IsZero() && cert.NotAfter.Sub(fault.Now()) < kind.notice():
+	case s.RenewsAt.IsZero() && cert.NotAfter.Sub(fault.Now()) < kind.warnBefore():
 		s.Problem, s.Cure = fmt.Sprintf("the %s certificate runs only until %s", kind, day), kind.Cure()
 	}
 	return s

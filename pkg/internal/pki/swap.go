@@ -36,7 +36,7 @@ func (f Files) swap(next encoded) error {
 		}
 	}
 	fault.Point("swap-keys")
-	return f.settle()
+	return f.finishSwap()
 }
 
 func (f Files) swapSteps(old, next encoded) []func() error {
@@ -50,8 +50,8 @@ func (f Files) swapSteps(old, next encoded) []func() error {
 	}
 }
 
-// settle ends a swap wherever it stopped: the files are plain again, with the content that they show.
-func (f Files) settle() error {
+// finishSwap ends a swap wherever it stopped: the files are plain again, with the content that they show.
+func (f Files) finishSwap() error {
 	if _, err := os.Lstat(f.stage()); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

@@ -32,11 +32,11 @@ func (c Credentials) present() (*tls.Certificate, error) {
 	}
 	t := *own.Leaf
 	t.SerialNumber = nil
-	standIn, err := issuer.Issue(Profile{&t, lifetime(own.Leaf)}, nil)
+	temporary, err := issuer.Issue(Profile{&t, lifetime(own.Leaf)}, nil)
 	if err != nil {
 		return nil, err
 	}
-	return &tls.Certificate{Certificate: standIn.raw(), PrivateKey: standIn.Key}, nil
+	return &tls.Certificate{Certificate: temporary.raw(), PrivateKey: temporary.Key}, nil
 }
 
 // base rereads the certificate at each handshake, so a renewal needs no restart.
