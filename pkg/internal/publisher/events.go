@@ -25,7 +25,7 @@ type events struct {
 	sent    []time.Time
 }
 
-func (e *events) offer(history []api.Event) {
+func (e *events) setHistory(history []api.Event) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.history = history

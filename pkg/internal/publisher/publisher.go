@@ -85,9 +85,9 @@ func (p *Publisher) Renew() {
 }
 
 // Assign sets what to publish. Nil stops publishing from this host.
-func (p *Publisher) Assign(roster *state.EndpointSet) {
+func (p *Publisher) Assign(endpoints *state.EndpointSet) {
 	p.mu.Lock()
-	p.state.Assigned, p.state.Published, p.renewedAt = roster, nil, time.Now()
+	p.state.Assigned, p.state.Published, p.renewedAt = endpoints, nil, time.Now()
 	p.mu.Unlock()
 	p.Wake()
 }
@@ -137,10 +137,10 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	// The deadline starts before any file is read, so that a round that hung cannot publish its old assignment.
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	cfg, roster := p.config(), p.State().Assigned
+	cfg, endpoints := p.config(), p.State().Assigned
 	if !cfg.Publish.On() {
 		p.certificate.Store(nil)
-		p.settle(state.Publisher{}, nil)
+		p.recordResult(state.Publisher{}, nil)
 		return nil, time.Hour
 	}
 	access, err := reconnect(p.access, p.Kubeconfig(), &cfg)
@@ -149,23 +149,23 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	}
 	if p.access = access; err != nil {
 		p.certificate.Store(nil)
-		p.settle(state.Publisher{Problem: err.Error()}, roster)
+		p.recordResult(state.Publisher{Problem: err.Error()}, endpoints)
 		return nil, retryPause
 	}
 	p.certificate.Store(access.Certificate())
-	if rest := resync - time.Since(p.refusedAt); roster == nil && rest > 0 {
+	if backoff := resync - time.Since(p.refusedAt); endpoints == nil && backoff > 0 {
 		// A read that works would have it assigned again at once, and the hosts would take turns without end.
-		return nil, min(rest, retryPause)
-	} else if roster == nil {
+		return nil, min(backoff, retryPause)
+	} else if endpoints == nil {
 		err, access = access.Check(ctx), nil
 	} else {
-		err = access.Sync(ctx, members(roster))
+		err = access.Sync(ctx, members(endpoints))
 	}
 	_, foreign := errors.AsType[*hostetcd.ConflictError](err)
 	switch {
 	case err == nil:
-		p.settle(state.Publisher{Ready: true, Published: roster}, roster)
-		if roster != nil && !p.events.emit(ctx, access) {
+		p.recordResult(state.Publisher{Ready: true, Published: endpoints}, endpoints)
+		if endpoints != nil && !p.events.emit(ctx, access) {
 			return access, resync / 3
 		}
 		return access, resync
@@ -174,24 +174,24 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 		return access, racePause
 	}
 	// Another host could do no better against a foreign object or a full etcd, but may have better access.
-	ready := foreign || apierrors.IsAlreadyExists(err) || roster != nil && apierrors.IsInternalError(err)
-	if roster != nil && apierrors.IsForbidden(err) {
+	ready := foreign || apierrors.IsAlreadyExists(err) || endpoints != nil && apierrors.IsInternalError(err)
+	if endpoints != nil && apierrors.IsForbidden(err) {
 		p.refusedAt = time.Now()
 	}
-	p.settle(state.Publisher{Ready: ready, Problem: p.access.Explain(err)}, roster)
+	p.recordResult(state.Publisher{Ready: ready, Problem: p.access.Explain(err)}, endpoints)
 	return access, retryPause
 }
 
-// settle records a round's result, unless the assignment has changed meanwhile.
-func (p *Publisher) settle(result state.Publisher, assigned *state.EndpointSet) {
+// recordResult records a round's result, unless the assignment has changed meanwhile.
+func (p *Publisher) recordResult(result state.Publisher, assigned *state.EndpointSet) {
 	p.mu.Lock()
 	if result.Assigned = p.state.Assigned; result.Assigned != assigned {
 		result.Published = nil
 	}
-	news := result != p.state
+	changed := result != p.state
 	p.state = result
 	p.mu.Unlock()
-	if news {
+	if changed {
 		p.changed()
 	}
 }
@@ -229,7 +229,7 @@ func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
 
 // Emit has the history made Events, if this host publishes.
 func (p *Publisher) Emit(history []api.Event) {
-	if p.events.offer(history); p.State().Assigned != nil {
+	if p.events.setHistory(history); p.State().Assigned != nil {
 		p.Wake()
 	}
 }

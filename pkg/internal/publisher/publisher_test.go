@@ -24,9 +24,9 @@ func TestARoundThatHangsIsReportedAndHoldsNothingUp(t *testing.T) {
 			}
 			return api.Cluster{Publish: api.Publish{Enabled: new(false)}}
 		}, func() {})
-		roster := &state.EndpointSet{}
-		p.Assign(roster)
-		p.settle(state.Publisher{Ready: true, Published: roster}, roster)
+		endpoints := &state.EndpointSet{}
+		p.Assign(endpoints)
+		p.recordResult(state.Publisher{Ready: true, Published: endpoints}, endpoints)
 
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
@@ -40,7 +40,7 @@ func TestARoundThatHangsIsReportedAndHoldsNothingUp(t *testing.T) {
 			p.Renew()
 			time.Sleep(time.Second)
 		}
-		if s := p.State(); s.Ready || s.Published != nil || s.Assigned != roster || !strings.Contains(s.Problem, "/mnt/nfs/kubeconfig") {
+		if s := p.State(); s.Ready || s.Published != nil || s.Assigned != endpoints || !strings.Contains(s.Problem, "/mnt/nfs/kubeconfig") {
 			t.Fatalf("the state is %+v", s)
 		}
 		if err := p.Withdraw(ctx); err == nil || !strings.Contains(err.Error(), "/mnt/nfs/kubeconfig") {
