@@ -28,17 +28,17 @@ type Client struct {
 	// Lineage, if set before the first call, returns the cluster that the calls are meant for, or 0 while any will do.
 	Lineage func() api.ID
 
-	creds    pki.Credentials
-	port     uint16
-	editions func() pki.IssuerGenerations
+	creds       pki.Credentials
+	port        uint16
+	generations func() pki.IssuerGenerations
 
 	mu         sync.Mutex
 	transports map[string]*http.Transport
 }
 
 // NewClient returns a client that refuses the hosts that generations revokes.
-func NewClient(creds pki.Credentials, port uint16, editions func() pki.IssuerGenerations) *Client {
-	return &Client{Dial: (&net.Dialer{}).DialContext, creds: creds, port: port, editions: editions, transports: map[string]*http.Transport{}}
+func NewClient(creds pki.Credentials, port uint16, generations func() pki.IssuerGenerations) *Client {
+	return &Client{Dial: (&net.Dialer{}).DialContext, creds: creds, port: port, generations: generations, transports: map[string]*http.Transport{}}
 }
 
 // To returns the way to the named host at that address.
@@ -72,7 +72,7 @@ func (c *Client) dial(ctx context.Context, host, hostPort string) (net.Conn, err
 		if host != "" && id.Host != host {
 			return fmt.Errorf("%s answers there, not %s", id.Host, host)
 		}
-		return c.editions().Check(id)
+		return c.generations().Check(id)
 	})
 	if err != nil {
 		return nil, err

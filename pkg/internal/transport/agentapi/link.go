@@ -49,9 +49,9 @@ func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool
 
 // BrokenLink words a failed Handshake with one of a host's ports.
 func BrokenLink(from, to, port string, at netip.AddrPort, err error) string {
-	cure := "which a firewall must let through"
+	advice := "which a firewall must let through"
 	if errors.Is(err, ErrLargePackets) {
-		cure = "so check the MTU along that link"
+		advice = "so check the MTU along that link"
 	}
-	return fmt.Sprintf("%s cannot reach the %s port of %s at %s (%v), %s", from, port, to, at, err, cure)
+	return fmt.Sprintf("%s cannot reach the %s port of %s at %s (%v), %s", from, port, to, at, err, advice)
 }
