@@ -1,5 +1,5 @@
-// Package datadir finds out what a data directory holds, decides what may be done with it,
-// and sets data aside. Nothing in it deletes data.
+// Package datadir inspects and verifies a member's data directory for the agent, and sets data aside. Nothing in it
+// deletes data.
 package datadir
 
 import (
@@ -40,7 +40,7 @@ func Of(cfg *api.Cluster, host, dataDir string) Dir {
 	return Dir{Data: cmp.Or(dataDir, volume.DataDir), WALRoot: volume.WALDir}
 }
 
-// WAL is the WAL's directory. etcd creates it by a rename, so it lies below the possible mount point.
+// WAL is the WAL's directory. etcd creates it by a rename, so it is a subdirectory of WALRoot, which may be a mount point.
 func (d Dir) WAL() string {
 	if d.WALRoot != "" {
 		return filepath.Join(d.WALRoot, "wal")
@@ -51,7 +51,7 @@ func (d Dir) WAL() string {
 // DB is the database file.
 func (d Dir) DB() string { return etcddir.ToBackendFileName(d.Data) }
 
-// StateCopy lies among etcd's own files, so that it is set aside, moved and lost together with the data that it describes.
+// StateCopy is stored among etcd's own files, so that it is set aside, moved and lost together with the data that it describes.
 func (d Dir) StateCopy() state.File[state.Copy] {
 	return state.File[state.Copy](filepath.Join(etcddir.ToMemberDir(d.Data), "etcdpivot.json"))
 }
@@ -73,7 +73,7 @@ func (d Dir) Inspect() host.Data {
 	}
 	dbErr := openable(d.DB())
 	segments, walErr := d.segments()
-	// A file that cannot be opened may be sound, so it is a fault for a person and not damage.
+	// A file that cannot be opened may be intact, so this is a problem for the operator and not corruption.
 	for _, err := range []error{dbErr, walErr, openable(segments...)} {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			c.Problem = err.Error() + "; check its owner and its disk"
@@ -163,7 +163,7 @@ func (d Dir) usable() error {
 	if err := d.roomToStart(); err != nil {
 		return err
 	}
-	// etcd would wait for this lock for ever, and say nothing.
+	// etcd would wait for this lock forever, without a message.
 	db, err := os.Open(d.DB())
 	if err != nil {
 		return nil // Inspect reports on a database that cannot be opened.
@@ -179,7 +179,7 @@ func (d Dir) roomToStart() error {
 	for _, root := range d.Roots() {
 		need := MinFree
 		if segments, _ := d.segments(); len(segments) > 0 || d.WALRoot != "" && root == d.Data {
-			// What is there already counts: a member that ran must be able to run again.
+			// The WAL is already allocated, or is on another disk. A member that ran must be able to run again.
 			need = api.MiB
 		}
 		if free, err := Free(root); err == nil && free < need {

@@ -38,7 +38,7 @@ func (d Dir) SetAside(reason string, now time.Time) (string, error) {
 	return filepath.Join(d.Data, name), nil
 }
 
-// parts lists what etcd keeps. The log comes last: it says whose data this is, should a move be cut short.
+// parts lists etcd's directories. The WAL comes last, because it identifies the data's owner if a move is interrupted.
 func (d Dir) parts() []string {
 	if d.WALRoot != "" {
 		return []string{etcddir.ToMemberDir(d.Data), d.WAL()}

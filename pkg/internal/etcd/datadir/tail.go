@@ -23,7 +23,7 @@ import (
 // maxRecord is ten times the largest request that a member accepts.
 const maxRecord = 16 << 20
 
-// CheckTail tells damage inside the log from the torn end that a power cut leaves. etcd takes a bad length
+// CheckTail distinguishes damage inside the WAL from the torn end that a power cut leaves. etcd mistakes a bad length
 // or a zeroed sector for the end, drops all that follows, and votes as if it had never acknowledged any of it.
 func (d Dir) CheckTail() error {
 	segments, _ := d.segments()
@@ -51,7 +51,7 @@ func (d Dir) CheckTail() error {
 	return nil
 }
 
-// LogIsBlank reports a log that was made, and has not had its first entry.
+// LogIsBlank reports whether the WAL exists but has no entry yet.
 func (d Dir) LogIsBlank() bool {
 	segments, _ := d.segments()
 	if len(segments) != 1 {
@@ -66,7 +66,7 @@ func (d Dir) LogIsBlank() bool {
 	return index == 0
 }
 
-// readToBreak returns where a segment's sound records end, and the highest index that they know of.
+// readToBreak returns the offset at which a segment's valid records end, and the highest raft index up to there.
 func readToBreak(segment *os.File) (offset int64, index uint64) {
 	var sequence uint64
 	if _, err := fmt.Sscanf(filepath.Base(segment.Name()), "%016x-%016x.wal", &sequence, &index); err == nil && index > 0 {
@@ -109,7 +109,7 @@ func blankFrom(f *os.File, offset int64) (bool, error) {
 	}
 }
 
-// applied is 0 if the database cannot say, which etcd then reports.
+// applied returns the database's consistent index, or 0 if that cannot be read. etcd then reports the problem itself.
 func (d Dir) applied() (index uint64) {
 	db, err := bolt.Open(d.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {

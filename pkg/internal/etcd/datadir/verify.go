@@ -15,14 +15,14 @@ import (
 	"go.uber.org/zap"
 )
 
-// Verify reads the whole log and database, and returns the damage that it finds, or a failure OfTheMachine.
-// Damage can also crash it, so it belongs in a process of its own.
+// Verify reads the whole WAL and database. It returns the damage that it finds, or an error for which OfTheMachine is
+// true. Damage can also crash it, so it must run in a separate process.
 func (d Dir) Verify() error {
 	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), d.WAL())
 	if err == nil && len(snapshots) > 0 {
 		_, err = wal.Verify(zap.NewNop(), d.WAL(), snapshots[len(snapshots)-1])
 	}
-	// A torn last record is what a power cut leaves, and etcd mends it.
+	// A power cut leaves a torn last record, which etcd repairs.
 	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("the log fails its check: %w", err)
 	}
@@ -45,8 +45,8 @@ func (d Dir) Verify() error {
 	})
 }
 
-// OfTheMachine reports a failure to read data that says nothing about the data: a lock, a lack of memory
-// or file descriptors, a disk that does not answer. A file that is missing is damage.
+// OfTheMachine reports whether a read failed because of the machine rather than the data: a lock, a lack of memory or
+// file descriptors, or a disk that does not respond. A missing file counts as damage.
 func OfTheMachine(err error) bool {
 	_, system := errors.AsType[syscall.Errno](err)
 	return system && !errors.Is(err, fs.ErrNotExist) || errors.Is(err, bolterrors.ErrTimeout) || errors.Is(err, fileutil.ErrLocked)
