@@ -1,4 +1,4 @@
-// Package pki issues the cluster's certificates and tells who presented one.
+// Package pki issues and renews the cluster's certificates, and identifies the peer of a TLS connection. Every port and client uses it.
 package pki
 
 import (
@@ -34,7 +34,7 @@ const (
 // Identity is who is at the other end of a connection.
 type Identity struct {
 	Role Role
-	// Host and Edition name the issuer. They are empty for a certificate that the root signed.
+	// Host and IssuerGeneration identify the issuer. They are empty for a certificate that the root signed.
 	Host             string
 	IssuerGeneration int
 }
@@ -50,8 +50,8 @@ func (e IssuerGenerations) Check(id Identity) error {
 	return nil
 }
 
-// Identify reads a verified chain, leaf first. A host's issuer can write any name into
-// a leaf, so only what the root signed is believed; a leaf can only lower its own role.
+// Identify reads a verified chain, leaf first. A host's issuer can write any name into a leaf, so only the certificate
+// that the root signed is trusted. A leaf can only lower its own role.
 func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	if len(chain) < 2 {
 		return Identity{Role: RoleClient}, nil
@@ -63,7 +63,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	if !isIssuer && !isAdmin {
 		return Identity{Role: RoleClient}, nil
 	}
-	// Two clusters may share a root that was brought from elsewhere.
+	// Two clusters may share an externally provided root.
 	if other := signedByRoot.Subject.OrganizationalUnit; !slices.Equal(other, []string{cluster}) {
 		return Identity{}, fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)
 	}

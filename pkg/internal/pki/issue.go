@@ -45,7 +45,7 @@ func (p Pair) raw() (chain [][]byte) {
 	return chain
 }
 
-// NewKey draws a P-256 key.
+// NewKey generates a P-256 key.
 func NewKey() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
 // NewRoot creates a cluster's root CA.
@@ -58,7 +58,7 @@ func NewRoot(cluster string) (Pair, error) {
 	return Pair{Chain: []*x509.Certificate{t}, Key: key}.Issue(Profile{t, AuthorityLifetime}, key)
 }
 
-// Profile is what a certificate will say.
+// Profile is the template and lifetime of a certificate to issue.
 type Profile struct {
 	template *x509.Certificate
 	lifetime time.Duration
@@ -84,8 +84,8 @@ func Client(name string, lifetime time.Duration) Profile {
 	return Profile{leaf(name, orgClient), lifetime}
 }
 
-// Host is the profile of a host's serving and peer certificate. It names loopback
-// because a client that comes through the gateway has dialled that. Aliases are further DNS names.
+// Host is the profile of a host's serving and peer certificate. It includes the loopback addresses, which clients of
+// the gateway dial. Aliases are further DNS names.
 func Host(name string, addr netip.Addr, lifetime time.Duration, aliases ...string) Profile {
 	t := leaf(name, orgHost)
 	t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
@@ -133,7 +133,7 @@ func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
 	return issued, nil
 }
 
-// sign does not cut a certificate short at its signer's end: a chain ends with its first link anyway.
+// sign does not cap a certificate's lifetime at its signer's: a chain expires with its first expired certificate anyway.
 func (p Pair) sign(profile Profile, key crypto.PublicKey) (*x509.Certificate, error) {
 	t, now := *profile.template, fault.Now().Truncate(time.Second)
 	t.NotBefore, t.NotAfter = now.Add(-backdate), now.Add(profile.lifetime)
@@ -144,7 +144,7 @@ func (p Pair) sign(profile Profile, key crypto.PublicKey) (*x509.Certificate, er
 	return x509.ParseCertificate(der)
 }
 
-// Current reports whether p signed cert to this profile, with over a third of its life left.
+// Current reports whether p signed cert to this profile, and over a third of its lifetime is left.
 func (p Pair) Current(cert *x509.Certificate, profile Profile) bool {
 	for _, ip := range profile.template.IPAddresses {
 		if cert.VerifyHostname(ip.String()) != nil {
@@ -165,10 +165,10 @@ func lifetime(cert *x509.Certificate) time.Duration {
 	return cert.NotAfter.Sub(cert.NotBefore.Add(backdate))
 }
 
-// RenewsAt is when two thirds of the life of a certificate that was issued here are over.
+// RenewsAt returns when two thirds of the lifetime have passed, for a certificate that this package issued.
 func RenewsAt(cert *x509.Certificate) time.Time { return cert.NotAfter.Add(-lifetime(cert) / 3) }
 
-// Expired reports whether the certificate's end has passed.
+// Expired reports whether the certificate has expired.
 func Expired(cert *x509.Certificate) bool { return fault.Now().After(cert.NotAfter) }
 
 // SameKey reports whether two certificates are for one key.
@@ -176,7 +176,7 @@ func SameKey(a, b *x509.Certificate) bool {
 	return bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo)
 }
 
-// Verify returns the way from a chain's first certificate to the root, if it is valid now for that use.
+// Verify returns the verified chain from the first certificate to the root, if it is valid now for that usage.
 func Verify(chain []*x509.Certificate, root *x509.Certificate, usage x509.ExtKeyUsage) ([]*x509.Certificate, error) {
 	opts := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: fault.Now(), KeyUsages: []x509.ExtKeyUsage{usage}}
 	opts.Roots.AddCert(root)

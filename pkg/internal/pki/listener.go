@@ -44,13 +44,13 @@ type Listener struct {
 // Peer is the other end of an open connection.
 type Peer struct {
 	Identity
-	// Name is what its certificate calls it, which proves nothing.
+	// Name is the certificate's common name. A host's issuer can write any name there, so it proves nothing.
 	Name     string
 	From     netip.Addr
 	Protocol string
 }
 
-// Listen guards raw, which it closes if it fails.
+// Listen wraps raw in a Listener. It closes raw if it fails.
 func Listen(raw net.Listener, policy Policy) (*Listener, error) {
 	cfg, _, err := policy.base()
 	if err != nil {
@@ -92,7 +92,7 @@ func (l *Listener) acceptLoop() {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
-			// Out of file descriptors, most likely. That passes, and the port must outlive it.
+			// Most likely the process is out of file descriptors. That is temporary, so keep the port open.
 			klog.ErrorS(err, "Cannot accept a connection", "port", l.Addr())
 			time.Sleep(100 * time.Millisecond)
 		default:
@@ -143,7 +143,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 }
 
-// Refuse closes the port to newcomers. Accept still returns the handshakes under way.
+// Refuse stops accepting new connections. Accept still returns those whose handshake is under way.
 func (l *Listener) Refuse() { _ = l.Listener.Close() }
 
 // Close closes the port. Connections that were accepted stay open.

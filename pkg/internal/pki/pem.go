@@ -19,7 +19,7 @@ type Files struct {
 	Key  string `json:"key"`
 }
 
-// Load reads the pair and checks that its halves match.
+// Load reads the pair, and checks that the key matches the certificate.
 func (f Files) Load() (Pair, error) {
 	loaded, err := f.read()
 	if err != nil {
@@ -48,7 +48,7 @@ func (f Files) read() (tls.Certificate, error) {
 	return tls.LoadX509KeyPair(f.Cert, f.Key)
 }
 
-// Save writes the pair. If the files hold one already, they hold a matching one at every instant.
+// Save writes the pair. When it replaces one, the key matches the certificate at every instant.
 func (f Files) Save(p Pair) error {
 	der, err := x509.MarshalPKCS8PrivateKey(p.Key)
 	if err != nil {
@@ -106,7 +106,7 @@ func (f Files) issue(issuer Pair, profile Profile, key crypto.Signer) (Pair, err
 	return pair, f.Save(pair)
 }
 
-// DrawnHere reports whether a key file is as Save leaves it when it is killed before the certificate.
+// DrawnHere reports whether a key file looks like one that Save wrote before it was killed, leaving no certificate.
 func DrawnHere(path string) bool {
 	data, _ := os.ReadFile(path)
 	block, _ := pem.Decode(data)

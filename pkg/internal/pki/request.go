@@ -9,19 +9,19 @@ import (
 	"time"
 )
 
-// IssuerRequest asks the root for a new issuer. It is a certificate for the new key from the present issuer,
-// with its chain, in DER. So no private key travels, and the name and generation are the root's own words.
+// IssuerRequest asks the root for a new issuer. It is a certificate for the new key, signed by the current issuer, with
+// its chain, in DER. No private key is sent, and the name and generation come from a certificate that the root signed.
 type IssuerRequest [][]byte
 
-// RequestIssuer vouches for key as the issuer's successor.
+// RequestIssuer signs a request for key to become the next issuer.
 func (p Pair) RequestIssuer(key crypto.Signer) (IssuerRequest, error) {
-	// An hour would do, but for the administrator's clock, which may be ahead.
+	// One hour would be enough, except that the administrator's clock may be ahead.
 	signed, err := p.Issue(Client("next issuer", backdate+time.Hour), key)
 	return signed.raw(), err
 }
 
-// Grant has the root sign the key that a host offers. The generation stays, so the new issuer
-// is revoked along with the old, and a revoked host gains nothing by it.
+// Grant signs a host's request with the root. The generation stays the same, so the new issuer is revoked along with
+// the old one, and a revoked host gains nothing from a rotation.
 func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certificate, error) {
 	chain, err := x509.ParseCertificates(slices.Concat(request...))
 	if err != nil || len(chain) == 0 {
@@ -40,7 +40,7 @@ func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certific
 	return p.sign(Issuer(cluster, host, id.IssuerGeneration), chain[0].PublicKey)
 }
 
-// Successor joins what Grant returned to the offered key, if it can take the issuer's place.
+// Successor pairs the certificate from Grant with the requested key, after checking that they can replace the issuer.
 func (p Pair) Successor(cert *x509.Certificate, key crypto.Signer, root *x509.Certificate) (Pair, error) {
 	if cert.Subject.String() != p.Cert().Subject.String() {
 		return Pair{}, fmt.Errorf("the new issuer is %q, not %q", cert.Subject, p.Cert().Subject)
@@ -57,8 +57,8 @@ func (p Pair) Successor(cert *x509.Certificate, key crypto.Signer, root *x509.Ce
 	return next, nil
 }
 
-// Supersedes reports whether an issuer from a bundle should replace the installed one of the same host.
-// Within a generation another key means that the installed one was rotated, which only its expiry may undo.
+// Supersedes reports whether an issuer from a bundle should replace the installed one of the same host. A different key
+// in the same generation means that the installed issuer was rotated, so it is kept until it expires.
 func Supersedes(offered, installed *x509.Certificate) bool {
 	if IssuerGeneration(offered) != IssuerGeneration(installed) {
 		return IssuerGeneration(offered) > IssuerGeneration(installed)

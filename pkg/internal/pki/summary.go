@@ -26,7 +26,7 @@ const (
 	KindCronJob Kind = "backup-cronjob"
 )
 
-// warnBefore is how long before its end a certificate that nothing renews is warned of.
+// warnBefore is how long before expiry a warning is given for a certificate that is not renewed automatically.
 func (k Kind) warnBefore() time.Duration {
 	// These last only a year.
 	if k == KindPublisher || k == KindCronJob {
@@ -52,7 +52,7 @@ func (k Kind) Cure() string {
 	return "start the host's agent, which issues it again, and keep its bundle writable"
 }
 
-// Summary is what people want to know of a certificate.
+// Summary describes a certificate for users.
 type Summary struct {
 	Kind Kind `json:"kind"`
 	// Key is the start of the public key's SHA-256. A rotation changes it, and a renewal does not.
@@ -61,12 +61,12 @@ type Summary struct {
 	// RenewsAt is set for the certificates that a host renews itself.
 	RenewsAt time.Time `json:"renewsAt,omitzero"`
 	Expired  bool      `json:"expired"`
-	// Problem and Cure are set if it is unreadable, has expired, or ends soon and nothing renews it.
+	// Problem and Cure are set if it is unreadable, has expired, or expires soon and is not renewed automatically.
 	Problem string `json:"problem,omitempty"`
 	Cure    string `json:"cure,omitempty"`
 }
 
-// Summarize judges a certificate by the present time.
+// Summarize describes a certificate as of now.
 func Summarize(kind Kind, cert *x509.Certificate) Summary {
 	digest := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
 	s := Summary{Kind: kind, Key: hex.EncodeToString(digest[:6]), NotAfter: cert.NotAfter.UTC(), Expired: Expired(cert)}

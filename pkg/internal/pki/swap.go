@@ -23,8 +23,8 @@ func (f Files) staged(version string) Files {
 	return Files{Cert: f.stage(version, "crt"), Key: f.stage(version, "key")}
 }
 
-// swap changes two files with one rename, so that no crash leaves a key beside another's certificate.
-// Each becomes a link to a copy of itself, both by way of one more link, which is then turned to the new pair.
+// swap replaces two files with one rename, so that a crash never leaves a mismatched key and certificate. Each file
+// first becomes a symlink to a copy of itself, through one shared symlink, which is then pointed at the new pair.
 func (f Files) swap(next encoded) error {
 	old, err := f.content()
 	if err != nil {
@@ -50,7 +50,7 @@ func (f Files) swapSteps(old, next encoded) []func() error {
 	}
 }
 
-// finishSwap ends a swap wherever it stopped: the files are plain again, with the content that they show.
+// finishSwap ends a swap wherever it stopped: it turns the symlinks back into regular files with their current content.
 func (f Files) finishSwap() error {
 	if _, err := os.Lstat(f.stage()); errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -19,8 +19,8 @@ type Credentials struct {
 	Issuer Files `json:"issuer,omitzero"`
 }
 
-// present returns Own. If that has run out because the host's agent is stopped, it returns
-// a stand-in that is kept nowhere, so that a command works on such a host and changes no file.
+// present returns Own. If that has expired because the host's agent is stopped, it issues a temporary certificate in
+// memory, so that a command works on such a host without changing a file.
 func (c Credentials) present() (*tls.Certificate, error) {
 	own, err := c.Own.read()
 	if err != nil || c.Issuer == (Files{}) || !Expired(own.Leaf) {
@@ -67,7 +67,7 @@ func (c Credentials) base() (*tls.Config, *x509.Certificate, error) {
 	}, root, nil
 }
 
-// ClientTLS returns a config that accepts only a host of this cluster, and of those the ones that accept allows.
+// ClientTLS returns a config that accepts only a host of this cluster for which accept returns nil.
 func (c Credentials) ClientTLS(accept func(Identity) error) (*tls.Config, error) {
 	cfg, root, err := c.base()
 	if err != nil {
