@@ -18,7 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
-// Access is a way to the Kubernetes API, as one reading of a kubeconfig gave it.
+// Access is a client of the Kubernetes API, built from one reading of a kubeconfig.
 type Access struct {
 	*hostetcd.Publisher
 	REST       *rest.Config
@@ -30,7 +30,7 @@ type Access struct {
 // Connect reads a kubeconfig. It makes no call.
 func Connect(path string, cfg *api.Cluster) (*Access, error) { return reconnect(nil, path, cfg) }
 
-// reconnect returns old if it would be the same.
+// reconnect is like Connect, but returns old if neither the kubeconfig nor the target has changed.
 func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
 	if path == "" {
 		return nil, errors.New("no kubeconfig is named; set publish.kubeconfig, or pass --kubeconfig on one host")
@@ -58,7 +58,7 @@ func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
 	return a, nil
 }
 
-// ReadKubeconfig reads that file alone. Unlike the usual way, it never falls back to a default server when the file is still empty.
+// ReadKubeconfig reads only that file. Unlike client-go's default loader, it never falls back to a default server if the file is empty.
 func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error) {
 	loaded, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
 	if err != nil {
@@ -71,7 +71,7 @@ func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error)
 	return cfg, namespace, err
 }
 
-// Explain words an error of the API so that it stays the same while its cause does, and adds the cure.
+// Explain describes an API error in words that change only when its cause does, and adds what to do about it.
 func (a *Access) Explain(err error) string {
 	if _, network := errors.AsType[*url.Error](err); network {
 		return fmt.Sprintf("the API at %s: %v", a.REST.Host, agentapi.Plain(err))

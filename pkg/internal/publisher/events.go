@@ -15,7 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// eventTTL is kube-apiserver's default. An older step would come back to life as an Event.
+// eventTTL is kube-apiserver's default. Sending an older step would recreate an Event that has expired.
 const eventTTL = time.Hour
 
 // events turns lines of the history into Events on the Service.
@@ -31,7 +31,7 @@ func (e *events) setHistory(history []api.Event) {
 	e.history = history
 }
 
-// emit reports whether all are sent. An Event's name comes from its time, so another host repeats none.
+// emit reports whether all Events were sent. An Event's name comes from its time, so another host creates no duplicates.
 func (e *events) emit(ctx context.Context, a *Access) bool {
 	e.mu.Lock()
 	history := e.history

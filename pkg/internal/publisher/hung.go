@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// hungAfter is past the deadline of every call to the API. What is left ignores
-	// deadlines: reading the kubeconfig or a file that it names, or running its credential plugin.
+	// hungAfter is past the deadline of every API call. Work that still runs then ignores deadlines: reading the
+	// kubeconfig or a file that it names, or running its credential plugin.
 	hungAfter = callTimeout + 2*time.Second
 	// stopLimit is how long a stopping agent waits for a round that it has cancelled.
 	stopLimit = time.Second

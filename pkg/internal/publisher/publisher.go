@@ -1,5 +1,5 @@
-// Package publisher is an agent's dealings with the Kubernetes API: it watches for a usable
-// kubeconfig, and keeps the published objects while the leader has assigned that to this host.
+// Package publisher is the agent's client of the Kubernetes API. It waits for a usable kubeconfig, and keeps the
+// published objects up to date while the leader has assigned that to this host.
 package publisher
 
 import (
@@ -53,15 +53,15 @@ type Publisher struct {
 	busySince time.Time
 }
 
-// New returns a publisher that calls changed when its State has. A kubeconfig given here overrides the config's.
+// New returns a publisher that calls changed whenever its State changes. A kubeconfig given here overrides the config's.
 func New(kubeconfig string, config func() api.Cluster, changed func()) *Publisher {
 	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed, turn: make(chan struct{}, 1)}
 }
 
-// Kubeconfig returns the path in force.
+// Kubeconfig returns the path of the kubeconfig in use.
 func (p *Publisher) Kubeconfig() string { return cmp.Or(p.kubeconfig, p.config().Publish.Kubeconfig) }
 
-// State is for the host's report.
+// State returns the publisher's part of the host's report.
 func (p *Publisher) State() state.Publisher {
 	kubeconfig := p.Kubeconfig()
 	p.mu.Lock()
@@ -69,7 +69,7 @@ func (p *Publisher) State() state.Publisher {
 	if time.Since(p.renewedAt) > lease {
 		p.state.Assigned, p.state.Published = nil, nil
 	}
-	// What the round before found is no evidence any more.
+	// This round hangs, so the previous round's result is out of date.
 	if !p.busySince.IsZero() && time.Since(p.busySince) > hungAfter {
 		p.state = state.Publisher{Assigned: p.state.Assigned, Problem: errHung(kubeconfig).Error()}
 	}
@@ -92,7 +92,7 @@ func (p *Publisher) Assign(endpoints *state.EndpointSet) {
 	p.Wake()
 }
 
-// Wake has the config looked at again.
+// Wake makes the publisher start a new round, in which it rereads the config.
 func (p *Publisher) Wake() { p.work.Notify() }
 
 // Run returns when ctx ends, even if a round hangs. Such a round can make no further call.
@@ -130,7 +130,7 @@ func (p *Publisher) setBusySince(t time.Time) {
 	p.busySince = t
 }
 
-// round returns the access whose objects are to be watched, if any, and when to come again.
+// round checks access or syncs the objects. It returns the Access to watch them with, if any, and the delay until the next round.
 func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	p.turn <- struct{}{}
 	defer func() { <-p.turn }()
@@ -154,7 +154,7 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	}
 	p.certificate.Store(access.Certificate())
 	if backoff := resync - time.Since(p.refusedAt); endpoints == nil && backoff > 0 {
-		// A read that works would have it assigned again at once, and the hosts would take turns without end.
+		// Back off: a successful read would get this host reassigned at once, and the hosts would alternate forever.
 		return nil, min(backoff, retryPause)
 	} else if endpoints == nil {
 		err, access = access.Check(ctx), nil
@@ -227,7 +227,7 @@ func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
 	})
 }
 
-// Emit has the history made Events, if this host publishes.
+// Emit publishes the history as Events, if this host is the publisher.
 func (p *Publisher) Emit(history []api.Event) {
 	if p.events.setHistory(history); p.State().Assigned != nil {
 		p.Wake()
