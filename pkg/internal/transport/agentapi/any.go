@@ -26,7 +26,7 @@ func (c Contact) String() string {
 	return c.Host + " at " + c.Where
 }
 
-// Contacts lists every place where the cluster's agents may be found, but those of one host.
+// Contacts lists every address at which the cluster's agents may be found, other than those of the host except.
 func Contacts(d state.ClusterState, join []string, except string) []Contact {
 	var contacts []Contact
 	for _, name := range d.Expected() {
@@ -44,7 +44,7 @@ func Contacts(d state.ClusterState, join []string, except string) []Contact {
 	return contacts
 }
 
-// Via returns the way to a contact.
+// Via returns a connection to a contact.
 func (c *Client) Via(contact Contact) rpc.Conn { return c.conn(contact.Host, contact.Where) }
 
 // Answer is one contact's reply, or why there is none.

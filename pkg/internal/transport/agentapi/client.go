@@ -41,10 +41,10 @@ func NewClient(creds pki.Credentials, port uint16, generations func() pki.Issuer
 	return &Client{Dial: (&net.Dialer{}).DialContext, creds: creds, port: port, generations: generations, transports: map[string]*http.Transport{}}
 }
 
-// To returns the way to the named host at that address.
+// To returns a connection to the named host at that address.
 func (c *Client) To(host string, addr netip.Addr) rpc.Conn { return c.conn(host, addr.String()) }
 
-// ToAny returns the way to whichever host of the cluster answers at an address or DNS name.
+// ToAny returns a connection to whichever host of the cluster answers at an address or DNS name.
 func (c *Client) ToAny(where string) rpc.Conn { return c.conn("", where) }
 
 func (c *Client) conn(host, where string) rpc.Conn {
@@ -91,7 +91,7 @@ func (c *Client) dial(ctx context.Context, host, hostPort string) (net.Conn, err
 	return conn, nil
 }
 
-// Close ends the connections that are kept.
+// Close closes the idle connections.
 func (c *Client) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -100,7 +100,7 @@ func (c *Client) Close() {
 	}
 }
 
-// Plain strips a network error of source ports and timings, so that its words change only when its cause does.
+// Plain strips a network error of source ports and timings, so that its text changes only when its cause does.
 func Plain(err error) error {
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, syscall.EHOSTUNREACH) {
 		return errors.New("no answer")

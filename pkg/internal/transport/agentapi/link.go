@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// smallPacketAfter is when a handshake that is still under way is compared with a small packet.
+// smallPacketAfter is how long a handshake may take before the link is also tested with a small packet.
 const smallPacketAfter = 300 * time.Millisecond
 
 // ErrLargePackets is the error of a Handshake over a link that drops what is over its MTU.
@@ -32,8 +32,8 @@ func (c *Client) Handshake(ctx context.Context, host string, at netip.AddrPort) 
 	return conn.Close()
 }
 
-// answersSmallPacket sends a few bytes that are not TLS, on which a process that runs hangs up.
-// A handshake takes full packets in both directions, and the kernel accepts connections even for a frozen process.
+// answersSmallPacket sends a few bytes that are not TLS, and reports whether the peer reacts. It detects MTU problems: a
+// handshake needs full-sized packets both ways, and a connect proves nothing, since the kernel accepts even for a frozen process.
 func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool {
 	conn, err := c.Dial(ctx, "tcp", at.String())
 	if err != nil {
@@ -47,7 +47,7 @@ func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool
 	return !errors.Is(err, net.ErrClosed)
 }
 
-// BrokenLink words a failed Handshake with one of a host's ports.
+// BrokenLink describes a failed Handshake with one of a host's ports, and what to check.
 func BrokenLink(from, to, port string, at netip.AddrPort, err error) string {
 	advice := "which a firewall must let through"
 	if errors.Is(err, ErrLargePackets) {

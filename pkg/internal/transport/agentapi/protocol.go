@@ -35,12 +35,12 @@ const (
 	BeginRestore rpc.Method[state.ClusterState, rpc.None] = "/v1/refound"
 )
 
-// The calls of certs. The last two are the administrator's alone.
+// The calls of "etcdpivot certs". Only the administrator may make the last two.
 const (
 	Certificates  rpc.Method[rpc.None, []pki.Summary]     = "/v1/certificates"
 	RotateLeaves  rpc.Method[rpc.None, rpc.None]          = "/v1/rotate-leaves"
 	RequestIssuer rpc.Method[rpc.None, pki.IssuerRequest] = "/v1/offer-issuer"
-	// AcceptIssuer takes the root's certificate for the offered key, in DER.
+	// AcceptIssuer takes the certificate that the root signed for the requested key, in DER.
 	AcceptIssuer rpc.Method[[]byte, rpc.None] = "/v1/accept-issuer"
 )
 
@@ -61,6 +61,6 @@ const (
 	BackUp rpc.Method[state.Fenced[uint64], rpc.None] = "/v1/back-up"
 )
 
-// Probe is the gateway's call to a member's client port. It is answered once
-// the epoch has passed or half a second is up, and at once for epoch 0.
+// Probe is the gateway's long poll of a member's client port. It is answered when the member's epoch changes or after
+// half a second, and at once for epoch 0.
 const Probe rpc.Method[wake.Epoch, state.ProbeReply] = "/etcdpivot/v1/probe"
