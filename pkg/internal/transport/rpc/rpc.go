@@ -1,4 +1,5 @@
-// Package rpc carries typed JSON calls over HTTP, with errors that keep their kind.
+// Package rpc carries typed JSON calls over HTTP, with errors that keep their fail.Kind. Hosts use it to call each
+// other, and the agent to call its member process.
 package rpc
 
 import (
@@ -52,7 +53,7 @@ type Once[Req, Reply any] string
 // ErrNoReply is in the error of a Once that may or may not have been carried out.
 var ErrNoReply = errors.New("no reply came")
 
-// ErrUnknownCall is in the error of a call that the other side does not have, being an older release.
+// ErrUnknownCall is in the error of a call that the other side does not have, because it is an older release.
 var ErrUnknownCall = errors.New("the host does not know this call")
 
 // Call makes the call.
@@ -65,7 +66,7 @@ func (o Once[Req, Reply]) Handle(mux *http.ServeMux, fn func(context.Context, Re
 	Method[Req, Reply](o).Handle(mux, fn)
 }
 
-// Call makes the call. It waits as long as a 429 asks and tries again, while ctx allows.
+// Call makes the call. After a 429 it waits for Retry-After and retries, until ctx ends.
 func (m Method[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (Reply, error) {
 	return m.call(ctx, conn, req, true)
 }
@@ -145,7 +146,7 @@ func readError(resp *http.Response) error {
 
 func waitToRetry(ctx context.Context, h http.Header) bool {
 	seconds, _ := strconv.Atoi(h.Get("Retry-After"))
-	// The jitter keeps a crowd that was shed together from returning together.
+	// The jitter keeps callers that were rejected together from retrying together.
 	wait := time.Duration(max(seconds, 1))*time.Second + rand.N(250*time.Millisecond)
 	select {
 	case <-ctx.Done():
@@ -193,7 +194,7 @@ func (m Method[Req, Reply]) HandleStream(mux *http.ServeMux, fn func(context.Con
 		switch err := fn(r.Context(), req, reply); {
 		case err == nil:
 		case reply.begun:
-			// The status is out. Only a broken connection tells the caller that the reply is not whole.
+			// The status has been sent. Only a broken connection can tell the caller that the reply is incomplete.
 			klog.V(1).InfoS("A reply was cut short", "call", m, "reason", err)
 			panic(http.ErrAbortHandler)
 		default:
