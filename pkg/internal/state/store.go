@@ -68,7 +68,7 @@ type PrefixUsage struct {
 	Revisions int      `json:"revisions"`
 }
 
-// DescribePrefixes lists them in a clause.
+// DescribePrefixes lists the prefixes and their sizes for a message.
 func DescribePrefixes(holders []PrefixUsage) string {
 	words := make([]string, len(holders))
 	for i, h := range holders {
