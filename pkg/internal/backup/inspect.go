@@ -43,7 +43,7 @@ func inspect(file *os.File, size int64) (Contents, error) {
 		return Contents{}, fmt.Errorf("it cannot be mapped into memory (%w); copy it to a local disk", err)
 	}
 	defer func() { _ = unix.Munmap(data) }()
-	s := newSurvey()
+	s := newRecordChecker()
 	err = readMapped(func() error { return s.read(data) })
 	// A newer etcd's records may look like damage.
 	if ours := semver.New(fault.EtcdVersion()); (semver.Version{Major: ours.Major, Minor: ours.Minor}).LessThan(s.version) {

@@ -60,7 +60,7 @@ func inspectBytes(t *testing.T, database []byte) (Contents, error) {
 }
 
 func TestPagesThatLeadInACircleAreRefused(t *testing.T) {
-	sound, branch := sampleDatabase(t)
+	valid, branch := sampleDatabase(t)
 	for name, harm := range map[string]func([]byte){
 		"a branch": func(b []byte) { binary.NativeEndian.PutUint64(b[branch*samplePage+pageHeaderLen+8:], branch) },
 		// A bucket this small has its page behind its name and a header of 16 bytes. As a branch, it leads to itself.
@@ -71,7 +71,7 @@ func TestPagesThatLeadInACircleAreRefused(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			damaged := bytes.Clone(sound)
+			damaged := bytes.Clone(valid)
 			harm(damaged)
 			_, err := inspectBytes(t, damaged)
 			failsWith(t, err, "do not form a tree", "use another snapshot")
@@ -82,23 +82,23 @@ func TestPagesThatLeadInACircleAreRefused(t *testing.T) {
 // The hash covers a database as it was, damage and all. Whatever that is, it is refused, or else bbolt
 // and etcd's decoders can read all of it, and write to it.
 func FuzzInspect(f *testing.F) {
-	sound, _ := sampleDatabase(f)
-	for at := 0; at < len(sound); at += samplePage {
+	valid, _ := sampleDatabase(f)
+	for at := 0; at < len(valid); at += samplePage {
 		for _, field := range []int{0, 8, 10, 12, 16, 20, 24, 28, samplePage / 2} {
 			f.Add(uint16(at+field), []byte{1})
 		}
 	}
 	f.Add(uint16(0), []byte{})
 	f.Fuzz(func(t *testing.T, at uint16, patch []byte) {
-		damaged := bytes.Clone(sound)
-		copy(damaged[int(at)%len(sound):], patch)
+		damaged := bytes.Clone(valid)
+		copy(damaged[int(at)%len(valid):], patch)
 		got, err := inspectBytes(t, damaged)
 		if err != nil {
 			failsWith(t, err, "use another snapshot")
 		} else {
 			useAsEtcdWould(t, damaged, got)
 		}
-		if bytes.Equal(damaged, sound) && got.Keys != sampleKeys {
+		if bytes.Equal(damaged, valid) && got.Keys != sampleKeys {
 			t.Errorf("the sound database holds %+v: %v", got, err)
 		}
 	})
@@ -171,15 +171,15 @@ func TestARecordThatWouldCrashEtcdIsRefused(t *testing.T) {
 }
 
 func TestPagesThatWouldCrashBoltAreRefused(t *testing.T) {
-	sound, branch := sampleDatabase(t)
-	first := binary.NativeEndian.Uint64(sound[branch*samplePage+pageHeaderLen+8:])
+	valid, branch := sampleDatabase(t)
+	first := binary.NativeEndian.Uint64(valid[branch*samplePage+pageHeaderLen+8:])
 	for name, harm := range map[string]func(leaf []byte){
 		"a page runs into the next":   func(leaf []byte) { leaf[12] = 1 },
 		"a value leaves its page":     func(leaf []byte) { binary.NativeEndian.PutUint32(leaf[pageHeaderLen+12:], samplePage) },
 		"a key is out of order":       func(leaf []byte) { leaf[bytes.IndexByte(leaf[256:], '_')+256-2] = 1 },
 		"a record is called a bucket": func(leaf []byte) { leaf[pageHeaderLen] = 1 },
 	} {
-		damaged := bytes.Clone(sound)
+		damaged := bytes.Clone(valid)
 		harm(damaged[first*samplePage:])
 		if _, err := inspectBytes(t, damaged); err == nil || !strings.Contains(err.Error(), "its database is damaged") {
 			t.Errorf("%s: got %v", name, err)

@@ -21,15 +21,15 @@ type pending struct {
 }
 
 func createPending(target string) (pending, error) {
-	const cure = "%w; make that a directory that this user can write to, or name another"
+	const advice = "%w; make that a directory that this user can write to, or name another"
 	dir := filepath.Dir(target)
 	if err := atomicfile.MkdirAll(dir, atomicfile.Secret); err != nil {
-		return pending{}, fmt.Errorf(cure, err)
+		return pending{}, fmt.Errorf(advice, err)
 	}
 	sweep(dir)
 	file, err := os.CreateTemp(dir, pendingPrefix)
 	if err != nil {
-		return pending{}, fmt.Errorf(cure, err)
+		return pending{}, fmt.Errorf(advice, err)
 	}
 	// Where there are no locks, sweep gets none either.
 	_ = unix.Flock(int(file.Fd()), unix.LOCK_SH)

@@ -67,22 +67,22 @@ func sharesSpace(a, b string) bool {
 	return fileA.Dev == fileB.Dev || systemA.Type == systemB.Type && max(freeA-freeB, freeB-freeA) < poolTolerance
 }
 
-// roomKeeper is a writer that never touches a reserve. It looks before each write, so the size need not be known.
-type roomKeeper struct {
+// reserveWriter is a writer that never touches a reserve. It looks before each write, so the size need not be known.
+type reserveWriter struct {
 	w       io.Writer
 	reserve reserve
 	free    func() (api.Size, error)
 	// makeRoom, if set, removes something, and reports whether there was anything to remove.
 	makeRoom func() (bool, error)
-	cure     string
+	advice   string
 }
 
-// keepRoom guards a writer to a file in dir.
-func keepRoom(w io.Writer, dir string, neighbours []datadir.Dir, quota api.Size, cure string) roomKeeper {
-	return roomKeeper{w: w, reserve: reserveAt(dir, neighbours, quota), free: func() (api.Size, error) { return datadir.Free(dir) }, cure: cure}
+// newReserveWriter guards a writer to a file in dir.
+func newReserveWriter(w io.Writer, dir string, neighbours []datadir.Dir, quota api.Size, advice string) reserveWriter {
+	return reserveWriter{w: w, reserve: reserveAt(dir, neighbours, quota), free: func() (api.Size, error) { return datadir.Free(dir) }, advice: advice}
 }
 
-func (k roomKeeper) Write(p []byte) (int, error) {
+func (k reserveWriter) Write(p []byte) (int, error) {
 	for k.reserve.size > 0 {
 		free, err := k.free()
 		if err != nil {
@@ -99,7 +99,7 @@ func (k roomKeeper) Write(p []byte) (int, error) {
 		}
 		if !removed {
 			return 0, fmt.Errorf("the disk has %s free, and etcd in %s needs %s of it to grow and defragment; %s",
-				free, strings.Join(k.reserve.owners, " and "), k.reserve.size, k.cure)
+				free, strings.Join(k.reserve.owners, " and "), k.reserve.size, k.advice)
 		}
 	}
 	return k.w.Write(p)

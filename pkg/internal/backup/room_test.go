@@ -57,7 +57,7 @@ func TestTheReserveCoversGrowthACopyAndTheLog(t *testing.T) {
 
 func TestRoomIsMadeOnlyAsItIsNeeded(t *testing.T) {
 	free, removable := api.Size(110), 2
-	keeper := roomKeeper{
+	guard := reserveWriter{
 		w:       writerFunc(func(p []byte) (int, error) { free -= api.Size(len(p)); return len(p), nil }),
 		reserve: reserve{size: 100},
 		free:    func() (api.Size, error) { return free, nil },
@@ -70,11 +70,11 @@ func TestRoomIsMadeOnlyAsItIsNeeded(t *testing.T) {
 		},
 	}
 	for _, left := range []int{2, 1, 0} {
-		if _, err := keeper.Write(make([]byte, 10)); err != nil || removable != left {
+		if _, err := guard.Write(make([]byte, 10)); err != nil || removable != left {
 			t.Fatalf("%d are left to remove, want %d: %v", removable, left, err)
 		}
 	}
-	if _, err := keeper.Write([]byte{0}); err == nil || free != keeper.reserve.size {
+	if _, err := guard.Write([]byte{0}); err == nil || free != guard.reserve.size {
 		t.Errorf("%d bytes are free after a write into the reserve: %v", free, err)
 	}
 }

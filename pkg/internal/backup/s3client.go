@@ -21,9 +21,9 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
-	// silenceLimit ends a listing or a download that has stalled. A save has its watchdog.
-	silenceLimit = 2 * time.Minute
-	s3Attempts   = 5
+	// idleTimeout ends a listing or a download that has stalled. A save has its watchdog.
+	idleTimeout = 2 * time.Minute
+	s3Attempts  = 5
 )
 
 var bucketLookups = map[api.Addressing]minio.BucketLookupType{
@@ -31,7 +31,7 @@ var bucketLookups = map[api.Addressing]minio.BucketLookupType{
 }
 
 // openBucket makes no call.
-func openBucket(where api.Store, dog watchdog) (store, error) {
+func openBucket(where api.Store, wd watchdog) (store, error) {
 	endpoint, err := api.ParseS3Endpoint(cmp.Or(where.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "s3.amazonaws.com"))
 	if err != nil {
 		return nil, fail.Invalid.Errorf("AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL: %w", err)
@@ -40,7 +40,7 @@ func openBucket(where api.Store, dog watchdog) (store, error) {
 		return nil, fail.Invalid.Errorf("addressing=virtual puts the bucket before the endpoint's host, which is an IP address; give the endpoint's DNS name")
 	}
 	region := cmp.Or(where.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dog.dial, DisableCompression: true}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: wd.dial, DisableCompression: true}
 	keys, err := s3Credentials(transport, region)
 	if err != nil {
 		return nil, err
@@ -97,20 +97,20 @@ func (w watchdog) dial(ctx context.Context, network, address string) (net.Conn, 
 	if err != nil {
 		return nil, err
 	}
-	return impatientConn{conn, w}, nil
+	return idleTimeoutConn{conn, w}, nil
 }
 
-// impatientConn fails once nothing has moved either way for silenceLimit.
-type impatientConn struct {
+// idleTimeoutConn fails once nothing has moved either way for idleTimeout.
+type idleTimeoutConn struct {
 	net.Conn
 	watchdog watchdog
 }
 
-func (c impatientConn) Read(p []byte) (int, error)  { return c.move(c.Conn.Read, p) }
-func (c impatientConn) Write(p []byte) (int, error) { return c.move(c.Conn.Write, p) }
+func (c idleTimeoutConn) Read(p []byte) (int, error)  { return c.move(c.Conn.Read, p) }
+func (c idleTimeoutConn) Write(p []byte) (int, error) { return c.move(c.Conn.Write, p) }
 
-func (c impatientConn) move(transfer func([]byte) (int, error), p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(silenceLimit))
+func (c idleTimeoutConn) move(transfer func([]byte) (int, error), p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(idleTimeout))
 	n, err := transfer(p)
 	if n > 0 {
 		c.watchdog.reset()

@@ -39,13 +39,13 @@ type Options struct {
 // Save streams a snapshot to the store, reads it back, and only then prunes, unless a neighbour needs the room.
 // If only the pruning fails, it returns the snapshot's Info beside the error. It returns even if the store hangs.
 func Save(ctx context.Context, store string, source Source, opts Options) (Info, error) {
-	dog := newWatchdog()
-	s, err := openStore(store, dog)
+	wd := newWatchdog()
+	s, err := openStore(store, wd)
 	if err != nil {
 		return Info{}, err
 	}
 	defer s.close()
-	return (&saver{store: s, watchdog: dog, source: source, opts: opts}).save(ctx)
+	return (&saver{store: s, watchdog: wd, source: source, opts: opts}).save(ctx)
 }
 
 // saver is one call of Save.
@@ -108,9 +108,9 @@ func (s *saver) put(ctx context.Context, name string, recipients []age.Recipient
 	// The source is opened only once the store has proved writable: an open stream holds up defragmentation.
 	fill := func(w io.Writer) error {
 		if dir, local := s.store.(directory); local {
-			keeper := keepRoom(w, dir.path, s.opts.Neighbours, s.opts.Quota, "make room, or put the store on another disk")
-			keeper.makeRoom = func() (bool, error) { return s.pruneForRoom(ctx) }
-			w = keeper
+			guard := newReserveWriter(w, dir.path, s.opts.Neighbours, s.opts.Quota, "make room, or put the store on another disk")
+			guard.makeRoom = func() (bool, error) { return s.pruneForRoom(ctx) }
+			w = guard
 		}
 		stream, size, err := s.source(ctx)
 		if err != nil {

@@ -12,37 +12,37 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-const spoolCure = "set TMPDIR to a directory with room for the snapshot"
+const spoolAdvice = "set TMPDIR to a directory with room for the snapshot"
 
 // spool is a temporary file without a name, since decrypted data must not outlive a process that is killed.
 type spool struct {
-	file   *os.File
-	keeper roomKeeper
+	file  *os.File
+	guard reserveWriter
 }
 
 func newSpool(opts OpenOptions) (*spool, error) {
 	file, err := os.CreateTemp("", "etcdpivot-snapshot-")
 	if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, spoolCure)
+		return nil, fmt.Errorf("%w; %s", err, spoolAdvice)
 	}
 	if err := os.Remove(file.Name()); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &spool{file, keepRoom(file, os.TempDir(), opts.Neighbours, opts.Quota, spoolCure)}, nil
+	return &spool{file, newReserveWriter(file, os.TempDir(), opts.Neighbours, opts.Quota, spoolAdvice)}, nil
 }
 
 // checkRoom refuses at once what would fill the disk only after minutes.
 func (s *spool) checkRoom(size api.Size) error {
-	if free, err := s.keeper.free(); err == nil && free < size {
-		return fmt.Errorf("it unpacks to %s, and %s has %s free; %s", size, os.TempDir(), free, spoolCure)
+	if free, err := s.guard.free(); err == nil && free < size {
+		return fmt.Errorf("it unpacks to %s, and %s has %s free; %s", size, os.TempDir(), free, spoolAdvice)
 	}
 	return nil
 }
 
 func (s *spool) Write(p []byte) (int, error) {
-	n, err := s.keeper.Write(p)
+	n, err := s.guard.Write(p)
 	if errors.Is(err, unix.ENOSPC) {
-		err = fmt.Errorf("%w; %s", err, spoolCure)
+		err = fmt.Errorf("%w; %s", err, spoolAdvice)
 	}
 	return n, err
 }

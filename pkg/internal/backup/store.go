@@ -36,20 +36,20 @@ type object struct {
 }
 
 // openStore makes a store that reports its slower progress to the watchdog, which may be nil.
-func openStore(text string, dog watchdog) (store, error) {
+func openStore(text string, wd watchdog) (store, error) {
 	where, err := api.ParseStore(text)
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	return storeAt(where, dog)
+	return storeAt(where, wd)
 }
 
-func storeAt(where api.Store, dog watchdog) (store, error) {
+func storeAt(where api.Store, wd watchdog) (store, error) {
 	if where.Bucket != "" {
-		return openBucket(where, dog)
+		return openBucket(where, wd)
 	}
 	abs, err := filepath.Abs(where.Dir)
-	return directory{abs, dog}, err
+	return directory{abs, wd}, err
 }
 
 // List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty.

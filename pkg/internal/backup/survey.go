@@ -27,8 +27,8 @@ const (
 	maxRevision = 1 << 62
 )
 
-// survey decodes each record that etcd decodes as it starts, where one that is wrong makes it panic.
-type survey struct {
+// recordChecker decodes each record that etcd decodes as it starts, where one that is wrong makes it panic.
+type recordChecker struct {
 	Contents
 	// version is the newer of the storage's and the cluster's minor versions.
 	version semver.Version
@@ -41,15 +41,15 @@ type survey struct {
 	recordBytes int64
 }
 
-func newSurvey() *survey {
-	return &survey{Contents: Contents{Revision: 1}, live: map[uint64]int{}, seed: maphash.MakeSeed()}
+func newRecordChecker() *recordChecker {
+	return &recordChecker{Contents: Contents{Revision: 1}, live: map[uint64]int{}, seed: maphash.MakeSeed()}
 }
 
-func (s *survey) read(database []byte) error {
+func (s *recordChecker) read(database []byte) error {
 	inUse, err := walkPages(database, func(bucket string) visitor {
-		sound := s.checkOf(bucket)
+		valid := s.checkerFor(bucket)
 		return func(key, value []byte) error {
-			if !sound(key, value) {
+			if !valid(key, value) {
 				return fmt.Errorf("a record in its bucket %q cannot be read", bucket)
 			}
 			return nil
@@ -69,8 +69,8 @@ func (s *survey) read(database []byte) error {
 	return nil
 }
 
-// checkOf returns a function that takes note of one of the bucket's records, and reports whether it is sound.
-func (s *survey) checkOf(bucket string) func(key, value []byte) bool {
+// checkerFor returns a function that takes note of one of the bucket's records, and reports whether it is sound.
+func (s *recordChecker) checkerFor(bucket string) func(key, value []byte) bool {
 	decodesAs := func(message proto.Message) func(_, value []byte) bool {
 		return func(_, value []byte) bool { return proto.Unmarshal(value, message) == nil }
 	}
@@ -98,11 +98,11 @@ func (s *survey) checkOf(bucket string) func(key, value []byte) bool {
 }
 
 // setting takes a record with a fixed name, which is unique among the buckets.
-func (s *survey) setting(key, value []byte) bool {
+func (s *recordChecker) setting(key, value []byte) bool {
 	switch string(key) {
 	case string(schema.ScheduledCompactKeyName), string(schema.FinishedCompactKeyName):
 		// Compaction may have dropped the latest change.
-		return s.reach(value)
+		return s.noteRevision(value)
 	case string(schema.MetaConsistentIndexKeyName), string(schema.MetaTermKeyName), string(schema.AuthRevisionKeyName):
 		return len(value) == 8
 	case string(schema.MetaConfStateName):
@@ -123,7 +123,7 @@ func (s *survey) setting(key, value []byte) bool {
 	return true
 }
 
-func (s *survey) noteVersion(text []byte) bool {
+func (s *recordChecker) noteVersion(text []byte) bool {
 	v, err := semver.NewVersion(string(text))
 	if err != nil {
 		return false
@@ -134,8 +134,8 @@ func (s *survey) noteVersion(text []byte) bool {
 	return v.Major >= 3
 }
 
-// reach takes note of a revision, and reports whether it is one.
-func (s *survey) reach(revision []byte) bool {
+// noteRevision takes note of a revision, and reports whether it is one.
+func (s *recordChecker) noteRevision(revision []byte) bool {
 	if len(revision) < revisionLen || revision[8] != '_' || len(revision) > revisionLen && string(revision[revisionLen:]) != "t" {
 		return false
 	}
@@ -144,8 +144,8 @@ func (s *survey) reach(revision []byte) bool {
 	return main < maxRevision && sub < maxRevision
 }
 
-func (s *survey) keyRecord(revision, record []byte) bool {
-	if !s.reach(revision) || bytes.Equal(revision[:revisionLen], s.lastRevision) {
+func (s *recordChecker) keyRecord(revision, record []byte) bool {
+	if !s.noteRevision(revision) || bytes.Equal(revision[:revisionLen], s.lastRevision) {
 		return false
 	}
 	s.lastRevision = revision[:revisionLen]
