@@ -16,13 +16,13 @@ import (
 )
 
 const (
-	// maxEntries counts those of all the archives in a file.
+	// maxEntries limits the entries of all the archives in a file together.
 	maxEntries = 10_000
-	// maxZipIndex bounds the memory that is taken before the first entry can be counted.
+	// maxZipIndex limits the memory that is used before the first entry can be counted.
 	maxZipIndex = 16 * api.MiB
 )
 
-// extract looks into every file of an archive. None is ever written under its own name.
+// extract searches every file of an archive for a snapshot. No file is ever written to disk under its name in the archive.
 func (u *unpacker) extract(ctx context.Context, name string, format archives.Extractor, r io.Reader, depth int) error {
 	before := len(u.candidates)
 	var failure error
@@ -87,7 +87,7 @@ type readerAtFunc func([]byte, int64) (int, error)
 
 func (r readerAtFunc) ReadAt(p []byte, at int64) (int, error) { return r(p, at) }
 
-// listEntries quotes the names, which may hold anything.
+// listEntries quotes the names, because they may contain any character.
 func listEntries(names []string) string {
 	const most = 20
 	var quoted []string

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// partSize is all of a snapshot that is in memory at once. S3's 10,000 parts make that 78 GiB.
+	// partSize is the most of a snapshot that is in memory at once. With S3's limit of 10,000 parts, an object can reach 78 GiB.
 	partSize = 8 << 20
 	// cleanUpTimeout bounds the removal of a failed upload, which goes on after an interruption.
 	cleanUpTimeout = 10 * time.Second
@@ -70,7 +70,7 @@ func (b bucket) put(ctx context.Context, name string, fill func(io.Writer) error
 		}
 	}
 	if err != nil {
-		// Both, since an upload whose reply was lost may have been completed.
+		// Abort and also remove, because an upload whose reply was lost may have been completed.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		defer cancel()
 		_ = b.s3.AbortMultipartUpload(ctx, b.Bucket, b.key(name), id)
@@ -79,7 +79,7 @@ func (b bucket) put(ctx context.Context, name string, fill func(io.Writer) error
 	return err
 }
 
-// upload is an object that S3 shows only once it is completed.
+// upload is a multipart upload. The object becomes visible only once it is completed.
 type upload struct {
 	bucket
 	ctx      context.Context
@@ -102,7 +102,7 @@ func (u *upload) Write(p []byte) (written int, err error) {
 }
 
 func (u *upload) sendPart() error {
-	// A bucket with Object Lock takes no part without a checksum, and every server knows this one.
+	// A bucket with Object Lock requires a checksum on each part, and every server supports MD5.
 	sum, number := md5.Sum(u.buffer), len(u.parts)+1
 	opts := minio.PutObjectPartOptions{Md5Base64: base64.StdEncoding.EncodeToString(sum[:]), DisableContentSha256: true}
 	part, err := u.s3.PutObjectPart(u.ctx, u.Bucket, u.key(u.name), u.id, number, bytes.NewReader(u.buffer), int64(len(u.buffer)), opts)
@@ -138,7 +138,7 @@ func (b bucket) remove(ctx context.Context, name string) error {
 	return b.explain(b.s3.RemoveObject(ctx, b.Bucket, b.key(name), minio.RemoveObjectOptions{}))
 }
 
-// explain adds the cure. Of a refusal it gives only the code, since a server's message may quote a key.
+// explain adds advice to an S3 error. It reports only the code of a refusal, because a server's message may quote an access key.
 func (b bucket) explain(err error) error {
 	refusal, _ := errors.AsType[minio.ErrorResponse](err)
 	server := b.s3.EndpointURL().Host

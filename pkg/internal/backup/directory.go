@@ -68,7 +68,7 @@ func (d directory) list(context.Context) (objects []object, err error) {
 		return nil, fmt.Errorf("%w; name a directory that this user can read", err)
 	}
 	for _, entry := range entries {
-		// Another saver may have pruned it since.
+		// Another process may have pruned it since ReadDir.
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
 			objects = append(objects, object{entry.Name(), info.Size()})
 		}

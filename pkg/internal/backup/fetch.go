@@ -35,7 +35,7 @@ const Stdin = "-"
 type OpenOptions struct {
 	// IdentityFiles hold age private keys.
 	IdentityFiles []string
-	// SkipHashCheck accepts a sound database whose SHA-256 is missing or wrong, and gives it a new one.
+	// SkipHashCheck accepts a valid database whose SHA-256 is missing or wrong, and gives it a new one.
 	SkipHashCheck bool
 	// Neighbours are data directories that may share a file system with the temporary directory. Open leaves them room.
 	Neighbours []datadir.Dir
@@ -91,7 +91,7 @@ func Open(ctx context.Context, from string, opts OpenOptions) (*Snapshot, error)
 	return snapshot, nil
 }
 
-// interruptible lets a read end with ctx, although the writer of a pipe stays silent.
+// interruptible makes a read return when ctx ends, even if the writer of a pipe sends nothing.
 func interruptible(ctx context.Context, r io.Reader) io.ReadCloser {
 	out, in := io.Pipe()
 	stop := context.AfterFunc(ctx, func() { _ = in.CloseWithError(context.Cause(ctx)) })

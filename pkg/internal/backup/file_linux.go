@@ -13,8 +13,8 @@ func dropCache(file *os.File) {
 	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_SEQUENTIAL)
 }
 
-// awaitWriteback waits for the file's data a piece at a time, so that a slow disk is not taken for a hung one.
-// It takes the report of a failed write, which a later sync would not repeat.
+// awaitWriteback flushes the file a piece at a time, so that a slow disk is not mistaken for a hung one. Its error must
+// be checked: it consumes the kernel's report of a failed write, which a later sync would not repeat.
 func awaitWriteback(file *os.File, progress func()) error {
 	const piece, writeAndWait = 8 << 20, unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE | unix.SYNC_FILE_RANGE_WAIT_AFTER
 	info, err := file.Stat()

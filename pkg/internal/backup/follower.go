@@ -14,7 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// probeTimeout is how long a silent follower is waited for before the leader is burdened.
+// probeTimeout is how long to wait for a follower before falling back on the leader.
 const probeTimeout = 10 * time.Second
 
 // Follower picks the member to take a snapshot from: the first follower that serves, or else the leader.
@@ -59,7 +59,7 @@ func (a Access) probe(ctx context.Context, member netip.AddrPort) (leads bool, e
 		return false, err
 	}
 	defer conn.Close()
-	// After a linearizable read the member holds every acknowledged write. One that is cut off would give stale data.
+	// After a linearizable read the member has every acknowledged write. A partitioned member would give stale data.
 	if _, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte("/etcdpivot/"), CountOnly: true}); err != nil {
 		return false, err
 	}

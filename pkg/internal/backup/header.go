@@ -17,7 +17,7 @@ const (
 
 	// The page size is that of the machine that made the database.
 	minPageSize, maxPageSize = 1 << 10, 64 << 10
-	// maxPages keeps a size from overflowing. bbolt itself maps no more.
+	// maxPages keeps a size from overflowing. It is also the most that bbolt maps.
 	maxPages = 1 << 38
 )
 
@@ -26,7 +26,7 @@ var order = binary.NativeEndian
 
 var errHeader = errors.New("its meta pages cannot be read")
 
-// header is what the newer meta page says.
+// header holds the fields of the newer meta page.
 type header struct {
 	pageSize, pages, root, freelist, transaction uint64
 }
@@ -41,7 +41,7 @@ func isMetaPage(page []byte, id uint64) bool {
 	return len(page) >= sector && order.Uint64(page) == id && order.Uint16(page[8:]) == metaPage && order.Uint32(page[pageHeaderLen+metaMagic:]) == boltMagic
 }
 
-// readHeader needs both meta pages sound. bbolt would fall back on the older, and lose a transaction without a word.
+// readHeader requires both meta pages to be valid. bbolt would fall back on the older one, and silently lose a transaction.
 func readHeader(head []byte) (header, error) {
 	first, ok := readMeta(head, 0)
 	if !ok || uint64(len(head)) < first.pageSize {

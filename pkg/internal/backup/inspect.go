@@ -22,7 +22,7 @@ type Contents struct {
 	Keys int `json:"keys"`
 	// Size is that of the plain snapshot.
 	Size int64 `json:"sizeBytes"`
-	// LiveSize is about what is left of that after a compaction and a defragmentation.
+	// LiveSize estimates the size after a compaction and a defragmentation.
 	LiveSize api.Size `json:"-"`
 	// Taken and Cluster come from the snapshot's name, and are zero if that is not one that Save gave.
 	Taken   time.Time `json:"taken,omitzero"`
@@ -36,7 +36,7 @@ type Contents struct {
 	Alarmed     bool `json:"alarmed,omitempty"`
 }
 
-// inspect reads all of a plain snapshot that etcd would. A hash says nothing of a database that was damaged before it was hashed.
+// inspect reads every part of a plain snapshot that etcd would read. The hash does not reveal damage from before it was computed.
 func inspect(file *os.File, size int64) (Contents, error) {
 	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
@@ -61,7 +61,7 @@ func damaged(err error) error {
 	return fmt.Errorf("its database is damaged or not etcd's (%w); use another snapshot", err)
 }
 
-// readMapped turns the fault from a file that has shrunk, or a disk that fails, into an error.
+// readMapped turns a memory fault, caused by a truncated file or a failing disk, into an error.
 func readMapped(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

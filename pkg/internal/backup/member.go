@@ -62,7 +62,7 @@ func (a Access) From(member netip.AddrPort) Source {
 	}
 }
 
-// dial does without etcd's client, which hides the snapshot's size and waits for ever for a closed port.
+// dial uses gRPC directly, because etcd's client hides the snapshot's size and waits forever for a closed port.
 func (a Access) dial(member netip.AddrPort) (*grpc.ClientConn, error) {
 	security := insecure.NewCredentials()
 	if a.TLS != nil {

@@ -13,7 +13,7 @@ const Format = 1
 
 // Info describes a snapshot in a store.
 type Info struct {
-	// Location is a path or URL that Fetch accepts.
+	// Location is a path or URL that Open accepts.
 	Location string    `json:"location"`
 	Name     string    `json:"name"`
 	Cluster  string    `json:"cluster"`
@@ -31,12 +31,12 @@ type Info struct {
 	Pruned []string `json:"pruned,omitempty"`
 }
 
-// timeLayout sorts as text, and is fine enough that two savers do not pick one name.
+// timeLayout sorts as text, and is precise enough that two savers do not pick the same name.
 const timeLayout = "20060102T150405.000000Z"
 
 var namePattern = regexp.MustCompile(`^([^./][^/]*)_(\d{8}T\d{6}\.\d{6}Z)\.v([1-9]\d{0,5})(\..*)$`)
 
-// shorten makes a cluster's name fit into a file name of 255 bytes. A hash keeps long names apart.
+// shorten makes a cluster's name fit into a file name of 255 bytes. A hash keeps long names distinct.
 func shorten(cluster string) string {
 	const longest = 255 - len("_"+timeLayout+".v1.db.zst.age")
 	if len(cluster) <= longest {
@@ -65,8 +65,8 @@ func (i Info) name() string {
 	return fmt.Sprintf("%s_%s.v%d%s", shorten(i.Cluster), i.Taken.UTC().Format(timeLayout), i.Format, i.suffix())
 }
 
-// parseName accepts only a name that Save would write, since whatever it accepts may be pruned.
-// A newer format may end as it likes.
+// parseName accepts only a name that Save would write, because whatever it accepts may be pruned. A name in a newer
+// format may have any suffix.
 func parseName(name string) (Info, bool) {
 	parts := namePattern.FindStringSubmatch(name)
 	if parts == nil {

@@ -24,15 +24,15 @@ const (
 
 var errNoTree = errors.New("its pages do not form a tree")
 
-// pageWalker checks a database's structure as it reads it. bbolt cannot be given a damaged one: it
-// follows pages in a circle until memory runs out, believes any length, and panics in goroutines of its own.
+// pageWalker checks a database's structure as it reads it. bbolt is unsafe on a damaged database: it follows page
+// cycles until memory runs out, trusts any length, and panics in its own goroutines.
 type pageWalker struct {
 	header
 	data []byte
 	used []bool
 }
 
-// visitor is given each record of a bucket, in the order of the keys. The slices are the database's own.
+// visitor is called for each record of a bucket, in key order. The slices point into the database.
 type visitor func(key, value []byte) error
 
 // walkPages visits every record of every bucket, and returns the size of the pages that hold them.
@@ -58,7 +58,7 @@ func walkPages(data []byte, visitorOf func(bucket string) visitor) (inUse int64,
 	return inUse, w.checkFreelist()
 }
 
-// use marks a page as having an owner. The meta pages are nobody's.
+// use marks a page as used, and fails if it already is, or is a meta page or out of range.
 func (w *pageWalker) use(id uint64) error {
 	if id < 2 || id >= w.pages || w.used[id] {
 		return errNoTree
@@ -103,7 +103,7 @@ func (w *pageWalker) bucket(value []byte, visit visitor) error {
 	return records.read(inline, nil, nil, 1)
 }
 
-// checkFreelist makes sure that no page in use would be given out again. etcd keeps no list, but tools do.
+// checkFreelist makes sure that no page in use is listed as free. etcd stores no freelist, but other tools do.
 func (w *pageWalker) checkFreelist() error {
 	if w.freelist == noFreelist {
 		return nil
@@ -147,7 +147,7 @@ func (t *tree) descend(id uint64, from, below []byte, depth int) error {
 	return t.read(page, from, below, depth)
 }
 
-// read takes a page whose keys start at from or later, and stay under below, unless that is nil.
+// read checks a page whose keys must be at least from and, unless below is nil, less than below.
 func (t *tree) read(page, from, below []byte, depth int) error {
 	kind, count := kindAndCount(page)
 	switch {

@@ -14,7 +14,7 @@ import (
 // pendingPrefix marks a file that is still being written, or whose writer was killed.
 const pendingPrefix = ".etcdpivot-partial-"
 
-// pending is a secret file that gets its name only once it is whole. Its writer holds a lock on it.
+// pending is a private temporary file that is renamed to its target once it is complete. Its writer holds a lock on it.
 type pending struct {
 	*os.File
 	target string
@@ -31,12 +31,12 @@ func createPending(target string) (pending, error) {
 	if err != nil {
 		return pending{}, fmt.Errorf(advice, err)
 	}
-	// Where there are no locks, sweep gets none either.
+	// The error is ignored: on a file system without locks, sweep cannot get one either.
 	_ = unix.Flock(int(file.Fd()), unix.LOCK_SH)
 	return pending{file, target}, nil
 }
 
-// sweep removes what killed writers left, which would otherwise fill the disk.
+// sweep removes the partial files of killed writers, which would otherwise fill the disk.
 func sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

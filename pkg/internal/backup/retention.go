@@ -5,9 +5,9 @@ import (
 	"slices"
 )
 
-// surplus returns the snapshots that are not among the newest keep, in the order of the listing.
-// The misdated are counted apart: they must not take the places of good ones, and yet they are the good ones
-// if this host's clock is behind. A newer format is left to the etcdpivot that can read it.
+// surplus returns the snapshots that are not among the newest keep, in the order of the listing. Misdated ones are
+// counted separately: they must not displace good ones, but they are the good ones if this host's clock is behind.
+// Snapshots in a newer format are left to the release that can read them.
 func surplus(listing []Info, keep int) (old []Info) {
 	var credible, misdated int
 	for _, info := range slices.Backward(listing) {
@@ -26,7 +26,7 @@ func surplus(listing []Info, keep int) (old []Info) {
 	return old
 }
 
-// pruneForRoom removes one snapshot before the new one is safe, and so never the newest.
+// pruneForRoom removes the oldest snapshot to make room. The new one is not stored yet, so it never removes the newest.
 func (s *saver) pruneForRoom(ctx context.Context) (removed bool, err error) {
 	if s.opts.Keep <= 0 {
 		return false, nil
@@ -39,13 +39,13 @@ func (s *saver) pruneForRoom(ctx context.Context) (removed bool, err error) {
 	return true, s.remove(ctx, old[0])
 }
 
-// prune leaves the number to keep, and notes the misdated among them.
+// prune removes the snapshots beyond Keep, and records which of the remaining ones are misdated.
 func (s *saver) prune(ctx context.Context, saved Info) error {
 	listing, err := list(ctx, s.store, s.opts.Cluster)
 	if err != nil && s.opts.Keep > 0 {
 		return err
 	}
-	// The saved one counts as the newest, for this host's clock may be behind.
+	// The snapshot just saved counts as the newest, because this host's clock may be behind.
 	listing = append(slices.DeleteFunc(listing, func(i Info) bool { return i.Name == saved.Name }), saved)
 	var old []Info
 	if s.opts.Keep > 0 {

@@ -16,7 +16,7 @@ import (
 const (
 	// logReserve is four more segments of a member's WAL.
 	logReserve = 256 * api.MiB
-	// poolTolerance is how much may be written to a pool between the two looks that compare its volumes.
+	// poolTolerance is how much may be written to a storage pool between reading the free space of two of its volumes.
 	poolTolerance = 16 * api.MiB
 )
 
@@ -27,7 +27,7 @@ type reserve struct {
 	owners []string
 }
 
-// reserveAt lets each database that shares a file system with path double, and then be defragmented into a copy.
+// reserveAt returns the space that each database on path's file system needs to double in size and then be defragmented.
 func reserveAt(path string, neighbours []datadir.Dir, quota api.Size) (r reserve) {
 	var counted []os.FileInfo
 	for _, neighbour := range neighbours {
@@ -67,7 +67,7 @@ func sharesSpace(a, b string) bool {
 	return fileA.Dev == fileB.Dev || systemA.Type == systemB.Type && max(freeA-freeB, freeB-freeA) < poolTolerance
 }
 
-// reserveWriter is a writer that never touches a reserve. It looks before each write, so the size need not be known.
+// reserveWriter is a writer that never uses the reserved space. It checks before each write, so the total size need not be known.
 type reserveWriter struct {
 	w       io.Writer
 	reserve reserve

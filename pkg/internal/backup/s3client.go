@@ -30,7 +30,7 @@ var bucketLookups = map[api.Addressing]minio.BucketLookupType{
 	"": minio.BucketLookupAuto, api.AddressingPath: minio.BucketLookupPath, api.AddressingVirtual: minio.BucketLookupDNS,
 }
 
-// openBucket makes no call.
+// openBucket creates the S3 client. It sends no request.
 func openBucket(where api.Store, wd watchdog) (store, error) {
 	endpoint, err := api.ParseS3Endpoint(cmp.Or(where.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "s3.amazonaws.com"))
 	if err != nil {
@@ -63,8 +63,8 @@ func openBucket(where api.Store, wd watchdog) (store, error) {
 	return bucket{where, s3, transport}, nil
 }
 
-// trustedRoots falls back on built-in roots, since the image has none. Importing
-// the package fallback itself would have every process parse them as it starts.
+// trustedRoots falls back on built-in roots, because the image has none. Importing x509roots/fallback instead would
+// make every process parse them at startup.
 func trustedRoots() (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if path := os.Getenv("AWS_CA_BUNDLE"); path != "" {
@@ -91,7 +91,7 @@ func builtInRoots() (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// dial makes a connection on which moving bytes count as progress.
+// dial opens a connection that resets the watchdog whenever it transfers bytes.
 func (w watchdog) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 	if err != nil {

@@ -53,7 +53,7 @@ func s3Credentials(transport *http.Transport, region string) (credentials.Provid
 		role.Client, role.Endpoint = &http.Client{Transport: transport}, cmp.Or(os.Getenv("AWS_ENDPOINT_URL_STS"), os.Getenv("AWS_ENDPOINT_URL"))
 		role.failure = errors.New("the web identity gave no S3 credentials; check its token file, and that its role trusts the token")
 	case id+secret != "" || profile.Name() != "default":
-		// Whoever began to give keys or named a profile does not mean the machine's role.
+		// A user who gave part of a key or named a profile does not intend to use the machine's role.
 		return nil, none
 	case os.Getenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")+os.Getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI") != "":
 		role.failure = errors.New("the container's role gave no S3 credentials; check the AWS_CONTAINER_* variables")
@@ -90,7 +90,7 @@ type roleProvider struct {
 	failure error
 }
 
-// roleError has its own cure, which has nothing to do with the store's server.
+// roleError is a failure to get a role's keys. It carries its own advice, which is not about the store's server.
 type roleError struct{ error }
 
 func (e roleError) Unwrap() error { return e.error }

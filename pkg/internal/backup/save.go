@@ -116,7 +116,7 @@ func (s *saver) put(ctx context.Context, name string, recipients []age.Recipient
 		if err != nil {
 			return err
 		}
-		// The member is let go even while a write to the store hangs.
+		// Close the member's stream on cancellation, even while a write to the store hangs.
 		hangUp := sync.OnceFunc(func() { _ = stream.Close() })
 		defer hangUp()
 		defer context.AfterFunc(ctx, hangUp)()

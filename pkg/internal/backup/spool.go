@@ -31,7 +31,7 @@ func newSpool(opts OpenOptions) (*spool, error) {
 	return &spool{file, newReserveWriter(file, os.TempDir(), opts.Neighbours, opts.Quota, spoolAdvice)}, nil
 }
 
-// checkRoom refuses at once what would fill the disk only after minutes.
+// checkRoom fails early for a snapshot that would fill the disk only after minutes of unpacking.
 func (s *spool) checkRoom(size api.Size) error {
 	if free, err := s.guard.free(); err == nil && free < size {
 		return fmt.Errorf("it unpacks to %s, and %s has %s free; %s", size, os.TempDir(), free, spoolAdvice)
@@ -47,7 +47,7 @@ func (s *spool) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// seal cuts the file to its database and appends a SHA-256, which makes it a snapshot like any other.
+// seal truncates the file to its database and appends a SHA-256, which makes it a regular snapshot.
 func (s *spool) seal(database int64) (size int64, err error) {
 	hash := sha256.New()
 	if _, err := io.Copy(hash, io.NewSectionReader(s.file, 0, database)); err != nil {

@@ -1,4 +1,5 @@
-// Package backup takes etcd's snapshots to a store and back, and checks them on both ways.
+// Package backup saves etcd snapshots to a directory or an S3 bucket and reads them back, verifying them in both
+// directions. Scheduled backups and the snapshot and restore commands use it.
 package backup
 
 import (
@@ -25,7 +26,7 @@ type store interface {
 	open(ctx context.Context, name string) (content io.ReadCloser, size int64, err error)
 	list(ctx context.Context) ([]object, error)
 	remove(ctx context.Context, name string) error
-	// locate returns what Fetch takes for that name, and for "" the store itself.
+	// locate returns the location that Open accepts for that name, or the store's own for "".
 	locate(name string) string
 	close()
 }
@@ -35,7 +36,7 @@ type object struct {
 	size int64
 }
 
-// openStore makes a store that reports its slower progress to the watchdog, which may be nil.
+// openStore opens a store that reports the progress of slow operations to the watchdog, which may be nil.
 func openStore(text string, wd watchdog) (store, error) {
 	where, err := api.ParseStore(text)
 	if err != nil {
@@ -52,8 +53,8 @@ func storeAt(where api.Store, wd watchdog) (store, error) {
 	return directory{abs, wd}, err
 }
 
-// List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty.
-// The misdated come before all others, so that the last is the real newest. A directory that does not exist yet holds none.
+// List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty. Misdated ones come first,
+// so that the last is really the newest. A directory that does not exist yet is empty.
 func List(ctx context.Context, store, cluster string) ([]Info, error) {
 	s, err := openStore(store, nil)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// sector divides the size of every database, which is how etcdutl, too, finds the trailer.
+	// Every database's size is a multiple of sector. etcdutl also relies on that to find the SHA-256 trailer.
 	sector = 512
 	// chunk is a multiple of sector, so the trailer never spans two.
 	chunk = 512 * sector
@@ -19,7 +19,7 @@ const (
 var errNotSnapshot = errors.New(`it is not an etcd snapshot; name one made by "etcdpivot snapshot save" or "etcdctl snapshot save", ` +
 	"plain or packed with age, gzip, zstd, bzip2, xz, zip or tar")
 
-// HashProblem is why a snapshot's SHA-256 does not vouch for it.
+// HashProblem is why a snapshot fails its SHA-256 check.
 type HashProblem string
 
 // The problems.
@@ -66,7 +66,7 @@ func copyVerified(ctx context.Context, dst io.Writer, src io.Reader) (size int64
 	return size, context.Cause(ctx)
 }
 
-// readChunk fills buf unless the stream ends. io.ReadFull would not tell an end from a broken connection.
+// readChunk fills buf unless the stream ends. io.ReadFull would not distinguish the end from a broken connection.
 func readChunk(r io.Reader, buf []byte) (filled int, err error) {
 	for filled < len(buf) && err == nil {
 		var n int

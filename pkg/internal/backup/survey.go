@@ -27,7 +27,7 @@ const (
 	maxRevision = 1 << 62
 )
 
-// recordChecker decodes each record that etcd decodes as it starts, where one that is wrong makes it panic.
+// recordChecker decodes each record that etcd decodes at startup, where a bad one would make it panic.
 type recordChecker struct {
 	Contents
 	// version is the newer of the storage's and the cluster's minor versions.
@@ -69,7 +69,7 @@ func (s *recordChecker) read(database []byte) error {
 	return nil
 }
 
-// checkerFor returns a function that takes note of one of the bucket's records, and reports whether it is sound.
+// checkerFor returns a function that accounts for one of the bucket's records, and reports whether it is valid.
 func (s *recordChecker) checkerFor(bucket string) func(key, value []byte) bool {
 	decodesAs := func(message proto.Message) func(_, value []byte) bool {
 		return func(_, value []byte) bool { return proto.Unmarshal(value, message) == nil }
@@ -90,14 +90,14 @@ func (s *recordChecker) checkerFor(bucket string) func(key, value []byte) bool {
 	case schema.AuthRoles.String():
 		return decodesAs(&authpb.Role{})
 	}
-	// A restore drops the alarms and the members unread.
+	// A restore drops the alarms and the members without reading them.
 	return func(_, _ []byte) bool {
 		s.Alarmed = s.Alarmed || bucket == schema.Alarm.String()
 		return true
 	}
 }
 
-// setting takes a record with a fixed name, which is unique among the buckets.
+// setting checks a record with a fixed key. Those keys are unique across the buckets.
 func (s *recordChecker) setting(key, value []byte) bool {
 	switch string(key) {
 	case string(schema.ScheduledCompactKeyName), string(schema.FinishedCompactKeyName):
@@ -134,7 +134,7 @@ func (s *recordChecker) noteVersion(text []byte) bool {
 	return v.Major >= 3
 }
 
-// noteRevision takes note of a revision, and reports whether it is one.
+// noteRevision raises s.Revision to an encoded revision, and reports whether that is valid.
 func (s *recordChecker) noteRevision(revision []byte) bool {
 	if len(revision) < revisionLen || revision[8] != '_' || len(revision) > revisionLen && string(revision[revisionLen:]) != "t" {
 		return false
@@ -149,7 +149,7 @@ func (s *recordChecker) keyRecord(revision, record []byte) bool {
 		return false
 	}
 	s.lastRevision = revision[:revisionLen]
-	// A restore marks the revision that it has raised the cluster to with an empty record.
+	// A restore writes an empty record at the revision that it bumps the cluster to.
 	if len(record) == 0 {
 		return true
 	}

@@ -29,7 +29,7 @@ const (
 	maxWindow = 128 << 20
 	// maxOtherBytes is how much a file may expand by, beyond its snapshot. A whole data directory fits.
 	maxOtherBytes = api.GiB
-	// maxSlack is how far a file may go on behind its database. bbolt grows one by 16 MiB at a time.
+	// maxSlack is how much longer than its database a file may be. bbolt grows a file by 16 MiB at a time.
 	maxSlack = 64 * api.MiB
 )
 
@@ -40,9 +40,9 @@ type unpacker struct {
 	take func(snapshot io.Reader, declared int64) error
 	// newSpool makes room for an archive that cannot be read as a stream.
 	newSpool func() (*spool, error)
-	// drain asks for the checksums of the layers, which come last.
+	// drain reads each compressed layer to its end, so that its checksum is verified.
 	drain bool
-	// allowance is how many bytes, more than were stored, the layers at one depth may give.
+	// allowance is how many more bytes than the stored size the layers at one depth may expand to.
 	allowance api.Size
 
 	read    [maxLayers + 1]api.Size
@@ -91,7 +91,7 @@ func (u *unpacker) layer(ctx context.Context, name string, r io.Reader, depth in
 		}
 		return u.layer(ctx, name, decrypted, depth+1)
 	}
-	// Only the head is shown to Identify, whose trial decoders know none of our limits.
+	// Pass only the head to Identify, because its trial decoders do not observe our limits.
 	format, _, err := archives.Identify(ctx, "", bytes.NewReader(head))
 	if err != nil {
 		return errNotSnapshot
@@ -126,7 +126,7 @@ func (u *unpacker) decompress(ctx context.Context, name string, format archives.
 	return err
 }
 
-// snapshot takes the first candidate, and of the others only their names.
+// snapshot reads the first candidate. For any others it records only the name.
 func (u *unpacker) snapshot(name string, head []byte, content io.Reader) error {
 	if u.candidates = append(u.candidates, name); len(u.candidates) > 1 {
 		return nil
@@ -147,7 +147,7 @@ type readerFunc func([]byte) (int, error)
 
 func (r readerFunc) Read(p []byte) (int, error) { return r(p) }
 
-// counted holds r to the allowance, and tells a failure to read it from one to write.
+// counted limits r to the allowance, and marks its read errors so that they can be told from write errors.
 func (u *unpacker) counted(ctx context.Context, r io.Reader, depth int) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
 		if err := cmp.Or(context.Cause(ctx), u.exceeded); err != nil {
@@ -173,7 +173,7 @@ func (e unreadableError) Error() string {
 	return fmt.Sprintf("it is damaged, or reading it was cut short (%v); try again, or use another snapshot", e.cause)
 }
 
-// unreadable says so once, however many layers the failure passes through.
+// unreadable wraps err in an unreadableError only once, however many layers it passes through.
 func unreadable(err error) error {
 	if inner, ok := errors.AsType[unreadableError](err); ok {
 		return inner

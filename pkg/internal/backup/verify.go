@@ -14,7 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
 )
 
-// verify unpacks what is stored, checks its hash, and then its database. A plain file becomes the Snapshot's own.
+// verify unpacks what is stored, checks its hash, and then its database. A plain file is used in place, and the Snapshot closes it.
 func verify(ctx context.Context, stored io.Reader, total int64, identities []age.Identity, opts OpenOptions) (_ *Snapshot, err error) {
 	file, _ := stored.(*os.File)
 	var copied *spool
@@ -60,7 +60,7 @@ func plain(file *os.File) bool {
 	return isDatabase(head[:n])
 }
 
-// checkHash reads a snapshot whose database declares that size. It keeps a copy, unless that is nil.
+// checkHash verifies a snapshot whose database declares that size. It writes the snapshot to copied, unless that is nil.
 func checkHash(ctx context.Context, copied *spool, snapshot io.Reader, declared int64, skip bool) (size int64, skipped HashProblem, err error) {
 	dst := io.Discard
 	if copied != nil {

@@ -12,7 +12,7 @@ import (
 const (
 	// stallLimit ends a save that hangs, since its open stream keeps the member from being defragmented.
 	stallLimit = 30 * time.Second
-	// cleanUpStallLimit takes its place once the save is cancelled, and has only to remove what it wrote.
+	// cleanUpStallLimit applies instead once the save is cancelled, when it only has to remove what it wrote.
 	cleanUpStallLimit = 3 * time.Second
 )
 
