@@ -123,16 +123,16 @@ func (o Out) WriteHost(root pki.Pair, d state.ClusterState, name string) error {
 	return writeWorkloads(dir, cfg, name)
 }
 
-func ensureIssuer(root pki.Pair, dir bundle.Dir, cluster, host string, edition int) error {
+func ensureIssuer(root pki.Pair, dir bundle.Dir, cluster, host string, generation int) error {
 	if old, err := dir.Issuer().Load(); err == nil {
-		if pki.IssuerGeneration(old.Cert()) >= edition {
-			edition = pki.IssuerGeneration(old.Cert())
+		if pki.IssuerGeneration(old.Cert()) >= generation {
+			generation = pki.IssuerGeneration(old.Cert())
 		} else if err := os.RemoveAll(dir.Path(bundle.PrivateDir)); err != nil {
 			// Whoever has the revoked bundle has its keys, so the new one shares none.
 			return err
 		}
 	}
-	_, err := dir.Issuer().Ensure(root, pki.Issuer(cluster, host, edition))
+	_, err := dir.Issuer().Ensure(root, pki.Issuer(cluster, host, generation))
 	return err
 }
 
