@@ -24,9 +24,9 @@ var ErrDown = errors.New("no sandbox is running")
 // Lab is a handle on the supervisor of a directory. Any process may hold one.
 type Lab struct {
 	Dir string
-	// tether ends a supervisor that is not detached when its creator does, however that happens.
-	tether *os.File
-	exited chan struct{}
+	// lifeline ends a supervisor that is not detached when its creator does, however that happens.
+	lifeline *os.File
+	exited   chan struct{}
 }
 
 // Start runs binary as the supervisor. A detached one outlives this process.
@@ -53,7 +53,7 @@ func Start(ctx context.Context, dir, binary string, detached bool) (*Lab, error)
 	cmd.SysProcAttr, err = isolation()
 	if err == nil && !detached {
 		var theirs *os.File
-		if theirs, l.tether, err = os.Pipe(); err == nil {
+		if theirs, l.lifeline, err = os.Pipe(); err == nil {
 			cmd.Stdin, handed = theirs, append(handed, theirs)
 		}
 	}
@@ -62,7 +62,7 @@ func Start(ctx context.Context, dir, binary string, detached bool) (*Lab, error)
 	}
 	closeAll(handed)
 	if err != nil {
-		_ = l.tether.Close()
+		_ = l.lifeline.Close()
 		if errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EUSERS) {
 			err = fmt.Errorf("%w (%w)", ErrNamespaces, err)
 		}
@@ -74,7 +74,7 @@ func Start(ctx context.Context, dir, binary string, detached bool) (*Lab, error)
 	}()
 	// Some systems let a user make the namespaces, and then grant no rights inside them.
 	if _, _, err := l.call(ctx, request{Find: new("")}); err != nil {
-		_, _ = cmd.Process.Kill(), l.tether.Close()
+		_, _ = cmd.Process.Kill(), l.lifeline.Close()
 		<-l.exited
 		if said, _ := os.ReadFile(log.Name()); ctx.Err() == nil {
 			err = fmt.Errorf("%w (%s)", ErrNamespaces, said[:max(len(said)-1, 0)])
@@ -171,7 +171,7 @@ func (l *Lab) Wait(ctx context.Context, pid int) (int, error) {
 func (l *Lab) Close() {
 	_ = l.do(request{Shutdown: true})
 	if l.exited != nil {
-		_ = l.tether.Close()
+		_ = l.lifeline.Close()
 		<-l.exited
 	}
 }

@@ -46,8 +46,8 @@ func newNetwork() (*network, error) {
 	return n, nil
 }
 
-// away runs fn on a thread that fn may move to another namespace.
-func (n *network) away(fn func() error) error {
+// onLockedThread runs fn on a thread that fn may move to another namespace.
+func (n *network) onLockedThread(fn func() error) error {
 	runtime.LockOSThread()
 	err := fn()
 	// A thread that cannot come home stays locked, and ends with its goroutine.
@@ -71,7 +71,7 @@ func (n *network) inside(name string, fn func() error) error {
 	if err != nil {
 		return err
 	}
-	return n.away(func() error {
+	return n.onLockedThread(func() error {
 		if err := netns.Set(h.ns); err != nil {
 			return err
 		}
@@ -89,7 +89,7 @@ func (n *network) ensureHost(name string, first netip.Addr) error {
 	if first.Is4() {
 		h.family = unix.AF_INET
 	}
-	err := n.away(func() (err error) {
+	err := n.onLockedThread(func() (err error) {
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
 			h.ns, err = currentNamespace()
 		}
