@@ -79,12 +79,12 @@ func (l Local) Choose(cfg *api.Cluster, host string, recorded netip.Addr) (netip
 
 func (l Local) bestStable(cfg *api.Cluster) (netip.Addr, bool) {
 	for _, network := range cfg.MachineNetworks {
-		fit := slices.DeleteFunc(slices.Clone(l), func(a Address) bool {
+		candidates := slices.DeleteFunc(slices.Clone(l), func(a Address) bool {
 			return a.State != Stable || !network.Contains(a.Addr()) || !eligible(cfg, a.Addr())
 		})
-		if len(fit) > 0 {
+		if len(candidates) > 0 {
 			// A virtual IP is usually added without a network of its own, so the widest prefix wins.
-			return slices.MinFunc(fit, func(a, b Address) int {
+			return slices.MinFunc(candidates, func(a, b Address) int {
 				return cmp.Or(cmp.Compare(a.Bits(), b.Bits()), a.Addr().Compare(b.Addr()))
 			}).Addr(), true
 		}
