@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// patience is how long a line is waited for. Lines that come while it is still stuck are dropped.
-const patience = 250 * time.Millisecond
+// writeTimeout is how long a line is waited for. Lines that come while it is still stuck are dropped.
+const writeTimeout = 250 * time.Millisecond
 
 type sink struct {
 	to io.Writer
@@ -48,7 +48,7 @@ func (s *sink) Write(p []byte) (int, error) {
 	}()
 	select {
 	case <-written:
-	case <-time.After(patience):
+	case <-time.After(writeTimeout):
 	}
 	return len(p), nil
 }

@@ -15,7 +15,7 @@ func TestLinesAreDroppedAndCountedWhileNobodyReads(t *testing.T) {
 		for _, line := range []string{"stuck", "dropped", "dropped"} {
 			fmt.Fprintln(log, line)
 		}
-		if time.Since(began) != patience {
+		if time.Since(began) != writeTimeout {
 			t.Errorf("three lines took %s", time.Since(began))
 		}
 		read := make(chan []byte)
