@@ -27,13 +27,13 @@ func Binary() (string, error) {
 
 // Check refuses a file that is not a build of etcdpivot, of whatever version or architecture.
 func Check(path string) error {
-	const cure = "give --binary the etcdpivot program"
+	const advice = "give --binary the etcdpivot program"
 	info, err := buildinfo.ReadFile(path)
 	switch {
 	case err != nil:
-		return fail.Invalid.Errorf("%s is not etcdpivot (%w); %s", path, err, cure)
+		return fail.Invalid.Errorf("%s is not etcdpivot (%w); %s", path, err, advice)
 	case info.Path != mainPackage:
-		return fail.Invalid.Errorf("%s is not etcdpivot but %s; %s", path, info.Path, cure)
+		return fail.Invalid.Errorf("%s is not etcdpivot but %s; %s", path, info.Path, advice)
 	}
 	return nil
 }
