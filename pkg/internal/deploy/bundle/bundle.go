@@ -1,4 +1,5 @@
-// Package bundle knows the layout of a bundle, and reads and writes what a host keeps in its own.
+// Package bundle defines the layout of a bundle, the directory with a host's or the administrator's config, keys and
+// state. The agent, the gateway and the commands find their files through it.
 package bundle
 
 import (
@@ -76,7 +77,7 @@ type Bundle struct {
 	State state.ClusterState
 }
 
-// Open reads a bundle. What the cluster has decided since overrides what was rendered.
+// Open reads a bundle. The saved cluster state, if there is one, overrides the rendered config.
 func Open(path string) (*Bundle, error) { return open(path, Dir.readState) }
 
 func open(path string, read func(Dir) (state.ClusterState, error)) (*Bundle, error) {

@@ -6,7 +6,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
-// Certificates describes those that the bundle should hold, the root first.
+// Certificates describes the certificates that the bundle should hold, the root first.
 func (b *Bundle) Certificates() []pki.Summary {
 	if b.HostName == "" {
 		return append(b.AdminCertificates(), b.CronJobCertificate()...)
@@ -18,20 +18,20 @@ func (b *Bundle) Certificates() []pki.Summary {
 	return all
 }
 
-// CertificateFile is where a certificate of some kind lies.
+// CertificateFile is the path and kind of a certificate.
 type CertificateFile struct {
 	Kind pki.Kind
 	Path string
 }
 
-// HostCertificates lists those of a host's bundle.
+// HostCertificates lists the certificate files of a host's bundle.
 func (d Dir) HostCertificates() []CertificateFile {
 	return []CertificateFile{
 		{pki.KindRoot, d.CAFile()}, {pki.KindIssuer, d.Issuer().Cert}, {pki.KindHost, d.Host().Cert}, {pki.KindAPIServer, d.APIServerClient().Cert},
 	}
 }
 
-// AdminCertificates describes those of an admin bundle.
+// AdminCertificates describes the certificates of an admin bundle.
 func (d Dir) AdminCertificates() []pki.Summary {
 	return []pki.Summary{summarize(pki.KindRoot, d.CAFile()), summarize(pki.KindAdmin, d.Admin().Cert)}
 }

@@ -57,8 +57,8 @@ func (d Dir) CanServeAt(addr netip.Addr) bool {
 	return err == nil && host.Cert().VerifyHostname(addr.String()) == nil
 }
 
-// AcceptIssuer replaces the host's issuer by the root's certificate for key, which may be nil if that is done already.
-// The old leaves stay valid until EnsureLeaves replaces them.
+// AcceptIssuer replaces the host's issuer with cert, which the root signed for key. If cert is already installed, key
+// may be nil. The old leaves stay valid until EnsureLeaves replaces them.
 func (d Dir) AcceptIssuer(cert *x509.Certificate, key crypto.Signer) error {
 	return d.locked(func() error {
 		old, err := d.Issuer().Load()
@@ -97,7 +97,7 @@ func (d Dir) InstallIssuer(from Dir) error {
 	})
 }
 
-// locked keeps the writers of a host's keys apart: its agent, a second one during a rollout, and install.
+// locked serializes the writers of a host's keys: its agent, a second agent during a rollout, and install.
 func (d Dir) locked(write func() error) error {
 	dir, err := os.Open(d.Path(PrivateDir))
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
-// LoadRoot reads the admin bundle's root, which may be a CA from elsewhere, and refuses one under which cfg could not run.
+// LoadRoot reads the admin bundle's root, which may be an external CA. It refuses one that cannot issue the certificates for cfg.
 func (d Dir) LoadRoot(cfg *api.Cluster) (pki.Pair, error) {
 	files := d.Root()
 	root, err := files.Load()
@@ -40,7 +40,7 @@ func checkRoot(root pki.Pair, cfg *api.Cluster) error {
 	case fault.Now().Before(cert.NotBefore):
 		return fmt.Errorf("is not valid before %s, by this machine's clock", cert.NotBefore.Format(time.RFC3339))
 	}
-	// Constraints on names and uses show only in a chain.
+	// Name and usage constraints are enforced only when a chain is verified, so issue a trial chain.
 	for _, host := range cfg.Hosts() {
 		if err := tryRoot(root, pki.Issuer(cfg.Name, host.Name, 1), pki.Host(host.Name, host.Address, time.Hour)); err != nil {
 			return fmt.Errorf("cannot vouch for %s (%w)", host.Name, err)

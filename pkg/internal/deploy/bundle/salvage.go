@@ -6,8 +6,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// Salvage opens a bundle whose keys are whole and whose config is not. Its cluster state is only
-// good for asking a host for the real one. A newer format is no damage, and is still refused.
+// Salvage opens a bundle whose keys are intact but whose config is damaged. The resulting cluster state is only good
+// for asking a host for the real one. A file in a newer format is not damage, and is still refused.
 func Salvage(path string) (*Bundle, error) { return open(path, Dir.salvageState) }
 
 func (d Dir) salvageState() (desired state.ClusterState, err error) {

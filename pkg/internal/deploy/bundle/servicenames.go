@@ -21,7 +21,7 @@ func ServiceNames(p api.Publish) []string {
 	return names
 }
 
-// permittedNames leaves out those that the root's name constraints forbid, since one would void the whole certificate.
+// permittedNames drops the names that the root's name constraints forbid, because one would invalidate the whole certificate.
 func (d Dir) permittedNames(issuer pki.Pair, names []string) ([]string, error) {
 	if len(names) == 0 {
 		return nil, nil
@@ -30,7 +30,7 @@ func (d Dir) permittedNames(issuer pki.Pair, names []string) ([]string, error) {
 	if err != nil || len(root.PermittedDNSDomains)+len(root.ExcludedDNSDomains) == 0 {
 		return names, err
 	}
-	// Only the verifier knows its rules, for wildcards above all, so each name is tried on it.
+	// Try each name against the verifier instead of copying its rules, which are subtle for wildcards.
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		trial, err := issuer.Issue(pki.Host(issuer.Cert().Subject.CommonName, netip.Addr{}, time.Hour, name), nil)
 		if err == nil {

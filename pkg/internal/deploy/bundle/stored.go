@@ -14,7 +14,7 @@ func (d Dir) RecordFile() state.File[state.Record] {
 	return state.File[state.Record](d.Path(StateDir, "record.json"))
 }
 
-// StateFile holds the host's copy of the cluster's desired state, and so the cluster it has pinned.
+// StateFile holds the host's copy of the cluster state, which also pins the host to that cluster.
 func (d Dir) StateFile() state.File[state.ClusterState] {
 	return state.File[state.ClusterState](d.Path(StateDir, "desired.json"))
 }
@@ -54,7 +54,7 @@ func (d Dir) IssuedFile() state.File[[]state.Issued] {
 	return state.File[[]state.Issued](d.Path(StateDir, "issued.json"))
 }
 
-// StillIssued returns those that have not expired.
+// StillIssued returns the certificates in IssuedFile that have not expired.
 func (d Dir) StillIssued() []state.Issued {
 	issued, _ := d.IssuedFile().ReadOrZero()
 	return slices.DeleteFunc(issued, func(i state.Issued) bool { return i.NotAfter.Before(time.Now()) })
