@@ -21,7 +21,7 @@ import (
 
 const caKey = "ca.crt"
 
-// CronJob is the optional job for backups away from the members.
+// CronJob is the manifest of the optional job that takes backups from outside the members.
 func (o Out) CronJob() string { return filepath.Join(string(o), "manifests", "backup-cronjob.yaml") }
 
 // CronJobSecret holds that job's client certificate and its key.
@@ -68,7 +68,7 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 
 type zonedSchedule struct{ Zone, Fields string }
 
-// CronJobSchedule sets the time zone apart, since Kubernetes refuses one inside a schedule.
+// CronJobSchedule splits the time zone from the schedule, because Kubernetes refuses one inside a schedule.
 func (v view) CronJobSchedule() zonedSchedule {
 	schedule := string(v.Backup.CronJob.Schedule)
 	first, rest, _ := strings.Cut(schedule, " ")

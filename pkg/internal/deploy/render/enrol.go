@@ -11,13 +11,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// Enroller keeps a rendered directory in step with a running cluster. That of a host's bundle does nothing.
+// Enroller keeps a rendered directory in sync with a running cluster. With a host's bundle it does nothing.
 type Enroller struct {
 	admin *bundle.Bundle
 	root  pki.Pair
 }
 
-// NewEnroller reads the root key of an admin bundle, and checks that it can vouch for the hosts of cfg.
+// NewEnroller reads the root key of an admin bundle, and checks that it can issue certificates for the hosts of cfg.
 func NewEnroller(b *bundle.Bundle, cfg *api.Cluster) (Enroller, error) {
 	if b.HostName != "" {
 		return Enroller{}, nil
@@ -29,7 +29,7 @@ func NewEnroller(b *bundle.Bundle, cfg *api.Cluster) (Enroller, error) {
 	return Enroller{b, root}, nil
 }
 
-// out is the rendered directory. An admin bundle that was taken out of one, to /etc/etcdpivot say, holds hosts/ itself.
+// out is the rendered directory. An admin bundle that was moved out of one, for example to /etc/etcdpivot, holds hosts/ itself.
 func (e Enroller) out() Out {
 	if parent := Out(filepath.Dir(string(e.admin.Dir))); parent.Admin() == e.admin.Dir {
 		return parent
@@ -37,7 +37,7 @@ func (e Enroller) out() Out {
 	return Out(e.admin.Dir)
 }
 
-// Follow writes a bundle for each node that the admin bundle has not yet issued one of that generation for, and returns those.
+// Follow writes a bundle for each node that is new or has a new issuer generation, and returns the bundles that it wrote.
 func (e Enroller) Follow(d state.ClusterState) (written []bundle.Dir, err error) {
 	if e.admin == nil {
 		return nil, nil

@@ -1,4 +1,4 @@
-// Package render turns a config into bundles: one for the administrator, and one for each host.
+// Package render turns a config into bundles, one for the administrator and one for each host, for the render and apply commands.
 package render
 
 import (
@@ -36,7 +36,7 @@ func (o Out) All(cfg *api.Cluster) error {
 	if err := o.checkReusable(cfg); err != nil {
 		return err
 	}
-	// What apply has recorded says which generations the cluster still lets in.
+	// The state that apply has saved says which issuer generations the cluster still accepts.
 	applied, _, err := o.Admin().StateFile().Read()
 	if err != nil {
 		return fail.Invalid.Wrap(err)
@@ -66,7 +66,7 @@ func (o Out) All(cfg *api.Cluster) error {
 	return errors.Join(writeTemplate(o.RBAC(), "rbac.yaml", v), writeTemplate(o.Kubeadm(), "kubeadm-etcd.yaml", v))
 }
 
-// Overridden reports that the directory's cluster has been given another config than cfg, which its bundles go by.
+// Overridden reports whether a config other than cfg has been applied to the cluster. The bundles then use the applied one.
 func (o Out) Overridden(cfg api.Cluster) bool {
 	applied, found, _ := o.Admin().StateFile().Read()
 	cfg.ResourceVersion = applied.Config.ResourceVersion

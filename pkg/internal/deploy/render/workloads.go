@@ -15,7 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// The names of the pods and units. Neither is "etcd", which kubeadm wants free.
+// The names of the pods and units. Neither is "etcd", which kubeadm uses for its own pod.
 const (
 	NodeName    = "etcdpivot"
 	GatewayName = "etcdpivot-gateway"
