@@ -24,7 +24,7 @@ var ErrDown = errors.New("no sandbox is running")
 // Lab is a handle on the supervisor of a directory. Any process may hold one.
 type Lab struct {
 	Dir string
-	// lifeline ends a supervisor that is not detached when its creator does, however that happens.
+	// lifeline is a pipe to a supervisor that is not detached. It closes when this process ends in any way, which ends the supervisor.
 	lifeline *os.File
 	exited   chan struct{}
 }

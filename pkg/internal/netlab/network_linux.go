@@ -50,7 +50,7 @@ func newNetwork() (*network, error) {
 func (n *network) onLockedThread(fn func() error) error {
 	runtime.LockOSThread()
 	err := fn()
-	// A thread that cannot come home stays locked, and ends with its goroutine.
+	// A thread that cannot return to its namespace stays locked, and so ends with its goroutine.
 	if netns.Set(n.home) == nil {
 		runtime.UnlockOSThread()
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// processes starts and reaps. os/exec cannot: as PID 1 the supervisor must reap orphans too.
+// processes starts and reaps child processes. os/exec would not do, because as PID 1 the supervisor must reap orphans too.
 type processes struct {
 	mu    sync.Mutex
 	byPID map[int]*process

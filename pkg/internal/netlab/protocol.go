@@ -1,4 +1,4 @@
-// Package netlab makes hosts out of network namespaces, on a bridge that leads nowhere else.
+// Package netlab gives the sandbox its hosts: network namespaces on a bridge that is connected to nothing else.
 //
 // A supervisor owns them all as the first process of its own PID namespace,
 // so when it ends the kernel leaves no process, link or address behind.
@@ -56,7 +56,7 @@ type Program struct {
 	Dir  string
 }
 
-// Block is a firewall rule that drops TCP without a word.
+// Block is a firewall rule that silently drops TCP packets.
 type Block struct {
 	Port     uint16
 	Outbound bool
@@ -85,7 +85,7 @@ func send[T request | reply](conn *net.UnixConn, message T, files ...syscall.Con
 	return err
 }
 
-// packet has room for a program's whole environment. Tests poll, so packets are used again.
+// packet has room for a program's whole environment. Packets are pooled, because tests poll.
 type packet [192 << 10]byte
 
 var packets = sync.Pool{New: func() any { return new(packet) }}
