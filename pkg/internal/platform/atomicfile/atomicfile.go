@@ -52,7 +52,7 @@ func Stream(path string, mode fs.FileMode, fill func(io.Writer) error) error {
 	return SyncDir(dir)
 }
 
-// MkdirAll creates dir durably, as open as files of the given mode. Missing parents are public.
+// MkdirAll creates dir durably, accessible to whoever may read files of the given mode. Missing parents are public.
 func MkdirAll(dir string, fileMode fs.FileMode) error {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -5,8 +5,8 @@ import (
 	"os"
 )
 
-// WriteBehind starts the disk on what has been written so far. One flush of gigabytes at
-// the end would take longer, and stall the log of a member on the same disk.
+// WriteBehind returns a writer that starts writeback as it goes. Flushing gigabytes at the end would take longer, and
+// stall the WAL of a member on the same disk.
 func WriteBehind(file *os.File) io.Writer { return &writeBehind{file: file} }
 
 type writeBehind struct {
