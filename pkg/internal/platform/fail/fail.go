@@ -15,7 +15,7 @@ const (
 	Invalid Kind = "Invalid" // bad usage or config
 	Unsafe  Kind = "Unsafe"  // refused to protect the data
 	Denied  Kind = "Denied"  // the caller's role does not allow it
-	Stale   Kind = "Stale"   // decided on a state that has passed
+	Stale   Kind = "Stale"   // decided on an outdated state
 	Busy    Kind = "Busy"    // shed to bound the load
 	NotYet  Kind = "NotYet"  // will be accepted shortly
 )
