@@ -1,7 +1,7 @@
 //go:build !faults
 
-// Package fault lets tests crash or pause a process at a chosen point, skew its clock, and have it claim another etcd.
-// These exist only in a binary built with the tag "faults".
+// Package fault lets tests crash or pause a process at a chosen point, skew its clock, and fake its etcd version. These
+// hooks work only in a binary built with the tag "faults".
 package fault
 
 import (
