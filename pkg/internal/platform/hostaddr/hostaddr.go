@@ -1,4 +1,4 @@
-// Package hostaddr picks the address under which a host takes part.
+// Package hostaddr reads this machine's IP addresses, and picks the one that a host uses in the cluster.
 package hostaddr
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// State is what the kernel says of an address's life.
+// State is an address's lifetime state, as the kernel reports it.
 type State string
 
 // The states. A host picks only a stable address by itself.
@@ -22,7 +22,7 @@ const (
 	Tentative  State = "tentative"  // duplicate address detection has not passed yet, so it cannot be bound
 )
 
-// Address is one of this machine's, with the length of its network.
+// Address is one of this machine's addresses, with its prefix length.
 type Address struct {
 	netip.Prefix
 	State State

@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Read lists this machine's addresses, without those that the kernel found another machine to have.
+// Read lists this machine's addresses, except those that failed duplicate address detection.
 func Read() (Local, error) {
 	addrs, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
 	var local Local
