@@ -1,4 +1,4 @@
-// Package logsink keeps a log that nobody reads from stopping the process that writes it.
+// Package logsink wraps a log writer so that a blocked reader, such as a full pipe, cannot block the process that logs.
 package logsink
 
 import (
@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// writeTimeout is how long a line is waited for. Lines that come while it is still stuck are dropped.
+// writeTimeout is how long a write is waited for. Lines that arrive while it is still blocked are dropped.
 const writeTimeout = 250 * time.Millisecond
 
 type sink struct {
