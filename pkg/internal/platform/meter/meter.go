@@ -1,9 +1,9 @@
-// Package meter tells how far a stream has been read.
+// Package meter reports how much of a stream has been read, for progress bars and stall detection.
 package meter
 
 import "io"
 
-// Reader reads r, and tells report, unless that is nil, how much of the total is done.
+// Reader wraps r, and calls report after each read with the bytes read so far. report may be nil.
 func Reader(r io.Reader, total int64, report func(done, total int64)) io.Reader {
 	if report == nil {
 		return r
