@@ -1,4 +1,4 @@
-// Package noproxy keeps the proxy settings of this process from its children.
+// Package noproxy strips the proxy settings from the environment of child processes.
 package noproxy
 
 import (
@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Environ is os.Environ without HTTPS_PROXY and its kin, in either case.
+// Environ is os.Environ without the *_PROXY variables, in upper or lower case.
 func Environ() []string {
 	return slices.DeleteFunc(os.Environ(), func(v string) bool {
 		name, _, _ := strings.Cut(v, "=")
