@@ -28,7 +28,7 @@ type Bar struct {
 	start, drawn time.Time
 }
 
-// NewBar starts the clock.
+// NewBar returns a bar that measures the transfer rate from now.
 func NewBar(out io.Writer, label string) *Bar {
 	return &Bar{out: out, label: label, width: New(out).width, now: time.Now, start: time.Now()}
 }

@@ -31,7 +31,7 @@ type View struct {
 	drawn   int
 }
 
-// New starts the clock.
+// New returns a view that measures times from now.
 func New(out io.Writer) *View {
 	v := &View{out: out, start: time.Now(), width: func() int { return 0 }, began: map[api.Stage]time.Duration{}}
 	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" {
@@ -52,7 +52,7 @@ func (v *View) Show(stage api.Stage, waitingFor string) {
 	now, live := time.Since(v.start), v.width() > 0
 	for _, s := range api.Stages() {
 		if _, seen := v.began[s]; !seen && stage.Reached(s) {
-			// A stage can be over between two looks, and is still told of.
+			// A stage can begin and end between two updates, and is still reported.
 			if v.began[s] = now; !live && s != stage {
 				v.line(now, s, "done")
 			}
