@@ -1,4 +1,4 @@
-// Package self tells etcdpivot's own binary from another program that imports its packages.
+// Package self distinguishes etcdpivot's own binary from another program that imports its packages.
 package self
 
 import (
