@@ -48,7 +48,7 @@ func TestTranscripts(t *testing.T) {
 			first := number + 1
 			number += len(lines) + 1
 			t.Run(filepath.Base(file)+"/"+strings.Trim(lines[0], "# ."), func(t *testing.T) {
-				s := &story{t: t, desired: defaultDesired()}
+				s := &story{t: t, cluster: defaultState()}
 				for i, line := range lines {
 					s.where = fmt.Sprintf("%s:%d", file, first+i)
 					s.read(line)
@@ -65,7 +65,7 @@ type story struct {
 	t        *testing.T
 	where    string
 	asserted bool
-	desired  state.ClusterState
+	cluster  state.ClusterState
 	inWindow bool
 	o        plan.Observation
 	last     plan.Step

@@ -42,7 +42,7 @@ func nodes(names ...string) (list []api.Node) {
 	return list
 }
 
-func defaultDesired() state.ClusterState {
+func defaultState() state.ClusterState {
 	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "prod", Nodes: nodes("cp-1", "cp-2", "cp-3")}
 	cfg.Bootstrap.Address, cfg.Publish.Enabled = addressOf(api.BootstrapName, 0), new(false)
 	cfg.Default()
@@ -58,7 +58,7 @@ func clauses(text string) (list [][]string) {
 }
 
 func (s *story) configure(text string) {
-	d := &s.desired
+	d := &s.cluster
 	for _, words := range clauses(text) {
 		switch words[0] {
 		case "published":
@@ -115,7 +115,7 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 	case "version":
 		cfg.ResourceVersion = s.number(args[0])
 	default:
-		s.editUpkeep(cfg, words)
+		s.editMaintenance(cfg, words)
 	}
 }
 
@@ -151,7 +151,7 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 // step reads the steps that Risk is asked about.
 func (s *story) step(text string) plan.Step {
 	verb, host, _ := strings.Cut(text, " ")
-	if verb == "amend" {
+	if verb == "update-state" {
 		return plan.UpdateState{}
 	}
 	target := plan.Target{ID: idOf(host), Host: host}
@@ -196,8 +196,8 @@ func (s *story) copies(text string) (first, second state.ClusterState) {
 	return read(both[0]), read(both[1])
 }
 
-// sketch is a host while its words are read.
-type sketch struct {
+// hostBuilder collects the words that describe one host.
+type hostBuilder struct {
 	plan.Host
 	report            state.Report
 	member            *state.Member
@@ -207,15 +207,15 @@ type sketch struct {
 	assigned          []string
 }
 
-// observation goes through Settled, as the control loop's does.
+// observation goes through Merged, as the control loop's does.
 func (s *story) observation(text string) plan.Observation {
-	var sketches []*sketch
+	var builders []*hostBuilder
 	var members []state.Member
 	var leader api.ID
 	for _, words := range clauses(text) {
 		name := words[0]
-		k := &sketch{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
-		k.report = state.Report{Name: name, State: s.desired, Phase: state.NoData}
+		k := &hostBuilder{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
+		k.report = state.Report{Name: name, State: s.cluster, Phase: state.NoData}
 		for _, word := range words[1:] {
 			s.describe(k, word)
 		}
@@ -225,19 +225,19 @@ func (s *story) observation(text string) plan.Observation {
 		if k.leads {
 			leader = k.member.ID
 		}
-		sketches = append(sketches, k)
+		builders = append(builders, k)
 	}
 	slices.SortFunc(members, func(a, b state.Member) int { return strings.Compare(a.Name, b.Name) })
 
-	o := plan.Observation{State: s.desired, InWindow: s.inWindow}
-	for _, k := range sketches {
+	o := plan.Observation{State: s.cluster, InWindow: s.inWindow}
+	for _, k := range builders {
 		if k.runs {
 			k.state.Members, k.state.Leader, k.state.Fresh = members, leader, k.state.Fresh && leader != 0
 			k.state.Serving = k.state.Serving && leader != 0
 			k.report.Member = &k.state
 		}
 		if k.assigned != nil {
-			if k.report.Publisher.Assigned = roster(members, k.assigned); k.hasWritten {
+			if k.report.Publisher.Assigned = endpointSet(members, k.assigned); k.hasWritten {
 				k.report.Publisher.Published = k.report.Publisher.Assigned
 			}
 		}
@@ -249,7 +249,7 @@ func (s *story) observation(text string) plan.Observation {
 	return o.Merged()
 }
 
-func roster(members []state.Member, serving []string) *state.EndpointSet {
+func endpointSet(members []state.Member, serving []string) *state.EndpointSet {
 	var r state.EndpointSet
 	for _, m := range members {
 		if slices.Contains(serving, m.Name) {
@@ -264,20 +264,20 @@ func roster(members []state.Member, serving []string) *state.EndpointSet {
 	return &r
 }
 
-// describe applies one word to a host. Without any it is vacant; without a leader no member is fresh.
-func (s *story) describe(k *sketch, word string) {
+// describe applies one word to a host. Without any it has no data; without a leader no member is fresh.
+func (s *story) describe(k *hostBuilder, word string) {
 	id := idOf(k.Name)
 	switch word, value, _ := strings.Cut(word, "="); word {
-	case "vacant":
+	case "empty":
 	case "voter", "learner": // a voter is healthy and serves; a learner is catching up
 		voter := word == "voter"
 		k.member = &state.Member{ID: id, Name: k.Name, Address: k.Address, Learner: !voter}
 		k.runs, k.report.Phase, k.report.MemberID = true, state.Running, id
 		k.state = state.MemberReport{ID: id, Term: term, Fresh: voter, Serving: voter, Uptime: time.Minute}
-		k.state.Settings, k.state.Store.DiskFree = s.desired.Settings(), 100*api.GiB
+		k.state.Settings, k.state.Store.DiskFree = s.cluster.Settings(), 100*api.GiB
 	case "added": // a learner that has never run
 		k.member = &state.Member{ID: id, Address: k.Address, Learner: true}
-	case "invited": // the host has taken that member on
+	case "invited": // the host has accepted the invitation
 		k.report.MemberID = id
 	case "unnamed":
 		k.member.Name = ""
@@ -287,7 +287,7 @@ func (s *story) describe(k *sketch, word string) {
 		k.state.Fresh = true
 	case "behind":
 		k.state.Fresh, k.state.Serving = false, false
-	case "lapsing": // it has just failed its proof, and still says that it serves
+	case "proof-failed": // it has just failed its proof, and still says that it serves
 		k.state.Fresh = false
 	case "old-term":
 		k.state.Term--
@@ -352,7 +352,7 @@ func (s *story) describe(k *sketch, word string) {
 	case "assigned", "lists": // it was told to publish these members; it has done so
 		k.report.Publisher.Ready, k.assigned, k.hasWritten = true, strings.Split(value, ","), word == "lists"
 	default:
-		s.describeUpkeep(k, word, value)
+		s.describeMaintenance(k, word, value)
 	}
 }
 

@@ -23,10 +23,10 @@ func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
 		{"released", "etcd-bootstrap voter silent; cp-1 learner; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
 		{"released", "etcd-bootstrap silent; cp-1; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
 	} {
-		s := &story{t: t, desired: defaultDesired()}
+		s := &story{t: t, cluster: defaultState()}
 		s.configure(tc.config)
-		seed, err := s.observation(tc.given).PlanFence(strings.Fields(tc.lost))
-		if got := outcome(err, fmt.Sprint(seed.Need, " of ", seed.Fence)); !strings.HasPrefix(got, tc.want) {
+		restore, err := s.observation(tc.given).PlanFence(strings.Fields(tc.lost))
+		if got := outcome(err, fmt.Sprint(restore.Need, " of ", restore.Fence)); !strings.HasPrefix(got, tc.want) {
 			t.Errorf("%s, with %q lost:\n got: %s\nwant: %s", tc.given, tc.lost, got, tc.want)
 		}
 	}
@@ -55,11 +55,11 @@ func TestRecoveryRanksLogsAsAnElectionDoes(t *testing.T) {
 		{"cp-1 voter; cp-2 voter; cp-3 voter silent", "cp-3", []state.Position{at("cp-1", 5, 10), at("cp-2", 5, 9)}, "Unsafe: enough voters have their data"},
 		{"cp-1 voter leader; cp-2 voter; cp-3 voter silent", "cp-3", nil, "Unsafe: the cluster has a quorum"},
 	} {
-		s := &story{t: t, desired: defaultDesired()}
-		s.desired.Config.Nodes = nodes("cp-1", "cp-2", "cp-3", "cp-4", "cp-5")
-		s.desired = s.desired.WithConfig(s.desired.Config)
-		seed, err := s.observation(tc.given).PlanRecovery(strings.Fields(tc.lost), tc.positions)
-		if got := outcome(err, seed.Host); !strings.HasPrefix(got, tc.want) {
+		s := &story{t: t, cluster: defaultState()}
+		s.cluster.Config.Nodes = nodes("cp-1", "cp-2", "cp-3", "cp-4", "cp-5")
+		s.cluster = s.cluster.WithConfig(s.cluster.Config)
+		restore, err := s.observation(tc.given).PlanRecovery(strings.Fields(tc.lost), tc.positions)
+		if got := outcome(err, restore.Host); !strings.HasPrefix(got, tc.want) {
 			t.Errorf("%v, with %q lost:\n got: %s\nwant: %s", tc.positions, tc.lost, got, tc.want)
 		}
 	}

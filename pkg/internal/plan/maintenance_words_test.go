@@ -11,7 +11,7 @@ import (
 // Sizes are in MiB. A story about space sets the quota to 1000, so that ten of them are one percent.
 func (s *story) mib(text string) api.Size { return api.Size(s.number(text)) * api.MiB }
 
-func (s *story) editUpkeep(cfg *api.Cluster, words []string) {
+func (s *story) editMaintenance(cfg *api.Cluster, words []string) {
 	switch args := words[1:]; words[0] {
 	case "quota":
 		cfg.Storage.Quota = s.mib(args[0])
@@ -38,8 +38,8 @@ func podOf(cfg api.Cluster, image string) state.PodConfig {
 	return state.PodConfigOf(&cfg)
 }
 
-// describeUpkeep applies one word about a host's database, pod or snapshots.
-func (s *story) describeUpkeep(k *sketch, word, value string) {
+// describeMaintenance applies one word about a host's database, pod or snapshots.
+func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 	store, pod, backup := &k.state.Store, &k.report.Pod, &k.report.Backup
 	switch word {
 	case "db": // IN-USE/SIZE
@@ -66,24 +66,24 @@ func (s *story) describeUpkeep(k *sketch, word, value string) {
 		store.Alarms = append(store.Alarms, state.Alarm{Member: idOf(value), Kind: state.NoSpace})
 	case "corrupt":
 		store.Alarms = append(store.Alarms, state.Alarm{Member: idOf(value), Kind: state.Corrupt})
-	case "holder":
+	case "prefix":
 		store.Prefixes = []state.PrefixUsage{{Prefix: value, Size: 900 * api.MiB}}
 	case "streaming":
 		store.Streams = 1
 	case "defragmenting":
 		store.Defrag.Running = true
-	case "lately":
+	case "defragged-recently":
 		store.Defrag.DoneRecently = true
-	case "tidy":
+	case "defragged-under-alarm":
 		store.Defrag.DoneUnderAlarm, store.Defrag.DoneRecently = true, true
 	case "served":
 		store.Defrag.Served = serial
 	case "defrag-failed":
 		store.Defrag.Failure = "input/output error"
 	case "pod":
-		pod.Revision = podOf(s.desired.Config, value).Revision()
+		pod.Revision = podOf(s.cluster.Config, value).Revision()
 	case "candidate":
-		pod.Candidate = podOf(s.desired.Config, value).Revision()
+		pod.Candidate = podOf(s.cluster.Config, value).Revision()
 	case "switching":
 		pod.Switching = true
 	case "pod-failed": // at that version of the config
