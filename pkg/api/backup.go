@@ -23,7 +23,7 @@ type Backup struct {
 	CronJob    CronJob  `json:"cronJob,omitzero"`
 }
 
-// CronJob configures backups that Kubernetes takes away from the members. It is off without a schedule.
+// CronJob configures backups that a Kubernetes CronJob takes from outside the members. It is off without a schedule.
 type CronJob struct {
 	Schedule Schedule `json:"schedule,omitempty"`
 	// Store is an s3:// URL, or the directory in the pod at which Volume is mounted.
@@ -43,7 +43,7 @@ type BackupVolume struct {
 	HostPath              string `json:"hostPath,omitempty"`
 }
 
-// Toleration is Kubernetes's, without a time limit.
+// Toleration is a Kubernetes toleration without tolerationSeconds.
 type Toleration struct {
 	Key      string `json:"key,omitempty"`
 	Operator string `json:"operator,omitempty"`

@@ -1,5 +1,5 @@
-// Package api defines the Cluster config and the Status that etcdpivot reports,
-// with the config's defaults, validation and reader.
+// Package api defines the Cluster config and the Status that etcdpivot reports, with the config's defaults, validation
+// and reader. Every component uses it, and so can programs that drive etcdpivot.
 package api
 
 import (
@@ -55,7 +55,7 @@ type Bootstrap struct {
 	Removal Removal    `json:"removal,omitempty"`
 }
 
-// Removal says when the bootstrap member may go.
+// Removal says when the bootstrap member may be removed.
 type Removal string
 
 // The values of Removal.
@@ -175,7 +175,7 @@ func (c *Cluster) Host(name string) (Node, bool) {
 	return c.Node(name)
 }
 
-// VolumeOf returns the cluster's volume with that host's own settings laid over it.
+// VolumeOf returns the cluster's volume settings with that host's overrides applied.
 func (c *Cluster) VolumeOf(host string) Volume {
 	node, _ := c.Node(host)
 	v := node.Storage

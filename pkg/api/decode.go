@@ -12,8 +12,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// decoder fills a struct from a YAML tree. Unlike the libraries' decoders it goes
-// on after a problem, and remembers each field's line for validation's sake.
+// decoder fills a struct from a YAML tree. Unlike the libraries' decoders, it continues after a problem, and records
+// each field's line for validation messages.
 type decoder struct {
 	lines    map[string]int
 	problems Problems
@@ -23,7 +23,7 @@ func (d *decoder) fail(n *yaml.Node, field, format string, args ...any) {
 	d.problems = append(d.problems, Problem{Line: n.Line, Field: field, Message: fmt.Sprintf(format, args...)})
 }
 
-// failed reports whether field, or something that holds it, could not be read.
+// failed reports whether field, or one of its parents, could not be read.
 func (d *decoder) failed(field string) bool {
 	return slices.ContainsFunc(d.problems, func(p Problem) bool {
 		rest, ok := strings.CutPrefix(field, p.Field)
@@ -31,7 +31,7 @@ func (d *decoder) failed(field string) bool {
 	})
 }
 
-// lineOf returns the line of field, or of the nearest thing written that holds it.
+// lineOf returns the line of field, or of its nearest parent that is in the file.
 func (d *decoder) lineOf(field string) int {
 	for {
 		if line, ok := d.lines[field]; ok || field == "" {
@@ -143,7 +143,7 @@ func setScalar(v reflect.Value, text string) error {
 		*target = addr.Unmap()
 		return nil
 	case *Size:
-		// A report may hold any size. In a config, zero would read as the default.
+		// Size accepts any value, for reports. A config must not say zero, which would be taken for the default.
 		if err := target.UnmarshalText([]byte(text)); err != nil || *target == 0 || *target > 1<<50 {
 			return badSize(text)
 		}

@@ -5,7 +5,7 @@ type Finding struct {
 	Host     string   `json:"host"`
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
-	// Cause says what was found. Cure says what to do about it, unless all is well.
+	// Cause says what was found. Cure says what to do about it, if the check did not pass.
 	Cause string `json:"cause"`
 	Cure  string `json:"cure,omitempty"`
 }

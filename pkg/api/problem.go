@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Problem is one thing wrong with a config. Its message ends with the cure.
+// Problem is one error in a config. Its message ends with how to fix it.
 type Problem struct {
 	File    string
 	Line    int

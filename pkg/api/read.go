@@ -16,7 +16,7 @@ import (
 
 const (
 	maxConfigBytes = 1 << 20
-	// maxConfigValues is far above any real config and far below what hurts.
+	// maxConfigValues limits the expansion of YAML aliases. It is far above any real config, and still cheap to decode.
 	maxConfigValues = 10_000
 )
 
@@ -26,7 +26,7 @@ type Purpose int
 const (
 	// ForInstall requires a host to found the cluster on.
 	ForInstall Purpose = iota
-	// ForRunning does not: the founder of a running cluster may be gone.
+	// ForRunning does not require one, because the host that founded a running cluster may be gone.
 	ForRunning
 )
 
@@ -122,7 +122,7 @@ func onlyDocument(text []byte) (*yaml.Node, *Problem) {
 	}
 }
 
-// overBudget counts values through aliases, and returns the outermost alias or value at which they run out.
+// overBudget counts values, following aliases, and returns the outermost alias or value at which the budget runs out.
 func overBudget(n *yaml.Node, budget *int) *yaml.Node {
 	if *budget--; *budget < 0 {
 		return n

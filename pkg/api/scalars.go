@@ -47,7 +47,7 @@ func badSize(text string) error {
 	return fmt.Errorf("%q is not a size; write one such as 8Gi or 512Mi", text)
 }
 
-// String rounds the size for people.
+// String rounds the size for display.
 func (s Size) String() string {
 	switch {
 	case s >= GiB:
@@ -90,7 +90,7 @@ func (d *Duration) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Network is a CIDR. A bare address stands for itself alone.
+// Network is a CIDR. A bare address means a network of that one address.
 type Network struct{ netip.Prefix }
 
 // UnmarshalText implements encoding.TextUnmarshaler.

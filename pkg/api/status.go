@@ -65,7 +65,7 @@ type MemberStatus struct {
 	DiskFreeBytes int64 `json:"diskFreeBytes"`
 }
 
-// Alarm is one of etcd's, NOSPACE or CORRUPT. While any stands, etcd refuses writes.
+// Alarm is an etcd alarm, NOSPACE or CORRUPT. While any is active, etcd refuses writes.
 type Alarm struct {
 	Member ID     `json:"member"`
 	Type   string `json:"type"`
@@ -87,7 +87,7 @@ const (
 	RoleLearner Role = "learner"
 )
 
-// HostStatus is what one host's agent says of itself.
+// HostStatus is what one host's agent reports about itself.
 type HostStatus struct {
 	Name      string     `json:"name"`
 	Address   netip.Addr `json:"address,omitzero"`
@@ -146,7 +146,7 @@ type Condition struct {
 	Message string          `json:"message"`
 }
 
-// explain is never empty, which Unhealthy's callers would take for health.
+// explain never returns "", which Unhealthy's callers would take to mean healthy.
 func (c Condition) explain() string {
 	return cmp.Or(c.Message, string(c.Type)+" is "+string(c.Status))
 }

@@ -10,7 +10,7 @@ import (
 // The YAML library gives the line only inside its message.
 var syntaxLine = regexp.MustCompile(`^line (\d+): `)
 
-// slips are causes that are hard to see, or that the YAML library's message does not name.
+// slips are syntax mistakes that are hard to see, or that the YAML library's message does not name.
 var slips = []struct {
 	pattern *regexp.Regexp
 	message string

@@ -45,7 +45,7 @@ func toUTF8(data []byte) []byte {
 	return text
 }
 
-// plainJSON rewrites what JSON files hold and YAML lacks: comments, tabs and the escape \/.
+// plainJSON rewrites what JSON files may contain but YAML rejects: comments, tabs and the escape \/.
 func plainJSON(token []byte) []byte {
 	switch token[0] {
 	case '\'':

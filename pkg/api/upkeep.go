@@ -8,7 +8,7 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
-// Etcd holds the settings that take a restart of each member, beside storage.quota.
+// Etcd holds the settings that, like storage.quota, take a restart of each member to change.
 type Etcd struct {
 	Timing Timing `json:"timing,omitempty"`
 }
@@ -57,7 +57,7 @@ type Defragmentation struct {
 // On reports whether defragmentation is automatic, which it is unless turned off.
 func (d Defragmentation) On() bool { return d.Enabled == nil || *d.Enabled }
 
-// Window is a span of time that recurs. Without a schedule it is always open.
+// Window is a recurring maintenance window. Without a schedule it is always open.
 type Window struct {
 	Schedule Schedule `json:"schedule,omitempty"`
 	Duration Duration `json:"duration,omitempty"`
@@ -87,7 +87,7 @@ func (s Schedule) parse() (parsed cron.Schedule, err error) {
 	return cron.ParseStandard(string(s))
 }
 
-// Certificates configures those that each host issues itself.
+// Certificates configures the certificates that each host issues for itself.
 type Certificates struct {
 	Lifetime Duration `json:"lifetime,omitempty"`
 }

@@ -55,7 +55,7 @@ func (c *Cluster) checkBootstrap(ps *Problems) {
 	}
 }
 
-// checkFounder applies only before the install: afterwards the founder may be long gone.
+// checkFounder applies only before the install, because the founding host may be removed afterwards.
 func (c *Cluster) checkFounder(ps *Problems) {
 	if _, ok := c.Host(c.Founder()); ok {
 		return

@@ -16,7 +16,7 @@ const (
 	programInImage = "/usr/local/bin"
 )
 
-// Warnings lists what is allowed but easy to regret.
+// Warnings lists the settings that are valid but likely to cause trouble.
 func (c *Cluster) Warnings() []string {
 	var warnings []string
 	for _, n := range c.Nodes {
