@@ -83,7 +83,7 @@ type Members struct {
 	Bootstrap netip.Addr
 }
 
-// ConflictError reports an object that is not this publisher's to write, and was left alone.
+// ConflictError reports an object that this publisher does not own, and left unchanged.
 type ConflictError struct {
 	Kind, Namespace, Name string
 	Reason                string
@@ -103,7 +103,7 @@ type Publisher struct {
 	configMaps kind[*corev1.ConfigMap]
 
 	mu sync.Mutex
-	// known holds the objects that were ours when last seen, so that an edit cannot disown them.
+	// known holds the UIDs of the objects that were ours when last seen, so that they stay ours if an edit strips their marks.
 	known map[string]types.UID
 }
 
@@ -119,7 +119,7 @@ func New(c Client, cfg Config) *Publisher {
 	}
 }
 
-// Sync makes the objects hold m, and writes nothing if they do.
+// Sync updates the objects to match m. It writes nothing if they already do.
 func (p *Publisher) Sync(ctx context.Context, m Members) error {
 	if len(m.Serving) == 0 {
 		return errors.New("no member serves, and the Endpoints must never be empty")
@@ -133,7 +133,7 @@ func (p *Publisher) Sync(ctx context.Context, m Members) error {
 	if err != nil {
 		return err
 	}
-	// A cluster IP cannot be edited away, so a Service that was given one is replaced like a deleted one.
+	// A cluster IP cannot be removed by an update, so a Service that was given one is replaced like a deleted one.
 	if svc := now.service; svc != nil && (svc.DeletionTimestamp != nil || len(svc.Spec.ClusterIPs) > 0 && svc.Spec.ClusterIP != corev1.ClusterIPNone) {
 		if err := p.takeDownService(ctx, now); err != nil {
 			return err
@@ -159,7 +159,7 @@ func (p *Publisher) Sync(ctx context.Context, m Members) error {
 }
 
 func (p *Publisher) ensureConfigMap(ctx context.Context, old *corev1.ConfigMap, m Members) error {
-	// This edit cannot be undone, and would stop every later change.
+	// An immutable ConfigMap cannot be made mutable again and would block every later change, so replace it.
 	if old != nil && old.Immutable != nil && *old.Immutable {
 		if err := p.configMaps.delete(ctx, old); err != nil {
 			return err
@@ -208,7 +208,7 @@ func (p *Publisher) Withdraw(ctx context.Context) error {
 	return p.takeDownService(ctx, now)
 }
 
-// takeDownService keeps the order that leaves no instant with Endpoints and no Service.
+// takeDownService deletes the objects in an order that never leaves Endpoints without a Service.
 func (p *Publisher) takeDownService(ctx context.Context, now objects) error {
 	svc := now.service
 	ours := svc != nil && p.owns(p.services.name, svc, nil)

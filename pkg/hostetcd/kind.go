@@ -51,7 +51,7 @@ func (k kind[T]) get(ctx context.Context) (missing T, err error) {
 	return missing, k.failed("reading", err)
 }
 
-// ensure shapes the old object, or blank if there is none, and writes it if that changed it.
+// ensure applies shape to the old object, or to blank if there is none, and writes the result if it differs.
 func (k kind[T]) ensure(ctx context.Context, old, blank T, shape func(T)) (T, error) {
 	var missing T
 	if old == missing {
@@ -68,7 +68,7 @@ func (k kind[T]) ensure(ctx context.Context, old, blank T, shape func(T)) (T, er
 	return updated, k.failed("updating", err)
 }
 
-// delete names the UID, so that it cannot hit a successor that someone else made.
+// delete sets a UID precondition, so that it cannot delete a replacement that someone else created.
 func (k kind[T]) delete(ctx context.Context, obj T) error {
 	err := k.client.Delete(ctx, k.objectName, *metav1.NewPreconditionDeleteOptions(string(obj.GetUID())))
 	if apierrors.IsNotFound(err) {
@@ -77,7 +77,7 @@ func (k kind[T]) delete(ctx context.Context, obj T) error {
 	return k.failed("deleting", err)
 }
 
-// watch asks for the one name, which RBAC can allow without allowing a list.
+// watch selects the object by name, which RBAC can allow without allowing a list.
 func (k kind[T]) watch(ctx context.Context, changed func()) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		w, err := k.client.Watch(ctx, metav1.SingleObject(metav1.ObjectMeta{Name: k.objectName}))

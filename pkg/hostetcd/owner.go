@@ -31,7 +31,7 @@ func (p *Publisher) read(ctx context.Context) (now objects, err error) {
 	return now, err
 }
 
-// owns accepts any one of the marks, since an edit that strips the others should be repaired.
+// owns accepts any one of the ownership marks, because an edit that strips the others should be repaired.
 func (p *Publisher) owns(kind string, obj metav1.Object, svc *corev1.Service) bool {
 	cluster, marked := obj.GetAnnotations()[ClusterAnnotation]
 	ours := cluster == p.cfg.Cluster
@@ -45,7 +45,7 @@ func (p *Publisher) owns(kind string, obj metav1.Object, svc *corev1.Service) bo
 	return ours || obj.GetUID() != "" && p.known[kind] == obj.GetUID()
 }
 
-// firstConflict runs before any write, so that a conflict never leaves half a set.
+// firstConflict runs before any write, so that a conflict never leaves the objects partly updated.
 func (p *Publisher) firstConflict(now objects) error {
 	const foreign = "belongs to someone else and is left alone; delete it, or publish under another namespace"
 	conflict := func(kind, name, reason string) error { return &ConflictError{kind, p.cfg.Namespace, name, reason} }

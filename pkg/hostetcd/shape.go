@@ -83,7 +83,7 @@ func (m Members) sorted() []Member {
 	return slices.SortedFunc(slices.Values(m.Serving), func(a, b Member) int { return a.Address.Compare(b.Address) })
 }
 
-// hostname makes a DNS label of a member's name. A checksum is added if the label is too long or another's too.
+// hostname makes a DNS label from a member's name. It adds a checksum if the label is too long or collides with another.
 func (m Members) hostname(member Member) string {
 	plain := label(member.Name)
 	clash := func(other Member) bool { return other.Name != member.Name && label(other.Name) == plain }
