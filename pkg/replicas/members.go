@@ -27,7 +27,7 @@ type answer struct {
 	list *etcdserverpb.MemberListResponse
 	// current means that a quorum confirmed the list.
 	current bool
-	// silence lets weaker sources speak. A refusal does not, for the right settings would get a list.
+	// After silence, weaker sources are consulted. After a refusal they are not, because the right settings would get a list.
 	silence, refusal error
 }
 
@@ -71,7 +71,7 @@ func (s StatefulSet) askEtcd(ctx context.Context, pods []pod) (members []*etcdse
 
 func (a answer) cluster() uint64 { return a.list.GetHeader().GetClusterId() }
 
-// beats keeps a member that was cut off before a change from deciding.
+// beats ranks member lists, so that a member that was partitioned before a membership change does not decide the count.
 func (a answer) beats(b answer) bool {
 	if a.current != b.current {
 		return a.current
@@ -104,7 +104,7 @@ func (s StatefulSet) ask(ctx context.Context, p pod) answer {
 	return silent
 }
 
-// listMembers does without etcd's client, whose retries turn every failure into a time-out.
+// listMembers uses gRPC directly, because the retries of etcd's client turn every failure into a timeout.
 func listMembers(ctx context.Context, p pod, cfg *tls.Config) (answer, error) {
 	creds := insecure.NewCredentials()
 	if cfg != nil {

@@ -43,7 +43,7 @@ func OfNodes(ctx context.Context, status api.Status, core coreclient.EndpointsGe
 	return result, nil
 }
 
-// addHost counts by heads, since nodes have no ordinals.
+// addHost counts each node once, because nodes have no ordinals to infer the count from.
 func (e *Evidence) addHost(name string, isNode bool) {
 	if !isNode {
 		e.add(name, 0)

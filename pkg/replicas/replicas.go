@@ -24,7 +24,7 @@ const (
 	None       Source = "None"
 )
 
-// Result is a count and its grounds.
+// Result is a replica count and the evidence for it.
 type Result struct {
 	Replicas int `json:"replicas"`
 	// Source is the one that decided.
@@ -37,14 +37,14 @@ type Result struct {
 type Evidence struct {
 	Source   Source `json:"source"`
 	Replicas int    `json:"replicas"`
-	// Counted names what the count rests on, and Ignored what was found but is no replica.
+	// Counted names what the count is based on, and Ignored what was found but is not a replica.
 	Counted []string `json:"counted,omitempty"`
 	Ignored []string `json:"ignored,omitempty"`
 	// Notes say why the source is silent, or may be incomplete.
 	Notes []string `json:"notes,omitempty"`
 }
 
-// add records a name that shows there are at least that many replicas. One that shows none is ignored.
+// add records a name that implies at least that many replicas. A name that implies none is listed as ignored.
 func (e *Evidence) add(name string, atLeast int) {
 	names := &e.Counted
 	if atLeast == 0 {
@@ -56,12 +56,12 @@ func (e *Evidence) add(name string, atLeast int) {
 	e.Replicas = max(e.Replicas, atLeast)
 }
 
-// alone never mixes in a weaker source: volumes outlive a scale-down, and would undo it.
+// alone returns a result from the member list only. Volumes outlive a scale-down, so counting them would undo it.
 func alone(members Evidence) Result {
 	return Result{Replicas: members.Replicas, Source: members.Source, Evidence: []Evidence{members}}
 }
 
-// largest prefers the earlier of two that agree.
+// largest returns the result with the most replicas. On a tie, the earlier evidence decides.
 func largest(evidence ...Evidence) Result {
 	r := Result{Source: None, Evidence: evidence}
 	for _, e := range evidence {

@@ -19,7 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// StatefulSet says where the traces of an etcd StatefulSet are. The object itself need not exist.
+// StatefulSet says where to find the resources of an etcd StatefulSet. The StatefulSet itself need not exist.
 type StatefulSet struct {
 	Namespace, Name string
 	// Service names the Service whose Endpoints list the pods.
@@ -69,7 +69,7 @@ func OfStatefulSet(ctx context.Context, core coreclient.CoreV1Interface, set Sta
 	return largest(members, endpoints, volumes), nil
 }
 
-// validate catches names that would match nothing, and so pass for a count of 0.
+// validate rejects names that would match nothing, and so be mistaken for a count of 0.
 func (s StatefulSet) validate() error {
 	for _, field := range []struct {
 		what, name string
@@ -135,7 +135,7 @@ func (s StatefulSet) readClaims(ctx context.Context, core coreclient.CoreV1Inter
 	}
 	volumes := Evidence{Source: Volumes}
 	for _, claim := range claims.Items {
-		// A claim is named TEMPLATE-POD, and the template's name went with the spec.
+		// A claim is named TEMPLATE-POD, and the template's name was lost with the spec.
 		atLeast := 0
 		for rest, more := claim.Name, true; more && atLeast == 0; {
 			_, rest, more = strings.Cut(rest, "-")

@@ -54,7 +54,7 @@ func (s StatefulSet) dnsNames(p pod) (names []string) {
 	return names
 }
 
-// handshake returns the error of a TLS connection with its type, which gRPC drops.
+// handshake makes a TLS connection and returns its typed error, which gRPC would flatten to text.
 func handshake(ctx context.Context, p pod, cfg *tls.Config) error {
 	if cfg = cfg.Clone(); cfg == nil {
 		cfg = &tls.Config{RootCAs: x509.NewCertPool()}
