@@ -21,7 +21,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
-// barrierName is a Service and Endpoints pair whose arrival shows that a watch has delivered all before it.
+// barrierName names a Service and Endpoints pair whose arrival proves that a watch has delivered all earlier events.
 const barrierName = "etcdpivot-audit-barrier"
 
 // Audit records every revision of the published Service and Endpoints, through kube-apiserver.
@@ -99,7 +99,7 @@ func (a *Audit) note(revisions []Revision, fault error) {
 	a.revisions, a.faults = append(a.revisions, revisions...), append(a.faults, fault)
 }
 
-// checkVoters asks etcd just after the revision. A member never goes back to learning, so one that learns now did then.
+// checkVoters asks etcd just after the revision. A voter never becomes a learner again, so a learner now was one then too.
 func (a *Audit) checkVoters(ctx context.Context, r Revision) error {
 	if len(r.Addresses) == 0 {
 		return nil
@@ -141,7 +141,7 @@ func (a *Audit) Stop(ctx context.Context) ([]Revision, error) {
 	a.running.Wait()
 	a.faults = append(a.faults, services.Delete(ctx, barrierName, metav1.DeleteOptions{}))
 
-	// Both kinds live in one etcd, so their resource versions are on one clock.
+	// Both kinds are stored in one etcd, so their resource versions are comparable.
 	slices.SortFunc(a.revisions, func(x, y Revision) int { return cmp.Compare(x.ResourceVersion, y.ResourceVersion) })
 	exists := map[string]bool{}
 	for _, r := range a.revisions {

@@ -107,7 +107,7 @@ func (h *Host) Stop(ctx context.Context) (int, error) {
 	return p.Wait(ctx)
 }
 
-// Freeze stops the host's command and its member dead, with their connections open, until Heal.
+// Freeze suspends the host's command and its member, with their connections open, until Heal.
 func (h *Host) Freeze() error {
 	p, err := h.Process()
 	if err != nil {
@@ -116,7 +116,7 @@ func (h *Host) Freeze() error {
 	return h.s.lab.Signal(p.PID, syscall.SIGSTOP, true)
 }
 
-// Partition silently drops all that the host sends and is sent, until Heal.
+// Partition silently drops all packets to and from the host, until Heal.
 func (h *Host) Partition() error { return h.s.lab.Plug(h.Name, false) }
 
 // BlockInbound has a firewall on the host drop connections to one of its ports, until Heal.
@@ -138,7 +138,7 @@ func (h *Host) Heal() error {
 	return errors.Join(h.s.lab.Plug(h.Name, true), h.s.lab.Signal(pid, syscall.SIGCONT, true))
 }
 
-// Dial connects from the host to an IP address and port. It fits http.Transport.
+// Dial connects from the host to an IP address and port. It can be used as an http.Transport's DialContext.
 func (h *Host) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	to, err := netip.ParseAddrPort(address)
 	if err != nil || network != "tcp" {

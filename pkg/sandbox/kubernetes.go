@@ -112,7 +112,7 @@ func (s *Sandbox) StartKubernetes(ctx context.Context, etcdServers ...string) er
 	}
 	_, err = s.Client().Spawn(Command{Name: ControllerManager, Args: []string{
 		s.state.Programs.ControllerManager, "--kubeconfig=" + s.Path("kube", "admin.kubeconfig"), "--leader-elect=false", "--secure-port=0",
-		// These are the ones that could touch the published objects.
+		// Run only the controllers that could touch the published objects.
 		"--controllers=endpoints-controller,endpointslice-controller,endpointslice-mirroring-controller,garbage-collector-controller,namespace-controller",
 	}})
 	return err

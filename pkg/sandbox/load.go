@@ -70,7 +70,7 @@ type LoadReport struct {
 	Slowest                               time.Duration
 }
 
-// Err is nil if nothing at all was noticed.
+// Err is nil if the load saw no disruption of any kind.
 func (r LoadReport) Err() error {
 	if r.Failed+r.Lost+r.MissedEvents+r.CacheRestarts+r.Fallbacks == 0 && r.WatchErr == nil {
 		return nil

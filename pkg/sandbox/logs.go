@@ -13,7 +13,7 @@ const tailLines = 60
 
 func (s *Sandbox) logFile(name string) string { return s.Path("logs", name+".log") }
 
-// Log returns all that the processes of that name have written. A host's own command bears the host's name.
+// Log returns everything that the processes of that name have written. A host's own command has the host's name.
 func (s *Sandbox) Log(name string) string {
 	data, _ := os.ReadFile(s.logFile(name))
 	return string(data)

@@ -114,7 +114,7 @@ func (o Options) config(s *Sandbox) (*api.Cluster, error) {
 		cfg.Nodes = append(cfg.Nodes, api.Node{Name: fmt.Sprintf("cp-%d", i+1), Address: s.Address(firstNodeNumber + i)})
 	}
 	cfg.Publish.Enabled, cfg.Publish.Kubeconfig = new(!o.NoKube), s.Path("publisher", "kubeconfig")
-	// Each host is given its own by flag. This keeps a command that lacks the flag off the real machine's.
+	// Each host gets its own data directory by flag. These keep a command without the flag out of the real machine's paths.
 	cfg.Storage.DataDir, cfg.Paths.Manifests = s.Path("data", "default"), s.Path("manifests")
 	cfg.Backup.Store = s.Path("backups")
 	switch o.HoldAt {

@@ -19,7 +19,7 @@ type Command struct {
 	// Name, if set, names the process for Sandbox.Process and its log for Sandbox.Log.
 	Name string
 	Args []string
-	// Env is laid over this process's environment.
+	// Env adds to and overrides this process's environment.
 	Env []string
 	// A missing Stdin is empty. Missing outputs go to the log.
 	Stdin, Stdout, Stderr *os.File
@@ -103,7 +103,7 @@ type Result struct {
 	failure        error
 }
 
-// Err is nil for exit code 0, and otherwise holds what the program said.
+// Err is nil for exit code 0, and otherwise includes the program's output.
 func (r Result) Err() error {
 	switch {
 	case r.failure != nil:
