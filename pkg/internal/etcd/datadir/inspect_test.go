@@ -23,7 +23,7 @@ func expect(t *testing.T, dir datadir.Dir, state host.DataState, problem string)
 	return got
 }
 
-func TestLifeOfADirectory(t *testing.T) {
+func TestDirectoryLifecycle(t *testing.T) {
 	for _, separateWAL := range []bool{false, true} {
 		t.Run(fmt.Sprint("separate WAL ", separateWAL), func(t *testing.T) {
 			dir := newDir(t, separateWAL)

@@ -53,7 +53,7 @@ func used(t *testing.T) (path string, revision int64) {
 	return datadir.Dir{Data: cfg.Dir}.DB(), s.KV().Rev()
 }
 
-// records lists all that a database holds, and counts its alarms apart.
+// records lists all that a database holds, and counts its alarms separately.
 func records(t *testing.T, path string) (all []string, alarms int) {
 	db, err := openDatabase(path)
 	must(t, err)
@@ -74,7 +74,7 @@ func records(t *testing.T, path string) (all []string, alarms int) {
 	return all, alarms
 }
 
-func TestPlantingGivesWhatEtcdutlGivesButForTheAlarms(t *testing.T) {
+func TestActivationGivesWhatEtcdutlGivesButForTheAlarms(t *testing.T) {
 	database, revision := used(t)
 	p := Activation{Dir: datadir.Dir{Data: t.TempDir()}, Digest: "digest", Token: "token", Name: "cp-1", PeerURL: "https://10.0.0.11:2380", Revision: 5 * revisionGap}
 	theirs := datadir.Dir{Data: filepath.Join(t.TempDir(), "data")}
@@ -97,7 +97,7 @@ func TestPlantingGivesWhatEtcdutlGivesButForTheAlarms(t *testing.T) {
 	}
 }
 
-func TestPlantingTurnsOffAuthenticationAndADowngrade(t *testing.T) {
+func TestActivationTurnsOffAuthenticationAndADowngrade(t *testing.T) {
 	database, _ := used(t)
 	db, err := openDatabase(database)
 	must(t, err)
