@@ -55,15 +55,15 @@ func (s slot[T]) edit(w *world, change func(T)) {
 
 func (s slot[T]) remove(w *world) { w.must(w.Tracker().Delete(s.resource, "ns", s.name)) }
 
-// plant puts someone else's object there.
-func (s slot[T]) plant(w *world, obj T) {
+// insert puts someone else's object there.
+func (s slot[T]) insert(w *world, obj T) {
 	obj.SetNamespace("ns")
 	obj.SetName(s.name)
 	obj.SetUID("theirs")
 	w.must(w.Tracker().Create(s.resource, obj, "ns"))
 }
 
-// world adds what the fake clientset lacks and the publisher depends on: UIDs and the namespace's life.
+// world adds what the fake clientset lacks and the publisher depends on: UIDs and the namespace's lifecycle.
 type world struct {
 	*fake.Clientset
 	t         *testing.T

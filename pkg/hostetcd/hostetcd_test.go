@@ -39,9 +39,9 @@ type given = func(*world)
 func published(w *world)     { w.must(w.publisher.Sync(w.t.Context(), midway)) }
 func restarted(w *world)     { w.restart() }
 func terminating(w *world)   { w.namespace = corev1.NamespaceTerminating }
-func theirService(w *world)  { service.plant(w, &corev1.Service{}) }
-func theirEndpoint(w *world) { endpoints.plant(w, &corev1.Endpoints{}) }
-func theirMap(w *world)      { configMap.plant(w, &corev1.ConfigMap{}) }
+func theirService(w *world)  { service.insert(w, &corev1.Service{}) }
+func theirEndpoint(w *world) { endpoints.insert(w, &corev1.Endpoints{}) }
+func theirMap(w *world)      { configMap.insert(w, &corev1.ConfigMap{}) }
 
 func otherCluster(w *world) {
 	other := config
@@ -126,7 +126,7 @@ func TestSync(t *testing.T) {
 		{"selector, then deleted", []given{published, selectorAdded, serviceDeleted}, replace, ""},
 		{"foreign Service", []given{theirService}, "", "conflict: Service ns/host-etcd belongs to someone else"},
 		{"foreign Endpoints", []given{theirEndpoint}, "", "conflict: Endpoints ns/host-etcd belongs"},
-		{"foreign slice", []given{func(w *world) { slice.plant(w, &discoveryv1.EndpointSlice{}) }}, "", "conflict: EndpointSlice ns/host-etcd belongs"},
+		{"foreign slice", []given{func(w *world) { slice.insert(w, &discoveryv1.EndpointSlice{}) }}, "", "conflict: EndpointSlice ns/host-etcd belongs"},
 		{"foreign ConfigMap", []given{theirMap}, "", "conflict: ConfigMap ns/etcd-endpoints belongs"},
 		{"foreign successor", []given{published, endpoints.remove, theirEndpoint}, "", "conflict: Endpoints ns/host-etcd belongs"},
 		{"another cluster's", []given{otherCluster}, "", "conflict: belongs to someone else"},

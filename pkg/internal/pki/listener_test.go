@@ -49,14 +49,14 @@ func credentials(t *testing.T, root, own pki.Pair) pki.Credentials {
 // port tells each connection that it accepts who it is, and then echoes.
 type port struct {
 	*pki.Listener
-	editions atomic.Pointer[pki.IssuerGenerations]
+	generations atomic.Pointer[pki.IssuerGenerations]
 }
 
 func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 	p := &port{}
-	p.editions.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 2})
+	p.generations.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 2})
 	p.Listener = must(pki.Listen(must(net.Listen("tcp", "127.0.0.1:0")), pki.Policy{
-		Credentials: creds, Roles: roles, IssuerGenerations: func() pki.IssuerGenerations { return *p.editions.Load() },
+		Credentials: creds, Roles: roles, IssuerGenerations: func() pki.IssuerGenerations { return *p.generations.Load() },
 	}))
 	t.Cleanup(func() { p.Close() })
 	go func() {
@@ -153,7 +153,7 @@ func TestCutRevokedSparesTheOthers(t *testing.T) {
 	}
 	p.CutRevoked()
 	expect("no revocation", [2]bool{true, true})
-	p.editions.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 3})
+	p.generations.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 3})
 	p.CutRevoked()
 	expect("revoking cp-2", [2]bool{true, false})
 	p.CutAll()

@@ -20,7 +20,7 @@ func TestEnsureRenewsWhenDueAndKeepsTheKey(t *testing.T) {
 		after                  time.Duration
 		renewedIssuer, renewed bool
 	}{
-		{"over a third of its life left", "10.0.0.11", 240 * day, false, false},
+		{"over a third of its lifetime left", "10.0.0.11", 240 * day, false, false},
 		{"under a third left", "10.0.0.11", 250 * day, false, true},
 		{"expired while switched off", "10.0.0.11", 800 * day, false, true},
 		{"new address", "fd00::11", 0, false, true},

@@ -59,9 +59,9 @@ func (p Pair) Successor(cert *x509.Certificate, key crypto.Signer, root *x509.Ce
 
 // Supersedes reports whether an issuer from a bundle should replace the installed one of the same host. A different key
 // in the same generation means that the installed issuer was rotated, so it is kept until it expires.
-func Supersedes(offered, installed *x509.Certificate) bool {
-	if IssuerGeneration(offered) != IssuerGeneration(installed) {
-		return IssuerGeneration(offered) > IssuerGeneration(installed)
+func Supersedes(incoming, installed *x509.Certificate) bool {
+	if IssuerGeneration(incoming) != IssuerGeneration(installed) {
+		return IssuerGeneration(incoming) > IssuerGeneration(installed)
 	}
-	return offered.NotAfter.After(installed.NotAfter) && (SameKey(offered, installed) || Expired(installed))
+	return incoming.NotAfter.After(installed.NotAfter) && (SameKey(incoming, installed) || Expired(installed))
 }

@@ -49,7 +49,7 @@ func TestInstallingABundleUndoesNoRotation(t *testing.T) {
 	for _, tc := range []struct {
 		name           string
 		after          time.Duration
-		edition        int
+		generation     int
 		rotated, taken bool
 	}{
 		{"a renewal of the same key", day, 1, false, true},
@@ -71,7 +71,7 @@ func TestInstallingABundleUndoesNoRotation(t *testing.T) {
 				leaf := load(t, host.Host()).Cert()
 
 				time.Sleep(tc.after)
-				offered, err := root.Issue(pki.Issuer("prod", "cp-1", tc.edition), first.Key)
+				offered, err := root.Issue(pki.Issuer("prod", "cp-1", tc.generation), first.Key)
 				must(t, err)
 				must(t, errors.Join(rendered.Issuer().Save(offered), host.InstallIssuer(rendered), host.EnsureLeaves(address, year)))
 				if taken := load(t, host.APIServerClient()).Chain[1].Equal(offered.Cert()); taken != tc.taken {

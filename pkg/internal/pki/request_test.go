@@ -9,7 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
-func TestAGrantKeepsTheNameAndTheEdition(t *testing.T) {
+func TestAGrantKeepsTheNameAndTheGeneration(t *testing.T) {
 	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
 	old := issue(root, pki.Issuer("prod", "cp-1", 3))
 	cert := must(root.Grant(must(old.RequestIssuer(key)), "prod", "cp-1"))
@@ -23,10 +23,10 @@ func TestAGrantKeepsTheNameAndTheEdition(t *testing.T) {
 	}
 
 	for name, bad := range map[string]pki.Pair{
-		"another key":     {Chain: next.Chain, Key: must(pki.NewKey())},
-		"another root":    issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 3)),
-		"another host":    issue(root, pki.Issuer("prod", "cp-2", 3)),
-		"another edition": issue(root, pki.Issuer("prod", "cp-1", 2)),
+		"another key":        {Chain: next.Chain, Key: must(pki.NewKey())},
+		"another root":       issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 3)),
+		"another host":       issue(root, pki.Issuer("prod", "cp-2", 3)),
+		"another generation": issue(root, pki.Issuer("prod", "cp-1", 2)),
 	} {
 		if _, err := old.Successor(bad.Cert(), bad.Key, root.Cert()); err == nil {
 			t.Errorf("an issuer of %s is taken", name)
@@ -34,17 +34,17 @@ func TestAGrantKeepsTheNameAndTheEdition(t *testing.T) {
 	}
 }
 
-func TestOnlyAHostsOwnIssuerCanOfferAKey(t *testing.T) {
+func TestOnlyAHostsOwnIssuerCanRequestANewOne(t *testing.T) {
 	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
-	offerBy := func(p pki.Pair) pki.IssuerRequest { return must(p.RequestIssuer(key)) }
-	for want, offer := range map[string]pki.IssuerRequest{
+	requestBy := func(p pki.Pair) pki.IssuerRequest { return must(p.RequestIssuer(key)) }
+	for want, request := range map[string]pki.IssuerRequest{
 		"no readable certificate":          nil,
-		"not of this cluster":              offerBy(issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 1))),
-		`not "prod"`:                       offerBy(issue(root, pki.Issuer("test", "cp-1", 1))),
-		"not signed by the issuer of cp-1": offerBy(issue(root, pki.Issuer("prod", "cp-2", 1))),
+		"not of this cluster":              requestBy(issue(must(pki.NewRoot("prod")), pki.Issuer("prod", "cp-1", 1))),
+		`not "prod"`:                       requestBy(issue(root, pki.Issuer("test", "cp-1", 1))),
+		"not signed by the issuer of cp-1": requestBy(issue(root, pki.Issuer("prod", "cp-2", 1))),
 		"not signed by the issuer":         {issue(root, pki.Client("cp-1", time.Hour)).Cert().Raw},
 	} {
-		if _, err := root.Grant(offer, "prod", "cp-1"); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := root.Grant(request, "prod", "cp-1"); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
