@@ -198,7 +198,7 @@ func TestDiskTooFullToDefragment(t *testing.T) {
 
 	c.bloat(8 * api.MiB)
 	c.unnoticed(func() {
-		c.expect(c.Etcdpivot(c.ctx, "defrag"), 1, "cp-2 is not defragmented, for its disk has", "make room there")
+		c.expect(c.Etcdpivot(c.ctx, "defrag"), 1, "cp-2 cannot be defragmented: its disk has", "make room there")
 	})
 	status := c.healthy()
 	if member(status, "cp-2").SizeBytes < int64(8*api.MiB) || member(status, "cp-3").SizeBytes >= int64(8*api.MiB) {

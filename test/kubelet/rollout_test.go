@@ -43,11 +43,11 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 	}
 
 	for _, bad := range []badImage{
-		{name: "missing", reason: "did not come to stand by", timeout: 3 * time.Second},
-		{name: "crashing", reason: "did not come to stand by", program: "/usr/bin/false", timeout: 3 * time.Second},
+		{name: "missing", reason: "did not start", timeout: 3 * time.Second},
+		{name: "crashing", reason: "did not start", program: "/usr/bin/false", timeout: 3 * time.Second},
 		{name: "older", reason: "is older than the cluster's", program: next, env: []string{etcdOff(t, -1)}, timeout: time.Minute},
 		{name: "skipping", reason: "skips a minor version", program: next, env: []string{etcdOff(t, 2)}, timeout: time.Minute},
-		{name: "dying", reason: "its pod ended on trial", program: next, env: []string{"ETCDPIVOT_CRASH_ALWAYS=started"}, timeout: time.Minute, takesOver: true},
+		{name: "dying", reason: "its pod exited during its trial", program: next, env: []string{"ETCDPIVOT_CRASH_ALWAYS=started"}, timeout: time.Minute, takesOver: true},
 		{name: "never-serving", reason: "did not serve within", program: next, env: []string{"ETCDPIVOT_CRASH_ALWAYS=member-starting"}, timeout: 15 * time.Second, takesOver: true},
 	} {
 		step(bad.name, func() { f.rollsBack(t, bad) })

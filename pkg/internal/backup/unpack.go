@@ -138,7 +138,7 @@ func (u *unpacker) snapshot(name string, head []byte, content io.Reader) error {
 	u.allowance += api.Size(h.size()) + maxSlack
 	rest := &io.LimitedReader{R: content, N: h.size() + int64(maxSlack)}
 	if err = u.take(rest, h.size()); rest.N == 0 {
-		return u.exceed(fmt.Sprintf("goes on for %s behind its database", maxSlack))
+		return u.exceed(fmt.Sprintf("goes on for %s past the end of its database", maxSlack))
 	}
 	return err
 }

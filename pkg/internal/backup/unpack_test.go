@@ -171,7 +171,7 @@ func TestUnpackingIsBounded(t *testing.T) {
 	wide[5] = (28 - 10) << 3
 	for says, stored := range map[string]io.Reader{
 		"not an etcd snapshot":    p.endless([]byte{0}),
-		"behind its database":     p.endless(snapshot),
+		"past the end of its database":     p.endless(snapshot),
 		"set TMPDIR":              p.endless(declaring(t, maxPages)),
 		"expands to more than":    p.endless(hugeEntry.Bytes()),
 		"more than 8 layers":      bytes.NewReader(deep),

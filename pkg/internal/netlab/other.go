@@ -7,7 +7,7 @@ import (
 	"syscall"
 )
 
-var errNotLinux = fmt.Errorf("%w, for this is not Linux", ErrNamespaces)
+var errNotLinux = fmt.Errorf("%w, because this is not Linux", ErrNamespaces)
 
 // Supervise needs Linux.
 func Supervise() error { return errNotLinux }

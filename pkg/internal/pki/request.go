@@ -25,17 +25,17 @@ func (p Pair) RequestIssuer(key crypto.Signer) (IssuerRequest, error) {
 func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certificate, error) {
 	chain, err := x509.ParseCertificates(slices.Concat(request...))
 	if err != nil || len(chain) == 0 {
-		return nil, errors.Join(errors.New("the offer holds no readable certificate"), err)
+		return nil, errors.Join(errors.New("the issuer request holds no readable certificate"), err)
 	}
 	if chain, err = Verify(chain, p.Cert(), x509.ExtKeyUsageClientAuth); err != nil {
-		return nil, fmt.Errorf("the offer is not of this cluster: %w", err)
+		return nil, fmt.Errorf("the issuer request is not of this cluster: %w", err)
 	}
 	id, err := Identify(chain, cluster)
 	if err != nil {
 		return nil, err
 	}
 	if id.Host != host {
-		return nil, fmt.Errorf("the offer is not signed by the issuer of %s", host)
+		return nil, fmt.Errorf("the issuer request is not signed by the issuer of %s", host)
 	}
 	return p.sign(Issuer(cluster, host, id.IssuerGeneration), chain[0].PublicKey)
 }

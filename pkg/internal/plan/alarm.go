@@ -30,17 +30,17 @@ func (o Observation) down(s MemberState) bool {
 // riskOfDisarming requires room on every running member, because any member that lacks it would raise the alarm again.
 func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 	if alarm.Kind != state.NoSpace {
-		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)
+		return fmt.Errorf("a %s alarm can be lifted only by an operator", alarm.Kind)
 	}
 	for _, s := range o.membersWhere(o.mustWaitFor) {
 		switch {
 		case !s.Healthy:
-			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
+			return fmt.Errorf("NOSPACE cannot be lifted while %s", o.describe(s.Host))
 		case /* guard: room */ !s.Report.Fills(s.Report.Size, disarmBelow):
 		case o.wantsDefrag(s) && whyNoDefragSpace(s) != "" && !o.compactsForAlarm():
-			return errors.New("NOSPACE stands, and " + whyNoDefragSpace(s))
+			return errors.New("NOSPACE cannot be lifted because " + whyNoDefragSpace(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:
-			return fmt.Errorf("NOSPACE stands until %s has room", s.Name)
+			return fmt.Errorf("NOSPACE cannot be lifted until %s has room", s.Name)
 		default:
 			return errors.New(o.whyFull(s))
 		}
@@ -49,7 +49,7 @@ func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 }
 
 func (o Observation) whyFull(s MemberState) string {
-	why := fmt.Sprintf("NOSPACE stands, for %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
+	why := fmt.Sprintf("NOSPACE cannot be lifted because %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
 	if prefixes := o.store().Prefixes; len(prefixes) > 0 {
 		why += ", most of it under " + state.DescribePrefixes(prefixes)
 	}
@@ -66,7 +66,7 @@ func (o Observation) alarmCondition() (api.Condition, bool) {
 		if s, member := o.MemberByID(alarm.Member); member {
 			who = "the data of " + s.Name + " differs from the others'"
 		}
-		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/operations.md says`
+		c.Reason, c.Message = "Corrupt", "etcd refuses writes because "+who+`; replace it as "Corrupt data" in docs/operations.md says`
 	} else if alarm, raised := o.alarm(state.NoSpace); raised {
 		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
 		if risk := o.riskOfDisarming(alarm); risk != nil {

@@ -37,7 +37,7 @@ func (o Observation) writableCondition() api.Condition {
 	case leader.Report == nil:
 		c.Status, c.Reason, c.Message = api.Unknown, "LeaderSilent", "the leader's agent does not answer, so the alarms are not known"
 	default:
-		c.Status, c.Reason, c.Message = api.True, "NoAlarm", "a quorum serves, and no alarm stands"
+		c.Status, c.Reason, c.Message = api.True, "NoAlarm", "a quorum serves, and no alarm is active"
 	}
 	c.Type = api.ConditionWritable
 	return c

@@ -52,7 +52,7 @@ func CopyNeeds(inUse api.Size) api.Size { return inUse + copyMargin }
 // WhyNoCopy says why a disk cannot hold the copy that a defragmentation makes, or returns "".
 func WhyNoCopy(host string, inUse, diskFree api.Size) string {
 	if need := CopyNeeds(inUse); diskFree < need {
-		return fmt.Sprintf("%s is not defragmented, for its disk has %s free and the copy needs %s; make room there", host, diskFree, need)
+		return fmt.Sprintf("%s cannot be defragmented: its disk has %s free and the copy needs %s; make room there", host, diskFree, need)
 	}
 	return ""
 }
@@ -66,7 +66,7 @@ func defragTask(o Observation, s MemberState) maintenanceTask {
 	failed, anyFailed := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Report.Store.Defrag.Failure != "" })
 	switch {
 	case anyFailed:
-		task.prerequisite = Wait{fmt.Sprintf("defragmenting has stopped, for it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
+		task.prerequisite = Wait{fmt.Sprintf("defragmentation has stopped because it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
 	case store.Compacting:
 		task.prerequisite = Wait{s.Name + " is compacting"}
 	case store.Compacted < o.askedRevision(), o.compactsForAlarm():

@@ -89,7 +89,7 @@ func (o Observation) riskOfLosingState(changed MemberState, sign int) error {
 		lacking += sign
 	}
 	if voters := o.voterCount().voters + sign; /* guard: state-majority */ voters-lacking < Majority(voters) {
-		return errors.New("the voters stay as they are until more hosts have the newest config")
+		return errors.New("waiting to change the membership: too few voters have the latest config")
 	}
 	return nil
 }
@@ -130,7 +130,7 @@ func (o Observation) riskOfInterrupting(target Target) error {
 func (o Observation) riskOfPausing(s MemberState) error {
 	// A member compares hashes at startup, so under CORRUPT even one with good data would not come back.
 	if o.alarmed(state.Corrupt) {
-		return fmt.Errorf("%s is left as it is under a CORRUPT alarm", s.Name)
+		return fmt.Errorf("%s cannot be taken out of service during a CORRUPT alarm", s.Name)
 	}
 	for _, other := range o.membersWhere(o.mustWaitFor) {
 		switch {
@@ -144,9 +144,9 @@ func (o Observation) riskOfPausing(s MemberState) error {
 	switch {
 	case o.pause(s) != NoVoterToSpare:
 	case !o.alarmed(state.NoSpace):
-		return fmt.Errorf("%s is left in service, since %s can spare none", s.Name, o.voterCount())
+		return fmt.Errorf("%s cannot be taken out of service: with %s, that would lose quorum", s.Name, o.voterCount())
 	case /* guard: consent */ !o.State.MayPause:
-		return fmt.Errorf(`%s is left in service, since %s can spare none; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, o.voterCount())
+		return fmt.Errorf(`%s cannot be taken out of service: with %s, that would lose quorum; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, o.voterCount())
 	}
 	return nil
 }

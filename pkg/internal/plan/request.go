@@ -44,7 +44,7 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 			return nil, false, fail.NotYet.Errorf("%s", o.whyBlocked(steps[0]))
 		}
 	default:
-		return nil, false, fail.Invalid.Errorf("%q is nothing that this etcdpivot can do", r.Action)
+		return nil, false, fail.Invalid.Errorf("%q is not an action that this etcdpivot supports", r.Action)
 	}
 	if wait, idle := steps[0].(Wait); idle {
 		return nil, false, fail.NotYet.Errorf("%s", wait.Why)
@@ -61,7 +61,7 @@ func (o Observation) riskOfRemovingByHand(s MemberState) error {
 	case after.spare() < 0:
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case s.Name == api.BootstrapName && s.Healthy:
-		return fmt.Errorf(`%s goes by itself once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
+		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
 	case after.voters == 1 && len(o.State.Config.Nodes) > 1:
 		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
 	}

@@ -52,7 +52,7 @@ func (o Observation) PlanFence(lost []string) (restore state.Restore, err error)
 	restore.Fence = slices.DeleteFunc(voters, func(name string) bool { return slices.Contains(lost, name) })
 	restore.Need = max(len(restore.Fence)-quorum+1, 0)
 	if silent := o.silentAmong(restore.Fence); len(silent) >= quorum {
-		return restore, fail.Unsafe.Errorf("%s cannot be reached, and could go on as a second cluster; bring back what can be, or make sure that it stays off and pass --lost %s",
+		return restore, fail.Unsafe.Errorf("%s cannot be reached, and could go on as a second cluster; bring back the hosts that you can, or make sure that it stays off and pass --lost %s",
 			strings.Join(silent, ", "), strings.Join(silent, ","))
 	}
 	return restore, nil
@@ -83,7 +83,7 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 	blocked := slices.IndexFunc(positions, func(p state.Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
 	switch silent := o.silentAmong(restore.Fence); {
 	case len(silent) > 0:
-		return restore, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back what can be, name new addresses with --moved, or pass --lost %s",
+		return restore, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back the hosts that you can, name new addresses with --moved, or pass --lost %s",
 			strings.Join(silent, ", "), strings.Join(slices.Concat(lost, silent), ","))
 	case blocked >= 0:
 		return restore, fail.Unsafe.Errorf("%s may hold the newest writes, but %s; to do without them, add it to --lost", positions[blocked].Host, positions[blocked].Obstacle)

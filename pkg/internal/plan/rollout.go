@@ -30,7 +30,7 @@ func podTask(o Observation, s MemberState) maintenanceTask {
 	task := maintenanceTask{step: Switch{s.target(), image, o.pause(s)}}
 	switch {
 	case o.podFailure(s.Host) != "":
-		task.prerequisite = Wait{fmt.Sprintf("%s cannot run %s: %s; mend that, and apply another image", s.Name, image, o.podFailure(s.Host))}
+		task.prerequisite = Wait{fmt.Sprintf("%s cannot run %s: %s; fix that, and apply another image", s.Name, image, o.podFailure(s.Host))}
 		task.needsOperator = true
 	case o.isOnlyVoter(s) && len(o.State.Config.Nodes) > 1:
 		// After a restore or a recovery, a trial would take the whole cluster down.

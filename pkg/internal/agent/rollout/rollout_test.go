@@ -38,7 +38,7 @@ func TestAPodThatNeverStartsIsGivenUp(t *testing.T) {
 			t.Fatal("the host was handed to nobody")
 		}
 		time.Sleep(2 * moment)
-		h.wantGivenUp(old, "did not come to stand by")
+		h.wantGivenUp(old, "did not start")
 	})
 }
 
@@ -117,7 +117,7 @@ func TestAPodThatEndsOnTrialIsGivenUpAtOnce(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		h.try(old, "localhost/two").stop()
 		time.Sleep(moment)
-		h.wantGivenUp(old, "ended on trial")
+		h.wantGivenUp(old, "exited during its trial")
 
 		t.Log("The kubelet restarts it once more, and it stays out.")
 		if !h.start(second, h.revision()).ended.Load() {
@@ -135,7 +135,7 @@ func TestAPodThatEndsBeforeItIsSeenOnTrialIsGivenUpAtOnce(t *testing.T) {
 		next.stop()
 		old.lingers.Done()
 		time.Sleep(moment)
-		h.wantGivenUp(old, "ended on trial")
+		h.wantGivenUp(old, "exited during its trial")
 	})
 }
 

@@ -85,7 +85,7 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 				return
 			}
 			if err := s.reconcilePods(agent); err != nil {
-				klog.ErrorS(err, "Cannot tend the static pods")
+				klog.ErrorS(err, "Cannot reconcile the static pods")
 			} else if r.Candidate != "" {
 				interval = fastPoll
 			}

@@ -71,7 +71,7 @@ func (s *Slot) Switch() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.Report().Proven {
-		return fail.Stale.Errorf("the new pod does not stand by")
+		return fail.Stale.Errorf("the new pod is not ready to take over")
 	}
 	r := s.read()
 	r.Trial = true
@@ -107,7 +107,7 @@ func (s *Slot) reconcilePods(agent Agent) error {
 			return s.giveUp(err.Error())
 		}
 	case time.Since(s.waitingSince) > time.Duration(cfg.RolloutTimeout):
-		return s.giveUp(fmt.Sprintf("its pod did not come to stand by within %s: the image is missing, crashes, or is not etcdpivot", cfg.RolloutTimeout))
+		return s.giveUp(fmt.Sprintf("its pod did not start within %s: the image is missing, crashes, or is not etcdpivot", cfg.RolloutTimeout))
 	}
 	return nil
 }

@@ -62,7 +62,7 @@ func (s *Slot) awaitVerdict(ctx context.Context, b *bundle.Bundle, started bool)
 		alive := s.held(s.other())
 		switch started = started || alive; {
 		case started && !alive:
-			return "its pod ended on trial"
+			return "its pod exited during its trial"
 		case time.Since(began) > takeOverLimit && !s.held(hostLock):
 			return "its pod did not take over"
 		case time.Since(unreadyAt) > probation:

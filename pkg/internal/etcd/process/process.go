@@ -95,7 +95,7 @@ func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
 }
 
 // ErrNotRun marks a failure of CallIsolated that says nothing about the data.
-var ErrNotRun = errors.New("the work was cut short")
+var ErrNotRun = errors.New("the work was interrupted")
 
 // CallIsolated makes one call to a new process, for work that can crash on damaged data.
 func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {

@@ -32,7 +32,7 @@ func (m *member) record(ctx context.Context, event state.Fenced[api.Event]) erro
 		return err
 	}
 	if len(m.alarms()) > 0 {
-		return fail.NotYet.Errorf("an alarm stands")
+		return fail.NotYet.Errorf("an alarm is active")
 	}
 	old, err := m.readHistory(ctx)
 	if err != nil {
