@@ -52,7 +52,7 @@ func TestAPodOfAnotherRevisionIsNotProven(t *testing.T) {
 	})
 }
 
-func TestLooksAtOnceDoNotProveAPodThatHasEnded(t *testing.T) {
+func TestConcurrentLockTestsDoNotProveAPodThatHasExited(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		h.prepare(old, "localhost/two")
 		h.start(second, h.revision()).stop()
@@ -71,7 +71,7 @@ func TestLooksAtOnceDoNotProveAPodThatHasEnded(t *testing.T) {
 	})
 }
 
-func TestAnEtcdThatDoesNotFitNeverGetsTheHost(t *testing.T) {
+func TestAnIncompatibleEtcdNeverTakesOver(t *testing.T) {
 	for name, c := range map[string]struct{ agreed, etcd, words string }{
 		"older":                     {"3.7", "3.6.9", "is older"},
 		"skipping":                  {"3.7", "3.9.0", "skips a minor"},
@@ -149,7 +149,7 @@ func TestAPodThatHangsBeforeItTakesOverIsGivenUp(t *testing.T) {
 	})
 }
 
-func TestAPodThatServesOnlyInFitsIsGivenUp(t *testing.T) {
+func TestAPodThatServesOnlyIntermittentlyIsGivenUp(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		next := h.try(old, "localhost/two")
 		for range timeout/(probation/2) + 1 {
@@ -229,7 +229,7 @@ func TestThereIsNoWayBackToAnEtcdThatTheClusterHasLeftBehind(t *testing.T) {
 	})
 }
 
-func TestThePodThatIsLeftInheritsTheHost(t *testing.T) {
+func TestTheRemainingPodTakesOver(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		h.prepare(old, "localhost/two")
 		next := h.start(second, h.revision())
