@@ -1,5 +1,4 @@
-// Package backup saves etcd snapshots to a directory or an S3 bucket and reads them back, verifying them in both
-// directions. Scheduled backups and the snapshot and restore commands use it.
+// Package backup saves verified etcd snapshots to a directory or S3 bucket and reads them back, for the agent and the commands.
 package backup
 
 import (

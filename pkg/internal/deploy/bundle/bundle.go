@@ -1,5 +1,4 @@
-// Package bundle defines the layout of a bundle, the directory with a host's or the administrator's config, keys and
-// state. The agent, the gateway and the commands find their files through it.
+// Package bundle reads and writes a bundle, the directory of config, keys and state that an agent, gateway or command runs from.
 package bundle
 
 import (

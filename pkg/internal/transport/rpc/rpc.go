@@ -1,5 +1,4 @@
-// Package rpc carries typed JSON calls over HTTP, with errors that keep their fail.Kind. Hosts use it to call each
-// other, and the agent to call its member process.
+// Package rpc carries typed JSON calls over HTTP, between hosts and from an agent to its member. Errors keep their fail.Kind.
 package rpc
 
 import (
