@@ -170,14 +170,14 @@ func TestUnpackingIsBounded(t *testing.T) {
 	// The sixth byte of a frame gives its window, here 256 MiB.
 	wide[5] = (28 - 10) << 3
 	for says, stored := range map[string]io.Reader{
-		"not an etcd snapshot":    p.endless([]byte{0}),
-		"past the end of its database":     p.endless(snapshot),
-		"set TMPDIR":              p.endless(declaring(t, maxPages)),
-		"expands to more than":    p.endless(hugeEntry.Bytes()),
-		"more than 8 layers":      bytes.NewReader(deep),
-		"more than 10000 entries": bytes.NewReader(p.tar(make([][]byte, maxEntries)...)),
-		"an index of more than":   &longNames,
-		"zstd window":             bytes.NewReader(wide),
+		"not an etcd snapshot":         p.endless([]byte{0}),
+		"past the end of its database": p.endless(snapshot),
+		"set TMPDIR":                   p.endless(declaring(t, maxPages)),
+		"expands to more than":         p.endless(hugeEntry.Bytes()),
+		"more than 8 layers":           bytes.NewReader(deep),
+		"more than 10000 entries":      bytes.NewReader(p.tar(make([][]byte, maxEntries)...)),
+		"an index of more than":        &longNames,
+		"zstd window":                  bytes.NewReader(wide),
 	} {
 		_, _, err := piped(t, stored, OpenOptions{SkipHashCheck: true})
 		failsWith(t, err, says)
