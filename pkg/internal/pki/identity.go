@@ -1,4 +1,4 @@
-// Package pki issues the cluster's certificates and tells who presented one.
+// Package pki issues and renews the cluster's certificates, and identifies the peer of a TLS connection. Every port and client uses it.
 package pki
 
 import (
@@ -34,7 +34,7 @@ const (
 // Identity is who is at the other end of a connection.
 type Identity struct {
 	Role Role
-	// Host and Edition name the issuer. They are empty for a certificate that the root signed.
+	// Host and IssuerGeneration identify the issuer. They are empty for a certificate that the root signed.
 	Host             string
 	IssuerGeneration int
 }
@@ -50,20 +50,20 @@ func (e IssuerGenerations) Check(id Identity) error {
 	return nil
 }
 
-// Identify reads a verified chain, leaf first. A host's issuer can write any name into
-// a leaf, so only what the root signed is believed; a leaf can only lower its own role.
+// Identify reads a verified chain, leaf first. A host's issuer can write any name into a leaf, so only the certificate
+// that the root signed is trusted. A leaf can only lower its own role.
 func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	if len(chain) < 2 {
 		return Identity{Role: RoleClient}, nil
 	}
 	leaf, signedByRoot := chain[0], chain[len(chain)-2]
 	// An issuer can also present itself as the leaf, and must not escape its revocation that way.
-	isIssuer := marked(signedByRoot, orgIssuer)
-	isAdmin := len(chain) == 2 && marked(leaf, orgAdmin)
+	isIssuer := hasOrganization(signedByRoot, orgIssuer)
+	isAdmin := len(chain) == 2 && hasOrganization(leaf, orgAdmin)
 	if !isIssuer && !isAdmin {
 		return Identity{Role: RoleClient}, nil
 	}
-	// Two clusters may share a root that was brought from elsewhere.
+	// Two clusters may share an externally provided root.
 	if other := signedByRoot.Subject.OrganizationalUnit; !slices.Equal(other, []string{cluster}) {
 		return Identity{}, fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)
 	}
@@ -71,7 +71,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		return Identity{Role: RoleAdmin}, nil
 	}
 	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, IssuerGeneration: IssuerGeneration(signedByRoot)}
-	if marked(leaf, orgHost) {
+	if hasOrganization(leaf, orgHost) {
 		id.Role = RoleHost
 	}
 	return id, nil
@@ -84,10 +84,10 @@ func ClusterOf(signedByRoot *x509.Certificate) string {
 
 // IssuerGeneration counts how often the issuer of this host name has been replaced.
 func IssuerGeneration(issuer *x509.Certificate) int {
-	edition, _ := strconv.Atoi(issuer.Subject.SerialNumber)
-	return edition
+	generation, _ := strconv.Atoi(issuer.Subject.SerialNumber)
+	return generation
 }
 
-func marked(c *x509.Certificate, org string) bool {
+func hasOrganization(c *x509.Certificate, org string) bool {
 	return slices.Contains(c.Subject.Organization, org)
 }

@@ -8,39 +8,39 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// disarm lifts NOSPACE once there is room. CORRUPT is never lifted: only a person can tell whose data is right.
+// disarm clears NOSPACE once there is room. It never clears CORRUPT: only an operator can tell which member's data is right.
 func disarm(o Observation) []Step {
-	if alarm, stands := o.alarm(state.NoSpace); stands {
+	if alarm, raised := o.alarm(state.NoSpace); raised {
 		return []Step{Disarm{alarm}}
 	}
 	return nil
 }
 
-// awaited is false for a member that is down while NOSPACE stands. Waiting for it would keep the cluster
-// read-only until the node is replaced. If it returns without room it raises the alarm again, and is cured then.
-func (o Observation) awaited(s MemberState) bool {
+// mustWaitFor is false for a member that is down during a NOSPACE alarm. Waiting for it would keep the cluster
+// read-only until the node is replaced. If it returns without room, it raises the alarm again and is handled then.
+func (o Observation) mustWaitFor(s MemberState) bool {
 	return !o.alarmed(state.NoSpace) || !o.down(s) || s.Host.Stalled < deadAfter
 }
 
-// down reports a member that is out of reach, and not just restarting or catching up.
+// down reports whether the member is unreachable, as opposed to restarting or catching up.
 func (o Observation) down(s MemberState) bool {
 	return !s.Healthy && (s.Report == nil || s.Host.BrokenLink != "") && !o.in(s.Host, state.Starting) && !o.in(s.Host, state.Stopping)
 }
 
-// riskOfDisarming needs room on every member that runs, since the first that lacks it raises the alarm again.
+// riskOfDisarming requires room on every running member, because any member that lacks it would raise the alarm again.
 func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 	if alarm.Kind != state.NoSpace {
-		return fmt.Errorf("a %s alarm is lifted only by a person", alarm.Kind)
+		return fmt.Errorf("a %s alarm can be lifted only by an operator", alarm.Kind)
 	}
-	for _, s := range o.membersWhere(o.awaited) {
+	for _, s := range o.membersWhere(o.mustWaitFor) {
 		switch {
 		case !s.Healthy:
-			return fmt.Errorf("NOSPACE stands while %s", o.describe(s.Host))
-		case /* guard: room */ !s.Report.Fills(s.Report.Size, roomBelow):
-		case o.wantsDefrag(s) && whyNoCopy(s) != "" && !o.compactsForAlarm():
-			return errors.New("NOSPACE stands, and " + whyNoCopy(s))
+			return fmt.Errorf("NOSPACE cannot be lifted while %s", o.describe(s.Host))
+		case /* guard: room */ !s.Report.Fills(s.Report.Size, disarmBelow):
+		case o.wantsDefrag(s) && whyNoDefragSpace(s) != "" && !o.compactsForAlarm():
+			return errors.New("NOSPACE cannot be lifted because " + whyNoDefragSpace(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:
-			return fmt.Errorf("NOSPACE stands until %s has room", s.Name)
+			return fmt.Errorf("NOSPACE cannot be lifted until %s has room", s.Name)
 		default:
 			return errors.New(o.whyFull(s))
 		}
@@ -49,9 +49,9 @@ func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 }
 
 func (o Observation) whyFull(s MemberState) string {
-	why := fmt.Sprintf("NOSPACE stands, for %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
-	if holders := o.store().Prefixes; len(holders) > 0 {
-		why += ", most of it under " + state.DescribePrefixes(holders)
+	why := fmt.Sprintf("NOSPACE cannot be lifted because %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
+	if prefixes := o.store().Prefixes; len(prefixes) > 0 {
+		why += ", most of it under " + state.DescribePrefixes(prefixes)
 	}
 	if m := o.State.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
 		return why + `; automatic maintenance is off, so run "etcdpivot defrag", or raise storage.quota with "etcdpivot apply"`
@@ -61,13 +61,13 @@ func (o Observation) whyFull(s MemberState) string {
 
 func (o Observation) alarmCondition() (api.Condition, bool) {
 	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	if alarm, stands := o.alarm(state.Corrupt); stands {
+	if alarm, raised := o.alarm(state.Corrupt); raised {
 		who := "the members' data differs"
 		if s, member := o.MemberByID(alarm.Member); member {
 			who = "the data of " + s.Name + " differs from the others'"
 		}
-		c.Reason, c.Message = "Corrupt", "etcd refuses writes, for "+who+`; replace it as "Corrupt data" in docs/recovery.md says`
-	} else if alarm, stands := o.alarm(state.NoSpace); stands {
+		c.Reason, c.Message = "Corrupt", "etcd refuses writes because "+who+`; replace it as "Corrupt data" in docs/recovery.md says`
+	} else if alarm, raised := o.alarm(state.NoSpace); raised {
 		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
 		if risk := o.riskOfDisarming(alarm); risk != nil {
 			c.Message += ": " + risk.Error()

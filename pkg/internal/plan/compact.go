@@ -8,17 +8,17 @@ import (
 )
 
 const (
-	// compactStride bounds one compaction, so that a backlog makes no peak of load.
-	compactStride = 20_000
-	// strideGap is how soon after one stride the next still belongs to the same compaction.
-	strideGap = 10 * time.Second
-	// compactLeast is more than a compaction itself writes, or an idle cluster would never rest.
-	compactLeast = 2
-	// nearQuota is the percentage from which the quota is in danger.
+	// compactBatch limits the revisions in one compaction, so that a backlog does not cause a load spike.
+	compactBatch = 20_000
+	// batchGap is the longest gap between two batches that count as one compaction.
+	batchGap = 10 * time.Second
+	// minCompactRevisions exceeds what a compaction itself writes. Otherwise an idle cluster would compact forever.
+	minCompactRevisions = 2
+	// nearQuota is the percentage of the quota at which a database counts as nearly full.
 	nearQuota = 80
 )
 
-// compact drops the history that nothing asks to keep, a stride at a time.
+// compact drops the history that is no longer retained, one batch at a time.
 func compact(o Observation) []Step {
 	store := o.store()
 	to := o.compactionGoal()
@@ -28,19 +28,19 @@ func compact(o Observation) []Step {
 	if s, busy := o.findMember(func(s MemberState) bool { return s.Healthy && s.Report.Store.Compacting }); busy {
 		return waitf("%s is compacting", s.Name)
 	}
-	return []Step{Compact{min(to, store.Compacted+compactStride)}}
+	return []Step{Compact{min(to, store.Compacted+compactBatch)}}
 }
 
-// compactionGoal is the furthest revision that any reason asks for now.
+// compactionGoal returns the highest revision that the policy, the quota or a defrag request calls for compacting to.
 func (o Observation) compactionGoal() (goal int64) {
 	leader, cfg := o.leaderState(), o.State.Config.Maintenance.Compaction
 	store, retention := leader.Store, time.Duration(cfg.Retention)
 	consider := func(revision, least int64, pause time.Duration) {
-		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactStride) {
+		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactBatch) {
 			goal = max(goal, revision)
 		}
 	}
-	// Without writes nobody can be waited for, and watchers that lag must list again.
+	// Leave recent revisions for lagging watchers. NOSPACE blocks writes, so then they cannot be waited for and must relist.
 	head := store.Recent
 	if /* guard: watchers-first */ o.alarmed(state.NoSpace) {
 		head = store.Revision
@@ -48,27 +48,27 @@ func (o Observation) compactionGoal() (goal int64) {
 	if asked := o.askedRevision(); asked <= head {
 		consider(asked, 0, 0)
 	}
-	switch crowded := leader.Fills(leader.InUse, nearQuota); {
+	switch nearlyFull := leader.Fills(leader.InUse, nearQuota); {
 	case /* guard: compaction-off */ cfg.Mode == api.CompactionOff:
-	case crowded && o.alarmed(state.NoSpace):
+	case nearlyFull && o.alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)
-	case crowded:
-		consider(head, compactLeast, 30*time.Second)
+	case nearlyFull:
+		consider(head, minCompactRevisions, 30*time.Second)
 	case cfg.Mode == api.CompactionRevision:
-		consider(min(store.Revision-int64(cfg.Revisions), head), max(int64(cfg.Revisions)/10, compactLeast), 0)
+		consider(min(store.Revision-int64(cfg.Revisions), head), max(int64(cfg.Revisions)/10, minCompactRevisions), 0)
 	case cfg.Mode == api.CompactionPeriodic:
-		consider(min(store.Retained, head), compactLeast, min(retention/2, 5*time.Minute))
+		consider(min(store.Retained, head), minCompactRevisions, min(retention/2, 5*time.Minute))
 	// A second compactor beside kube-apiserver's would only add load.
 	case store.OthersCompactedAgo >= retention:
-		// kube-apiserver loses the turn after each of ours, so it gets the job back only if we pause, whatever the backlog.
-		if store.CompactedAgo >= retention/2 || store.CompactedAgo < strideGap {
-			consider(min(store.Retained, head), compactLeast, retention/2)
+		// kube-apiserver skips its next compaction after each of ours, so it resumes only if we pause, however large the backlog.
+		if store.CompactedAgo >= retention/2 || store.CompactedAgo < batchGap {
+			consider(min(store.Retained, head), minCompactRevisions, retention/2)
 		}
 	}
 	return goal
 }
 
-// askedRevision is how far "etcdpivot defrag" compacts. One that a recovery has lost is not waited for.
+// askedRevision is the revision that "etcdpivot defrag" compacts to. It is 0 if a recovery has lost that revision.
 func (o Observation) askedRevision() int64 {
 	if asked := o.State.Defrag; asked != nil && asked.Revision <= o.store().Revision {
 		return asked.Revision

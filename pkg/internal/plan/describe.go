@@ -10,8 +10,8 @@ import (
 
 const seeLostQuorum = `see "Lost quorum" in docs/recovery.md`
 
-// describe says in a clause what keeps a host from serving. It holds no running
-// time, so that the words change only when the state does.
+// describe says in a clause why a host is not serving. The text has no elapsed time in it, so that it changes only when
+// the state does.
 func (o Observation) describe(h Host) string {
 	s, member := o.MemberOn(h.Name)
 	r := h.Report
@@ -70,8 +70,8 @@ func (o Observation) whyNoQuorum() string {
 		if !o.State.Cluster.Known() {
 			return o.describe(o.Host(founder))
 		}
-		if seed := o.State.Restore; seed != nil {
-			return "the cluster is being restored: " + o.describe(o.Host(seed.Host))
+		if restore := o.State.Restore; restore != nil {
+			return "the cluster is being restored: " + o.describe(o.Host(restore.Host))
 		}
 		for _, h := range o.Hosts {
 			down = append(down, o.describe(h))

@@ -38,7 +38,7 @@ func TestAPodThatNeverStartsIsGivenUp(t *testing.T) {
 			t.Fatal("the host was handed to nobody")
 		}
 		time.Sleep(2 * moment)
-		h.wantGivenUp(old, "did not come to stand by")
+		h.wantGivenUp(old, "did not start")
 	})
 }
 
@@ -52,7 +52,7 @@ func TestAPodOfAnotherRevisionIsNotProven(t *testing.T) {
 	})
 }
 
-func TestLooksAtOnceDoNotProveAPodThatHasEnded(t *testing.T) {
+func TestConcurrentLockTestsDoNotProveAPodThatHasExited(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		h.prepare(old, "localhost/two")
 		h.start(second, h.revision()).stop()
@@ -71,7 +71,7 @@ func TestLooksAtOnceDoNotProveAPodThatHasEnded(t *testing.T) {
 	})
 }
 
-func TestAnEtcdThatDoesNotFitNeverGetsTheHost(t *testing.T) {
+func TestAnIncompatibleEtcdNeverTakesOver(t *testing.T) {
 	for name, c := range map[string]struct{ agreed, etcd, words string }{
 		"older":                     {"3.7", "3.6.9", "is older"},
 		"skipping":                  {"3.7", "3.9.0", "skips a minor"},
@@ -94,7 +94,7 @@ func TestAnEtcdThatDoesNotFitNeverGetsTheHost(t *testing.T) {
 
 // pretend has a candidate with that etcd stand by, and do nothing more.
 func (h *host) pretend(old *pod, etcd string) {
-	check(h.t, old.credentialsFile(second).Write(state.PodCandidate{h.revision(), etcd}))
+	check(h.t, old.candidateFile(second).Write(state.PodCandidate{h.revision(), etcd}))
 	lock, err := old.lock(second, syscall.LOCK_EX)
 	check(h.t, err)
 	h.t.Cleanup(func() { _ = lock.Close() })
@@ -117,7 +117,7 @@ func TestAPodThatEndsOnTrialIsGivenUpAtOnce(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		h.try(old, "localhost/two").stop()
 		time.Sleep(moment)
-		h.wantGivenUp(old, "ended on trial")
+		h.wantGivenUp(old, "exited during its trial")
 
 		t.Log("The kubelet restarts it once more, and it stays out.")
 		if !h.start(second, h.revision()).ended.Load() {
@@ -135,7 +135,7 @@ func TestAPodThatEndsBeforeItIsSeenOnTrialIsGivenUpAtOnce(t *testing.T) {
 		next.stop()
 		old.lingers.Done()
 		time.Sleep(moment)
-		h.wantGivenUp(old, "ended on trial")
+		h.wantGivenUp(old, "exited during its trial")
 	})
 }
 
@@ -149,7 +149,7 @@ func TestAPodThatHangsBeforeItTakesOverIsGivenUp(t *testing.T) {
 	})
 }
 
-func TestAPodThatServesOnlyInFitsIsGivenUp(t *testing.T) {
+func TestAPodThatServesOnlyIntermittentlyIsGivenUp(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		next := h.try(old, "localhost/two")
 		for range timeout/(probation/2) + 1 {
@@ -229,7 +229,7 @@ func TestThereIsNoWayBackToAnEtcdThatTheClusterHasLeftBehind(t *testing.T) {
 	})
 }
 
-func TestThePodThatIsLeftInheritsTheHost(t *testing.T) {
+func TestTheRemainingPodTakesOver(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		h.prepare(old, "localhost/two")
 		next := h.start(second, h.revision())

@@ -23,18 +23,18 @@ import (
 const (
 	// takeOverLimit is ample even after a reboot, when the kubelet starts the two pods in any order.
 	takeOverLimit = 30 * time.Second
-	// probation is how long a new pod must serve on end before the old one goes.
+	// probation is how long a new pod must serve without interruption before the old one is removed.
 	probation = 10 * time.Second
 )
 
-// watchTrial ends the trial one way or the other, unless ctx ends first. After a reboot it
-// begins again, and then the candidate is not yet known to have started.
+// watchTrial accepts or rolls back the candidate, unless ctx ends first. After a reboot the trial starts over with
+// started false, because the candidate is not yet known to run.
 func (s *Slot) watchTrial(ctx context.Context, started bool) error {
 	b, err := bundle.OpenHost(string(s.Bundle))
 	if err != nil {
 		return err
 	}
-	why := s.judge(ctx, b, started)
+	why := s.awaitVerdict(ctx, b, started)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch r := s.read(); {
@@ -49,26 +49,26 @@ func (s *Slot) watchTrial(ctx context.Context, started bool) error {
 	return s.write(state.PodRecord{Active: s.other()})
 }
 
-// judge returns why the candidate has failed, or "" once it has passed its probation.
-func (s *Slot) judge(ctx context.Context, b *bundle.Bundle, started bool) string {
+// awaitVerdict returns why the candidate has failed, or "" once it has passed its probation.
+func (s *Slot) awaitVerdict(ctx context.Context, b *bundle.Bundle, started bool) string {
 	cfg := b.Config()
 	readyz := "http://" + netip.AddrPortFrom(cfg.HealthAddress(b.HostName), cfg.Ports.Metrics).String() + "/readyz"
 	began, unreadyAt := time.Now(), time.Now()
-	for wake.Sleep(ctx, 5*eagerLook) {
+	for wake.Sleep(ctx, 5*fastPoll) {
 		why := whyNotReady(ctx, readyz)
 		if why != "" {
 			unreadyAt = time.Now()
 		}
-		lives := s.held(s.other())
-		switch started = started || lives; {
-		case started && !lives:
-			return "its pod ended on trial"
+		alive := s.held(s.other())
+		switch started = started || alive; {
+		case started && !alive:
+			return "its pod exited during its trial"
 		case time.Since(began) > takeOverLimit && !s.held(hostLock):
 			return "its pod did not take over"
 		case time.Since(unreadyAt) > probation:
 			return ""
 		case why != "" && time.Since(began) > time.Duration(cfg.RolloutTimeout):
-			// The agent's cure follows its finding. It may be to give up the data, where the image is to blame.
+			// Drop the agent's advice after the finding: it may say to discard the data, when the image is at fault.
 			finding, _, _ := strings.Cut(why, "; ")
 			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, finding)
 		}

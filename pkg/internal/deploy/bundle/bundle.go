@@ -1,4 +1,4 @@
-// Package bundle knows the layout of a bundle, and reads and writes what a host keeps in its own.
+// Package bundle reads and writes a bundle, the directory of config, keys and state that an agent, gateway or command runs from.
 package bundle
 
 import (
@@ -76,7 +76,7 @@ type Bundle struct {
 	State state.ClusterState
 }
 
-// Open reads a bundle. What the cluster has decided since overrides what was rendered.
+// Open reads a bundle. The saved cluster state, if there is one, overrides the rendered config.
 func Open(path string) (*Bundle, error) { return open(path, Dir.readState) }
 
 func open(path string, read func(Dir) (state.ClusterState, error)) (*Bundle, error) {

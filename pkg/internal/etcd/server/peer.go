@@ -25,18 +25,18 @@ type peerPort struct {
 	started  chan struct{}
 	etcd     *etcdserver.EtcdServer
 	handler  http.Handler
-	// received counts the bytes of the last snapshot, which is all the progress that a joiner has to show.
+	// received counts the bytes of the last snapshot, which is the only sign of progress while a member joins.
 	received atomic.Int64
 	// linked holds the request of each open message stream, with the ID of its member.
 	linked sync.Map
 }
 
-func openPeerPort(host process.Host, editions func() pki.IssuerGenerations) (*peerPort, error) {
+func openPeerPort(host process.Host, generations func() pki.IssuerGenerations) (*peerPort, error) {
 	raw, err := listenTCP(host.Address, host.Ports.Peer, "peer")
 	if err != nil {
 		return nil, err
 	}
-	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{Credentials: host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: editions})
+	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{Credentials: host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: generations})
 	if err != nil {
 		return nil, err
 	}
@@ -53,13 +53,13 @@ func (p *peerPort) serve(etcd *etcdserver.EtcdServer) {
 
 func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(r.URL.Path, rafthttp.RaftPrefix) {
-		// The leader dials as soon as it has added us. Waiting spares it the pause before its next try.
+		// The leader dials as soon as it has added this member. Waiting instead of refusing avoids its retry delay.
 		select {
 		case <-p.started:
 		case <-r.Context().Done():
 			return
 		}
-	} else if !p.informed() {
+	} else if !p.hasJoined() {
 		// Learners that start together ask each other, and stall for 19 s unless they are refused at once.
 		http.Error(w, "this member has not joined yet", http.StatusServiceUnavailable)
 		return
@@ -85,7 +85,7 @@ func (p *peerPort) linkedTo(id types.ID) (linked bool) {
 	return linked
 }
 
-func (p *peerPort) informed() bool {
+func (p *peerPort) hasJoined() bool {
 	select {
 	case <-p.started:
 		return hasApplied(p.etcd)
