@@ -7,7 +7,7 @@ BENCH = .
 MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-mishaps test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
+.PHONY: build kube demo test test-unit test-mishaps test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -23,7 +23,11 @@ test:
 	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(MISHAPS)' ./test/e2e
 
+test-unit:
+	go test -short ./pkg/...
+
 test-mishaps:
+
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
 
 test-race:

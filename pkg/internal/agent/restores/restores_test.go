@@ -1,0 +1,45 @@
+package restores
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/internal/hosttest"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+func TestRestoreBeginsOnlyWhileItsSnapshotIsStaged(t *testing.T) {
+	store, addr := hosttest.New(t), netip.MustParseAddr("127.0.0.2")
+	hosttest.Must(t, store.Confirm(hosttest.Pinned(store, 1)))
+	h := &Handler{Store: store, AddressUnder: func(api.Cluster) (netip.Addr, error) { return addr, nil }}
+	sum := sha256.Sum256([]byte("a database"))
+	content, digest := "a database"+string(sum[:]), hex.EncodeToString(sum[:])
+	stage := func() { hosttest.Must(t, h.stage(digest, int64(len(content)), strings.NewReader(content))) }
+	d := store.State().Restored(state.Restore{Host: store.Name(), Address: addr, Digest: digest}, 2, time.Now())
+
+	stage()
+	h.ClearStaged()
+	if err := h.begin(t.Context(), d); !strings.Contains(fmt.Sprint(err), "no longer staged") {
+		t.Errorf("after a member's start has cleared the snapshot: %v", err)
+	}
+	stage()
+	hosttest.Must(t, h.begin(t.Context(), d))
+	if h.ClearStaged(); !restore.Staged(store.Dir(), digest) {
+		t.Error("the snapshot of a restore that has begun was cleared")
+	}
+}
+
+func TestHostWithoutDataHasNoPosition(t *testing.T) {
+	h := &Handler{Store: hosttest.New(t), MemberRuns: func() bool { return false }}
+	if at, err := h.locate(t.Context(), rpc.None{}); err != nil || at.Host != "cp-2" || at.Problem != "it has no data" {
+		t.Errorf("got %+v, %v", at, err)
+	}
+}
