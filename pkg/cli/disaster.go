@@ -10,14 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // disasterFlags are those of the commands that replace the cluster.
 type disasterFlags struct {
-	hosts       disaster.Hosts
+	hosts       admin.Hosts
 	dryRun, yes bool
 	timeout     timeoutFlag
 }
@@ -63,7 +63,7 @@ func (f *disasterFlags) confirm(cmd *cobra.Command, name string) error {
 	return fail.Unsafe.Errorf("that was not confirmed, and nothing was changed; type the name, or pass --yes")
 }
 
-func (f *disasterFlags) commit(cmd *cobra.Command, cluster *remote.Cluster, p *disaster.Plan) error {
+func (f *disasterFlags) commit(cmd *cobra.Command, cluster *remote.Cluster, p *admin.RestorePlan) error {
 	ctx := cmd.Context()
 	id, err := p.Commit(ctx)
 	if err != nil {
@@ -78,7 +78,7 @@ func (f *disasterFlags) commit(cmd *cobra.Command, cluster *remote.Cluster, p *d
 	return nil
 }
 
-func warnOfUnnamed(w io.Writer, p disaster.Plan) {
+func warnOfUnnamed(w io.Writer, p admin.RestorePlan) {
 	if len(p.Unnamed) == 0 {
 		return
 	}

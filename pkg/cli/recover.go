@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -25,13 +25,13 @@ func recoverCommand() *cobra.Command {
   etcdpivot recover --lost cp-2,cp-3
   etcdpivot recover --moved cp-1=10.0.0.21,cp-2=10.0.0.22   # after their addresses changed`,
 	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		p, err := disaster.PlanRecovery(cmd.Context(), cluster, flags.hosts)
+		p, err := admin.PlanRecovery(cmd.Context(), cluster, flags.hosts)
 		warnOfUnnamed(cmd.ErrOrStderr(), p)
 		if positionsText(cmd.OutOrStdout(), p.Positions); err != nil {
 			return err
 		}
 		cfg := p.Before.State.Config
-		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Seed.Host, len(cfg.Nodes))
+		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Restore.Host, len(cfg.Nodes))
 		loss := "Writes that only the other voters held will be lost."
 		if len(flags.hosts.Lost) == 0 && !slices.ContainsFunc(p.Positions, func(at state.Position) bool { return at.Problem != "" }) {
 			loss = "No write will be lost, since every voter's log was compared."

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/disaster"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
@@ -34,7 +34,7 @@ func restoreCommand() *cobra.Command {
 		Example: `  etcdpivot restore --from backups/SNAPSHOT.db --dry-run
   etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes`,
 	}, func(cmd *cobra.Command, b *bundle.Bundle, cluster *remote.Cluster) error {
-		p, err := disaster.PlanRestore(cmd.Context(), cluster, flags.hosts, b.HostName)
+		p, err := admin.PlanRestore(cmd.Context(), cluster, flags.hosts, b.HostName)
 		if brandNew := !b.State.Cluster.Known() && !p.Before.State.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 			return flags.seedInstall(cmd, b)
 		}
@@ -60,11 +60,11 @@ func restoreCommand() *cobra.Command {
 		if newest := p.Before.Revision(); newest > 0 {
 			fmt.Fprintf(cmd.OutOrStdout(), "; it is now at revision %d", newest)
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), ".\n%s starts the new cluster. Each host sets its old data aside.\n", p.Seed.Host)
+		fmt.Fprintf(cmd.OutOrStdout(), ".\n%s starts the new cluster. Each host sets its old data aside.\n", p.Restore.Host)
 		if err := flags.confirm(cmd, cfg.Name); err != nil {
 			return err
 		}
-		bar := progress.NewBar(cmd.ErrOrStderr(), "Sending to "+p.Seed.Host)
+		bar := progress.NewBar(cmd.ErrOrStderr(), "Sending to "+p.Restore.Host)
 		err = p.Stage(cmd.Context(), snapshot.Reader(), bar.Set)
 		if bar.Close(); err != nil {
 			return err
@@ -98,8 +98,8 @@ func (f *restoreFlags) open(cmd *cobra.Command, cluster string) (*backup.Snapsho
 }
 
 // checkSeedHost refuses what the first release's agent would restore as it is. That one reports no data directory.
-func checkSeedHost(p disaster.Plan, snapshot backup.Contents) error {
-	if seed := p.Before.Host(p.Seed.Host).Report; seed.DataDir == "" && (snapshot.AuthEnabled || snapshot.Downgrading) {
+func checkSeedHost(p admin.RestorePlan, snapshot backup.Contents) error {
+	if seed := p.Before.Host(p.Restore.Host).Report; seed.DataDir == "" && (snapshot.AuthEnabled || snapshot.Downgrading) {
 		return fail.Unsafe.Errorf("nothing was changed: %s runs etcdpivot %s, which cannot mend this snapshot; upgrade the hosts first", seed.Name, seed.Version)
 	}
 	return nil

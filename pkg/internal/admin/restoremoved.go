@@ -1,4 +1,4 @@
-package disaster
+package admin
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 )
 
 // findMoved checks that each host answers at its new address, under its own name.
-func (p *Plan) findMoved(ctx context.Context) error {
+func (p *RestorePlan) findMoved(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for _, h := range p.hosts.Moved {

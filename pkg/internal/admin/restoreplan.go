@@ -1,6 +1,4 @@
-// Package disaster is the side of restore and recover that runs in the command. It needs no leader.
-// Nothing changes until one host has the new cluster state, and from then on the hosts finish by themselves.
-package disaster
+package admin
 
 import (
 	"cmp"
@@ -30,11 +28,11 @@ import (
 // callTimeout is for a host that has just answered.
 const callTimeout = 5 * time.Second
 
-// Plan is a replacement of the cluster that has been checked, and not begun.
-type Plan struct {
+// RestorePlan is a replacement of the cluster that has been checked, and not begun.
+type RestorePlan struct {
 	// Before is what the hosts said.
-	Before plan.Observation
-	Seed   state.Restore
+	Before  plan.Observation
+	Restore state.Restore
 	// Positions are the survivors' logs, for a recovery.
 	Positions []state.Position
 	// Unnamed are the nodes that etcd knows and that a damaged config did not.
@@ -55,21 +53,21 @@ type Hosts struct {
 }
 
 // PlanRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
-func PlanRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p Plan, err error) {
+func PlanRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p RestorePlan, err error) {
 	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
 	}
-	if p.Seed, err = p.Before.PlanFence(hosts.Lost); err != nil {
+	if p.Restore, err = p.Before.PlanFence(hosts.Lost); err != nil {
 		return p, err
 	}
 	host, err := p.Before.RestoreHost(preferred)
-	p.Seed.Host, p.Seed.Address = host.Name, host.Address
+	p.Restore.Host, p.Restore.Address = host.Name, host.Address
 	return p, err
 }
 
 // PlanRecovery asks each host how far its log goes. The positions are there even if it refuses.
-func PlanRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p Plan, err error) {
+func PlanRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p RestorePlan, err error) {
 	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
@@ -83,11 +81,11 @@ func PlanRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p 
 		}
 		slices.SortFunc(p.Positions, func(a, b state.Position) int { return cmp.Compare(a.Host, b.Host) })
 	}
-	p.Seed, err = p.Before.PlanRecovery(hosts.Lost, p.Positions)
+	p.Restore, err = p.Before.PlanRecovery(hosts.Lost, p.Positions)
 	return p, err
 }
 
-func (p *Plan) observe(ctx context.Context) (plan.Observation, error) {
+func (p *RestorePlan) observe(ctx context.Context) (plan.Observation, error) {
 	if err := p.findMoved(ctx); err != nil {
 		return plan.Observation{}, err
 	}
@@ -100,47 +98,47 @@ func (p *Plan) observe(ctx context.Context) (plan.Observation, error) {
 }
 
 // replan counts the fence against the voters of now, which may have changed while the operator thought or the snapshot was sent.
-func (p *Plan) replan(ctx context.Context) error {
-	var now Plan
+func (p *RestorePlan) replan(ctx context.Context) error {
+	var now RestorePlan
 	var err error
-	if p.Seed.Digest == "" {
+	if p.Restore.Digest == "" {
 		now, err = PlanRecovery(ctx, p.cluster, p.hosts)
 	} else {
-		now, err = PlanRestore(ctx, p.cluster, p.hosts, p.Seed.Host)
+		now, err = PlanRestore(ctx, p.cluster, p.hosts, p.Restore.Host)
 	}
 	switch cluster := now.Before.State.Cluster; {
 	case cluster.Known() && cluster != p.Before.State.Cluster:
 		return fail.Unsafe.Errorf("another restore has begun meanwhile, and this one changed nothing")
 	case err != nil:
 		return fmt.Errorf("nothing was changed: %w", err)
-	case now.Seed.Host != p.Seed.Host:
-		return fail.Unsafe.Errorf("nothing was changed, for %s is no longer the host to start the new cluster on; run this again", p.Seed.Host)
+	case now.Restore.Host != p.Restore.Host:
+		return fail.Unsafe.Errorf("nothing was changed, for %s is no longer the host to start the new cluster on; run this again", p.Restore.Host)
 	}
-	now.Seed.Digest = p.Seed.Digest
-	p.Before, p.Seed = now.Before, now.Seed
+	now.Restore.Digest = p.Restore.Digest
+	p.Before, p.Restore = now.Before, now.Restore
 	return nil
 }
 
 // Stage sends a verified snapshot to the seed's host, which checks it once more.
-func (p *Plan) Stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
-	if p.Seed.Digest, err = restore.Digest(snapshot); err != nil {
+func (p *RestorePlan) Stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
+	if p.Restore.Digest, err = restore.Digest(snapshot); err != nil {
 		return err
 	}
 	content := meter.Reader(snapshot, snapshot.Size(), report)
-	if err := agentapi.Stage.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), p.Seed.Digest, snapshot.Size(), content); err != nil {
-		return fmt.Errorf("nothing was changed, for %s did not take the snapshot: %w", p.Seed.Host, err)
+	if err := agentapi.Stage.Send(ctx, p.cluster.Client.To(p.Restore.Host, p.Restore.Address), p.Restore.Digest, snapshot.Size(), content); err != nil {
+		return fmt.Errorf("nothing was changed, for %s did not take the snapshot: %w", p.Restore.Host, err)
 	}
 	return nil
 }
 
 // Commit fences the old cluster, and returns the ID of the new one.
-func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
+func (p *RestorePlan) Commit(ctx context.Context) (api.ID, error) {
 	if err := p.replan(ctx); err != nil {
 		return 0, err
 	}
 	now := p.Before
-	p.Seed.Token, p.Seed.Revision = rand.Text(), restore.Revision(now.Revision(), time.Now())
-	id, _, err := server.FoundingIDs(process.Host{Name: p.Seed.Host, Address: p.Seed.Address, Ports: now.State.Config.Ports}, p.Seed.Token)
+	p.Restore.Token, p.Restore.Revision = rand.Text(), restore.Revision(now.Revision(), time.Now())
+	id, _, err := server.FoundingIDs(process.Host{Name: p.Restore.Host, Address: p.Restore.Address, Ports: now.State.Config.Ports}, p.Restore.Token)
 	if err != nil {
 		return 0, err
 	}
@@ -148,14 +146,14 @@ func (p *Plan) Commit(ctx context.Context) (api.ID, error) {
 		cfg.Storage.Quota = p.Quota
 		now.State = now.State.WithConfig(cfg)
 	}
-	d := now.State.Restored(p.Seed, id, time.Now())
+	d := now.State.Restored(p.Restore, id, time.Now())
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	fault.Point("staged")
-	if err := agentapi.BeginRestore.Send(ctx, p.cluster.Client.To(p.Seed.Host, p.Seed.Address), d); fail.Unsafe.Is(err) {
+	if err := agentapi.BeginRestore.Send(ctx, p.cluster.Client.To(p.Restore.Host, p.Restore.Address), d); fail.Unsafe.Is(err) {
 		return 0, err
 	} else if err != nil {
-		return 0, fmt.Errorf("%s: %w; if \"etcdpivot status\" shows cluster %s it goes on by itself, and otherwise nothing was changed", p.Seed.Host, err, id)
+		return 0, fmt.Errorf("%s: %w; if \"etcdpivot status\" shows cluster %s it goes on by itself, and otherwise nothing was changed", p.Restore.Host, err, id)
 	}
 	fault.Point("committed")
 	// The hosts tell each other too, so one that misses this call is no failure.
