@@ -40,8 +40,8 @@ type Cluster struct {
 
 	mu       sync.Mutex
 	contacts []agentapi.Contact
-	// favourite is the last agent that had a quorum. It is asked alone, which spares the others a read.
-	favourite []agentapi.Contact
+	// preferred is the last agent that had a quorum. It is asked first and alone, which spares the others a read.
+	preferred []agentapi.Contact
 }
 
 // New makes no call. It follows only the cluster that the bundle has seen, and has the admin bundle remember the first.
@@ -65,9 +65,9 @@ func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
 	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
 		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
 	}
-	editions := pki.IssuerGenerations(b.State.IssuerGenerations())
+	generations := pki.IssuerGenerations(b.State.IssuerGenerations())
 	c := &Cluster{contacts: agentapi.Contacts(b.State, join, ""), pin: &pin{}}
-	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return editions })
+	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return generations })
 	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
 		c.Learn(b.HostName, record.Address)
 		// A host that has lost its address answers on all that it has.
@@ -90,10 +90,10 @@ func (c *Cluster) Learn(host string, addr netip.Addr) bool {
 	return true
 }
 
-func (c *Cluster) known() (all, favourite []agentapi.Contact) {
+func (c *Cluster) known() (all, preferred []agentapi.Contact) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Clone(c.contacts), c.favourite
+	return slices.Clone(c.contacts), c.preferred
 }
 
 // reachable lists the agents that answer now, the leader first.

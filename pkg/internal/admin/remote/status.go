@@ -36,9 +36,9 @@ func (c *Cluster) FreshStatus(ctx context.Context) (api.Status, error) {
 }
 
 func (c *Cluster) status(ctx context.Context, req state.StatusRequest) (api.Status, error) {
-	all, favourite := c.known()
-	if len(favourite) > 0 {
-		if status, err := c.ask(ctx, favourite, req); err == nil && status.Is(api.ConditionAvailable) {
+	all, preferred := c.known()
+	if len(preferred) > 0 {
+		if status, err := c.ask(ctx, preferred, req); err == nil && status.Is(api.ConditionAvailable) {
 			return status, nil
 		}
 	}
@@ -116,10 +116,10 @@ func (c *Cluster) ask(ctx context.Context, contacts []agentapi.Contact, req stat
 	return best.Reply.Status, nil
 }
 
-func (c *Cluster) prefer(favourite ...agentapi.Contact) {
+func (c *Cluster) prefer(preferred ...agentapi.Contact) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.favourite = favourite
+	c.preferred = preferred
 }
 
 // rank prefers a quorum, then a host that is still in the cluster, then the cluster that more answers are of, then the wider view.

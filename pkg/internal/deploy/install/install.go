@@ -1,4 +1,4 @@
-// Package install puts a host's bundle in its place, and its static pods or systemd units in force.
+// Package install puts a host's bundle in its place, and activates its static pods or systemd units.
 package install
 
 import (
@@ -28,7 +28,7 @@ type Options struct {
 	Binary string
 }
 
-// Run installs b, and returns the files put in force.
+// Run installs b, and returns the manifests or units that are now active.
 // A rerun changes nothing that is already right, and keeps the host's records.
 func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) {
 	cfg := b.Config()
@@ -62,7 +62,7 @@ func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) 
 	}
 	var files []string
 	for _, w := range workloads {
-		file, err := putInForce(installed, w, dir)
+		file, err := activate(installed, w, dir)
 		if err != nil {
 			return nil, err
 		}
@@ -74,7 +74,7 @@ func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) 
 	return files, nil
 }
 
-// Dir is where a host's pods or units are put in force.
+// Dir is where the kubelet or systemd reads a host's pods or units.
 func Dir(cfg *api.Cluster) string {
 	if cfg.Runtime == api.RuntimeSystemd {
 		return cfg.Paths.Units
@@ -82,9 +82,9 @@ func Dir(cfg *api.Cluster) string {
 	return cfg.Paths.Manifests
 }
 
-// putInForce returns the workload's file. Once the host knows its cluster, pods go by the
+// activate writes the workload's file, and returns its path. Once the host knows its cluster, pods follow the
 // cluster's config: a bundle may be older than a rollout, or name an image that had no trial.
-func putInForce(b *bundle.Bundle, w render.Workload, dir string) (string, error) {
+func activate(b *bundle.Bundle, w render.Workload, dir string) (string, error) {
 	file := filepath.Join(dir, w.File)
 	if w.Dir != bundle.ManifestsDir || !b.State.Cluster.Known() {
 		return file, copyFile(b.Path(w.Dir, w.File), file, atomicfile.Public)
@@ -106,8 +106,8 @@ func checkWhole(b *bundle.Bundle, workloads []render.Workload) error {
 	_, issuerErr := b.Issuer().Load()
 	_, rootErr := pki.ReadCert(b.CAFile())
 	// Without its note of a snapshot, the host would found an empty cluster.
-	_, _, seedErr := b.FoundingSnapshotFile().Read()
-	err := cmp.Or(issuerErr, rootErr, seedErr)
+	_, _, snapshotErr := b.FoundingSnapshotFile().Read()
+	err := cmp.Or(issuerErr, rootErr, snapshotErr)
 	for _, w := range workloads {
 		_, readErr := os.ReadFile(b.Path(w.Dir, w.File))
 		err = cmp.Or(err, readErr)
@@ -129,8 +129,8 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 		errs = append(errs, copyFile(b.Path(w.Dir, w.File), to.Path(w.Dir, w.File), atomicfile.Public))
 	}
 	record, _, recordErr := to.RecordFile().Read()
-	kept, found, desiredErr := to.StateFile().Read()
-	if err := errors.Join(append(errs, recordErr, desiredErr)...); err != nil {
+	kept, found, stateErr := to.StateFile().Read()
+	if err := errors.Join(append(errs, recordErr, stateErr)...); err != nil {
 		return err
 	}
 	if !found {
@@ -138,8 +138,8 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 			return err
 		}
 	}
-	if seed, expected, _ := b.FoundingSnapshotFile().Read(); expected && !found {
-		if err := to.FoundingSnapshotFile().Write(seed); err != nil {
+	if source, expected, _ := b.FoundingSnapshotFile().Read(); expected && !found {
+		if err := to.FoundingSnapshotFile().Write(source); err != nil {
 			return err
 		}
 	}
@@ -193,7 +193,7 @@ func enable(ctx context.Context, target fileSystem, dir string, workloads []rend
 	return nil
 }
 
-// PinImages keeps the kubelet from deleting the images of the pods that Run has put in force on this machine.
+// PinImages keeps the kubelet from deleting the images of the pods that Run has installed on this machine.
 func PinImages(ctx context.Context, b *bundle.Bundle, opts Options) error {
 	if target, err := fileSystemAt(opts.Root); err != nil || !target.thisMachine() {
 		return err
