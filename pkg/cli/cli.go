@@ -1,4 +1,4 @@
-// Package cli is the command line: flags in, text out.
+// Package cli is the command line. Each command parses its flags, calls a workflow, and prints the result.
 package cli
 
 import (
@@ -33,7 +33,7 @@ const (
 	exitUnsafe = 3
 )
 
-// exitCode ends a command that has said all there is to say.
+// exitCode ends a command with that code and no message, because the command has printed its own.
 type exitCode int
 
 func (e exitCode) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
@@ -142,17 +142,4 @@ func klogFlags() *flag.FlagSet {
 	var flags flag.FlagSet
 	klog.InitFlags(&flags)
 	return &flags
-}
-
-// hidden makes the command of a process that etcdpivot starts for itself.
-func hidden(name string, run func() error) *cobra.Command {
-	return &cobra.Command{Use: name, Hidden: true, RunE: func(*cobra.Command, []string) error { return run() }}
-}
-
-// parent makes a command that only holds others. cobra would answer a mistyped one with help and exit code 0.
-func parent(use, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Example: children[0].Example, Args: cobra.NoArgs}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	cmd.AddCommand(children...)
-	return cmd
 }

@@ -3,22 +3,20 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 )
 
 func configCommand() *cobra.Command {
-	get := &cobra.Command{
+	output := newOutputFlag("yaml", "json")
+	return parent("config", "Read the config of a running cluster", clusterCommand(&cobra.Command{
 		Use:     "get",
 		Short:   "Print the running cluster's config, with the version that makes a later apply safe",
 		Example: "  etcdpivot config get --assets prod/admin > cluster.yaml",
-	}
-	output := addOutputFlag(get, "yaml", "json")
-	return parent("config", "Read the config of a running cluster", clusterCommand(get, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		o, err := cluster.Observe(cmd.Context())
+	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
+		cfg, err := cluster.Config(cmd.Context())
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, o.State.Config, nil)
-	}))
+		return write(cmd.OutOrStdout(), output, cfg, nil)
+	}, output))
 }

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -10,9 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 )
 
 type diagnosis struct {
@@ -20,23 +16,19 @@ type diagnosis struct {
 }
 
 func doctorCommand() *cobra.Command {
-	var flags hostFlags
-	cmd := &cobra.Command{
+	var o hostOptions
+	output := newOutputFlag("text", "json")
+	return command(&cobra.Command{
 		Use:   "doctor",
 		Short: "Check a host before the install, or a running cluster; name each cause and its cure",
 		Long:  "Check a host before the install, or a running cluster; name each cause and its cure.\nIt exits 1 if it finds an error, and 0 if it finds no more than warnings.",
 		Example: `  sudo etcdpivot doctor --assets prod/hosts/cp-1   # on that host, before the install
   etcdpivot doctor --assets prod/admin             # every host of a running cluster`,
-		Args: cobra.NoArgs,
-	}
-	output := addOutputFlag(cmd, "text", "json")
-	flags.addTo(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		b, err := openOrBorrow(cmd, flags.join)
+	}, func(cmd *cobra.Command, _ []string) error {
+		findings, err := admin.Doctor(cmd.Context(), target(cmd, o.join...), o.dataDir.path, o.kubeconfig)
 		if err != nil {
 			return err
 		}
-		findings := examine(cmd.Context(), b, flags)
 		if err := write(cmd.OutOrStdout(), output, diagnosis{findings}, diagnosisText); err != nil {
 			return err
 		}
@@ -44,23 +36,7 @@ func doctorCommand() *cobra.Command {
 			return exitCode(exitFailed)
 		}
 		return nil
-	}
-	return cmd
-}
-
-func examine(ctx context.Context, b *bundle.Bundle, flags hostFlags) []api.Finding {
-	host := doctor.Host{
-		Bundle: b, Dir: agentsDir(b, flags.dataDir), Join: flags.join,
-		Kubeconfig: cmp.Or(flags.kubeconfig, b.Config().Publish.Kubeconfig),
-	}
-	cluster, err := remote.New(b, flags.join)
-	if err != nil {
-		return doctor.Unusable(host, err)
-	}
-	defer cluster.Client.Close()
-	host.Client = cluster.Client
-	status, silence := cluster.Status(ctx)
-	return doctor.Examine(ctx, host, status, silence)
+	}, &o, output)
 }
 
 func diagnosisText(w io.Writer, d diagnosis) {

@@ -10,8 +10,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 )
 
-// serviceLog is the log of a process that serves etcd, which a collector that hangs or has gone must not stop.
-// It takes klog's lines, and is returned for those of the member.
+// serviceLog sends klog's lines to a writer that never blocks or fails, so that a log collector that hangs
+// or has gone cannot stop etcd. It returns that writer, for the member's own log.
 func serviceLog(to io.Writer) io.Writer {
 	signal.Ignore(syscall.SIGPIPE)
 	log, flags := logsink.New(to), klogFlags()

@@ -4,19 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func recoverCommand() *cobra.Command {
-	var flags disasterFlags
-	cmd := clusterCommand(&cobra.Command{
+	var o replaceOptions
+	return clusterCommand(&cobra.Command{
 		Use:   "recover --lost NAMES",
 		Short: "Regain a lost quorum from the most advanced survivor",
 		Long: "Regain a lost quorum from the most advanced survivor, with all of its log. The cluster grows back as nodes return.\n" +
@@ -24,26 +21,25 @@ func recoverCommand() *cobra.Command {
 		Example: `  etcdpivot recover --lost cp-2,cp-3 --dry-run
   etcdpivot recover --lost cp-2,cp-3
   etcdpivot recover --moved cp-1=10.0.0.21,cp-2=10.0.0.22   # after their addresses changed`,
-	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		p, err := admin.PlanRecovery(cmd.Context(), cluster, flags.hosts)
-		warnOfUnnamed(cmd.ErrOrStderr(), p)
-		if positionsText(cmd.OutOrStdout(), p.Positions); err != nil {
-			return err
+	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
+		id, err := cluster.Recover(cmd.Context(), admin.RecoverOptions{
+			ReplaceOptions: o.complete(cmd, recoveryPlanText),
+			Compared:       func(positions []state.Position) { positionsText(cmd.OutOrStdout(), positions) },
+		})
+		if err == nil {
+			o.print(cmd.OutOrStdout(), admin.Restored{ClusterID: id})
 		}
-		cfg := p.Before.State.Config
-		fmt.Fprintf(cmd.OutOrStdout(), "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Restore.Host, len(cfg.Nodes))
-		loss := "Writes that only the other voters held will be lost."
-		if len(flags.hosts.Lost) == 0 && !slices.ContainsFunc(p.Positions, func(at state.Position) bool { return at.Problem != "" }) {
-			loss = "No write will be lost, since every voter's log was compared."
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), loss+" Each host sets its old data aside.")
-		if err := flags.confirm(cmd, cfg.Name); err != nil {
-			return err
-		}
-		return flags.commit(cmd, cluster, &p)
-	})
-	flags.addTo(cmd)
-	return cmd
+		return err
+	}, &o, new(timeoutFlag))
+}
+
+func recoveryPlanText(w io.Writer, p admin.RestorePlan) {
+	fmt.Fprintf(w, "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Restore.Host, len(p.Before.State.Config.Nodes))
+	loss := "Writes that only the other voters held will be lost."
+	if p.Lossless() {
+		loss = "No write will be lost, since every voter's log was compared."
+	}
+	fmt.Fprintln(w, loss+" Each host sets its old data aside.")
 }
 
 func positionsText(w io.Writer, positions []state.Position) {

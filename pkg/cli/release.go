@@ -5,9 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 )
 
 func releaseCommand() *cobra.Command {
@@ -16,8 +14,8 @@ func releaseCommand() *cobra.Command {
 		Short: "Let the hand-over begin, under bootstrap.removal: Manual",
 		Example: `  etcdpivot wait --for condition=NodesServing
   etcdpivot release`,
-	}, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		if _, err := cluster.Change(cmd.Context(), state.Change{Release: true}); err != nil {
+	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
+		if err := cluster.Release(cmd.Context()); err != nil {
 			return err
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), "Nothing holds the hand-over back any more.")

@@ -13,37 +13,32 @@ import (
 )
 
 func sandboxRunCommand() *cobra.Command {
-	var flags sandboxFlags
-	cmd := &cobra.Command{
+	var o sandboxOptions
+	return command(&cobra.Command{
 		Use:   "run",
 		Short: "Run an install under load: narrate it, verify it, and tear it down",
 		Example: `  etcdpivot sandbox run --kube-bin-dir /opt/kubernetes/bin
   etcdpivot sandbox run --no-kube --nodes 5`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			ctx, cancel := flags.timeout.limit(cmd.Context())
-			defer cancel()
-			flags.HoldAt = api.StageStartBootstrap
-			s, err := flags.start(ctx)
-			if err != nil {
-				return err
-			}
-			defer func() { err = errors.Join(err, s.Close()) }()
-			checks, err := demo.Run(ctx, s, cmd.ErrOrStderr())
-			if errors.Is(context.Cause(ctx), errInterrupted) {
-				return errInterrupted
-			}
-			if err == nil {
-				err = summarize(cmd.OutOrStdout(), checks)
-			}
-			if err != nil {
-				fmt.Fprint(cmd.ErrOrStderr(), s.Tails())
-			}
+	}, func(cmd *cobra.Command, _ []string) (err error) {
+		ctx := cmd.Context()
+		o.HoldAt = api.StageStartBootstrap
+		s, err := o.start(ctx)
+		if err != nil {
 			return err
-		},
-	}
-	flags.addTo(cmd)
-	return cmd
+		}
+		defer func() { err = errors.Join(err, s.Close()) }()
+		checks, err := demo.Run(ctx, s, cmd.ErrOrStderr())
+		if errors.Is(context.Cause(ctx), errInterrupted) {
+			return errInterrupted
+		}
+		if err == nil {
+			err = summarize(cmd.OutOrStdout(), checks)
+		}
+		if err != nil {
+			fmt.Fprint(cmd.ErrOrStderr(), s.Tails())
+		}
+		return err
+	}, &o)
 }
 
 func summarize(w io.Writer, checks []demo.Check) (err error) {

@@ -6,16 +6,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 func setAsideCommand() *cobra.Command {
-	var dataDir string
-	cmd := &cobra.Command{
+	var dataDir dataDirFlag
+	return command(&cobra.Command{
 		Use:   "set-aside LABEL",
 		Short: "Let this host's agent move data out of the way that it has refused to touch",
 		Long: "Let this host's agent move data out of the way that it has refused to touch. LABEL is the one in its message.\n" +
@@ -27,29 +24,16 @@ func setAsideCommand() *cobra.Command {
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var label api.ID
-			if err := label.UnmarshalText([]byte(args[0])); err != nil {
-				return fail.Invalid.Wrap(err)
-			}
-			b, err := bundle.OpenHost(assets(cmd))
-			if err != nil {
-				return err
-			}
-			switch dir := agentsDir(b, dataDir).Inspect(); {
-			case dir.State == host.Empty:
-				fmt.Fprintf(cmd.OutOrStdout(), "%s holds no data.\n", dir.Path)
-				return nil
-			case dir.State == host.Unusable:
-				return fail.Unsafe.Errorf("nothing was changed: %s", dir.Problem)
-			case dir.Label() != label:
-				return fail.Unsafe.Errorf("%s holds the data labelled %s, not %q; nothing was changed. Check that this is the host that you mean", dir.Path, dir.Label(), args[0])
-			default:
-				fmt.Fprintf(cmd.OutOrStdout(), "If the agent cannot use the data in %s, it will move it to %s/ there.\n", dir.Path, datadir.SetAsideDir)
-				return b.SetAsideFile().Write(label)
-			}
-		},
-	}
-	addDataDirFlag(cmd, &dataDir)
-	return cmd
+	}, func(cmd *cobra.Command, args []string) error {
+		path, hasData, err := admin.SetAside(target(cmd), dataDir.path, args[0])
+		switch {
+		case err != nil:
+			return err
+		case hasData:
+			fmt.Fprintf(cmd.OutOrStdout(), "If the agent cannot use the data in %s, it will move it to %s/ there.\n", path, datadir.SetAsideDir)
+		default:
+			fmt.Fprintf(cmd.OutOrStdout(), "%s holds no data.\n", path)
+		}
+		return nil
+	}, &dataDir)
 }

@@ -2,17 +2,16 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -26,15 +25,15 @@ func snapshotCommand() *cobra.Command {
 func usesS3(cmd *cobra.Command) *cobra.Command {
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := os.Stat(bundle.Dir(assets(cmd)).S3Credentials()); err == nil {
-			return offerS3Credentials(cmd, nil)
+			return useBundleS3Credentials(cmd, nil)
 		}
 		return nil
 	}
 	return cmd
 }
 
-// offerS3Credentials names the bundle's file, as the node's pod does, unless the user has chosen others.
-func offerS3Credentials(cmd *cobra.Command, _ []string) error {
+// useBundleS3Credentials points the S3 client at the bundle's credentials file, unless the user has chosen others.
+func useBundleS3Credentials(cmd *cobra.Command, _ []string) error {
 	const variable = "AWS_SHARED_CREDENTIALS_FILE"
 	if os.Getenv(variable)+os.Getenv("AWS_PROFILE") != "" {
 		return nil
@@ -42,81 +41,57 @@ func offerS3Credentials(cmd *cobra.Command, _ []string) error {
 	return os.Setenv(variable, bundle.Dir(assets(cmd)).S3Credentials())
 }
 
-// storeFlags are --store and --cluster.
-type storeFlags struct{ store, cluster string }
-
-func (f *storeFlags) addTo(cmd *cobra.Command, clusterUsage string) {
-	cmd.Flags().StringVar(&f.store, "store", "", "a directory, or a file:// or s3:// `URL` (default backup.store)")
-	cmd.Flags().StringVar(&f.cluster, "cluster", "", clusterUsage)
+// storeOptions are --store and --cluster.
+type storeOptions struct {
+	admin.StoreOptions
+	clusterUsage string
 }
 
-// check refuses an empty --store too, which an unset shell variable would turn into the default.
-func (f *storeFlags) check(cmd *cobra.Command) error {
-	if _, err := api.ParseStore(f.store); err != nil && cmd.Flags().Changed("store") {
+func (o *storeOptions) AddFlags(fs *pflag.FlagSet) {
+	fs.StringVar(&o.Store, "store", "", "a directory, or a file:// or s3:// `URL` (default backup.store)")
+	fs.StringVar(&o.Cluster, "cluster", "", cmp.Or(o.clusterUsage, "only snapshots of the cluster with this `name` (default the bundle's, and without a bundle all)"))
+}
+
+// complete checks the options. It refuses an empty --store too, so that an unset shell variable does not select the default.
+func (o *storeOptions) complete(cmd *cobra.Command) error {
+	if _, err := api.ParseStore(o.Store); err != nil && cmd.Flags().Changed("store") {
 		return fail.Invalid.Errorf("--store: %w", err)
 	}
+	o.RequireBundle = cmd.Flag("assets").Changed
 	return nil
 }
 
-// list takes from the bundle what the flags leave out. With --store there need be no bundle, as after a disaster.
-func (f *storeFlags) list(cmd *cobra.Command) ([]backup.Info, error) {
-	if err := f.check(cmd); err != nil {
-		return nil, err
-	}
-	_, absent := os.Stat(bundle.Dir(assets(cmd)).ConfigFile())
-	if f.store == "" || f.cluster == "" && (absent == nil || cmd.Flag("assets").Changed) {
-		b, err := bundle.Open(assets(cmd))
-		if err != nil {
-			return nil, fmt.Errorf("%w, or give --store and --cluster", err)
-		}
-		f.store, f.cluster = cmp.Or(f.store, b.Config().Backup.Store), cmp.Or(f.cluster, b.Config().Name)
-	}
-	infos, err := backup.List(cmd.Context(), f.store, f.cluster)
-	for _, info := range infos {
-		if info.Misdated {
-			warnOfMisdated(cmd.ErrOrStderr(), info.Location)
-		}
-	}
-	return infos, err
+// snapshotReadOptions are those of the commands that read a snapshot.
+type snapshotReadOptions struct{ backup.OpenOptions }
+
+func (o *snapshotReadOptions) AddFlags(fs *pflag.FlagSet) {
+	fs.StringArrayVar(&o.IdentityFiles, "identity", nil, "a `file` with age private keys, for an encrypted snapshot (repeatable)")
+	fs.BoolVar(&o.SkipHashCheck, "skip-hash-check", false, "accept a sound database without a matching SHA-256, such as a copy of member/snap/db")
 }
 
-func warnOfMisdated(w io.Writer, location string) {
-	fmt.Fprintf(w, "Warning: %s is dated in the future, and does not count as the newest. Check this host's clock; if that is right, rename or delete the snapshot.\n", location)
+func (o *snapshotReadOptions) complete(cmd *cobra.Command) backup.OpenOptions {
+	o.Stdin = cmd.InOrStdin()
+	return o.OpenOptions
 }
-
-func (f *storeFlags) none() string {
-	if where, _ := api.ParseStore(f.store); where.Dir != "" {
-		if _, err := os.Stat(where.Dir); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Sprintf("%s does not exist, and so holds no snapshot of %s", f.store, cmp.Or(f.cluster, "any cluster"))
-		}
-	}
-	return fmt.Sprintf("%s holds no snapshot of %s", f.store, cmp.Or(f.cluster, "any cluster"))
-}
-
-const listedCluster = "only snapshots of the cluster with this `name` (default the bundle's, and without a bundle all)"
 
 func snapshotListCommand() *cobra.Command {
-	var flags storeFlags
-	cmd := &cobra.Command{
+	var o storeOptions
+	output := newOutputFlag("text", "json")
+	return command(&cobra.Command{
 		Use:   "list",
 		Short: "List the snapshots in a store, oldest first",
 		Example: `  etcdpivot snapshot list
   etcdpivot snapshot list --store s3://backups/etcd -o json | jq -r '.[-1].location'`,
-		Args: cobra.NoArgs,
-	}
-	flags.addTo(cmd, listedCluster)
-	output := addOutputFlag(cmd, "text", "json")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		infos, err := flags.list(cmd)
+	}, func(cmd *cobra.Command, _ []string) error {
+		if err := o.complete(cmd); err != nil {
+			return err
+		}
+		infos, err := admin.ListSnapshots(cmd.Context(), target(cmd), o.StoreOptions)
 		if err != nil {
 			return err
 		}
-		if len(infos) == 0 {
-			fmt.Fprintln(cmd.ErrOrStderr(), flags.none())
-		}
 		return write(cmd.OutOrStdout(), output, infos, snapshotsText)
-	}
-	return cmd
+	}, &o, output)
 }
 
 func snapshotsText(w io.Writer, infos []backup.Info) {
@@ -137,9 +112,10 @@ type verifiedSnapshot struct {
 }
 
 func snapshotVerifyCommand() *cobra.Command {
-	var flags storeFlags
-	var reading readFlags
-	cmd := &cobra.Command{
+	var store storeOptions
+	var read snapshotReadOptions
+	output := newOutputFlag("text", "json")
+	return command(&cobra.Command{
 		Use:   "verify [FILE_OR_URL]",
 		Short: "Check a snapshot, or the newest in a store",
 		Long: "Check a snapshot, or the newest in a store. It may be compressed, encrypted or in an archive, and - is standard input.\n" +
@@ -149,50 +125,51 @@ func snapshotVerifyCommand() *cobra.Command {
   etcdpivot snapshot verify made-by-etcdctl.db
   ssh cp-1 cat /backups/etcd.tar.gz | etcdpivot snapshot verify -`,
 		Args: cobra.MaximumNArgs(1),
-	}
-	flags.addTo(cmd, listedCluster)
-	reading.addTo(cmd)
-	output := addOutputFlag(cmd, "text", "json")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		location, err := flags.choose(cmd, args)
+	}, func(cmd *cobra.Command, args []string) error {
+		location, err := store.choose(cmd, args)
 		if err != nil {
 			return err
 		}
-		snapshot, err := reading.open(cmd, location, true)
+		contents, err := admin.VerifySnapshot(cmd.Context(), target(cmd), location, read.complete(cmd))
 		if err != nil {
 			return err
 		}
-		defer snapshot.Close()
-		return write(cmd.OutOrStdout(), output, verifiedSnapshot{location, snapshot.Contents}, func(w io.Writer, v verifiedSnapshot) {
-			verdict := "is intact"
-			if v.HashProblem != "" {
-				verdict = "has a sound database"
-			}
-			fmt.Fprintf(w, "%s %s: revision %d, %d keys, %s\n", v.Location, verdict, v.Revision, v.Keys, api.Size(v.Size))
-			describeMending(w, v.Contents)
-		})
-	}
-	return cmd
+		return write(cmd.OutOrStdout(), output, verifiedSnapshot{location, contents}, verifiedText)
+	}, &store, &read, output)
 }
 
 // choose returns the snapshot that was named, or else the store's newest.
-func (f *storeFlags) choose(cmd *cobra.Command, args []string) (location string, err error) {
+func (o *storeOptions) choose(cmd *cobra.Command, args []string) (location string, err error) {
 	if len(args) > 0 {
-		if f.store+f.cluster != "" {
+		if o.Store+o.Cluster != "" {
 			return "", fail.Invalid.Errorf("a snapshot is named beside --store or --cluster; give its whole location, or only the flags for the newest")
 		}
 		return args[0], nil
 	}
-	infos, err := f.list(cmd)
-	if err != nil {
+	if err := o.complete(cmd); err != nil {
 		return "", err
 	}
-	if len(infos) == 0 {
-		return "", fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, f.none())
+	return admin.NewestSnapshot(cmd.Context(), target(cmd), o.StoreOptions)
+}
+
+func verifiedText(w io.Writer, v verifiedSnapshot) {
+	verdict := "is intact"
+	if v.HashProblem != "" {
+		verdict = "has a sound database"
 	}
-	newest := infos[len(infos)-1]
-	if other := slices.IndexFunc(infos, func(i backup.Info) bool { return !backup.SameCluster(i.Cluster, newest.Cluster) }); other >= 0 {
-		return "", fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", f.store, infos[other].Cluster, newest.Cluster)
+	fmt.Fprintf(w, "%s %s: revision %d, %d keys, %s\n", v.Location, verdict, v.Revision, v.Keys, api.Size(v.Size))
+	restoreChangesText(w, v.Contents)
+}
+
+// restoreChangesText says what a restore changes so that the cluster can serve.
+func restoreChangesText(w io.Writer, snapshot backup.Contents) {
+	if snapshot.AuthEnabled {
+		fmt.Fprintln(w, "It has etcd's authentication enabled. A restore turns that off, since etcdpivot admits clients by their certificates.")
 	}
-	return newest.Location, nil
+	if snapshot.Downgrading {
+		fmt.Fprintln(w, "It was taken during a downgrade of etcd. A restore cancels that.")
+	}
+	if snapshot.Alarmed {
+		fmt.Fprintln(w, "It was taken under an alarm. A restore clears that.")
+	}
 }

@@ -1,102 +1,81 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 )
 
+type statusOptions struct {
+	watch, check, history bool
+	output                *outputFlag
+}
+
+func (o *statusOptions) AddFlags(fs *pflag.FlagSet) {
+	o.output.AddFlags(fs)
+	fs.BoolVarP(&o.watch, "watch", "w", false, "print again after each change")
+	fs.BoolVar(&o.check, "check", false, "exit 1 unless the cluster is installed and healthy")
+	fs.BoolVar(&o.history, "history", false, "show the last 100 steps instead")
+}
+
 func statusCommand() *cobra.Command {
-	var watch, check, history bool
-	cmd := &cobra.Command{
+	o := statusOptions{output: newOutputFlag("text", "json", "yaml")}
+	cmd := clusterCommand(&cobra.Command{
 		Use:   "status",
 		Short: "Show the stage, the members, the conditions, and what is being waited for",
 		Example: `  etcdpivot status --assets prod/admin
   etcdpivot status -o json | jq -r .stage
   etcdpivot status --check || echo "needs a look"`,
-	}
-	output := addOutputFlag(cmd, "text", "json", "yaml")
-	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "print again after each change")
-	cmd.Flags().BoolVar(&check, "check", false, "exit 1 unless the cluster is installed and healthy")
-	cmd.Flags().BoolVar(&history, "history", false, "show the last 100 steps instead")
+	}, o.run, &o)
 	cmd.MarkFlagsMutuallyExclusive("watch", "check", "history")
-	return clusterCommand(cmd, func(cmd *cobra.Command, _ *bundle.Bundle, cluster *remote.Cluster) error {
-		if watch {
-			return watchStatus(cmd, cluster, output)
-		}
-		if history {
-			events, err := remote.InTurn(cmd.Context(), cluster, agentapi.History)
-			if err != nil {
-				return err
-			}
-			return write(cmd.OutOrStdout(), output, events, historyText)
-		}
-		read := cluster.Status
-		if check {
-			read = cluster.FreshStatus
-		}
-		status, err := read(cmd.Context())
-		if err == nil {
-			err = write(cmd.OutOrStdout(), output, status, statusText)
-		}
-		if why := status.Unhealthy(); err == nil && check && why != "" {
-			return errors.New("not healthy: " + why)
-		}
-		return err
-	})
+	return cmd
 }
 
-func watchStatus(cmd *cobra.Command, cluster *remote.Cluster, output *outputFlag) error {
-	var last string
-	for ctx := cmd.Context(); ctx.Err() == nil; wake.Sleep(ctx, remote.PollInterval) {
-		status, err := cluster.Status(ctx)
-		if fail.Invalid.Is(err) || fail.Unsafe.Is(err) {
+func (o *statusOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
+	read := cluster.Status
+	switch {
+	case o.watch:
+		return o.printChanges(cmd, cluster)
+	case o.history:
+		events, err := cluster.History(cmd.Context())
+		if err != nil {
 			return err
 		}
-		now := fmt.Sprint(err, essence(status))
-		if now == last || ctx.Err() != nil {
-			continue
-		}
-		if err != nil {
-			fmt.Fprintln(cmd.ErrOrStderr(), err)
-		} else {
-			if last != "" && output.value != "json" {
-				fmt.Fprintln(cmd.OutOrStdout(), "---")
-			}
-			if err := write(cmd.OutOrStdout(), output, status, statusText); err != nil {
-				return err
-			}
-		}
-		last = now
+		return write(cmd.OutOrStdout(), o.output, events, historyText)
+	case o.check:
+		read = cluster.FreshStatus
 	}
-	return nil
+	status, err := read(cmd.Context())
+	if err == nil {
+		err = write(cmd.OutOrStdout(), o.output, status, statusText)
+	}
+	if why := status.Unhealthy(); err == nil && o.check && why != "" {
+		return errors.New("not healthy: " + why)
+	}
+	return err
 }
 
-// essence leaves out what changes all the time.
-func essence(s api.Status) string {
-	s.ObservedAt, s.ObservedBy, s.Members = time.Time{}, "", slices.Clone(s.Members)
-	for i := range s.Members {
-		s.Members[i].SizeBytes, s.Members[i].InUseBytes, s.Members[i].DiskFreeBytes = 0, 0, 0
-	}
-	text, _ := json.Marshal(s)
-	return string(text)
+func (o *statusOptions) printChanges(cmd *cobra.Command, cluster *admin.Cluster) error {
+	var changes int
+	return cluster.Watch(cmd.Context(), func(status api.Status, failure error) error {
+		if changes++; failure != nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), failure)
+			return nil
+		}
+		if changes > 1 && o.output.value != "json" {
+			fmt.Fprintln(cmd.OutOrStdout(), "---")
+		}
+		return write(cmd.OutOrStdout(), o.output, status, statusText)
+	})
 }
-
-func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 3, ' ', 0) }
 
 func statusText(w io.Writer, s api.Status) {
 	table := newTable(w)

@@ -19,13 +19,13 @@ type versions struct {
 }
 
 func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Print the versions of etcdpivot and the etcd in it", Example: "  etcdpivot version -o json", Args: cobra.NoArgs}
-	output := addOutputFlag(cmd, "text", "json", "yaml")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	output := newOutputFlag("text", "json", "yaml")
+	return command(&cobra.Command{
+		Use: "version", Short: "Print the versions of etcdpivot and the etcd in it", Example: "  etcdpivot version -o json",
+	}, func(cmd *cobra.Command, _ []string) error {
 		v := versions{version.Version, etcdversion.Version, runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 		return write(cmd.OutOrStdout(), output, v, func(w io.Writer, v versions) {
 			fmt.Fprintf(w, "etcdpivot %s (etcd %s, %s, %s)\n", v.Version, v.Etcd, v.Go, v.Platform)
 		})
-	}
-	return cmd
+	}, output)
 }

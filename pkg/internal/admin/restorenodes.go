@@ -10,7 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
-// inferNodes mends a config that has lost track of the nodes, and returns those that it did not name.
+// inferNodes repairs a config that has lost track of the nodes, and returns those that it did not name.
 // Going by such a config, the cluster would shrink, and hosts that could form a quorum would not be fenced.
 func inferNodes(ctx context.Context, o plan.Observation) (d state.ClusterState, unnamed []string) {
 	if d = o.State; !d.Unconfirmed() {
@@ -39,7 +39,7 @@ func inferNodes(ctx context.Context, o plan.Observation) (d state.ClusterState, 
 		}
 		cfg.Nodes = append(cfg.Nodes, node)
 	}
-	// An even number was in the middle of a change, and nothing says which way.
+	// An even number of nodes fails validation. The cluster was then growing or shrinking, and nothing says which.
 	if len(unnamed) > 0 && len(cfg.Validate()) == 0 {
 		d = d.WithConfig(cfg)
 	}

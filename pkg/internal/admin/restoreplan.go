@@ -25,13 +25,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// callTimeout is for a host that has just answered.
+// callTimeout limits a call to a host that has just answered.
 const callTimeout = 5 * time.Second
 
 // RestorePlan is a replacement of the cluster that has been checked, and not begun.
 type RestorePlan struct {
 	// Before is what the hosts said.
-	Before  plan.Observation
+	Before plan.Observation
+	// Restore names the host that starts the new cluster.
 	Restore state.Restore
 	// Positions are the survivors' logs, for a recovery.
 	Positions []state.Position
@@ -44,7 +45,7 @@ type RestorePlan struct {
 	hosts   Hosts
 }
 
-// Hosts is what the operator knows of the hosts, and the cluster does not.
+// Hosts holds what only the operator knows about the hosts.
 type Hosts struct {
 	// Lost are gone, or sure to stay off.
 	Lost []string
@@ -52,8 +53,8 @@ type Hosts struct {
 	Moved []api.Node
 }
 
-// PlanRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
-func PlanRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p RestorePlan, err error) {
+// planRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
+func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p RestorePlan, err error) {
 	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
@@ -66,8 +67,8 @@ func PlanRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, pref
 	return p, err
 }
 
-// PlanRecovery asks each host how far its log goes. The positions are there even if it refuses.
-func PlanRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p RestorePlan, err error) {
+// planRecovery asks each host how far its log goes. It returns those positions even if it refuses the recovery.
+func planRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p RestorePlan, err error) {
 	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
@@ -97,14 +98,14 @@ func (p *RestorePlan) observe(ctx context.Context) (plan.Observation, error) {
 	return withMoves(o, p.hosts.Moved)
 }
 
-// replan counts the fence against the voters of now, which may have changed while the operator thought or the snapshot was sent.
+// replan checks the plan again, because the voters may have changed while the operator confirmed or the snapshot was sent.
 func (p *RestorePlan) replan(ctx context.Context) error {
 	var now RestorePlan
 	var err error
 	if p.Restore.Digest == "" {
-		now, err = PlanRecovery(ctx, p.cluster, p.hosts)
+		now, err = planRecovery(ctx, p.cluster, p.hosts)
 	} else {
-		now, err = PlanRestore(ctx, p.cluster, p.hosts, p.Restore.Host)
+		now, err = planRestore(ctx, p.cluster, p.hosts, p.Restore.Host)
 	}
 	switch cluster := now.Before.State.Cluster; {
 	case cluster.Known() && cluster != p.Before.State.Cluster:
@@ -119,8 +120,8 @@ func (p *RestorePlan) replan(ctx context.Context) error {
 	return nil
 }
 
-// Stage sends a verified snapshot to the seed's host, which checks it once more.
-func (p *RestorePlan) Stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
+// stage sends a verified snapshot to the host that starts the new cluster, which checks it once more.
+func (p *RestorePlan) stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
 	if p.Restore.Digest, err = restore.Digest(snapshot); err != nil {
 		return err
 	}
@@ -131,8 +132,8 @@ func (p *RestorePlan) Stage(ctx context.Context, snapshot *io.SectionReader, rep
 	return nil
 }
 
-// Commit fences the old cluster, and returns the ID of the new one.
-func (p *RestorePlan) Commit(ctx context.Context) (api.ID, error) {
+// commit fences the old cluster, and returns the ID of the new one.
+func (p *RestorePlan) commit(ctx context.Context) (api.ID, error) {
 	if err := p.replan(ctx); err != nil {
 		return 0, err
 	}

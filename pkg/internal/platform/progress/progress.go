@@ -70,12 +70,17 @@ func (v *View) Show(stage api.Stage, waitingFor string) {
 
 // Follow shows what read gives until stop is called.
 func (v *View) Follow(ctx context.Context, read func(context.Context) (api.Status, error)) (stop func()) {
+	return Poll(ctx, read, func(s api.Status) { v.Show(s.Stage, s.WaitingFor) })
+}
+
+// Poll passes what read gives to show, several times a second, until stop is called.
+func Poll(ctx context.Context, read func(context.Context) (api.Status, error), show func(api.Status)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var showing sync.WaitGroup
 	showing.Go(func() {
 		for wake.Sleep(ctx, 100*time.Millisecond) {
 			if status, err := read(ctx); err == nil {
-				v.Show(status.Stage, status.WaitingFor)
+				show(status)
 			}
 		}
 	})
@@ -83,13 +88,6 @@ func (v *View) Follow(ctx context.Context, read func(context.Context) (api.Statu
 		cancel()
 		showing.Wait()
 	}
-}
-
-// Last returns what was shown last.
-func (v *View) Last() api.Status {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return api.Status{Stage: v.stage, WaitingFor: v.waiting}
 }
 
 func (v *View) line(at time.Duration, stage api.Stage, text string) {

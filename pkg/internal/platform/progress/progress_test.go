@@ -38,9 +38,6 @@ a log line
 		if diff := cmp.Diff(want, out.String()); diff != "" {
 			t.Error(diff)
 		}
-		if last := v.Last(); last.Stage != api.StageScaleUp || last.WaitingFor != "cp-3 catches up" {
-			t.Errorf("last: %+v", last)
-		}
 	})
 }
 

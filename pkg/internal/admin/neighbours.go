@@ -1,8 +1,6 @@
-package cli
+package admin
 
 import (
-	"github.com/spf13/cobra"
-
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
@@ -12,13 +10,13 @@ import (
 // kubeadmDataDir is where a stock etcd usually keeps its data.
 const kubeadmDataDir = "/var/lib/etcd"
 
-// localNeighbours lists where an etcd on this machine may keep its data, as far as files tell, and the bundle's quota.
-// A directory that holds no database here costs nothing.
-func localNeighbours(cmd *cobra.Command) (dirs []datadir.Dir, quota api.Size) {
+// localNeighbours lists the directories where an etcd on this machine may keep its data, and the bundle's quota.
+// A snapshot must leave them room to grow. No room is kept for a directory that holds no database.
+func (t Target) localNeighbours() (dirs []datadir.Dir, quota api.Size) {
 	var defaults api.Cluster
 	defaults.Default()
-	if b, err := bundle.Open(assets(cmd)); err == nil {
-		dirs, quota = append(dirs, agentsDir(b, "")), b.Config().Storage.Quota
+	if b, err := bundle.Open(t.Assets); err == nil {
+		dirs, quota = append(dirs, dataDirOf(b, "")), b.Config().Storage.Quota
 	}
 	return append(dirs, datadir.Dir{Data: defaults.Storage.DataDir}, datadir.Dir{Data: kubeadmDataDir}), quota
 }

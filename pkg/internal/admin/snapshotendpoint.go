@@ -1,4 +1,4 @@
-package cli
+package admin
 
 import (
 	"context"
@@ -8,46 +8,36 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// endpointFlags name an etcd without a bundle, as etcdctl's flags do.
-type endpointFlags struct {
-	url   string
-	creds pki.Credentials
+// Endpoint names an etcd without a bundle, as etcdctl's flags do.
+type Endpoint struct {
+	URL         string
+	Credentials pki.Credentials
 }
 
-func (f *endpointFlags) addTo(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.StringVar(&f.url, "endpoint", "", "use no bundle, and find the members of any etcd at this `[https://]HOST:PORT`, or http://HOST:PORT")
-	flags.StringVar(&f.creds.CA, "cacert", "", "with --endpoint, the cluster's root certificate")
-	flags.StringVar(&f.creds.Own.Cert, "cert", "", "with --endpoint, a client certificate")
-	flags.StringVar(&f.creds.Own.Key, "key", "", "with --endpoint, that certificate's key")
-	cmd.MarkFlagsRequiredTogether("cert", "key")
-}
-
-func (f *endpointFlags) hasCertificates() bool { return f.creds.CA+f.creds.Own.Cert != "" }
+// HasCertificates reports whether a CA or a client certificate is named.
+func (e Endpoint) HasCertificates() bool { return e.Credentials.CA+e.Credentials.Own.Cert != "" }
 
 // resolve returns every address of the endpoint, which for the published Service is every serving voter.
-func (f *endpointFlags) resolve(ctx context.Context, cluster string) (access backup.Access, members []netip.AddrPort, err error) {
-	hostPort, plain := strings.CutPrefix(strings.TrimPrefix(f.url, "https://"), "http://")
+func (e Endpoint) resolve(ctx context.Context, cluster string) (access backup.Access, members []netip.AddrPort, err error) {
+	hostPort, plain := strings.CutPrefix(strings.TrimPrefix(e.URL, "https://"), "http://")
 	host, portText, _ := net.SplitHostPort(strings.TrimSuffix(hostPort, "/"))
 	port, err := strconv.ParseUint(portText, 10, 16)
 	switch {
 	case err != nil || port == 0 || api.CheckJoinHost(host) != nil:
 		return access, nil, fail.Invalid.Errorf("--endpoint is not HOST:PORT; write one member or Service, such as https://host-etcd.kube-system.svc:2379")
-	case plain && f.hasCertificates():
+	case plain && e.HasCertificates():
 		return access, nil, fail.Invalid.Errorf("an http:// endpoint uses no certificates; write https://, or leave out --cacert, --cert and --key")
-	case !plain && f.creds.CA == "":
+	case !plain && e.Credentials.CA == "":
 		return access, nil, fail.Invalid.Errorf("--endpoint needs --cacert to trust the server; give it, or write http:// for an etcd without TLS")
 	case !plain:
-		f.creds.Cluster = cluster
-		if access.TLS, err = f.creds.EndpointTLS(host); err != nil {
+		e.Credentials.Cluster = cluster
+		if access.TLS, err = e.Credentials.EndpointTLS(host); err != nil {
 			return access, nil, fail.Invalid.Errorf("%w; check --cacert, --cert and --key", err)
 		}
 	}

@@ -1,4 +1,4 @@
-package cli
+package admin
 
 import (
 	"testing"
@@ -7,14 +7,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-func TestAWatchPrintsOnlyWhatIsNews(t *testing.T) {
+func TestAWatchReportsOnlyChanges(t *testing.T) {
 	poll := func(size int64, backup string) string {
-		return essence(api.Status{ObservedAt: time.Now(), Members: []api.MemberStatus{{SizeBytes: size}}, LastBackup: &api.BackupStatus{Location: backup}})
+		return fingerprint(api.Status{ObservedAt: time.Now(), Members: []api.MemberStatus{{SizeBytes: size}}, LastBackup: &api.BackupStatus{Location: backup}})
 	}
 	if first, again := poll(1, "a.db"), poll(2, "a.db"); first != again {
 		t.Errorf("nothing has happened between\n%s\n%s", first, again)
 	}
 	if poll(1, "a.db") == poll(1, "b.db") {
-		t.Error("a new snapshot is no news")
+		t.Error("a new snapshot does not count as a change")
 	}
 }

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/pflag"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
+)
+
+const dryRunText = "This was a dry run; nothing was changed."
+
+// console prints what a workflow reports.
+type console struct{ stderr io.Writer }
+
+func (c console) Warn(message string)     { fmt.Fprintln(c.stderr, "Warning: "+message) }
+func (c console) Progress(message string) { fmt.Fprintln(c.stderr, message) }
+
+func (c console) Transfer(label string) (update func(done, total int64), finish func()) {
+	bar := progress.NewBar(c.stderr, label)
+	return bar.Set, bar.Close
+}
+
+// outputFlag is -o. The first of its formats is the default.
+type outputFlag struct {
+	value   string
+	formats []string
+}
+
+func newOutputFlag(formats ...string) *outputFlag { return &outputFlag{formats[0], formats} }
+
+func (o *outputFlag) AddFlags(fs *pflag.FlagSet) {
+	fs.VarP(o, "output", "o", strings.Join(o.formats, ", "))
+}
+
+func (o *outputFlag) choices() []string { return o.formats }
+func (o *outputFlag) String() string    { return o.value }
+func (o *outputFlag) Type() string      { return "format" }
+
+func (o *outputFlag) Set(value string) error {
+	if !slices.Contains(o.formats, value) {
+		return fmt.Errorf("write %s", strings.Join(o.formats, " or "))
+	}
+	o.value = value
+	return nil
+}
+
+// write prints value in the chosen format, and as text by the given function.
+func write[T any](w io.Writer, o *outputFlag, value T, text func(io.Writer, T)) error {
+	switch o.value {
+	case "json":
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	case "yaml":
+		data, err := yaml.Marshal(value)
+		if err == nil {
+			_, err = w.Write(data)
+		}
+		return err
+	}
+	text(w, value)
+	return nil
+}
+
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 3, ' ', 0) }

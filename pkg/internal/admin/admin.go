@@ -1,0 +1,118 @@
+// Package admin holds the workflows behind the commands, one to a file. A workflow takes options, returns a
+// result, and tells a Reporter what happens on the way. Parsing flags and printing results are left to the caller.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+)
+
+// Reporter is told what a user should know before a workflow returns.
+type Reporter interface {
+	// Warn names a problem that does not stop the workflow.
+	Warn(message string)
+	// Progress says what the workflow is doing or waiting for.
+	Progress(message string)
+	// Transfer announces a copy of a snapshot. The workflow calls update as the bytes pass, and finish at the end.
+	Transfer(label string) (update func(done, total int64), finish func())
+}
+
+// Target says which bundle a workflow uses, and where it reports.
+type Target struct {
+	// Assets is the bundle's directory.
+	Assets string
+	// Join names hosts to ask besides those in the config.
+	Join   []string
+	Report Reporter
+}
+
+// Cluster is a running cluster, reached with one bundle. It is safe for concurrent use.
+type Cluster struct {
+	Target
+	bundle *bundle.Bundle
+	agents *remote.Cluster
+}
+
+// Connect opens the bundle. It calls no host, unless the bundle's config is damaged.
+func Connect(ctx context.Context, t Target) (*Cluster, error) {
+	b, err := t.openOrBorrowConfig(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.checkAdminCertificates(b); err != nil {
+		return nil, err
+	}
+	return t.connect(b)
+}
+
+func (t Target) connect(b *bundle.Bundle) (*Cluster, error) {
+	agents, err := remote.New(b, t.Join)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{t, b, agents}, nil
+}
+
+// Close ends the connections to the hosts.
+func (c *Cluster) Close() { c.agents.Client.Close() }
+
+// openOrBorrowConfig takes the config from the hosts if the bundle's own is damaged, so that the damage cannot prevent a recovery.
+func (t Target) openOrBorrowConfig(ctx context.Context) (*bundle.Bundle, error) {
+	b, damage := bundle.Open(t.Assets)
+	if damage == nil {
+		return b, nil
+	}
+	b, err := bundle.Salvage(t.Assets)
+	if err != nil {
+		return nil, damage
+	}
+	c, err := t.connect(b)
+	if err != nil {
+		return nil, damage
+	}
+	defer c.Close()
+	o, err := c.agents.Observe(ctx)
+	if err != nil {
+		t.Report.Progress(fmt.Sprintf("The bundle's config is damaged, and the hosts' own cannot stand in: %v.", err))
+		return nil, damage
+	}
+	t.Report.Warn("the hosts' config stands in for the bundle's: " + damage.Error())
+	b.State = o.State
+	return b, nil
+}
+
+// checkAdminCertificates refuses an expired admin bundle, and warns of one that expires soon. No agent monitors that bundle.
+func (t Target) checkAdminCertificates(b *bundle.Bundle) error {
+	if b.HostName != "" {
+		return nil
+	}
+	certs := b.AdminCertificates()
+	for _, cert := range certs {
+		if cert.Expired {
+			return fail.Invalid.Errorf("%s", cert.Warning())
+		}
+	}
+	warnOfExpiry(t.Report, certs)
+	return nil
+}
+
+func warnOfExpiry(report Reporter, certs []pki.Summary) {
+	for _, cert := range certs {
+		if cert.Problem != "" && !cert.NotAfter.IsZero() {
+			report.Warn(cert.Warning())
+		}
+	}
+}
+
+// dataDirOf returns the directory that the host's agent last used, unless override names another.
+func dataDirOf(b *bundle.Bundle, override string) datadir.Dir {
+	record, _, _ := b.RecordFile().Read()
+	return datadir.Of(b.Config(), b.HostName, cmp.Or(override, record.DataDir))
+}

@@ -1,0 +1,119 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// ApplyOptions say what Apply changes.
+type ApplyOptions struct {
+	// Config replaces the running config, unless it is nil.
+	Config *ConfigFile
+	// Reissue names the nodes whose bundles are revoked and written anew.
+	Reissue         []string
+	RevokeBootstrap bool
+	// MayPause accepts that lifting a NOSPACE alarm pauses service.
+	MayPause bool
+	DryRun   bool
+}
+
+// Applied is a change that the cluster has accepted, or in a dry run would accept.
+type Applied struct {
+	// Steps are what the planner will do.
+	Steps []string
+	// Version is the config's resourceVersion with the change.
+	Version uint64
+	// Revoked names the hosts whose bundles stop working at once.
+	Revoked []string
+	// Written are the new bundles, which the user must copy to their hosts.
+	Written []bundle.Dir
+}
+
+// Apply changes the cluster, and writes the bundles of new nodes if it has the admin bundle.
+// If only that writing fails, it returns the result beside the error.
+func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error) {
+	cfg := c.bundle.Config()
+	if opts.Config != nil {
+		cfg = opts.Config.config
+	}
+	// The root key is read first, because the cluster would wait for ever for a node that is enrolled but has no bundle.
+	enroller, err := render.NewEnroller(c.bundle, cfg)
+	if err != nil {
+		return nil, err
+	}
+	change := state.Change{Reissue: opts.Reissue, RevokeBootstrap: opts.RevokeBootstrap, MayPause: opts.MayPause, DryRun: opts.DryRun}
+	before, err := c.agents.Observe(ctx)
+	if err == nil && opts.Config != nil {
+		change.Config, err = opts.Config.over(&before.State.Config)
+	}
+	if err != nil {
+		return nil, err
+	}
+	revoked := slices.Clone(opts.Reissue)
+	if opts.RevokeBootstrap {
+		revoked = append(revoked, api.BootstrapName)
+	}
+	for _, host := range slices.Concat(revoked, removedNodes(&before.State.Config, change.Config)) {
+		c.warnOfCutOffs(ctx, before, host)
+	}
+	reply, err := c.agents.Change(ctx, change)
+	if err != nil {
+		return nil, err
+	}
+	applied := &Applied{Steps: reply.Steps, Version: reply.State.Config.ResourceVersion, Revoked: revoked}
+	if opts.DryRun {
+		return applied, nil
+	}
+	if applied.Written, err = enroller.Follow(reply.State); err != nil {
+		return applied, fail.Failed.Errorf("the cluster has the change, but the bundles could not be written: %w; mend that, and apply again", err)
+	}
+	return applied, nil
+}
+
+// WaitForRollout returns once the cluster is UpToDate with the applied change.
+func (c *Cluster) WaitForRollout(ctx context.Context, applied *Applied) error {
+	if _, err := c.Wait(ctx, Goal{Condition: api.ConditionUpToDate, MinVersion: applied.Version}); err != nil {
+		return fail.Failed.Errorf("the cluster has the change, but is not up to date: %w", err)
+	}
+	return nil
+}
+
+// removedNodes names the running nodes that next leaves out. A nil next removes none.
+func removedNodes(running, next *api.Cluster) (names []string) {
+	for _, n := range running.Nodes {
+		if _, stays := cmp.Or(next, running).Node(n.Name); !stays {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
+// warnOfCutOffs names the clients of etcd that stop working when the host's bundle is revoked.
+func (c *Cluster) warnOfCutOffs(ctx context.Context, before plan.Observation, host string) {
+	var names []string
+	for _, consumer := range c.agents.CutOff(ctx, before, host) {
+		if consumer.From.IsValid() {
+			consumer.Name += " (connected from " + consumer.From.String() + ")"
+		}
+		names = append(names, consumer.Name)
+	}
+	// "certs issue" may have been run with the rendered copy of the host's bundle.
+	for _, issued := range render.Out(filepath.Dir(string(c.bundle.Dir))).Host(host).StillIssued() {
+		names = append(names, issued.Name)
+	}
+	if slices.Sort(names); len(names) > 0 {
+		c.Report.Warn(fmt.Sprintf("these clients are cut off when the bundle of %s is revoked: %s; stop them, or give them a certificate from another bundle.",
+			host, strings.Join(slices.Compact(names), ", ")))
+	}
+}

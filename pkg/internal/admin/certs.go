@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// hostTimeout limits one host's part in a certificate workflow.
+const hostTimeout = 30 * time.Second
+
+// hostCall is a workflow's part on one host.
+type hostCall func(ctx context.Context, name string, conn rpc.Conn) error
+
+// hostOutcome is how a hostCall went.
+type hostOutcome struct {
+	name string
+	err  error
+}
+
+// callEachHost calls one host after another, and goes on past those that fail.
+func (t Target) callEachHost(ctx context.Context, b *bundle.Bundle, call hostCall) ([]hostOutcome, error) {
+	c, err := t.connect(b)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	o, err := c.agents.Observe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !o.State.Cluster.Known() {
+		// Until the cluster is founded, only the config names its hosts.
+		o.State = o.State.WithConfig(o.State.Config)
+	}
+	var outcomes []hostOutcome
+	for _, name := range o.State.Expected() {
+		err := errors.New("its agent does not answer")
+		if h := o.Host(name); h.Report != nil {
+			ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+			err = agentapi.Plain(call(ctx, name, c.agents.Client.To(name, h.Address)))
+			cancel()
+		}
+		outcomes = append(outcomes, hostOutcome{name, err})
+	}
+	return outcomes, nil
+}
+
+// chainExpiry returns when the pair stops working, which is when the first certificate of its chain expires.
+func chainExpiry(pair pki.Pair, root *x509.Certificate) time.Time {
+	end := root.NotAfter
+	for _, cert := range pair.Chain {
+		if cert.NotAfter.Before(end) {
+			end = cert.NotAfter
+		}
+	}
+	return end.UTC()
+}

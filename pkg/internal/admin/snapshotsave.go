@@ -1,0 +1,97 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+)
+
+// SaveOptions say where and how a snapshot is stored. With a bundle, what is left unset comes from the config.
+type SaveOptions struct {
+	Store string
+	// Keep is how many of the cluster's snapshots are left in the store. 0 prunes nothing.
+	Keep     int
+	Compress *bool
+	// Recipients are age public keys.
+	Recipients []string
+}
+
+// Saved is a snapshot that has been stored and read back.
+type Saved struct {
+	backup.Info
+	// Member is the address of the member that it was taken from.
+	Member netip.Addr `json:"member"`
+}
+
+// SaveSnapshot takes a snapshot from a follower.
+func (c *Cluster) SaveSnapshot(ctx context.Context, opts SaveOptions) (*Saved, error) {
+	// The running config decides, because the bundle's may lack recipients that were added since.
+	o, err := c.agents.Observe(ctx)
+	if err != nil {
+		return nil, err
+	}
+	status, cfg := o.Status(), o.State.Config
+	cfg.Default()
+	opts.Store, opts.Compress = cmp.Or(opts.Store, cfg.Backup.Store), cmp.Or(opts.Compress, &cfg.Backup.Compress)
+	if opts.Recipients == nil {
+		opts.Recipients = cfg.Backup.Recipients
+	}
+	var members []netip.AddrPort
+	for _, m := range status.Members {
+		if m.Role == api.RoleVoter {
+			members = append(members, netip.AddrPortFrom(m.Address, cfg.Ports.Client))
+		}
+	}
+	if len(members) == 0 {
+		return nil, fmt.Errorf(`there is no member to take a snapshot from (%s); see "etcdpivot status"`, remote.Summary(status))
+	}
+	access := backup.Access{Cluster: o.State.Cluster.ID}
+	if access.TLS, err = c.bundle.Credentials().ClientTLS(pki.AnyHost); err != nil {
+		return nil, err
+	}
+	member, err := access.Follower(ctx, members)
+	if err != nil {
+		return nil, fmt.Errorf(`%w; see "etcdpivot status", and check that the bundle's certificate is current`, err)
+	}
+	return c.save(ctx, access, member, opts, backup.Options{Cluster: cfg.Name, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
+}
+
+// SaveSnapshotFrom takes a snapshot from a follower of any etcd, and stores it under that cluster name. It needs no bundle.
+func SaveSnapshotFrom(ctx context.Context, t Target, endpoint Endpoint, cluster string, opts SaveOptions) (*Saved, error) {
+	if opts.Store == "" {
+		return nil, fail.Invalid.Errorf("with --endpoint no config names a store; give --store")
+	}
+	access, members, err := endpoint.resolve(ctx, cluster)
+	if err != nil {
+		return nil, err
+	}
+	member, err := access.Follower(ctx, members)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check --endpoint, --cacert and --cert, and that the cluster has a quorum", err)
+	}
+	return t.save(ctx, access, member, opts, backup.Options{Cluster: cluster})
+}
+
+// save stores the member's snapshot. The caller puts in settings what it knows of the cluster.
+func (t Target) save(ctx context.Context, access backup.Access, member netip.AddrPort, opts SaveOptions, settings backup.Options) (*Saved, error) {
+	neighbours, quota := t.localNeighbours()
+	settings.Neighbours, settings.Quota = append(settings.Neighbours, neighbours...), cmp.Or(settings.Quota, quota)
+	settings.Keep, settings.Compress, settings.Recipients = opts.Keep, opts.Compress != nil && *opts.Compress, opts.Recipients
+	var finish func()
+	settings.Progress, finish = t.Report.Transfer("Saving")
+	info, err := backup.Save(ctx, opts.Store, access.From(member), settings)
+	if finish(); err != nil {
+		return nil, err
+	}
+	for _, location := range info.MisdatedOthers {
+		t.warnOfMisdated(location)
+	}
+	return &Saved{info, member.Addr()}, nil
+}

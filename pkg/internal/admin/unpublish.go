@@ -1,0 +1,35 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+)
+
+// Unpublish turns publishing off, deletes the published objects, and returns the settings that named them.
+// A host deletes them, unless a kubeconfig is given.
+func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (api.Publish, error) {
+	if kubeconfig != "" {
+		if _, err := publisher.Connect(kubeconfig, c.bundle.Config()); err != nil {
+			return api.Publish{}, fail.Invalid.Wrap(err)
+		}
+	}
+	reply, err := c.agents.Change(ctx, state.Change{Unpublish: true})
+	if err != nil {
+		return api.Publish{}, err
+	}
+	if kubeconfig == "" {
+		_, err = remote.InTurn(ctx, c.agents, agentapi.Withdraw)
+	} else {
+		err = publisher.Withdraw(ctx, kubeconfig, &reply.State.Config)
+	}
+	if err != nil {
+		return api.Publish{}, fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)
+	}
+	return reply.State.Config.Publish, nil
+}
