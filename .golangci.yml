@@ -106,6 +106,8 @@ linters:
               desc: a workflow reaches an agent only through the transport
             - pkg: github.com/etcdpivot/etcdpivot/pkg/installer
               desc: a workflow reaches an agent only through the transport
+            - pkg: github.com/spf13
+              desc: flags are parsed in pkg/cli
         etcd-server:
           files: ["**/pkg/**", "!**/pkg/internal/etcd/**", "!**/pkg/internal/backup/**", "!$test"]
           deny:

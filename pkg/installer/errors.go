@@ -20,7 +20,7 @@ var (
 	// ErrTimeout means that the context's deadline passed. A call that was cancelled matches context.Canceled instead.
 	ErrTimeout = errors.New("timed out")
 	// ErrRolledBack ends a wait for UpToDate, because the rollout was undone and only another apply can meet it.
-	ErrRolledBack = admin.ErrRolledBack
+	ErrRolledBack = errors.New("rolled back")
 )
 
 // kindError adds kinds to an error, and keeps its message.
@@ -41,6 +41,8 @@ func classify(ctx context.Context, err error) error {
 		return kindError{err, []error{ErrInvalid}}
 	case fail.Unsafe.Is(err), fail.Denied.Is(err):
 		return kindError{err, []error{ErrRefused}}
+	case errors.Is(err, admin.ErrRolledBack):
+		return kindError{err, []error{ErrRolledBack}}
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return kindError{err, []error{ErrTimeout, ctx.Err()}}
 	case ctx.Err() != nil:
