@@ -13,13 +13,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// Certificates describes those of a bundle and of the cluster's hosts.
+// Certificates describes the certificates of a bundle and of the cluster's hosts.
 type Certificates struct {
 	Bundle []pki.Summary      `json:"bundle"`
 	Hosts  []HostCertificates `json:"hosts"`
 }
 
-// HostCertificates describes those of one host, or says why it could not be asked.
+// HostCertificates describes one host's certificates, or says why it could not be asked.
 type HostCertificates struct {
 	Name         string        `json:"name"`
 	Certificates []pki.Summary `json:"certificates,omitempty"`

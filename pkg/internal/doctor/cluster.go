@@ -21,8 +21,8 @@ const (
 )
 
 // Examine has every agent that runs check its host, and checks this one itself if its agent does not.
-// Silence says why no agent gave a status.
-func Examine(ctx context.Context, local Host, status api.Status, silence error) []api.Finding {
+// If no agent gave a status, statusErr says why.
+func Examine(ctx context.Context, local Host, status api.Status, statusErr error) []api.Finding {
 	var all []api.Finding
 	self := local.Bundle.HostName
 	runs := func(h api.HostStatus) bool { return h.Name == self && h.Reachable }
@@ -35,10 +35,10 @@ func Examine(ctx context.Context, local Host, status api.Status, silence error) 
 	if self != "" {
 		all = append(all, local.checkImages(ctx).of(self, "images")...)
 	}
-	if silence != nil {
+	if statusErr != nil {
 		if self == "" || local.Bundle.State.Cluster.Known() {
 			var f findings
-			cause, cure := splitCure(silence.Error(), "start etcdpivot on the hosts")
+			cause, cure := splitCure(statusErr.Error(), "start etcdpivot on the hosts")
 			f.fail(cause, cure+"; before an install, run doctor on each host with its own bundle")
 			all = append(all, f.of("cluster", "agents")...)
 		}
@@ -48,7 +48,7 @@ func Examine(ctx context.Context, local Host, status api.Status, silence error) 
 		checkUsage(ctx, local.Client, status).of("cluster", "usage"), checkBackups(status).of("cluster", "backups"), checkConditions(status).of("cluster", "conditions"))
 }
 
-// Unusable is the diagnosis of a bundle whose certificates let it ask no agent.
+// Unusable returns the findings for a bundle whose certificates cannot be used to call an agent.
 func Unusable(local Host, why error) []api.Finding {
 	var f findings
 	if local.Bundle.HostName == "" {

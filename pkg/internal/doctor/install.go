@@ -13,9 +13,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 )
 
-// checkInstall raises what install would, and otherwise looks at what it has left.
+// checkInstall reports any conflict that install would refuse, and otherwise checks the files that install has written.
 func (h Host) checkInstall(f *findings) {
-	// An agent in a pod sees too little of its host to judge another bundle, and one that is run from elsewhere takes no files.
+	// An agent in a pod sees too little of its host to judge another bundle.
+	// A bundle that already runs from another directory is not going to be installed.
 	runsElsewhere := h.record.Address.IsValid() && !h.Bundle.Is(h.Bundle.Config().Paths.Assets)
 	if h.Agent == nil && !runsElsewhere {
 		if err := install.Conflict(h.Bundle, "/"); err != nil {
@@ -60,7 +61,7 @@ func (h Host) workloads() (missing []string, installed bool) {
 	return missing, installed
 }
 
-// checkImages is for the command on an installed host, since a pod cannot reach the container runtime.
+// checkImages runs only in the command on an installed host, because a pod cannot reach the container runtime.
 func (h Host) checkImages(ctx context.Context) (f findings) {
 	images := image.Local(h.Bundle.Config(), h.Bundle.HostName)
 	if _, installed := h.workloads(); !installed || len(images) == 0 {

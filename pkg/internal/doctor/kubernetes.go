@@ -49,7 +49,7 @@ func (h Host) checkManifests(_ context.Context, f *findings) {
 	}
 }
 
-// checkAPI only warns of missing access, since one host with it is enough.
+// checkAPI treats missing access to Kubernetes as a warning, because one host with access is enough.
 func (h Host) checkAPI(ctx context.Context, f *findings) {
 	cfg := h.Bundle.Config()
 	if !cfg.Publish.On() {

@@ -26,7 +26,7 @@ import (
 
 const callTimeout = 2 * time.Second
 
-// checkPorts is for before the install. A running agent reports a port that it cannot get.
+// checkPorts runs only before the install. Afterwards the agent itself reports a port that it cannot bind.
 func (h Host) checkPorts(_ context.Context, f *findings) {
 	if h.Agent != nil || !h.address.IsValid() {
 		return
@@ -57,7 +57,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 	}
 }
 
-// checkLinks tests one direction. Every agent does, which makes both.
+// checkLinks tests the connections from this host. The other agents test the opposite direction.
 func (h Host) checkLinks(ctx context.Context, f *findings) {
 	d := h.Bundle.State
 	others := slices.DeleteFunc(d.Expected(), func(name string) bool { return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 })
@@ -129,7 +129,7 @@ func (h Host) askVersion(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A foreign etcd is just what is looked for, and nothing but its version is taken from it.
+	// The server is not verified, because this check looks for a foreign etcd, and reads only its version.
 	cfg.VerifyConnection = nil
 	client := http.Client{Timeout: callTimeout, Transport: &http.Transport{TLSClientConfig: cfg, DisableKeepAlives: true}}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, api.URL(h.address, h.Bundle.Config().Ports.Client)+"/version", nil)

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// fsyncLimit is what etcd asks of the 99th percentile.
+	// fsyncLimit is etcd's recommended limit for the 99th percentile.
 	fsyncLimit   = 10 * time.Millisecond
 	fsyncSamples = 100
-	// fsyncBudget keeps the check short on the very disks that it warns of.
+	// fsyncBudget keeps the check short on a slow disk.
 	fsyncBudget = 2 * time.Second
 )
 

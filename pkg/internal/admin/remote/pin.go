@@ -12,7 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// pin is the cluster that a bundle's commands keep to. A host's bundle has it from its agent.
+// pin records the one cluster that a bundle's commands may talk to. In a host's bundle, the agent writes it.
 type pin struct {
 	dir bundle.Dir
 	// remembers is set for the admin bundle, which no agent keeps current.
@@ -36,12 +36,12 @@ func (p *pin) lineage() api.ID {
 	return p.stored.Lineage
 }
 
-// wouldTake reports a status that would pin its cluster. An install that is not complete may yet be begun again.
+// wouldTake reports whether s would pin its cluster. An incomplete install is not pinned, because it may be started over.
 func (p *pin) wouldTake(s state.StatusReply) bool {
 	return p.remembers && p.lineage() == 0 && s.Lineage != 0 && s.Stage == api.StageComplete
 }
 
-// take notes the cluster, and where its hosts are now.
+// take stores the cluster's identity and its hosts' current addresses.
 func (p *pin) take(s state.StatusReply) {
 	if !p.wouldTake(s) && (!p.remembers || p.lineage() == 0 || p.lineage() != s.Lineage) {
 		return
@@ -53,7 +53,7 @@ func (p *pin) take(s state.StatusReply) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stored = next
-	// A bundle that is read-only works as before.
+	// A read-only bundle cannot store the pin, and must still work.
 	if err := p.dir.PinFile().Write(next); err != nil {
 		klog.V(1).InfoS("Cannot remember the cluster in the bundle", "reason", err)
 	}

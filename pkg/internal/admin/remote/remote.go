@@ -27,7 +27,7 @@ import (
 const PollInterval = 200 * time.Millisecond
 
 var (
-	// readTimeout leaves room for a 429 and two observations that each wait for a silent host.
+	// readTimeout allows for one retry after a 429, and for two observations that each wait for a silent host.
 	readTimeout = 2*time.Second + 2*timing.Slowest().HostReport()
 	// leaderTimeout outlasts an election and a step that is under way.
 	leaderTimeout = 2*timing.Slowest().Election + timing.Slowest().Step()
@@ -44,7 +44,7 @@ type Cluster struct {
 	preferred []agentapi.Contact
 }
 
-// New makes no call. It follows only the cluster that the bundle has seen, and has the admin bundle remember the first.
+// New calls no host. The result talks only to the bundle's pinned cluster. An admin bundle pins the first that it sees complete.
 func New(b *bundle.Bundle, join []string) (*Cluster, error) {
 	c, err := Unpinned(b, join)
 	if err != nil {
@@ -70,7 +70,7 @@ func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
 	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return generations })
 	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
 		c.Learn(b.HostName, record.Address)
-		// A host that has lost its address answers on all that it has.
+		// A host that has lost its address listens on all its interfaces, so loopback reaches it.
 		if local, err := hostaddr.Read(); err == nil && !local.Has(record.Address) {
 			c.Learn(b.HostName, b.Config().GatewayAddress().Addr())
 		}

@@ -44,7 +44,7 @@ func (c *Cluster) status(ctx context.Context, req state.StatusRequest) (api.Stat
 	}
 	for {
 		status, err := c.ask(ctx, all, req)
-		// The hosts that the bundle names may all have gone, and then lead to those that took their place.
+		// The bundle may name only removed hosts. Their answers name the hosts that replaced them, which are asked next.
 		asked := len(all)
 		if all, _ = c.known(); err != nil || status.Is(api.ConditionAvailable) {
 			return status, err
@@ -57,7 +57,7 @@ func (c *Cluster) status(ctx context.Context, req state.StatusRequest) (api.Stat
 	}
 }
 
-// removed reports the view of a host that the others no longer talk to, and so always that of an outage.
+// removed reports whether s comes from a removed host. The others no longer talk to it, so it always sees an outage.
 func removed(s api.Status) bool {
 	return !slices.ContainsFunc(s.Hosts, func(h api.HostStatus) bool { return h.Name == s.ObservedBy && !h.Removed })
 }
@@ -141,12 +141,12 @@ func backers(a answer, all []answer) (n int) {
 	return n
 }
 
-// rivals reports two clusters that both serve, with nothing to choose between them.
+// rivals reports whether a and best are two clusters that both serve, and have equally many answers.
 func rivals(a, best answer, all []answer) bool {
 	return a.Reply.Is(api.ConditionAvailable) && a.Reply.Lineage != best.Reply.Lineage && backers(a, all) == backers(best, all)
 }
 
-// Await polls until done accepts a status, and tells waiting what is being waited for. So does the error if ctx ends first.
+// Await polls until done accepts a status. It passes what it is waiting for to waiting, and puts that in the error if ctx ends first.
 func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool, waiting func(string)) (api.Status, error) {
 	last := errors.New("no agent has answered yet")
 	for {

@@ -44,7 +44,7 @@ func Pin(ctx context.Context, name string) error {
 	return err
 }
 
-// PinCommand is Pin for a person to run.
+// PinCommand returns the shell command that does what Pin does.
 func PinCommand(name string) string { return "ctr -n k8s.io images label " + name + " " + pinLabel }
 
 // Find reports whether this machine's containerd has an image, and whether that is labelled as pinned.
