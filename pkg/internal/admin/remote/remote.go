@@ -27,7 +27,7 @@ import (
 const PollInterval = 200 * time.Millisecond
 
 var (
-	// readTimeout leaves room for a 429 and two observations that each wait for a silent host.
+	// readTimeout allows for one retry after a 429, and for two observations that each wait for a silent host.
 	readTimeout = 2*time.Second + 2*timing.Slowest().HostReport()
 	// leaderTimeout outlasts an election and a step that is under way.
 	leaderTimeout = 2*timing.Slowest().Election + timing.Slowest().Step()
@@ -40,11 +40,11 @@ type Cluster struct {
 
 	mu       sync.Mutex
 	contacts []agentapi.Contact
-	// favourite is the last agent that had a quorum. It is asked alone, which spares the others a read.
-	favourite []agentapi.Contact
+	// preferred is the last agent that had a quorum. It is asked first and alone, which spares the others a read.
+	preferred []agentapi.Contact
 }
 
-// New makes no call. It follows only the cluster that the bundle has seen, and has the admin bundle remember the first.
+// New calls no host. The result talks only to the bundle's pinned cluster. An admin bundle pins the first that it sees complete.
 func New(b *bundle.Bundle, join []string) (*Cluster, error) {
 	c, err := Unpinned(b, join)
 	if err != nil {
@@ -65,12 +65,12 @@ func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
 	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
 		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
 	}
-	editions := pki.IssuerGenerations(b.State.IssuerGenerations())
+	generations := pki.IssuerGenerations(b.State.IssuerGenerations())
 	c := &Cluster{contacts: agentapi.Contacts(b.State, join, ""), pin: &pin{}}
-	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return editions })
+	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return generations })
 	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
 		c.Learn(b.HostName, record.Address)
-		// A host that has lost its address answers on all that it has.
+		// A host that has lost its address listens on all its interfaces, so loopback reaches it.
 		if local, err := hostaddr.Read(); err == nil && !local.Has(record.Address) {
 			c.Learn(b.HostName, b.Config().GatewayAddress().Addr())
 		}
@@ -90,10 +90,10 @@ func (c *Cluster) Learn(host string, addr netip.Addr) bool {
 	return true
 }
 
-func (c *Cluster) known() (all, favourite []agentapi.Contact) {
+func (c *Cluster) known() (all, preferred []agentapi.Contact) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Clone(c.contacts), c.favourite
+	return slices.Clone(c.contacts), c.preferred
 }
 
 // reachable lists the agents that answer now, the leader first.
