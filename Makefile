@@ -27,7 +27,6 @@ test-unit:
 	go test -short ./pkg/...
 
 test-mishaps:
-
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
 
 test-race:
