@@ -204,4 +204,4 @@ func (o Observation) Successor(after api.ID) (Target, bool) {
 }
 
 // Fence returns the fence of the steps that are decided on this observation.
-func (o Observation) Fence() state.Fence { return state.Fence{o.State.Cluster, o.Term} }
+func (o Observation) Fence() state.Fence { return state.Fence{Cluster: o.State.Cluster, Term: o.Term} }

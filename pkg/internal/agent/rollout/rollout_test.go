@@ -94,7 +94,7 @@ func TestAnIncompatibleEtcdNeverTakesOver(t *testing.T) {
 
 // pretend has a candidate with that etcd stand by, and do nothing more.
 func (h *host) pretend(old *pod, etcd string) {
-	check(h.t, old.candidateFile(second).Write(state.PodCandidate{h.revision(), etcd}))
+	check(h.t, old.candidateFile(second).Write(state.PodCandidate{Revision: h.revision(), Etcd: etcd}))
 	lock, err := old.lock(second, syscall.LOCK_EX)
 	check(h.t, err)
 	h.t.Cleanup(func() { _ = lock.Close() })

@@ -121,7 +121,7 @@ func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
 
 // registerCandidate announces this pod as the candidate. Taking the lock fails only while the other pod is testing it.
 func (s *Slot) registerCandidate() (err error) {
-	if err := s.candidateFile(s.Name).Write(state.PodCandidate{s.Revision, fault.EtcdVersion()}); err != nil {
+	if err := s.candidateFile(s.Name).Write(state.PodCandidate{Revision: s.Revision, Etcd: fault.EtcdVersion()}); err != nil {
 		return err
 	}
 	if s.candidateLock, err = s.lock(s.Name, syscall.LOCK_EX); s.candidateLock != nil {
