@@ -20,6 +20,7 @@ type Backup struct {
 	Compress bool   `json:"compress,omitempty"`
 	// Recipients are the age public keys that snapshots are encrypted to.
 	Recipients []string `json:"recipients,omitempty"`
+	S3         S3       `json:"s3,omitzero"`
 	CronJob    CronJob  `json:"cronJob,omitzero"`
 }
 
@@ -90,6 +91,7 @@ func (c *Cluster) checkBackup(ps *Problems) {
 		ps.add("backup.store", "%v", err)
 	}
 	c.checkBackupDir(ps, "backup.store", c.Backup.Dir())
+	c.Backup.S3.check(ps)
 	c.checkCronJob(ps)
 }
 

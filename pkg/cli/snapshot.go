@@ -71,7 +71,7 @@ func (f *storeFlags) list(cmd *cobra.Command) ([]backup.Info, error) {
 		}
 		f.store, f.cluster = cmp.Or(f.store, b.Config().Backup.Store), cmp.Or(f.cluster, b.Config().Name)
 	}
-	infos, err := backup.List(cmd.Context(), f.store, f.cluster)
+	infos, err := backup.List(cmd.Context(), f.store, f.cluster, bundle.S3Of(assets(cmd)))
 	for _, info := range infos {
 		if info.Misdated {
 			warnOfMisdated(cmd.ErrOrStderr(), info.Location)

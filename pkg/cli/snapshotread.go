@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
@@ -24,7 +25,7 @@ func (f *readFlags) addTo(cmd *cobra.Command) {
 // open leaves an etcd on this machine its room, if keepRoom is set.
 func (f *readFlags) open(cmd *cobra.Command, location string, keepRoom bool) (*backup.Snapshot, error) {
 	bar := progress.NewBar(cmd.ErrOrStderr(), "Verifying")
-	opts := backup.OpenOptions{IdentityFiles: f.identities, SkipHashCheck: f.skipHashCheck, Stdin: cmd.InOrStdin(), Progress: bar.Set}
+	opts := backup.OpenOptions{IdentityFiles: f.identities, SkipHashCheck: f.skipHashCheck, Stdin: cmd.InOrStdin(), Progress: bar.Set, S3: bundle.S3Of(assets(cmd))}
 	if keepRoom {
 		opts.Neighbours, opts.Quota = localNeighbours(cmd)
 	}

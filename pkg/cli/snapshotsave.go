@@ -89,6 +89,7 @@ func (s *saving) withBundle(cmd *cobra.Command, b *bundle.Bundle, cluster *remot
 	cfg.Default()
 	s.store, s.cluster = cmp.Or(s.store, cfg.Backup.Store), cfg.Name
 	s.opts.Neighbours, s.opts.Quota = observedNeighbours(o, &cfg), cfg.Storage.Quota
+	s.opts.S3 = cfg.Backup.S3
 	if !cmd.Flags().Changed("compress") {
 		s.opts.Compress = cfg.Backup.Compress
 	}

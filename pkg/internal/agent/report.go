@@ -37,11 +37,7 @@ func (a *Agent) hasQuorum(ctx context.Context) bool {
 
 // Report collects what each component knows now.
 func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Report, error) {
-	if req.Leading {
-		a.publisher.Renew()
-		a.announcer.Polled()
-	}
-	r := state.Report{Version: version.Version}
+	r := state.Report{Version: version.Version, Understands: state.Understood()}
 	if etcd, err := a.Member(); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 		defer cancel()
@@ -62,6 +58,16 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	s := a.supervisor.Status()
 	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
 	r.Notes = append(r.Notes, a.certs.Problems()...)
+	if !req.Leading {
+		// Any release is answered. An old command needs the report to restore, and an old agent to see that it must not found a second cluster.
+		return r, nil
+	}
+	// A leader writes the next state from the reports of a majority, so one that would strip this state gets none.
+	if err := r.InForce().CheckUnderstoodBy(agentapi.CallerOf(ctx).Host, req.Understands); err != nil {
+		return state.Report{}, err
+	}
+	a.publisher.Renew()
+	a.announcer.Polled()
 	return r, nil
 }
 
@@ -82,14 +88,20 @@ func (a *Agent) statusAsOf(ctx context.Context, req state.StatusRequest) (api.St
 }
 
 func (a *Agent) announce(ctx context.Context, to agentapi.Contact, message state.Announcement) (state.ClusterState, error) {
+	message.Understands = state.Understood()
 	return agentapi.Announce.Call(ctx, a.client.Via(to), message)
 }
 
 // hear answers with the host's cluster state, which is how a host that was off learns the newest config.
 func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.ClusterState, error) {
-	if from := agentapi.CallerOf(ctx).Host; from != "" && (from != a.Name() || message.Address != a.store.Record().Address) {
+	from := agentapi.CallerOf(ctx).Host
+	if from != "" && (from != a.Name() || message.Address != a.store.Record().Address) {
 		a.observer.Heard(from, message.Address)
 		a.clusterChanged.Notify()
 	}
-	return a.State(), nil
+	d := a.State()
+	if err := d.CheckUnderstoodBy(from, message.Understands); err != nil {
+		return state.ClusterState{}, err
+	}
+	return d, nil
 }

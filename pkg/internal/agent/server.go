@@ -82,6 +82,7 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Usage.Handle(mux, a.usage)
 	agentapi.Consumers.Handle(mux, a.consumers)
 	agentapi.Change.Handle(mux, a.change)
+	agentapi.ChangeV2.Handle(mux, a.change)
 	agentapi.Request.Handle(mux, a.loop.Serve)
 	agentapi.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
 	agentapi.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {

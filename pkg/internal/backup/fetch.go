@@ -37,6 +37,8 @@ type OpenOptions struct {
 	IdentityFiles []string
 	// SkipHashCheck accepts a sound database whose SHA-256 is missing or wrong, and gives it a new one.
 	SkipHashCheck bool
+	// S3 says how an s3:// location is reached.
+	S3 api.S3
 	// Neighbours are data directories that may share a file system with the temporary directory. Open leaves them room.
 	Neighbours []datadir.Dir
 	// Quota is the size that a neighbour's database can grow to, or 0 if that is unknown.
@@ -62,7 +64,7 @@ func Open(ctx context.Context, from string, opts OpenOptions) (*Snapshot, error)
 		}
 		return snapshot, nil
 	}
-	s, name, err := openLocation(from)
+	s, name, err := openLocation(from, opts.S3)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +106,7 @@ func interruptible(ctx context.Context, r io.Reader) io.ReadCloser {
 }
 
 // openLocation splits a snapshot's location into its store and its name.
-func openLocation(location string) (s store, name string, err error) {
+func openLocation(location string, reach api.S3) (s store, name string, err error) {
 	where, err := api.ParseStore(location)
 	if err != nil {
 		return nil, "", fail.Invalid.Wrap(err)
@@ -115,7 +117,7 @@ func openLocation(location string) (s store, name string, err error) {
 		return nil, "", errIsStore
 	}
 	where.Prefix = strings.TrimSuffix(where.Prefix, "/")
-	s, err = storeAt(where, nil)
+	s, err = storeAt(where, reach, nil)
 	return s, name, err
 }
 

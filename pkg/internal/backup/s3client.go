@@ -8,12 +8,14 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"os"
 	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -31,7 +33,7 @@ var bucketLookups = map[api.Addressing]minio.BucketLookupType{
 }
 
 // openBucket makes no call.
-func openBucket(where api.Store, dog watchdog) (store, error) {
+func openBucket(where api.Store, reach api.S3, dog watchdog) (store, error) {
 	endpoint, err := api.ParseS3Endpoint(cmp.Or(where.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "s3.amazonaws.com"))
 	if err != nil {
 		return nil, fail.Invalid.Errorf("AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL: %w", err)
@@ -40,7 +42,7 @@ func openBucket(where api.Store, dog watchdog) (store, error) {
 		return nil, fail.Invalid.Errorf("addressing=virtual puts the bucket before the endpoint's host, which is an IP address; give the endpoint's DNS name")
 	}
 	region := cmp.Or(where.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dog.dial, DisableCompression: true}
+	transport := &http.Transport{Proxy: proxyFor(reach), DialContext: dog.dial, DisableCompression: true}
 	keys, err := s3Credentials(transport, region)
 	if err != nil {
 		return nil, err
@@ -48,7 +50,7 @@ func openBucket(where api.Store, dog watchdog) (store, error) {
 	// A web identity is exchanged over HTTPS even if the store is plain.
 	secure := endpoint.Scheme == "https"
 	if _, role := keys.(*roleProvider); secure || role {
-		roots, err := trustedRoots()
+		roots, err := trustedRoots(reach)
 		if err != nil {
 			return nil, err
 		}
@@ -63,14 +65,25 @@ func openBucket(where api.Store, dog watchdog) (store, error) {
 	return bucket{where, s3, transport}, nil
 }
 
+// proxyFor lets the environment override the config, since a command may run where the nodes' proxy is out of reach.
+func proxyFor(reach api.S3) func(*http.Request) (*url.URL, error) {
+	env := httpproxy.FromEnvironment()
+	env.HTTPSProxy, env.HTTPProxy = cmp.Or(env.HTTPSProxy, reach.Proxy), cmp.Or(env.HTTPProxy, reach.Proxy)
+	choose := env.ProxyFunc()
+	return func(r *http.Request) (*url.URL, error) { return choose(r.URL) }
+}
+
 // trustedRoots falls back on built-in roots, since the image has none. Importing
 // the package fallback itself would have every process parse them as it starts.
-func trustedRoots() (*x509.CertPool, error) {
+func trustedRoots(reach api.S3) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if path := os.Getenv("AWS_CA_BUNDLE"); path != "" {
 		if data, err := os.ReadFile(path); err != nil || !pool.AppendCertsFromPEM(data) {
 			return nil, fail.Invalid.Errorf("no certificate can be read from %s; point AWS_CA_BUNDLE at a PEM file", path)
 		}
+		return pool, nil
+	}
+	if pool.AppendCertsFromPEM([]byte(reach.CABundle)) {
 		return pool, nil
 	}
 	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(pool) {

@@ -5,13 +5,15 @@ import (
 	"testing"
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
 func TestWithoutSystemRootsTheBuiltInOnesAreTrusted(t *testing.T) {
 	t.Setenv("AWS_CA_BUNDLE", "")
 	t.Setenv("SSL_CERT_FILE", writeFile(t, "none.pem", nil))
 	t.Setenv("SSL_CERT_DIR", t.TempDir())
-	roots, err := trustedRoots()
+	roots, err := trustedRoots(api.S3{})
 	must(t, err)
 	for root := range bundle.Roots() {
 		cert, err := x509.ParseCertificate(root.Certificate)

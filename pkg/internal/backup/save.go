@@ -28,6 +28,8 @@ type Options struct {
 	Compress bool `json:"compress,omitempty"`
 	// Recipients are age public keys.
 	Recipients []string `json:"recipients,omitempty"`
+	// S3 says how an s3:// store is reached.
+	S3 api.S3 `json:"s3,omitzero"`
 	// Neighbours are data directories that may share a file system with a directory store. Save leaves them room.
 	Neighbours []datadir.Dir `json:"neighbours,omitempty"`
 	// Quota is the size that a neighbour's database can grow to, or 0 if that is unknown.
@@ -40,7 +42,7 @@ type Options struct {
 // If only the pruning fails, it returns the snapshot's Info beside the error. It returns even if the store hangs.
 func Save(ctx context.Context, store string, source Source, opts Options) (Info, error) {
 	dog := newWatchdog()
-	s, err := openStore(store, dog)
+	s, err := openStore(store, opts.S3, dog)
 	if err != nil {
 		return Info{}, err
 	}

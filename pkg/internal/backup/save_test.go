@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -30,7 +31,7 @@ func roundTrips(t *testing.T, store string, keys int) {
 		if small := info.Size < int64(len(snapshot))*3/4; small != opts.Compress || saved != int64(len(snapshot)) {
 			t.Errorf("%s takes %d bytes of %d, and progress ended at %d", info.Name, info.Size, len(snapshot), saved)
 		}
-		listed, err := List(t.Context(), store, "prod")
+		listed, err := List(t.Context(), store, "prod", api.S3{})
 		must(t, err)
 		if len(listed) != i+1 || fmt.Sprint(listed[i]) != fmt.Sprint(info) {
 			t.Fatalf("after saving %+v the store lists %+v", info, listed)
@@ -53,7 +54,7 @@ func TestEveryFormComesBackFromADirectory(t *testing.T) {
 	roundTrips(t, filepath.Join(t.TempDir(), odd), 40)
 	dir := filepath.Join(t.TempDir(), odd)
 	roundTrips(t, (&url.URL{Scheme: "file", Path: dir}).String(), 40)
-	if infos, err := List(t.Context(), dir, ""); len(infos) != 4 {
+	if infos, err := List(t.Context(), dir, "", api.S3{}); len(infos) != 4 {
 		t.Errorf("the URL's directory holds %v (%v)", infos, err)
 	}
 }
@@ -197,7 +198,7 @@ func TestEveryLengthOfClusterNameFitsAFileName(t *testing.T) {
 		dir, cluster := t.TempDir(), strings.Repeat("A", length)
 		saved, err := Save(t.Context(), dir, replay(fixture(t, "3.6.5")), Options{Cluster: cluster, Compress: true, Recipients: []string{recipient}})
 		must(t, err)
-		if listed, err := List(t.Context(), dir, cluster); len(listed) != 1 || listed[0].Cluster != cluster || saved.Cluster != cluster {
+		if listed, err := List(t.Context(), dir, cluster, api.S3{}); len(listed) != 1 || listed[0].Cluster != cluster || saved.Cluster != cluster {
 			t.Errorf("after saving %+v the store lists %+v (%v)", saved, listed, err)
 		}
 	}

@@ -36,17 +36,17 @@ type object struct {
 }
 
 // openStore makes a store that reports its slower progress to the watchdog, which may be nil.
-func openStore(text string, dog watchdog) (store, error) {
+func openStore(text string, reach api.S3, dog watchdog) (store, error) {
 	where, err := api.ParseStore(text)
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	return storeAt(where, dog)
+	return storeAt(where, reach, dog)
 }
 
-func storeAt(where api.Store, dog watchdog) (store, error) {
+func storeAt(where api.Store, reach api.S3, dog watchdog) (store, error) {
 	if where.Bucket != "" {
-		return openBucket(where, dog)
+		return openBucket(where, reach, dog)
 	}
 	abs, err := filepath.Abs(where.Dir)
 	return directory{abs, dog}, err
@@ -54,8 +54,8 @@ func storeAt(where api.Store, dog watchdog) (store, error) {
 
 // List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty.
 // The misdated come before all others, so that the last is the real newest. A directory that does not exist yet holds none.
-func List(ctx context.Context, store, cluster string) ([]Info, error) {
-	s, err := openStore(store, nil)
+func List(ctx context.Context, store, cluster string, reach api.S3) ([]Info, error) {
+	s, err := openStore(store, reach, nil)
 	if err != nil {
 		return nil, err
 	}

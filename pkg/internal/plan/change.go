@@ -12,7 +12,7 @@ import (
 // NextVersion makes d the next version. Of two with the same stamp, a host would keep the first and confirm both.
 func (o Observation) NextVersion(d state.ClusterState) state.ClusterState {
 	d.Term, d.Version = o.Term, max(o.State.Version /* guard: sent-version */, o.LastSentVersion)+1
-	return d
+	return d.WithFeaturesListed()
 }
 
 // AllHold reports that d need not be written. What only some hosts hold may be left from a write that was never confirmed.
@@ -23,6 +23,9 @@ func (o Observation) AllHold(d state.ClusterState) bool {
 // Accept returns the cluster state that the change leads to and the steps that will follow, or refuses it.
 func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []Step, error) {
 	d := o.State
+	if missing := c.Needs.Without(state.Understood()); len(missing) > 0 {
+		return d, nil, state.LeaderTooOld(missing)
+	}
 	if c.Release && d.AwaitsRelease() {
 		d.Released = true
 	}
@@ -45,7 +48,7 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		d.Defrag = &state.DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision, ForAlarm: o.alarmed(state.NoSpace) && (down || len(o.Voters()) == 2)}
 	}
 	if c.Config != nil {
-		cfg := *c.Config
+		cfg := state.ClusterState{Config: *c.Config}.CarriedOver(d, c.Understands).Config
 		// An image that follows by default would restart every gateway at its host's next install.
 		// A config with a version comes from "config get", which spells the gateway's out.
 		if cfg.GatewayImage == cfg.Image && cfg.ResourceVersion == 0 {
@@ -72,6 +75,9 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 	}
 	if risk := o.Risk(UpdateState{}); risk != nil {
 		return d, nil, fail.NotYet.Wrap(risk)
+	}
+	if risk := o.riskOfNewFeatures(d); risk != nil {
+		return d, nil, fail.Unsafe.Wrap(risk)
 	}
 	steps, err := Forecast(o, d)
 	if err != nil {

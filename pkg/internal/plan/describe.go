@@ -29,6 +29,8 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " is blocked: " + r.Problem
 	case h.BrokenLink != "":
 		return h.BrokenLink
+	case r.Phase == state.NoData && o.tooOld(h) != nil:
+		return o.tooOld(h).Error()
 	case r.Phase == state.NoData:
 		return h.Name + " waits to join"
 	case r.Phase != state.Running:

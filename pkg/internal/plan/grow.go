@@ -16,7 +16,7 @@ func (o Observation) joiners() []Host {
 	for _, n := range o.State.Config.Nodes {
 		h := o.Host(n.Name)
 		// Behind a broken link a learner could never catch up, and would slow every other join.
-		if _, member := o.MemberOn(n.Name); !member && o.in(h, state.NoData) && h.BrokenLink == "" {
+		if _, member := o.MemberOn(n.Name); !member && o.in(h, state.NoData) && h.BrokenLink == "" && o.tooOld(h) == nil {
 			hosts = append(hosts, h)
 		}
 	}

@@ -193,7 +193,7 @@ func (o Observation) nodesServing() bool {
 // those the longest connected, since etcd lets a leader remove only after 5 s of that.
 func (o Observation) Successor(after api.ID) (Target, bool) {
 	fit := o.membersWhere(func(s MemberState) bool {
-		return s.ID != after && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
+		return s.ID != after && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
 	})
 	if len(fit) == 0 {
 		return Target{}, false

@@ -104,7 +104,7 @@ func (o Observation) RestoreHost(preferred string) (Host, error) {
 	}
 	rank := func(h Host) int {
 		switch {
-		case h.Report.Phase == state.Blocked:
+		case h.Report.Phase == state.Blocked || o.tooOld(h) != nil:
 			return 2
 		case h.Name == preferred:
 			return 0

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -10,9 +11,9 @@ import (
 // ShareState sends a host the newest cluster state.
 type ShareState struct{ Host string }
 
-func (s ShareState) String() string       { return "send the newest config to " + s.Host }
-func (ShareState) Kind() string           { return "Share" }
-func (ShareState) risk(Observation) error { return nil }
+func (s ShareState) String() string           { return "send the newest config to " + s.Host }
+func (ShareState) Kind() string               { return "Share" }
+func (s ShareState) risk(o Observation) error { return o.tooOld(o.Host(s.Host)) }
 func (s ShareState) predict(o *Observation) {
 	o.update(s.Host, func(r *state.Report) { r.State, r.Unsaved = o.State, nil })
 }
@@ -23,11 +24,13 @@ type UpdateState struct {
 	To   state.ClusterState
 }
 
-func (s UpdateState) String() string         { return "record that " + s.What }
-func (UpdateState) Kind() string             { return "Amend" }
-func (UpdateState) risk(o Observation) error { return o.riskOfUpdatingState() }
+func (s UpdateState) String() string { return "record that " + s.What }
+func (UpdateState) Kind() string     { return "Amend" }
+func (s UpdateState) risk(o Observation) error {
+	return cmp.Or(o.riskOfUpdatingState(), o.riskOfNewFeatures(s.To))
+}
 func (s UpdateState) predict(o *Observation) {
-	o.State = s.To
+	o.State = s.To.WithFeaturesListed()
 	o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })
 }
 

@@ -30,6 +30,7 @@ import (
 //	apply   CHANGE => "version N", or the kind of refusal and its words (see change)
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
 //	gateway the gateway's image after the apply
+//	uses    the features in use after the apply, or "none"
 //	admit   the host's FENCE; the step's FENCE => "admitted", or the refusal
 //	newer   COPY; COPY => "first", "second" or "neither"
 func TestTranscripts(t *testing.T) {
@@ -139,6 +140,8 @@ func (s *story) read(line string) {
 		s.forecast = s.forecast[1:]
 	case "gateway":
 		s.expect(s.applied.Config.GatewayImage, rest)
+	case "uses":
+		s.expect(cmp.Or(s.applied.Features.String(), "none"), rest)
 	case "admit":
 		host, step := s.copies(question)
 		err := state.Fence{Cluster: host.Cluster, Term: host.Term}.Admit(state.Fence{Cluster: step.Cluster, Term: step.Term})

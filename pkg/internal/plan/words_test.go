@@ -81,6 +81,7 @@ func (s *story) configure(text string) {
 			s.edit(&d.Config, words)
 		}
 	}
+	*d = d.WithFeaturesListed()
 }
 
 func (s *story) edit(cfg *api.Cluster, words []string) {
@@ -112,6 +113,12 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 		cfg.Storage.DataDir = args[0]
 	case "client-port":
 		cfg.Ports.Client = uint16(s.number(args[0]))
+	case "s3-proxy":
+		cfg.Backup.S3.Proxy = "http://10.0.0.2:3128"
+	case "no-s3-proxy":
+		cfg.Backup.S3.Proxy = ""
+	case "store":
+		cfg.Backup.Store = args[0]
 	case "version":
 		cfg.ResourceVersion = s.number(args[0])
 	default:
@@ -121,7 +128,7 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 
 // change reads edits of the present config, and the other things that a user can ask for.
 func (s *story) change(text string) (c state.Change, admin bool) {
-	admin = true
+	admin, c.Understands = true, state.Understood()
 	for _, words := range clauses(text) {
 		switch words[0] {
 		case "release":
@@ -136,6 +143,10 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 			c.Reissue = words[1:]
 		case "revoke-bootstrap":
 			c.RevokeBootstrap = true
+		case "first-release":
+			c.Understands = nil
+		case "needs":
+			c.Needs = state.Features{state.Feature(words[1])}
 		case "from-a-node":
 			admin = false
 		default:
@@ -215,7 +226,7 @@ func (s *story) observation(text string) plan.Observation {
 	for _, words := range clauses(text) {
 		name := words[0]
 		k := &sketch{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
-		k.report = state.Report{Name: name, State: s.desired, Phase: state.NoData}
+		k.report = state.Report{Name: name, State: s.desired, Phase: state.NoData, Understands: state.Understood()}
 		for _, word := range words[1:] {
 			s.describe(k, word)
 		}
@@ -341,6 +352,10 @@ func (s *story) describe(k *sketch, word string) {
 		k.report.State.Cluster = clusters["b"]
 	case "old-config":
 		k.report.State.Version--
+	case "first-release": // it has dropped what it does not know of the state
+		k.report.Understands, k.report.State.Features, k.report.State.Config.Backup.S3 = nil, nil, api.S3{}
+	case "stripped": // its copy has passed through the first release
+		k.report.State.Features, k.report.State.Config.Backup.S3 = nil, api.S3{}
 	case "new-config":
 		k.report.State.Version++
 	case "api":

@@ -35,6 +35,8 @@ type ClusterState struct {
 	Version uint64      `json:"version"`
 	Config  api.Cluster `json:"config"`
 	Hosts   []Enrolment `json:"hosts"`
+	// Features lists those that this version uses. Only a release that understands them all may hold it.
+	Features Features `json:"features,omitempty"`
 
 	Published bool `json:"published"` // the Endpoints have existed
 	Released  bool `json:"released"`  // a manual hand-over may begin
@@ -46,6 +48,8 @@ type ClusterState struct {
 	Defrag   *DefragRequest `json:"defrag,omitempty"`
 	Rollout  *Rollout       `json:"rollout,omitempty"`
 	// MayPause is the operator's consent that the cure for the NOSPACE alarm that stands may pause service.
+	// It is no Feature, since it is needed just when a host is down and could not say what it understands.
+	// The first release drops it, which is harmless: without consent the cure waits, and asks for it again.
 	MayPause bool `json:"mayPause,omitempty"`
 	// RolledBack says why the last rollout was undone.
 	RolledBack string `json:"rolledBack,omitempty"`
@@ -72,6 +76,8 @@ func (d ClusterState) Newer(than ClusterState) bool {
 		cmp.Compare(d.Cluster.Generation, than.Cluster.Generation),
 		/* guard: term-order */ cmp.Compare(d.Term, than.Term),
 		cmp.Compare(d.Version, than.Version),
+		// The first release drops this list with the fields that it does not know, so the whole copy replaces what it has made of it.
+		cmp.Compare(len(d.Features), len(than.Features)),
 	) > 0
 }
 
@@ -96,7 +102,7 @@ func (d ClusterState) WithConfig(c api.Cluster) ClusterState {
 		e.Gone = e.Gone && h.Name == api.BootstrapName
 		d = d.WithEnrolment(e)
 	}
-	return d
+	return d.WithFeaturesListed()
 }
 
 // Enrolment returns the host's entry, or the one that it would start with.
@@ -203,5 +209,6 @@ type DefragRequest struct {
 	// Revision was the newest when it was asked for.
 	Revision int64 `json:"revision"`
 	// ForAlarm ends the request with the NOSPACE alarm. A member was down, and only the cure may go on without it.
+	// The first release drops it, which is harmless: the request then waits for that member, like any other.
 	ForAlarm bool `json:"forAlarm,omitempty"`
 }

@@ -23,6 +23,10 @@ type Change struct {
 	// MayPause lets the cure for NOSPACE pause service, where it cannot be made otherwise.
 	MayPause bool `json:"mayPause,omitempty"`
 	DryRun   bool `json:"dryRun,omitempty"`
+	// Understands lists the features of the command's release. Config leaves all others as they are.
+	Understands Features `json:"understands,omitempty"`
+	// Needs lists the features that the change uses. A leader that lacks one would otherwise drop that part, and report success.
+	Needs Features `json:"needs,omitempty"`
 }
 
 // Describe words the change that led to d, to follow "record that".
@@ -74,6 +78,8 @@ type MaintenanceRequest struct {
 type ReportRequest struct {
 	// Leading is set by the control loop, so that a host knows it is being looked after.
 	Leading bool `json:"leading,omitempty"`
+	// Understands lists the features of the leader's release.
+	Understands Features `json:"understands,omitempty"`
 }
 
 // StatusRequest asks for the status.
@@ -106,6 +112,15 @@ type Consumer struct {
 // Announcement says that the sender has changed, and where it is. Its certificate says who it is.
 type Announcement struct {
 	Address netip.Addr `json:"address"`
+	// Understands lists the features of the sender's release.
+	Understands Features `json:"understands,omitempty"`
+}
+
+// RestoreRequest begins a restore or a recovery, with the state of the new cluster.
+type RestoreRequest struct {
+	ClusterState
+	// Understands lists the features of the command's release. The host keeps its own values for all others.
+	Understands Features `json:"understands,omitempty"`
 }
 
 // ShareReply confirms that a cluster state is on disk.

@@ -14,6 +14,8 @@ type Report struct {
 	Address netip.Addr `json:"address"`
 	Version string     `json:"version"`
 	Clock   time.Time  `json:"clock"`
+	// Understands lists the features of its release.
+	Understands Features `json:"understands,omitempty"`
 	// State is the host's copy. Its Cluster is the one the host has pinned, if any.
 	State ClusterState `json:"desired"`
 	// Unsaved is a newer one that the host runs by, but could not write, and so would forget in a restart.

@@ -50,7 +50,7 @@ func (d ClusterState) Restored(seed Restore, id api.ID, now time.Time) ClusterSt
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// Terms begin again.
 	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause = 0, d.Version+1, &seed, nil, false
-	return d
+	return d.WithFeaturesListed()
 }
 
 // Ancestor returns the cluster of that ID, if it is this one or one that a restore has replaced.

@@ -166,7 +166,7 @@ func (c *Cluster) Change(ctx context.Context, change state.Change) (state.Change
 		why := status.WaitingFor
 		if leader, ok := status.Leader(); ok {
 			call, cancel := context.WithTimeout(ctx, leaderTimeout)
-			result, err := agentapi.Change.Call(call, c.Client.To(leader.Name, leader.Address), change)
+			result, err := agentapi.CallChange(call, c.Client.To(leader.Name, leader.Address), change)
 			cancel()
 			// Only a refusal is sure to have changed nothing, and so safe to repeat.
 			if errors.Is(err, rpc.ErrNoReply) {

@@ -118,7 +118,7 @@ func (b *Runner) save(ctx context.Context, last *state.BackupState, serial uint6
 	info, err := b.saveIsolated(ctx, process.SaveRequest{
 		Store: cfg.Backup.Store, From: netip.AddrPortFrom(b.host.Record().Address, cfg.Ports.Client), Credentials: b.host.Bundle.Credentials(),
 		Options: backup.Options{
-			Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients,
+			Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients, S3: cfg.Backup.S3,
 			Neighbours: []datadir.Dir{b.host.Dir()}, Quota: cfg.Storage.Quota,
 		},
 	})

@@ -52,6 +52,9 @@ func Open(b *bundle.Bundle, dataDir string, hooks Hooks) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := b.State.CheckUnderstoodBy(b.HostName, state.Understood()); err != nil {
+		return nil, err
+	}
 	return &Store{Bundle: b, dataDir: dataDir, hooks: hooks, disk: newDisk(), inForce: b.State, saved: b.State, record: record}, nil
 }
 
@@ -91,19 +94,26 @@ func (s *Store) Describe(r *state.Report) {
 }
 
 // Adopt puts d in force if it is newer than the host's copy. The first state that names a cluster pins it.
-// A host that cannot write d still runs by it, and says so in its report.
+// A host that cannot write d still runs by it, and says so in its report. A state that this release would strip is ignored.
 func (s *Store) Adopt(d state.ClusterState) {
 	s.adopting.Lock()
 	defer s.adopting.Unlock()
-	if s.Facts().Admits(d) {
+	if s.Facts().Admits(d) && s.checkUnderstood(d) == nil {
 		d.Config.Default()
 		s.save(d)
 		s.putInForce(d)
 	}
 }
 
+func (s *Store) checkUnderstood(d state.ClusterState) error {
+	return d.CheckUnderstoodBy(s.Name(), state.Understood())
+}
+
 // Confirm is Adopt for a leader that counts on the host. It fails unless d, or a newer state, is on disk.
 func (s *Store) Confirm(d state.ClusterState) error {
+	if err := s.checkUnderstood(d); err != nil {
+		return err
+	}
 	s.Adopt(d)
 	s.mu.Lock()
 	defer s.mu.Unlock()

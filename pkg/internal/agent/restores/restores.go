@@ -50,6 +50,7 @@ func (h *Handler) Route(mux *http.ServeMux) {
 	agentapi.Stage.Handle(mux, uploadStall, h.stage)
 	agentapi.Locate.Handle(mux, h.locate)
 	agentapi.BeginRestore.Accept(mux, h.begin)
+	agentapi.BeginRestoreV2.Accept(mux, h.begin)
 }
 
 func (h *Handler) stage(digest string, size int64, snapshot io.Reader) error {
@@ -105,7 +106,11 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 	return at, nil
 }
 
-func (h *Handler) begin(ctx context.Context, d state.ClusterState) error {
+func (h *Handler) begin(ctx context.Context, req state.RestoreRequest) error {
+	if err := req.CheckUnderstoodBy(h.Store.Name(), state.Understood()); err != nil {
+		return err
+	}
+	d := req.CarriedOver(h.Store.State(), req.Understands)
 	// Once the restore is in the cluster state, nothing clears what is staged.
 	h.staging.Lock()
 	defer h.staging.Unlock()

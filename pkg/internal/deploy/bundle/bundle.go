@@ -138,6 +138,12 @@ func (d Dir) readState() (state.ClusterState, error) {
 // Config returns the cluster's config.
 func (b *Bundle) Config() *api.Cluster { return &b.State.Config }
 
+// S3Of returns backup.s3 of the bundle at path, if there is one. A snapshot can be read without any, as after a disaster.
+func S3Of(path string) api.S3 {
+	d, _ := Dir(path).readState()
+	return d.Config.Backup.S3
+}
+
 // Credentials returns the strongest identity in the bundle: the host's, or the administrator's.
 func (b *Bundle) Credentials() pki.Credentials {
 	creds := pki.Credentials{Cluster: b.Config().Name, CA: b.CAFile(), Own: b.Admin()}

@@ -81,14 +81,14 @@ func TestStored(t *testing.T) {
 		t.Errorf("before the first write: %t, %v", found, err)
 	}
 	record := state.Record{MemberID: 1<<64 - 1, Address: address, Retired: true}
-	must(t, file.Write(record))
+	must(t, file.Write(record, nil))
 	if got, found, err := file.Read(); got != record || !found || err != nil {
 		t.Errorf("read back %+v, %t, %v", got, found, err)
 	}
 	for content, want := range map[string]string{
 		`{"format": 1, "data": {"addedLater": 1}}`:  "<nil>",
-		`{"format": 2, "data": {"memberID": "a1"}}`: "run the newer etcdpivot",
-		`{"format": 2, "data": ["another shape"]}`:  "run the newer etcdpivot",
+		`{"format": 3, "data": {"memberID": "a1"}}`: "run the newer etcdpivot",
+		`{"format": 3, "data": ["another shape"]}`:  "run the newer etcdpivot",
 		`{"format": 1, "data": {"memberID": "xx"}}`: "is damaged",
 		`{"format": 1, "data": {"memb`:              "is damaged",
 		`{"format": 1}`:                             "is damaged",

@@ -10,8 +10,8 @@ import (
 )
 
 // RecordFile holds the host's Record.
-func (d Dir) RecordFile() state.File[state.Record] {
-	return state.File[state.Record](d.Path(StateDir, "record.json"))
+func (d Dir) RecordFile() state.RecordFile {
+	return state.RecordFile(d.Path(StateDir, "record.json"))
 }
 
 // StateFile holds the host's copy of the cluster's desired state, and so the cluster it has pinned.

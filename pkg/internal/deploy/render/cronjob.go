@@ -19,7 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
-const caKey = "ca.crt"
+const caKey, s3CAKey = "ca.crt", "s3-ca.crt"
 
 // CronJob is the optional job for backups away from the members.
 func (o Out) CronJob() string { return filepath.Join(string(o), "manifests", "backup-cronjob.yaml") }
@@ -49,12 +49,16 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 	if err != nil {
 		return err
 	}
-	secret, err := yaml.Marshal(corev1.Secret{
+	content := corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
 		ObjectMeta: metav1.ObjectMeta{Name: cfg.CronJobName(), Namespace: cfg.Publish.Namespace},
 		Type:       corev1.SecretTypeTLS,
 		Data:       map[string][]byte{caKey: pki.EncodeCerts(root.Cert()), corev1.TLSCertKey: pki.EncodeCerts(client.Chain...), corev1.TLSPrivateKeyKey: key},
-	})
+	}
+	if ca := cfg.Backup.S3.CABundle; ca != "" {
+		content.Data[s3CAKey] = []byte(ca)
+	}
+	secret, err := yaml.Marshal(content)
 	if err != nil {
 		return err
 	}
@@ -90,6 +94,17 @@ func (v view) CronJobNodeSelector() (labels []nodeLabel) {
 
 func (v view) CronJobCertificates() string { return api.CronJobCertificates }
 func (v view) CronJobDir() string          { return api.Backup{Store: v.Backup.CronJob.Store}.Dir() }
+
+// CronJobEnv passes backup.s3 on. The job's connection to etcd never takes a proxy.
+func (v view) CronJobEnv() (env []corev1.EnvVar) {
+	if v.Backup.S3.CABundle != "" {
+		env = append(env, corev1.EnvVar{Name: "AWS_CA_BUNDLE", Value: path.Join(api.CronJobCertificates, s3CAKey)})
+	}
+	if proxy := v.Backup.S3.Proxy; proxy != "" {
+		env = append(env, corev1.EnvVar{Name: "HTTPS_PROXY", Value: proxy}, corev1.EnvVar{Name: "HTTP_PROXY", Value: proxy})
+	}
+	return env
+}
 
 func (v view) CronJobArgs() []string {
 	args := []string{

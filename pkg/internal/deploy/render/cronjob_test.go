@@ -3,6 +3,7 @@ package render
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -27,6 +28,22 @@ func TestTheCronJobInheritsNoPlacementOrVolume(t *testing.T) {
 	}
 	if from := pod.Containers[0].EnvFrom; len(from) != 1 || from[0].SecretRef.Name != "s3" || *job.Spec.TimeZone != "Etc/UTC" {
 		t.Errorf("its environment is from %v, and its time zone %s", from, *job.Spec.TimeZone)
+	}
+}
+
+func TestTheCronJobGetsTheStoresCAAndProxy(t *testing.T) {
+	root, err := pki.NewRoot("store")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ca := string(pki.EncodeCerts(root.Cert()))
+	out := rendered(t, oneNode+fmt.Sprintf(`backup: {s3: {caBundle: %q, proxy: "http://proxy:3128"}, cronJob: {schedule: "@daily", store: "s3://backups"}}`, ca))
+	container := strict[batchv1.CronJob](t, read(t, out.CronJob())).Spec.JobTemplate.Spec.Template.Spec.Containers[0]
+	if diff := cmp.Diff([]corev1.EnvVar{
+		{Name: "AWS_CA_BUNDLE", Value: container.VolumeMounts[0].MountPath + "/s3-ca.crt"},
+		{Name: "HTTPS_PROXY", Value: "http://proxy:3128"}, {Name: "HTTP_PROXY", Value: "http://proxy:3128"},
+	}, container.Env) + cmp.Diff(ca, string(strict[corev1.Secret](t, read(t, out.CronJobSecret())).Data["s3-ca.crt"])); diff != "" {
+		t.Error(diff)
 	}
 }
 

@@ -30,9 +30,9 @@ const (
 // The calls of restore and recover.
 const (
 	// Stage stores a snapshot under its digest.
-	Stage        rpc.Upload                               = "/v1/stage"
-	Locate       rpc.Method[rpc.None, state.Position]     = "/v1/locate"
-	BeginRestore rpc.Method[state.ClusterState, rpc.None] = "/v1/refound"
+	Stage        rpc.Upload                                 = "/v1/stage"
+	Locate       rpc.Method[rpc.None, state.Position]       = "/v1/locate"
+	BeginRestore rpc.Method[state.RestoreRequest, rpc.None] = "/v1/refound"
 )
 
 // The calls of certs. The last two are the administrator's alone.

@@ -1,0 +1,37 @@
+package plan
+
+import (
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// tooOld says why the host's release must not be given the cluster state, or returns nil.
+func (o Observation) tooOld(h Host) error {
+	if h.Report == nil {
+		return nil
+	}
+	return o.State.CheckUnderstoodBy(h.Name, h.Report.Understands)
+}
+
+// riskOfNewFeatures lets a feature turn on only when every host says that it understands it.
+// A host that is off may come back with any release, and a rollout may go back to the one before it.
+func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
+	added := to.WithFeaturesListed().Features.Without(o.State.Features)
+	if len(added) == 0 {
+		return nil
+	}
+	for _, name := range o.State.Expected() {
+		h := o.Host(name)
+		if !o.ours(h) {
+			return fmt.Errorf("%s can be used only once every host understands it, and %s does not answer; bring it back, or replace it first", added, name)
+		}
+		if missing := added.Without(h.Report.Understands); len(missing) > 0 {
+			return fmt.Errorf("%s can be used only once every host understands it, and the etcdpivot on %s does not; upgrade it first", missing, name)
+		}
+	}
+	if o.State.Rollout != nil {
+		return fmt.Errorf(`%s cannot be turned on while the rollout may still go back to %s; run "etcdpivot wait --for condition=UpToDate" first`, added, o.State.Rollout.From.Image)
+	}
+	return nil
+}

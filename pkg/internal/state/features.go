@@ -1,0 +1,110 @@
+package state
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+)
+
+// Feature names something in the cluster state that an earlier release would drop or reject.
+// Messages show the name, so it is spelled as the user writes it. It never changes.
+type Feature string
+
+// Features is a set of features. That of the first release is empty.
+type Features []Feature
+
+type feature struct {
+	name Feature
+	// used reports whether a state has the feature at anything but its default.
+	used func(ClusterState) bool
+	// carry copies the feature's fields into a state whose sender has dropped them.
+	// It is nil for a new value of an old field, which such a sender rejects and never drops.
+	carry func(to *ClusterState, from ClusterState)
+}
+
+// features has a row for each addition to ClusterState and its config since the first release. See docs/versions.md.
+var features = []feature{
+	{name: "addressing= in a store's URL", used: usesAddressing},
+	{name: "backup.cronJob without credentialsSecret", used: usesCronJobRole},
+	{
+		name:  "backup.s3",
+		used:  func(d ClusterState) bool { return d.Config.Backup.S3 != api.S3{} },
+		carry: func(to *ClusterState, from ClusterState) { to.Config.Backup.S3 = from.Config.Backup.S3 },
+	},
+}
+
+func usesAddressing(d ClusterState) bool {
+	stores := []string{d.Config.Backup.Store, d.Config.Backup.CronJob.Store}
+	if d.Rollout != nil {
+		// A rollout that fails puts this store back, whichever release the hosts run by then.
+		stores = append(stores, d.Rollout.From.BackupStore)
+	}
+	return slices.ContainsFunc(stores, func(text string) bool {
+		store, _ := api.ParseStore(text)
+		return store.Addressing != ""
+	})
+}
+
+func usesCronJobRole(d ClusterState) bool {
+	job := d.Config.Backup.CronJob
+	return job.Schedule != "" && job.Volume == api.BackupVolume{} && job.CredentialsSecret == ""
+}
+
+// Understood lists the features of this release.
+func Understood() Features {
+	names := make(Features, len(features))
+	for i, f := range features {
+		names[i] = f.name
+	}
+	return names
+}
+
+// Without returns the features of f that are not in other.
+func (f Features) Without(other Features) Features {
+	return slices.DeleteFunc(slices.Clone(f), func(name Feature) bool { return slices.Contains(other, name) })
+}
+
+// String lists the names in a clause.
+func (f Features) String() string {
+	names := make([]string, len(f))
+	for i, name := range f {
+		names[i] = string(name)
+	}
+	return strings.Join(names, " and ")
+}
+
+// WithFeaturesListed returns d with Features set to those that it uses.
+func (d ClusterState) WithFeaturesListed() ClusterState {
+	d.Features = nil
+	for _, f := range features {
+		if f.used(d) {
+			d.Features = append(d.Features, f.name)
+		}
+	}
+	return d
+}
+
+// CarriedOver returns d, which a command has sent, with current's values for the features that the command does not understand.
+func (d ClusterState) CarriedOver(current ClusterState, understands Features) ClusterState {
+	for _, f := range features {
+		if f.carry != nil && !slices.Contains(understands, f.name) {
+			f.carry(&d, current)
+		}
+	}
+	return d.WithFeaturesListed()
+}
+
+// CheckUnderstoodBy refuses to let a release hold d if it could drop part of it. Who names the host that runs that release.
+func (d ClusterState) CheckUnderstoodBy(who string, understands Features) error {
+	if missing := d.Features.Without(understands); len(missing) > 0 {
+		return fail.Unsafe.Errorf("the cluster uses %s, which the etcdpivot on %s does not understand; upgrade it there", missing, who)
+	}
+	return nil
+}
+
+// LeaderTooOld is the refusal of a change that needs these features.
+func LeaderTooOld(needs Features) error {
+	return fail.Unsafe.Errorf("%s can be used only once every host understands it, and the etcdpivot on the leader does not; upgrade every host first", needs)
+}
