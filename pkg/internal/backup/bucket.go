@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/base64"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -147,6 +148,8 @@ func (b bucket) explain(err error) error {
 		return nil
 	case errors.As(err, new(roleError)):
 		return err
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return fmt.Errorf("%w; if %s has a private CA, put that in backup.s3.caBundle, or for a command in the file that AWS_CA_BUNDLE names", err, server)
 	case refusal.Code == minio.NoSuchKey:
 		return fs.ErrNotExist
 	case refusal.Code == minio.NoSuchBucket:

@@ -65,10 +65,10 @@ func openBucket(where api.Store, reach api.S3, dog watchdog) (store, error) {
 	return bucket{where, s3, transport}, nil
 }
 
-// proxyFor lets the environment override the config, since a command may run where the nodes' proxy is out of reach.
+// proxyFor prefers the config's proxy to the environment's. NO_PROXY still counts, since a command may run where that is out of reach.
 func proxyFor(reach api.S3) func(*http.Request) (*url.URL, error) {
 	env := httpproxy.FromEnvironment()
-	env.HTTPSProxy, env.HTTPProxy = cmp.Or(env.HTTPSProxy, reach.Proxy), cmp.Or(env.HTTPProxy, reach.Proxy)
+	env.HTTPSProxy, env.HTTPProxy = cmp.Or(reach.Proxy, env.HTTPSProxy), cmp.Or(reach.Proxy, env.HTTPProxy)
 	choose := env.ProxyFunc()
 	return func(r *http.Request) (*url.URL, error) { return choose(r.URL) }
 }
@@ -77,13 +77,14 @@ func proxyFor(reach api.S3) func(*http.Request) (*url.URL, error) {
 // the package fallback itself would have every process parse them as it starts.
 func trustedRoots(reach api.S3) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
+	configured := pool.AppendCertsFromPEM([]byte(reach.CABundle))
 	if path := os.Getenv("AWS_CA_BUNDLE"); path != "" {
 		if data, err := os.ReadFile(path); err != nil || !pool.AppendCertsFromPEM(data) {
 			return nil, fail.Invalid.Errorf("no certificate can be read from %s; point AWS_CA_BUNDLE at a PEM file", path)
 		}
 		return pool, nil
 	}
-	if pool.AppendCertsFromPEM([]byte(reach.CABundle)) {
+	if configured {
 		return pool, nil
 	}
 	if system, err := x509.SystemCertPool(); err == nil && !system.Equal(pool) {
