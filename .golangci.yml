@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [kubelet, bench, soak, dist]
+  build-tags: [kubelet, bench, soak, dist, versions]
   timeout: 15m
 linters:
   default: standard

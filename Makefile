@@ -1,13 +1,13 @@
 # The recipes that need Kubernetes fetch it first, and stop if that fails.
 KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_SANDBOX=1 &&
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
-TAGS = kubelet,bench,soak,dist
+TAGS = kubelet,bench,soak,dist,versions
 BENCH = .
 # The e2e tests of the files mishap_*_test.go have a target of their own.
 MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-mishaps test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
+.PHONY: build kube demo test test-mishaps test-versions test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -25,6 +25,10 @@ test:
 
 test-mishaps:
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
+
+# This builds the first release from the repository's history, once.
+test-versions:
+	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -count=1 -timeout 20m -parallel 4 -tags versions ./test/versions
 
 test-race:
 	CGO_ENABLED=1 go test -race -short ./pkg/...
