@@ -23,17 +23,17 @@ import (
 
 const (
 	dialTimeout = 10 * time.Second
-	// silenceLimit ends a listing or a download that has stalled. A save has its watchdog.
-	silenceLimit = 2 * time.Minute
-	s3Attempts   = 5
+	// idleTimeout ends a listing or a download that has stalled. A save has its watchdog.
+	idleTimeout = 2 * time.Minute
+	s3Attempts  = 5
 )
 
 var bucketLookups = map[api.Addressing]minio.BucketLookupType{
 	"": minio.BucketLookupAuto, api.AddressingPath: minio.BucketLookupPath, api.AddressingVirtual: minio.BucketLookupDNS,
 }
 
-// openBucket makes no call.
-func openBucket(where api.Store, reach api.S3, dog watchdog) (store, error) {
+// openBucket creates the S3 client. It sends no request.
+func openBucket(where api.Store, reach api.S3, wd watchdog) (store, error) {
 	endpoint, err := api.ParseS3Endpoint(cmp.Or(where.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), "s3.amazonaws.com"))
 	if err != nil {
 		return nil, fail.Invalid.Errorf("AWS_ENDPOINT_URL_S3 or AWS_ENDPOINT_URL: %w", err)
@@ -42,7 +42,7 @@ func openBucket(where api.Store, reach api.S3, dog watchdog) (store, error) {
 		return nil, fail.Invalid.Errorf("addressing=virtual puts the bucket before the endpoint's host, which is an IP address; give the endpoint's DNS name")
 	}
 	region := cmp.Or(where.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
-	transport := &http.Transport{Proxy: proxyFor(reach), DialContext: dog.dial, DisableCompression: true}
+	transport := &http.Transport{Proxy: proxyFor(reach), DialContext: wd.dial, DisableCompression: true}
 	keys, err := s3Credentials(transport, region)
 	if err != nil {
 		return nil, err
@@ -65,7 +65,8 @@ func openBucket(where api.Store, reach api.S3, dog watchdog) (store, error) {
 	return bucket{where, s3, transport}, nil
 }
 
-// proxyFor prefers the config's proxy to the environment's. NO_PROXY still counts, since a command may run where that is out of reach.
+// proxyFor prefers the config's proxy to the environment's. NO_PROXY still counts, because a command may run where
+// the nodes' proxy is out of reach.
 func proxyFor(reach api.S3) func(*http.Request) (*url.URL, error) {
 	env := httpproxy.FromEnvironment()
 	env.HTTPSProxy, env.HTTPProxy = cmp.Or(reach.Proxy, env.HTTPSProxy), cmp.Or(reach.Proxy, env.HTTPProxy)
@@ -73,8 +74,8 @@ func proxyFor(reach api.S3) func(*http.Request) (*url.URL, error) {
 	return func(r *http.Request) (*url.URL, error) { return choose(r.URL) }
 }
 
-// trustedRoots falls back on built-in roots, since the image has none. Importing
-// the package fallback itself would have every process parse them as it starts.
+// trustedRoots falls back on built-in roots, because the image has none. Importing x509roots/fallback instead would
+// make every process parse them at startup.
 func trustedRoots(reach api.S3) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	configured := pool.AppendCertsFromPEM([]byte(reach.CABundle))
@@ -105,26 +106,26 @@ func builtInRoots() (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// dial makes a connection on which moving bytes count as progress.
+// dial opens a connection that resets the watchdog whenever it transfers bytes.
 func (w watchdog) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	return impatientConn{conn, w}, nil
+	return idleTimeoutConn{conn, w}, nil
 }
 
-// impatientConn fails once nothing has moved either way for silenceLimit.
-type impatientConn struct {
+// idleTimeoutConn fails once nothing has moved either way for idleTimeout.
+type idleTimeoutConn struct {
 	net.Conn
 	watchdog watchdog
 }
 
-func (c impatientConn) Read(p []byte) (int, error)  { return c.move(c.Conn.Read, p) }
-func (c impatientConn) Write(p []byte) (int, error) { return c.move(c.Conn.Write, p) }
+func (c idleTimeoutConn) Read(p []byte) (int, error)  { return c.move(c.Conn.Read, p) }
+func (c idleTimeoutConn) Write(p []byte) (int, error) { return c.move(c.Conn.Write, p) }
 
-func (c impatientConn) move(transfer func([]byte) (int, error), p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(silenceLimit))
+func (c idleTimeoutConn) move(transfer func([]byte) (int, error), p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(idleTimeout))
 	n, err := transfer(p)
 	if n > 0 {
 		c.watchdog.reset()

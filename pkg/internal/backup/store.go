@@ -1,4 +1,4 @@
-// Package backup takes etcd's snapshots to a store and back, and checks them on both ways.
+// Package backup saves verified etcd snapshots to a directory or S3 bucket and reads them back, for the agent and the commands.
 package backup
 
 import (
@@ -25,7 +25,7 @@ type store interface {
 	open(ctx context.Context, name string) (content io.ReadCloser, size int64, err error)
 	list(ctx context.Context) ([]object, error)
 	remove(ctx context.Context, name string) error
-	// locate returns what Fetch takes for that name, and for "" the store itself.
+	// locate returns the location that Open accepts for that name, or the store's own for "".
 	locate(name string) string
 	close()
 }
@@ -35,25 +35,25 @@ type object struct {
 	size int64
 }
 
-// openStore makes a store that reports its slower progress to the watchdog, which may be nil.
-func openStore(text string, reach api.S3, dog watchdog) (store, error) {
+// openStore opens a store that reports the progress of slow operations to the watchdog, which may be nil.
+func openStore(text string, reach api.S3, wd watchdog) (store, error) {
 	where, err := api.ParseStore(text)
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	return storeAt(where, reach, dog)
+	return storeAt(where, reach, wd)
 }
 
-func storeAt(where api.Store, reach api.S3, dog watchdog) (store, error) {
+func storeAt(where api.Store, reach api.S3, wd watchdog) (store, error) {
 	if where.Bucket != "" {
-		return openBucket(where, reach, dog)
+		return openBucket(where, reach, wd)
 	}
 	abs, err := filepath.Abs(where.Dir)
-	return directory{abs, dog}, err
+	return directory{abs, wd}, err
 }
 
-// List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty.
-// The misdated come before all others, so that the last is the real newest. A directory that does not exist yet holds none.
+// List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty. Misdated ones come first,
+// so that the last is really the newest. A directory that does not exist yet is empty.
 func List(ctx context.Context, store, cluster string, reach api.S3) ([]Info, error) {
 	s, err := openStore(store, reach, nil)
 	if err != nil {

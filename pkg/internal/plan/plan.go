@@ -1,5 +1,5 @@
-// Package plan decides what to do next. It has no I/O, no clock and no goroutine:
-// the control loop, status, dry runs and the simulator all call the same functions.
+// Package plan decides the next step from an observation of the cluster. It has no I/O, clock or goroutines, so the
+// controller, status, dry runs and the simulator all call the same functions.
 package plan
 
 import (
@@ -7,8 +7,8 @@ import (
 	"strings"
 )
 
-// A rule proposes steps, the most urgent first, or says what it is waiting for.
-// It need not mind the quorum: Next puts every proposal to Risk.
+// A rule proposes steps, the most urgent first, or says what it is waiting for. It need not check the quorum: Next
+// passes every proposal through Risk.
 type rule func(Observation) []Step
 
 var rules = []rule{
@@ -21,11 +21,11 @@ var rules = []rule{
 	publish,
 	removeLeaving,
 	recordFacts,
-	closeRollout,
+	finishRollout,
 	compact,
 	disarm,
 	maintain,
-	closeDefrag,
+	finishDefrag,
 	backUp,
 	awaitNodes,
 }
@@ -40,7 +40,7 @@ func Next(o Observation) Step {
 	var reasons []string
 	for _, propose := range rules {
 		for _, step := range propose(o) {
-			why := o.obstacle(step)
+			why := o.whyBlocked(step)
 			if why == "" {
 				return step
 			}
@@ -52,7 +52,7 @@ func Next(o Observation) Step {
 	return Wait{strings.Join(reasons, "; ")}
 }
 
-func (o Observation) obstacle(step Step) string {
+func (o Observation) whyBlocked(step Step) string {
 	if wait, ok := step.(Wait); ok {
 		return wait.Why
 	}

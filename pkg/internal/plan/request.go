@@ -31,20 +31,20 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 		}
 		step = Remove{s.target(), "as a client asked"}
 		if steps = []Step{step}; s.Healthy && !s.Learner {
-			steps = o.stepAside(s, step)
+			steps = o.takeOutOfService(s, step)
 		}
 	case state.ActionDefragment:
 		if s.Report == nil {
 			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
-		} else if why := whyNoCopy(s); why != "" {
+		} else if why := whyNoDefragSpace(s); why != "" {
 			return nil, false, fail.Unsafe.Errorf("%s", why)
 		}
 		step = Defragment{s.target(), s.Report.Store.Defrag.Served, o.pause(s)}
-		if steps = o.begin(maintenanceTask{step: step}, s); o.obstacle(steps[0]) != "" {
-			return nil, false, fail.NotYet.Errorf("%s", o.obstacle(steps[0]))
+		if steps = o.beginTask(maintenanceTask{step: step}, s); o.whyBlocked(steps[0]) != "" {
+			return nil, false, fail.NotYet.Errorf("%s", o.whyBlocked(steps[0]))
 		}
 	default:
-		return nil, false, fail.Invalid.Errorf("%q is nothing that this etcdpivot can do", r.Action)
+		return nil, false, fail.Invalid.Errorf("%q is not an action that this etcdpivot supports", r.Action)
 	}
 	if wait, idle := steps[0].(Wait); idle {
 		return nil, false, fail.NotYet.Errorf("%s", wait.Why)
@@ -52,8 +52,8 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 	return steps[0], steps[0] == step, nil
 }
 
-// riskOfRemovingByHand lets the margin shrink, which the planner's own removals do not:
-// this is how an operator replaces a member's data, and its node joins again at once.
+// riskOfRemovingByHand allows fault tolerance to drop, unlike the planner's own removals. This is how an operator
+// replaces a member's data, and the node rejoins at once.
 func (o Observation) riskOfRemovingByHand(s MemberState) error {
 	switch after := o.voterCount().with(s, -1); {
 	case s.Learner:
@@ -61,7 +61,7 @@ func (o Observation) riskOfRemovingByHand(s MemberState) error {
 	case after.spare() < 0:
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case s.Name == api.BootstrapName && s.Healthy:
-		return fmt.Errorf(`%s goes by itself once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
+		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
 	case after.voters == 1 && len(o.State.Config.Nodes) > 1:
 		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
 	}

@@ -1,5 +1,5 @@
-// Package publisher is an agent's dealings with the Kubernetes API: it watches for a usable
-// kubeconfig, and keeps the published objects while the leader has assigned that to this host.
+// Package publisher is the agent's client of the Kubernetes API. It waits for a usable kubeconfig, and keeps the
+// published objects up to date while the leader has assigned that to this host.
 package publisher
 
 import (
@@ -53,15 +53,15 @@ type Publisher struct {
 	busySince time.Time
 }
 
-// New returns a publisher that calls changed when its State has. A kubeconfig given here overrides the config's.
+// New returns a publisher that calls changed whenever its State changes. A kubeconfig given here overrides the config's.
 func New(kubeconfig string, config func() api.Cluster, changed func()) *Publisher {
 	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed, turn: make(chan struct{}, 1)}
 }
 
-// Kubeconfig returns the path in force.
+// Kubeconfig returns the path of the kubeconfig in use.
 func (p *Publisher) Kubeconfig() string { return cmp.Or(p.kubeconfig, p.config().Publish.Kubeconfig) }
 
-// State is for the host's report.
+// State returns the publisher's part of the host's report.
 func (p *Publisher) State() state.Publisher {
 	kubeconfig := p.Kubeconfig()
 	p.mu.Lock()
@@ -69,7 +69,7 @@ func (p *Publisher) State() state.Publisher {
 	if time.Since(p.renewedAt) > lease {
 		p.state.Assigned, p.state.Published = nil, nil
 	}
-	// What the round before found is no evidence any more.
+	// This round hangs, so the previous round's result is out of date.
 	if !p.busySince.IsZero() && time.Since(p.busySince) > hungAfter {
 		p.state = state.Publisher{Assigned: p.state.Assigned, Problem: errHung(kubeconfig).Error()}
 	}
@@ -85,14 +85,14 @@ func (p *Publisher) Renew() {
 }
 
 // Assign sets what to publish. Nil stops publishing from this host.
-func (p *Publisher) Assign(roster *state.EndpointSet) {
+func (p *Publisher) Assign(endpoints *state.EndpointSet) {
 	p.mu.Lock()
-	p.state.Assigned, p.state.Published, p.renewedAt = roster, nil, time.Now()
+	p.state.Assigned, p.state.Published, p.renewedAt = endpoints, nil, time.Now()
 	p.mu.Unlock()
 	p.Wake()
 }
 
-// Wake has the config looked at again.
+// Wake makes the publisher start a new round, in which it rereads the config.
 func (p *Publisher) Wake() { p.work.Notify() }
 
 // Run returns when ctx ends, even if a round hangs. Such a round can make no further call.
@@ -130,17 +130,17 @@ func (p *Publisher) setBusySince(t time.Time) {
 	p.busySince = t
 }
 
-// round returns the access whose objects are to be watched, if any, and when to come again.
+// round checks access or syncs the objects. It returns the Access to watch them with, if any, and the delay until the next round.
 func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	p.turn <- struct{}{}
 	defer func() { <-p.turn }()
 	// The deadline starts before any file is read, so that a round that hung cannot publish its old assignment.
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	cfg, roster := p.config(), p.State().Assigned
+	cfg, endpoints := p.config(), p.State().Assigned
 	if !cfg.Publish.On() {
 		p.certificate.Store(nil)
-		p.settle(state.Publisher{}, nil)
+		p.recordResult(state.Publisher{}, nil)
 		return nil, time.Hour
 	}
 	access, err := reconnect(p.access, p.Kubeconfig(), &cfg)
@@ -149,23 +149,23 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	}
 	if p.access = access; err != nil {
 		p.certificate.Store(nil)
-		p.settle(state.Publisher{Problem: err.Error()}, roster)
+		p.recordResult(state.Publisher{Problem: err.Error()}, endpoints)
 		return nil, retryPause
 	}
 	p.certificate.Store(access.Certificate())
-	if rest := resync - time.Since(p.refusedAt); roster == nil && rest > 0 {
-		// A read that works would have it assigned again at once, and the hosts would take turns without end.
-		return nil, min(rest, retryPause)
-	} else if roster == nil {
+	if backoff := resync - time.Since(p.refusedAt); endpoints == nil && backoff > 0 {
+		// Back off: a successful read would get this host reassigned at once, and the hosts would alternate forever.
+		return nil, min(backoff, retryPause)
+	} else if endpoints == nil {
 		err, access = access.Check(ctx), nil
 	} else {
-		err = access.Sync(ctx, members(roster))
+		err = access.Sync(ctx, members(endpoints))
 	}
 	_, foreign := errors.AsType[*hostetcd.ConflictError](err)
 	switch {
 	case err == nil:
-		p.settle(state.Publisher{Ready: true, Published: roster}, roster)
-		if roster != nil && !p.events.emit(ctx, access) {
+		p.recordResult(state.Publisher{Ready: true, Published: endpoints}, endpoints)
+		if endpoints != nil && !p.events.emit(ctx, access) {
 			return access, resync / 3
 		}
 		return access, resync
@@ -174,24 +174,24 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 		return access, racePause
 	}
 	// Another host could do no better against a foreign object or a full etcd, but may have better access.
-	ready := foreign || apierrors.IsAlreadyExists(err) || roster != nil && apierrors.IsInternalError(err)
-	if roster != nil && apierrors.IsForbidden(err) {
+	ready := foreign || apierrors.IsAlreadyExists(err) || endpoints != nil && apierrors.IsInternalError(err)
+	if endpoints != nil && apierrors.IsForbidden(err) {
 		p.refusedAt = time.Now()
 	}
-	p.settle(state.Publisher{Ready: ready, Problem: p.access.Explain(err)}, roster)
+	p.recordResult(state.Publisher{Ready: ready, Problem: p.access.Explain(err)}, endpoints)
 	return access, retryPause
 }
 
-// settle records a round's result, unless the assignment has changed meanwhile.
-func (p *Publisher) settle(result state.Publisher, assigned *state.EndpointSet) {
+// recordResult records a round's result, unless the assignment has changed meanwhile.
+func (p *Publisher) recordResult(result state.Publisher, assigned *state.EndpointSet) {
 	p.mu.Lock()
 	if result.Assigned = p.state.Assigned; result.Assigned != assigned {
 		result.Published = nil
 	}
-	news := result != p.state
+	changed := result != p.state
 	p.state = result
 	p.mu.Unlock()
-	if news {
+	if changed {
 		p.changed()
 	}
 }
@@ -227,9 +227,9 @@ func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
 	})
 }
 
-// Emit has the history made Events, if this host publishes.
+// Emit publishes the history as Events, if this host is the publisher.
 func (p *Publisher) Emit(history []api.Event) {
-	if p.events.offer(history); p.State().Assigned != nil {
+	if p.events.setHistory(history); p.State().Assigned != nil {
 		p.Wake()
 	}
 }

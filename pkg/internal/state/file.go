@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// format is the version of every File.
+	// format is the format version of every File.
 	format = 1
 	// guardedFormat is that of a RecordFile that the first release must refuse. The content is the same.
 	guardedFormat = 2
@@ -48,7 +48,7 @@ func (s File[T]) read(newest int) (envelope[T], bool, error) {
 	if json.Unmarshal(data, &header) == nil && header.Format > newest {
 		return content, true, fmt.Errorf("%s has format %d, and this etcdpivot reads up to %d; %w", s, header.Format, newest, ErrNewer)
 	}
-	// Without its data a record would read as that of a host that was never a member.
+	// Require the data field: without it, a record would read as that of a host that was never a member.
 	if err := json.Unmarshal(data, &content); err != nil || content.Format < 1 || header.Data == nil {
 		return content, true, fmt.Errorf("%s is damaged; move it away, and this host asks the cluster for what it held", s)
 	}

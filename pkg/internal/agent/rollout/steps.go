@@ -16,14 +16,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
-// Report is for the host's report.
+// Report returns the state of the pods, for the host's report.
 func (s *Slot) Report() state.Pod {
 	r := s.read()
 	pod := state.Pod{Revision: s.Revision, Candidate: r.Candidate, Switching: !s.inCharge(r)}
 	if r.Failure != "" {
 		pod.Failure, pod.FailedAt = r.Failure, r.Version
 	}
-	if candidate, stands := s.standing(r); stands {
+	if candidate, running := s.runningCandidate(r); running {
 		pod.Proven = version.Fits(candidate.Etcd, s.agreedEtcd()) == nil
 	}
 	return pod
@@ -32,17 +32,17 @@ func (s *Slot) Report() state.Pod {
 // inCharge is false for both pods during a trial, and for one that was given up and has yet to stop.
 func (s *Slot) inCharge(r state.PodRecord) bool { return r.Active != s.other() && !r.Trial }
 
-// standing returns what the candidate says of itself, if it runs.
-func (s *Slot) standing(r state.PodRecord) (state.PodCandidate, bool) {
+// runningCandidate returns what the candidate says of itself, if it runs.
+func (s *Slot) runningCandidate(r state.PodRecord) (state.PodCandidate, bool) {
 	// The lock comes first: until it is held, the file may be an earlier pod's.
 	if r.Candidate == "" || !s.inCharge(r) || !s.held(s.other()) {
 		return state.PodCandidate{}, false
 	}
-	c, _, _ := s.credentialsFile(s.other()).Read()
+	c, _, _ := s.candidateFile(s.other()).Read()
 	return c, c.Revision == r.Candidate
 }
 
-// agreedEtcd falls back on this pod's own, which has written the data, until the agent has noted the cluster's.
+// agreedEtcd returns the cluster's etcd version. Until the agent has recorded it, that is this pod's version, which wrote the data.
 func (s *Slot) agreedEtcd() string {
 	host, _, _ := s.Bundle.RecordFile().Read()
 	return cmp.Or(host.Etcd, fault.EtcdVersion())
@@ -71,14 +71,14 @@ func (s *Slot) Switch() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.Report().Proven {
-		return fail.Stale.Errorf("the new pod does not stand by")
+		return fail.Stale.Errorf("the new pod is not ready to take over")
 	}
 	r := s.read()
 	r.Trial = true
 	return s.write(r)
 }
 
-// giveUp ends the candidate's turn before its pod, so that it cannot come back in between. The lock is held.
+// giveUp clears the candidate from the record before removing its pod, so that it cannot take over in between. s.mu must be held.
 func (s *Slot) giveUp(why string) error {
 	if why != "" {
 		klog.ErrorS(errors.New(why), "The new pod is given up")
@@ -86,13 +86,13 @@ func (s *Slot) giveUp(why string) error {
 	return errors.Join(s.write(state.PodRecord{Active: s.Name, Version: s.read().Version, Failure: why}), s.removeManifest(s.other()))
 }
 
-// tend gives up a candidate that will not do, and clears the other slot of a pod that has no business there.
-func (s *Slot) tend(agent Agent) error {
+// reconcilePods gives up a candidate that is outdated, incompatible or late, and removes a leftover pod from the other slot.
+func (s *Slot) reconcilePods(agent Agent) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Read under the lock, the config is no older than the one that Prepare was given.
 	r, cfg := s.read(), new(agent.State().Config)
-	candidate, stands := s.standing(r)
+	candidate, running := s.runningCandidate(r)
 	switch {
 	// Someone has removed the other pod's manifest, or the record.
 	case r.Active == s.other() && !s.hasManifest(s.other()), r.Active == "" && s.hasManifest(s.other()):
@@ -102,12 +102,12 @@ func (s *Slot) tend(agent Agent) error {
 		return s.removeManifest(s.other())
 	case r.Candidate != state.PodConfigOf(cfg).Revision():
 		return s.giveUp("")
-	case stands:
+	case running:
 		if err := version.Fits(candidate.Etcd, s.agreedEtcd()); err != nil {
 			return s.giveUp(err.Error())
 		}
 	case time.Since(s.waitingSince) > time.Duration(cfg.RolloutTimeout):
-		return s.giveUp(fmt.Sprintf("its pod did not come to stand by within %s: the image is missing, crashes, or is not etcdpivot", cfg.RolloutTimeout))
+		return s.giveUp(fmt.Sprintf("its pod did not start within %s: the image is missing, crashes, or is not etcdpivot", cfg.RolloutTimeout))
 	}
 	return nil
 }

@@ -10,14 +10,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
-// gate handles each call as calls has decided. It runs before etcd's own interceptors,
-// which refuse a call that requires a leader in the instant that a transfer leaves none.
+// gate is the gRPC interceptor that handles each call as the calls table says. It runs before etcd's own interceptors,
+// which refuse a call that requires a leader during the instant of a transfer in which there is none.
 type gate struct {
 	member   *member
 	draining context.Context
 }
 
-// errDraining must be Unavailable: on any other code, etcd's client closes its watch for good.
+// errDraining must be Unavailable: on any other code, etcd's client closes its watch permanently.
 var errDraining = status.Error(codes.Unavailable, "this member is being drained")
 
 func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
@@ -46,7 +46,7 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		return handler(srv, stream)
 	case snapshotting:
 		return g.member.snapshots.serve(stream, func(stream grpc.ServerStream) error { return handler(srv, stream) })
-	case endless:
+	case longLived:
 		ctx, cancel := context.WithCancel(stream.Context())
 		defer cancel()
 		defer context.AfterFunc(g.draining, cancel)()

@@ -30,10 +30,10 @@ type prover struct {
 	etcd  *etcdserver.EtcdServer
 	peer  *peerPort
 	space *space
-	// patience is how long a caller waits for a proof.
-	patience time.Duration
-	watch    mvcc.WatchStream
-	kick     chan struct{}
+	// timeout is how long a caller waits for a proof.
+	timeout time.Duration
+	watch   mvcc.WatchStream
+	kick    chan struct{}
 
 	mu    sync.Mutex
 	next  *round
@@ -46,20 +46,20 @@ type round struct {
 	passed bool
 }
 
-// proof is what the latest runs found.
+// proof is the result of the latest run, and the time of the last one that passed.
 type proof struct {
 	passed   bool
 	passedAt time.Time
 }
 
-func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space, patience time.Duration) *prover {
-	return &prover{etcd: etcd, peer: peer, space: space, patience: patience, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
+func newProver(etcd *etcdserver.EtcdServer, peer *peerPort, space *space, timeout time.Duration) *prover {
+	return &prover{etcd: etcd, peer: peer, space: space, timeout: timeout, kick: make(chan struct{}, 1), next: &round{done: make(chan struct{})}}
 }
 
 // prove reports whether a run that began after the call has passed.
 func (p *prover) prove(ctx context.Context) bool {
 	p.mu.Lock()
-	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > p.patience
+	r, stuck := p.next, !p.began.IsZero() && time.Since(p.began) > p.timeout
 	p.mu.Unlock()
 	if stuck {
 		return false
@@ -72,7 +72,7 @@ func (p *prover) prove(ctx context.Context) bool {
 	case <-r.done:
 		return r.passed
 	case <-ctx.Done():
-	case <-time.After(p.patience):
+	case <-time.After(p.timeout):
 	}
 	return false
 }
@@ -98,7 +98,7 @@ func (p *prover) run(ctx context.Context) {
 
 		if r.passed = p.attempt(ctx); r.passed {
 			result.passedAt = time.Now()
-			p.space.look(ctx)
+			p.space.refresh(ctx)
 		}
 		result.passed = r.passed
 		p.mu.Lock()
@@ -110,7 +110,7 @@ func (p *prover) run(ctx context.Context) {
 }
 
 func (p *prover) attempt(ctx context.Context) bool {
-	// Without these the read would be dropped, and waited for in vain.
+	// Without applied state and a leader, the read would be dropped and time out.
 	if !hasApplied(p.etcd) || p.etcd.Lead() == 0 {
 		return false
 	}
@@ -127,19 +127,19 @@ func (p *prover) attempt(ctx context.Context) bool {
 	}
 }
 
-// awaitLink comes before a first proof. Applying a snapshot closes the raft streams,
-// and a read whose answer is lost with them is asked again only after half a second.
+// awaitLink waits for the raft stream to the leader before the first proof. Applying a snapshot closes the streams, and
+// a read whose answer is lost with them is retried only after half a second.
 func (p *prover) awaitLink(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, p.patience/2)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout/2)
 	defer cancel()
 	if p.etcd.Leader() == p.etcd.MemberID() {
 		return
 	}
-	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, eagerLook) {
+	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, fastPoll) {
 		continue
 	}
 	// The stream in the other direction cannot be seen from here, and is dialled at about the same time.
-	wake.Sleep(ctx, p.patience/5)
+	wake.Sleep(ctx, p.timeout/5)
 }
 
 func (p *prover) watchReaches(ctx context.Context, revision int64) bool {

@@ -1,4 +1,4 @@
-// Package hostaddr picks the address under which a host takes part.
+// Package hostaddr reads this machine's IP addresses, and picks the one that a host uses in the cluster.
 package hostaddr
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
-// State is what the kernel says of an address's life.
+// State is an address's lifetime state, as the kernel reports it.
 type State string
 
 // The states. A host picks only a stable address by itself.
@@ -22,7 +22,7 @@ const (
 	Tentative  State = "tentative"  // duplicate address detection has not passed yet, so it cannot be bound
 )
 
-// Address is one of this machine's, with the length of its network.
+// Address is one of this machine's addresses, with its prefix length.
 type Address struct {
 	netip.Prefix
 	State State
@@ -79,12 +79,12 @@ func (l Local) Choose(cfg *api.Cluster, host string, recorded netip.Addr) (netip
 
 func (l Local) bestStable(cfg *api.Cluster) (netip.Addr, bool) {
 	for _, network := range cfg.MachineNetworks {
-		fit := slices.DeleteFunc(slices.Clone(l), func(a Address) bool {
+		candidates := slices.DeleteFunc(slices.Clone(l), func(a Address) bool {
 			return a.State != Stable || !network.Contains(a.Addr()) || !eligible(cfg, a.Addr())
 		})
-		if len(fit) > 0 {
+		if len(candidates) > 0 {
 			// A virtual IP is usually added without a network of its own, so the widest prefix wins.
-			return slices.MinFunc(fit, func(a, b Address) int {
+			return slices.MinFunc(candidates, func(a, b Address) int {
 				return cmp.Or(cmp.Compare(a.Bits(), b.Bits()), a.Addr().Compare(b.Addr()))
 			}).Addr(), true
 		}

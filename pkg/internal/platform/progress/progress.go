@@ -31,7 +31,7 @@ type View struct {
 	drawn   int
 }
 
-// New starts the clock.
+// New returns a view that measures times from now.
 func New(out io.Writer) *View {
 	v := &View{out: out, start: time.Now(), width: func() int { return 0 }, began: map[api.Stage]time.Duration{}}
 	if f, ok := out.(*os.File); ok && term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" {
@@ -52,7 +52,7 @@ func (v *View) Show(stage api.Stage, waitingFor string) {
 	now, live := time.Since(v.start), v.width() > 0
 	for _, s := range api.Stages() {
 		if _, seen := v.began[s]; !seen && stage.Reached(s) {
-			// A stage can be over between two looks, and is still told of.
+			// A stage can begin and end between two updates, and is still reported.
 			if v.began[s] = now; !live && s != stage {
 				v.line(now, s, "done")
 			}
@@ -70,12 +70,17 @@ func (v *View) Show(stage api.Stage, waitingFor string) {
 
 // Follow shows what read gives until stop is called.
 func (v *View) Follow(ctx context.Context, read func(context.Context) (api.Status, error)) (stop func()) {
+	return Poll(ctx, read, func(s api.Status) { v.Show(s.Stage, s.WaitingFor) })
+}
+
+// Poll passes what read gives to show, several times a second, until stop is called.
+func Poll(ctx context.Context, read func(context.Context) (api.Status, error), show func(api.Status)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var showing sync.WaitGroup
 	showing.Go(func() {
 		for wake.Sleep(ctx, 100*time.Millisecond) {
 			if status, err := read(ctx); err == nil {
-				v.Show(status.Stage, status.WaitingFor)
+				show(status)
 			}
 		}
 	})
@@ -83,13 +88,6 @@ func (v *View) Follow(ctx context.Context, read func(context.Context) (api.Statu
 		cancel()
 		showing.Wait()
 	}
-}
-
-// Last returns what was shown last.
-func (v *View) Last() api.Status {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return api.Status{Stage: v.stage, WaitingFor: v.waiting}
 }
 
 func (v *View) line(at time.Duration, stage api.Stage, text string) {
