@@ -57,7 +57,7 @@ func (o *StoreOptions) list(ctx context.Context, t Target) ([]backup.Info, error
 		}
 		o.Store, o.Cluster = cmp.Or(o.Store, b.Config().Backup.Store), cmp.Or(o.Cluster, b.Config().Name)
 	}
-	infos, err := backup.List(ctx, o.Store, o.Cluster)
+	infos, err := backup.List(ctx, o.Store, o.Cluster, bundle.S3Of(t.Assets))
 	for _, info := range infos {
 		if info.Misdated {
 			t.warnOfMisdated(info.Location)

@@ -60,7 +60,7 @@ func (c *Cluster) SaveSnapshot(ctx context.Context, opts SaveOptions) (*Saved, e
 	if err != nil {
 		return nil, fmt.Errorf(`%w; see "etcdpivot status", and check that the bundle's certificate is current`, err)
 	}
-	return c.save(ctx, access, member, opts, backup.Options{Cluster: cfg.Name, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
+	return c.save(ctx, access, member, opts, backup.Options{Cluster: cfg.Name, S3: cfg.Backup.S3, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
 }
 
 // SaveSnapshotFrom takes a snapshot from a follower of any etcd, and stores it under that cluster name. It needs no bundle.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 )
 
 // VerifySnapshot reads and checks the snapshot at a path or URL, and describes what it holds.
@@ -19,6 +20,7 @@ func VerifySnapshot(ctx context.Context, t Target, location string, opts backup.
 
 // openSnapshot is backup.Open that reports its progress, and warns of a hash that was not checked.
 func (t Target) openSnapshot(ctx context.Context, location string, opts backup.OpenOptions) (*backup.Snapshot, error) {
+	opts.S3 = bundle.S3Of(t.Assets)
 	var finish func()
 	opts.Progress, finish = t.Report.Transfer("Verifying")
 	s, err := backup.Open(ctx, location, opts)

@@ -36,17 +36,17 @@ type object struct {
 }
 
 // openStore opens a store that reports the progress of slow operations to the watchdog, which may be nil.
-func openStore(text string, wd watchdog) (store, error) {
+func openStore(text string, reach api.S3, wd watchdog) (store, error) {
 	where, err := api.ParseStore(text)
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	return storeAt(where, wd)
+	return storeAt(where, reach, wd)
 }
 
-func storeAt(where api.Store, wd watchdog) (store, error) {
+func storeAt(where api.Store, reach api.S3, wd watchdog) (store, error) {
 	if where.Bucket != "" {
-		return openBucket(where, wd)
+		return openBucket(where, reach, wd)
 	}
 	abs, err := filepath.Abs(where.Dir)
 	return directory{abs, wd}, err
@@ -54,8 +54,8 @@ func storeAt(where api.Store, wd watchdog) (store, error) {
 
 // List returns a cluster's snapshots, oldest first, or every cluster's if cluster is empty. Misdated ones come first,
 // so that the last is really the newest. A directory that does not exist yet is empty.
-func List(ctx context.Context, store, cluster string) ([]Info, error) {
-	s, err := openStore(store, nil)
+func List(ctx context.Context, store, cluster string, reach api.S3) ([]Info, error) {
+	s, err := openStore(store, reach, nil)
 	if err != nil {
 		return nil, err
 	}

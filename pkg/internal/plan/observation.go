@@ -193,7 +193,7 @@ func (o Observation) nodesServing() bool {
 // connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
 func (o Observation) Successor(after api.ID) (Target, bool) {
 	candidates := o.membersWhere(func(s MemberState) bool {
-		return s.ID != after && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
+		return s.ID != after && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
 	})
 	if len(candidates) == 0 {
 		return Target{}, false

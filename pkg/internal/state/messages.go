@@ -23,6 +23,10 @@ type Change struct {
 	// MayPause allows a service pause if there is no other way to clear NOSPACE.
 	MayPause bool `json:"mayPause,omitempty"`
 	DryRun   bool `json:"dryRun,omitempty"`
+	// Understands lists the features of the command's release. Config leaves all others as they are.
+	Understands Features `json:"understands,omitempty"`
+	// Needs lists the features that the change uses. A leader that lacks one would otherwise drop that part, and report success.
+	Needs Features `json:"needs,omitempty"`
 }
 
 // Describe returns a clause for the change that led to d. It follows "record that" in the step's description.
@@ -74,6 +78,8 @@ type MaintenanceRequest struct {
 type ReportRequest struct {
 	// Leading is set by the controller, so that the host knows that a leader is managing it.
 	Leading bool `json:"leading,omitempty"`
+	// Understands lists the features of the leader's release.
+	Understands Features `json:"understands,omitempty"`
 }
 
 // StatusRequest asks for the status.
@@ -106,6 +112,15 @@ type Consumer struct {
 // Announcement tells other hosts that the sender's state has changed, and gives its address. Its certificate identifies it.
 type Announcement struct {
 	Address netip.Addr `json:"address"`
+	// Understands lists the features of the sender's release.
+	Understands Features `json:"understands,omitempty"`
+}
+
+// RestoreRequest begins a restore or a recovery, with the state of the new cluster.
+type RestoreRequest struct {
+	ClusterState
+	// Understands lists the features of the command's release. The host keeps its own values for all others.
+	Understands Features `json:"understands,omitempty"`
 }
 
 // ShareReply confirms that a cluster state is on disk.

@@ -27,11 +27,11 @@ func TestRestoreBeginsOnlyWhileItsSnapshotIsStaged(t *testing.T) {
 
 	stage()
 	h.ClearStaged()
-	if err := h.begin(t.Context(), d); !strings.Contains(fmt.Sprint(err), "no longer staged") {
+	if err := h.begin(t.Context(), state.RestoreRequest{ClusterState: d}); !strings.Contains(fmt.Sprint(err), "no longer staged") {
 		t.Errorf("after a member's start has cleared the snapshot: %v", err)
 	}
 	stage()
-	hosttest.Must(t, h.begin(t.Context(), d))
+	hosttest.Must(t, h.begin(t.Context(), state.RestoreRequest{ClusterState: d}))
 	if h.ClearStaged(); !restore.Staged(store.Dir(), digest) {
 		t.Error("the snapshot of a restore that has begun was cleared")
 	}
