@@ -48,8 +48,8 @@ type Loop struct {
 	turn sync.Mutex
 	// resigning cuts the step under way short, for a leader that must hand over now.
 	resigning wake.Signal
-	// stamped is the last version sent. It need not be saved, because after a restart this host can lead only in a later term.
-	stamped uint64
+	// lastSentVersion is the last version sent. It need not be saved, because after a restart this host can lead only in a later term.
+	lastSentVersion uint64
 }
 
 // NewLoop returns a loop that is ready to Run.
@@ -108,7 +108,7 @@ func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 
 func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
 	o := l.cfg.Observer.Observe(ctx, state.ReportRequest{Leading: true, Understands: state.Understood()})
-	o.LastSentVersion = l.stamped
+	o.LastSentVersion = l.lastSentVersion
 	if self, _ := o.MemberByID(o.Leader); !o.Quorum || self.Name != l.host.Name() || !self.Healthy {
 		return o, fail.NotYet.Errorf("%s does not lead", l.host.Name())
 	}

@@ -27,12 +27,9 @@ func (m *maintenance) begin(step plan.Step) {
 	switch s := step.(type) {
 	case plan.Drain:
 		of.Host = s.Host
-	case plan.Defragment:
-		of.Host = s.Host
-	case plan.Restart:
-		of.Host = s.Host
-	case plan.Switch:
-		of = state.Maintenance{Host: s.Host, NewPod: true}
+	case plan.Interruption:
+		_, of.NewPod = s.(plan.Switch)
+		of.Host = s.Member().Host
 	default:
 		return
 	}

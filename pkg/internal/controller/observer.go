@@ -34,8 +34,8 @@ type Host interface {
 type Observer struct {
 	host   Host
 	client *agentapi.Client
-	// news is called when a host that was not waited for turns out to answer.
-	news func()
+	// clusterChanged is called when a host that was not waited for turns out to answer.
+	clusterChanged func()
 
 	mu      sync.Mutex
 	tracks  map[string]*track
@@ -62,8 +62,8 @@ type position struct {
 }
 
 // NewObserver returns an observer for that host.
-func NewObserver(host Host, client *agentapi.Client, news func()) *Observer {
-	return &Observer{host: host, client: client, news: news, tracks: map[string]*track{}}
+func NewObserver(host Host, client *agentapi.Client, clusterChanged func()) *Observer {
+	return &Observer{host: host, client: client, clusterChanged: clusterChanged, tracks: map[string]*track{}}
 }
 
 // Heard notes that a host has announced itself, so the next observation waits for it.
@@ -140,7 +140,7 @@ func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string,
 	h := plan.Host{Name: name}
 	report, err := t.report.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (state.Report, error) {
 		return ob.fetch(ctx, name, addresses, req)
-	}, ob.news)
+	}, ob.clusterChanged)
 	if err != nil {
 		if h.Silence = err.Error(); len(addresses) > 0 {
 			h.Address = addresses[0]
@@ -206,7 +206,7 @@ func (ob *Observer) checkLink(ctx context.Context, t *track, h plan.Host, d stat
 	at := netip.AddrPortFrom(h.Address, d.Config.Ports.Peer)
 	_, err := t.link.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (rpc.None, error) {
 		return rpc.None{}, ob.client.Handshake(ctx, h.Name, at)
-	}, ob.news)
+	}, ob.clusterChanged)
 	if err == nil {
 		return ""
 	}

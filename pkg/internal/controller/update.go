@@ -15,7 +15,7 @@ import (
 // leader's term (see Risk). The new one is committed once a majority has it and is still in that term.
 func (l *Loop) updateState(ctx context.Context, o plan.Observation, to state.ClusterState) error {
 	to = o.NextVersion(to)
-	l.stamped = to.Version
+	l.lastSentVersion = to.Version
 	var accepted atomic.Int32
 	var sharing sync.WaitGroup
 	for _, h := range o.Hosts {

@@ -107,13 +107,8 @@ func (o Observation) withConsent(c state.Change, d state.ClusterState, steps []S
 }
 
 func lacksVoter(step Step) bool {
-	switch s := step.(type) {
-	case Restart:
-		return s.Pause == NoVoterToSpare
-	case Defragment:
-		return s.Pause == NoVoterToSpare
-	}
-	return false
+	s, interrupts := step.(Interruption)
+	return interrupts && s.pause() == NoVoterToSpare
 }
 
 func (o Observation) checkConfig(cfg api.Cluster, admin bool) error {

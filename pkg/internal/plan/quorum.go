@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -172,4 +173,23 @@ func (o Observation) riskOfDisrupting(target Target) error {
 		}
 	}
 	return nil
+}
+
+// riskOfRemovingByHand allows fault tolerance to drop, unlike the planner's own removals. This is how an operator
+// replaces a member's data, and the node rejoins at once.
+func (o Observation) riskOfRemovingByHand(s MemberState) error {
+	switch after := o.voterCount().with(s, -1); {
+	case s.Learner:
+		return nil
+	case after.spare() < 0:
+		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
+	case s.Name == api.BootstrapName && s.Healthy:
+		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
+	case after.voters == 1 && len(o.State.Config.Nodes) > 1:
+		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
+	}
+	if other, out := o.findMember(func(other MemberState) bool { return other.ID != s.ID && (other.busy() || other.drained()) }); out {
+		return errors.New(o.describe(other.Host))
+	}
+	return o.riskOfLosingState(s, -1)
 }

@@ -1,10 +1,6 @@
 package plan
 
 import (
-	"errors"
-	"fmt"
-
-	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -50,23 +46,4 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 		return nil, false, fail.NotYet.Errorf("%s", wait.Why)
 	}
 	return steps[0], steps[0] == step, nil
-}
-
-// riskOfRemovingByHand allows fault tolerance to drop, unlike the planner's own removals. This is how an operator
-// replaces a member's data, and the node rejoins at once.
-func (o Observation) riskOfRemovingByHand(s MemberState) error {
-	switch after := o.voterCount().with(s, -1); {
-	case s.Learner:
-		return nil
-	case after.spare() < 0:
-		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
-	case s.Name == api.BootstrapName && s.Healthy:
-		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
-	case after.voters == 1 && len(o.State.Config.Nodes) > 1:
-		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
-	}
-	if other, out := o.findMember(func(other MemberState) bool { return other.ID != s.ID && (other.busy() || other.drained()) }); out {
-		return errors.New(o.describe(other.Host))
-	}
-	return o.riskOfLosingState(s, -1)
 }

@@ -27,6 +27,15 @@ type Target struct {
 	Host string `json:"host"`
 }
 
+// MemberStep is a step that embeds Target.
+type MemberStep interface {
+	Step
+	Member() Target
+}
+
+// Member returns the target of the step that embeds it.
+func (t Target) Member() Target { return t }
+
 // Wait does nothing. An empty Why means that nothing is left to do.
 type Wait struct{ Why string }
 

@@ -18,6 +18,14 @@ const (
 	NoVoterToSpare Pause = ", which pauses service, since the other voters are no quorum"
 )
 
+// Interruption is a step that takes a member out of service and brings it back. A step becomes one by embedding Target and Pause.
+type Interruption interface {
+	MemberStep
+	pause() Pause
+}
+
+func (p Pause) pause() Pause { return p }
+
 // Compact drops the history before a revision, on every member.
 type Compact struct{ Revision int64 }
 
@@ -49,7 +57,7 @@ func (s Disarm) predict(o *Observation) {
 type Defragment struct {
 	Target
 	Serial uint64
-	Pause  Pause
+	Pause
 }
 
 func (s Defragment) String() string           { return "defragment " + s.Host + string(s.Pause) }
@@ -64,7 +72,7 @@ func (s Defragment) predict(o *Observation) {
 // Restart has an agent start its member again, with the config's settings.
 type Restart struct {
 	Target
-	Pause Pause
+	Pause
 }
 
 func (s Restart) String() string {
@@ -90,7 +98,7 @@ func (s Prepare) predict(o *Observation) {
 type Switch struct {
 	Target
 	Image string
-	Pause Pause
+	Pause
 }
 
 func (s Switch) String() string { return "switch " + s.Host + " to " + s.Image + string(s.Pause) }

@@ -213,8 +213,8 @@ func (w *world) victim(e event) *node {
 	if l := w.leader(0); l != nil && e.who%4 == 0 {
 		return l
 	} else if l != nil && e.who%4 == 1 && l.loop.turn != nil {
-		if h := w.host(subject(l.loop.turn.step)); h != nil {
-			return h
+		if s, ok := l.loop.turn.step.(plan.MemberStep); ok && w.host(s.Member().Host) != nil {
+			return w.host(s.Member().Host)
 		}
 	}
 	var installed []*node
@@ -227,28 +227,6 @@ func (w *world) victim(e event) *node {
 		}
 	}
 	return installed[e.who/4%len(installed)]
-}
-
-func subject(step plan.Step) string {
-	switch s := step.(type) {
-	case plan.Join:
-		return s.Host
-	case plan.Promote:
-		return s.Host
-	case plan.MoveLeader:
-		return s.Host
-	case plan.Drain:
-		return s.Host
-	case plan.Remove:
-		return s.Host
-	case plan.Defragment:
-		return s.Host
-	case plan.Restart:
-		return s.Host
-	case plan.Switch:
-		return s.Host
-	}
-	return ""
 }
 
 func onHost(what string, do func(*world, *node, event)) *eventKind {

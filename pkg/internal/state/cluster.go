@@ -145,11 +145,11 @@ func (d ClusterState) WithAddress(name string, addr netip.Addr) ClusterState {
 
 // IssuerGenerations returns the oldest accepted generation of each host's issuer.
 func (d ClusterState) IssuerGenerations() map[string]int {
-	editions := make(map[string]int, len(d.Hosts))
+	generations := make(map[string]int, len(d.Hosts))
 	for _, e := range d.Hosts {
-		editions[e.Name] = e.IssuerGeneration
+		generations[e.Name] = e.IssuerGeneration
 	}
-	return editions
+	return generations
 }
 
 // Expected lists the hosts that may be running an agent.

@@ -45,11 +45,11 @@ type Position struct {
 // Restored returns the cluster state of the restored cluster. The config and the revocations carry over.
 //
 // The generation is based on the clock, so that two recoveries that never heard of each other are still ordered.
-func (d ClusterState) Restored(seed Restore, id api.ID, now time.Time) ClusterState {
+func (d ClusterState) Restored(restore Restore, id api.ID, now time.Time) ClusterState {
 	d.Replaced = append(slices.Clip(d.Replaced), d.Cluster)
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// The new cluster's raft terms start over.
-	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause = 0, d.Version+1, &seed, nil, false
+	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause = 0, d.Version+1, &restore, nil, false
 	return d.WithFeaturesListed()
 }
 

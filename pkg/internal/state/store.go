@@ -69,9 +69,9 @@ type PrefixUsage struct {
 }
 
 // DescribePrefixes lists the prefixes and their sizes for a message.
-func DescribePrefixes(holders []PrefixUsage) string {
-	words := make([]string, len(holders))
-	for i, h := range holders {
+func DescribePrefixes(prefixes []PrefixUsage) string {
+	words := make([]string, len(prefixes))
+	for i, h := range prefixes {
 		words[i] = fmt.Sprintf("%s (%s)", h.Prefix, h.Size)
 	}
 	return strings.Join(words, ", ")

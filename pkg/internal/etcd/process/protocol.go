@@ -22,13 +22,6 @@ const (
 	Listen    rpc.Method[Host, rpc.None]   = "/listen"
 	Start     rpc.Method[Launch, rpc.None] = "/start"
 	Configure rpc.Method[Policy, rpc.None] = "/configure"
-	// Verify reads a data directory through, and fails or crashes if it is damaged.
-	Verify           rpc.Method[datadir.Dir, rpc.None]        = "/verify"
-	Locate           rpc.Method[datadir.Dir, state.Position]  = "/locate"
-	Extract          rpc.Method[datadir.Dir, rpc.None]        = "/extract"
-	ActivateSnapshot rpc.Method[restore.Activation, rpc.None] = "/plant"
-
-	Save rpc.Method[SaveRequest, SaveReply] = "/save"
 
 	Report rpc.Method[rpc.None, state.MemberReport] = "/report"
 	// Await returns once the member's state differs from that of the given epoch.
@@ -45,6 +38,16 @@ const (
 	Consumers rpc.Method[rpc.None, []state.Consumer]        = "/consumers"
 	Record    rpc.Method[state.Fenced[api.Event], rpc.None] = "/record"
 	History   rpc.Method[rpc.None, []api.Event]             = "/history"
+)
+
+// The calls to a helper process, which runs no etcd and makes only that one call.
+const (
+	// Verify reads a data directory through, and fails or crashes if it is damaged.
+	Verify           rpc.Method[datadir.Dir, rpc.None]        = "/verify"
+	Locate           rpc.Method[datadir.Dir, state.Position]  = "/locate"
+	Extract          rpc.Method[datadir.Dir, rpc.None]        = "/extract"
+	ActivateSnapshot rpc.Method[restore.Activation, rpc.None] = "/plant"
+	Save             rpc.Method[SaveRequest, SaveReply]       = "/save"
 )
 
 // The calls that only a leader accepts.

@@ -36,7 +36,7 @@ type child struct {
 
 var errDone = errors.New("done")
 
-// Main is the member process. It returns when etcd stops or the agent is gone.
+// Main is the agent's child process: a member, or a helper for one call. It returns when etcd stops or the agent is gone.
 func Main() error {
 	// A signal to the whole group must not end etcd before the agent has drained it.
 	signal.Ignore(syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)

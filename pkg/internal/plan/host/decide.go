@@ -35,7 +35,7 @@ func verdict(a Action, format string, args ...any) Verdict {
 	return Verdict{a, fmt.Sprintf(format, args...)}
 }
 
-// Decide says what a host may do with its data directory. It is pure.
+// Decide says what a host does whenever it runs no member: at its start, and after each end of its member.
 func Decide(f Facts) Verdict {
 	switch {
 	case f.Name == api.BootstrapName && !f.restoresHere() && f.bootstrapIsOut():
@@ -85,7 +85,7 @@ func (f Facts) bootstrapIsOut() bool {
 	return f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, isBootstrap)
 }
 
-// founding reports a founding that was cut short. Word of a cluster ends it, or there would be two.
+// founding reports that an attempt to create the cluster was interrupted. It is given up once another cluster is known.
 func (f Facts) founding() bool { return f.Record.FoundingToken != "" && !f.State.Cluster.Known() }
 
 func (f Facts) decideEmpty() Verdict {
@@ -122,7 +122,7 @@ func (f Facts) decideIntact() Verdict {
 	_, member := f.listedMember()
 	switch {
 	case /* guard: keep-replaced-data */ f.Superseded() && f.Dir.Cluster != f.State.Cluster.ID && f.Quorum == nil:
-		// Should the seed's host be lost, this data is what another recovery goes on from.
+		// If the host of the restored cluster's first member is lost, another recovery needs this data.
 		return verdict(Wait, "the cluster is being restored, and the old data stays until it serves")
 	case f.State.Cluster.Known() && f.Dir.Cluster != f.State.Cluster.ID:
 		return verdict(SetAside, "cluster %s has been replaced by %s since this data was written", f.Dir.Cluster, f.State.Cluster.ID)

@@ -25,6 +25,8 @@ const (
 	Request rpc.Once[state.Request, bool] = "/v1/request"
 	// Withdraw deletes the published objects, once publishing is off.
 	Withdraw rpc.Method[rpc.None, rpc.None] = "/v1/withdraw"
+	// Emit has the publishing host write steps as Events.
+	Emit rpc.Method[[]api.Event, rpc.None] = "/v1/emit"
 )
 
 // The calls of restore and recover.
@@ -51,7 +53,6 @@ const (
 	Hold       rpc.Method[state.HoldRequest, rpc.None]                        = "/v1/hold"
 	Drain      rpc.Method[state.Fenced[api.ID], rpc.None]                     = "/v1/drain"
 	Publish    rpc.Method[state.Fenced[*state.EndpointSet], rpc.None]         = "/v1/publish"
-	Emit       rpc.Method[[]api.Event, rpc.None]                              = "/v1/emit"
 
 	Defragment rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/defragment"
 	Restart    rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/restart"
