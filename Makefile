@@ -23,8 +23,9 @@ test:
 	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(MISHAPS)' ./test/e2e
 
+# The example of pkg/sandbox needs namespaces, so only "make test" runs that package.
 test-unit:
-	go test -short ./pkg/...
+	go test -short $$(go list ./pkg/... | grep -v /pkg/sandbox)
 
 test-mishaps:
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
