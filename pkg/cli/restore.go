@@ -34,7 +34,7 @@ func restoreCommand() *cobra.Command {
 		Use:   "restore --from FILE_OR_URL",
 		Short: "Replace the cluster's data with a snapshot",
 		Long: "Replace the cluster's data with a snapshot. The config stays, and the old data is set aside on each host.\n" +
-			"On a brand-new founding host, before it is started, it makes the snapshot the seed of the install instead.",
+			"On a brand-new founding host, before it is started, it has the install start from the snapshot instead.",
 		Example: `  etcdpivot restore --from backups/SNAPSHOT.db --dry-run
   etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes`,
 	}, o.run, &o, new(timeoutFlag))

@@ -75,7 +75,7 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 	if opts.DryRun {
 		return applied, nil
 	}
-	if applied.Written, err = enroller.Follow(reply.State); err != nil {
+	if applied.Written, err = enroller.WriteNewBundles(reply.State); err != nil {
 		return applied, fail.Failed.Errorf("the cluster has the change, but the bundles could not be written: %w; mend that, and apply again", err)
 	}
 	return applied, nil

@@ -40,11 +40,11 @@ func (t Target) callEachHost(ctx context.Context, b *bundle.Bundle, call hostCal
 		o.State = o.State.WithConfig(o.State.Config)
 	}
 	var outcomes []hostOutcome
-	for _, name := range o.State.Expected() {
+	for _, name := range o.State.ExpectedHosts() {
 		err := errors.New("its agent does not answer")
 		if h := o.Host(name); h.Report != nil {
 			ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-			err = agentapi.Plain(call(ctx, name, c.agents.Client.To(name, h.Address)))
+			err = agentapi.StableError(call(ctx, name, c.agents.Client.To(name, h.Address)))
 			cancel()
 		}
 		outcomes = append(outcomes, hostOutcome{name, err})

@@ -34,7 +34,7 @@ func (c *Cluster) Defragment(ctx context.Context, mayPause bool) (*Defragmented,
 		left = append(left, errors.New(after.Condition(api.ConditionDegraded).Message))
 	}
 	for _, m := range after.Members {
-		if why := plan.WhyNoCopy(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes)); why != "" && m.SizeBytes > 0 {
+		if why := plan.WhyNoDefragSpace(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes)); why != "" && m.SizeBytes > 0 {
 			left = append(left, errors.New(why))
 		}
 	}

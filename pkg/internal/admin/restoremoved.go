@@ -16,7 +16,7 @@ func (p *RestorePlan) findMoved(ctx context.Context) error {
 	defer cancel()
 	for _, h := range p.hosts.Moved {
 		if _, err := agentapi.Report.Call(ctx, p.cluster.Client.To(h.Name, h.Address), state.ReportRequest{}); err != nil {
-			return fail.Unsafe.Errorf("--moved: %s cannot be reached at %s (%w); check the address, and that etcdpivot runs there", h.Name, h.Address, agentapi.Plain(err))
+			return fail.Unsafe.Errorf("--moved: %s cannot be reached at %s (%w); check the address, and that etcdpivot runs there", h.Name, h.Address, agentapi.StableError(err))
 		}
 		p.cluster.Learn(h.Name, h.Address)
 	}

@@ -65,7 +65,7 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 		return r, nil
 	}
 	// A leader writes the next state from the reports of a majority, so one that would strip this state gets none.
-	if err := r.InForce().CheckUnderstoodBy(agentapi.CallerOf(ctx).Host, req.Understands); err != nil {
+	if err := r.EffectiveState().CheckUnderstoodBy(agentapi.CallerOf(ctx).Host, req.Understands); err != nil {
 		return state.Report{}, err
 	}
 	a.publisher.Renew()
@@ -98,7 +98,7 @@ func (a *Agent) announce(ctx context.Context, to agentapi.Contact, message state
 func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.ClusterState, error) {
 	from := agentapi.CallerOf(ctx).Host
 	if from != "" && (from != a.Name() || message.Address != a.store.Record().Address) {
-		a.observer.Heard(from, message.Address)
+		a.observer.NoteAnnouncement(from, message.Address)
 		a.clusterChanged.Notify()
 	}
 	d := a.State()

@@ -135,7 +135,7 @@ func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) 
 		return nil, err
 	}
 	b := *a.opts.Bundle
-	b.State = report.InForce()
+	b.State = report.EffectiveState()
 	host := doctor.Host{Bundle: &b, Dir: a.store.Dir(), Kubeconfig: a.publisher.Kubeconfig(), Join: a.opts.Join, Client: a.client, Agent: &report}
 	return host.Check(ctx), nil
 }

@@ -35,7 +35,7 @@ func (f *failures) add(step plan.Step, err error) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	old := f.take(step)
-	next := failure{Failure: state.Failure{Step: step.String(), Why: agentapi.Plain(err).Error()}}
+	next := failure{Failure: state.Failure{Step: step.String(), Why: agentapi.StableError(err).Error()}}
 	if next.pause = min(max(2*old.pause, firstPause), maxPause); fail.NotYet.Is(err) {
 		next.pause = notYetPause
 	}

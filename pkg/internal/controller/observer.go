@@ -66,8 +66,8 @@ func NewObserver(host Host, client *agentapi.Client, clusterChanged func()) *Obs
 	return &Observer{host: host, client: client, clusterChanged: clusterChanged, tracks: map[string]*track{}}
 }
 
-// Heard notes that a host has announced itself, so the next observation waits for it.
-func (ob *Observer) Heard(name string, addr netip.Addr) {
+// NoteAnnouncement notes that a host has announced itself, so the next observation waits for it.
+func (ob *Observer) NoteAnnouncement(name string, addr netip.Addr) {
 	ob.mu.Lock()
 	defer ob.mu.Unlock()
 	t := ob.track(name)
@@ -87,7 +87,7 @@ func (ob *Observer) track(name string) *track {
 // Observe reads the cluster afresh.
 func (ob *Observer) Observe(ctx context.Context, req state.ReportRequest) plan.Observation {
 	o := plan.Observation{State: ob.host.State()}
-	names := o.State.Expected()
+	names := o.State.ExpectedHosts()
 	ob.mu.Lock()
 	for _, m := range ob.members {
 		if m.Name != "" {
@@ -142,7 +142,7 @@ func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string,
 		return ob.fetch(ctx, name, addresses, req)
 	}, ob.clusterChanged)
 	if err != nil {
-		if h.Silence = err.Error(); len(addresses) > 0 {
+		if h.ReportError = err.Error(); len(addresses) > 0 {
 			h.Address = addresses[0]
 		}
 	} else {
@@ -172,7 +172,7 @@ func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Ad
 			// An empty host's report gets its member removed, so prefer an answer with data: this may be a copy of the bundle.
 			empty = &answer.Reply
 		case answer.From == contacts[0]:
-			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, agentapi.Plain(answer.Err))
+			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, agentapi.StableError(answer.Err))
 		}
 	}
 	if empty != nil {

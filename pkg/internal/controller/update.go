@@ -56,7 +56,7 @@ func (l *Loop) Change(ctx context.Context, change state.Change, admin bool) (sta
 			result.Steps = append(result.Steps, step.String())
 		}
 	}
-	if change.DryRun || o.AllHold(to) {
+	if change.DryRun || o.AllHostsHave(to) {
 		return result, nil
 	}
 	result.State = o.NextVersion(to)

@@ -84,7 +84,7 @@ func askAgents(ctx context.Context, client *agentapi.Client, status api.Status) 
 	}
 	for answer := range agentapi.AskAll(ctx, client, contacts, agentapi.Checkup, rpc.None{}) {
 		if all = append(all, answer.Reply...); answer.Err != nil {
-			silent(answer.From.Host, agentapi.Plain(answer.Err).Error())
+			silent(answer.From.Host, agentapi.StableError(answer.Err).Error())
 		}
 	}
 	slices.SortStableFunc(all, func(a, b api.Finding) int { return cmp.Compare(a.Host, b.Host) })
@@ -107,7 +107,7 @@ func checkUsage(ctx context.Context, client *agentapi.Client, status api.Status)
 	}
 	switch {
 	case err != nil:
-		f.warn(fmt.Sprintf("%s cannot say what holds the space: %v", m.Name, agentapi.Plain(err)), "run doctor again when it is less busy")
+		f.warn(fmt.Sprintf("%s cannot say what holds the space: %v", m.Name, agentapi.StableError(err)), "run doctor again when it is less busy")
 	case m.InUseBytes*10 > m.QuotaBytes*7:
 		f.warn(cause, `delete what is not needed of that, or raise storage.quota with "etcdpivot apply"`)
 	default:

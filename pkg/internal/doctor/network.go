@@ -46,7 +46,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 	} {
 		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.at))
 		if err != nil {
-			port.report(fmt.Sprintf("the %s port %s cannot be opened: %v", port.name, port.at, agentapi.Plain(err)),
+			port.report(fmt.Sprintf("the %s port %s cannot be opened: %v", port.name, port.at, agentapi.StableError(err)),
 				"unless etcdpivot holds it, stop the program that does (ss -ltnp names it), or change ports."+port.name)
 			continue
 		}
@@ -60,7 +60,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 // checkLinks tests the connections from this host. The other agents test the opposite direction.
 func (h Host) checkLinks(ctx context.Context, f *findings) {
 	d := h.Bundle.State
-	others := slices.DeleteFunc(d.Expected(), func(name string) bool { return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 })
+	others := slices.DeleteFunc(d.ExpectedHosts(), func(name string) bool { return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 })
 	results := make([]findings, len(others))
 	var checking sync.WaitGroup
 	for i, name := range others {

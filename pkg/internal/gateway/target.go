@@ -108,7 +108,7 @@ func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 }
 
 func (t *target) fail(err error) {
-	problem := agentapi.Plain(err).Error()
+	problem := agentapi.StableError(err).Error()
 	if t.usable || t.problem != problem && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
 		klog.InfoS("A member is not usable", "address", t.address, "reason", problem)
 	}

@@ -106,8 +106,8 @@ func (f Files) issue(issuer Pair, profile Profile, key crypto.Signer) (Pair, err
 	return pair, f.Save(pair)
 }
 
-// DrawnHere reports whether a key file looks like one that Save wrote before it was killed, leaving no certificate.
-func DrawnHere(path string) bool {
+// IsGeneratedKey reports whether a key file looks like one that Save wrote before it was killed, leaving no certificate.
+func IsGeneratedKey(path string) bool {
 	data, _ := os.ReadFile(path)
 	block, _ := pem.Decode(data)
 	if block == nil {

@@ -36,7 +36,7 @@ func (o Observation) riskOfDisarming(alarm state.Alarm) error {
 		switch {
 		case !s.Healthy:
 			return fmt.Errorf("NOSPACE cannot be lifted while %s", o.describe(s.Host))
-		case /* guard: room */ !s.Report.Fills(s.Report.Size, disarmBelow):
+		case /* guard: room */ !s.Report.ReachesQuotaPercent(s.Report.Size, disarmBelow):
 		case o.wantsDefrag(s) && whyNoDefragSpace(s) != "" && !o.compactsForAlarm():
 			return errors.New("NOSPACE cannot be lifted because " + whyNoDefragSpace(s))
 		case o.compactsForAlarm() || o.count(o.wantsDefrag)+o.count(o.outdatedSettings) > 0:

@@ -15,8 +15,8 @@ func (o Observation) NextVersion(d state.ClusterState) state.ClusterState {
 	return d.WithFeaturesListed()
 }
 
-// AllHold reports whether every host already has d. A state that only some hosts have may be left from an unconfirmed write.
-func (o Observation) AllHold(d state.ClusterState) bool {
+// AllHostsHave reports whether every host already has d. A state that only some hosts have may be left from an unconfirmed write.
+func (o Observation) AllHostsHave(d state.ClusterState) bool {
 	return reflect.DeepEqual(d, o.State) && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report == nil || d.Newer(h.Report.State) })
 }
 
@@ -57,7 +57,7 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		if err := o.checkConfig(cfg, admin); err != nil {
 			return d, nil, err
 		}
-		d = o.withRollout(d, cfg).Applied(cfg)
+		d = o.withRollout(d, cfg).WithConfigIfChanged(cfg)
 	}
 	for _, name := range c.Reissue {
 		if err := o.checkReissue(d, name, admin); err != nil {

@@ -48,7 +48,7 @@ func (o Observation) compactionGoal() (goal int64) {
 	if asked := o.askedRevision(); asked <= head {
 		consider(asked, 0, 0)
 	}
-	switch nearlyFull := leader.Fills(leader.InUse, nearQuota); {
+	switch nearlyFull := leader.ReachesQuotaPercent(leader.InUse, nearQuota); {
 	case /* guard: compaction-off */ cfg.Mode == api.CompactionOff:
 	case nearlyFull && o.alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)

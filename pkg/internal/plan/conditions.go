@@ -113,7 +113,7 @@ func (o Observation) upToDateCondition() api.Condition {
 	var behind []string
 	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
 		// A rollback changes the config too, and its reason must not be hidden meanwhile.
-		lacksConfig := o.State.RolledBack == "" && s.Host.Report.InForce().Config.ResourceVersion < o.State.Config.ResourceVersion
+		lacksConfig := o.State.RolledBack == "" && s.Host.Report.EffectiveState().Config.ResourceVersion < o.State.Config.ResourceVersion
 		if o.outdatedPod(s) || o.outdatedSettings(s) || lacksConfig {
 			behind = append(behind, s.Name)
 		}

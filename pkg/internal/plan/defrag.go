@@ -33,25 +33,25 @@ func (o Observation) wantsDefrag(s MemberState) bool {
 		return false
 	case o.alarmed(state.NoSpace):
 		// Half-filled pages count as in use, so defragment once even if the sizes promise no gain.
-		return m.Fills(m.Size, disarmBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.Fills(m.InUse, disarmBelow) && /* guard: worth-again */ m.Fills(free, minGainUnderAlarm))
-	case m.Store.Defrag.DoneRecently && !m.Fills(free, 50):
+		return m.ReachesQuotaPercent(m.Size, disarmBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.ReachesQuotaPercent(m.InUse, disarmBelow) && /* guard: worth-again */ m.ReachesQuotaPercent(free, minGainUnderAlarm))
+	case m.Store.Defrag.DoneRecently && !m.ReachesQuotaPercent(free, 50):
 		return false
-	case m.Fills(m.Size, nearQuota) && m.Fills(free, minGainNearQuota):
+	case m.ReachesQuotaPercent(m.Size, nearQuota) && m.ReachesQuotaPercent(free, minGainNearQuota):
 		return true
 	}
 	return o.State.Installed && o.InWindow && free >= cfg.MinFree && free*100 >= m.Size*api.Size(cfg.FreePercent)
 }
 
 func whyNoDefragSpace(s MemberState) string {
-	return WhyNoCopy(s.Name, s.Report.InUse, s.Report.Store.DiskFree)
+	return WhyNoDefragSpace(s.Name, s.Report.InUse, s.Report.Store.DiskFree)
 }
 
-// CopyNeeds is the free disk space that a defragmentation takes.
-func CopyNeeds(inUse api.Size) api.Size { return inUse + copyMargin }
+// DefragSpaceNeeded is the free disk space that a defragmentation takes.
+func DefragSpaceNeeded(inUse api.Size) api.Size { return inUse + copyMargin }
 
-// WhyNoCopy says why a disk cannot hold the copy that a defragmentation makes, or returns "".
-func WhyNoCopy(host string, inUse, diskFree api.Size) string {
-	if need := CopyNeeds(inUse); diskFree < need {
+// WhyNoDefragSpace says why a disk cannot hold the copy that a defragmentation makes, or returns "".
+func WhyNoDefragSpace(host string, inUse, diskFree api.Size) string {
+	if need := DefragSpaceNeeded(inUse); diskFree < need {
 		return fmt.Sprintf("%s cannot be defragmented: its disk has %s free and the copy needs %s; make room there", host, diskFree, need)
 	}
 	return ""
@@ -78,7 +78,7 @@ func defragTask(o Observation, s MemberState) maintenanceTask {
 func (o Observation) compactsForAlarm() bool {
 	leader := o.leaderState()
 	return o.alarmed(state.NoSpace) && o.State.Config.Maintenance.Compaction.Mode != api.CompactionOff &&
-		leader.Fills(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
+		leader.ReachesQuotaPercent(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
 }
 
 // finishDefrag reports the members that are skipped for lack of disk space, and ends a request once all others have served it.

@@ -21,7 +21,7 @@ func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
 	if len(added) == 0 {
 		return nil
 	}
-	for _, name := range o.State.Expected() {
+	for _, name := range o.State.ExpectedHosts() {
 		h := o.Host(name)
 		if !o.ours(h) {
 			return fmt.Errorf("%s can be used only once every host understands it, and %s does not answer; bring it back, or replace it first", added, name)

@@ -53,7 +53,7 @@ func maintain(o Observation) []Step {
 
 // requireLatestConfig delays a task until the host has the latest config. With an older one, the task would repeat forever.
 func (o Observation) requireLatestConfig(task maintenanceTask, s MemberState) maintenanceTask {
-	if /* guard: host-has-config */ o.State.Newer(s.Host.Report.InForce()) {
+	if /* guard: host-has-config */ o.State.Newer(s.Host.Report.EffectiveState()) {
 		task.prerequisite, task.needsOperator = Wait{s.Name + " does not have the latest config yet"}, true
 	}
 	return task

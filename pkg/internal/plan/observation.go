@@ -33,9 +33,9 @@ type Observation struct {
 type Host struct {
 	Name    string
 	Address netip.Addr
-	// Report is nil if the agent did not answer, and then Silence says why.
-	Report  *state.Report
-	Silence string
+	// Report is nil if the agent did not answer, and then ReportError says why.
+	Report      *state.Report
+	ReportError string
 	// BrokenLink says why the observer cannot reach the host's peer port.
 	BrokenLink string
 	// Stalled is how long the host has made no progress: it was not fresh, not catching up, and not empty and waiting to join.
@@ -48,8 +48,8 @@ type Host struct {
 // most advanced member has it. A fresh member is preferred over any other.
 func (o Observation) Merged() Observation {
 	for _, h := range o.Hosts {
-		if h.Report != nil && h.Report.InForce().Newer(o.State) {
-			o.State = h.Report.InForce()
+		if h.Report != nil && h.Report.EffectiveState().Newer(o.State) {
+			o.State = h.Report.EffectiveState()
 		}
 	}
 	var best state.MemberReport

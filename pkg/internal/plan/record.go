@@ -9,7 +9,7 @@ import (
 func shareState(o Observation) []Step {
 	var steps []Step
 	for _, h := range o.Hosts {
-		if h.Report != nil && /* guard: outdated-host */ o.State.Newer(h.Report.InForce()) {
+		if h.Report != nil && /* guard: outdated-host */ o.State.Newer(h.Report.EffectiveState()) {
 			steps = append(steps, ShareState{h.Name})
 		}
 	}

@@ -29,7 +29,7 @@ func (o Observation) formerVoters() (names []string, quorum int) {
 		return names, Majority(len(names))
 	}
 	// No member runs. The voters are the config's nodes, unless a host was still to join or to leave.
-	names = o.State.Expected()
+	names = o.State.ExpectedHosts()
 	inTransit := func(name string) bool {
 		r := o.Host(name).Report
 		return !o.State.Wants(name) || r != nil && r.MemberID == 0
@@ -47,8 +47,8 @@ func (o Observation) PlanFence(lost []string) (restore state.Restore, err error)
 		return restore, fail.Unsafe.Errorf("no host that answers has been in a cluster; to begin one from a snapshot, run restore on %s with its own bundle, before starting it", o.State.Config.Founder())
 	}
 	for _, name := range lost {
-		if !slices.Contains(o.State.Expected(), name) {
-			return restore, fail.Invalid.Errorf("--lost: %q is no host of this cluster; name some of %s", name, strings.Join(o.State.Expected(), ", "))
+		if !slices.Contains(o.State.ExpectedHosts(), name) {
+			return restore, fail.Invalid.Errorf("--lost: %q is no host of this cluster; name some of %s", name, strings.Join(o.State.ExpectedHosts(), ", "))
 		}
 	}
 	voters, quorum := o.formerVoters()

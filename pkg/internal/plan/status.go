@@ -61,7 +61,7 @@ func (o Observation) Status() api.Status {
 
 func hostStatus(h Host) api.HostStatus {
 	status := api.HostStatus{Name: h.Name, Address: h.Address, Reachable: h.Report != nil}
-	notes := []string{h.Silence, h.BrokenLink}
+	notes := []string{h.ReportError, h.BrokenLink}
 	if r := h.Report; r != nil {
 		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == state.Retired
 		notes = append(append(notes, r.Problem), r.Notes...)

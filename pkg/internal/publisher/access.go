@@ -74,7 +74,7 @@ func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error)
 // Explain describes an API error in words that change only when its cause does, and adds what to do about it.
 func (a *Access) Explain(err error) string {
 	if _, network := errors.AsType[*url.Error](err); network {
-		return fmt.Sprintf("the API at %s: %v", a.REST.Host, agentapi.Plain(err))
+		return fmt.Sprintf("the API at %s: %v", a.REST.Host, agentapi.StableError(err))
 	}
 	if apierrors.IsForbidden(err) {
 		return err.Error() + "; apply the rendered manifests/rbac.yaml, and use a kubeconfig of the group " + Group

@@ -18,7 +18,7 @@ func (w *world) announce(h *node) {
 	if w.now < h.attendedUntil {
 		return
 	}
-	for _, name := range h.desired.Expected() {
+	for _, name := range h.desired.ExpectedHosts() {
 		if other := w.host(name); calls(h, other) {
 			w.adopt(h, other.desired)
 		}
@@ -100,7 +100,7 @@ func (w *world) gather(h *node) host.Facts {
 }
 
 func (w *world) survey(h *node, f host.Facts) host.Facts {
-	for _, name := range f.State.Expected() {
+	for _, name := range f.State.ExpectedHosts() {
 		if other := w.host(name); !f.SurveyDone() && other != h && dials(h, other) {
 			if f.Revoked = other.revoked(h); !f.Revoked {
 				f = f.WithReport(w.report(other))
@@ -113,7 +113,7 @@ func (w *world) survey(h *node, f host.Facts) host.Facts {
 func (w *world) follow(h *node, f host.Facts) {
 	was, v := h.phase, host.Decide(f)
 	switch v.Action {
-	case host.Found:
+	case host.CreateCluster:
 		w.checkFounding(h)
 		h.record, h.founding, h.phase = f.RecordFounding(w.newID(), w.newID(), "drawn"), true, state.Starting
 	case host.StartRestored:

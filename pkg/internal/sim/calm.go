@@ -126,7 +126,7 @@ func (w *world) operate(d *version, bootPublishes bool) {
 
 // stranded reports whether the cluster has left every host that h knows of. Only --join helps then.
 func (w *world) stranded(h *node) bool {
-	return !slices.ContainsFunc(h.desired.Expected(), func(name string) bool { return name != h.name && w.host(name).fresh() })
+	return !slices.ContainsFunc(h.desired.ExpectedHosts(), func(name string) bool { return name != h.name && w.host(name).fresh() })
 }
 
 // lack says how the world still differs from what was asked.

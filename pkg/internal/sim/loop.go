@@ -69,7 +69,7 @@ type sighting struct {
 
 func (w *world) beginTurn(h *node) *turn {
 	t := &turn{by: h, began: w.now, cluster: h.data.cluster, inForce: h.data.cluster.inForce}
-	names := h.desired.Expected()
+	names := h.desired.ExpectedHosts()
 	for _, m := range h.loop.members {
 		if m.Name != "" {
 			names = append(names, m.Name)

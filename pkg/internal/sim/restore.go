@@ -37,7 +37,7 @@ func (w *world) observeAsUser(side int) (o plan.Observation) {
 			o.State = *h.desired
 		}
 	}
-	for _, name := range o.State.Expected() {
+	for _, name := range o.State.ExpectedHosts() {
 		h := w.host(name)
 		seen := plan.Host{Name: name, Address: h.address}
 		if reached(h) && h.issuerGeneration >= o.State.Enrolment(name).IssuerGeneration {
@@ -55,7 +55,7 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 	if slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.issued != nil && replaces(h.desired.Cluster, o.State.Cluster) }) {
 		return false
 	}
-	lost := slices.DeleteFunc(o.State.Expected(), func(name string) bool {
+	lost := slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool {
 		h := w.host(name)
 		return !h.destroyed && !h.record.Retired && h.issued != nil
 	})

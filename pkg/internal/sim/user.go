@@ -36,7 +36,7 @@ func (w *world) change(h *node, c state.Change) {
 		w.say("    refused: %s", err)
 		return
 	}
-	if t.o.AllHold(to) {
+	if t.o.AllHostsHave(to) {
 		return
 	}
 	t.step, h.loop.turn = plan.UpdateState{What: c.Describe(to), To: to}, t

@@ -140,7 +140,7 @@ func (d ClusterState) WithAddress(name string, addr netip.Addr) ClusterState {
 	if name == api.BootstrapName && cfg.Bootstrap.Address.IsValid() {
 		cfg.Bootstrap.Address = addr
 	}
-	return d.WithEnrolment(e).Applied(cfg)
+	return d.WithEnrolment(e).WithConfigIfChanged(cfg)
 }
 
 // IssuerGenerations returns the oldest accepted generation of each host's issuer.
@@ -152,8 +152,8 @@ func (d ClusterState) IssuerGenerations() map[string]int {
 	return generations
 }
 
-// Expected lists the hosts that may be running an agent.
-func (d ClusterState) Expected() []string {
+// ExpectedHosts lists the hosts that may be running an agent.
+func (d ClusterState) ExpectedHosts() []string {
 	var names []string
 	for _, e := range d.Hosts {
 		if !e.Gone && (e.Name != api.BootstrapName || !d.Installed) {
@@ -181,8 +181,8 @@ func (d ClusterState) AwaitsRelease() bool {
 	return d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released
 }
 
-// Applied returns d with cfg. It keeps the resource version if nothing changes, so that a repeated apply conflicts with nobody.
-func (d ClusterState) Applied(cfg api.Cluster) ClusterState {
+// WithConfigIfChanged returns d with cfg. It keeps the resource version if nothing changes, so that a repeated apply conflicts with nobody.
+func (d ClusterState) WithConfigIfChanged(cfg api.Cluster) ClusterState {
 	if cfg.ResourceVersion = d.Config.ResourceVersion; reflect.DeepEqual(cfg, d.Config) {
 		return d
 	}

@@ -33,7 +33,7 @@ type format struct {
 // formats has each format under the name of its golden file.
 var formats = map[string]format{
 	"stored/backup.json":         stored[state.BackupState](),
-	"stored/copy.json":           stored[state.Copy](),
+	"stored/copy.json":           stored[state.HostStateCopy](),
 	"stored/desired.json":        stored[state.ClusterState](),
 	"stored/issued.json":         stored[[]state.Issued](),
 	"stored/pin.json":            stored[state.Pin](),

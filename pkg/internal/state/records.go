@@ -32,8 +32,8 @@ func (r Record) Admits(cluster Identity) bool {
 	return /* guard: unserved-founding */ r.FoundingToken != "" || r.Cluster.Follows(cluster)
 }
 
-// Copy is a host's state, kept beside its data in case the bundle loses it.
-type Copy struct {
+// HostStateCopy is a host's state, kept beside its data in case the bundle loses it.
+type HostStateCopy struct {
 	// Issuer is the key of the bundle that the copy belongs to. A host that is reused for another cluster gets a new key.
 	Issuer []byte       `json:"issuer"`
 	Record Record       `json:"record"`

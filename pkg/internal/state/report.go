@@ -44,8 +44,8 @@ type Report struct {
 	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
 }
 
-// InForce returns the cluster state that the host is using.
-func (r *Report) InForce() ClusterState {
+// EffectiveState returns the cluster state that the host is using.
+func (r *Report) EffectiveState() ClusterState {
 	if r.Unsaved != nil {
 		return *r.Unsaved
 	}

@@ -77,7 +77,7 @@ func DescribePrefixes(prefixes []PrefixUsage) string {
 	return strings.Join(words, ", ")
 }
 
-// Fills reports whether size is at least that share of the member's quota.
-func (m MemberReport) Fills(size api.Size, percent api.Size) bool {
+// ReachesQuotaPercent reports whether size is at least that share of the member's quota.
+func (m MemberReport) ReachesQuotaPercent(size api.Size, percent api.Size) bool {
 	return m.Settings.Quota > 0 && size*100 >= m.Settings.Quota*percent
 }

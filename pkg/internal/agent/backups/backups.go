@@ -151,7 +151,7 @@ func (b *Runner) saveIsolated(ctx context.Context, s process.SaveRequest) (backu
 		return backup.Info{}, err
 	}
 	b.saver, b.store = saver, s.Store
-	defer saver.Abandon()
+	defer saver.KillNoWait()
 	saved, err := process.Save.Call(ctx, saver.Conn, s)
 	if saved.Failure != "" {
 		err = errors.New(saved.Failure)

@@ -59,7 +59,7 @@ func issuerKey(b *bundle.Bundle) []byte {
 
 // CopyBesideData refreshes the copy. Call it only while the member runs, so that it never writes into a directory that is being set aside.
 func (s *Store) CopyBesideData() {
-	kept := state.Copy{Issuer: issuerKey(s.Bundle), Record: s.Record(), State: s.State()}
+	kept := state.HostStateCopy{Issuer: issuerKey(s.Bundle), Record: s.Record(), State: s.State()}
 	if kept.Issuer == nil {
 		return
 	}

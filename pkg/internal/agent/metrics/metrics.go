@@ -99,7 +99,7 @@ func (g gauges) database(m state.MemberReport) {
 	g.add("db_quota_bytes", "The quota that this member runs with.", float64(m.Settings.Quota))
 	g.add("db_full_in_seconds", "When the data will fill the quota, at the last hour's growth; +Inf if it does not grow.", left)
 	g.add("disk_free_bytes", "The free space on the database's disk.", float64(store.DiskFree))
-	g.add("defrag_needs_bytes", "The free space that a defragmentation needs there.", float64(plan.CopyNeeds(m.InUse)))
+	g.add("defrag_needs_bytes", "The free space that a defragmentation needs there.", float64(plan.DefragSpaceNeeded(m.InUse)))
 	g.add("compaction_lag_revisions", "The revisions of history that are kept.", float64(store.Revision-store.Compacted))
 	g.add("compaction_lag_seconds", "The time since the last compaction, or since this member started.", store.CompactedAgo.Seconds())
 	g.add("compactor", "Who compacted last: kube-apiserver, etcdpivot, other or nobody.", 1, "by", cmp.Or(store.Compactor, "nobody"))

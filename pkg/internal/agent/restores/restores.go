@@ -92,7 +92,7 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 		at, err = process.CallIsolated(ctx, h.Log, process.Locate, dir)
 	}
 	switch at.Host, at.Generation = h.Store.Name(), cluster.Generation; {
-	case errors.Is(err, process.ErrNotRun):
+	case errors.Is(err, process.ErrInterrupted):
 		at.Obstacle = "its data could not be checked: " + err.Error()
 	case err != nil:
 		at.Problem = err.Error()

@@ -85,7 +85,7 @@ func whyNotReady(ctx context.Context, url string) string {
 	}
 	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
 	if err != nil {
-		return agentapi.Plain(err).Error()
+		return agentapi.StableError(err).Error()
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusOK {

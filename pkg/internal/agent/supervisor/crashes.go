@@ -72,7 +72,7 @@ func (s *Supervisor) diagnose(ctx context.Context, dir host.Data, requested api.
 
 // verify returns the damage, or "" if there is none or the check could not be made.
 func (s *Supervisor) verify(ctx context.Context) string {
-	if _, err := process.CallIsolated(ctx, s.cfg.Log, process.Verify, s.store.Dir()); err != nil && !errors.Is(err, process.ErrNotRun) {
+	if _, err := process.CallIsolated(ctx, s.cfg.Log, process.Verify, s.store.Dir()); err != nil && !errors.Is(err, process.ErrInterrupted) {
 		return err.Error()
 	}
 	return ""

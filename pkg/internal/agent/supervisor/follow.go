@@ -33,7 +33,7 @@ func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
 	}
 	f.Dir = s.diagnose(ctx, s.store.Dir().Inspect(), f.SetAsideLabel)
 	// A founder's first entry is its membership. Without it etcd would start, and wait for ever for a voter.
-	if f.Record.FoundingToken != "" && f.Dir.State == host.Intact && s.store.Dir().LogIsBlank() {
+	if f.Record.FoundingToken != "" && f.Dir.State == host.Intact && s.store.Dir().WALIsEmpty() {
 		f.Dir.State, f.Dir.Problem = host.Corrupt, "its log has no entry"
 	}
 	if s.update(func(status *Status) { status.HasData = f.HasData() }); !f.NeedsSurvey() {
@@ -47,7 +47,7 @@ func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
 
 func (s *Supervisor) follow(ctx context.Context, f host.Facts, v host.Verdict) error {
 	switch v.Action {
-	case host.Found:
+	case host.CreateCluster:
 		return s.found(ctx, f)
 	case host.StartRestored:
 		return s.startRestored(ctx, f)
@@ -144,7 +144,7 @@ func (s *Supervisor) startRestored(ctx context.Context, f host.Facts) error {
 		return err
 	}
 	d, r := f.State, f.State.Restore
-	if r.Digest == "" && !restore.Staged(s.store.Dir(), restore.Own) {
+	if r.Digest == "" && !restore.Staged(s.store.Dir(), restore.OwnData) {
 		if _, err := process.CallIsolated(ctx, s.cfg.Log, process.Extract, s.store.Dir()); err != nil {
 			return fmt.Errorf("recovering from its data: %w; this is tried again, so make room if the disk is full, and only if the data is to blame, restore a snapshot", err)
 		}

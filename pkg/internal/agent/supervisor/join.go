@@ -30,7 +30,7 @@ func (s *Supervisor) awaitInvitation(ctx context.Context) error {
 		record, err := s.store.Facts().RecordInvitation(inv.Fence.Cluster, inv.Value.Member)
 		if err != nil {
 			inv.recorded <- err
-			return nil
+			return nil //nolint:nilerr // The refusal is the leader's to handle, and does not block this host.
 		}
 		if err = s.store.SetRecord(record); err == nil {
 			s.setPhase(state.Starting, "")

@@ -37,8 +37,8 @@ func (e Enroller) out() Out {
 	return Out(e.admin.Dir)
 }
 
-// Follow writes a bundle for each node that is new or has a new issuer generation, and returns the bundles that it wrote.
-func (e Enroller) Follow(d state.ClusterState) (written []bundle.Dir, err error) {
+// WriteNewBundles writes a bundle for each node that is new or has a new issuer generation, and returns the bundles that it wrote.
+func (e Enroller) WriteNewBundles(d state.ClusterState) (written []bundle.Dir, err error) {
 	if e.admin == nil {
 		return nil, nil
 	}

@@ -25,7 +25,7 @@ func reissue(t *testing.T, admin bundle.Dir) []bundle.Dir {
 		t.Fatal(err)
 	}
 	d := b.State.WithEnrolment(state.Enrolment{Name: "cp-1", IssuerGeneration: 2}).WithEnrolment(state.Enrolment{Name: api.BootstrapName, IssuerGeneration: 2, Gone: true})
-	written, err := enroller.Follow(d)
+	written, err := enroller.WriteNewBundles(d)
 	if err != nil {
 		t.Fatal(err)
 	}

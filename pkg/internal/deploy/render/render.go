@@ -93,7 +93,7 @@ func (o Out) ensureRoot(cfg *api.Cluster) (pki.Pair, error) {
 	if exists(files.Cert) || exists(string(o.Host(""))) {
 		return root, fail.Unsafe.Errorf("%w; a new root would not match the bundles in %s, so put the old one back, or give --out another directory", err, o)
 	}
-	if exists(files.Key) && !pki.DrawnHere(files.Key) {
+	if exists(files.Key) && !pki.IsGeneratedKey(files.Key) {
 		return root, fail.Invalid.Errorf("%s has no certificate; put its CA's at %s, or remove it to have a root made", files.Key, files.Cert)
 	}
 	if root, err = pki.NewRoot(cfg.Name); err != nil {

@@ -52,8 +52,8 @@ func (d Dir) WAL() string {
 func (d Dir) DB() string { return etcddir.ToBackendFileName(d.Data) }
 
 // StateCopy is stored among etcd's own files, so that it is set aside, moved and lost together with the data that it describes.
-func (d Dir) StateCopy() state.File[state.Copy] {
-	return state.File[state.Copy](filepath.Join(etcddir.ToMemberDir(d.Data), "etcdpivot.json"))
+func (d Dir) StateCopy() state.File[state.HostStateCopy] {
+	return state.File[state.HostStateCopy](filepath.Join(etcddir.ToMemberDir(d.Data), "etcdpivot.json"))
 }
 
 // Roots lists the directories that may be mount points.
@@ -89,7 +89,7 @@ func (d Dir) Inspect() host.Data {
 		c.Problem = "it has a database but no log in " + d.WAL()
 	default:
 		switch err := readOwner(&c, segments[0]); {
-		case OfTheMachine(err):
+		case IsSystemError(err):
 			c.State, c.Problem = host.Unusable, err.Error()+"; check its disk"
 		case err != nil:
 			c.Problem = fmt.Sprintf("%s is unreadable: %v", segments[0], err)

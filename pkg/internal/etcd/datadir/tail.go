@@ -51,8 +51,8 @@ func (d Dir) CheckTail() error {
 	return nil
 }
 
-// LogIsBlank reports whether the WAL exists but has no entry yet.
-func (d Dir) LogIsBlank() bool {
+// WALIsEmpty reports whether the WAL exists but has no entry yet.
+func (d Dir) WALIsEmpty() bool {
 	segments, _ := d.segments()
 	if len(segments) != 1 {
 		return false

@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// Verify reads the whole WAL and database. It returns the damage that it finds, or an error for which OfTheMachine is
+// Verify reads the whole WAL and database. It returns the damage that it finds, or an error for which IsSystemError is
 // true. Damage can also crash it, so it must run in a separate process.
 func (d Dir) Verify() error {
 	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), d.WAL())
@@ -45,9 +45,9 @@ func (d Dir) Verify() error {
 	})
 }
 
-// OfTheMachine reports whether a read failed because of the machine rather than the data: a lock, a lack of memory or
+// IsSystemError reports whether a read failed because of the machine rather than the data: a lock, a lack of memory or
 // file descriptors, or a disk that does not respond. A missing file counts as damage.
-func OfTheMachine(err error) bool {
+func IsSystemError(err error) bool {
 	_, system := errors.AsType[syscall.Errno](err)
 	return system && !errors.Is(err, fs.ErrNotExist) || errors.Is(err, bolterrors.ErrTimeout) || errors.Is(err, fileutil.ErrLocked)
 }

@@ -27,7 +27,7 @@ func TestALockedDatabaseIsNotDamaged(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer holder.Close()
-	if err := dir.Verify(); !datadir.OfTheMachine(err) {
+	if err := dir.Verify(); !datadir.IsSystemError(err) {
 		t.Errorf("the check of a locked database says: %v", err)
 	}
 }

@@ -94,27 +94,27 @@ func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
 	return err
 }
 
-// ErrNotRun marks a failure of CallIsolated that says nothing about the data.
-var ErrNotRun = errors.New("the work was interrupted")
+// ErrInterrupted marks a failure of CallIsolated that says nothing about the data.
+var ErrInterrupted = errors.New("the work was interrupted")
 
 // CallIsolated makes one call to a new process, for work that can crash on damaged data.
 func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
 	p, err := Spawn(ctx, log)
 	if err != nil {
-		return reply, errors.Join(ErrNotRun, err)
+		return reply, errors.Join(ErrInterrupted, err)
 	}
 	defer p.Kill()
 	if reply, err = m.Call(ctx, p.Conn, req); err == nil {
 		return reply, nil
 	} else if fail.NotYet.Is(err) {
-		return reply, fmt.Errorf("%w: %w", ErrNotRun, err)
+		return reply, fmt.Errorf("%w: %w", ErrInterrupted, err)
 	}
 	select {
 	case <-ctx.Done():
-		return reply, errors.Join(ErrNotRun, ctx.Err())
+		return reply, errors.Join(ErrInterrupted, ctx.Err())
 	case <-p.Exited():
 		if cause, crashed := errors.AsType[*crash](p.Err()); !crashed || !cause.causedByData {
-			return reply, errors.Join(ErrNotRun, p.Err())
+			return reply, errors.Join(ErrInterrupted, p.Err())
 		}
 		return reply, fmt.Errorf("reading it crashes: %w", p.Err())
 	case <-time.After(time.Second):
@@ -199,8 +199,8 @@ func (p *Process) Err() error {
 	return p.err
 }
 
-// Abandon kills the process without waiting: one that is stuck in a hung file system exits only when that responds.
-func (p *Process) Abandon() { _ = p.cmd.Process.Kill() }
+// KillNoWait kills the process without waiting: one that is stuck in a hung file system exits only when that responds.
+func (p *Process) KillNoWait() { _ = p.cmd.Process.Kill() }
 
 // Kill ends the process and waits for it.
 func (p *Process) Kill() {

@@ -107,7 +107,7 @@ func TestActivationTurnsOffAuthenticationAndADowngrade(t *testing.T) {
 			tx.Bucket(schema.Cluster.Name()).Put(schema.ClusterDowngradeKeyName, []byte(`{"target-version":"3.6.0","enabled":true}`)),
 		)
 	}), db.Close()))
-	p := Activation{Dir: datadir.Dir{Data: t.TempDir()}, Digest: Own, Token: "token", Name: "cp-1", PeerURL: "https://10.0.0.11:2380"}
+	p := Activation{Dir: datadir.Dir{Data: t.TempDir()}, Digest: OwnData, Token: "token", Name: "cp-1", PeerURL: "https://10.0.0.11:2380"}
 	data, err := os.ReadFile(database)
 	must(t, errors.Join(err, atomicfile.Write(File(p.Dir, p.Digest), data, atomicfile.Secret)))
 	must(t, ActivateSnapshot(p))

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// Own and Founding stand in for a digest: the host's own data, and the snapshot that a new cluster is founded from.
-	Own, Founding = "own", "founding"
+	// OwnData and Founding stand in for a digest: the host's own data, and the snapshot that a new cluster is founded from.
+	OwnData, Founding = "own", "founding"
 
 	stagingDir = "restore"
 	// revisionGap is more than any client's revision can be ahead of the highest one that a host remembers.
@@ -40,7 +40,7 @@ func Revision(seen int64, now time.Time) int64 {
 
 // File is the path of a staged snapshot, on the disk that it will be restored to.
 func File(dir datadir.Dir, digest string) string {
-	return filepath.Join(dir.Data, stagingDir, filepath.Base(cmp.Or(digest, Own))+".db")
+	return filepath.Join(dir.Data, stagingDir, filepath.Base(cmp.Or(digest, OwnData))+".db")
 }
 
 // Staged reports whether the snapshot with that digest is staged.

@@ -80,7 +80,7 @@ func Extract(dir datadir.Dir) error {
 	if err := replay(work, at.Index); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(work.DB(), File(dir, Own)), atomicfile.SyncDir(filepath.Dir(File(dir, Own))))
+	return errors.Join(os.Rename(work.DB(), File(dir, OwnData)), atomicfile.SyncDir(filepath.Dir(File(dir, OwnData))))
 }
 
 // replay applies the log by running etcd without a port or a certificate, so it talks to nobody. Committed entries need no leader.

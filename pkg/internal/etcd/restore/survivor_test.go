@@ -93,7 +93,7 @@ func TestExtractFromALearnerWhoseLogEndsAtItsSnapshot(t *testing.T) {
 	case <-time.After(30 * time.Second):
 		t.Fatal("it waits for an entry that will not come")
 	}
-	if all, _ := records(t, File(dir, Own)); !strings.Contains(strings.Join(all, ""), "/key/299") {
+	if all, _ := records(t, File(dir, OwnData)); !strings.Contains(strings.Join(all, ""), "/key/299") {
 		t.Errorf("the last key is not among the %d records", len(all))
 	}
 }

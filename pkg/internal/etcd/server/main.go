@@ -180,7 +180,7 @@ func save(ctx context.Context, s process.SaveRequest) (saved process.SaveReply, 
 
 // classifyDataError marks a failure that is no evidence of damaged data, so that process.CallIsolated can tell the difference.
 func classifyDataError(err error) error {
-	if datadir.OfTheMachine(err) {
+	if datadir.IsSystemError(err) {
 		return fail.NotYet.Wrap(err)
 	}
 	return err

@@ -15,7 +15,7 @@ type Action string
 
 // The actions.
 const (
-	Found         Action = "found"     // create the cluster
+	CreateCluster Action = "found"     // create the cluster
 	StartRestored Action = "restore"   // become the first member of a restored cluster
 	Join          Action = "join"      // wait to be added as a new learner
 	Start         Action = "start"     // run the member whose data this is
@@ -60,8 +60,8 @@ func Decide(f Facts) Verdict {
 
 // restoresHere is true from the fence of a restore until this host has taken on the new member.
 func (f Facts) restoresHere() bool {
-	seed := f.State.Restore
-	return seed != nil && seed.Host == f.Name && f.Record.Cluster != f.State.Cluster && f.Quorum == nil
+	r := f.State.Restore
+	return r != nil && r.Host == f.Name && f.Record.Cluster != f.State.Cluster && f.Quorum == nil
 }
 
 func (f Facts) fenced() bool { return f.State.Restore.Fenced(append(slices.Clip(f.Stopped), f.Name)) }
@@ -94,9 +94,9 @@ func (f Facts) decideEmpty() Verdict {
 	case mayFound && f.Witness != "":
 		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
 	case f.founding():
-		return verdict(Found, "founding was cut short before anything was served")
+		return verdict(CreateCluster, "founding was cut short before anything was served")
 	case mayFound:
-		return verdict(Found, "no host that answers has a record of a cluster")
+		return verdict(CreateCluster, "no host that answers has a record of a cluster")
 	case !f.State.Wants(f.Name) && f.Name != api.BootstrapName:
 		return verdict(Retire, "%s is not in the config", f.Name)
 	case f.Record.MemberID != 0 && f.Record.FoundingToken == "" && f.Quorum == nil:

@@ -10,7 +10,7 @@ import (
 
 // The functions in this file return the record that a host must have on disk before it acts, so that it knows after a crash what it began.
 
-// RecordFounding is for the action Found. Each founding draws a new token, from which its IDs follow.
+// RecordFounding is for the action CreateCluster. Each founding draws a new token, from which its IDs follow.
 func (f Facts) RecordFounding(cluster, member api.ID, token string) state.Record {
 	r := f.Record
 	r.Cluster, r.MemberID, r.FoundingToken = state.Identity{Lineage: cluster, ID: cluster}, member, token

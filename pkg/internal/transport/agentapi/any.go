@@ -29,7 +29,7 @@ func (c Contact) String() string {
 // Contacts lists every address at which the cluster's agents may be found, other than those of the host except.
 func Contacts(d state.ClusterState, join []string, except string) []Contact {
 	var contacts []Contact
-	for _, name := range d.Expected() {
+	for _, name := range d.ExpectedHosts() {
 		for _, addr := range d.Addresses(name) {
 			if name != except {
 				contacts = append(contacts, Contact{name, addr.String()})
@@ -80,7 +80,7 @@ type Unanswered []string
 
 // Add notes one contact's error.
 func (u *Unanswered) Add(from Contact, err error) {
-	*u = append(*u, fmt.Sprintf("%s: %v", from, Plain(err)))
+	*u = append(*u, fmt.Sprintf("%s: %v", from, StableError(err)))
 	slices.Sort(*u)
 }
 

@@ -100,8 +100,8 @@ func (c *Client) Close() {
 	}
 }
 
-// Plain strips a network error of source ports and timings, so that its text changes only when its cause does.
-func Plain(err error) error {
+// StableError strips a network error of source ports and timings, so that its text changes only when its cause does.
+func StableError(err error) error {
 	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || errors.Is(err, syscall.EHOSTUNREACH) {
 		return errors.New("no answer")
 	}

@@ -27,7 +27,7 @@ func (c *Client) Handshake(ctx context.Context, host string, at netip.AddrPort) 
 	case errors.Is(err, context.DeadlineExceeded) && smallPasses.Load():
 		return ErrLargePackets
 	case err != nil:
-		return Plain(err)
+		return StableError(err)
 	}
 	return conn.Close()
 }
