@@ -30,7 +30,7 @@ type subject interface {
 	close()
 }
 
-type cacheCounters struct{ restarts, fallbacks, reads int }
+type cacheCounters struct{ restarts, fallbacks, reads, slowWatchers int }
 
 // Load is eight writers and a consistent reader, each pausing 20 ms between requests, and a watcher.
 // It goes through kube-apiserver, or without Kubernetes through the gateway. No request is retried.

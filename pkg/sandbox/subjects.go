@@ -42,20 +42,37 @@ func (k kubeSubject) read(ctx context.Context) error {
 	return k.core.RESTClient().Get().Namespace(metav1.NamespaceSystem).Resource("configmaps").MaxRetries(0).Do(ctx).Error()
 }
 
+// watch resumes, as every informer does, if kube-apiserver has dropped it for being slow. On busy cores that can follow any
+// burst of events, since a watcher's buffer is small. Any other end is reported.
 func (k kubeSubject) watch(ctx context.Context, seen func(string)) (<-chan error, error) {
-	w, err := k.core.ConfigMaps(k.namespace).Watch(ctx, metav1.ListOptions{})
+	before, err := k.cacheCounters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var from metav1.ListOptions
+	w, err := k.core.ConfigMaps(k.namespace).Watch(ctx, from)
 	if err != nil {
 		return nil, err
 	}
 	ended := make(chan error, 1)
 	go func() {
-		defer w.Stop()
-		for event := range w.ResultChan() {
-			if c, ok := event.Object.(*corev1.ConfigMap); ok {
-				seen(c.Name)
+		for err := error(nil); ; {
+			for event := range w.ResultChan() {
+				if c, ok := event.Object.(*corev1.ConfigMap); ok {
+					from.ResourceVersion = c.ResourceVersion
+					seen(c.Name)
+				}
 			}
+			w.Stop()
+			if now, _ := k.cacheCounters(ctx); now.slowWatchers > before.slowWatchers {
+				before = now
+				if w, err = k.core.ConfigMaps(k.namespace).Watch(ctx, from); err == nil {
+					continue
+				}
+			}
+			ended <- errors.Join(errors.New("kube-apiserver ended the watch"), err)
+			return
 		}
-		ended <- errors.New("kube-apiserver ended the watch")
 	}()
 	return ended, nil
 }
@@ -85,6 +102,9 @@ func (k kubeSubject) cacheCounters(ctx context.Context) (c cacheCounters, err er
 	// A cache's first start is counted too, and one for a resource that nobody has asked for may come late.
 	for _, m := range families["apiserver_watch_cache_initializations_total"].GetMetric() {
 		c.restarts += int(m.GetCounter().GetValue()) - 1
+	}
+	for _, m := range families["apiserver_terminated_watchers_total"].GetMetric() {
+		c.slowWatchers += int(m.GetCounter().GetValue())
 	}
 	for _, m := range families["apiserver_watch_cache_consistent_read_total"].GetMetric() {
 		for _, label := range m.GetLabel() {
