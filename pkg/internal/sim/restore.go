@@ -52,7 +52,9 @@ func (w *world) observeAsUser(side int) (o plan.Observation) {
 func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun bool) {
 	o := w.observeAsUser(side)
 	// A user does not begin a second restore out of sight of a host that has the first. docs/reliability.md lists that as a limit.
-	if slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.issued != nil && replaces(h.desired.Cluster, o.State.Cluster) }) {
+	if slices.ContainsFunc(w.hosts[:], func(h *node) bool {
+		return h.issued != nil && !h.record.Retired && replaces(h.desired.Cluster, o.State.Cluster)
+	}) {
 		return false
 	}
 	lost := slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool {
