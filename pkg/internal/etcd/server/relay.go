@@ -73,9 +73,10 @@ func (m *member) request(ctx context.Context, r state.Request) error {
 	client := agentapi.NewClient(m.host.Credentials, m.host.Ports.Agent, m.issuerGenerations)
 	defer client.Close()
 	for progressAt := time.Now(); ; {
-		last, err := false, fail.NotYet.Errorf("there is no leader")
+		// The leader is read once: the call may move leadership to a member that comes later in the list.
+		lead, last, err := api.ID(m.etcd.Lead()), false, fail.NotYet.Errorf("there is no leader")
 		for _, leader := range m.members() {
-			if uint64(leader.ID) == m.etcd.Lead() {
+			if leader.ID == lead {
 				last, err = agentapi.Request.Call(ctx, client.ToAny(leader.Address.String()), r)
 			}
 		}
