@@ -7,7 +7,7 @@ BENCH = .
 MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-mishaps test-versions test-race test-kubelet test-dist bench bench-kubelet soak sim fuzz lint image dist
+.PHONY: build kube demo test test-unit test-mishaps test-versions test-race test-kubelet test-upgrade test-dist bench bench-kubelet soak sim fuzz lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -40,6 +40,10 @@ test-race:
 
 test-kubelet:
 	$(NODES) go test -count=1 -timeout 20m -p 1 -tags kubelet ./test/internal/machines ./test/kubelet
+
+# This follows the first release's guides with this build, and rolls static pods from that release to this one and back.
+test-upgrade:
+	$(NODES) go test -count=1 -timeout 20m -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
 
 test-dist:
 	go test -count=1 -timeout 20m -tags dist -run Dist ./test/release

@@ -41,6 +41,11 @@ func newSite(t testing.TB, hosts ...machines.Host) (site *machines.Site, nodes [
 	if err != nil {
 		t.Fatal(err)
 	}
+	return newSiteWith(t, binary, hosts...)
+}
+
+func newSiteWith(t testing.TB, binary string, hosts ...machines.Host) (site *machines.Site, nodes []*machines.Machine) {
+	t.Helper()
 	site = machines.New(t, hosts...)
 	site.Provide(binary)
 	for _, host := range nodeHosts {

@@ -67,6 +67,11 @@ type fleet struct {
 func newFleet(t testing.TB) *fleet {
 	t.Helper()
 	site, nodes := newSite(t, nodeHosts...)
+	return installFleet(t, site, nodes)
+}
+
+func installFleet(t testing.TB, site *machines.Site, nodes []*machines.Machine) *fleet {
+	t.Helper()
 	f := &fleet{site: site, nodes: nodes, first: nodes[0]}
 	f.first.WriteFile("/root/cluster.yaml", []byte(`apiVersion: etcdpivot.io/v1alpha1
 kind: Cluster

@@ -3,6 +3,7 @@
 package kubelet
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,18 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/machines"
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
 )
+
+var fromFirstRelease = flag.Bool("first-release", false, "follow the first release's guides, and test upgrades from it")
+
+// firstRelease returns the directory of its source, with its binary in bin/.
+func firstRelease(t testing.TB) string {
+	t.Helper()
+	dir, err := programs.FirstRelease()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir
+}
 
 // guide is a page of docs/ whose sh blocks start with "# on MACHINE, ...".
 type guide struct {
@@ -28,7 +41,11 @@ func (s step) shell() []string { return []string{"-euo", "pipefail", "-c", s.scr
 
 func readGuide(t testing.TB, site *machines.Site, name string) *guide {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(programs.Root(), "docs", name))
+	root := programs.Root()
+	if *fromFirstRelease {
+		root = firstRelease(t)
+	}
+	page, err := os.ReadFile(filepath.Join(root, "docs", name))
 	if err != nil {
 		t.Fatal(err)
 	}
