@@ -15,7 +15,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A member is down or blocked, or an alarm stands.
+          summary: A member is down or blocked, or an alarm is active.
       - alert: EtcdpivotAgentDown
         # The second half finds the jobs that are ours, whatever they are called.
         expr: up == 0 and on (job) max_over_time(etcdpivot_build_info[7d])

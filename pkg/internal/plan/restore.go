@@ -22,19 +22,20 @@ func MostAdvanced(positions []state.Position) (state.Position, bool) {
 
 // formerVoters returns the possible voters of the cluster that is being replaced, and the size of their quorum.
 func (o Observation) formerVoters() (names []string, quorum int) {
-	for _, s := range o.Voters() {
-		names = append(names, s.Name)
-	}
-	if len(names) > 0 {
+	// Without a quorum the member list may be out of date, and a learner in it may have been promoted since.
+	if o.Quorum || len(o.Members) > 0 && /* guard: stale-members */ len(o.Voters()) == len(o.Members) {
+		for _, s := range o.Voters() {
+			names = append(names, s.Name)
+		}
 		return names, Majority(len(names))
 	}
-	// No member runs. The voters are the config's nodes, unless a host was still to join or to leave.
+	// The voters are the config's nodes, unless a host was still to join or to leave.
 	names = o.State.ExpectedHosts()
 	inTransit := func(name string) bool {
 		r := o.Host(name).Report
-		return !o.State.Wants(name) || r != nil && r.MemberID == 0
+		return !o.State.Wants(name) || r != nil && (r.MemberID == 0 || r.Member != nil && r.Member.Applied == 0)
 	}
-	if !o.State.Installed || o.State.Restore != nil || /* guard: changing-voters */ slices.ContainsFunc(names, inTransit) {
+	if !o.State.Installed || o.State.Restore != nil || len(o.Members) > 0 || /* guard: changing-voters */ slices.ContainsFunc(names, inTransit) {
 		// Any one host may then be the only voter.
 		return names, 1
 	}
@@ -77,10 +78,9 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 	positions = slices.DeleteFunc(slices.Clone(positions), func(p state.Position) bool { return slices.Contains(lost, p.Host) })
 	current := func(p state.Position) bool {
 		// The others cannot reach a voter that has left the address in the membership.
-		s, _ := o.MemberOn(p.Host)
-		return p.Problem == "" && p.Generation == o.State.Cluster.Generation && slices.Contains(restore.Fence, p.Host) && s.Address == s.Host.Address
+		s, member := o.MemberOn(p.Host)
+		return p.Problem == "" && p.Generation == o.State.Cluster.Generation && member && !s.Learner && s.Address == s.Host.Address
 	}
-	_, quorum := o.formerVoters()
 	best, found := MostAdvanced(positions)
 	// Never skip a log because of a problem that an operator can fix.
 	blocked := slices.IndexFunc(positions, func(p state.Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
@@ -92,7 +92,7 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 		return restore, fail.Unsafe.Errorf("%s may hold the newest writes, but %s; to do without them, add it to --lost", positions[blocked].Host, positions[blocked].Obstacle)
 	case !found:
 		return restore, fail.Unsafe.Errorf("no host that is left has sound data; use \"etcdpivot restore\"")
-	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p state.Position) bool { return !current(p) })) >= quorum:
+	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p state.Position) bool { return !current(p) })) >= Majority(len(o.Voters())):
 		return restore, fail.Unsafe.Errorf("enough voters have their data to elect a leader, which loses nothing; \"etcdpivot doctor\" says what keeps them from it")
 	}
 	restore.Host, restore.Address = best.Host, o.Host(best.Host).Address

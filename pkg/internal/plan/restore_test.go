@@ -22,6 +22,8 @@ func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
 		// While it grows, the bootstrap member alone may be a quorum.
 		{"released", "etcd-bootstrap voter silent; cp-1 learner; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
 		{"released", "etcd-bootstrap silent; cp-1; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
+		// A learner that is cut off has not heard whether the others were promoted.
+		{"released", "etcd-bootstrap voter silent; cp-1 learner; cp-2 learner silent; cp-3 learner silent", "etcd-bootstrap", "Unsafe: cp-2, cp-3 cannot be reached"},
 	} {
 		s := &story{t: t, cluster: defaultState()}
 		s.configure(tc.config)

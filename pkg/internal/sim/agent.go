@@ -48,7 +48,7 @@ func (w *world) live(h *node) {
 		w.found(h)
 	case h.sponsor != nil:
 		w.join(h)
-	case h.phase == state.Retired && h.isBootstrap():
+	case h.phase == state.Retired && h.isBootstrap() && !h.facts().RestoresHere():
 		if h.desired.Installed || w.now >= h.deadline {
 			w.say("%s exits", h.name)
 			w.checkExit(h)

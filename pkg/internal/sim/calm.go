@@ -25,7 +25,9 @@ func (w *world) survives(without *node) bool {
 		// Until it has, a restored cluster hangs on one host, and on the old voters that have yet to stop.
 		r := c.versions[0].Restore
 		h := w.host(r.Host)
-		gone := func(name string) bool { return w.host(name).destroyed || w.host(name).record.Retired }
+		gone := func(name string) bool {
+			return w.host(name).destroyed || w.host(name).record.Retired || w.outOfTouch(w.host(name), c.versions[0].ClusterState)
+		}
 		return h != without && h.desired.Cluster == c.Identity && (h.staged || r.Digest == "" && h.data != nil && !h.data.corrupt) &&
 			!slices.ContainsFunc(r.Fence, gone)
 	}

@@ -59,7 +59,7 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 	}
 	lost := slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool {
 		h := w.host(name)
-		return !h.destroyed && !h.record.Retired && h.issued != nil
+		return !h.destroyed && !h.record.Retired && h.issued != nil && !w.outOfTouch(h, o.State)
 	})
 	r, err := w.planReplacement(o, lost, fromSnapshot)
 	if w.say("the user replaces the cluster; from a snapshot: %t; lost: %v", fromSnapshot, lost); err != nil {
@@ -149,4 +149,10 @@ func (w *world) checkRecovery(o plan.Observation, chosen *node) {
 			w.violate(noLostWrite, "the recovery goes on from %s, which lacks entry %d that %s has", chosen.name, committed.index, h.name)
 		}
 	}
+}
+
+// outOfTouch reports whether a reinstalled host knows none of the hosts that are left to tell it of d. Its user passes --lost.
+func (w *world) outOfTouch(h *node, d state.ClusterState) bool {
+	return h.data == nil && h.desired != nil && h.desired.Cluster != d.Cluster &&
+		!slices.ContainsFunc(h.desired.ExpectedHosts(), func(name string) bool { return name != h.name && d.Wants(name) })
 }

@@ -128,8 +128,12 @@ func (s *Supervisor) retire(ctx context.Context, why string) error {
 	}
 	grace, cancel := context.WithTimeout(ctx, retireGrace)
 	defer cancel()
-	for !s.store.State().Installed && s.store.Adopted.Wait(grace, epoch, retireGrace) {
+	for !s.store.State().Installed && !s.store.Facts().RestoresHere() && s.store.Adopted.Wait(grace, epoch, retireGrace) {
 		epoch = s.store.Adopted.Epoch()
+	}
+	// A recovery may have found the last copy of the data here.
+	if s.store.Facts().RestoresHere() {
+		return nil
 	}
 	record := s.store.Record()
 	record.Retired = true

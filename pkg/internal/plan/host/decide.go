@@ -38,13 +38,13 @@ func verdict(a Action, format string, args ...any) Verdict {
 // Decide says what a host does whenever it runs no member: at its start, and after each end of its member.
 func Decide(f Facts) Verdict {
 	switch {
-	case f.Name == api.BootstrapName && !f.restoresHere() && f.bootstrapIsOut():
+	case f.Name == api.BootstrapName && !f.RestoresHere() && f.bootstrapIsOut():
 		return verdict(Retire, "the bootstrap member has been removed")
 	case f.Revoked:
 		return verdict(Retire, "the bundle of %s has been revoked; to bring a node back, add it with \"etcdpivot apply\", or use --reissue if it is still in the config", f.Name)
 	case f.Dir.State == Unusable:
 		return verdict(Refuse, "%s", f.Dir.Problem)
-	case f.restoresHere() && (f.Dir.Cluster == 0 || f.ofOurCluster()):
+	case f.RestoresHere() && (f.Dir.Cluster == 0 || f.ofOurCluster()):
 		return f.decideRestore()
 	case f.Dir.State == Empty:
 		return f.decideEmpty()
@@ -58,8 +58,8 @@ func Decide(f Facts) Verdict {
 	return f.decideIntact()
 }
 
-// restoresHere is true from the fence of a restore until this host has taken on the new member.
-func (f Facts) restoresHere() bool {
+// RestoresHere is true from the fence of a restore until this host has taken on the new member.
+func (f Facts) RestoresHere() bool {
 	r := f.State.Restore
 	return r != nil && r.Host == f.Name && f.Record.Cluster != f.State.Cluster && f.Quorum == nil
 }

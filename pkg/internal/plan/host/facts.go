@@ -78,7 +78,7 @@ func (f Facts) NeedsSurvey() bool {
 
 // SurveyDone reports that no further host's answer can change the verdict.
 func (f Facts) SurveyDone() bool {
-	return f.Revoked || f.Quorum != nil || f.restoresHere() && f.fenced()
+	return f.Revoked || f.Quorum != nil || f.RestoresHere() && f.fenced()
 }
 
 // WithReport returns the facts with what another host has reported added.
