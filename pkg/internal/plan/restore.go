@@ -33,7 +33,8 @@ func (o Observation) formerVoters() (names []string, quorum int) {
 	names = o.State.ExpectedHosts()
 	inTransit := func(name string) bool {
 		r := o.Host(name).Report
-		return !o.State.Wants(name) || r != nil && (r.MemberID == 0 || r.Member != nil && r.Member.Applied == 0)
+		return !o.State.Wants(name) || r != nil && (r.MemberID == 0 || r.Phase == state.NoData ||
+			r.State.Cluster != o.State.Cluster || r.Member != nil && r.Member.Applied == 0)
 	}
 	if !o.State.Installed || o.State.Restore != nil || len(o.Members) > 0 || /* guard: changing-voters */ slices.ContainsFunc(names, inTransit) {
 		// Any one host may then be the only voter.

@@ -28,7 +28,7 @@ func (w *world) survives(without *node) bool {
 		gone := func(name string) bool {
 			return w.host(name).destroyed || w.host(name).record.Retired || w.outOfTouch(w.host(name), c.versions[0].ClusterState)
 		}
-		return h != without && h.desired.Cluster == c.Identity && (h.staged || r.Digest == "" && h.data != nil && !h.data.corrupt) &&
+		return h != without && h.desired.Cluster == c.Identity && (h.staged && r.Digest != "" || r.Digest == "" && h.data != nil && !h.data.corrupt) &&
 			!slices.ContainsFunc(r.Fence, gone)
 	}
 	kept := func(m state.Member) bool {
@@ -58,6 +58,10 @@ func (w *world) calm() {
 	for _, h := range w.hosts {
 		w.mend(h)
 	}
+	// A restore that was lost with the only host that knew of it never happened.
+	w.clusters = slices.DeleteFunc(w.clusters, func(c *cluster) bool {
+		return !c.started && !slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.desired != nil && h.desired.Cluster == c.Identity })
+	})
 	if len(w.clusters) == 0 {
 		founder := w.host(w.hosts[1].issued.Config.Founder())
 		founder.destroyed = false
@@ -156,7 +160,8 @@ func (w *world) lack(d *version) string {
 		if h.publisher.state(w.now).Assigned != nil {
 			publishers++
 		}
-		if h.issued != nil && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).IssuerGeneration <= h.issuerGeneration &&
+		// A restore may go by a config from before the bundle was issued. docs/reliability.md lists that as a limit.
+		if h.issued != nil && !replaces(d.Cluster, h.issued.Cluster) && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).IssuerGeneration <= h.issuerGeneration &&
 			slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.Name == h.name }) {
 			return "the bundle of " + h.name + " is not revoked"
 		}
