@@ -35,12 +35,13 @@ type Cluster struct {
 	Image        string  `json:"image,omitempty"`
 	GatewayImage string  `json:"gatewayImage,omitempty"`
 	// RolloutTimeout is how long a new pod may take to start, and then to serve.
-	RolloutTimeout Duration `json:"rolloutTimeout,omitempty"`
-	Paths          Paths    `json:"paths,omitzero"`
-	Ports          Ports    `json:"ports,omitzero"`
-	Metrics        Metrics  `json:"metrics,omitzero"`
-	Publish        Publish  `json:"publish,omitzero"`
-	Storage        Storage  `json:"storage,omitzero"`
+	RolloutTimeout Duration   `json:"rolloutTimeout,omitempty"`
+	Paths          Paths      `json:"paths,omitzero"`
+	Ports          Ports      `json:"ports,omitzero"`
+	ClientPort     ClientPort `json:"clientPort,omitzero"`
+	Metrics        Metrics    `json:"metrics,omitzero"`
+	Publish        Publish    `json:"publish,omitzero"`
+	Storage        Storage    `json:"storage,omitzero"`
 
 	Etcd         Etcd         `json:"etcd,omitzero"`
 	Maintenance  Maintenance  `json:"maintenance,omitzero"`

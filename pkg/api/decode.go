@@ -142,6 +142,13 @@ func setScalar(v reflect.Value, text string) error {
 		}
 		*target = addr.Unmap()
 		return nil
+	case *netip.AddrPort:
+		at, err := netip.ParseAddrPort(text)
+		if err != nil {
+			return fmt.Errorf(`%q is not an IP address with a port; write one such as 127.0.0.1:2379 or "[::1]:2379"`, text)
+		}
+		*target = netip.AddrPortFrom(at.Addr().Unmap(), at.Port())
+		return nil
 	case *Size:
 		// Size accepts any value, for reports. A config must not say zero, which would be taken for the default.
 		if err := target.UnmarshalText([]byte(text)); err != nil || *target == 0 || *target > 1<<50 {

@@ -58,6 +58,8 @@ type MemberStatus struct {
 	Role    Role       `json:"role"`
 	Leader  bool       `json:"leader"`
 	Serving bool       `json:"serving"`
+	// Stock means that it is stock etcd, which an adoption has yet to take over or an ejection has handed back.
+	Stock bool `json:"stock,omitempty"`
 	// SizeBytes is the database file's size, and InUseBytes the part that holds data.
 	SizeBytes     int64 `json:"sizeBytes"`
 	InUseBytes    int64 `json:"inUseBytes"`

@@ -34,6 +34,7 @@ func (c *Cluster) Validate() Problems {
 	c.checkAddresses(&ps)
 	c.checkDelivery(&ps)
 	c.checkPorts(&ps)
+	c.checkClientPort(&ps)
 	c.checkPublish(&ps)
 	c.checkStorage(&ps)
 	c.checkUpkeep(&ps)

@@ -44,7 +44,7 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 		ctx, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 		defer cancel()
 		if m, err := process.Report.Call(ctx, etcd, rpc.None{}); err == nil {
-			r.Member = &m
+			r.Member, r.Notes = &m, m.Notes
 		} else {
 			r.Notes = append(r.Notes, "its member does not answer")
 		}

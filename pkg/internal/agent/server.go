@@ -89,6 +89,7 @@ func (a *Agent) routes() *http.ServeMux {
 		a.publisher.Emit(history)
 		return nil
 	})
+	agentapi.StoreEjectFiles.Accept(mux, a.storeEjectFiles)
 	a.routeSteps(mux)
 	a.restores.Route(mux)
 	a.certs.Route(mux)
@@ -127,6 +128,13 @@ func (a *Agent) change(ctx context.Context, change state.Change) (state.ChangeRe
 		return state.ChangeReply{}, fail.NotYet.Errorf("%s does not lead", a.Name())
 	}
 	return a.loop.Change(ctx, change, agentapi.CallerOf(ctx).Role == pki.RoleAdmin)
+}
+
+func (a *Agent) storeEjectFiles(ctx context.Context, files []state.EjectFile) error {
+	if agentapi.CallerOf(ctx).Role != pki.RoleAdmin {
+		return fail.Denied.Errorf("an ejection takes the admin bundle; point --assets at it")
+	}
+	return a.opts.Bundle.WriteEjectFiles(files)
 }
 
 func (a *Agent) checkup(ctx context.Context, _ rpc.None) ([]api.Finding, error) {

@@ -85,14 +85,29 @@ func Client(name string, lifetime time.Duration) Profile {
 }
 
 // Host is the profile of a host's serving and peer certificate. It includes the loopback addresses, which clients of
-// the gateway dial. Aliases are further DNS names.
+// the gateway dial. Aliases are further DNS names or IP addresses.
 func Host(name string, addr netip.Addr, lifetime time.Duration, aliases ...string) Profile {
-	t := leaf(name, orgHost)
+	return server(leaf(name, orgHost), addr, lifetime, aliases)
+}
+
+// StockMember is Host for stock etcd. The root signs it, so that it outlasts the host's issuer.
+func StockMember(name string, addr netip.Addr, aliases ...string) Profile {
+	return server(leaf(name, orgClient), addr, LeafLifetime, aliases)
+}
+
+func server(t *x509.Certificate, addr netip.Addr, lifetime time.Duration, aliases []string) Profile {
 	t.ExtKeyUsage = append(t.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
-	t.DNSNames = append([]string{strings.ToLower(name), "localhost"}, aliases...)
+	t.DNSNames = []string{strings.ToLower(t.Subject.CommonName), "localhost"}
 	t.IPAddresses = []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}
 	if addr.IsValid() {
 		t.IPAddresses = append(t.IPAddresses, addr.AsSlice())
+	}
+	for _, alias := range aliases {
+		if ip := net.ParseIP(alias); ip != nil {
+			t.IPAddresses = append(t.IPAddresses, ip)
+		} else {
+			t.DNSNames = append(t.DNSNames, alias)
+		}
 	}
 	return Profile{t, lifetime}
 }

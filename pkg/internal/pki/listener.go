@@ -3,6 +3,7 @@ package pki
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +26,19 @@ type Policy struct {
 	// Protocols are the ALPN names offered, the preferred first.
 	Protocols         []string
 	IssuerGenerations func() IssuerGenerations
+	// StockPeers, if set, returns the addresses whose certificates from the root are let in whatever their role.
+	StockPeers func() []netip.Addr
+}
+
+// admits checks the identity that was read from a chain with that leaf.
+func (p Policy) admits(id Identity, leaf *x509.Certificate) error {
+	// Stock etcd demands the same of its peers: a certificate for the member's address. kube-apiserver's has none.
+	stockPeer := id.Host == "" && p.StockPeers != nil &&
+		slices.ContainsFunc(p.StockPeers(), func(addr netip.Addr) bool { return leaf.VerifyHostname(addr.String()) == nil })
+	if !stockPeer && !slices.Contains(p.Roles, id.Role) {
+		return fmt.Errorf("a %s certificate does not open this port", id.Role)
+	}
+	return p.IssuerGenerations().Check(id)
 }
 
 // Listener accepts only connections whose mutual TLS handshake has passed its policy,
@@ -48,6 +62,8 @@ type Peer struct {
 	Name     string
 	From     netip.Addr
 	Protocol string
+
+	leaf *x509.Certificate
 }
 
 // Listen wraps raw in a Listener. It closes raw if it fails.
@@ -76,10 +92,7 @@ func (l *Listener) Identify(state tls.ConnectionState) (Identity, error) {
 	if err != nil {
 		return id, err
 	}
-	if !slices.Contains(l.policy.Roles, id.Role) {
-		return id, fmt.Errorf("a %s certificate does not open this port", id.Role)
-	}
-	return id, l.policy.IssuerGenerations().Check(id)
+	return id, l.policy.admits(id, state.VerifiedChains[0][0])
 }
 
 func (l *Listener) acceptLoop() {
@@ -128,7 +141,7 @@ func (l *Listener) track(raw *trackedConn, state tls.ConnectionState) error {
 	id, err := l.Identify(state)
 	if err == nil {
 		from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
-		l.conns[raw] = Peer{id, state.PeerCertificates[0].Subject.CommonName, from.Addr(), state.NegotiatedProtocol}
+		l.conns[raw] = Peer{id, state.PeerCertificates[0].Subject.CommonName, from.Addr(), state.NegotiatedProtocol, state.PeerCertificates[0]}
 	}
 	return err
 }
@@ -162,18 +175,17 @@ func (l *Listener) Peers() []Peer {
 
 // CutRevoked ends the connections that the policy no longer allows.
 func (l *Listener) CutRevoked() {
-	generations := l.policy.IssuerGenerations()
-	l.cut(func(id Identity) bool { return generations.Check(id) != nil })
+	l.cut(func(p Peer) bool { return l.policy.admits(p.Identity, p.leaf) != nil })
 }
 
 // CutAll ends every accepted connection.
-func (l *Listener) CutAll() { l.cut(func(Identity) bool { return true }) }
+func (l *Listener) CutAll() { l.cut(func(Peer) bool { return true }) }
 
-func (l *Listener) cut(match func(Identity) bool) {
+func (l *Listener) cut(match func(Peer) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for conn, peer := range l.conns {
-		if match(peer.Identity) {
+		if match(peer) {
 			_ = conn.Conn.Close()
 			delete(l.conns, conn)
 		}

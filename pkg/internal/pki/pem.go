@@ -50,11 +50,10 @@ func (f Files) read() (tls.Certificate, error) {
 
 // Save writes the pair. When it replaces one, the key matches the certificate at every instant.
 func (f Files) Save(p Pair) error {
-	der, err := x509.MarshalPKCS8PrivateKey(p.Key)
+	key, err := EncodeKey(p.Key)
 	if err != nil {
 		return err
 	}
-	key := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
 	if f.Cert == f.Key {
 		return atomicfile.Write(f.Key, append(EncodeCerts(p.Chain...), key...), atomicfile.Secret)
 	}
@@ -116,6 +115,12 @@ func IsGeneratedKey(path string) bool {
 	key, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
 	ec, ok := key.(*ecdsa.PrivateKey)
 	return ok && ec.Curve == elliptic.P256()
+}
+
+// EncodeKey writes a private key as PEM.
+func EncodeKey(key crypto.Signer) ([]byte, error) {
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), err
 }
 
 // EncodeCerts writes certificates as PEM.

@@ -26,6 +26,10 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 	if missing := c.Needs.Without(state.Understood()); len(missing) > 0 {
 		return d, nil, state.LeaderTooOld(missing)
 	}
+	if d.Migration != nil || c.EjectTo != "" || c.CancelEject {
+		d, err := o.acceptMigration(c, admin)
+		return d, nil, err
+	}
 	if c.Release && d.AwaitsRelease() {
 		d.Released = true
 	}

@@ -15,7 +15,7 @@ const linkFaultAfter = 4 * time.Second
 
 func (o Observation) availableCondition() api.Condition {
 	c := api.Condition{Type: api.ConditionAvailable, Status: api.False}
-	switch serving := o.membersWhere(MemberState.Serving); {
+	switch serving := o.membersWhere(func(s MemberState) bool { return s.Serving() || o.isStock(s.ID) }); {
 	case !o.Quorum:
 		c.Reason, c.Message = "NoQuorum", o.whyNoQuorum()
 	case len(serving) == 0:
@@ -51,7 +51,7 @@ func (o Observation) degradedCondition() api.Condition {
 	for _, h := range o.Hosts {
 		s, member := o.MemberOn(h.Name)
 		expected := member && !s.Learner || o.State.Installed && o.State.Wants(h.Name)
-		if expected && !s.Serving() && !o.inMaintenance(h) || o.in(h, state.Blocked) {
+		if expected && !s.Serving() && !o.isStock(s.ID) && !o.inMaintenance(h) || o.in(h, state.Blocked) {
 			down = append(down, o.describe(h))
 		}
 	}

@@ -18,6 +18,8 @@ func (o Observation) describe(h Host) string {
 	switch {
 	case h.Name == "":
 		return "a member that is on no known host does not answer"
+	case member && o.isStock(s.ID):
+		return h.Name + " runs stock etcd"
 	case r == nil && !member:
 		return h.Name + " has not been seen"
 	case r == nil:

@@ -96,7 +96,7 @@ func (s MemberState) busy() bool {
 }
 
 func (o Observation) outdatedSettings(s MemberState) bool {
-	return s.Report != nil && s.Report.Settings != (state.Settings{}) && s.Report.Settings != o.State.Settings()
+	return s.Report != nil && !s.Report.Settings.Equal(state.Settings{}) && !s.Report.Settings.Equal(o.State.Settings())
 }
 
 func settingsTask(o Observation, s MemberState) maintenanceTask {

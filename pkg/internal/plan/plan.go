@@ -37,8 +37,12 @@ func Next(o Observation) Step {
 		return Wait{o.whyNoQuorum()}
 	}
 	o.memberStates = o.MemberStates()
+	active := rules
+	if /* guard: migration-rules */ o.State.Migration != nil {
+		active = migrationRules
+	}
 	var reasons []string
-	for _, propose := range rules {
+	for _, propose := range active {
 		for _, step := range propose(o) {
 			why := o.whyBlocked(step)
 			if why == "" {

@@ -41,6 +41,9 @@ func (o Observation) Status() api.Status {
 	}
 	for _, s := range o.MemberStates() {
 		m := api.MemberStatus{Name: s.Name, ID: s.ID, Address: s.Address, Role: api.RoleVoter, Leader: s.ID == o.Leader, Serving: s.Serving()}
+		if o.isStock(s.ID) {
+			m.Stock, m.Serving = true, !s.Learner
+		}
 		if s.Learner {
 			m.Role = api.RoleLearner
 		}
@@ -54,6 +57,9 @@ func (o Observation) Status() api.Status {
 		status.Alarms = append(status.Alarms, api.Alarm{Member: alarm.Member, Type: string(alarm.Kind)})
 	}
 	for _, h := range o.Hosts {
+		if s, member := o.MemberOn(h.Name); member && o.isStock(s.ID) {
+			h.ReportError = "it runs stock etcd"
+		}
 		status.Hosts = append(status.Hosts, hostStatus(h))
 	}
 	return status

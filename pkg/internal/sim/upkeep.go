@@ -93,7 +93,7 @@ func (w *world) lackOfUpkeep(d *version) string {
 		switch h := w.hostAt(m.Address); {
 		case h.busy():
 			return h.name + " is still busy"
-		case h.process.settings != d.Settings():
+		case !h.process.settings.Equal(d.Settings()):
 			return h.name + " runs with old settings"
 		case h.pod.Revision != "" && h.pod.Revision != revisionOf(&d.ClusterState):
 			return h.name + " runs an old pod"
@@ -116,7 +116,7 @@ func (h *node) busy() bool { return h.process != nil && (h.process.defrag.Runnin
 func (v verdict) mayBeDue(h *node) bool {
 	s := v.sightings[h.index]
 	return s.bloated || v.sightings[v.by.index].store.full != 0 || v.mayBe(func(d *version) bool {
-		return d.Defrag != nil || d.Settings() != s.settings || s.pod.Revision != "" && s.pod.Revision != revisionOf(&d.ClusterState)
+		return d.Defrag != nil || !d.Settings().Equal(s.settings) || s.pod.Revision != "" && s.pod.Revision != revisionOf(&d.ClusterState)
 	})
 }
 
@@ -164,7 +164,7 @@ func (v verdict) interrupt(id api.ID) {
 func (v verdict) restart(s plan.Restart) {
 	v.interrupt(s.ID)
 	h := v.host(s.Host)
-	if v.sightings[h.index].process == h.process && h.desired.Settings() == h.process.settings && h.desired == v.sightings[h.index].desired {
+	if v.sightings[h.index].process == h.process && h.desired.Settings().Equal(h.process.settings) && h.desired == v.sightings[h.index].desired {
 		v.violate(inOrder, "%s, which would start with the same again", v.step)
 	}
 }

@@ -47,6 +47,8 @@ type ClusterState struct {
 	Restore  *Restore       `json:"seed,omitempty"`
 	Defrag   *DefragRequest `json:"defrag,omitempty"`
 	Rollout  *Rollout       `json:"rollout,omitempty"`
+	// Migration is set during an adoption or an ejection.
+	Migration *Migration `json:"migration,omitempty"`
 	// MayPause is the operator's consent to pause service in order to clear the current NOSPACE alarm.
 	// It is not a Feature, because it is needed just when a host is down and cannot say what it understands.
 	// The first release drops it, which is harmless: without consent nothing is paused, and status asks for it again.
@@ -193,11 +195,18 @@ func (d ClusterState) WithConfigIfChanged(cfg api.Cluster) ClusterState {
 type Settings struct {
 	Quota  api.Size   `json:"quota"`
 	Timing api.Timing `json:"timing"`
+	// ExtraAddresses are those of clientPort, whether or not the host has them.
+	ExtraAddresses []netip.AddrPort `json:"extraAddresses,omitempty"`
+}
+
+// Equal reports whether a member that was started with s need not restart for other.
+func (s Settings) Equal(other Settings) bool {
+	return s.Quota == other.Quota && s.Timing == other.Timing && slices.Equal(s.ExtraAddresses, other.ExtraAddresses)
 }
 
 // Settings returns those that the config asks for.
 func (d ClusterState) Settings() Settings {
-	return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing}
+	return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing, d.Config.ClientPort.ExtraAddresses}
 }
 
 // Timing returns the limits that follow from the config's etcd.timing.

@@ -33,6 +33,18 @@ var features = []feature{
 		used:  func(d ClusterState) bool { return d.Config.Backup.S3 != api.S3{} },
 		carry: func(to *ClusterState, from ClusterState) { to.Config.Backup.S3 = from.Config.Backup.S3 },
 	},
+	{
+		name: "clientPort",
+		used: func(d ClusterState) bool {
+			return len(d.Config.ClientPort.ExtraAddresses)+len(d.Config.ClientPort.ExtraNames) > 0
+		},
+		carry: func(to *ClusterState, from ClusterState) { to.Config.ClientPort = from.Config.ClientPort },
+	},
+	{
+		name:  MigrationFeature,
+		used:  func(d ClusterState) bool { return d.Migration != nil },
+		carry: func(to *ClusterState, from ClusterState) { to.Migration = from.Migration },
+	},
 }
 
 func usesAddressing(d ClusterState) bool {

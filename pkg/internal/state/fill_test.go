@@ -21,12 +21,13 @@ func filled[T any](wanted func(path string) bool) (content T) {
 func everything(string) bool { return true }
 
 var scalars = map[reflect.Type]reflect.Value{
-	reflect.TypeFor[netip.Addr]():   reflect.ValueOf(netip.MustParseAddr("10.0.0.11")),
-	reflect.TypeFor[api.Network]():  reflect.ValueOf(api.Network{Prefix: netip.MustParsePrefix("10.0.0.0/24")}),
-	reflect.TypeFor[time.Time]():    reflect.ValueOf(time.Date(2025, 1, 15, 6, 0, 0, 0, time.UTC)),
-	reflect.TypeFor[api.Duration](): reflect.ValueOf(api.Duration(time.Minute)),
-	reflect.TypeFor[api.Size]():     reflect.ValueOf(api.GiB),
-	reflect.TypeFor[[]byte]():       reflect.ValueOf([]byte("bytes")),
+	reflect.TypeFor[netip.Addr]():     reflect.ValueOf(netip.MustParseAddr("10.0.0.11")),
+	reflect.TypeFor[netip.AddrPort](): reflect.ValueOf(netip.MustParseAddrPort("127.0.0.1:2379")),
+	reflect.TypeFor[api.Network]():    reflect.ValueOf(api.Network{Prefix: netip.MustParsePrefix("10.0.0.0/24")}),
+	reflect.TypeFor[time.Time]():      reflect.ValueOf(time.Date(2025, 1, 15, 6, 0, 0, 0, time.UTC)),
+	reflect.TypeFor[api.Duration]():   reflect.ValueOf(api.Duration(time.Minute)),
+	reflect.TypeFor[api.Size]():       reflect.ValueOf(api.GiB),
+	reflect.TypeFor[[]byte]():         reflect.ValueOf([]byte("bytes")),
 }
 
 func fill(v reflect.Value, path string, wanted func(string) bool) {

@@ -44,6 +44,7 @@ var formats = map[string]format{
 	"stored/route.json":          stored[state.Route](),
 	"stored/seed.json":           stored[string](),
 	"stored/set-aside.json":      stored[api.ID](),
+	"stored/stock.json":          stored[state.StockHost](),
 
 	"sent/announcement.json":    sent[state.Announcement](),
 	"sent/back-up.json":         sent[state.Fenced[uint64]](),
@@ -53,6 +54,7 @@ var formats = map[string]format{
 	"sent/checkup.json":         sent[[]api.Finding](),
 	"sent/consumers.json":       sent[[]state.Consumer](),
 	"sent/drain.json":           sent[state.Fenced[api.ID]](),
+	"sent/eject-files.json":     sent[[]state.EjectFile](),
 	"sent/history.json":         sent[[]api.Event](),
 	"sent/hold.json":            sent[state.HoldRequest](),
 	"sent/issuer-request.json":  sent[pki.IssuerRequest](),

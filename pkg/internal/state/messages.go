@@ -20,6 +20,9 @@ type Change struct {
 	Reissue []string `json:"reissue,omitempty"`
 	// RevokeBootstrap is never automatic, because the bootstrap host's kube-apiserver may outlast its member.
 	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
+	// EjectTo begins an ejection to stock etcd of that minor version. CancelEject ends one that no node has acted on.
+	EjectTo     string `json:"ejectTo,omitempty"`
+	CancelEject bool   `json:"cancelEject,omitempty"`
 	// MayPause allows a service pause if there is no other way to clear NOSPACE.
 	MayPause bool `json:"mayPause,omitempty"`
 	DryRun   bool `json:"dryRun,omitempty"`
@@ -38,6 +41,10 @@ func (c Change) Describe(d ClusterState) string {
 		return "publishing is off"
 	case c.Defrag:
 		return "a defragmentation is asked for"
+	case c.EjectTo != "":
+		return "the cluster is being ejected to stock etcd " + c.EjectTo
+	case c.CancelEject:
+		return "the ejection is cancelled"
 	case c.RevokeBootstrap:
 		return "the bundle of " + api.BootstrapName + " is revoked"
 	case len(c.Reissue) > 0:

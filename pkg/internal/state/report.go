@@ -103,6 +103,11 @@ type MemberReport struct {
 	// Settings are those that it was started with.
 	Settings Settings `json:"settings,omitzero"`
 	Store    Store    `json:"store,omitzero"`
+	// Notes name the extra addresses that it cannot listen on.
+	Notes []string `json:"notes,omitempty"`
+	// During a migration, StockPeers are the members that are connected to it with a stock certificate, and Turn is the value of TurnKey.
+	StockPeers []api.ID `json:"stockPeers,omitempty"`
+	Turn       string   `json:"turn,omitempty"`
 }
 
 // Member is an entry of etcd's membership. It has no name until it has started.

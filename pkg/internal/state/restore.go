@@ -49,7 +49,7 @@ func (d ClusterState) Restored(restore Restore, id api.ID, now time.Time) Cluste
 	d.Replaced = append(slices.Clip(d.Replaced), d.Cluster)
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// The new cluster's raft terms start over.
-	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause = 0, d.Version+1, &restore, nil, false
+	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause, d.Migration = 0, d.Version+1, &restore, nil, false, nil
 	return d.WithFeaturesListed()
 }
 

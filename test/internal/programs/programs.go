@@ -26,17 +26,25 @@ func Etcdpivot(name string, flags ...string) (string, error) {
 
 // Stock builds "etcd", "etcdctl" or "etcdutl" as upstream ships it, in the version that etcdpivot embeds.
 func Stock(name string) (string, error) {
-	pkg := "go.etcd.io/etcd/" + name + "/v3"
-	if name == "etcd" {
-		pkg = "go.etcd.io/etcd/server/v3"
-	}
-	return build(Root(), pkg, filepath.Join("stock", name))
+	return build(Root(), stockPackage(name), filepath.Join("stock", name))
 }
 
-func build(root, pkg, name string, flags ...string) (string, error) {
-	path := filepath.Join(root, "bin", "test", name)
+// StockOf is Stock for one of the older versions in test/stock, each of which has a module of its own.
+func StockOf(version, name string) (string, error) {
+	return build(filepath.Join(Root(), "test", "stock", version), stockPackage(name), filepath.Join("stock", version, name))
+}
+
+func stockPackage(name string) string {
+	if name == "etcd" {
+		name = "server"
+	}
+	return "go.etcd.io/etcd/" + name + "/v3"
+}
+
+func build(module, pkg, name string, flags ...string) (string, error) {
+	path := filepath.Join(Root(), "bin", "test", name)
 	cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), pkg)...)
-	cmd.Dir, cmd.Env = root, os.Environ()
+	cmd.Dir, cmd.Env = module, os.Environ()
 	// Only the race detector needs cgo.
 	if len(flags) == 0 || flags[0] != "-race" {
 		cmd.Env = append(cmd.Env, "CGO_ENABLED=0")

@@ -70,7 +70,7 @@ func (m *Manager) certificates() []pki.Summary {
 func (m *Manager) ensureLeaves(addr netip.Addr) error {
 	var notes []string
 	cfg := m.Store.State().Config
-	err := m.Store.Bundle.EnsureLeaves(addr, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
+	err := m.Store.Bundle.EnsureLeaves(addr, cfg.Certificates.Lifetime, bundle.ServerNames(&cfg)...)
 	if err != nil {
 		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
 	}
@@ -118,7 +118,7 @@ func (m *Manager) Route(mux *http.ServeMux) {
 
 func (m *Manager) rotateLeaves(context.Context, rpc.None) error {
 	cfg := m.Store.State().Config
-	if err := m.Store.Bundle.RotateLeaves(m.Store.Record().Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...); err != nil {
+	if err := m.Store.Bundle.RotateLeaves(m.Store.Record().Address, cfg.Certificates.Lifetime, bundle.ServerNames(&cfg)...); err != nil {
 		return err
 	}
 	klog.InfoS("Rotated the leaf certificates")

@@ -25,7 +25,10 @@ var errSuperseded = errors.New("its member has stopped, for the cluster is being
 
 func (s *Supervisor) policy() process.Policy {
 	d := s.store.State()
-	return process.Policy{Cluster: d.Cluster, IssuerGenerations: d.IssuerGenerations(), Retention: time.Duration(d.Config.Maintenance.Compaction.Retention)}
+	return process.Policy{
+		Cluster: d.Cluster, IssuerGenerations: d.IssuerGenerations(), Migration: d.Migration,
+		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention),
+	}
 }
 
 func (s *Supervisor) host() process.Host {

@@ -1,6 +1,9 @@
 package bundle
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -47,6 +50,23 @@ func (d Dir) RouteCopyFile() state.File[state.Route] {
 // PinFile holds the admin bundle's Pin.
 func (d Dir) PinFile() state.File[state.Pin] {
 	return state.File[state.Pin](d.Path(StateDir, "pin.json"))
+}
+
+// StockFile holds how stock etcd runs on the host, or ran there.
+func (d Dir) StockFile() state.File[state.StockHost] {
+	return state.File[state.StockHost](d.Path(StateDir, "stock.json"))
+}
+
+// EjectDir holds the files that stock etcd needs on the host, from the first step of an ejection until the host's own.
+func (d Dir) EjectDir() string { return d.Path(PrivateDir, "eject") }
+
+// WriteEjectFiles replaces the content of EjectDir.
+func (d Dir) WriteEjectFiles(files []state.EjectFile) error {
+	err := os.RemoveAll(d.EjectDir())
+	for _, f := range files {
+		err = errors.Join(err, atomicfile.Write(filepath.Join(d.EjectDir(), filepath.Base(f.Name)), f.Data, atomicfile.Secret))
+	}
+	return err
 }
 
 // IssuedFile holds the certificates that "certs issue" has signed with this host's issuer.

@@ -157,7 +157,7 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 		return err
 	}
 	cfg := installed.Config()
-	return to.EnsureLeaves(record.Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...)
+	return to.EnsureLeaves(record.Address, cfg.Certificates.Lifetime, bundle.ServerNames(cfg)...)
 }
 
 func copyFile(from, to string, mode fs.FileMode) error {

@@ -148,7 +148,7 @@ func TestARerunKeepsWhatTheHostHasLearnt(t *testing.T) {
 	b.State.Cluster, b.State.Term, b.State.Config.Nodes[0].Address = cluster, 2, moved
 	check(t, errors.Join(
 		b.RecordFile().Write(state.Record{Cluster: cluster, MemberID: 9, Address: moved}, nil),
-		b.StateFile().Write(b.State), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved, b.Config().Certificates.Lifetime, bundle.ServiceNames(b.Config().Publish)...),
+		b.StateFile().Write(b.State), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved, b.Config().Certificates.Lifetime, bundle.ServerNames(b.Config())...),
 	))
 	before := identities(t, root)
 	installed(t, from, root)
@@ -167,7 +167,7 @@ func TestARerunKeepsARotatedIssuerAndAnAppliedLifetime(t *testing.T) {
 	_, err = b.Issuer().Rotate(ca, pki.Issuer("prod", "cp-1", 1))
 	cfg := *b.Config()
 	b.State.Config.Certificates.Lifetime /= 2
-	check(t, errors.Join(err, b.StateFile().Write(b.State), b.EnsureLeaves(cfg.Nodes[0].Address, b.Config().Certificates.Lifetime, bundle.ServiceNames(b.Config().Publish)...)))
+	check(t, errors.Join(err, b.StateFile().Write(b.State), b.EnsureLeaves(cfg.Nodes[0].Address, b.Config().Certificates.Lifetime, bundle.ServerNames(b.Config())...)))
 
 	before := identities(t, root)
 	check(t, out.All(&cfg))

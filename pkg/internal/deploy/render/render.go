@@ -112,7 +112,7 @@ func (o Out) WriteHost(root pki.Pair, d state.ClusterState, name string) error {
 		return err
 	}
 	host, _ := cfg.Host(name)
-	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime, bundle.ServiceNames(cfg.Publish)...), dir.WriteConfig(*cfg)); err != nil {
+	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime, bundle.ServerNames(cfg)...), dir.WriteConfig(*cfg)); err != nil {
 		return err
 	}
 	if d.Cluster.Known() {

@@ -77,6 +77,8 @@ type Policy struct {
 	IssuerGenerations pki.IssuerGenerations
 	// Retention is how far back Store.Retained looks.
 	Retention time.Duration
+	// Migration is set while other members may be stock etcd.
+	Migration *state.Migration
 }
 
 // Launch says how etcd starts. With neither a FoundingToken nor a Sponsor, it restarts from its data.

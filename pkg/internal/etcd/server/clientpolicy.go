@@ -63,7 +63,7 @@ var calls = map[string]decision{
 	pb.Maintenance_Defragment_FullMethodName: {handling: planned},
 	pb.Maintenance_MoveLeader_FullMethodName: {handling: planned},
 	pb.Maintenance_Alarm_FullMethodName:      {refused, "an alarm stops all writes, so only etcd itself raises one"},
-	pb.Maintenance_Downgrade_FullMethodName:  {refused, "a downgrade would keep new members from joining, and its own etcd cannot be replaced by an older one"},
+	pb.Maintenance_Downgrade_FullMethodName:  {refused, `a downgrade would keep new members from joining; to go to an older stock etcd, use "etcdpivot eject --etcd-version"`},
 
 	pb.Auth_AuthEnable_FullMethodName: {refused, "it checks client certificates itself, and etcd's own authentication would lock every member and kube-apiserver out"},
 	// Users and roles have no effect while authentication is off.

@@ -44,7 +44,12 @@ func etcdConfig(host process.Host, launch process.Launch) *embed.Config {
 	cfg := etcdconfig.New(launch.Dir, launch.Settings, etcdLogger())
 	cfg.Name = host.Name
 	cfg.AdvertisePeerUrls = []url.URL{urlOf(host.Address, host.Ports.Peer)}
-	cfg.AdvertiseClientUrls = []url.URL{urlOf(host.Address, host.Ports.Client)}
+	cfg.AdvertiseClientUrls = nil
+	for i, at := range clientAddresses(host, launch.Settings) {
+		if i == 0 || at.Addr().IsGlobalUnicast() {
+			cfg.AdvertiseClientUrls = append(cfg.AdvertiseClientUrls, urlOf(at.Addr(), at.Port()))
+		}
+	}
 	own := host.Credentials.Own
 	cfg.PeerTLSInfo = transport.TLSInfo{CertFile: own.Cert, KeyFile: own.Key, TrustedCAFile: host.Credentials.CA}
 	cfg.InitialCluster = cfg.InitialClusterFromName(host.Name)

@@ -22,7 +22,7 @@ var errDraining = status.Error(codes.Unavailable, "this member is being drained"
 
 func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	switch d := calls[info.FullMethod]; {
-	case d.handling == passed:
+	case d.handling == passed, g.member.leftToEtcd(req, d):
 		return handler(ctx, req)
 	case d.handling == planned:
 		return g.member.relay(ctx, req, handler)

@@ -138,7 +138,7 @@ func (c *child) listen(_ context.Context, host process.Host) (err error) {
 	if err := probe.Close(); err != nil {
 		return err
 	}
-	c.peer, err = openPeerPort(host, c.issuerGenerations)
+	c.peer, err = c.openPeerPort()
 	return err
 }
 

@@ -14,33 +14,37 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // peerPort serves etcd's peer protocol to hosts of the cluster, and to no client certificate.
 type peerPort struct {
-	listener *pki.Listener
-	started  chan struct{}
-	etcd     *etcdserver.EtcdServer
-	handler  http.Handler
+	listener  *pki.Listener
+	migration func() *state.Migration
+	started   chan struct{}
+	etcd      *etcdserver.EtcdServer
+	handler   http.Handler
 	// received counts the bytes of the last snapshot, which is the only sign of progress while a member joins.
 	received atomic.Int64
 	// linked holds the request of each open message stream, with the ID of its member.
 	linked sync.Map
 }
 
-func openPeerPort(host process.Host, generations func() pki.IssuerGenerations) (*peerPort, error) {
-	raw, err := listenTCP(host.Address, host.Ports.Peer, "peer")
+func (c *child) openPeerPort() (*peerPort, error) {
+	raw, err := listenTCP(c.host.Address, c.host.Ports.Peer, "peer")
 	if err != nil {
 		return nil, err
 	}
-	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{Credentials: host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: generations})
+	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{
+		Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: c.issuerGenerations, StockPeers: c.stockAddresses,
+	})
 	if err != nil {
 		return nil, err
 	}
-	p := &peerPort{listener: l, started: make(chan struct{})}
+	p := &peerPort{listener: l, migration: c.migration, started: make(chan struct{})}
 	server := http.Server{Handler: p, ErrorLog: httpLog(), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(l) }()
 	return p, nil
@@ -64,24 +68,33 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "this member has not joined yet", http.StatusServiceUnavailable)
 		return
 	}
+	if p.holdVersion(w, r) {
+		return
+	}
 	if r.URL.Path == rafthttp.RaftSnapshotPrefix {
 		p.received.Store(0)
 		// net/http closes the body that it made.
 		r.Body = io.NopCloser(meter.Reader(r.Body, r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
 	}
 	if from, ok := strings.CutPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/"); ok {
-		p.linked.Store(r, from)
+		id, _ := types.IDFromString(from)
+		p.linked.Store(r, api.ID(id))
 		defer p.linked.Delete(r)
 	}
 	p.handler.ServeHTTP(w, r)
 }
 
+// eachLink visits the open message streams.
+func (p *peerPort) eachLink(visit func(from api.ID, link *http.Request)) {
+	p.linked.Range(func(link, from any) bool {
+		visit(from.(api.ID), link.(*http.Request))
+		return true
+	})
+}
+
 // linkedTo reports whether that member has a message stream open.
 func (p *peerPort) linkedTo(id types.ID) (linked bool) {
-	p.linked.Range(func(_, from any) bool {
-		linked = from == id.String()
-		return !linked
-	})
+	p.eachLink(func(from api.ID, _ *http.Request) { linked = linked || from == api.ID(id) })
 	return linked
 }
 

@@ -46,6 +46,8 @@ type clientPort struct {
 	clients      atomic.Uint32
 	http         *http.Server
 	opened       time.Time
+	// unbound says which extra addresses it could not listen on.
+	unbound []string
 	// arrived is closed once every accepted connection is with one of the servers.
 	arrived chan struct{}
 }
@@ -71,7 +73,7 @@ func (m *member) newConnBatch(addr net.Addr) *connBatch {
 }
 
 func (m *member) openClientPort() (*clientPort, error) {
-	raw, err := listenTCP(m.host.Address, m.host.Ports.Client, "client")
+	raw, unbound, err := listenForClients(clientAddresses(m.host, m.settings))
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +86,7 @@ func (m *member) openClientPort() (*clientPort, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &clientPort{listener: l, opened: time.Now(), arrived: make(chan struct{})}
+	p := &clientPort{listener: l, unbound: unbound, opened: time.Now(), arrived: make(chan struct{})}
 	for i := range p.drainBatches {
 		p.drainBatches[i] = m.newConnBatch(l.Addr())
 	}

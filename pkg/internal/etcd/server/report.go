@@ -71,8 +71,10 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.prefixes.Load(), int(m.snapshots.open.Load())
 	if port := m.openPort(); port != nil {
 		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
+		r.Notes = port.unbound
 	}
-	return r, nil
+	err := m.reportMigration(ctx, &r)
+	return r, err
 }
 
 func (m *member) openPort() *clientPort {

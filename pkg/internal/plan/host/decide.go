@@ -44,6 +44,8 @@ func Decide(f Facts) Verdict {
 		return verdict(Retire, "the bundle of %s has been revoked; to bring a node back, add it with \"etcdpivot apply\", or use --reissue if it is still in the config", f.Name)
 	case f.Dir.State == Unusable:
 		return verdict(Refuse, "%s", f.Dir.Problem)
+	case f.migrates():
+		return f.decideMigrating()
 	case f.RestoresHere() && (f.Dir.Cluster == 0 || f.ofOurCluster()):
 		return f.decideRestore()
 	case f.Dir.State == Empty:

@@ -22,6 +22,9 @@ func CallChange(ctx context.Context, leader rpc.Conn, change state.Change) (stat
 	if change.Config != nil {
 		change.Needs = append(state.ClusterState{Config: *change.Config}.WithFeaturesListed().Features, change.Needs...)
 	}
+	if change.EjectTo != "" || change.CancelEject {
+		change.Needs = append(change.Needs, state.MigrationFeature)
+	}
 	if len(change.Needs) == 0 {
 		return Change.Call(ctx, leader, change)
 	}

@@ -46,6 +46,9 @@ const (
 	AcceptIssuer rpc.Method[[]byte, rpc.None] = "/v1/accept-issuer"
 )
 
+// StoreEjectFiles replaces the files that stock etcd will need on the host. Only the administrator may call it.
+const StoreEjectFiles rpc.Method[[]state.EjectFile, rpc.None] = "/v2/eject-files"
+
 // The steps that the leader has an agent carry out.
 const (
 	ShareState rpc.Method[state.Fenced[state.ClusterState], state.ShareReply] = "/v1/share"

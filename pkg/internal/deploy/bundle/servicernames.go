@@ -10,15 +10,21 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
-// ServiceNames lists the DNS names under which pods reach a member through the published Service.
-// The wildcards cover the record of each endpoint, whose hostname depends on the other members' names.
-func ServiceNames(p api.Publish) []string {
+// ServerNames lists the names that every member's certificate has besides its own: those of clientPort, and those under which
+// pods reach it through the published Service. The wildcards cover each endpoint's record, whose hostname depends on the other members' names.
+func ServerNames(cfg *api.Cluster) []string {
+	p := cfg.Publish
 	names := []string{p.Name}
 	for _, suffix := range []string{"", ".svc", ".svc.cluster.local"} {
 		name := p.Name + "." + p.Namespace + suffix
 		names = append(names, name, "*."+name)
 	}
-	return names
+	for _, at := range cfg.ClientPort.ExtraAddresses {
+		if !at.Addr().IsUnspecified() {
+			names = append(names, at.Addr().String())
+		}
+	}
+	return append(names, cfg.ClientPort.ExtraNames...)
 }
 
 // permittedNames drops the names that the root's name constraints forbid, because one would invalidate the whole certificate.
