@@ -2,6 +2,7 @@ package api
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 )
@@ -17,6 +18,9 @@ type ClientPort struct {
 func (c *Cluster) checkClientPort(ps *Problems) {
 	for i, at := range c.ClientPort.ExtraAddresses {
 		field := fmt.Sprintf("clientPort.extraAddresses[%d]", i)
+		if at.Addr().Zone() != "" {
+			ps.add(field, "%s has a zone, which no certificate can name; give an address without one", at)
+		}
 		switch at.Port() {
 		case 0:
 			ps.add(field, "has no port; write one such as 127.0.0.1:2379")
@@ -27,7 +31,7 @@ func (c *Cluster) checkClientPort(ps *Problems) {
 	for i, name := range c.ClientPort.ExtraNames {
 		// Certificates in the field have underscores in their names, and verifiers accept them.
 		plain := strings.ReplaceAll(strings.TrimPrefix(name, "*."), "_", "x")
-		if _, err := netip.ParseAddr(name); err != nil && !isHostName(plain) {
+		if net.ParseIP(name) == nil && !isHostName(plain) {
 			ps.add(fmt.Sprintf("clientPort.extraNames[%d]", i), "%q is neither an IP address nor a DNS name; give one, without a scheme or port", name)
 		}
 	}

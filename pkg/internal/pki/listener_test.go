@@ -50,13 +50,16 @@ func credentials(t *testing.T, root, own pki.Pair) pki.Credentials {
 type port struct {
 	*pki.Listener
 	generations atomic.Pointer[pki.IssuerGenerations]
+	stockPeers  atomic.Pointer[[]netip.Addr]
 }
 
 func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 	p := &port{}
 	p.generations.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 2})
+	p.stockPeers.Store(&[]netip.Addr{})
 	p.Listener = must(pki.Listen(must(net.Listen("tcp", "127.0.0.1:0")), pki.Policy{
 		Credentials: creds, Roles: roles, IssuerGenerations: func() pki.IssuerGenerations { return *p.generations.Load() },
+		StockPeers: func() []netip.Addr { return *p.stockPeers.Load() },
 	}))
 	t.Cleanup(func() { p.Close() })
 	go func() {
@@ -87,6 +90,12 @@ func (p *port) greet(t *testing.T, as pki.Pair) (net.Conn, string) {
 	who := refused
 	_, _ = fmt.Fscanln(conn, &who)
 	return conn, who
+}
+
+func echoes(conn net.Conn) bool {
+	_, _ = conn.Write([]byte{1})
+	_, err := conn.Read(make([]byte, 1))
+	return err == nil
 }
 
 func TestWhoIsLetIn(t *testing.T) {
@@ -141,11 +150,6 @@ func TestCutRevokedSparesTheOthers(t *testing.T) {
 	p := listen(t, credentials(t, root, cp1), pki.RoleHost)
 	stays, _ := p.greet(t, cp1)
 	goes, _ := p.greet(t, cp2)
-	echoes := func(conn net.Conn) bool {
-		_, _ = conn.Write([]byte{1})
-		_, err := conn.Read(make([]byte, 1))
-		return err == nil
-	}
 	expect := func(after string, want [2]bool) {
 		if got := [2]bool{echoes(stays), echoes(goes)}; got != want {
 			t.Errorf("after %s, open: %v, want %v", after, got, want)

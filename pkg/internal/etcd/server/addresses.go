@@ -31,10 +31,17 @@ func clientAddresses(host process.Host, settings state.Settings) []netip.AddrPor
 // listenForClients fails only if the first address cannot be served. It returns what kept it from the others.
 func listenForClients(addresses []netip.AddrPort) (_ net.Listener, unbound []string, err error) {
 	// A wildcard covers both families, and cannot be bound beside another address of its port, so it goes first.
-	wildcards := slices.DeleteFunc(slices.Clone(addresses), func(at netip.AddrPort) bool { return !at.Addr().IsUnspecified() })
+	var wildcards, specific []netip.AddrPort
+	for _, at := range addresses {
+		if at.Addr().IsUnspecified() {
+			wildcards = append(wildcards, at)
+		} else {
+			specific = append(specific, at)
+		}
+	}
 	merged := &mergedListener{connQueue: newConnQueue(net.TCPAddrFromAddrPort(addresses[0]))}
 	var covered []uint16
-	for _, at := range slices.Concat(wildcards, addresses[:1], slices.DeleteFunc(slices.Clone(addresses[1:]), func(at netip.AddrPort) bool { return slices.Contains(wildcards, at) })) {
+	for _, at := range slices.Concat(wildcards, specific) {
 		if slices.Contains(covered, at.Port()) {
 			continue
 		}
@@ -42,8 +49,11 @@ func listenForClients(addresses []netip.AddrPort) (_ net.Listener, unbound []str
 		switch {
 		case err != nil && at == addresses[0]:
 			return nil, nil, errors.Join(err, merged.Close())
-		case err != nil:
+		case errors.Is(err, errInUse):
 			unbound = append(unbound, fmt.Sprintf("it cannot listen on %s of clientPort.extraAddresses; stop the program that holds it, and restart the member", at))
+			continue
+		case err != nil:
+			unbound = append(unbound, fmt.Sprintf("it cannot listen on %s of clientPort.extraAddresses (%v); correct that and restart the member, or take the address out", at, err))
 			continue
 		case at.Addr().IsUnspecified():
 			covered = append(covered, at.Port())

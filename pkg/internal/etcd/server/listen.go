@@ -9,11 +9,13 @@ import (
 	"syscall"
 )
 
+var errInUse = errors.New("is in use")
+
 func listenTCP(addr netip.Addr, port uint16, name string) (net.Listener, error) {
 	at := netip.AddrPortFrom(addr, port)
 	l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at))
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, fmt.Errorf("the %s port %s is in use; stop the program that holds it, such as another etcd, or change ports.%s", name, at, name)
+		return nil, fmt.Errorf("the %s port %s %w; stop the program that holds it, such as another etcd, or change ports.%s", name, at, errInUse, name)
 	}
 	return l, err
 }

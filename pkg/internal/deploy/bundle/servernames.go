@@ -33,7 +33,7 @@ func (d Dir) permittedNames(issuer pki.Pair, names []string) ([]string, error) {
 		return nil, nil
 	}
 	root, err := pki.ReadCert(d.CAFile())
-	if err != nil || len(root.PermittedDNSDomains)+len(root.ExcludedDNSDomains) == 0 {
+	if err != nil || len(root.PermittedDNSDomains)+len(root.ExcludedDNSDomains)+len(root.PermittedIPRanges)+len(root.ExcludedIPRanges) == 0 {
 		return names, err
 	}
 	// Try each name against the verifier instead of copying its rules, which are subtle for wildcards.
