@@ -18,7 +18,8 @@ import (
 )
 
 func snapshotCommand() *cobra.Command {
-	return parent("snapshot", "Save, list and verify backups", usesS3(snapshotSaveCommand()), usesS3(snapshotListCommand()), usesS3(snapshotVerifyCommand()))
+	return parent("snapshot", "Save, list, verify and convert backups",
+		usesS3(snapshotSaveCommand()), usesS3(snapshotListCommand()), usesS3(snapshotVerifyCommand()), usesS3(snapshotConvertCommand()))
 }
 
 // usesS3 gives cmd the bundle's credentials, if it has any.

@@ -31,6 +31,10 @@ func TestRestoreOfStockSnapshotsWithAuthentication(t *testing.T) {
 	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", oldest, "--yes", "--timeout", "1m"), 0, "authentication", "is of cluster other")
 	serves()
 
+	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", snapshots.File("3.5.21"), "--yes", "--timeout", "1m"), 0, "authentication")
+	equal(t, "a key from before the restore", c.has(c.Nodes()[0], "/afterwards"), false)
+	serves()
+
 	downgrading := snapshots.With(t, snapshots.Stock(t, "3.6.5"), "cluster", "downgrade", `{"target-version":"3.5.0","enabled":true}`)
 	unhashed := c.fileWith("db", downgrading[:len(downgrading)-32])
 	piped := func(flags string) sandbox.Result {

@@ -1,7 +1,10 @@
 package backup
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,10 +34,13 @@ func createPending(target string) (pending, error) {
 	if err != nil {
 		return pending{}, fmt.Errorf(advice, err)
 	}
-	// The error is ignored: on a file system without locks, sweep cannot get one either.
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_SH)
-	return pending{file, target}, nil
+	p := pending{file, target}
+	p.lock()
+	return p, nil
 }
+
+// lock keeps sweep away. The error is ignored: on a file system without locks, sweep cannot get one either.
+func (p pending) lock() { _ = unix.Flock(int(p.Fd()), unix.LOCK_SH) }
 
 // sweep removes the partial files of killed writers, which would otherwise fill the disk.
 func sweep(dir string) {
@@ -63,6 +69,22 @@ func (p pending) commit() error {
 		return err
 	}
 	return atomicfile.SyncDir(filepath.Dir(p.target))
+}
+
+// commitNew is commit that fails with fs.ErrExist instead of replacing a file.
+func (p pending) commitNew() error {
+	if err := p.Sync(); err != nil {
+		return err
+	}
+	// A link, unlike a rename, cannot replace a file that has just appeared.
+	if os.Link(p.Name(), p.target) == nil {
+		return errors.Join(os.Remove(p.Name()), atomicfile.SyncDir(filepath.Dir(p.target)))
+	}
+	if _, err := os.Lstat(p.target); !errors.Is(err, fs.ErrNotExist) {
+		return cmp.Or(err, fs.ErrExist)
+	}
+	// Some file systems, such as FAT, have no links.
+	return p.commit()
 }
 
 // discard closes the file, and removes it unless it was committed.

@@ -48,13 +48,13 @@ func (s *spool) Write(p []byte) (int, error) {
 }
 
 // seal truncates the file to its database and appends a SHA-256, which makes it a regular snapshot.
-func (s *spool) seal(database int64) (size int64, err error) {
+func seal(file *os.File, database int64) (size int64, err error) {
 	hash := sha256.New()
-	if _, err := io.Copy(hash, io.NewSectionReader(s.file, 0, database)); err != nil {
+	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, database)); err != nil {
 		return 0, err
 	}
-	if _, err := s.file.WriteAt(hash.Sum(nil), database); err != nil {
+	if _, err := file.WriteAt(hash.Sum(nil), database); err != nil {
 		return 0, err
 	}
-	return database + sha256.Size, s.file.Truncate(database + sha256.Size)
+	return database + sha256.Size, file.Truncate(database + sha256.Size)
 }

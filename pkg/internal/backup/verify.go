@@ -76,7 +76,7 @@ func checkHash(ctx context.Context, copied *spool, snapshot io.Reader, declared 
 	case size < declared:
 		return 0, "", fmt.Errorf("it was cut short at %s of %s; use another snapshot", api.Size(size), api.Size(declared))
 	case skip:
-		size, err = copied.seal(declared)
+		size, err = seal(copied.file, declared)
 		return size, problem, err
 	case problem == HashMissing:
 		return 0, "", fmt.Errorf("%w; use another snapshot, or for a copy of member/snap/db give --skip-hash-check", problem)
