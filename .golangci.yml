@@ -78,7 +78,7 @@ linters:
             - pkg: github.com/etcdpivot/etcdpivot/pkg
               desc: the transport knows none of its users
         parts:
-          files: ["**/pkg/internal/backup/**", "**/pkg/internal/controller/**", "**/pkg/internal/deploy/**", "**/pkg/internal/doctor/**", "**/pkg/internal/etcd/**", "**/pkg/internal/gateway/**", "**/pkg/internal/publisher/**", "!$test"]
+          files: ["**/pkg/internal/backup/**", "**/pkg/internal/controller/**", "**/pkg/internal/deploy/**", "**/pkg/internal/doctor/**", "**/pkg/internal/etcd/**", "**/pkg/internal/gateway/**", "**/pkg/internal/migrate/**", "**/pkg/internal/publisher/**", "!$test"]
           deny:
             - pkg: github.com/etcdpivot/etcdpivot/pkg/internal/admin
               desc: a part knows none of its users

@@ -122,6 +122,7 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
+		{"Move in and out:", []*cobra.Command{adoptCommand(), ejectCommand()}},
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), certsCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},

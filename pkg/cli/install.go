@@ -15,13 +15,16 @@ type installOptions struct{ install.Options }
 func (o *installOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Root, "root", "/", "install into the file system mounted here, and start nothing")
 	fs.StringVar(&o.Binary, "binary", "", "under the runtime Systemd, install this etcdpivot instead of the running one")
+	fs.BoolVar(&o.MayPause, "yes", false, "with a bundle from adopt, accept a pause in service if the quorum cannot spare the member")
 }
 
 func installCommand() *cobra.Command {
 	var o installOptions
 	return command(&cobra.Command{
-		Use:     "install",
-		Short:   "Copy a host's bundle to its place, and put its static pods or systemd units in force",
+		Use:   "install",
+		Short: "Copy a host's bundle to its place, and put its static pods or systemd units in force",
+		Long: "Copy a host's bundle to its place, and put its static pods or systemd units in force.\n" +
+			"With a bundle from adopt, it takes over the host's stock member and switches its kube-apiserver to the gateway.",
 		Example: "  sudo etcdpivot install --assets prod/hosts/cp-1",
 	}, func(cmd *cobra.Command, _ []string) error {
 		files, err := admin.Install(cmd.Context(), target(cmd), o.Options)
@@ -29,5 +32,5 @@ func installCommand() *cobra.Command {
 			fmt.Fprintln(cmd.OutOrStdout(), file)
 		}
 		return err
-	}, &o)
+	}, &o, new(timeoutFlag))
 }

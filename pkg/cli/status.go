@@ -98,6 +98,9 @@ func statusText(w io.Writer, s api.Status) {
 		if m.Serving {
 			serving = "yes"
 		}
+		if m.Stock {
+			role += " (stock)"
+		}
 		if m.SizeBytes > 0 {
 			size = fmt.Sprintf("%s\t%s\t%d%%\t%s", api.Size(m.SizeBytes), api.Size(m.InUseBytes), 100*m.SizeBytes/max(m.QuotaBytes, 1), api.Size(m.DiskFreeBytes))
 		}

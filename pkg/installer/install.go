@@ -17,6 +17,8 @@ type InstallOptions struct {
 	Root string
 	// Binary is the etcdpivot program that the units run. It is required under the runtime Systemd.
 	Binary string
+	// MayPause accepts a pause in service, where a bundle from "etcdpivot adopt" takes over a member that the quorum cannot spare.
+	MayPause bool
 	// Warn, if set, is told of each problem that does not stop the call.
 	Warn func(message string)
 }
@@ -28,6 +30,6 @@ func Install(ctx context.Context, opts InstallOptions) ([]string, error) {
 		return nil, classify(ctx, err)
 	}
 	target := admin.Target{Assets: cmp.Or(opts.Assets, api.DefaultAssets), Report: reporter{warn: opts.Warn}}
-	files, err := admin.Install(ctx, target, install.Options{Root: cmp.Or(opts.Root, "/"), Binary: opts.Binary})
+	files, err := admin.Install(ctx, target, install.Options{Root: cmp.Or(opts.Root, "/"), Binary: opts.Binary, MayPause: opts.MayPause})
 	return files, classify(ctx, err)
 }

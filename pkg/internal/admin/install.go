@@ -2,10 +2,14 @@ package admin
 
 import (
 	"context"
+	"path/filepath"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
@@ -25,6 +29,9 @@ func Install(ctx context.Context, t Target, opts install.Options) ([]string, err
 	if err != nil {
 		return nil, err
 	}
+	if b, err = t.takeOver(ctx, b, opts); err != nil {
+		return nil, err
+	}
 	files, err := install.Run(ctx, b, opts)
 	if err != nil {
 		return files, err
@@ -33,4 +40,35 @@ func Install(ctx context.Context, t Target, opts install.Options) ([]string, err
 		t.Report.Warn(err.Error())
 	}
 	return files, nil
+}
+
+// takeOver swaps the host's stock member, if it has one. It returns b with the newest cluster state, because a bundle
+// from adopt may be used again long after the adoption.
+func (t Target) takeOver(ctx context.Context, b *bundle.Bundle, opts install.Options) (*bundle.Bundle, error) {
+	if b.State.Migration == nil {
+		return b, nil
+	}
+	if filepath.Clean(opts.Root) != "/" {
+		return nil, fail.Unsafe.Errorf(`this bundle takes over a running member, so install it on its own host without --root; after the adoption, "etcdpivot apply --reissue" writes an ordinary one`)
+	}
+	if installed, err := bundle.OpenHost(b.Config().Paths.Assets); err == nil && installed.State.Newer(b.State) {
+		b.State = installed.State
+	}
+	if o, err := t.observe(ctx, b); err == nil && o.State.Newer(b.State) {
+		b.State = o.State
+	}
+	if _, listed := b.State.Migration.MemberOn(b.HostName); !listed {
+		return b, nil
+	}
+	return b, swap.Adopt(ctx, b, opts, swap.Options{MayPause: opts.MayPause, Report: t.Report})
+}
+
+// observe asks the agents once.
+func (t Target) observe(ctx context.Context, b *bundle.Bundle) (plan.Observation, error) {
+	c, err := t.connect(b)
+	if err != nil {
+		return plan.Observation{}, err
+	}
+	defer c.Close()
+	return c.agents.Observe(ctx)
 }

@@ -77,6 +77,11 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	return id, nil
 }
 
+// IsHost reports whether a server that has been verified presented a host's certificate, of whatever cluster.
+func IsHost(presented []*x509.Certificate) bool {
+	return len(presented) > 1 && hasOrganization(presented[0], orgHost) && hasOrganization(presented[1], orgIssuer)
+}
+
 // ClusterOf names the cluster of an issuer or of the administrator's certificate.
 func ClusterOf(signedByRoot *x509.Certificate) string {
 	return strings.Join(signedByRoot.Subject.OrganizationalUnit, ",")

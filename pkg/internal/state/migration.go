@@ -41,11 +41,20 @@ type StockHost struct {
 	// StockAPIServer is that program as it ran before the adoption.
 	StockAPIServer Program `json:"stockAPIServer,omitzero"`
 	// UID and GID own etcd's data.
-	UID int `json:"uid"`
-	GID int `json:"gid"`
-	// Swapping is set from before the first program is stopped until the last runs again.
-	Swapping bool `json:"swapping,omitempty"`
+	UID    int    `json:"uid"`
+	GID    int    `json:"gid"`
+	Runner Runner `json:"runner"`
 }
+
+// Runner says which program runs a host's member.
+type Runner string
+
+// The runners. Swapping lasts from before the first program is stopped until the last runs again.
+const (
+	RunnerStock     Runner = "Stock"
+	RunnerSwapping  Runner = "Swapping"
+	RunnerEtcdpivot Runner = "Etcdpivot"
+)
 
 // Program is a static pod or a systemd unit, with the command that it runs.
 type Program struct {

@@ -23,13 +23,14 @@ func (d Dir) LoadRoot(cfg *api.Cluster) (pki.Pair, error) {
 	if err != nil {
 		return root, fail.Invalid.Errorf(`%w; give both as PEM, the CA first in its file, and its key without a passphrase ("openssl pkey" converts a key)`, err)
 	}
-	if err := checkRoot(root, cfg); err != nil {
+	if err := CheckRoot(root, cfg); err != nil {
 		return root, fail.Invalid.Errorf("%s %w; use another CA, or for a new cluster remove it and its key to have one made", files.Cert, err)
 	}
 	return root, nil
 }
 
-func checkRoot(root pki.Pair, cfg *api.Cluster) error {
+// CheckRoot says why a CA cannot issue the certificates for cfg. Its error continues a sentence that names the CA.
+func CheckRoot(root pki.Pair, cfg *api.Cluster) error {
 	switch cert := root.Cert(); {
 	case !cert.IsCA || cert.KeyUsage != 0 && cert.KeyUsage&x509.KeyUsageCertSign == 0:
 		return errors.New("is not a CA's certificate")

@@ -26,41 +26,24 @@ type Options struct {
 	Root string
 	// Binary is the program that the units run. Static pods need none.
 	Binary string
+	// MayPause accepts a pause in service, where an adoption takes over a member that the quorum cannot spare.
+	MayPause bool
 }
 
 // Run installs b, and returns the manifests or units that are now active.
 // A rerun changes nothing that is already right, and keeps the host's records.
 func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) {
-	cfg := b.Config()
-	target, err := fileSystemAt(opts.Root)
+	installed, err := Copy(b, opts)
 	if err != nil {
 		return nil, err
 	}
-	assets, assetsErr := target.locate(cfg.Paths.Assets)
-	dir, dirErr := target.locate(Dir(cfg))
-	if err := errors.Join(assetsErr, dirErr); err != nil {
-		return nil, err
-	}
-	to, workloads := bundle.Dir(assets), render.Workloads(cfg.Runtime, b.HostName)
-	if err := checkWhole(b, workloads); err != nil {
-		return nil, err
-	}
-	if err := Conflict(b, opts.Root); err != nil {
-		return nil, err
-	}
-	if err := copyBundle(b, to, workloads); err != nil {
-		return nil, err
-	}
-	if cfg.Runtime == api.RuntimeSystemd {
-		if err := copyBinary(target, opts.Binary, cfg.Paths.Binary); err != nil {
-			return nil, err
-		}
-	}
-	installed, err := bundle.OpenHost(assets)
+	cfg, target := b.Config(), fileSystem(filepath.Clean(opts.Root))
+	dir, err := target.locate(Dir(cfg))
 	if err != nil {
 		return nil, err
 	}
 	var files []string
+	workloads := render.Workloads(cfg.Runtime, b.HostName)
 	for _, w := range workloads {
 		file, err := activate(installed, w, dir)
 		if err != nil {
@@ -72,6 +55,35 @@ func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) 
 		return files, enable(ctx, target, cfg.Paths.Units, workloads)
 	}
 	return files, nil
+}
+
+// Copy is the part of Run that starts nothing. It returns the bundle in its place.
+func Copy(b *bundle.Bundle, opts Options) (*bundle.Bundle, error) {
+	cfg := b.Config()
+	target, err := fileSystemAt(opts.Root)
+	if err != nil {
+		return nil, err
+	}
+	assets, err := target.locate(cfg.Paths.Assets)
+	if err != nil {
+		return nil, err
+	}
+	workloads := render.Workloads(cfg.Runtime, b.HostName)
+	if err := checkWhole(b, workloads); err != nil {
+		return nil, err
+	}
+	if err := Conflict(b, opts.Root); err != nil {
+		return nil, err
+	}
+	if err := copyBundle(b, bundle.Dir(assets), workloads); err != nil {
+		return nil, err
+	}
+	if cfg.Runtime == api.RuntimeSystemd {
+		if err := copyBinary(target, opts.Binary, cfg.Paths.Binary); err != nil {
+			return nil, err
+		}
+	}
+	return bundle.OpenHost(assets)
 }
 
 // Dir is where the kubelet or systemd reads a host's pods or units.

@@ -25,6 +25,9 @@ func (o Out) Admin() bundle.Dir { return bundle.Dir(filepath.Join(string(o), "ad
 // Host is a host's bundle.
 func (o Out) Host(name string) bundle.Dir { return bundle.Dir(filepath.Join(string(o), "hosts", name)) }
 
+// Config is where adopt writes the config that it has derived.
+func (o Out) Config() string { return filepath.Join(string(o), "cluster.yaml") }
+
 // RBAC is the publisher's Role and its binding.
 func (o Out) RBAC() string { return filepath.Join(string(o), "manifests", "rbac.yaml") }
 
@@ -45,6 +48,27 @@ func (o Out) All(cfg *api.Cluster) error {
 	if err != nil {
 		return err
 	}
+	return o.write(root, state.ClusterState{Config: *cfg, Hosts: applied.Hosts})
+}
+
+// Adopted writes everything for a stock cluster, under its own CA. The bundles hold d, and so can never found another.
+func (o Out) Adopted(root pki.Pair, d state.ClusterState) error {
+	if err := errors.Join(o.Admin().Root().Save(root), o.Admin().StateFile().Write(d)); err != nil {
+		return err
+	}
+	return o.write(root, d)
+}
+
+// CheckAdoptable refuses a directory that holds another cluster's keys.
+func (o Out) CheckAdoptable(root pki.Pair, cfg *api.Cluster) error {
+	if old, err := pki.ReadCert(o.Admin().CAFile()); err == nil && !old.Equal(root.Cert()) {
+		return fail.Unsafe.Errorf("%s holds the keys of another CA; give --out another directory", o)
+	}
+	return o.checkReusable(cfg)
+}
+
+func (o Out) write(root pki.Pair, d state.ClusterState) error {
+	cfg := &d.Config
 	if _, err := o.Admin().Admin().Ensure(root, pki.Admin(cfg.Name)); err != nil {
 		return err
 	}
@@ -52,10 +76,10 @@ func (o Out) All(cfg *api.Cluster) error {
 		return err
 	}
 	for _, host := range cfg.Hosts() {
-		if applied.Enrolment(host.Name).Gone {
+		if d.Enrolment(host.Name).Gone {
 			continue
 		}
-		if err := o.WriteHost(root, state.ClusterState{Config: *cfg, Hosts: applied.Hosts}, host.Name); err != nil {
+		if err := o.WriteHost(root, d, host.Name); err != nil {
 			return err
 		}
 	}
@@ -64,6 +88,11 @@ func (o Out) All(cfg *api.Cluster) error {
 	}
 	v := view{Cluster: cfg}
 	return errors.Join(writeTemplate(o.RBAC(), "rbac.yaml", v), writeTemplate(o.Kubeadm(), "kubeadm-etcd.yaml", v))
+}
+
+// KubeadmFragment returns the content of Out.Kubeadm.
+func KubeadmFragment(cfg *api.Cluster) ([]byte, error) {
+	return execute("kubeadm-etcd.yaml", view{Cluster: cfg})
 }
 
 // Overridden reports whether a config other than cfg has been applied to the cluster. The bundles then use the applied one.

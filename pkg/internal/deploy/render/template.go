@@ -17,23 +17,41 @@ var quoting = template.FuncMap{
 	// The kubelet expands $(NAME) in arguments.
 	"arg": func(s string) string { return strconv.Quote(strings.ReplaceAll(s, "$", "$$")) },
 	// systemd expands %-specifiers everywhere, and variables in a command's arguments.
-	"unitPath": unitPath,
-	"unitArg":  func(s string) string { return unitPath(strings.ReplaceAll(s, "$", "$$")) },
-	"join":     strings.Join,
+	"unitPath":    unitPath,
+	"unitArg":     unitArg,
+	"unitCommand": UnitCommand,
+	"join":        strings.Join,
 }
 
 func unitPath(s string) string {
 	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "%", "%%").Replace(s) + `"`
 }
 
+func unitArg(s string) string { return unitPath(strings.ReplaceAll(s, "$", "$$")) }
+
+// UnitCommand writes a command for a unit's ExecStart, one argument to a line.
+func UnitCommand(args []string) string {
+	command := unitPath(args[0])
+	for _, arg := range args[1:] {
+		command += " \\\n  " + strings.ReplaceAll(unitArg(arg), "\n", `\n`)
+	}
+	return command
+}
+
 func writeTemplate(path, name string, v view) error {
-	t, err := template.New(name+".tmpl").Funcs(quoting).ParseFS(bindata.Templates, name+".tmpl", "parts.tmpl")
+	text, err := execute(name, v)
 	if err != nil {
 		return err
 	}
-	var out bytes.Buffer
-	if err := t.Execute(&out, v); err != nil {
-		return err
+	return atomicfile.Write(path, text, atomicfile.Public)
+}
+
+func execute[View view | stockView](name string, v View) ([]byte, error) {
+	t, err := template.New(name+".tmpl").Funcs(quoting).ParseFS(bindata.Templates, name+".tmpl", "parts.tmpl")
+	if err != nil {
+		return nil, err
 	}
-	return atomicfile.Write(path, out.Bytes(), atomicfile.Public)
+	var out bytes.Buffer
+	err = t.Execute(&out, v)
+	return out.Bytes(), err
 }

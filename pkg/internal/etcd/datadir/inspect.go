@@ -163,7 +163,11 @@ func (d Dir) usable() error {
 	if err := d.roomToStart(); err != nil {
 		return err
 	}
-	// etcd would wait for this lock forever, without a message.
+	return d.CheckUnlocked()
+}
+
+// CheckUnlocked fails while an etcd has the database open. Another would wait for that lock forever, without a message.
+func (d Dir) CheckUnlocked() error {
 	db, err := os.Open(d.DB())
 	if err != nil {
 		return nil // Inspect reports on a database that cannot be opened.
