@@ -157,9 +157,7 @@ func TestStockEtcdServesAConvertedSnapshot(t *testing.T) {
 	convertsFaithfully(map[int64]error{kept: rpctypes.ErrCompacted})
 
 	// Without the conversion, 3.6 does not start.
-	if result := c.Client().Run(c.ctx, releases[1].alone(c.restoredBy(releases[1], snapshot))); result.ExitCode == 0 || !containsAll(result.Stderr, "3.7") {
-		t.Errorf("etcd 3.6 exited with %d on the snapshot as it was:\n%s", result.ExitCode, result.Stderr)
-	}
+	c.expect(c.Client().Run(c.ctx, releases[1].alone(c.restoredBy(releases[1], snapshot))), 1, `version \"3.7.0\" is not supported`)
 
 	// 3.5 would start on it, but could then not be upgraded.
 	dir := c.restoredBy(releases[0], c.converted(snapshot, releases[0]))
