@@ -92,7 +92,7 @@ var guards = []guard{
 
 	without("a restore waits for its fence", oneCluster, never("fence")),
 	without("fence every host while the voters change", oneCluster, never("changing-voters")),
-	without("distrust a member list with learners in it", oneCluster, always("stale-members")),
+	without("distrust a member list that was changing", oneCluster, always("stale-members")),
 	without("a replaced member is not reported", oneCluster, never("superseded-member")),
 	without("replaced data stays until the new cluster serves", dataKept, never("keep-replaced-data")),
 	without("a leader follows the restore that it sees", converges, never("leader-sees-restore")),

@@ -22,8 +22,9 @@ func MostAdvanced(positions []state.Position) (state.Position, bool) {
 
 // formerVoters returns the possible voters of the cluster that is being replaced, and the size of their quorum.
 func (o Observation) formerVoters() (names []string, quorum int) {
-	// Without a quorum the member list may be out of date, and a learner in it may have been promoted since.
-	if o.Quorum || len(o.Members) > 0 && /* guard: stale-members */ len(o.Voters()) == len(o.Members) {
+	// Without a quorum the member list may be out of date, unless it left the planner nothing to change.
+	staying := o.count(func(s MemberState) bool { return !s.Learner && o.State.Wants(s.Name) })
+	if o.Quorum || len(o.Members) > 0 && /* guard: stale-members */ (staying == len(o.Members) && staying == len(o.State.Config.Nodes)) {
 		for _, s := range o.Voters() {
 			names = append(names, s.Name)
 		}

@@ -58,7 +58,7 @@ func TestRecoveryRanksLogsAsAnElectionDoes(t *testing.T) {
 		{"cp-1 voter leader; cp-2 voter; cp-3 voter silent", "cp-3", nil, "Unsafe: the cluster has a quorum"},
 	} {
 		s := &story{t: t, cluster: defaultState()}
-		s.cluster.Config.Nodes = nodes("cp-1", "cp-2", "cp-3", "cp-4", "cp-5")
+		s.cluster.Config.Nodes = nodes("cp-1", "cp-2", "cp-3", "cp-4", "cp-5")[:strings.Count(tc.given, "voter")]
 		s.cluster = s.cluster.WithConfig(s.cluster.Config)
 		restore, err := s.observation(tc.given).PlanRecovery(strings.Fields(tc.lost), tc.positions)
 		if got := outcome(err, restore.Host); !strings.HasPrefix(got, tc.want) {
