@@ -23,6 +23,8 @@ func (s *story) editMaintenance(cfg *api.Cluster, words []string) {
 		cfg.Maintenance.Defragmentation.Enabled = new(false)
 	case "cron-job":
 		cfg.Backup.CronJob.Schedule = "@daily"
+	case "empty-dir":
+		cfg.Storage.Type = api.VolumeEmptyDir
 	case "no-backups":
 		cfg.Backup.Enabled = new(false)
 	default:
@@ -103,6 +105,6 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 	case "save-failed":
 		backup.Failure, backup.BackingOff = "the store is full", true
 	default:
-		s.fatalf("%q is no word for a host", word)
+		s.describeMigration(k, word, value)
 	}
 }

@@ -20,8 +20,8 @@ func finishAdoption(o Observation) []Step {
 		return waitf(`the cluster is being ejected; run "etcdpivot eject" on %s`, strings.Join(namesOf(ours), ", "))
 	}
 	var waits []Step
-	if _, member := o.MemberOn(o.leaderState().Turn); /* guard: trial-passed */ member {
-		waits = waitf("%s is swapping its member; if that command was interrupted, run it again", o.leaderState().Turn)
+	for _, s := range o.membersWhere(func(s MemberState) bool { return /* guard: trial-passed */ o.hasTurn(s) }) {
+		waits = append(waits, waitf("%s is swapping its member; if that command was interrupted, run it again", s.Name)...)
 	}
 	for _, s := range o.membersWhere(func(s MemberState) bool {
 		return /* guard: all-adopted */ !s.Healthy || /* guard: all-adopted */ !s.Serving()
@@ -34,6 +34,13 @@ func finishAdoption(o Observation) []Step {
 	d := o.State
 	d.Migration = nil
 	return []Step{UpdateState{"no member is stock etcd", d}}
+}
+
+// hasTurn believes any member. The hosts answer at different moments, so the leader's report may be from before a swap that is now in its trial.
+func (o Observation) hasTurn(s MemberState) bool {
+	return slices.ContainsFunc(o.MemberStates(), func(witness MemberState) bool {
+		return witness.Report != nil && witness.Report.Turn == s.Name
+	})
 }
 
 // isStock reports whether stock etcd runs that member, and is connected to a member that follows the leader.
@@ -67,6 +74,9 @@ func (o Observation) acceptMigration(c state.Change, admin bool) (state.ClusterS
 		// What is left is an adoption with nothing to take over. It waits for a node that is in the middle of its swap.
 		d.Migration = &state.Migration{Etcd: d.Migration.Etcd, Members: d.Migration.Members}
 		return d, nil
+	case d.Migration != nil && d.Migration.Eject && d.Migration.Etcd == c.EjectTo:
+		// The ejection must go on without a node that has died since it began.
+		return d, nil
 	case len(o.membershipChanges()) > 0:
 		return d, fail.Unsafe.Errorf("the membership is changing (%s); wait until that is done", strings.Join(o.membershipChanges(), "; "))
 	case len(o.store().Alarms) > 0:
@@ -76,6 +86,10 @@ func (o Observation) acceptMigration(c state.Change, admin bool) (state.ClusterS
 	for _, s := range o.MemberStates() {
 		if volume := d.Config.VolumeOf(s.Name).Type; volume != api.VolumeHostPath {
 			return d, fail.Unsafe.Errorf("the data of %s would go with its pod's %s volume; first replace the node by one with HostPath", s.Name, volume)
+		}
+		// No rule would tell etcd of the move, and the stock member would be refused at its new address.
+		if n, _ := d.Config.Node(s.Name); n.Address.IsValid() && n.Address != s.Address {
+			return d, fail.Unsafe.Errorf("%s is moving to %s; wait until that is done", s.Name, n.Address)
 		}
 		d.Migration.Members = append(d.Migration.Members, s.Member)
 	}

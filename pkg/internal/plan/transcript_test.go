@@ -31,6 +31,9 @@ import (
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
 //	gateway the gateway's image after the apply
 //	uses    the features in use after the apply, or "none"
+//	moves   the migration after the apply, or "none"
+//	stock   the members that the status calls stock etcd, or "none"
+//	swap    HOST; TURN; PEER [down|learner]; ... => what RiskOfSwapping says, or "safe"
 //	admit   the host's FENCE; the step's FENCE => "admitted", or the refusal
 //	newer   COPY; COPY => "first", "second" or "neither"
 func TestTranscripts(t *testing.T) {
@@ -142,6 +145,12 @@ func (s *story) read(line string) {
 		s.expect(s.applied.Config.GatewayImage, rest)
 	case "uses":
 		s.expect(cmp.Or(s.applied.Features.String(), "none"), rest)
+	case "moves":
+		s.expect(migrationWording(s.applied.Migration), rest)
+	case "stock":
+		s.expect(stockMembers(s.o.Status()), rest)
+	case "swap":
+		s.expect(outcome(riskOfSwapping(clauses(question)), "safe"), answer)
 	case "admit":
 		host, step := s.copies(question)
 		err := state.Fence{Cluster: host.Cluster, Term: host.Term}.Admit(state.Fence{Cluster: step.Cluster, Term: step.Term})

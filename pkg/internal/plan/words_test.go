@@ -75,6 +75,8 @@ func (s *story) configure(text string) {
 			d.Defrag = &state.DefragRequest{Serial: serial, Revision: int64(s.number(words[1]))}
 		case "rollout": // FROM TO
 			d.Rollout, d.Config.Image = &state.Rollout{Serial: serial, From: podOf(d.Config, words[1])}, words[2]
+		case "adopting", "ejecting":
+			d.Migration = migrationOf(d.Config, words[0] == "ejecting")
 		case "unfounded":
 			d.Cluster = state.Identity{}
 		default:
@@ -143,6 +145,10 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 			c.Reissue = words[1:]
 		case "revoke-bootstrap":
 			c.RevokeBootstrap = true
+		case "eject":
+			c.EjectTo = words[1]
+		case "cancel-eject":
+			c.CancelEject = true
 		case "first-release":
 			c.Understands = nil
 		case "needs":

@@ -57,6 +57,8 @@ var twists = map[string]func(*Facts){
 	"founding":       func(f *Facts) { f.Record.FoundingToken = "token" },
 	"told":           func(f *Facts) { f.SetAsideLabel = f.Dir.Label() },
 	"told-wrongly":   func(f *Facts) { f.SetAsideLabel = 0x123 },
+	"migrating":      func(f *Facts) { f.State.Migration = &state.Migration{Members: veteran().Quorum.Members} },
+	"rejoined":       func(f *Facts) { f.Record.MemberID, f.Dir.Member = 0xb1, 0xb1 },
 	"unpinned":       func(f *Facts) { f.State.Cluster, f.Quorum, f.Witness = state.Identity{}, nil, "" },
 }
 
@@ -132,6 +134,21 @@ func TestDecide(t *testing.T) {
 		{"other-cluster founder founding other-record", SetAside, "ee has been replaced by c1"},
 		{"corrupt nameless unpinned founder founding", SetAside, "cut short"},
 		{"unpinned founder founding", Start, "this host's"},
+		// The member comes from stock etcd, whose other members have no agent to vouch for it, or goes there.
+		{"migrating no-record no-quorum", Start, "this host's stock member"},
+		{"migrating", Start, "this host's stock member"},
+		{"migrating no-record no-quorum empty founder", Refuse, "/data is empty, and should hold member a1"},
+		{"migrating empty", Refuse, "/data is empty, and should hold member a1"},
+		{"migrating corrupt", Refuse, "damaged (torn)"},
+		{"migrating other-node told", Refuse, "holds member a2 of cluster c1, and cp-1 is member a1"},
+		{"migrating other-cluster told", Refuse, "of cluster ee, and cp-1 is member a1 of c1"},
+		{"migrating locked", Refuse, "it is locked"},
+		{"migrating revoked", Retire, "revoked"},
+		// The ordinary rules apply once that member is gone.
+		{"migrating removed", SetAside, "member a1 has been removed"},
+		{"migrating removed empty no-record", Join, "/data is empty"},
+		{"migrating rejoined no-quorum", Start, "the data is this host's"},
+		{"migrating restored", SetAside, "c1 has been replaced by c2"},
 		// The bootstrap host comes back.
 		{"bootstrap", Start, "still a member"},
 		{"bootstrap removed", Retire, "has been removed"},
