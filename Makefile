@@ -59,7 +59,7 @@ soak:
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
 
 sim:
-	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000
+	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000
 
 fuzz:
 	hack/fuzz.sh

@@ -13,6 +13,9 @@ const (
 	fenced         = "a deposed leader is not obeyed"
 	dataKept       = "no data in use is set aside"
 	inOrder        = "a maintenance task waits for what it needs"
+	wayBack        = "a trial keeps its way back"
+	stockLetIn     = "no stock member is shut out"
+	stockLeftAlone = "no step beside a stock member"
 	converges      = "the cluster converges"
 )
 
@@ -96,4 +99,12 @@ var guards = []guard{
 	without("a replaced member is not reported", oneCluster, never("superseded-member")),
 	without("replaced data stays until the new cluster serves", dataKept, never("keep-replaced-data")),
 	without("a leader follows the restore that it sees", converges, never("leader-sees-restore")),
+
+	mixed(without("an adoption waits for the last trial", wayBack, never("trial-passed"))),
+	mixed(without("an adoption waits for every member", stockLetIn, never("all-adopted"))),
+	mixed(without("one swap at a time", oneAtATime, never("swap-turn"))),
+	mixed(without("no swap beside a member that is down", quorumKept, never("swap-others"))),
+	mixed(without("a migration suspends the other rules", stockLeftAlone, never("migration-rules"))),
+	mixed(without("a migrating host starts without a record", converges, never("migrating-host"))),
+	mixed(without("a migrating host keeps damaged data", dataKept, never("migrated-before"))),
 }

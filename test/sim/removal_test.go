@@ -20,6 +20,8 @@ var searchLimit = flag.Int("search", 1_000_000, "how many seeds to try for each 
 type guard struct {
 	name, invariant string
 	conditions      []condition
+	// firstSeed is where the search for a schedule that needs it begins.
+	firstSeed string
 }
 
 // A condition is the operands that carry one marker, and the value that they are forced to.
@@ -30,7 +32,13 @@ func always(marker string) condition { return condition{marker, "true"} }
 func zero(marker string) condition   { return condition{marker, "0"} }
 
 func without(name, invariant string, conditions ...condition) guard {
-	return guard{name, invariant, conditions}
+	return guard{name, invariant, conditions, "1"}
+}
+
+// mixed marks a guard that only matters beside stock etcd.
+func mixed(g guard) guard {
+	g.firstSeed = firstMixedSeed
+	return g
 }
 
 func TestRemovingAGuardIsCaught(t *testing.T) {
@@ -45,9 +53,9 @@ func TestRemovingAGuardIsCaught(t *testing.T) {
 				cmd.Env = append(os.Environ(), removedVar+"="+g.name)
 				return cmd.CombinedOutput()
 			}
-			out, err := search(cmp.Or(lastCaughtBy(g), "1"), 1)
+			out, err := search(cmp.Or(lastCaughtBy(g), g.firstSeed), 1)
 			if err == nil {
-				out, err = search("1", *searchLimit)
+				out, err = search(g.firstSeed, *searchLimit)
 			}
 			finding, transcript, _ := strings.Cut(string(out), "\n")
 			if err == nil || !strings.Contains(finding, fmt.Sprintf("breaks %q", g.invariant)) || !strings.Contains(transcript, "founds cluster") {

@@ -1,7 +1,7 @@
 // Package sim runs the simulator in pkg/internal/sim, and shows that it can fail.
 //
 //	go test ./test/sim
-//	go test ./test/sim -run Schedules -schedules 1000000 -timeout 1h -v
+//	go test ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -timeout 1h -v
 //	go test ./test/sim -run Schedules -seed 4711 -v
 package sim
 
@@ -18,9 +18,13 @@ import (
 
 const root = "../.."
 
+// firstMixedSeed is where the simulator's schedules begin with a stock cluster.
+const firstMixedSeed = "1000000001"
+
 var (
-	schedules = flag.Int("schedules", 10_000, "run the seeds from 1 to this")
-	seed      = flag.Uint64("seed", 0, "run this seed alone; -v prints its transcript")
+	schedules      = flag.Int("schedules", 10_000, "run the seeds from 1 to this")
+	mixedSchedules = flag.Int("mixed", 5_000, "run this many seeds that begin with a stock cluster")
+	seed           = flag.Uint64("seed", 0, "run this seed alone; -v prints its transcript")
 )
 
 // build compiles the simulator, which this package may not import.
@@ -40,7 +44,32 @@ func build(t *testing.T, flags ...string) string {
 }
 
 func TestSchedules(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), build(t), fmt.Sprint("-schedules=", *schedules), fmt.Sprint("-seed=", *seed)).CombinedOutput()
+	// A schedule that leaves no host with a record of the cluster is excused from converging, so most must not.
+	simulate(t, "1", *schedules, 95,
+		"Share", "Amend", "Publish", "AddLearner", "Join", "Promote", "Readdress", "MoveLeader", "Drain", "Remove",
+		"Compact", "Disarm", "Defragment", "Restart", "Prepare", "Switch", "BackUp", "restores", "recoveries")
+}
+
+func TestMixedSchedules(t *testing.T) {
+	if *seed != 0 {
+		t.Skip("TestSchedules runs any one seed")
+	}
+	wanted := []string{
+		"schedules that end adopted", "schedules that end ejected", "schedules that undo an adoption",
+		"ejections cancelled", "trials failed", "members removed by hand",
+	}
+	for _, step := range []string{
+		"read the cluster", "take the turn", "confirm the ejection", "write the journal", "check again", "stop the program",
+		"move the data", "start the program", "end the trial", "clear the journal", "release the turn",
+	} {
+		wanted = append(wanted, "swaps killed before they "+step)
+	}
+	simulate(t, firstMixedSeed, *mixedSchedules, 100, wanted...)
+}
+
+// simulate runs that many seeds. That percentage of them must converge, and each of the wanted things must happen in some.
+func simulate(t *testing.T, first string, count, percent int, wanted ...string) {
+	out, err := exec.CommandContext(t.Context(), build(t), "-first="+first, fmt.Sprint("-schedules=", count), fmt.Sprint("-seed=", *seed)).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v; -seed repeats it\n%s", err, out)
 	}
@@ -54,16 +83,12 @@ func TestSchedules(t *testing.T) {
 			t.Fatalf("%q is no count: %v", line, err)
 		}
 	}
-	// A schedule that leaves no host with a record of the cluster is excused from converging, so most must not.
-	if converged := counts["schedules converged"]; counts["schedules"] != *schedules || converged < *schedules*95/100 {
-		t.Errorf("%d of %d schedules ran, and %d of them to convergence; want all, and 95%%", counts["schedules"], *schedules, converged)
+	if converged := counts["schedules converged"]; counts["schedules"] != count || converged < count*percent/100 {
+		t.Errorf("%d of %d schedules ran, and %d of them to convergence; want all, and %d%%", counts["schedules"], count, converged, percent)
 	}
-	for _, kind := range []string{
-		"Share", "Amend", "Publish", "AddLearner", "Join", "Promote", "Readdress", "MoveLeader", "Drain", "Remove",
-		"Compact", "Disarm", "Defragment", "Restart", "Prepare", "Switch", "BackUp", "restores", "recoveries",
-	} {
-		if counts[kind] == 0 {
-			t.Errorf("no schedule counts any %s", kind)
+	for _, name := range wanted {
+		if counts[name] == 0 {
+			t.Errorf("no schedule counts any %s", name)
 		}
 	}
 }

@@ -71,7 +71,7 @@ func (w *world) supervise(h *node) {
 // stopMember hands leadership on without asking whether that is safe, as a signal does.
 func (w *world) stopMember(h *node) {
 	h.phase = state.Stopping
-	if h.leads() {
+	if h.leads() && !h.stock {
 		t := w.beginTurn(h)
 		o := w.observe(t)
 		if to, ok := o.Successor(o.Leader); ok && o.Leader == h.data.id {

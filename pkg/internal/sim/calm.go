@@ -58,6 +58,10 @@ func (w *world) calm() {
 	for _, h := range w.hosts {
 		w.mend(h)
 	}
+	if w.setup.mixed {
+		w.calmMixed()
+		return
+	}
 	// A restore that was lost with the only host that knew of it never happened.
 	w.clusters = slices.DeleteFunc(w.clusters, func(c *cluster) bool {
 		return !c.started && !slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.desired != nil && h.desired.Cluster == c.Identity })

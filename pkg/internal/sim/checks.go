@@ -76,6 +76,7 @@ func (w *world) checkFounding(h *node) {
 }
 
 func (w *world) checkSetAside(h *node) {
+	w.checkSetAsideInMigration(h)
 	d := h.data
 	if slices.ContainsFunc(w.hosts[:], func(o *node) bool { return o.fresh() && replaces(o.data.cluster.Identity, d.cluster.Identity) }) {
 		return

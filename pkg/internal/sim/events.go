@@ -240,8 +240,9 @@ func onHost(what string, do func(*world, *node, event)) *eventKind {
 // onData mostly spares the data that the cluster cannot do without, since little can be tested after that.
 func onData(what string, do func(*node)) *eventKind {
 	return &eventKind{func(w *world, e event) {
-		if h := w.victim(e); w.survives(h) || e.n%8 == 0 {
+		if h := w.victim(e); w.survives(h) || e.n%8 == 0 && !w.setup.mixed {
 			w.say("%s %s", h.name, what)
+			w.lost |= 1 << h.index
 			h.crash()
 			if do(h); e.n%3 > 0 {
 				w.start(h)

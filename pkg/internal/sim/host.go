@@ -12,6 +12,9 @@ import (
 // proofLimit is how long a member still says that it serves after it was last fresh.
 const proofLimit = 3 * time.Second
 
+// understood is the same for every host, since all run this release.
+var understood = state.Understood()
+
 // node is a machine: what is on its disks, what ails it, and its agent's memory.
 type node struct {
 	index   int
@@ -29,6 +32,7 @@ type node struct {
 	// staged means that the snapshot of a restore lies beside the data.
 	staged bool
 	pod    pod
+	programs
 
 	ailments
 	// destroyed hosts come back only if the config wants them.
@@ -60,6 +64,7 @@ type memory struct {
 	publisher     publisher
 	loop          loop
 	backups       backups
+	swap          *swap
 }
 
 func (h *node) awake() bool          { return h.up && !h.frozen }
@@ -73,7 +78,7 @@ func (h *node) isBootstrap() bool    { return h.index == 0 }
 func (h *node) install(d *state.ClusterState) {
 	h.crash()
 	h.issued, h.desired, h.issuerGeneration = d, d, d.Enrolment(h.name).IssuerGeneration
-	h.record, h.data, h.staged, h.destroyed = state.Record{}, nil, false, false
+	h.record, h.data, h.staged, h.destroyed, h.programs = state.Record{}, nil, false, false, programs{}
 	if h.pod = (pod{}); h.inPod {
 		h.pod.Revision = revisionOf(d)
 	}
@@ -82,7 +87,7 @@ func (h *node) install(d *state.ClusterState) {
 func (h *node) crash() { h.memory, h.frozen = memory{}, false }
 
 func (w *world) start(h *node) {
-	if !h.up && h.issued != nil && !h.destroyed && !h.record.Retired {
+	if !h.up && h.issued != nil && !h.destroyed && !h.disabled && !h.record.Retired {
 		h.up, h.phase = true, state.Starting
 	}
 }
@@ -111,7 +116,7 @@ func (h *node) admit(step state.Fence) (err error) {
 func (w *world) report(h *node) *state.Report {
 	r := &state.Report{
 		Name: h.name, Address: h.address, State: *h.desired, MemberID: h.record.MemberID,
-		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState,
+		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState, Understands: understood,
 	}
 	if p := h.process; p != nil {
 		r.Member = &state.MemberReport{
@@ -120,6 +125,7 @@ func (w *world) report(h *node) *state.Report {
 			DrainedFor: max(p.drainedUntil-w.now, 0), Uptime: w.now - p.born,
 		}
 		w.reportStore(h, r.Member)
+		w.reportMigration(h, r.Member)
 	}
 	h.facts().HideSuperseded(r)
 	return r

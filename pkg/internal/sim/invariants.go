@@ -27,6 +27,9 @@ const (
 	fenced         invariant = "a deposed leader is not obeyed"
 	dataKept       invariant = "no data in use is set aside"
 	inOrder        invariant = "a maintenance task waits for what it needs"
+	wayBack        invariant = "a trial keeps its way back"
+	stockLetIn     invariant = "no stock member is shut out"
+	stockLeftAlone invariant = "no step beside a stock member"
 	converges      invariant = "the cluster converges"
 	noPanic        invariant = "no panic"
 )
@@ -56,6 +59,7 @@ type verdict struct {
 func (w *world) judge(t *turn) {
 	w.tally[t.step.Kind()]++
 	v := verdict{w, t, t.by.data.applied}
+	v.besideStock()
 	switch s := t.step.(type) {
 	case plan.UpdateState:
 		v.updateState(s.To)

@@ -154,7 +154,7 @@ func (w *world) observeAsLeader(t *turn) bool {
 	return o.Quorum && self.Name == t.by.name && self.Healthy
 }
 
-func (h *node) runsLoop() bool { return h.leads() && h.phase == state.Running }
+func (h *node) runsLoop() bool { return h.leads() && !h.stock && h.phase == state.Running }
 
 // decide reports whether the host has a step to take.
 func (w *world) decide(h *node) bool {

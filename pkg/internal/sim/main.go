@@ -4,6 +4,9 @@
 //
 //	go run ./pkg/internal/sim -schedules 1000000
 //	go run ./pkg/internal/sim -seed 4711
+//	go run ./pkg/internal/sim -first 1000000001
+//
+// The seeds from 1,000,000,001 on begin with a stock cluster, which they adopt and eject.
 //
 // A new kind of step gets its effect in carryOut and its checks in judge. A new fault is an entry
 // in faults or demands, and what must hold in the end belongs in lack.

@@ -24,6 +24,8 @@ type setup struct {
 	upkeep bool
 	// disasters mixes in restores and recoveries.
 	disasters bool
+	// mixed begins with a stock cluster instead of an install.
+	mixed bool
 	// only, if set, is the one invariant that is checked.
 	only invariant
 }
@@ -42,6 +44,9 @@ type event struct {
 }
 
 func generate(seed uint64, only invariant) schedule {
+	if seed >= firstMixedSeed {
+		return generateMixed(seed, only)
+	}
 	r := rand.New(rand.NewPCG(seed, 0))
 	s := schedule{setup: setup{
 		nodes:      []int{1, 3, 3, 3, 5}[r.IntN(5)],

@@ -23,6 +23,9 @@ type store struct {
 	writtenAt, compactedAt       time.Duration
 	// full is the member that has raised NOSPACE.
 	full api.ID
+	// turn is the value of state.TurnKey, and raised means that the cluster's version is beyond stock etcd.
+	turn   string
+	raised bool
 }
 
 func (s store) inUse() api.Size { return s.live + s.history }

@@ -20,28 +20,28 @@ func (w *world) leader(n int) *node {
 }
 
 // change mirrors controller.Loop.Change, and then does what the user is told to: install the new nodes.
-func (w *world) change(h *node, c state.Change) {
+func (w *world) change(h *node, c state.Change) (confirmed bool) {
 	if h.loop.turn != nil && w.decide(h) {
 		_ = w.act(h)
 	}
 	if !h.runsLoop() {
-		return
+		return false
 	}
 	t := w.beginTurn(h)
 	if !w.observeAsLeader(t) {
-		return
+		return false
 	}
 	to, _, err := t.o.Accept(c, true)
 	if err != nil {
 		w.say("    refused: %s", err)
-		return
+		return false
 	}
 	if t.o.AllHostsHave(to) {
-		return
+		return true
 	}
 	t.step, h.loop.turn = plan.UpdateState{What: c.Describe(to), To: to}, t
 	if w.act(h) != nil {
-		return
+		return false
 	}
 	w.tally["changes confirmed"]++
 	// An apply that only clears the note of a rollback changes no config.
@@ -49,6 +49,7 @@ func (w *world) change(h *node, c state.Change) {
 		w.checkApply(t.cluster, c.Config.ResourceVersion)
 	}
 	w.enrol(new(t.o.NextVersion(to)))
+	return true
 }
 
 // enrol sets up each node that has no bundle that d would let in.

@@ -36,6 +36,9 @@ type world struct {
 	// savedAt is when the last snapshot was saved, and rolledAt when a rollout of each serial was first asked for.
 	savedAt  time.Duration
 	rolledAt map[uint64]time.Duration
+	// toStock is where the user of a mixed schedule is heading, and lost are the hosts whose data a fault has struck.
+	toStock bool
+	lost    hostSet
 
 	broken     *violation
 	tally      tally
@@ -86,6 +89,10 @@ func newWorld(s setup, narrate bool) *world {
 	cfg.Publish.Enabled, cfg.Storage.Quota = &s.publishing, firstQuota
 	cfg.Default()
 	rendered := state.ClusterState{}.WithConfig(cfg)
+	if s.mixed {
+		w.foundStock(rendered)
+		return w
+	}
 	for _, n := range cfg.Hosts() {
 		h := w.host(n.Name)
 		if h.install(&rendered); !s.late.has(h) || n.Name == cfg.Founder() {
@@ -127,13 +134,13 @@ func (h *node) revoked(other *node) bool {
 
 // dials reports whether a gets through to b's agent, which may still turn it away.
 func dials(a, b *node) bool {
-	return a == b || reaches(a, b) && !a.agentBlocked && !b.agentBlocked && !a.revoked(b)
+	return a == b || reaches(a, b) && !a.agentBlocked && !b.agentBlocked && !a.stock && !b.stock && !a.revoked(b)
 }
 
 func calls(a, b *node) bool { return a == b || dials(a, b) && !b.revoked(a) }
 
 func handshakes(a, b *node) bool {
-	return a == b || reaches(a, b) && !a.peerBlocked && !b.peerBlocked && !a.revoked(b) && !b.revoked(a)
+	return a == b || reaches(a, b) && !a.peerBlocked && !b.peerBlocked && a.letsIn(b) && b.letsIn(a)
 }
 
 // round lets everything that is not the control loop move once, and then the loop.
@@ -145,7 +152,9 @@ func (w *world) round() {
 func (w *world) background() {
 	w.rounds++
 	for _, h := range w.hosts {
-		if h.awake() {
+		if w.advanceSwap(h); h.awake() && h.stock {
+			w.liveStock(h)
+		} else if h.awake() {
 			w.announce(h)
 			w.finishDefrag(h)
 			w.tendPod(h)
@@ -153,7 +162,10 @@ func (w *world) background() {
 			w.live(h)
 		}
 	}
-	w.tickRaft()
+	if w.tickRaft(); w.setup.mixed {
+		w.raiseVersion()
+		w.checkStockIsLetIn()
+	}
 	for _, h := range w.hosts {
 		if h.awake() {
 			w.openPort(h)

@@ -10,7 +10,7 @@ import (
 func (f Facts) migrates() bool {
 	m, listed := f.State.Migration.MemberOn(f.Name)
 	removed := f.Quorum != nil && !slices.ContainsFunc(f.Quorum.Members, func(other state.Member) bool { return other.ID == m.ID })
-	return /* guard: migrating-host */ listed && !removed && !f.Superseded() && (f.Record.MemberID == 0 || f.Record.MemberID == m.ID)
+	return /* guard: migrating-host */ listed && !removed && !f.Superseded() && (f.Record.MemberID == 0 || /* guard: migrated-before */ f.Record.MemberID == m.ID)
 }
 
 // decideMigrating starts the member or does nothing. It never sets data aside, which a failed trial must be able to hand back.
