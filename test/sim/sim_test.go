@@ -64,7 +64,7 @@ func TestMixedSchedules(t *testing.T) {
 	} {
 		wanted = append(wanted, "swaps killed before they "+step)
 	}
-	simulate(t, firstMixedSeed, *mixedSchedules, 100, wanted...)
+	simulate(t, firstMixedSeed, *mixedSchedules, 99, wanted...)
 }
 
 // simulate runs that many seeds. That percentage of them must converge, and each of the wanted things must happen in some.

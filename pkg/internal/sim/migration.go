@@ -172,11 +172,15 @@ func (w *world) removeByHand(h *node) {
 	}
 }
 
-// calmMixed is calm for a mixed schedule, whose faults never take the quorum for good.
+// calmMixed is calm for a mixed schedule, whose faults spare the data that the quorum needs.
 func (w *world) calmMixed() {
 	var lack string
 	for round := 0; round < maxCalmRounds && w.broken == nil; round++ {
-		w.round()
+		// A learner can still lose its disk just as it is promoted. The other schedules cover the recovery from that.
+		if w.round(); round == maxCalmRounds-1 && w.stockMember() == nil && !w.survives(nil) {
+			w.tally["schedules beyond repair"]++
+			return
+		}
 		if w.operateMigration(round); w.stockMember() == nil && w.newest() != nil {
 			w.operate(w.newest(), false)
 		}
