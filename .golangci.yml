@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [kubelet, bench, soak, dist, versions]
+  build-tags: [kubelet, bench, soak, dist, versions, migration]
   timeout: 15m
 linters:
   default: standard

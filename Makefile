@@ -1,13 +1,13 @@
 # The recipes that need Kubernetes fetch it first, and stop if that fails.
 KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_SANDBOX=1 &&
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
-TAGS = kubelet,bench,soak,dist,versions
+TAGS = kubelet,bench,soak,dist,versions,migration
 BENCH = .
 # The e2e tests of the files mishap_*_test.go have a target of their own.
 MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-mishaps test-versions test-race test-kubelet test-upgrade test-dist bench bench-kubelet soak sim fuzz lint image dist
+.PHONY: build kube demo test test-unit test-mishaps test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -40,6 +40,9 @@ test-race:
 
 test-kubelet:
 	$(NODES) go test -count=1 -timeout 20m -p 1 -tags kubelet ./test/internal/machines ./test/kubelet
+
+test-migration:
+	$(NODES) go test -count=1 -timeout 1h -tags kubelet,migration ./test/kubelet -run 'Swap|Adopted'
 
 # This follows the first release's guides with this build, and rolls static pods from that release to this one and back.
 test-upgrade:

@@ -48,6 +48,10 @@ func servesOn(m *machines.Machine) bool {
 }
 
 func watchMembers(t testing.TB, nodes []*machines.Machine) *memberWatch {
+	return watchMembersAs(t, nodes, apiServerClient)
+}
+
+func watchMembersAs(t testing.TB, nodes []*machines.Machine, client clientFiles) *memberWatch {
 	ctx, end := context.WithCancel(t.Context())
 	w := &memberWatch{end: end}
 	read := func(ctx context.Context, client *clientv3.Client) error {
@@ -55,7 +59,7 @@ func watchMembers(t testing.TB, nodes []*machines.Machine) *memberWatch {
 		return err
 	}
 	for _, m := range nodes {
-		config := apiServerClient.read(t, m)
+		config := client.read(t, m)
 		w.running.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(lookInterval) {
 				if servesOn(m) {
