@@ -140,7 +140,7 @@ func stockSettings(m *machines.Machine, style int, peers []string) string {
 // addAPIServer runs a kube-apiserver as a unit that requires the host's etcd.
 func (c *stockCluster) addAPIServer(m *machines.Machine) {
 	c.site.Provide(machines.Kube(c.t, "kube-apiserver"))
-	m.Run("kubeadm", "init", "phase", "certs", "sa", "--cert-dir", "/root/api")
+	m.Run("sh", "-ec", "mkdir api; openssl genrsa -out api/sa.key; openssl rsa -in api/sa.key -pubout -out api/sa.pub")
 	m.WriteFile("/etc/systemd/system/kube-apiserver.service", fmt.Appendf(nil, `[Unit]
 Requires=etcd.service
 [Service]
@@ -259,9 +259,9 @@ func (c *stockCluster) wantVersions(m *machines.Machine, runs, stores string) {
 func (c *stockCluster) adopt(sed string) {
 	c.t.Helper()
 	first := c.nodes[0]
-	if first.Run("etcdpivot", "adopt", "--out", "prod"); sed != "" {
+	if first.Run("etcdpivot", "adopt", "--name", "prod", "--out", "prod"); sed != "" {
 		first.Run("sed", "-i", sed, "prod/cluster.yaml")
-		first.Run("etcdpivot", "adopt", "--out", "prod")
+		first.Run("etcdpivot", "adopt", "--name", "prod", "--out", "prod")
 	}
 	for _, m := range c.nodes {
 		m.Run("rm", "-rf", "bundle")

@@ -172,7 +172,7 @@ func TestSwapToNewUnitsAndBack(t *testing.T) {
 	c.site.Provide(stockEtcd(t, embeddedStock))
 	first.WriteFile("/root/cluster.yaml", []byte(`apiVersion: etcdpivot.io/v1alpha1
 kind: Cluster
-name: born
+name: prod
 bootstrap: {node: cp-1}
 nodes: [{name: cp-1, address: 10.0.0.11}, {name: cp-2, address: 10.0.0.12}, {name: cp-3, address: 10.0.0.13}]
 runtime: Systemd
@@ -209,4 +209,31 @@ storage: {dataDir: /var/lib/50% data, walDir: /opt/wal}
 		c.verify()
 	}
 	awaitHealthy(t, first)
+}
+
+func TestSwapByHand(t *testing.T) {
+	c := newStockUnits(t, oldestStock, 3, "")
+	c.adopt("")
+	swap := func(m *machines.Machine) {
+		m.WriteFile("/etc/systemd/system/by-hand.service", []byte("[Service]\nUser=nobody\nExecStart=etcdpivot node --assets /opt/bundle --data-dir /var/lib/etcd\n"))
+		m.Run("sh", "-ec", "cp -rT bundle /opt/bundle; chown -R nobody /opt/bundle; systemctl stop etcd; systemctl start by-hand")
+		c.verify()
+	}
+	for _, m := range c.nodes[:2] {
+		swap(m)
+		c.wantVersions(m, "3.7", "3.6")
+	}
+	c.nodes[1].Run("sh", "-ec", "systemctl stop by-hand; systemctl start etcd")
+	c.wantVersions(c.nodes[1], oldestStock, "3.6")
+	swap(c.nodes[2])
+	swap(c.nodes[1])
+	exits(t, c.nodes[0], 0, "etcdpivot wait --assets prod/admin --for Complete --timeout 2m")
+	c.wantVersions(c.nodes[0], "3.7", "3.7")
+
+	exits(t, c.nodes[0], 0, "etcdpivot eject --assets prod/admin --etcd-version 3.6 --yes")
+	for _, m := range c.nodes {
+		m.Run("sh", "-ec", "systemctl stop by-hand; systemctl start etcd")
+		c.verify()
+		c.wantVersions(m, oldestStock, "3.6")
+	}
 }

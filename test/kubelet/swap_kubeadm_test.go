@@ -24,12 +24,15 @@ func newKubeadmCluster(t *testing.T) *stockCluster {
 	archive := c.site.Image(stockImage, stockEtcd(t, oldestStock), "etcd")
 	for _, m := range c.nodes {
 		m.Import(archive)
+		// kubeadm finds a node's address by its default route. This one leads nowhere.
+		m.Run("sh", "-c", "ip route add default via 10.0.0.254")
 	}
+	key := strings.TrimSpace(first.Run("kubeadm", "certs", "certificate-key"))
 	first.Run("sh", "-ec", `kubeadm init --kubernetes-version "$(kubeadm version -o short)" --image-repository localhost \
-		--control-plane-endpoint kube-api:6443 --apiserver-advertise-address 10.0.0.11`)
-	join := first.Run("sh", "-ec", `kubeadm token create --print-join-command --certificate-key "$(kubeadm init phase upload-certs --upload-certs | tail -1)"`)
+		--control-plane-endpoint kube-api:6443 --upload-certs --certificate-key `+key)
+	join := first.Run("kubeadm", "token", "create", "--print-join-command", "--certificate-key", key)
 	for _, m := range c.nodes[1:] {
-		m.Run("sh", "-c", strings.TrimSpace(join)+" --apiserver-advertise-address "+m.Address.String())
+		m.Run("sh", "-c", join)
 	}
 	for _, m := range c.nodes {
 		m.AwaitReady("kube-apiserver")

@@ -57,6 +57,9 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 	}) {
 		return false
 	}
+	if w.unheardOf(o.State) {
+		return false
+	}
 	lost := slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool {
 		h := w.host(name)
 		return !h.destroyed && !h.record.Retired && h.issued != nil && !w.outOfTouch(h, o.State)
@@ -155,4 +158,11 @@ func (w *world) checkRecovery(o plan.Observation, chosen *node) {
 func (w *world) outOfTouch(h *node, d state.ClusterState) bool {
 	return h.data == nil && h.desired != nil && h.desired.Cluster != d.Cluster &&
 		!slices.ContainsFunc(h.desired.ExpectedHosts(), func(name string) bool { return name != h.name && d.Wants(name) })
+}
+
+// unheardOf reports whether d is so old that it names none of the voters. No command could fence them, and docs/reliability.md lists that as a limit.
+func (w *world) unheardOf(d state.ClusterState) bool {
+	return slices.ContainsFunc(w.clusters, func(c *cluster) bool {
+		return c.Identity == d.Cluster && !slices.ContainsFunc(c.committed.members, func(m state.Member) bool { return slices.Contains(d.ExpectedHosts(), m.Name) })
+	})
 }

@@ -8,10 +8,6 @@ import (
 // MigrationFeature is the feature of a state with a Migration.
 const MigrationFeature Feature = "adopt and eject"
 
-// TurnKey is the key in etcd that names the one host that may swap its member. It has no lease, because
-// the turn must not pass on while that member is down. The key carries the format's version.
-const TurnKey = "/etcdpivot/turn/v1"
-
 // Migration is in the cluster state for as long as some members may be stock etcd.
 type Migration struct {
 	// Eject means that the members go to stock etcd. Otherwise they come from it.

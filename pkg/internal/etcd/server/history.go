@@ -13,15 +13,11 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-const (
-	// The key carries the format's version, so that no release reads another's by mistake.
-	historyPrefix, historyEnd = "/etcdpivot/history/v1/", "/etcdpivot/history/v10"
-	historyLength             = 100
-)
+const historyLength = 100
 
 func (m *member) readHistory(ctx context.Context) (*pb.RangeResponse, error) {
 	return m.etcd.Range(ctx, &pb.RangeRequest{
-		Key: []byte(historyPrefix), RangeEnd: []byte(historyEnd), Serializable: true,
+		Key: []byte(state.HistoryPrefix), RangeEnd: []byte(state.HistoryEnd), Serializable: true,
 	})
 }
 
@@ -39,7 +35,7 @@ func (m *member) record(ctx context.Context, event state.Fenced[api.Event]) erro
 		return err
 	}
 	// Order by term first: clocks differ and a step may be written late, but a term has one leader and so one clock.
-	key := fmt.Sprintf("%s%012d-%012d-%d", historyPrefix, event.Fence.Cluster.Generation, event.Fence.Term, event.Value.Time.UnixNano())
+	key := fmt.Sprintf("%s%012d-%012d-%d", state.HistoryPrefix, event.Fence.Cluster.Generation, event.Fence.Term, event.Value.Time.UnixNano())
 	ops := []*pb.RequestOp{put(key, value)}
 	for _, kv := range old.Kvs[:min(max(len(old.Kvs)+1-historyLength, 0), historyLength)] {
 		ops = append(ops, &pb.RequestOp{Request: &pb.RequestOp_RequestDeleteRange{RequestDeleteRange: &pb.DeleteRangeRequest{Key: kv.Key}}})

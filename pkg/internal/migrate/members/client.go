@@ -93,6 +93,14 @@ func (c Client) ReleaseTurn(ctx context.Context, cluster Cluster, host string) e
 	return err
 }
 
+// DeleteHistory deletes the steps that etcdpivot has recorded.
+func (c Client) DeleteHistory(ctx context.Context, cluster Cluster) error {
+	return c.callAny(ctx, cluster, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(state.HistoryPrefix), RangeEnd: []byte(state.HistoryEnd)})
+		return err
+	})
+}
+
 func (c Client) txn(ctx context.Context, cluster Cluster, condition *pb.Compare, then *pb.RequestOp) (succeeded bool, err error) {
 	err = c.callAny(ctx, cluster, func(ctx context.Context, conn *grpc.ClientConn) error {
 		reply, err := pb.NewKVClient(conn).Txn(ctx, &pb.TxnRequest{Compare: []*pb.Compare{condition}, Success: []*pb.RequestOp{then}})

@@ -131,7 +131,7 @@ func (s *swap) pointAPIServer(ctx context.Context, runner state.Runner, flags st
 		unit, args := service.Unit(program.Unit), service.WithFlags(program.Args, flags)
 		_, err := os.Stat(unit.CommandFile())
 		switch overridden := err == nil; {
-		case overridden && slices.Equal(args, service.WithFlags(before.Args, flags)) && runner == state.RunnerStock:
+		case overridden && runner == state.RunnerStock && slices.Equal(service.ReadFlags(args, nil, os.ReadFile), service.ReadFlags(before.Args, nil, os.ReadFile)):
 			args = nil
 		case !overridden && slices.Equal(args, program.Args):
 			return nil

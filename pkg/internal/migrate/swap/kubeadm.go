@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -40,17 +38,12 @@ type kubeadmLocalEtcd struct {
 }
 
 // updateKubeadm runs on the last node. kubeadm rebuilds the manifests from its ConfigMap at every upgrade and join.
-func (s *swap) updateKubeadm(ctx context.Context, runner state.Runner) {
-	ours := runner == state.RunnerEtcdpivot
+func (s *swap) updateKubeadm(ctx context.Context, ours bool) {
 	if s.host.Etcd.Manifest == "" {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, kubeadmPatience)
 	defer cancel()
-	cluster, err := s.read(ctx)
-	if err == nil && slices.ContainsFunc(cluster.Members, func(m members.Member) bool { return m.Problem == "" && m.Ours != ours }) {
-		return
-	}
 	section, err := s.kubeadmSection(ours)
 	if err == nil {
 		_, err = os.Stat(adminKubeconfig)

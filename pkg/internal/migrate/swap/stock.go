@@ -144,7 +144,7 @@ func (s *swap) setUp(ctx context.Context, setup *stockSetup) error {
 	if err := s.record(s.host.Runner); err != nil || !s.bundle.State.Migration.Eject {
 		return err
 	}
-	if err := s.ensureCertificates(); err != nil {
+	if err := s.ensureCertificates(setup); err != nil {
 		return err
 	}
 	if setup.generated != "" {
@@ -180,10 +180,10 @@ func (s *swap) defineFrom(generated, path string) error {
 }
 
 // ensureCertificates keeps those that still work, since they may have names and a lifetime of the operator's choosing.
-func (s *swap) ensureCertificates() error {
-	etcd, server := s.host.Etcd.Flags, s.stockFlags()
-	if s.host.StockAPIServer.Exists() {
-		server = s.host.StockAPIServer.Flags
+func (s *swap) ensureCertificates(setup *stockSetup) error {
+	etcd, server := s.host.Etcd.Flags, s.host.StockAPIServer.Flags
+	if !s.host.StockAPIServer.Exists() && (s.host.APIServer.Exists() || setup.generated != "") {
+		server = s.stockFlags()
 	}
 	ca, issued := etcd.Get("trusted-ca-file"), s.bundle.EjectDir()
 	root, err := pki.ReadCert(s.bundle.CAFile())

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -183,10 +184,25 @@ func (s *swap) finish(ctx context.Context, running side) error {
 		return fail.Failed.Errorf("the member serves, but %w. This node keeps the turn; mend that, and run this again", err)
 	}
 	fault.Point("swap-apiserver-started")
-	s.updateKubeadm(ctx, running.runner)
+	s.tidyUpIfLast(ctx, running.runner)
 	if err := s.releaseTurn(ctx); err != nil {
 		return err
 	}
 	fault.Point("swap-released")
 	return s.record(running.runner)
+}
+
+// tidyUpIfLast does what is left once every member that answers has that runner. Nothing here can fail the swap.
+func (s *swap) tidyUpIfLast(ctx context.Context, runner state.Runner) {
+	ours := runner == state.RunnerEtcdpivot
+	cluster, err := s.read(ctx)
+	if slices.ContainsFunc(cluster.Members, func(m members.Member) bool { return m.Problem == "" && m.Ours != ours }) {
+		return
+	}
+	if err == nil && !ours {
+		if err := s.client.DeleteHistory(ctx, cluster); err != nil {
+			s.Report.Warn(fmt.Sprintf("the keys under %s stay in etcd (%v). Nothing needs them.", state.HistoryPrefix, err))
+		}
+	}
+	s.updateKubeadm(ctx, ours)
 }

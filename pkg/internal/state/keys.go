@@ -1,0 +1,9 @@
+package state
+
+// The keys that etcdpivot stores in etcd. Each carries its format's version, so that no release reads another's by mistake.
+const (
+	// HistoryPrefix and HistoryEnd bound the latest steps.
+	HistoryPrefix, HistoryEnd = "/etcdpivot/history/v1/", "/etcdpivot/history/v10"
+	// TurnKey names the one host that may swap its member. It has no lease, because the turn must not pass on while that member is down.
+	TurnKey = "/etcdpivot/turn/v1"
+)
