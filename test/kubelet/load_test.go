@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
@@ -52,7 +53,7 @@ func newAPIServer(t testing.TB, site *machines.Site, m *machines.Machine) (s api
 	return s
 }
 
-// load is writers that create ConfigMaps, and a consistent reader. No request is retried.
+// load is writers that create ConfigMaps, and a consistent reader. No request that a kube-apiserver has accepted is retried.
 type load struct {
 	apiServer
 	id      string
@@ -61,9 +62,11 @@ type load struct {
 
 	mu       sync.Mutex
 	requests int
-	slowest  time.Duration
-	failures []error
-	acked    []string
+	// turnedAway counts those that met a kube-apiserver in the instant between its last request and its GOAWAY.
+	turnedAway int
+	slowest    time.Duration
+	failures   []error
+	acked      []string
 }
 
 // startLoad returns once writes are being acknowledged.
@@ -90,7 +93,10 @@ func (l *load) repeat(ctx context.Context, next func(n int) (written string, req
 			err := request.Namespace("default").Resource("configmaps").MaxRetries(0).Do(context.WithoutCancel(ctx)).Error()
 			l.mu.Lock()
 			l.requests, l.slowest = l.requests+1, max(l.slowest, time.Since(began))
-			if err != nil {
+			if apierrors.IsServiceUnavailable(err) && err.Error() == "apiserver is shutting down" {
+				// The reply has Retry-After, so every Kubernetes client sends the request again.
+				l.turnedAway, n = l.turnedAway+1, n-1
+			} else if err != nil {
 				l.failures = append(l.failures, fmt.Errorf("at %s: %w", began.Format("15:04:05.000"), err))
 			} else if written != "" {
 				l.acked = append(l.acked, written)
@@ -124,7 +130,7 @@ func (l *load) stop(t testing.TB) {
 	l.awaitWrites(t)
 	l.end()
 	l.running.Wait()
-	t.Logf("%d of %d requests failed; the slowest took %s", len(l.failures), l.requests, l.slowest.Round(time.Millisecond))
+	t.Logf("%d of %d requests failed, and a stopping kube-apiserver turned %d away; the slowest took %s", len(l.failures), l.requests, l.turnedAway, l.slowest.Round(time.Millisecond))
 	if len(l.failures) > 0 {
 		t.Errorf("the first request failed %v", l.failures[0])
 	}
