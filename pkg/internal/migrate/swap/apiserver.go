@@ -133,7 +133,7 @@ func (s *swap) pointAPIServer(ctx context.Context, runner state.Runner, flags st
 		switch overridden := err == nil; {
 		case overridden && runner == state.RunnerStock && slices.Equal(service.ReadFlags(args, nil, os.ReadFile), service.ReadFlags(before.Args, nil, os.ReadFile)):
 			args = nil
-		case !overridden && slices.Equal(args, program.Args):
+		case !overridden && (slices.Equal(args, program.Args) || service.APIServer.Runs(flags...)):
 			return nil
 		}
 		return unit.SetCommand(ctx, args)
