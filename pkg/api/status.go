@@ -41,6 +41,8 @@ type Status struct {
 	Hosts      []HostStatus   `json:"hosts"`
 	Conditions []Condition    `json:"conditions"`
 	Alarms     []Alarm        `json:"alarms,omitempty"`
+	// Gateways are those that the members have just heard from.
+	Gateways []GatewayStatus `json:"gateways,omitempty"`
 	// Defragmenting is true from "etcdpivot defrag" until the last member is done.
 	Defragmenting bool          `json:"defragmenting,omitempty"`
 	LastBackup    *BackupStatus `json:"lastBackup,omitempty"`
@@ -65,6 +67,17 @@ type MemberStatus struct {
 	InUseBytes    int64 `json:"inUseBytes"`
 	QuotaBytes    int64 `json:"quotaBytes"`
 	DiskFreeBytes int64 `json:"diskFreeBytes"`
+}
+
+// GatewayStatus is a running gateway.
+type GatewayStatus struct {
+	// Host is the one whose bundle it uses, or else its address.
+	Host    string     `json:"host"`
+	Address netip.Addr `json:"address"`
+	// Version is empty for a release that does not report it.
+	Version string `json:"version,omitempty"`
+	// Outdated means that every host that answers runs a newer release.
+	Outdated bool `json:"outdated,omitempty"`
 }
 
 // Alarm is an etcd alarm, NOSPACE or CORRUPT. While any is active, etcd refuses writes.

@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"fmt"
+	"io"
 	"net/netip"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
 )
 
 type gatewayOptions struct{ gateway.Options }
@@ -20,7 +24,7 @@ func (o *gatewayOptions) AddFlags(fs *pflag.FlagSet) {
 
 func gatewayCommand() *cobra.Command {
 	var o gatewayOptions
-	return command(&cobra.Command{
+	cmd := command(&cobra.Command{
 		Use:   "gateway",
 		Short: "Give this host's kube-apiserver one stable etcd address",
 		Example: `  etcdpivot gateway &
@@ -32,4 +36,43 @@ func gatewayCommand() *cobra.Command {
 		}
 		return gateway.Run(cmd.Context(), o.Options)
 	}, &o)
+	cmd.AddCommand(gatewayReplaceCommand())
+	return cmd
+}
+
+type gatewayReplaceOptions struct {
+	swap.Options
+	output *outputFlag
+}
+
+func (o *gatewayReplaceOptions) AddFlags(fs *pflag.FlagSet) {
+	o.output.AddFlags(fs)
+	fs.BoolVar(&o.MayPause, "yes", false, "accept a pause in service, with one node or with clients other than this host's kube-apiserver")
+	fs.BoolVar(&o.DryRun, "dry-run", false, "say whether the gateway would be replaced, and change nothing")
+}
+
+func gatewayReplaceCommand() *cobra.Command {
+	o := gatewayReplaceOptions{output: newOutputFlag("text", "json")}
+	return command(&cobra.Command{
+		Use:   "replace",
+		Short: "Restart this host's gateway with the config's gatewayImage, or with the installed binary",
+		Long: "Stop this host's kube-apiserver gracefully, restart the gateway with the config's gatewayImage or the installed\n" +
+			"binary, and start kube-apiserver again. Nodes take turns, so it may be run on all of them at once.",
+		Example: "  sudo etcdpivot gateway replace",
+	}, func(cmd *cobra.Command, _ []string) error {
+		result, err := admin.ReplaceGateway(cmd.Context(), target(cmd), o.Options)
+		if err != nil {
+			return err
+		}
+		return write(cmd.OutOrStdout(), o.output, result, func(w io.Writer, r admin.GatewayReplacement) {
+			switch {
+			case !r.Changed:
+				fmt.Fprintf(w, "The gateway on %s is up to date.\n", r.Host)
+			case o.DryRun:
+				fmt.Fprintf(w, "The gateway on %s would be replaced.\n%s\n", r.Host, dryRunText)
+			default:
+				fmt.Fprintf(w, "The gateway on %s has been replaced.\n", r.Host)
+			}
+		})
+	}, &o, new(timeoutFlag))
 }

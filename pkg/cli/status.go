@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -114,6 +115,11 @@ func statusText(w io.Writer, s api.Status) {
 		}
 		for _, note := range h.Notes {
 			notes = append(notes, h.Name+": "+note)
+		}
+	}
+	for _, g := range s.Gateways {
+		if g.Outdated {
+			notes = append(notes, fmt.Sprintf(`%s: its gateway is outdated (%s); run "etcdpivot gateway replace" there`, g.Host, cmp.Or(g.Version, "it reports no version")))
 		}
 	}
 

@@ -163,7 +163,7 @@ func (c *Cluster) awaitStorageVersion(ctx context.Context, d state.ClusterState,
 	defer cancel()
 	client := members.Client{Credentials: c.bundle.ClientCredentials(), Cluster: d.Cluster.ID}
 	err := service.Await(ctx, func() error {
-		cluster, err := client.Read(ctx, members.Endpoints(d))
+		cluster, err := client.Read(ctx, members.Endpoints(&d.Config, d.Migration.Members))
 		if err != nil {
 			return err
 		}

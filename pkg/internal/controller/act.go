@@ -73,8 +73,8 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 
 // moveLeader holds writes wherever there are clients, for just as long as the transfer takes.
 func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn, to plan.Target) error {
+	leader, _ := o.MemberByID(o.Leader)
 	hold := func(ctx context.Context, on bool) error {
-		leader, _ := o.MemberByID(o.Leader)
 		req, voters := state.HoldRequest{Fenced: fenced(o, on), Timing: leader.Report.Settings.Timing}, o.Voters()
 		errs := make([]error, len(voters))
 		var holding sync.WaitGroup
@@ -87,7 +87,8 @@ func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn
 		return errors.Join(errs...)
 	}
 	err := hold(ctx, true)
-	if err == nil {
+	// Under a leader that limps, the writes in flight may never finish in time. The members settle them afterwards.
+	if err == nil || leader.Report.Limp != "" {
 		err = process.Transfer.Send(ctx, etcd, fenced(o, to.ID))
 	}
 	// After a transfer, each member releases its hold when it learns of the new leader. Releasing sooner would drop writes.

@@ -95,10 +95,15 @@ func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 	}
 	l.maintenance.review(o)
 	l.cfg.Observed(o, epoch, began)
+	cooling := o.WithFailures(l.host.Name(), l.failures.cooling())
+	if recent, step, due := cooling.Relief(l.host.Name()); due {
+		_ = l.take(ctx, recent, step)
+		return true
+	}
 	if err != nil {
 		return false
 	}
-	step := plan.Next(o.WithFailures(l.host.Name(), l.failures.cooling()))
+	step := plan.Next(cooling)
 	if _, idle := step.(plan.Wait); idle {
 		return false
 	}

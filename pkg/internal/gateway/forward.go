@@ -43,7 +43,9 @@ func (r *router) forward(ctx context.Context, client *net.TCPConn) {
 			continue
 		}
 		defer context.AfterFunc(lifetime, func() { _, _ = member.Close(), client.Close() })()
+		t.open.Add(1)
 		splice(client, member, serverHello)
+		t.open.Add(-1)
 		return
 	}
 }

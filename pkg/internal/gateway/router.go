@@ -141,12 +141,12 @@ func (r *router) updateRoute(s state.ProbeReply) {
 func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	wanted, alternative := r.route.Members, false
+	wanted, alternative, best := r.route.Members, false, r.best()
 	for _, t := range r.targets {
 		// After all members have stalled, the first to recover is no reason to disconnect clients from the others, which soon will.
 		alternative = alternative || t.usable && time.Since(t.usableSince) > retryPause
 	}
-	if r.best() == nil {
+	if best == nil {
 		wanted = slices.Concat(wanted, r.candidates)
 	}
 	for _, addr := range wanted {
@@ -167,6 +167,10 @@ func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 			t.lifetime, t.cut = context.WithCancel(ctx)
 			t.used = false
 		}
+		if t.shouldShedTo(best) {
+			t.shedAt, t.arrivals = time.Now(), 0
+			running.Go(func() { r.shed(ctx, t, best) })
+		}
 		if failing && !t.used && !slices.Contains(wanted, addr) {
 			t.cut()
 			t.stopProbing()
@@ -175,21 +179,10 @@ func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	}
 }
 
-// best prefers the member on this host, then the leader, which saves writes a hop. The lock is held.
+// best prefers the member of the highest standing, and then the leader, which saves writes a hop. The lock is held.
 func (r *router) best() (best *target) {
-	rank := func(t *target) int {
-		switch {
-		case t == nil || !t.usable:
-			return 0
-		case t.local:
-			return 3
-		case t.leads:
-			return 2
-		}
-		return 1
-	}
 	for _, t := range r.targets {
-		if rank(t) > rank(best) {
+		if t.usable && (best == nil || t.standing() > best.standing() || t.standing() == best.standing() && t.leads) {
 			best = t
 		}
 	}
@@ -203,6 +196,7 @@ func (r *router) pick(ctx context.Context) (*target, context.Context, bool) {
 		r.mu.Lock()
 		if t := r.best(); t != nil {
 			t.used = true
+			t.arrivals++
 			defer r.mu.Unlock()
 			return t, t.lifetime, true
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -35,12 +36,16 @@ type target struct {
 	lifetime context.Context
 	cut      context.CancelFunc
 	used     bool
+	// open counts its connections, and arrivals those that were made since it was last asked to shed them.
+	open     atomic.Int32
+	arrivals int
+	shedAt   time.Time
 
-	usable, leads bool
-	usableSince   time.Time
-	passedAt      time.Time
-	leaderlessAt  time.Time
-	problem       string
+	usable, leads, limps bool
+	usableSince          time.Time
+	passedAt             time.Time
+	leaderlessAt         time.Time
+	problem              string
 	// closed means that its port refuses connections, as that of a member does while it drains.
 	closed bool
 }
@@ -56,7 +61,7 @@ func (r *router) watch(ctx context.Context, t *target) {
 	for seen := wake.Epoch(0); ctx.Err() == nil; {
 		demand := r.demand.Epoch()
 		probing, cancel := context.WithTimeout(ctx, longPollWait+t.timing.MemberReport())
-		reply, err := agentapi.Probe.Call(probing, r.client.ToAny(t.address.String()), seen)
+		reply, err := agentapi.Probe.Call(probing, agentapi.WithRelease(r.client.ToAny(t.address.String())), seen)
 		cancel()
 		if seen = reply.Epoch; !r.recordProbe(t, reply, err) {
 			seen = 0
@@ -79,6 +84,9 @@ func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 	if s.Timing != "" {
 		t.timing = timing.Of(s.Timing)
 	}
+	if err == nil {
+		t.limps = s.Limps
+	}
 	switch {
 	case err != nil:
 	case !r.route.Cluster.Follows(s.Cluster):
@@ -87,6 +95,10 @@ func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 		err = errors.New("it has no leader")
 	case !s.Fresh:
 		err = errors.New("it cannot prove that it is current")
+		// A member that is only slow keeps its clients, whose writes in flight would otherwise fail.
+		if proved := time.Now().Add(-s.ProvedAgo); s.ProvedAgo > 0 && proved.After(t.passedAt) {
+			t.passedAt = proved
+		}
 	}
 	if !leaderless {
 		t.leaderlessAt = time.Time{}

@@ -56,9 +56,11 @@ func (o Observation) degradedCondition() api.Condition {
 		}
 	}
 	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	switch faults := o.linkFaults(); {
+	switch faults, limping := o.linkFaults(), o.limpingMembers(); {
 	case len(down) > 0:
 		c.Reason, c.Message = "MemberDown", strings.Join(down, "; ")
+	case len(limping) > 0:
+		c.Reason, c.Message = "MemberSlow", strings.Join(limping, "; ")
 	case len(faults) > 0:
 		c.Reason, c.Message = "PortUnreachable", strings.Join(faults, "; ")
 	default:

@@ -30,6 +30,11 @@ func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
 			return fmt.Errorf("%s can be used only once every host understands it, and the etcdpivot on %s does not; upgrade it first", missing, name)
 		}
 	}
+	for _, g := range o.gateways() {
+		if missing := added.OfGateways().Without(g.Release.Understands); len(missing) > 0 {
+			return fmt.Errorf(`%s needs a newer gateway than the one on %s; run "etcdpivot gateway replace" there first`, missing, g.Host)
+		}
+	}
 	if o.State.Rollout != nil {
 		return fmt.Errorf(`%s cannot be turned on while the rollout may still go back to %s; run "etcdpivot wait --for condition=UpToDate" first`, added, o.State.Rollout.From.Image)
 	}

@@ -189,8 +189,8 @@ func (o Observation) nodesServing() bool {
 	return o.count(func(s MemberState) bool { return s.Serving() && o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
-// Successor picks the next leader after the given member. It prefers a node that stays, and among those the one
-// connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
+// Successor picks the next leader after the given member. It prefers a node that stays, then one that does not limp, and then
+// the one connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
 func (o Observation) Successor(after api.ID) (Target, bool) {
 	candidates := o.membersWhere(func(s MemberState) bool {
 		return s.ID != after && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
@@ -199,6 +199,7 @@ func (o Observation) Successor(after api.ID) (Target, bool) {
 		return Target{}, false
 	}
 	slices.SortStableFunc(candidates, func(a, b MemberState) int { return cmp.Compare(b.Report.Uptime, a.Report.Uptime) })
+	candidates = slices.Concat(slices.DeleteFunc(slices.Clone(candidates), MemberState.limps), candidates)
 	staying := slices.IndexFunc(candidates, func(s MemberState) bool { return o.State.Wants(s.Name) && !s.terminating() })
 	return candidates[max(staying, 0)].target(), true
 }

@@ -22,6 +22,8 @@ type feature struct {
 	// carry copies the feature's fields into a state whose sender has dropped them.
 	// It is nil for a new value of an old field, which such a sender rejects and never drops.
 	carry func(to *ClusterState, from ClusterState)
+	// gateways means that every gateway must understand it too.
+	gateways bool
 }
 
 // features has a row for each addition to ClusterState and its config since the first release. See docs/versions.md.
@@ -76,6 +78,13 @@ func Understood() Features {
 // Without returns the features of f that are not in other.
 func (f Features) Without(other Features) Features {
 	return slices.DeleteFunc(slices.Clone(f), func(name Feature) bool { return slices.Contains(other, name) })
+}
+
+// OfGateways returns the features of f that gateways must understand.
+func (f Features) OfGateways() Features {
+	return slices.DeleteFunc(slices.Clone(f), func(name Feature) bool {
+		return !slices.ContainsFunc(features, func(row feature) bool { return row.name == name && row.gateways })
+	})
 }
 
 // String lists the names in a clause.

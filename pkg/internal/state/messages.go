@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -152,4 +153,7 @@ type ProbeReply struct {
 	Leads     bool         `json:"leads"`
 	Members   []netip.Addr `json:"members"`
 	Timing    api.Timing   `json:"timing,omitempty"`
+	Limps     bool         `json:"limps,omitempty"`
+	// ProvedAgo is the time since a proof last passed. Under a slow leader, one can take longer than a probe waits.
+	ProvedAgo time.Duration `json:"provedAgo,omitempty"`
 }

@@ -103,6 +103,9 @@ type MemberReport struct {
 	// Settings are those that it was started with.
 	Settings Settings `json:"settings,omitzero"`
 	Store    Store    `json:"store,omitzero"`
+	// Limp says why it is much slower than its peers, if it is.
+	Limp     string    `json:"limp,omitempty"`
+	Gateways []Gateway `json:"gateways,omitempty"`
 	// Notes name the extra addresses that it cannot listen on.
 	Notes []string `json:"notes,omitempty"`
 	// During a migration, StockPeers are the members that are connected to it with a stock certificate, and Turn is the value of TurnKey.

@@ -52,6 +52,11 @@ func (d Dir) PinFile() state.File[state.Pin] {
 	return state.File[state.Pin](d.Path(StateDir, "pin.json"))
 }
 
+// GatewayReplacementFile exists while the host's gateway is being replaced.
+func (d Dir) GatewayReplacementFile() state.File[state.GatewayReplacement] {
+	return state.File[state.GatewayReplacement](d.Path(StateDir, "gateway-replacement.json"))
+}
+
 // StockFile holds how stock etcd runs on the host, or ran there.
 func (d Dir) StockFile() state.File[state.StockHost] {
 	return state.File[state.StockHost](d.Path(StateDir, "stock.json"))

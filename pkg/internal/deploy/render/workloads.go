@@ -44,6 +44,11 @@ func (w Workload) FileNames() []string {
 	return []string{w.File}
 }
 
+// Render returns the workload's manifest or unit.
+func (w Workload) Render(cfg *api.Cluster, host string) ([]byte, error) {
+	return execute(w.template, view{cfg, host, NodeName})
+}
+
 // Write renders the workload into a file.
 func (w Workload) Write(file string, cfg *api.Cluster, host string) error {
 	return writeTemplate(file, w.template, view{cfg, host, NodeName})

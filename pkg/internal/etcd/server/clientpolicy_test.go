@@ -14,7 +14,7 @@ import (
 func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 	t.Parallel()
 	offered := map[string]bool{}
-	for service, info := range startMember(t).openPort().drainBatches[0].server.GetServiceInfo() {
+	for service, info := range startMember(t).newGRPCServer(t.Context()).GetServiceInfo() {
 		for _, method := range info.Methods {
 			name := "/" + service + "/" + method.Name
 			offered[name] = true

@@ -3,9 +3,12 @@ package server
 import (
 	"context"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
@@ -34,6 +37,22 @@ func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, ha
 	}
 	defer g.member.hold.leave()
 	return handler(ctx, req)
+}
+
+// settling runs after etcd's own interceptors, so that they count a write once however often it is proposed.
+func (g gate) settling(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	switch req := req.(type) {
+	case *pb.TxnRequest:
+		return g.member.settler.Txn(ctx, req)
+	case *pb.PutRequest:
+		return g.member.settler.Put(ctx, req)
+	case *pb.DeleteRangeRequest:
+		return g.member.settler.DeleteRange(ctx, req)
+	}
+	if calls[info.FullMethod].handling != held {
+		return handler(ctx, req)
+	}
+	return settle.Once(ctx, g.member.settler, func(ctx context.Context) (any, error) { return handler(ctx, req) })
 }
 
 func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {

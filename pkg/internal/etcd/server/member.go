@@ -10,13 +10,17 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/pace"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
@@ -38,6 +42,9 @@ type member struct {
 	space     *space
 	settings  state.Settings
 	hold      hold
+	settler   *settle.Settler
+	pace      *pace.Tracker
+	gateways  gateways
 	snapshots snapshots
 	// relaying counts the calls that the leader's agent is carrying out for clients.
 	relaying  atomic.Int32
@@ -59,6 +66,9 @@ type member struct {
 func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, startedAt: time.Now()}
 	m.prover = newProver(m.etcd, c.peer, m.space, timing.Of(launch.Settings.Timing).Proof())
+	m.settler = settle.New(v3rpc.NewQuotaKVServer(m.etcd), m.etcd.KV(), timing.Of(launch.Settings.Timing).Proof())
+	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
+	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
 	m.prefixes.Store(new([]state.PrefixUsage))
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m
@@ -70,13 +80,14 @@ func (m *member) run() error {
 	defer cancel()
 	go m.prover.run(ctx)
 	go m.followPrefixes(ctx)
+	go m.followLeader(ctx)
+	go m.followPace(ctx)
 
 	var last process.State
 	var members []state.Member
 	var leader uint64
-	// Keep the channel until it fires. Otherwise a leader change between two polls would leave writes held.
-	leaderChanged := m.etcd.LeaderChangedNotify()
 	for lastChange := time.Now(); ; {
+		leaderChanged := m.etcd.LeaderChangedNotify()
 		if err := m.openIfReady(ctx); err != nil {
 			return err
 		}
@@ -93,8 +104,6 @@ func (m *member) run() error {
 			// etcd stops by itself only when it learns of its removal. The agent confirms that with the quorum.
 			return errDone
 		case <-leaderChanged:
-			leaderChanged = m.etcd.LeaderChangedNotify()
-			m.hold.release()
 		case <-time.After(interval):
 		}
 	}

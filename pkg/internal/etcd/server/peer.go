@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -31,6 +32,10 @@ type peerPort struct {
 	received atomic.Int64
 	// linked holds the request of each open message stream, with the ID of its member.
 	linked sync.Map
+	// unlinked receives the member at the other end of each stream that closes.
+	unlinked chan api.ID
+	// own serves the calls that members make to each other beside etcd's.
+	own *http.ServeMux
 }
 
 func (c *child) openPeerPort() (*peerPort, error) {
@@ -44,7 +49,7 @@ func (c *child) openPeerPort() (*peerPort, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &peerPort{listener: l, migration: c.migration, started: make(chan struct{})}
+	p := &peerPort{listener: l, migration: c.migration, started: make(chan struct{}), unlinked: make(chan api.ID, 16), own: http.NewServeMux()}
 	server := http.Server{Handler: p, ErrorLog: httpLog(), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(l) }()
 	return p, nil
@@ -80,6 +85,17 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		id, _ := types.IDFromString(from)
 		p.linked.Store(r, api.ID(id))
 		defer p.linked.Delete(r)
+		// etcd's handler returns only when it next fails to write.
+		context.AfterFunc(r.Context(), func() {
+			select {
+			case p.unlinked <- api.ID(id):
+			default:
+			}
+		})
+	}
+	if handler, pattern := p.own.Handler(r); pattern != "" {
+		handler.ServeHTTP(w, r)
+		return
 	}
 	p.handler.ServeHTTP(w, r)
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,6 +24,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -35,41 +37,30 @@ const (
 	prefaceTimeout = 10 * time.Second
 	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
 	reservedFiles = 150
-	// kube-apiserver keeps over a hundred connections. If all reconnected at once, the handshakes would stall its requests.
-	drainBatches, batchGap = 4, 80 * time.Millisecond
 )
 
 // clientPort is etcd's open client port. It cannot be reopened after drain: the member creates a new one.
 type clientPort struct {
-	listener     *pki.Listener
-	drainBatches [drainBatches]*connBatch
-	clients      atomic.Uint32
-	http         *http.Server
-	opened       time.Time
+	listener *pki.Listener
+	clients  *clients
+	http     *http.Server
+	opened   time.Time
 	// unbound says which extra addresses it could not listen on.
 	unbound []string
 	// arrived is closed once every accepted connection is with one of the servers.
 	arrived chan struct{}
 }
 
-// connBatch is a group of connections that a drain disconnects together.
-type connBatch struct {
-	server     *grpc.Server
-	conns      *connQueue
-	endStreams context.CancelFunc
-}
+// callerKey finds the caller's address in a request's context.
+type callerKey struct{}
 
-func (m *member) newConnBatch(addr net.Addr) *connBatch {
-	draining, endStreams := context.WithCancel(context.Background())
+func (m *member) newGRPCServer(draining context.Context) *grpc.Server {
 	gate := gate{m, draining}
-	w := &connBatch{conns: newConnQueue(addr), endStreams: endStreams}
-	w.server = v3rpc.Server(m.etcd, nil, nil,
+	return v3rpc.Server(m.etcd, nil, gate.settling,
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
 	)
-	go func() { _ = w.server.Serve(w.conns) }()
-	return w
 }
 
 func (m *member) openClientPort() (*clientPort, error) {
@@ -87,15 +78,25 @@ func (m *member) openClientPort() (*clientPort, error) {
 		return nil, err
 	}
 	p := &clientPort{listener: l, unbound: unbound, opened: time.Now(), arrived: make(chan struct{})}
-	for i := range p.drainBatches {
-		p.drainBatches[i] = m.newConnBatch(l.Addr())
-	}
+	p.clients = &clients{newServer: m.newGRPCServer, hasGateway: m.gateways.at, groups: map[netip.Addr]*group{}}
 	mux := http.NewServeMux()
 	etcdhttp.HandleVersion(mux, m.etcd)
 	etcdhttp.HandleHealth(m.etcd.Logger(), mux, m.etcd)
 	etcdhttp.HandleMetrics(mux)
 	agentapi.Probe.Handle(mux, m.probeReply)
-	p.http = &http.Server{Handler: mux, ErrorLog: httpLog(), ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
+	agentapi.Shed.Accept(mux, func(ctx context.Context, _ rpc.None) error {
+		p.clients.shed(ctx.Value(callerKey{}).(netip.Addr))
+		return nil
+	})
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		from, _ := netip.ParseAddrPort(r.RemoteAddr)
+		if r.URL.Path == string(agentapi.Probe) {
+			id, _ := l.Identify(*r.TLS)
+			m.gateways.note(state.Gateway{Host: id.Host, Address: from.Addr(), Release: agentapi.ReleaseOf(r)})
+		}
+		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, from.Addr())))
+	})
+	p.http = &http.Server{Handler: handler, ErrorLog: httpLog(), ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
 
 	toHTTP := newConnQueue(l.Addr())
 	go func() { _ = p.http.Serve(toHTTP) }()
@@ -135,7 +136,7 @@ func (p *clientPort) dispatch(toHTTP *connQueue) {
 			if tlsConn, ok := conn.(*tls.Conn); ok && tlsConn.ConnectionState().NegotiatedProtocol != "h2" {
 				toHTTP.push(conn)
 			} else if greeted, err := awaitPreface(conn); err == nil {
-				p.drainBatches[p.clients.Add(1)%drainBatches].conns.push(greeted)
+				p.clients.serve(greeted)
 			} else {
 				_ = conn.Close()
 			}
@@ -177,19 +178,7 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 	case <-p.arrived:
 	case <-time.After(arrivalGrace):
 	}
-	var stopping sync.WaitGroup
-	for i, w := range p.drainBatches {
-		if i > 0 && p.clients.Load() > 4*drainBatches {
-			time.Sleep(batchGap)
-		}
-		stopping.Go(w.server.GracefulStop)
-		w.endStreams()
-	}
-	stopped := make(chan struct{})
-	go func() {
-		stopping.Wait()
-		close(stopped)
-	}()
+	stopped := p.clients.close()
 	await := func(limit time.Duration) {
 		select {
 		case <-stopped:
@@ -201,9 +190,6 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 		_ = p.listener.Close()
 		p.listener.CutAll()
 		_ = p.http.Close()
-		for _, w := range p.drainBatches {
-			go w.server.Stop()
-		}
 	}
 	if relaying.Load() == 0 {
 		finish(drainLimit)

@@ -69,6 +69,7 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
 	r.Uptime, r.Received, r.Settings = time.Since(m.startedAt), api.Size(m.peer.received.Load()), m.settings
 	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.prefixes.Load(), int(m.snapshots.open.Load())
+	r.Limp, r.Gateways = m.pace.Limp(), m.gateways.recent()
 	if port := m.openPort(); port != nil {
 		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
 		r.Notes = port.unbound
@@ -99,6 +100,7 @@ func (m *member) probeReply(ctx context.Context, seen wake.Epoch) (state.ProbeRe
 	m.changed.Wait(ctx, seen, probeInterval)
 	s := state.ProbeReply{Epoch: m.changed.Epoch(), Cluster: m.policy.Load().Cluster, Fresh: m.prover.prove(ctx)}
 	s.HasLeader, s.Leads, s.Timing = m.etcd.Lead() != 0, m.leads(), m.settings.Timing
+	s.Limps, s.ProvedAgo = m.pace.Limp() != "", time.Since(m.prover.latest().passedAt)
 	for _, member := range m.members() {
 		if member.Address.IsValid() {
 			s.Members = append(s.Members, member.Address)

@@ -192,10 +192,10 @@ func AddressOf(text string) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(at.Addr().Unmap(), at.Port()), nil
 }
 
-// Endpoints lists the URLs at which the members of a migration may answer.
-func Endpoints(d state.ClusterState) (urls []string) {
-	for _, m := range d.Migration.Members {
-		urls = append(urls, EndpointsOf(&d.Config, m)...)
+// Endpoints lists the URLs at which the members may answer.
+func Endpoints(cfg *api.Cluster, members []state.Member) (urls []string) {
+	for _, m := range members {
+		urls = append(urls, EndpointsOf(cfg, m)...)
 	}
 	slices.Sort(urls)
 	return slices.Compact(urls)

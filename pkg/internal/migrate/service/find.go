@@ -75,7 +75,8 @@ func (k Kind) Runs(with ...state.Flag) bool {
 func (k Kind) processes(yield func(procfs.Proc, state.Program) bool) {
 	all, _ := procfs.AllProcs()
 	for _, proc := range all {
-		if args, _ := proc.CmdLine(); k.names(args) {
+		// "etcdpivot gateway replace" looks like the gateway.
+		if args, _ := proc.CmdLine(); k.names(args) && proc.PID != os.Getpid() {
 			if p := describe(proc, args); k.is(p) && !yield(proc, p) {
 				return
 			}

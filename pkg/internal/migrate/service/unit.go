@@ -134,3 +134,10 @@ func systemctl(ctx context.Context, args ...string) error {
 	}
 	return nil
 }
+
+// Runs reports whether the unit's process was started from the file that is at that path now.
+func (u Unit) Runs(ctx context.Context, binary string) bool {
+	running, err := os.Stat(filepath.Join("/proc", u.property(ctx, "MainPID"), "exe"))
+	present, presentErr := os.Stat(binary)
+	return err == nil && presentErr == nil && os.SameFile(running, present)
+}

@@ -128,17 +128,8 @@ func (s *swap) startGateway(ctx context.Context) error {
 	if err := errors.Join(s.define(ctx, s.gateway()), s.define(ctx, s.node())); err != nil {
 		return err
 	}
-	if err := s.gateway().Start(ctx); err != nil {
-		return err
-	}
 	defer fault.Point("swap-gateway-started")
-	return service.Await(ctx, func() error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.config().GatewayAddress().String())
-		if err != nil {
-			return fmt.Errorf("%s has not started: %w", s.gateway(), err)
-		}
-		return conn.Close()
-	})
+	return s.runGateway(ctx)
 }
 
 func (s *swap) adviseAfterAdoption() {

@@ -116,6 +116,10 @@ func (s *swap) startAPIServer(ctx context.Context, runner state.Runner) error {
 	if err := s.pointAPIServer(ctx, runner, flags); err != nil {
 		return err
 	}
+	return runAPIServer(ctx, program)
+}
+
+func runAPIServer(ctx context.Context, program state.Program) error {
 	if err := service.Of(program, service.APIServer).Start(ctx); err != nil {
 		return err
 	}

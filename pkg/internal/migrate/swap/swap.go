@@ -1,6 +1,7 @@
 // Package swap replaces the program that runs this host's member: stock etcd by etcdpivot for install, and the other way for
 // eject. Both directions take the same steps, and each step may be repeated. So after a kill either command goes on from
-// whatever it finds, and a failed trial is undone by the same steps with the sides exchanged.
+// whatever it finds, and a failed trial is undone by the same steps with the sides exchanged. Replacing the host's gateway
+// shares the turn and the handling of kube-apiserver.
 package swap
 
 import (
@@ -39,10 +40,12 @@ type Options struct {
 // swap is one host's, in one direction.
 type swap struct {
 	Options
-	// bundle has the newest cluster state, which has a Migration.
+	// bundle has the newest cluster state.
 	bundle *bundle.Bundle
 	member state.Member
 	client members.Client
+	// all are the members that it asks about the cluster.
+	all []state.Member
 	// host is the journal, which is kept in the installed bundle.
 	host     state.StockHost
 	from, to side
@@ -66,9 +69,12 @@ func begin(b *bundle.Bundle, opts Options) (s *swap, unlock func(), err error) {
 	}
 	unlock = func() { _ = lock.Close() }
 	s = &swap{Options: opts, bundle: b, client: members.Client{Credentials: b.ClientCredentials(), Cluster: b.State.Cluster.ID}}
-	s.member, _ = b.State.Migration.MemberOn(b.HostName)
+	if m := b.State.Migration; m != nil {
+		s.all = m.Members
+		s.member, _ = m.MemberOn(b.HostName)
+	}
 	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		err = fail.Unsafe.Errorf("another install or eject runs on this host; wait until it has ended")
+		err = fail.Unsafe.Errorf("another install, eject or gateway replace runs on this host; wait until it has ended")
 	} else if s.host, _, err = s.journal().Read(); err != nil {
 		err = fail.Invalid.Wrap(err)
 	}

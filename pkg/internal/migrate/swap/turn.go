@@ -23,7 +23,7 @@ import (
 const turnPause = 500 * time.Millisecond
 
 func (s *swap) read(ctx context.Context) (members.Cluster, error) {
-	return s.client.Read(ctx, members.Endpoints(s.bundle.State))
+	return s.client.Read(ctx, members.Endpoints(s.config(), s.all))
 }
 
 // check reads the cluster, and says why this host must not stop its member now.
@@ -36,7 +36,7 @@ func (s *swap) check(ctx context.Context) (members.Cluster, error) {
 		return cluster, fail.Unsafe.Errorf(`member %s has been removed from the cluster; see "When a node fails" in docs/adopt.md`, s.member.ID)
 	}
 	if n := len(cluster.Members); n < 3 && !s.MayPause {
-		return cluster, fail.Unsafe.Errorf("with %d of them the cluster cannot spare a member, so service pauses while this one is swapped; accept that with --yes", n)
+		return cluster, fail.Unsafe.Errorf("a cluster of %d cannot spare this node, so service pauses for a moment; accept that with --yes", n)
 	}
 	return cluster, plan.RiskOfSwapping(s.member.Name, cluster.Turn, cluster.Peers())
 }

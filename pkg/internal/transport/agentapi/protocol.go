@@ -65,6 +65,13 @@ const (
 	BackUp rpc.Method[state.Fenced[uint64], rpc.None] = "/v1/back-up"
 )
 
-// Probe is the gateway's long poll of a member's client port. It is answered when the member's epoch changes or after
-// half a second, and at once for epoch 0.
-const Probe rpc.Method[wake.Epoch, state.ProbeReply] = "/etcdpivot/v1/probe"
+// The calls that a gateway makes to a member's client port.
+const (
+	// Probe is a long poll. It is answered when the member's epoch changes or after half a second, and at once for epoch 0.
+	Probe rpc.Method[wake.Epoch, state.ProbeReply] = "/etcdpivot/v1/probe"
+	// Shed has the clients at the caller's address finish their calls and connect again, as in a drain.
+	Shed rpc.Method[rpc.None, rpc.None] = "/etcdpivot/v1/shed"
+)
+
+// Pace is what members ask each other, at the peer port.
+const Pace rpc.Method[rpc.None, state.Pace] = "/etcdpivot/v1/pace"

@@ -1,0 +1,49 @@
+package pace
+
+import (
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+)
+
+// Disk reads how long the etcd in this process waits for its disks. It writes nothing itself.
+type Disk struct{ log, database histogram }
+
+// NewDisk finds etcd's histograms. Gathering all metrics every second instead would cost more than an idle member does.
+func NewDisk() *Disk {
+	return &Disk{
+		log:      registered("etcd_disk_wal_fsync_duration_seconds", "The latency distributions of fsync called by WAL."),
+		database: registered("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commits called by backend."),
+	}
+}
+
+// Sample returns the means since the last call.
+func (d *Disk) Sample() Sample { return Sample{Log: d.log.mean(), Database: d.database.mean()} }
+
+type histogram struct {
+	metric prometheus.Metric
+	sum    float64
+	count  uint64
+}
+
+// registered returns the histogram that has this name and help. The registry hands it to whoever tries to register another.
+func registered(name, help string) histogram {
+	var metric prometheus.Metric = prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help})
+	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(metric.(prometheus.Collector))); ok {
+		metric = taken.ExistingCollector.(prometheus.Metric)
+	}
+	return histogram{metric: metric}
+}
+
+func (h *histogram) mean() (mean time.Duration) {
+	var now dto.Metric
+	_ = h.metric.Write(&now)
+	sum, count := now.GetHistogram().GetSampleSum(), now.GetHistogram().GetSampleCount()
+	if count > h.count {
+		mean = time.Duration((sum - h.sum) / float64(count-h.count) * float64(time.Second))
+	}
+	h.sum, h.count = sum, count
+	return mean
+}

@@ -1,0 +1,112 @@
+package server
+
+import (
+	"context"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+)
+
+// kube-apiserver keeps over a hundred connections. If all reconnected at once, the handshakes would stall its requests.
+const drainBatches, batchGap = 4, 80 * time.Millisecond
+
+// clients serves the gRPC connections of a client port. gRPC sends GOAWAY only to all of a server's connections, so those
+// that are to leave together share a server.
+type clients struct {
+	newServer  func(draining context.Context) *grpc.Server
+	hasGateway func(netip.Addr) bool
+	leaving    sync.WaitGroup
+
+	mu sync.Mutex
+	// groups has one for each address with a gateway, and one under the zero address for all others. It is nil once closed.
+	groups map[netip.Addr]*group
+}
+
+// group is the connections from one place, spread over batches.
+type group struct {
+	batches []*batch
+	arrived int
+}
+
+type batch struct {
+	server     *grpc.Server
+	conns      *connQueue
+	endStreams context.CancelFunc
+}
+
+func (c *clients) serve(conn net.Conn) {
+	remote, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
+	from := remote.Addr()
+	if !c.hasGateway(from) {
+		from = netip.Addr{}
+	}
+	// The lock is held until gRPC has the connection, so that a batch gets none after it has been told to leave.
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.groups == nil {
+		_ = conn.Close()
+		return
+	}
+	g := c.groups[from]
+	if g == nil {
+		g = &group{}
+		c.groups[from] = g
+	}
+	if len(g.batches) < drainBatches {
+		draining, endStreams := context.WithCancel(context.Background())
+		b := &batch{server: c.newServer(draining), conns: newConnQueue(conn.LocalAddr()), endStreams: endStreams}
+		go func() { _ = b.server.Serve(b.conns) }()
+		g.batches = append(g.batches, b)
+	}
+	g.batches[g.arrived%drainBatches].conns.push(conn)
+	g.arrived++
+}
+
+// shed sends away the clients that are connected from one gateway's address. Calls in flight take as long as they need.
+func (c *clients) shed(from netip.Addr) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if g := c.groups[from]; g != nil {
+		delete(c.groups, from)
+		c.leaving.Go(func() {
+			// This lets gRPC finish with a connection that it has only just been given.
+			time.Sleep(arrivalGrace)
+			c.sendAway(g)
+		})
+	}
+}
+
+// close sends all clients away, and takes no more. The channel is closed once they have gone.
+func (c *clients) close() <-chan struct{} {
+	c.mu.Lock()
+	groups := slices.Collect(maps.Values(c.groups))
+	c.groups = nil
+	c.mu.Unlock()
+	c.sendAway(groups...)
+	gone := make(chan struct{})
+	go func() {
+		c.leaving.Wait()
+		close(gone)
+	}()
+	return gone
+}
+
+func (c *clients) sendAway(groups ...*group) {
+	many := slices.ContainsFunc(groups, func(g *group) bool { return g.arrived > 4*drainBatches })
+	for i := range drainBatches {
+		if i > 0 && many {
+			time.Sleep(batchGap)
+		}
+		for _, g := range groups {
+			if i < len(g.batches) {
+				c.leaving.Go(g.batches[i].server.GracefulStop)
+				g.batches[i].endStreams()
+			}
+		}
+	}
+}

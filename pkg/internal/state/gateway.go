@@ -1,0 +1,24 @@
+package state
+
+import "net/netip"
+
+// Release is a gateway's version, and the features that it understands. The first release reports neither.
+type Release struct {
+	Version     string   `json:"version,omitempty"`
+	Understands Features `json:"understands,omitempty"`
+}
+
+// Gateway is one that has just probed a member.
+type Gateway struct {
+	// Host is the one whose bundle it uses. It is empty for a certificate from the root.
+	Host    string     `json:"host,omitempty"`
+	Address netip.Addr `json:"address"`
+	Release Release    `json:"release,omitzero"`
+}
+
+// GatewayReplacement is written before a host's kube-apiserver is stopped for a new gateway, so that a rerun can start it again.
+type GatewayReplacement struct {
+	APIServer Program `json:"apiServer,omitzero"`
+	// Manifest is the old gateway's, if that is a static pod.
+	Manifest string `json:"manifest,omitempty"`
+}
