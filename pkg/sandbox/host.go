@@ -107,6 +107,15 @@ func (h *Host) Stop(ctx context.Context) (int, error) {
 	return p.Wait(ctx)
 }
 
+// KillMember ends only the member's process, as a crash of etcd would. Its agent starts it again.
+func (h *Host) KillMember(ctx context.Context) error {
+	agent, err := h.Process()
+	if err != nil {
+		return err
+	}
+	return h.Run(ctx, Command{Args: []string{"sh", "-c", fmt.Sprintf("kill -9 $(cat /proc/%d/task/*/children)", agent.PID)}}).Err()
+}
+
 // Freeze suspends the host's command and its member, with their connections open, until Heal.
 func (h *Host) Freeze() error {
 	p, err := h.Process()

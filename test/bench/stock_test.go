@@ -18,6 +18,7 @@ import (
 func peerURL(h *sandbox.Host) string { return api.URL(h.Address(), 2380) }
 
 // startStock runs stock etcd on a host, with that host's certificates and the flags that kubeadm gives it.
+// It also gets a port of its own for HTTP, with which its gRPC no longer goes through net/http and is faster.
 func (r *rig) startStock(h *sandbox.Host, state string, cluster ...*sandbox.Host) {
 	own, ca := filepath.Join(h.Assets(), "private", "host.pem"), filepath.Join(h.Assets(), "pki", "ca.crt")
 	var initial []string
@@ -28,7 +29,7 @@ func (r *rig) startStock(h *sandbox.Host, state string, cluster ...*sandbox.Host
 		stockEtcd, "--name", h.Name, "--data-dir", h.DataDir(), "--log-level=error", "--quota-backend-bytes=8589934592",
 		"--initial-cluster", strings.Join(initial, ","), "--initial-cluster-state", state, "--watch-progress-notify-interval=5s",
 		"--listen-peer-urls", peerURL(h), "--initial-advertise-peer-urls", peerURL(h),
-		"--listen-client-urls", clientURLs(h)[0], "--advertise-client-urls", clientURLs(h)[0],
+		"--listen-client-urls", clientURLs(h)[0], "--advertise-client-urls", clientURLs(h)[0], "--listen-client-http-urls", api.URL(h.Address(), 2383),
 		"--client-cert-auth", "--cert-file", own, "--key-file", own, "--trusted-ca-file", ca,
 		"--peer-client-cert-auth", "--peer-cert-file", own, "--peer-key-file", own, "--peer-trusted-ca-file", ca,
 	}})

@@ -5,6 +5,7 @@ package bench
 import (
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,35 +18,74 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
-// rate is the requests a second that 32 callers get through one connection, over two seconds.
-func (r *rig) rate(client *clientv3.Client, op func(key string) clientv3.Op) float64 {
+// way is one connection to a cluster's leader.
+type way struct {
+	*rig
+	client *clientv3.Client
+}
+
+// round is the requests a second, and the microseconds of CPU that all of the cluster's processes spend on each.
+type round struct{ rate, cpu float64 }
+
+// sum adds up what an awk program prints for that file of every process in the sandbox.
+func (r *rig) sum(file, program string) (total float64) {
+	result := r.Client().Run(r.ctx, sandbox.Command{Args: []string{"sh", "-c", `cat /proc/[0-9]*/` + file + ` | awk "$0"' END { print total }'`, program}})
+	_, err := fmt.Sscan(result.Stdout, &total)
+	r.must(err)
+	return total
+}
+
+func (r *rig) allCPUSeconds() float64 { return r.sum("stat", "{ total += ($14 + $15) / 100 }") }
+
+func (r *rig) allAnonymousMiB() float64 {
+	return r.sum("status", "/^Name:/ { ours = $2 ~ /^etcd|^exe/ } ours && /^RssAnon:/ { total += $2 / 1024 }")
+}
+
+// measure runs 32 callers for two seconds.
+func (w way) measure(op func(key string) clientv3.Op) round {
 	const callers, period = 32, 2 * time.Second
 	var done atomic.Int64
-	errs, began := make([]error, callers), time.Now()
+	errs, cpu, began := make([]error, callers), w.allCPUSeconds(), time.Now()
 	var calling sync.WaitGroup
 	for i := range callers {
 		calling.Go(func() {
 			for key := fmt.Sprint("/key/", i); time.Since(began) < period && errs[i] == nil; done.Add(1) {
-				_, errs[i] = client.Do(r.ctx, op(key))
+				_, errs[i] = w.client.Do(w.ctx, op(key))
 			}
 		})
 	}
 	calling.Wait()
-	r.must(errors.Join(errs...))
-	return float64(done.Load()) / time.Since(began).Seconds()
+	w.must(errors.Join(errs...))
+	took, requests := time.Since(began), float64(done.Load())
+	return round{requests / took.Seconds(), 1e6 * (w.allCPUSeconds() - cpu) / requests}
 }
 
+func newStockWay(b *testing.B) way {
+	r := newRig(b, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap})
+	r.startStockNodes()
+	return way{r, r.etcd(r.leaderAmong(r.Nodes()))}
+}
+
+// BenchmarkThroughput measures each way right beside the baseline, and takes turns at going first. A second stock cluster is the control.
 func BenchmarkThroughput(b *testing.B) {
-	ours := newRig(b, sandbox.Options{NoKube: true, Configure: foundOnNode})
+	ours, stock, control := newRig(b, sandbox.Options{NoKube: true, Configure: foundOnNode}), newStockWay(b), newStockWay(b)
 	defer ours.close()
-	stock := newRig(b, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap})
 	defer stock.close()
-	stock.startStockNodes()
+	defer control.close()
 	ours.healthy()
-	// All three end at a leader. The gateway is restarted so that it chooses anew.
+	// The gateway is restarted so that it chooses the leader.
 	ours.must(errors.Join(ours.Client().Kill(), ours.Client().Start()))
-	ways := []*clientv3.Client{stock.etcd(stock.leaderAmong(stock.Nodes())), ours.etcd(ours.leaderAmong(ours.Nodes())), ours.etcd()}
 	value := strings.Repeat("v", 256)
+	rivals := []struct {
+		name string
+		way
+		target   string
+		from, to float64
+	}{
+		{"stock against itself", control, "0.9 to 1.1", 0.9, 1.1},
+		{"direct", way{ours, ours.etcd(ours.leaderAmong(ours.Nodes()))}, "≥ 1.2", 1.2, math.Inf(1)},
+		{"through the gateway", way{ours, ours.etcd()}, "≥ 1.0", 1, math.Inf(1)},
+	}
 	for _, kind := range []struct {
 		name string
 		op   func(string) clientv3.Op
@@ -53,17 +93,25 @@ func BenchmarkThroughput(b *testing.B) {
 		{"put", func(key string) clientv3.Op { return clientv3.OpPut(key, value) }},
 		{"get", func(key string) clientv3.Op { return clientv3.OpGet(key) }},
 	} {
-		var base, direct, gateway samples
+		pairs := make([][][2]round, len(rivals))
 		for run := range *runs {
-			rates := make([]float64, len(ways))
-			for i := range ways {
-				// Each way takes its turn at going first.
-				way := (i + run) % len(ways)
-				rates[way] = ours.rate(ways[way], kind.op)
+			for i, rival := range rivals {
+				var pair [2]round
+				for _, side := range []int{run % 2, 1 - run%2} {
+					pair[side] = []way{stock, rival.way}[side].measure(kind.op)
+				}
+				pairs[i] = append(pairs[i], pair)
 			}
-			base, direct, gateway = append(base, rates[0]), append(direct, rates[1]/rates[0]), append(gateway, rates[2]/rates[0])
 		}
-		figure(kind.name+", direct, against stock", fmt.Sprintf("%s of %.0f/s", direct, base.median()), "≥ 0.95", direct.median() >= 0.95)
-		figure(kind.name+", through the gateway", gateway.String(), "≥ 0.85", gateway.median() >= 0.85)
+		for i, rival := range rivals {
+			of := func(value func(stock, rival round) float64) samples {
+				return collect(pairs[i], func(p [2]round) float64 { return value(p[0], p[1]) })
+			}
+			ratio := of(func(s, r round) float64 { return r.rate / s.rate })
+			figure(kind.name+", "+rival.name, fmt.Sprintf("%s of %.0f/s; CPU %.0f µs against %.0f", ratio, of(func(s, _ round) float64 { return s.rate }).median(),
+				of(func(_, r round) float64 { return r.cpu }).median(), of(func(s, _ round) float64 { return s.cpu }).median()), rival.target, ratio.median() >= rival.from && ratio.median() <= rival.to)
+		}
 	}
+	used, baseline := ours.allAnonymousMiB(), stock.allAnonymousMiB()
+	figure("anonymous memory of all processes, MiB", fmt.Sprintf("%.0f; stock %.0f", used, baseline), "≤ 1.5 × stock", used <= 1.5*baseline)
 }

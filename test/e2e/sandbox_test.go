@@ -78,7 +78,7 @@ func TestInstalledBinaryRunsTheSandboxAnywhere(t *testing.T) {
 		rm -r clone; cd elsewhere
 		TMPDIR="$OLDPWD/tmp" ../gobin/etcdpivot sandbox run
 		test -z "$(find . ../tmp -mindepth 1)"`, programs.Root()))
-	if !containsAll(out, "no orphan", "no lost write") || strings.Contains(out, "BROKEN") {
+	if !containsAll(out, "no orphan", "no lost write", "leader crash") || strings.Contains(out, "BROKEN") {
 		t.Errorf("sandbox run printed:\n%s", out)
 	}
 }

@@ -47,6 +47,16 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 	case "db": // IN-USE/SIZE
 		inUse, size, _ := strings.Cut(value, "/")
 		k.state.InUse, k.state.Size = s.mib(inUse), s.mib(size)
+	case "limps":
+		k.state.Limp = "its disk is slow"
+	case "version":
+		k.report.Version = value
+	case "gateway": // its own has this version, or is of the first release
+		g := state.Gateway{Host: k.Name, Address: k.Address}
+		if value != "" {
+			g.Release = state.Release{Version: value, Understands: state.Understood()}
+		}
+		k.state.Gateways = []state.Gateway{g}
 	case "disk":
 		store.DiskFree = s.mib(value)
 	case "quota":

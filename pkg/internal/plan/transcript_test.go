@@ -21,6 +21,7 @@ import (
 //	failed  STEP: WHY, a failure that the leader reports
 //	next    the step that Next returns, "wait: WHY" or "done"
 //	then    the same, once the previous step has worked
+//	relieve HOST => the step with which its loop takes leadership off it, or "nothing"
 //	risk    STEP => what Risk says of it, or "safe"
 //	ask     ACTION HOST => the next step of a client's request, which is then taken, or the refusal
 //	stop    HOST => whether service depends on its member
@@ -31,6 +32,7 @@ import (
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
 //	gateway the gateway's image after the apply
 //	uses    the features in use after the apply, or "none"
+//	old     the hosts whose gateway the status calls outdated, or "none"
 //	moves   the migration after the apply, or "none"
 //	stock   the members that the status calls stock etcd, or "none"
 //	swap    HOST; TURN; PEER [down|learner]; ... => what RiskOfSwapping says, or "safe"
@@ -113,6 +115,17 @@ func (s *story) read(line string) {
 	case "next":
 		s.last = plan.Next(s.o)
 		s.expect(wording(s.last), rest)
+	case "relieve":
+		_, step, due := s.o.Relief(question)
+		s.expect(map[bool]string{true: step.String(), false: "nothing"}[due], answer)
+	case "old":
+		var hosts []string
+		for _, g := range s.o.Status().Gateways {
+			if g.Outdated {
+				hosts = append(hosts, g.Host)
+			}
+		}
+		s.expect(cmp.Or(strings.Join(hosts, " "), "none"), rest)
 	case "risk":
 		s.expect(outcome(s.o.Risk(s.step(question)), "safe"), answer)
 	case "ask":

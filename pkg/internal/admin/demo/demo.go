@@ -33,7 +33,7 @@ type run struct {
 	took time.Duration
 }
 
-// Run takes a sandbox that is held at StartBootstrap to Complete.
+// Run takes a sandbox that is held at StartBootstrap to Complete, and then kills its leader.
 func Run(ctx context.Context, s *sandbox.Sandbox, narration io.Writer) ([]Check, error) {
 	r := &run{Sandbox: s, view: progress.New(narration)}
 	stop := r.view.Follow(ctx, s.Status)
@@ -44,7 +44,12 @@ func Run(ctx context.Context, s *sandbox.Sandbox, narration io.Writer) ([]Check,
 	if r.view.Close(); err != nil {
 		return nil, err
 	}
-	return r.verify(ctx)
+	checks, err := r.verify(ctx)
+	if err != nil || len(r.Nodes()) == 1 {
+		return checks, err
+	}
+	crash, err := r.crashLeader(ctx)
+	return append(checks, crash), err
 }
 
 func (r *run) say(format string, args ...any) { fmt.Fprintf(r.view, "» "+format+"\n", args...) }

@@ -15,7 +15,7 @@ type Disk struct{ log, database histogram }
 func NewDisk() *Disk {
 	return &Disk{
 		log:      registered("etcd_disk_wal_fsync_duration_seconds", "The latency distributions of fsync called by WAL."),
-		database: registered("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commits called by backend."),
+		database: registered("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commit called by backend."),
 	}
 }
 

@@ -56,23 +56,24 @@ func (m *member) replaceLeader(ctx context.Context, leader api.ID) {
 	}
 	klog.InfoS("The leader's peer port refuses connections; asking for an election", "leader", voters[lost].Name)
 	voters = slices.Delete(voters, lost, lost+1)
-	tell := func(kind raftpb.MessageType) {
-		// raft takes MsgHup only from one of its own threads, and etcd has no call for it.
-		_ = m.etcd.Process(ctx, &raftpb.Message{Type: kind.Enum(), From: new(uint64(raft.LocalAppendThread)), To: new(uint64(self))})
-	}
 	vacant := func() bool { return slices.Contains([]api.ID{0, leader}, api.ID(m.etcd.Lead())) }
 	// The voters take turns in the order of their IDs, because two at once would split the vote.
 	for turn := 0; len(voters) > 0 && vacant(); turn++ {
-		tell(raftpb.MsgForgetLeader)
+		_ = m.etcd.Process(ctx, localMessage(raftpb.MsgForgetLeader, self))
 		// The others need a moment to forget the leader too.
 		if !wake.Sleep(ctx, profile.Heartbeat/5) {
 			return
 		}
 		if voters[turn%len(voters)].ID == self && vacant() {
-			tell(raftpb.MsgHup)
+			_ = m.etcd.Process(ctx, localMessage(raftpb.MsgHup, self))
 		}
 		wake.Sleep(ctx, profile.Heartbeat)
 	}
+}
+
+// localMessage stands in for raft's ForgetLeader and Campaign, which etcd does not export. raft takes MsgHup only from a local sender.
+func localMessage(kind raftpb.MessageType, self api.ID) *raftpb.Message {
+	return &raftpb.Message{Type: kind.Enum(), From: new(uint64(raft.LocalAppendThread)), To: new(uint64(self))}
 }
 
 // refuses tries for a while, because a process that is ending closes its sockets one after another.

@@ -66,7 +66,9 @@ func (m *member) reportMigration(ctx context.Context, r *state.MemberReport) err
 // leftToEtcd reports whether a call that is otherwise planned or refused goes straight to etcd. No planner may be running
 // during a migration, and an ejection needs the downgrade.
 func (m *member) leftToEtcd(req any, d decision) bool {
-	migration := m.migration()
-	_, downgrade := req.(*pb.DowngradeRequest)
-	return migration != nil && (d.handling == planned || downgrade && migration.Eject)
+	if _, downgrade := req.(*pb.DowngradeRequest); downgrade || d.handling == planned {
+		migration := m.migration()
+		return migration != nil && (!downgrade || migration.Eject)
+	}
+	return false
 }
