@@ -91,6 +91,9 @@ func BenchmarkThroughput(b *testing.B) {
 		op   func(string) clientv3.Op
 	}{
 		{"put", func(key string) clientv3.Op { return clientv3.OpPut(key, value) }},
+		{"transaction", func(key string) clientv3.Op {
+			return clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.ModRevision(key), ">", 0)}, []clientv3.Op{clientv3.OpPut(key, value)}, []clientv3.Op{clientv3.OpGet(key)})
+		}},
 		{"get", func(key string) clientv3.Op { return clientv3.OpGet(key) }},
 	} {
 		pairs := make([][][2]round, len(rivals))

@@ -45,7 +45,10 @@ func (g gate) settling(ctx context.Context, req any, info *grpc.UnaryServerInfo,
 	case *pb.TxnRequest:
 		return g.member.settler.Txn(ctx, req)
 	case *pb.PutRequest:
-		return g.member.settler.Put(ctx, req)
+		// As a transaction a put costs a quarter more. The leader forwards none, and its clients' connections die with it.
+		if !g.member.leads() {
+			return g.member.settler.Put(ctx, req)
+		}
 	case *pb.DeleteRangeRequest:
 		return g.member.settler.DeleteRange(ctx, req)
 	}
