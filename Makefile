@@ -58,7 +58,7 @@ bench-kubelet:
 	$(NODES) go test -timeout 1h -tags kubelet,bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/kubelet
 
 soak:
-	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$' ./test/e2e
+	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$|^TestFailovers$$' ./test/e2e
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
 
 sim:

@@ -165,3 +165,15 @@ func awaitCondition(t testing.TB, m *machines.Machine, condition api.ConditionTy
 		return err
 	})
 }
+
+// wantGateways waits until the gateways of all three nodes report that version.
+func wantGateways(t testing.TB, m *machines.Machine, version string) {
+	t.Helper()
+	machines.Eventually(t, "the gateways run "+version, func() error {
+		status, err := statusOn(m)
+		if err == nil && (len(status.Gateways) != 3 || slices.ContainsFunc(status.Gateways, func(g api.GatewayStatus) bool { return g.Version != version || g.Outdated })) {
+			err = fmt.Errorf("they are %+v", status.Gateways)
+		}
+		return err
+	})
+}

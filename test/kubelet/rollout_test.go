@@ -99,7 +99,11 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 				t.Errorf("%s's gateway was restarted", m.Name)
 			}
 		}
+		if !*fromFirstRelease {
+			exits(t, f.first, 0, "etcdpivot status", "cp-2: its gateway is outdated")
+		}
 		guide.follow("The gateway")
+		wantGateways(t, f.first, nextVersion)
 		for _, m := range f.nodes {
 			machines.Eventually(t, m.Name+" runs the new gateway", func() error {
 				if pod := m.AwaitReady(gatewayPod); pod.Spec.Containers[0].Image != nextImage {

@@ -237,3 +237,40 @@ func TestSwapByHand(t *testing.T) {
 		c.wantVersions(m, oldestStock, "3.6")
 	}
 }
+
+func TestSwapOfAGatewayGoesOnAfterAKill(t *testing.T) {
+	const replace = "etcdpivot gateway replace"
+	c := newStockUnits(t, newestStock, 3, "")
+	m, other := c.nodes[1], c.nodes[2]
+	c.addAPIServer(m)
+	c.adopt("")
+	exits(t, m, 0, takeOver)
+	exits(t, m, 3, replace, "being adopted")
+	exits(t, other, 0, takeOver)
+	exits(t, c.nodes[0], 0, takeOver)
+	awaitHealthy(t, m)
+	exits(t, m, 0, replace, "is up to date")
+	exits(t, m, 2, replace+" --assets bundle", "without --assets")
+	for _, m := range c.nodes {
+		deliver(t, m, nextBinary(t))
+		m.Run("sh", "-ec", "install new/etcdpivot /usr/local/bin/etcdpivot; systemctl restart etcdpivot")
+		awaitHealthy(t, m)
+	}
+	exits(t, m, 0, "etcdpivot status; "+replace+" --dry-run", "cp-2: its gateway is outdated", "would be replaced")
+	exits(t, other, 3, replace, "no kube-apiserver", "--yes")
+	other.Run("systemctl", "stop", "etcdpivot")
+	exits(t, m, 3, replace, "cp-3")
+	other.Run("systemctl", "start", "etcdpivot")
+	awaitHealthy(t, m)
+
+	killAt(t, m, "gateway-apiserver-stopped", replace)
+	killAt(t, m, "gateway-stopped", replace)
+	exits(t, other, 1, replace+" --yes --timeout 2s", "cp-2 has the turn")
+	m.Reboot()
+	awaitHealthy(t, m)
+	exits(t, m, 0, replace, "has been replaced")
+	wantAPIServerOn(t, m, gatewayAddress)
+	exits(t, other, 0, replace+" --yes")
+	exits(t, c.nodes[0], 0, replace+" --yes -o json", `"changed": true`)
+	wantGateways(t, m, nextVersion)
+}

@@ -41,10 +41,17 @@ func newKubeadmCluster(t *testing.T) *stockCluster {
 	return c
 }
 
-// followUnderLoad runs a section node by node, while every kube-apiserver has clients and one watch follows all writes.
 func (c *stockCluster) followUnderLoad(g *guide, section string, order []*machines.Machine) {
+	steps := g.section(section)
+	c.underLoad(order, func(m *machines.Machine) {
+		g.run(steps[slices.IndexFunc(steps, func(s step) bool { return s.machine == m.Name })])
+	})
+}
+
+// underLoad acts node by node, while every kube-apiserver has clients and one watch follows all writes.
+func (c *stockCluster) underLoad(order []*machines.Machine, act func(*machines.Machine)) {
 	balancer := newBalancer(c.t, c.nodes)
-	watched, steps := balancer.watch(c.t), g.section(section)
+	watched := balancer.watch(c.t)
 	var acked []string
 	for _, m := range order {
 		// A client stays with the server that it was moved to, so each step gets new ones.
@@ -52,7 +59,7 @@ func (c *stockCluster) followUnderLoad(g *guide, section string, order []*machin
 		for _, preferred := range c.nodes {
 			loads = append(loads, balancer.client(c.t, preferred).startLoad(c.t))
 		}
-		g.run(steps[slices.IndexFunc(steps, func(s step) bool { return s.machine == m.Name })])
+		act(m)
 		for _, l := range loads {
 			l.stop(c.t)
 			acked = append(acked, l.acked...)
@@ -90,6 +97,16 @@ func TestSwapOfAKubeadmCluster(t *testing.T) {
 	adopt.follow("Check")
 	c.verify()
 	wantKubeadmEtcd(t, first, "external")
+
+	t.Log("The gateways are replaced.")
+	upgrades := readGuide(t, c.site, "upgrade.md")
+	for _, m := range c.nodes {
+		deliver(t, m, nextBinary(t))
+	}
+	upgrades.follow("Load the image")
+	upgrades.run(upgrades.section("The gateway")[0])
+	c.underLoad(c.nodes, func(m *machines.Machine) { exits(t, m, 0, "etcdpivot gateway replace", "has been replaced") })
+	wantGateways(t, first, nextVersion)
 
 	t.Log("kubeadm keeps working.")
 	first.Run("kubeadm", "certs", "renew", "all")

@@ -31,8 +31,8 @@ func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
 		}
 	}
 	for _, g := range o.gateways() {
-		if missing := added.OfGateways().Without(g.Release.Understands); len(missing) > 0 {
-			return fmt.Errorf(`%s needs a newer gateway than the one on %s; run "etcdpivot gateway replace" there first`, missing, g.Host)
+		if err := g.CheckUnderstands(added); err != nil {
+			return err
 		}
 	}
 	if o.State.Rollout != nil {

@@ -80,11 +80,14 @@ func (f Features) Without(other Features) Features {
 	return slices.DeleteFunc(slices.Clone(f), func(name Feature) bool { return slices.Contains(other, name) })
 }
 
-// OfGateways returns the features of f that gateways must understand.
-func (f Features) OfGateways() Features {
-	return slices.DeleteFunc(slices.Clone(f), func(name Feature) bool {
-		return !slices.ContainsFunc(features, func(row feature) bool { return row.name == name && row.gateways })
-	})
+// CheckUnderstands refuses the features that need a newer gateway.
+func (g Gateway) CheckUnderstands(used Features) error {
+	for _, f := range features {
+		if f.gateways && slices.Contains(used.Without(g.Release.Understands), f.name) {
+			return fail.Unsafe.Errorf(`%s needs a newer gateway than the one on %s; run "etcdpivot gateway replace" there first`, f.name, g.Host)
+		}
+	}
+	return nil
 }
 
 // String lists the names in a clause.

@@ -93,10 +93,13 @@ func (c Client) ReleaseTurn(ctx context.Context, cluster Cluster, host string) e
 	return err
 }
 
-// DeleteHistory deletes the steps that etcdpivot has recorded.
-func (c Client) DeleteHistory(ctx context.Context, cluster Cluster) error {
+// DeleteOwnKeys deletes the keys that only a running etcdpivot needs.
+func (c Client) DeleteOwnKeys(ctx context.Context, cluster Cluster) error {
 	return c.callAny(ctx, cluster, func(ctx context.Context, conn *grpc.ClientConn) error {
 		_, err := pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(state.HistoryPrefix), RangeEnd: []byte(state.HistoryEnd)})
+		if err == nil {
+			_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(state.FenceKey)})
+		}
 		return err
 	})
 }

@@ -206,8 +206,8 @@ func (s *swap) tidyUpIfLast(ctx context.Context, runner state.Runner) {
 		return
 	}
 	if err == nil && !ours {
-		if err := s.client.DeleteHistory(ctx, cluster); err != nil {
-			s.Report.Warn(fmt.Sprintf("the keys under %s stay in etcd (%v). Nothing needs them.", state.HistoryPrefix, err))
+		if err := s.client.DeleteOwnKeys(ctx, cluster); err != nil {
+			s.Report.Warn(fmt.Sprintf("some keys under /etcdpivot/ stay in etcd (%v). Nothing needs them.", err))
 		}
 	}
 	s.updateKubeadm(ctx, ours)
