@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -19,9 +20,26 @@ type Backup struct {
 	Keep     uint16 `json:"keep,omitempty"`
 	Compress bool   `json:"compress,omitempty"`
 	// Recipients are the age public keys that snapshots are encrypted to.
-	Recipients []string `json:"recipients,omitempty"`
-	S3         S3       `json:"s3,omitzero"`
-	CronJob    CronJob  `json:"cronJob,omitzero"`
+	Recipients []string   `json:"recipients,omitempty"`
+	S3         S3         `json:"s3,omitzero"`
+	CronJob    CronJob    `json:"cronJob,omitzero"`
+	Continuous Continuous `json:"continuous,omitzero"`
+	Drill      Drill      `json:"drill,omitzero"`
+}
+
+// Continuous configures the archive of every change between the snapshots. It needs a store that all nodes share.
+type Continuous struct {
+	Enabled bool `json:"enabled,omitempty"`
+	// Interval is the longest that a change waits before its upload starts.
+	Interval Duration `json:"interval,omitempty"`
+}
+
+// Every returns the interval, or its default.
+func (c Continuous) Every() time.Duration { return cmp.Or(time.Duration(c.Interval), 2*time.Second) }
+
+// Drill configures trial restores of the newest backup. They are off without a schedule.
+type Drill struct {
+	Schedule Schedule `json:"schedule,omitempty"`
 }
 
 // CronJob configures backups that a Kubernetes CronJob takes from outside the members. It is off without a schedule.
@@ -92,6 +110,15 @@ func (c *Cluster) checkBackup(ps *Problems) {
 	}
 	c.checkBackupDir(ps, "backup.store", c.Backup.Dir())
 	c.Backup.S3.check(ps)
+	if every := c.Backup.Continuous.Every(); every < 100*time.Millisecond || every > time.Hour {
+		ps.add("backup.continuous.interval", "is %s; write from 100ms to 1h", every)
+	}
+	if _, err := c.Backup.Drill.Schedule.parse(); err != nil && c.Backup.Drill.Schedule != "" {
+		ps.add("backup.drill.schedule", "%v", err)
+	}
+	if !c.Backup.On() && (c.Backup.Continuous.Enabled || c.Backup.Drill.Schedule != "") {
+		ps.add("backup.enabled", "is false, and the archive and the drills start from the nodes' snapshots; set it to true, or turn those off")
+	}
 	c.checkCronJob(ps)
 }
 

@@ -44,8 +44,10 @@ type Status struct {
 	// Gateways are those that the members have just heard from.
 	Gateways []GatewayStatus `json:"gateways,omitempty"`
 	// Defragmenting is true from "etcdpivot defrag" until the last member is done.
-	Defragmenting bool          `json:"defragmenting,omitempty"`
-	LastBackup    *BackupStatus `json:"lastBackup,omitempty"`
+	Defragmenting bool           `json:"defragmenting,omitempty"`
+	LastBackup    *BackupStatus  `json:"lastBackup,omitempty"`
+	Archive       *ArchiveStatus `json:"archive,omitempty"`
+	LastDrill     *DrillStatus   `json:"lastDrill,omitempty"`
 	// ResourceVersion counts the changes to the config.
 	ResourceVersion uint64    `json:"resourceVersion"`
 	ObservedBy      string    `json:"observedBy"`
@@ -91,6 +93,25 @@ type BackupStatus struct {
 	Host     string    `json:"host"`
 	Taken    time.Time `json:"taken"`
 	Location string    `json:"location"`
+}
+
+// ArchiveStatus is the continuous archive, as the host that writes it reports it.
+type ArchiveStatus struct {
+	Host string `json:"host"`
+	// Revision is the newest that has been stored.
+	Revision int64 `json:"revision"`
+	// UnsavedSeconds is the age of the oldest change that would be lost with the cluster.
+	UnsavedSeconds float64 `json:"unsavedSeconds"`
+	// Gap means that the archive does not connect to a snapshot until the next one is taken.
+	Gap bool `json:"gap,omitempty"`
+}
+
+// DrillStatus is the result of a trial restore.
+type DrillStatus struct {
+	Host     string    `json:"host"`
+	Ended    time.Time `json:"ended"`
+	Revision int64     `json:"revision,omitempty"`
+	Failure  string    `json:"failure,omitempty"`
 }
 
 // Role says whether a member votes.

@@ -15,36 +15,38 @@ import (
 
 type restoreOptions struct {
 	replaceOptions
-	read    snapshotReadOptions
+	source  sourceOptions
 	dataDir dataDirFlag
-	from    string
 }
 
 func (o *restoreOptions) AddFlags(fs *pflag.FlagSet) {
 	o.replaceOptions.AddFlags(fs)
-	o.read.AddFlags(fs)
+	o.source.AddFlags(fs)
 	o.dataDir.AddFlags(fs)
-	fs.StringVar(&o.from, "from", "", "the snapshot: a path, a file:// or s3:// URL, or - for standard input")
-	require(fs, "from")
 }
 
 func restoreCommand() *cobra.Command {
 	var o restoreOptions
 	return clusterCommand(&cobra.Command{
-		Use:   "restore --from FILE_OR_URL",
-		Short: "Replace the cluster's data with a snapshot",
+		Use:   "restore --from FILE_OR_URL | --at TIME | --revision N",
+		Short: "Replace the cluster's data with a snapshot, or with a point of the archive",
 		Long: "Replace the cluster's data with a snapshot. The config stays, and the old data is set aside on each host.\n" +
 			"On a brand-new founding host, before it is started, it has the install start from the snapshot instead.",
 		Example: `  etcdpivot restore --from backups/SNAPSHOT.db --dry-run
-  etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes`,
+  etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes
+  etcdpivot restore --store s3://bucket/prod --at -10m --dry-run`,
+		Args: cobra.MatchAll(cobra.NoArgs, o.source.check),
 	}, o.run, &o, new(timeoutFlag))
 }
 
 func (o *restoreOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
+	source, err := o.source.complete(cmd)
+	if err != nil {
+		return err
+	}
 	result, err := cluster.Restore(cmd.Context(), admin.RestoreOptions{
 		ReplaceOptions: o.complete(cmd, restorePlanText),
-		From:           o.from,
-		Open:           o.read.complete(cmd),
+		Source:         source,
 		DataDir:        o.dataDir.path,
 		Verified:       func(s *backup.Snapshot) { soundSnapshotText(cmd.OutOrStdout(), s) },
 	})
@@ -55,12 +57,16 @@ func (o *restoreOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
 }
 
 func soundSnapshotText(w io.Writer, s *backup.Snapshot) {
+	defer restoreChangesText(w, s.Contents)
+	if s.Replayed != nil {
+		fmt.Fprintln(w, admin.DescribeReplay(s.Contents))
+		return
+	}
 	fmt.Fprintf(w, "The snapshot is sound: %d keys at revision %d, %s", s.Keys, s.Revision, api.Size(s.Size))
 	if !s.Taken.IsZero() {
 		fmt.Fprintf(w, ", taken of cluster %s at %s", s.Cluster, s.Taken.Format(time.RFC3339))
 	}
 	fmt.Fprintln(w, ".")
-	restoreChangesText(w, s.Contents)
 }
 
 func restorePlanText(w io.Writer, p admin.RestorePlan) {

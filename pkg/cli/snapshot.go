@@ -18,8 +18,9 @@ import (
 )
 
 func snapshotCommand() *cobra.Command {
-	return parent("snapshot", "Save, list, verify and convert backups",
-		usesS3(snapshotSaveCommand()), usesS3(snapshotListCommand()), usesS3(snapshotVerifyCommand()), usesS3(snapshotConvertCommand()))
+	return parent("snapshot", "Save, list, verify, read and convert backups",
+		usesS3(snapshotSaveCommand()), usesS3(snapshotListCommand()), usesS3(snapshotVerifyCommand()),
+		usesS3(snapshotKeysCommand()), usesS3(snapshotGetCommand()), usesS3(snapshotConvertCommand()))
 }
 
 // usesS3 gives cmd the bundle's credentials, if it has any.
@@ -80,7 +81,7 @@ func snapshotListCommand() *cobra.Command {
 	output := newOutputFlag("text", "json")
 	return command(&cobra.Command{
 		Use:   "list",
-		Short: "List the snapshots in a store, oldest first",
+		Short: "List the snapshots, oldest first, and the spans that the archive can restore",
 		Example: `  etcdpivot snapshot list
   etcdpivot snapshot list --store s3://backups/etcd -o json | jq -r '.[-1].location'`,
 	}, func(cmd *cobra.Command, _ []string) error {
@@ -99,10 +100,21 @@ func snapshotsText(w io.Writer, infos []backup.Info) {
 	if len(infos) == 0 {
 		return
 	}
+	// The spans come first, because scripts take the newest location from the last line.
+	var printed int64
+	for _, info := range infos {
+		if s := info.Restorable; s != nil && s.ToRevision != printed {
+			printed = s.ToRevision
+			fmt.Fprintf(w, "Restorable: %s to %s, revisions %d to %d\n", s.From.Add(time.Second-1).Format(time.RFC3339), s.To.Format(time.RFC3339), s.FromRevision, s.ToRevision)
+		}
+	}
 	table := newTable(w)
 	defer table.Flush()
 	fmt.Fprintln(table, "TAKEN\tSIZE\tLOCATION")
 	for _, info := range infos {
+		if info.Host != "" {
+			info.Location = info.Host + ":" + info.Location
+		}
 		fmt.Fprintf(table, "%s\t%s\t%s\n", info.Taken.Format(time.RFC3339), api.Size(info.Size), info.Location)
 	}
 }

@@ -86,6 +86,9 @@ func statusText(w io.Writer, s api.Status) {
 		fmt.Fprintf(table, " (%s)", s.ClusterID)
 	}
 	fmt.Fprintf(table, "\nStage:\t%s\n", s.Stage)
+	if a := s.Archive; a != nil {
+		fmt.Fprintf(table, "Archive:\tup to revision %d; the last %.1f s would be lost now\n", a.Revision, a.UnsavedSeconds)
+	}
 	if s.WaitingFor != "" {
 		fmt.Fprintf(table, "Waiting for:\t%s\n", s.WaitingFor)
 	}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -15,9 +16,7 @@ import (
 // RestoreOptions say which snapshot replaces the cluster's data.
 type RestoreOptions struct {
 	ReplaceOptions
-	// From is a path, a URL, or backup.Stdin.
-	From string
-	Open backup.OpenOptions
+	Source
 	// DataDir overrides the config's on a founding host.
 	DataDir string
 	// Verified is shown the snapshot once it has been checked.
@@ -47,6 +46,8 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 		return Restored{}, err
 	}
 	cfg := p.Before.State.Config
+	// The running config decides, because the bundle's may name a store that is no longer written to.
+	opts.Store.Store = cmp.Or(opts.Store.Store, cfg.Backup.Store)
 	snapshot, err := c.openForRestore(ctx, opts, cfg.Name)
 	if err != nil {
 		return Restored{}, err
@@ -73,7 +74,7 @@ func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, clust
 	if opts.DryRun {
 		opts.Open.Neighbours, opts.Open.Quota = c.localNeighbours()
 	}
-	s, err := c.openSnapshot(ctx, opts.From, opts.Open)
+	s, err := c.open(ctx, opts.Source)
 	if err != nil {
 		return nil, fmt.Errorf("nothing was changed: %w", err)
 	}
@@ -136,7 +137,7 @@ func (c *Cluster) stageForInstall(ctx context.Context, opts RestoreOptions) (Res
 		return Restored{}, nil
 	}
 	// The record is written first, so that a host which then lacks the snapshot does not found an empty cluster.
-	if err := b.FoundingSnapshotFile().Write(opts.From); err != nil {
+	if err := b.FoundingSnapshotFile().Write(opts.Source.String()); err != nil {
 		return Restored{}, err
 	}
 	return Restored{Founder: b.HostName}, restore.StageFounding(dir, snapshot.Reader())

@@ -10,9 +10,12 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // StoreOptions choose the snapshots of one cluster in one store. What is left empty comes from the bundle.
@@ -22,29 +25,78 @@ type StoreOptions struct {
 	RequireBundle bool
 }
 
-// ListSnapshots returns the snapshots in a store, oldest first.
+// ListSnapshots returns the snapshots in a store, oldest first. Without a store in opts, those that only other nodes have come
+// before them, so that the last is still one that this machine can read.
 func ListSnapshots(ctx context.Context, t Target, opts StoreOptions) ([]backup.Info, error) {
+	ownStore := opts.Store == ""
 	infos, err := opts.list(ctx, t)
+	if err == nil && ownStore {
+		infos = append(t.snapshotsElsewhere(ctx, opts.Cluster, infos), infos...)
+	}
 	if err == nil && len(infos) == 0 {
 		t.Report.Progress(opts.whyEmpty())
 	}
 	return infos, err
 }
 
+// snapshotsElsewhere asks the nodes for what their directory stores have beyond here. It only warns of those that do not answer.
+func (t Target) snapshotsElsewhere(ctx context.Context, cluster string, here []backup.Info) []backup.Info {
+	others := []backup.Info{}
+	b, err := bundle.Open(t.Assets)
+	if err != nil || b.Config().Backup.Dir() == "" || b.Config().Name != cluster {
+		return others
+	}
+	c, err := t.connect(b)
+	if err != nil {
+		return others
+	}
+	defer c.Close()
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	o, err := c.agents.Observe(ctx)
+	if err != nil {
+		t.Report.Progress("No node answers, so only this machine's snapshots are listed.")
+		return others
+	}
+	answered := map[string]bool{b.HostName: true}
+	for answer := range agentapi.AskAll(ctx, c.agents.Client, remote.Answering(o), agentapi.Snapshots, rpc.None{}) {
+		answered[answer.From.Host] = answered[answer.From.Host] || answer.Err == nil
+		for _, stored := range answer.Reply {
+			info, ok := backup.Describe(stored.Location)
+			if same := func(i backup.Info) bool { return i.Name == info.Name }; ok && !slices.ContainsFunc(here, same) && !slices.ContainsFunc(others, same) {
+				info.Host, info.Cluster, info.Size = answer.From.Host, cluster, stored.Size
+				others = append(others, info)
+			}
+		}
+	}
+	for _, n := range o.State.Config.Nodes {
+		if !answered[n.Name] {
+			t.Report.Progress(n.Name + " has not listed its snapshots.")
+		}
+	}
+	slices.SortFunc(others, func(a, b backup.Info) int { return a.Taken.Compare(b.Taken) })
+	return others
+}
+
 // NewestSnapshot returns the location of the newest snapshot. It refuses to choose between two clusters.
 func NewestSnapshot(ctx context.Context, t Target, opts StoreOptions) (string, error) {
-	infos, err := opts.list(ctx, t)
+	newest, err := opts.newest(ctx, t)
+	return newest.Location, err
+}
+
+func (o *StoreOptions) newest(ctx context.Context, t Target) (newest backup.Info, err error) {
+	infos, err := o.list(ctx, t)
 	if err != nil {
-		return "", err
+		return newest, err
 	}
 	if len(infos) == 0 {
-		return "", fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, opts.whyEmpty())
+		return newest, fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, o.whyEmpty())
 	}
-	newest := infos[len(infos)-1]
+	newest = infos[len(infos)-1]
 	if other := slices.IndexFunc(infos, func(i backup.Info) bool { return !backup.SameCluster(i.Cluster, newest.Cluster) }); other >= 0 {
-		return "", fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", opts.Store, infos[other].Cluster, newest.Cluster)
+		return backup.Info{}, fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", o.Store, infos[other].Cluster, newest.Cluster)
 	}
-	return newest.Location, nil
+	return newest, nil
 }
 
 // list fills in the options from the bundle, and reads the store.

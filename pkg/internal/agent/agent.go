@@ -67,6 +67,8 @@ type Agent struct {
 	fence      *fence
 	certs      *certs.Manager
 	backups    *backups.Runner
+	archive    *backups.Archive
+	drills     *backups.Drills
 	restores   *restores.Handler
 	links      *links.Monitor
 	announcer  *announcer.Announcer
@@ -90,6 +92,10 @@ func New(opts Options) (_ *Agent, err error) {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.issuerGenerations)
+	backupStore := backups.Store{Host: a.store, Client: a.client, Log: opts.Log}
+	if a.drills, err = backups.NewDrills(backupStore, a.notify); err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
 	a.address = &address.Tracker{Store: a.store}
 	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.State().Config }, a.notify)
 	a.certs = &certs.Manager{Store: a.store, Publisher: a.publisher.Certificate, Changed: a.notify}
@@ -105,6 +111,7 @@ func New(opts Options) (_ *Agent, err error) {
 		Resign:  func(ctx context.Context) { a.loop.Resign(ctx) },
 		Changed: a.notify, ClusterChanged: &a.clusterChanged, Log: opts.Log, Shutdown: opts.Shutdown,
 	})
+	a.archive = &backups.Archive{Store: backupStore, Leads: a.supervisor.Leads, Changed: a.notify}
 	a.fence = &fence{store: a.store, supervisor: a.supervisor}
 	a.loop = controller.NewLoop(controller.Config{
 		Observer: a.observer, ClusterChanged: &a.clusterChanged, Leads: a.supervisor.Leads, Observed: a.observed, Stepped: a.notify, Metrics: a.registry,
@@ -137,7 +144,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.client.Close()
 	defer running.Wait()
 	defer stop()
-	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announcer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.store.KeepSaved, a.links.Run} {
+	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announcer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.archive.Run, a.drills.Run, a.store.KeepSaved, a.links.Run} {
 		running.Go(func() { service(services) })
 	}
 	for ctx.Err() == nil {

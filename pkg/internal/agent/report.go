@@ -54,6 +54,7 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	}
 	r.Publisher, r.Failures, r.Clock = a.publisher.State(), a.loop.Failures(), fault.Now()
 	r.Maintenance, r.LinkFaults, r.Backup = a.loop.Maintenance(), a.links.Faults(), a.backups.Report()
+	r.Archive, r.Drill = a.archive.Report(), a.drills.Report()
 	r.Address, _ = a.address.Current()
 	// The phase is read after the cluster state. A restore takes a host that has its state and is Blocked to have stopped.
 	a.store.Describe(&r)

@@ -81,6 +81,8 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Checkup.Handle(mux, a.checkup)
 	agentapi.Usage.Handle(mux, a.usage)
 	agentapi.Consumers.Handle(mux, a.consumers)
+	agentapi.Snapshots.Handle(mux, a.archive.List)
+	agentapi.SeesProbe.Handle(mux, a.archive.SeesProbe)
 	agentapi.Change.Handle(mux, a.change)
 	agentapi.ChangeV2.Handle(mux, a.change)
 	agentapi.Request.Handle(mux, a.loop.Serve)
@@ -126,6 +128,14 @@ func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []state.Co
 func (a *Agent) change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
 	if !a.supervisor.Leads() {
 		return state.ChangeReply{}, fail.NotYet.Errorf("%s does not lead", a.Name())
+	}
+	if to, now := change.Config, a.State().Config.Backup; to != nil && to.Backup.Continuous.Enabled {
+		cfg := *to
+		if cfg.Default(); !now.Continuous.Enabled || cfg.Backup.Store != now.Store {
+			if err := a.archive.CheckShared(ctx, cfg.Backup.Dir()); err != nil {
+				return state.ChangeReply{}, err
+			}
+		}
 	}
 	return a.loop.Change(ctx, change, agentapi.CallerOf(ctx).Role == pki.RoleAdmin)
 }

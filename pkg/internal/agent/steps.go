@@ -29,6 +29,10 @@ func (a *Agent) routeSteps(mux *http.ServeMux) {
 		a.backups.Request(step.Value)
 		return nil
 	}))
+	agentapi.Drill.Accept(mux, fenced(a, func(context.Context, state.Fenced[rpc.None]) error {
+		a.drills.Request()
+		return nil
+	}))
 	if a.opts.Pod != nil {
 		agentapi.Prepare.Accept(mux, fenced(a, a.prepare))
 		agentapi.Switch.Accept(mux, fenced(a, a.switchPod))

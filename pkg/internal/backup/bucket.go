@@ -80,6 +80,17 @@ func (b bucket) put(ctx context.Context, name string, fill func(io.Writer) error
 	return err
 }
 
+func (b bucket) write(ctx context.Context, name string, content []byte) error {
+	sum := md5.Sum(content)
+	_, err := b.s3.PutObject(ctx, b.Bucket, b.key(name), bytes.NewReader(content), int64(len(content)), base64.StdEncoding.EncodeToString(sum[:]), "", minio.PutObjectOptions{DisableContentSha256: true})
+	return b.explain(err)
+}
+
+func (b bucket) below(name string) store {
+	b.Prefix = b.key(name)
+	return b
+}
+
 // upload is a multipart upload. The object becomes visible only once it is completed.
 type upload struct {
 	bucket

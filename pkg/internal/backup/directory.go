@@ -47,6 +47,12 @@ func (d directory) put(_ context.Context, name string, fill func(io.Writer) erro
 	return file.commit()
 }
 
+func (d directory) write(_ context.Context, name string, content []byte) error {
+	return atomicfile.Write(d.locate(name), content, atomicfile.Secret)
+}
+
+func (d directory) below(name string) store { return directory{d.locate(name), d.watchdog} }
+
 func (d directory) open(_ context.Context, name string) (io.ReadCloser, int64, error) {
 	info, err := os.Stat(d.locate(name))
 	if err != nil {

@@ -44,9 +44,14 @@ type OpenOptions struct {
 	// Quota is the size that a neighbour's database can grow to, or 0 if that is unknown.
 	Quota api.Size
 	// Stdin is read for the location Stdin.
-	Stdin io.Reader
+	Stdin io.Reader `json:"-"`
 	// Progress counts stored bytes.
-	Progress func(done, total int64)
+	Progress func(done, total int64) `json:"-"`
+	// TempDir, if set, replaces the temporary directory.
+	TempDir string
+
+	// private asks for a copy that may be changed, even of a plain local file.
+	private bool
 }
 
 // Open downloads, unpacks and verifies a snapshot. Unless that is a plain local file, it needs room in the temporary directory.

@@ -27,6 +27,8 @@ type Contents struct {
 	// Taken and Cluster come from the snapshot's name, and are zero if that is not one that Save gave.
 	Taken   time.Time `json:"taken,omitzero"`
 	Cluster string    `json:"cluster,omitempty"`
+	// Replayed is set if the archive's changes have been applied to it.
+	Replayed *Replayed `json:"replayed,omitempty"`
 	// HashProblem is set only if the hash check was skipped, and would have failed.
 	HashProblem HashProblem `json:"hashProblem,omitempty"`
 

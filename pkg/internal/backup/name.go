@@ -3,6 +3,7 @@ package backup
 import (
 	"crypto/sha256"
 	"fmt"
+	"path"
 	"regexp"
 	"strconv"
 	"time"
@@ -27,6 +28,10 @@ type Info struct {
 	Misdated bool `json:"misdated,omitempty"`
 	// MisdatedOthers holds the locations of the misdated snapshots that Save left in the store.
 	MisdatedOthers []string `json:"misdatedOthers,omitempty"`
+	// Host is set for a snapshot that only that node has.
+	Host string `json:"host,omitempty"`
+	// Restorable is what the continuous archive can restore from it.
+	Restorable *Span `json:"restorable,omitempty"`
 	// Pruned holds the locations that Save removed after storing this one.
 	Pruned []string `json:"pruned,omitempty"`
 }
@@ -63,6 +68,13 @@ func (i Info) suffix() string {
 
 func (i Info) name() string {
 	return fmt.Sprintf("%s_%s.v%d%s", shorten(i.Cluster), i.Taken.UTC().Format(timeLayout), i.Format, i.suffix())
+}
+
+// Describe returns what a snapshot's location says of it.
+func Describe(location string) (Info, bool) {
+	info, ok := parseName(path.Base(location))
+	info.Location = location
+	return info, ok
 }
 
 // parseName accepts only a name that Save would write, because whatever it accepts may be pruned. A name in a newer

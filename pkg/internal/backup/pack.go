@@ -9,8 +9,16 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// pack writes a verified snapshot to dst, compressed and then encrypted if so asked.
+// pack writes a verified snapshot to dst.
 func pack(ctx context.Context, dst io.Writer, snapshot io.Reader, compress bool, recipients []age.Recipient) error {
+	return wrap(dst, compress, recipients, func(dst io.Writer) error {
+		_, err := copyVerified(ctx, dst, snapshot)
+		return err
+	})
+}
+
+// wrap compresses and then encrypts what fill writes, if so asked.
+func wrap(dst io.Writer, compress bool, recipients []age.Recipient, fill func(io.Writer) error) error {
 	var layers []io.Closer
 	if len(recipients) > 0 {
 		encrypted, err := age.Encrypt(dst, recipients...)
@@ -27,7 +35,7 @@ func pack(ctx context.Context, dst io.Writer, snapshot io.Reader, compress bool,
 		}
 		dst, layers = compressed, append(layers, compressed)
 	}
-	if _, err := copyVerified(ctx, dst, snapshot); err != nil {
+	if err := fill(dst); err != nil {
 		return err
 	}
 	for _, layer := range slices.Backward(layers) {

@@ -14,10 +14,10 @@ import (
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 )
 
 const (
@@ -153,7 +153,7 @@ func (s *recordChecker) keyRecord(revision, record []byte) bool {
 	if len(record) == 0 {
 		return true
 	}
-	key, ok := keyOf(record)
+	key, _, ok := changes.Fields(record)
 	size := elementLen + len(revision) + len(record)
 	if s.recordBytes += int64(size); len(revision) > revisionLen {
 		delete(s.live, maphash.Bytes(s.seed, key))
@@ -161,23 +161,4 @@ func (s *recordChecker) keyRecord(revision, record []byte) bool {
 		s.live[maphash.Bytes(s.seed, key)] = size
 	}
 	return ok
-}
-
-// keyOf checks each field of a KeyValue, and returns the first, its key. proto.Unmarshal would copy every value.
-func keyOf(record []byte) (key []byte, ok bool) {
-	for len(record) > 0 {
-		field, kind, n := protowire.ConsumeTag(record)
-		if n < 0 || !field.IsValid() || kind != protowire.BytesType && kind != protowire.VarintType {
-			return nil, false
-		}
-		m := protowire.ConsumeFieldValue(field, kind, record[n:])
-		if m < 0 {
-			return nil, false
-		}
-		if field == 1 && kind == protowire.BytesType {
-			key, _ = protowire.ConsumeBytes(record[n:])
-		}
-		record = record[n+m:]
-	}
-	return key, len(key) > 0
 }

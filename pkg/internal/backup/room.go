@@ -83,24 +83,31 @@ func newReserveWriter(w io.Writer, dir string, neighbours []datadir.Dir, quota a
 }
 
 func (k reserveWriter) Write(p []byte) (int, error) {
+	if err := k.checkRoom(api.Size(len(p))); err != nil {
+		return 0, err
+	}
+	return k.w.Write(p)
+}
+
+func (k reserveWriter) checkRoom(size api.Size) error {
 	for k.reserve.size > 0 {
 		free, err := k.free()
 		if err != nil {
-			return 0, err
+			return err
 		}
-		if free >= k.reserve.size+api.Size(len(p)) {
+		if free >= k.reserve.size+size {
 			break
 		}
 		var removed bool
 		if k.makeRoom != nil {
 			if removed, err = k.makeRoom(); err != nil {
-				return 0, err
+				return err
 			}
 		}
 		if !removed {
-			return 0, fmt.Errorf("the disk has %s free, and etcd in %s needs %s of it to grow and defragment; %s",
+			return fmt.Errorf("the disk has %s free, and etcd in %s needs %s of it to grow and defragment; %s",
 				free, strings.Join(k.reserve.owners, " and "), k.reserve.size, k.advice)
 		}
 	}
-	return k.w.Write(p)
+	return nil
 }

@@ -36,6 +36,9 @@ type Options struct {
 	Quota api.Size `json:"quota,omitempty"`
 	// Progress is told how much of the source has been read.
 	Progress func(done, total int64) `json:"-"`
+
+	// saved, if set, must succeed too for the snapshot to count.
+	saved func(context.Context, store, Info) error
 }
 
 // Save streams a snapshot to the store, reads it back, and only then prunes, unless a neighbour needs the room.
@@ -82,7 +85,10 @@ func (s *saver) save(ctx context.Context) (Info, error) {
 	info.Cluster, info.Location = s.opts.Cluster, s.store.locate(info.Name)
 
 	err = s.watchdog.run(ctx, func(ctx context.Context) (err error) {
-		if info.Size, err = s.put(ctx, info.Name, recipients); err != nil {
+		if info.Size, err = s.put(ctx, info.Name, recipients); err == nil && s.opts.saved != nil {
+			err = s.opts.saved(ctx, s.store, info)
+		}
+		if err != nil {
 			return causeOf(ctx, err)
 		}
 		s.note(func(result *Info) {

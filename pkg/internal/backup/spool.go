@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -17,24 +18,28 @@ const spoolAdvice = "set TMPDIR to a directory with room for the snapshot"
 // spool is a temporary file without a name, since decrypted data must not outlive a process that is killed.
 type spool struct {
 	file  *os.File
+	dir   string
 	guard reserveWriter
 }
 
+func (o OpenOptions) tempDir() string { return cmp.Or(o.TempDir, os.TempDir()) }
+
 func newSpool(opts OpenOptions) (*spool, error) {
-	file, err := os.CreateTemp("", "etcdpivot-snapshot-")
+	dir := opts.tempDir()
+	file, err := os.CreateTemp(dir, "etcdpivot-snapshot-")
 	if err != nil {
 		return nil, fmt.Errorf("%w; %s", err, spoolAdvice)
 	}
 	if err := os.Remove(file.Name()); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &spool{file, newReserveWriter(file, os.TempDir(), opts.Neighbours, opts.Quota, spoolAdvice)}, nil
+	return &spool{file, dir, newReserveWriter(file, dir, opts.Neighbours, opts.Quota, spoolAdvice)}, nil
 }
 
 // checkRoom fails early for a snapshot that would fill the disk only after minutes of unpacking.
 func (s *spool) checkRoom(size api.Size) error {
 	if free, err := s.guard.free(); err == nil && free < size {
-		return fmt.Errorf("it unpacks to %s, and %s has %s free; %s", size, os.TempDir(), free, spoolAdvice)
+		return fmt.Errorf("it unpacks to %s, and %s has %s free; %s", size, s.dir, free, spoolAdvice)
 	}
 	return nil
 }

@@ -29,19 +29,10 @@ type edit struct {
 
 // rewriteFor changes a verified database so that this etcd starts on it. It returns the version that the database had, and its new size.
 func rewriteFor(target version.Minor, file pending) (source version.Minor, size int64, err error) {
-	// A duplicate shares the file's lock, for which bbolt would otherwise wait. bbolt releases that lock when it closes.
+	// bbolt releases the file's lock when it closes.
 	defer file.lock()
-	duplicate := func(name string, _ int, _ os.FileMode) (*os.File, error) {
-		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-		if err != nil {
-			return nil, err
-		}
-		return os.NewFile(uintptr(fd), name), nil
-	}
-	// The free list of type map, which etcd uses, picks pages at random. The caller syncs the file.
-	db, err := bolt.Open(file.Name(), 0, &bolt.Options{
-		OpenFile: duplicate, FreelistType: bolt.FreelistArrayType, NoFreelistSync: true, NoSync: true, NoGrowSync: true,
-	})
+	// The free list of type map, which etcd uses, picks pages at random.
+	db, err := openInPlace(file.File, bolt.FreelistArrayType)
 	if err != nil {
 		return source, 0, err
 	}
@@ -110,4 +101,17 @@ func (e edit) apply(tx *bolt.Tx) error {
 		return tx.Bucket(e.bucket.Name()).Delete(e.key)
 	}
 	return tx.Bucket(e.bucket.Name()).Put(e.key, e.value)
+}
+
+// openInPlace opens a database whose file is open already, and may have no name. The caller syncs the file.
+func openInPlace(file *os.File, freelist bolt.FreelistType) (*bolt.DB, error) {
+	// A duplicate shares the file's lock, for which bbolt would otherwise wait.
+	duplicate := func(name string, _ int, _ os.FileMode) (*os.File, error) {
+		fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return nil, err
+		}
+		return os.NewFile(uintptr(fd), name), nil
+	}
+	return bolt.Open(file.Name(), 0, &bolt.Options{OpenFile: duplicate, FreelistType: freelist, NoFreelistSync: true, NoSync: true, NoGrowSync: true})
 }

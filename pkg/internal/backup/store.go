@@ -22,6 +22,10 @@ const clockTolerance = time.Hour
 type store interface {
 	// put stores what fill writes, and has check read that back. If either fails, nothing is left under the name.
 	put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error
+	// write stores a small object in one step.
+	write(ctx context.Context, name string, content []byte) error
+	// below returns the store in a subdirectory, which shares this one's connections.
+	below(name string) store
 	open(ctx context.Context, name string) (content io.ReadCloser, size int64, err error)
 	list(ctx context.Context) ([]object, error)
 	remove(ctx context.Context, name string) error
@@ -60,7 +64,24 @@ func List(ctx context.Context, store, cluster string, reach api.S3) ([]Info, err
 		return nil, err
 	}
 	defer s.close()
-	return list(ctx, s, cluster)
+	infos, err := list(ctx, s, cluster)
+	if err != nil {
+		return nil, err
+	}
+	archives := map[string]catalogue{}
+	for i, info := range infos {
+		if _, listed := archives[info.Cluster]; !listed {
+			if archives[info.Cluster], err = readCatalogue(ctx, s, info.Cluster); err != nil {
+				return nil, err
+			}
+		}
+		for _, c := range archives[info.Cluster].chains() {
+			if c.snapshot.Name == info.Name && c.whole() {
+				infos[i].Restorable = &c.Span
+			}
+		}
+	}
+	return infos, nil
 }
 
 func list(ctx context.Context, s store, cluster string) ([]Info, error) {

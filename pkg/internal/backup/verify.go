@@ -19,7 +19,7 @@ func verify(ctx context.Context, stored io.Reader, total int64, identities []age
 	file, _ := stored.(*os.File)
 	var copied *spool
 	// A new hash is not written into the user's file.
-	if file == nil || !plain(file) || opts.SkipHashCheck {
+	if file == nil || !plain(file) || opts.SkipHashCheck || opts.private {
 		if copied, err = newSpool(opts); err != nil {
 			return nil, err
 		}

@@ -65,6 +65,8 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 		return agentapi.Prepare.Send(ctx, l.agent(o, s.Host), fenced(o, rpc.None{}))
 	case plan.Switch:
 		return agentapi.Switch.Send(ctx, l.agent(o, s.Host), fenced(o, state.MaintenanceRequest{Member: s.ID}))
+	case plan.Drill:
+		return agentapi.Drill.Send(ctx, l.agent(o, s.Host), fenced(o, rpc.None{}))
 	case plan.BackUp:
 		return agentapi.BackUp.Send(ctx, l.agent(o, s.Host), fenced(o, s.Serial))
 	}

@@ -19,7 +19,7 @@ func backUp(o Observation) []Step {
 	// Snapshot for a rollout only when a node can be upgraded. Until then, the host that already has one may just be switching pods.
 	if o.rolloutAwaitsBackup() && o.count(func(s MemberState) bool { return o.outdatedPod(s) && o.riskOfPausing(s) == nil }) > 0 {
 		serial = o.State.Rollout.Serial
-	} else if !o.backupDue() {
+	} else if !o.backupDue() && !o.archiveAwaitsSnapshot() {
 		return nil
 	}
 	candidates := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) })
@@ -72,11 +72,11 @@ func (o Observation) lastBackup() (last *api.BackupStatus) {
 	return last
 }
 
-func (o Observation) backedUpCondition() api.Condition {
+func (o Observation) backedUpButForDrill() api.Condition {
 	c := api.Condition{Type: api.ConditionBackedUp, Status: api.False}
 	failed := slices.IndexFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Backup.Failure != "" })
 	switch last := o.lastBackup(); {
-	case failed >= 0 && (o.backupDue() || o.rolloutAwaitsBackup()):
+	case failed >= 0 && (o.backupDue() || o.rolloutAwaitsBackup() || o.archiveAwaitsSnapshot()):
 		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
 	case !o.State.Config.Backup.On():
 		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
@@ -86,6 +86,7 @@ func (o Observation) backedUpCondition() api.Condition {
 		c.Reason, c.Message = "Overdue", "the schedule has passed without a snapshot; the last is "+last.Location+" on "+last.Host
 	default:
 		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" saved "+last.Location
+		c = o.withArchive(c)
 		if failed >= 0 {
 			c.Message += "; " + o.Hosts[failed].Name + " cannot take a snapshot: " + o.Hosts[failed].Report.Backup.Failure
 		}

@@ -27,6 +27,7 @@ var rules = []rule{
 	maintain,
 	finishDefrag,
 	backUp,
+	drill,
 	awaitNodes,
 }
 

@@ -125,3 +125,13 @@ func (BackUp) risk(Observation) error { return nil }
 func (s BackUp) predict(o *Observation) {
 	o.update(s.Host, func(r *state.Report) { r.Backup = state.BackupState{Taken: r.Clock, Served: s.Serial} })
 }
+
+// Drill has a host restore the newest backup into a scratch file.
+type Drill struct{ Host string }
+
+func (s Drill) String() string       { return "try a restore on " + s.Host }
+func (Drill) Kind() string           { return "Drill" }
+func (Drill) risk(Observation) error { return nil }
+func (s Drill) predict(o *Observation) {
+	o.update(s.Host, func(r *state.Report) { r.Drill = state.DrillState{Ended: r.Clock} })
+}

@@ -36,6 +36,16 @@ var features = []feature{
 		carry: func(to *ClusterState, from ClusterState) { to.Config.Backup.S3 = from.Config.Backup.S3 },
 	},
 	{
+		name:  "backup.continuous",
+		used:  func(d ClusterState) bool { return d.Config.Backup.Continuous != api.Continuous{} },
+		carry: func(to *ClusterState, from ClusterState) { to.Config.Backup.Continuous = from.Config.Backup.Continuous },
+	},
+	{
+		name:  "backup.drill",
+		used:  func(d ClusterState) bool { return d.Config.Backup.Drill != api.Drill{} },
+		carry: func(to *ClusterState, from ClusterState) { to.Config.Backup.Drill = from.Config.Backup.Drill },
+	},
+	{
 		name: "clientPort",
 		used: func(d ClusterState) bool {
 			return len(d.Config.ClientPort.ExtraAddresses)+len(d.Config.ClientPort.ExtraNames) > 0

@@ -45,6 +45,7 @@ var formats = map[string]format{
 	"stored/seed.json":                stored[string](),
 	"stored/set-aside.json":           stored[api.ID](),
 	"stored/gateway-replacement.json": stored[state.GatewayReplacement](),
+	"stored/drill.json":               stored[state.DrillState](),
 	"stored/stock.json":               stored[state.StockHost](),
 
 	"sent/announcement.json":    sent[state.Announcement](),
@@ -63,6 +64,8 @@ var formats = map[string]format{
 	"sent/maintenance.json":     sent[state.Fenced[state.MaintenanceRequest]](),
 	"sent/position.json":        sent[state.Position](),
 	"sent/prepare.json":         sent[state.Fenced[rpc.None]](),
+	"sent/store-probe.json":     sent[state.StoreProbe](),
+	"sent/stored-snapshot.json": sent[state.StoredSnapshot](),
 	"sent/pace.json":            sent[state.Pace](),
 	"sent/probe-reply.json":     sent[state.ProbeReply](),
 	"sent/publish.json":         sent[state.Fenced[*state.EndpointSet]](),

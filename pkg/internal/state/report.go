@@ -35,7 +35,10 @@ type Report struct {
 	// HasData means that its data directory holds data of this cluster, or did when it was last looked at.
 	HasData bool        `json:"hasData,omitempty"`
 	Backup  BackupState `json:"backup,omitzero"`
-	Pod     Pod         `json:"pod,omitzero"`
+	Drill   DrillState  `json:"drill,omitzero"`
+	// Archive is set on the host that writes the continuous archive.
+	Archive *ArchiveState `json:"archive,omitempty"`
+	Pod     Pod           `json:"pod,omitzero"`
 	// Failures are the leader's steps that failed and are not yet due for another try.
 	Failures []Failure `json:"failures,omitempty"`
 	// Maintenance names the host that this one, as the leader, has just taken out of service.

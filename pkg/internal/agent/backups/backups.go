@@ -1,4 +1,4 @@
-// Package backups takes the snapshots that the leader asks this host for.
+// Package backups is the host's part in backups: the snapshots and drills that the leader asks for, and the continuous archive.
 package backups
 
 import (
@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net/netip"
-	"os"
 	"sync"
 	"time"
 
@@ -16,7 +14,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -114,14 +111,7 @@ func (b *Runner) Run(ctx context.Context) {
 func (b *Runner) save(ctx context.Context, last *state.BackupState, serial uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, backupLimit)
 	defer cancel()
-	cfg := b.host.State().Config
-	info, err := b.saveIsolated(ctx, process.SaveRequest{
-		Store: cfg.Backup.Store, From: netip.AddrPortFrom(b.host.Record().Address, cfg.Ports.Client), Credentials: b.host.Bundle.Credentials(),
-		Options: backup.Options{
-			Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients, S3: cfg.Backup.S3,
-			Neighbours: []datadir.Dir{b.host.Dir()}, Quota: cfg.Storage.Quota,
-		},
-	})
+	info, err := b.saveIsolated(ctx, request(b.host))
 	if info.Location == "" {
 		return err
 	}
@@ -137,7 +127,7 @@ func (b *Runner) save(ctx context.Context, last *state.BackupState, serial uint6
 
 // saveIsolated keeps the store out of the agent's process. With a file open on a file system that hangs,
 // the agent could neither exit nor start a member, whose exec would close that file.
-func (b *Runner) saveIsolated(ctx context.Context, s process.SaveRequest) (backup.Info, error) {
+func (b *Runner) saveIsolated(ctx context.Context, s process.BackupRequest) (backup.Info, error) {
 	if b.saver != nil && b.store == s.Store {
 		select {
 		case <-b.saver.Exited():
@@ -145,8 +135,7 @@ func (b *Runner) saveIsolated(ctx context.Context, s process.SaveRequest) (backu
 			return backup.Info{}, errors.New("the last snapshot made no progress, and is still stuck in the store; mend that file system, or change backup.store")
 		}
 	}
-	// The proxy settings stay, since S3 may need them.
-	saver, err := process.SpawnWith(ctx, b.log, os.Environ())
+	saver, err := spawn(ctx, b.log)
 	if err != nil {
 		return backup.Info{}, err
 	}

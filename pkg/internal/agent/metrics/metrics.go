@@ -84,6 +84,12 @@ func (g gauges) cluster(s api.Status) {
 		stands := slices.ContainsFunc(s.Alarms, func(a api.Alarm) bool { return a.Type == string(kind) })
 		g.add("alarm", "1 while an alarm of etcd's stands.", oneIf(stands), "type", string(kind))
 	}
+	if s.Archive != nil {
+		g.add("archive_unsaved_seconds", "The age of the oldest change that the continuous archive could not restore.", s.Archive.UnsavedSeconds)
+	}
+	if s.LastDrill != nil {
+		g.add("drill_failed", "1 if the last trial restore has failed.", oneIf(s.LastDrill.Failure != ""))
+	}
 	if s.LastBackup != nil {
 		g.add("backup_age_seconds", "The age of the newest verified snapshot that any host has taken on schedule or for a rollout.", fault.Now().Sub(s.LastBackup.Taken).Seconds())
 	}

@@ -57,6 +57,14 @@ func (d Dir) GatewayReplacementFile() state.File[state.GatewayReplacement] {
 	return state.File[state.GatewayReplacement](d.Path(StateDir, "gateway-replacement.json"))
 }
 
+// DrillFile holds the host's last trial restore.
+func (d Dir) DrillFile() state.File[state.DrillState] {
+	return state.File[state.DrillState](d.Path(StateDir, "drill.json"))
+}
+
+// DrillIdentity is where an operator puts the age key with which a drill decrypts the backups.
+func (d Dir) DrillIdentity() string { return d.Path(PrivateDir, "backup-identity") }
+
 // StockFile holds how stock etcd runs on the host, or ran there.
 func (d Dir) StockFile() state.File[state.StockHost] {
 	return state.File[state.StockHost](d.Path(StateDir, "stock.json"))

@@ -47,7 +47,21 @@ const (
 	Locate           rpc.Method[datadir.Dir, state.Position]  = "/locate"
 	Extract          rpc.Method[datadir.Dir, rpc.None]        = "/extract"
 	ActivateSnapshot rpc.Method[restore.Activation, rpc.None] = "/plant"
-	Save             rpc.Method[SaveRequest, SaveReply]       = "/save"
+)
+
+// The calls to a helper process that touch the backup store, which may hang.
+const (
+	Save          rpc.Method[BackupRequest, SaveReply]     = "/save"
+	ListSnapshots rpc.Method[BackupRequest, []backup.Info] = "/list-snapshots"
+	// Archive starts the archiver, which runs until the process is killed.
+	Archive      rpc.Method[BackupRequest, rpc.None]      = "/archive"
+	ArchiveState rpc.Method[rpc.None, state.ArchiveState] = "/archive-state"
+	// Drill returns the revision that it has restored.
+	Drill rpc.Method[DrillRequest, int64] = "/drill"
+
+	WriteProbe  rpc.Method[state.StoreProbe, rpc.None] = "/write-probe"
+	SeesProbe   rpc.Method[state.StoreProbe, bool]     = "/sees-probe"
+	RemoveProbe rpc.Method[state.StoreProbe, rpc.None] = "/remove-probe"
 )
 
 // The calls that only a leader accepts.
@@ -102,12 +116,24 @@ type State struct {
 	Version string
 }
 
-// SaveRequest is a snapshot to take from a member's client port.
-type SaveRequest struct {
+// BackupRequest names the host's member, and the store that it is backed up to.
+type BackupRequest struct {
 	Store       string
-	From        netip.AddrPort
+	Address     netip.Addr
+	Ports       api.Ports
 	Credentials pki.Credentials
 	Options     backup.Options
+	// Archive is zero unless the changes are archived too.
+	Archive struct {
+		Cluster  api.ID
+		Interval time.Duration
+	}
+}
+
+// DrillRequest is a trial restore of a cluster's newest backup.
+type DrillRequest struct {
+	Store, Cluster string
+	Options        backup.OpenOptions
 }
 
 // SaveReply may have both a snapshot and a failure, if only the pruning failed.

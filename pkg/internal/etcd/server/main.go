@@ -13,7 +13,6 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
@@ -85,7 +84,7 @@ func (c *child) routes() *http.ServeMux {
 	process.ActivateSnapshot.Accept(mux, func(_ context.Context, p restore.Activation) error {
 		return crashOnPanic(func() error { return restore.ActivateSnapshot(p) })
 	})
-	process.Save.Handle(mux, save)
+	routeBackups(mux)
 	process.Metrics.HandleStream(mux, writeMetrics)
 
 	process.Report.Handle(mux, ask(c, (*member).report))
@@ -168,14 +167,6 @@ func (c *child) start(ctx context.Context, launch process.Launch) error {
 	c.running.Store(m)
 	go func() { c.exit(m.run()) }()
 	return nil
-}
-
-func save(ctx context.Context, s process.SaveRequest) (saved process.SaveReply, _ error) {
-	info, err := backup.Save(ctx, s.Store, backup.FromMember(s.From.Addr(), s.From.Port(), s.Credentials), s.Options)
-	if saved.Info = info; err != nil {
-		saved.Failure = err.Error()
-	}
-	return saved, nil
 }
 
 // classifyDataError marks a failure that is no evidence of damaged data, so that process.CallIsolated can tell the difference.

@@ -69,6 +69,7 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m.settler = settle.New(v3rpc.NewQuotaKVServer(m.etcd), m.etcd.KV(), timing.Of(launch.Settings.Timing).Proof())
 	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
 	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
+	m.routeArchive(c.peer.own)
 	m.prefixes.Store(new([]state.PrefixUsage))
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m

@@ -19,6 +19,9 @@ const (
 	Checkup   rpc.Method[rpc.None, []api.Finding]                = "/v1/checkup"
 	Usage     rpc.Method[rpc.None, []state.PrefixUsage]          = "/v1/usage"
 	Consumers rpc.Method[rpc.None, []state.Consumer]             = "/v1/consumers"
+	// Snapshots lists the host's directory store, and SeesProbe says whether a file is there.
+	Snapshots rpc.Method[rpc.None, []state.StoredSnapshot] = "/v2/snapshots"
+	SeesProbe rpc.Method[state.StoreProbe, bool]           = "/v2/sees-probe"
 	// Change is answered by the leader alone; any other host says NotYet.
 	Change rpc.Once[state.Change, state.ChangeReply] = "/v1/amend"
 	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
@@ -62,7 +65,8 @@ const (
 	Switch     rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/switch"
 	Prepare    rpc.Method[state.Fenced[rpc.None], rpc.None]                 = "/v1/prepare"
 	// BackUp takes the serial of the rollout that waits for it.
-	BackUp rpc.Method[state.Fenced[uint64], rpc.None] = "/v1/back-up"
+	BackUp rpc.Method[state.Fenced[uint64], rpc.None]   = "/v1/back-up"
+	Drill  rpc.Method[state.Fenced[rpc.None], rpc.None] = "/v2/drill"
 )
 
 // The calls that a gateway makes to a member's client port.
@@ -73,5 +77,10 @@ const (
 	Shed rpc.Method[rpc.None, rpc.None] = "/etcdpivot/v1/shed"
 )
 
-// Pace is what members ask each other, at the peer port.
-const Pace rpc.Method[rpc.None, state.Pace] = "/etcdpivot/v1/pace"
+// The calls to a member's peer port. Members ask each other for Pace, and the archiver asks its own for the rest.
+const (
+	Pace    rpc.Method[rpc.None, state.Pace]                = "/etcdpivot/v1/pace"
+	Changes rpc.Method[state.ChangesRequest, state.Changes] = "/etcdpivot/v1/changes"
+	// Digest returns the hash of the key space at a revision.
+	Digest rpc.Method[int64, uint64] = "/etcdpivot/v1/digest"
+)

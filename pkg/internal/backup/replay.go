@@ -1,0 +1,250 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"strings"
+	"time"
+
+	"filippo.io/age"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+)
+
+// Replayed says how far a snapshot has been taken through the archive.
+type Replayed struct {
+	// Time is one by which the last change had been made.
+	Time time.Time `json:"time"`
+	// Confirmed is the revision at which the replay matched a hash of the live cluster. It is 0 if the archive has none that late.
+	Confirmed int64 `json:"confirmedRevision,omitempty"`
+}
+
+// OpenAt rebuilds the cluster's data at a point of its archive, in the temporary directory. The result has no history.
+// If a snapshot is newer than the whole archive, that is the latest point.
+func OpenAt(ctx context.Context, location, cluster string, point Point, opts OpenOptions) (*Snapshot, error) {
+	identities, err := readIdentities(opts.IdentityFiles)
+	if err != nil {
+		return nil, err
+	}
+	s, err := openStore(location, opts.S3, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	c, err := readCatalogue(ctx, s, cluster)
+	if err != nil {
+		return nil, err
+	}
+	if newest, found := c.newestSnapshot(); found && point == (Point{}) {
+		return Open(ctx, newest.Location, opts)
+	}
+	asked := point
+	point, chains, err := c.reaching(point)
+	// An older snapshot may do if a newer one is damaged.
+	for _, chain := range chains {
+		r := replay{archive: archiveOf(s, cluster), identities: identities, point: point, opts: opts}
+		snapshot, failure := r.run(ctx, chain)
+		if failure == nil {
+			return snapshot, nil
+		}
+		if err = cmp.Or(err, fmt.Errorf("%s cannot be reached: %w", asked, failure)); r.keys != nil || fail.Invalid.Is(failure) || ctx.Err() != nil {
+			break
+		}
+	}
+	return nil, causeOf(ctx, err)
+}
+
+// newestSnapshot returns it if no segment is as new.
+func (c catalogue) newestSnapshot() (Info, bool) {
+	if len(c.snapshots) == 0 || c.newer != "" {
+		return Info{}, false
+	}
+	newest := c.snapshots[len(c.snapshots)-1]
+	for _, p := range c.segments {
+		if !p.time.Before(newest.Taken) {
+			return newest, false
+		}
+	}
+	return newest, true
+}
+
+// replay is one attempt to reach a point from one snapshot.
+type replay struct {
+	archive    store
+	identities []age.Identity
+	point      Point
+	opts       OpenOptions
+
+	db   *rebuilt
+	keys *changes.KeySpace
+	// revision is the last that keys has seen. It goes past the point, to the next hash of the live cluster.
+	revision int64
+	// sums are those of the revisions that such a hash may be of.
+	sums map[int64]uint64
+	// reached is the point's revision once that is known, and sum the hash there.
+	reached int64
+	sum     uint64
+	Replayed
+}
+
+func (r *replay) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
+	r.opts.private = true
+	snapshot, err := Open(ctx, c.snapshot.Location, r.opts)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = snapshot.Close()
+		}
+	}()
+	if snapshot.Revision < c.base.first || snapshot.Revision > c.base.last {
+		return nil, fail.Unsafe.Errorf("%s is of revision %d, and so not the snapshot that the archive starts from", c.snapshot.Location, snapshot.Revision)
+	}
+	r.keys, r.sums, r.revision, r.Time = changes.NewKeySpace(), map[int64]uint64{}, snapshot.Revision, c.From
+	if r.db, err = rebuild(snapshot.file, snapshot.Size-sha256.Size, r.opts); err != nil {
+		return nil, err
+	}
+	defer r.db.close()
+	if err := r.db.dropHistory(ctx, r.keys); err != nil {
+		return nil, err
+	}
+	if err := r.follow(ctx, c); err != nil {
+		return nil, err
+	}
+	size, err := r.db.finish(r.reached, r.sum)
+	if err == nil {
+		size, err = seal(snapshot.file, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	snapshot.Contents, err = inspect(snapshot.file, size)
+	snapshot.Cluster, snapshot.Replayed = c.snapshot.Cluster, &r.Replayed
+	return snapshot, err
+}
+
+func (r *replay) follow(ctx context.Context, c chain) error {
+	for _, p := range c.segments {
+		if r.stopIf(r.revision == r.point.Revision); r.reached > 0 && r.Confirmed >= r.reached {
+			break
+		}
+		records, err := r.read(ctx, p)
+		switch {
+		case err == nil:
+			err = r.apply(records)
+		case r.reached > 0:
+			// The piece could only have confirmed the point.
+			return nil
+		case ctx.Err() == nil && !fail.Invalid.Is(err):
+			err = fail.Unsafe.Errorf("%s: %w; the nearest point that works is --revision %d", r.archive.locate(p.name()), err, max(r.revision, c.FromRevision))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	r.stopIf(true)
+	return nil
+}
+
+// stopIf takes the present revision for the point, unless that has been reached already.
+func (r *replay) stopIf(there bool) {
+	if there && r.reached == 0 {
+		r.reached, r.sum = r.revision, r.keys.Sum
+	}
+}
+
+func (r *replay) read(ctx context.Context, p piece) ([]changes.Record, error) {
+	stored, _, err := r.archive.open(ctx, p.name())
+	if err != nil {
+		return nil, err
+	}
+	defer stored.Close()
+	segment, err := unwrap(stored, p.suffix, r.identities)
+	if err != nil {
+		return nil, err
+	}
+	return changes.Parse(segment, p.first, p.last)
+}
+
+func unwrap(stored io.Reader, suffix string, identities []age.Identity) (_ []byte, err error) {
+	if strings.Contains(suffix, ".age") {
+		if stored, err = decrypt(stored, identities); err != nil {
+			return nil, err
+		}
+	}
+	if strings.Contains(suffix, ".zst") {
+		unpacked, err := zstd.NewReader(stored, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(changes.MaxSegment))
+		if err != nil {
+			return nil, err
+		}
+		defer unpacked.Close()
+		stored = unpacked
+	}
+	return io.ReadAll(io.LimitReader(stored, changes.MaxSegment))
+}
+
+// apply skips the revisions that the snapshot or another writer's segment has had already.
+func (r *replay) apply(records []changes.Record) (err error) {
+	known, stamp := r.revision, r.Time
+	for _, record := range records {
+		switch record.Kind {
+		case changes.Time:
+			r.sums[r.revision], stamp = r.keys.Sum, time.Unix(0, record.Number).UTC()
+		case changes.Lease:
+			if r.reached == 0 {
+				err = r.db.putLease(record.Key, record.Value)
+			}
+		case changes.Digest:
+			r.sums[r.revision] = r.keys.Sum
+			err = r.confirm(record.Number, binary.BigEndian.Uint64(record.Value))
+		case changes.Put, changes.Deletion:
+			if record.Number > known {
+				err = r.change(record, stamp)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *replay) change(record changes.Record, stamp time.Time) error {
+	if record.Number > r.revision {
+		r.stopIf(r.revision == r.point.Revision || r.point.Revision == 0 && stamp.After(r.point.Time))
+		r.revision = record.Number
+	}
+	current, superseded := r.keys.Apply(record.Key, record.Value)
+	if r.reached > 0 {
+		return nil
+	}
+	r.Time = stamp
+	if !current {
+		return r.db.drop(superseded)
+	}
+	return errors.Join(r.db.drop(superseded), r.db.put(record.Key, record.Value))
+}
+
+func (r *replay) confirm(revision int64, live uint64) error {
+	sum, known := r.sums[revision]
+	switch {
+	case !known || r.reached > 0 && r.Confirmed >= r.reached:
+		return nil
+	case sum == live:
+		r.Confirmed = revision
+		maps.DeleteFunc(r.sums, func(at int64, _ uint64) bool { return at < revision })
+		return nil
+	case r.Confirmed == 0:
+		return fail.Unsafe.Errorf("at revision %d the archive does not give the keys that the live cluster had; restore its snapshot alone, with --from", revision)
+	}
+	return fail.Unsafe.Errorf("at revision %d the archive does not give the keys that the live cluster had; the nearest point that works is --revision %d", revision, r.Confirmed)
+}
