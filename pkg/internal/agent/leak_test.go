@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
@@ -26,9 +28,13 @@ func TestAgentsAndGatewayLeaveNoGoroutine(t *testing.T) {
 	defer background(t, func(ctx context.Context) error { return gateway.Run(ctx, front) })()
 
 	own := host.APIServerClient()
-	tls, err := transport.TLSInfo{CertFile: own.Cert, KeyFile: own.Key, TrustedCAFile: host.CAFile(), ServerName: "127.0.0.1"}.ClientConfig()
+	tls, err := transport.TLSInfo{CertFile: own.Cert, KeyFile: own.Key, TrustedCAFile: host.CAFile()}.ClientConfig()
 	must(t, err)
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{"https://" + front.Listen.String()}, TLS: tls, Logger: zap.NewNop()})
+	// Every member's certificate has 127.0.0.1, where a gateway normally listens.
+	dial := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", front.Listen.String())
+	})
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{"https://127.0.0.1:2378"}, TLS: tls, DialOptions: []grpc.DialOption{dial}, Logger: zap.NewNop()})
 	must(t, err)
 	defer client.Close()
 	events := client.Watch(ctx, "/key", clientv3.WithRev(1))

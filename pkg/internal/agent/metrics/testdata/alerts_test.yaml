@@ -26,7 +26,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
-              summary: A member is down or blocked, or an alarm stands.
+              summary: A member is down or blocked, or an alarm is active.
 
   - name: only our own targets count, even when all are down
     interval: 1m
