@@ -60,6 +60,7 @@ bench-kubelet:
 soak:
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$|^TestFailovers$$' ./test/e2e
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
+	$(KUBE) go test -count=1 -timeout 1h -v -run 'RandomRevisions|DeletedNamespace' ./test/e2e -point-restores 100 -objects-stay 1m -patience 30m
 
 sim:
 	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000

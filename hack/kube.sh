@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Prints a directory that holds the Kubernetes programs, and fetches them into the cache if none does.
-# The arguments name the programs; the default is what the sandbox needs.
+# The arguments name the programs; the default is what the sandbox and its tests need.
 set -euo pipefail
 source "$(dirname "$0")/programs.sh"
 
 version=1.34.3
 releases=${KUBE_RELEASE_URL:-https://dl.k8s.io/release}
-(($#)) || set -- kube-apiserver kube-controller-manager
+(($#)) || set -- kube-apiserver kube-controller-manager kubectl
 conda=$cache/kubernetes-$version-conda
 official=$cache/kubernetes-$version
 

@@ -141,7 +141,13 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: A snapshot is due, and cannot be saved.
+          summary: A snapshot, the archive or a drill is failing.
+      - alert: EtcdpivotArchiveBehind
+        expr: max by (job) (etcdpivot_archive_unsaved_seconds) > 120
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The changes of the last {{ $value | humanizeDuration }} would be lost with the cluster.'
       - alert: EtcdpivotBackupNeverTaken
         expr: min by (job) (etcdpivot_condition{type="BackedUp",status="Unknown"}) == 1
         for: 25h

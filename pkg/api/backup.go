@@ -110,8 +110,8 @@ func (c *Cluster) checkBackup(ps *Problems) {
 	}
 	c.checkBackupDir(ps, "backup.store", c.Backup.Dir())
 	c.Backup.S3.check(ps)
-	if every := c.Backup.Continuous.Every(); every < 100*time.Millisecond || every > time.Hour {
-		ps.add("backup.continuous.interval", "is %s; write from 100ms to 1h", every)
+	if every := c.Backup.Continuous.Every(); every < time.Second || every > time.Hour {
+		ps.add("backup.continuous.interval", "is %s; write from 1s to 1h", every)
 	}
 	if _, err := c.Backup.Drill.Schedule.parse(); err != nil && c.Backup.Drill.Schedule != "" {
 		ps.add("backup.drill.schedule", "%v", err)

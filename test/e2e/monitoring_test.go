@@ -105,7 +105,7 @@ func (c *cluster) scrape(from, h *sandbox.Host) (samples model.Vector, err error
 }
 
 func TestAlertsAndPanelsUseMetricsThatExist(t *testing.T) {
-	c := installed(t, func(cfg *api.Cluster) { cfg.Backup.Schedule = "@every 1m" })
+	c := installed(t, func(cfg *api.Cluster) { cfg.Backup.Schedule, cfg.Backup.Continuous.Enabled = "@every 1m", true })
 	// Only a host that has led has counted steps.
 	h, from := c.leader(), c.follower()
 	if _, err := c.scrape(from, h); err == nil {

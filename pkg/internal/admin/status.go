@@ -52,6 +52,8 @@ func fingerprint(s api.Status) string {
 	for i := range s.Members {
 		s.Members[i].SizeBytes, s.Members[i].InUseBytes, s.Members[i].DiskFreeBytes = 0, 0, 0
 	}
+	// BackedUp says when the archive falls behind.
+	s.Archive = nil
 	text, _ := json.Marshal(s)
 	return string(text)
 }

@@ -50,7 +50,7 @@ func OpenAt(ctx context.Context, location, cluster string, point Point, opts Ope
 	point, chains, err := c.reaching(point)
 	// An older snapshot may do if a newer one is damaged.
 	for _, chain := range chains {
-		r := replay{archive: archiveOf(s, cluster), identities: identities, point: point, opts: opts}
+		r := replayer{archive: archiveOf(s, cluster), identities: identities, point: point, opts: opts}
 		snapshot, failure := r.run(ctx, chain)
 		if failure == nil {
 			return snapshot, nil
@@ -76,8 +76,8 @@ func (c catalogue) newestSnapshot() (Info, bool) {
 	return newest, true
 }
 
-// replay is one attempt to reach a point from one snapshot.
-type replay struct {
+// replayer is one attempt to reach a point from one snapshot.
+type replayer struct {
 	archive    store
 	identities []age.Identity
 	point      Point
@@ -95,7 +95,7 @@ type replay struct {
 	Replayed
 }
 
-func (r *replay) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
+func (r *replayer) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
 	r.opts.private = true
 	snapshot, err := Open(ctx, c.snapshot.Location, r.opts)
 	if err != nil {
@@ -132,7 +132,7 @@ func (r *replay) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
 	return snapshot, err
 }
 
-func (r *replay) follow(ctx context.Context, c chain) error {
+func (r *replayer) follow(ctx context.Context, c chain) error {
 	for _, p := range c.segments {
 		if r.stopIf(r.revision == r.point.Revision); r.reached > 0 && r.Confirmed >= r.reached {
 			break
@@ -156,13 +156,13 @@ func (r *replay) follow(ctx context.Context, c chain) error {
 }
 
 // stopIf takes the present revision for the point, unless that has been reached already.
-func (r *replay) stopIf(there bool) {
+func (r *replayer) stopIf(there bool) {
 	if there && r.reached == 0 {
 		r.reached, r.sum = r.revision, r.keys.Sum
 	}
 }
 
-func (r *replay) read(ctx context.Context, p piece) ([]changes.Record, error) {
+func (r *replayer) read(ctx context.Context, p piece) ([]changes.Record, error) {
 	stored, _, err := r.archive.open(ctx, p.name())
 	if err != nil {
 		return nil, err
@@ -193,7 +193,7 @@ func unwrap(stored io.Reader, suffix string, identities []age.Identity) (_ []byt
 }
 
 // apply skips the revisions that the snapshot or another writer's segment has had already.
-func (r *replay) apply(records []changes.Record) (err error) {
+func (r *replayer) apply(records []changes.Record) (err error) {
 	known, stamp := r.revision, r.Time
 	for _, record := range records {
 		switch record.Kind {
@@ -218,7 +218,7 @@ func (r *replay) apply(records []changes.Record) (err error) {
 	return nil
 }
 
-func (r *replay) change(record changes.Record, stamp time.Time) error {
+func (r *replayer) change(record changes.Record, stamp time.Time) error {
 	if record.Number > r.revision {
 		r.stopIf(r.revision == r.point.Revision || r.point.Revision == 0 && stamp.After(r.point.Time))
 		r.revision = record.Number
@@ -234,7 +234,7 @@ func (r *replay) change(record changes.Record, stamp time.Time) error {
 	return errors.Join(r.db.drop(superseded), r.db.put(record.Key, record.Value))
 }
 
-func (r *replay) confirm(revision int64, live uint64) error {
+func (r *replayer) confirm(revision int64, live uint64) error {
 	sum, known := r.sums[revision]
 	switch {
 	case !known || r.reached > 0 && r.Confirmed >= r.reached:

@@ -66,6 +66,8 @@ var formats = map[string]format{
 	"sent/prepare.json":         sent[state.Fenced[rpc.None]](),
 	"sent/store-probe.json":     sent[state.StoreProbe](),
 	"sent/stored-snapshot.json": sent[state.StoredSnapshot](),
+	"sent/changes-request.json": sent[state.ChangesRequest](),
+	"sent/changes.json":         sent[state.Changes](),
 	"sent/pace.json":            sent[state.Pace](),
 	"sent/probe-reply.json":     sent[state.ProbeReply](),
 	"sent/publish.json":         sent[state.Fenced[*state.EndpointSet]](),

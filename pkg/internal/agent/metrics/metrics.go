@@ -87,9 +87,6 @@ func (g gauges) cluster(s api.Status) {
 	if s.Archive != nil {
 		g.add("archive_unsaved_seconds", "The age of the oldest change that the continuous archive could not restore.", s.Archive.UnsavedSeconds)
 	}
-	if s.LastDrill != nil {
-		g.add("drill_failed", "1 if the last trial restore has failed.", oneIf(s.LastDrill.Failure != ""))
-	}
 	if s.LastBackup != nil {
 		g.add("backup_age_seconds", "The age of the newest verified snapshot that any host has taken on schedule or for a rollout.", fault.Now().Sub(s.LastBackup.Taken).Seconds())
 	}

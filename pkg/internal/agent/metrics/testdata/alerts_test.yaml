@@ -300,7 +300,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
-              summary: A snapshot is due, and cannot be saved.
+              summary: A snapshot, the archive or a drill is failing.
+
+  - name: the archive falls behind
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_archive_unsaved_seconds{job="etcd",instance="a"}', values: 2x4 60+60x10}
+    alert_rule_test:
+      - {alertname: EtcdpivotArchiveBehind, eval_time: 8m}
+      - alertname: EtcdpivotArchiveBehind
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: The changes of the last 6m 0s would be lost with the cluster.
 
   - name: a daily schedule has its day
     interval: 1m

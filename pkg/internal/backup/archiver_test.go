@@ -1,0 +1,168 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// archived is a real etcd whose archiver the test starts when it is ready.
+type archived struct {
+	*testing.T
+	etcd *etcdserver.EtcdServer
+	dir  string
+	// skew is added to the member's hashes.
+	skew uint64
+}
+
+func (a *archived) Changes(_ context.Context, from int64) (state.Changes, error) {
+	return changes.Read(a.etcd, from)
+}
+
+func (a *archived) Hash(ctx context.Context, revision int64) (uint64, error) {
+	sum, err := changes.Hash(ctx, a.etcd, revision)
+	return sum + a.skew, err
+}
+
+func (a *archived) must(err error) {
+	a.Helper()
+	if err != nil {
+		a.Fatal(err)
+	}
+}
+
+// newArchived has saved a base.
+func newArchived(t *testing.T) *archived {
+	t.Parallel()
+	cfg := etcdconfig.New(datadir.Dir{Data: t.TempDir()}, state.Settings{Quota: api.GiB}, zap.NewNop())
+	cfg.ClusterState = embed.ClusterStateFlagNew
+	etcd, err := embed.StartEtcd(cfg)
+	a := &archived{T: t, dir: t.TempDir()}
+	a.must(err)
+	t.Cleanup(etcd.Close)
+	a.etcd = etcd.Server
+	<-a.etcd.ReadyNotify()
+	_, err = SaveBase(t.Context(), a.dir, func(context.Context) (io.ReadCloser, int64, error) {
+		snapshot := a.etcd.Backend().Snapshot()
+		defer snapshot.Close()
+		file, err := os.CreateTemp(t.TempDir(), "")
+		a.must(err)
+		_, err = snapshot.WriteTo(file)
+		size, sealErr := seal(file, snapshot.Size())
+		_, seekErr := file.Seek(0, io.SeekStart)
+		return file, size, errors.Join(err, sealErr, seekErr)
+	}, a, 1, Options{Cluster: "c"})
+	a.must(err)
+	return a
+}
+
+func (a *archived) put(key string, lease int64) int64 {
+	reply, err := a.etcd.Put(a.Context(), &pb.PutRequest{Key: []byte(key), Lease: lease})
+	a.must(err)
+	return reply.Header.Revision
+}
+
+// writeOnce forbids overwriting and deleting, and loses the reply to the first write.
+type writeOnce struct {
+	store
+	written map[string]bool
+}
+
+func (w writeOnce) write(ctx context.Context, name string, content []byte) error {
+	if w.written[name] {
+		return fs.ErrPermission
+	}
+	err := w.store.write(ctx, name, content)
+	if w.written[name] = true; len(w.written) == 1 {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+func (writeOnce) remove(context.Context, string) error { return fs.ErrPermission }
+
+// archiveUpTo runs an archiver on a store that is written once.
+func (a *archived) archiveUpTo(revision int64) {
+	archiver, err := NewArchiver(a.dir, a, 1, time.Millisecond, Options{Cluster: "c", Compress: true})
+	a.must(err)
+	archiver.archive = writeOnce{archiver.archive, map[string]bool{}}
+	ctx, stop := context.WithCancel(a.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() { archiver.Run(ctx) })
+	for archiver.State().Revision < revision {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+func TestALeaseThatEndedBeforeItWasReadGetsAShortTTL(t *testing.T) {
+	a := newArchived(t)
+	for _, id := range []int64{1, 2} {
+		_, err := a.etcd.LeaseGrant(t.Context(), &pb.LeaseGrantRequest{ID: id, TTL: 5000})
+		a.must(err)
+	}
+	a.put("a", 1)
+	both := a.put("b", 2)
+	_, err := a.etcd.LeaseRevoke(t.Context(), &pb.LeaseRevokeRequest{ID: 1})
+	a.must(err)
+	a.archiveUpTo(both + 1)
+
+	snapshot, err := OpenAt(t.Context(), a.dir, "c", Point{Revision: both}, OpenOptions{})
+	a.must(err)
+	defer snapshot.Close()
+	data, err := io.ReadAll(snapshot.Reader())
+	a.must(err)
+	ttls := map[int64]int64{}
+	_, err = walkPages(data, func(bucket string) visitor {
+		return func(_, value []byte) error {
+			var lease leasepb.Lease
+			if bucket == schema.Lease.String() && proto.Unmarshal(value, &lease) == nil {
+				ttls[lease.ID] = lease.TTL
+			}
+			return nil
+		}
+	})
+	if err != nil || snapshot.Keys != 2 || snapshot.Revision != both || ttls[1] != shortTTL || ttls[2] != 5000 {
+		t.Errorf("it has %+v, and the TTLs %v (%v)", snapshot.Contents, ttls, err)
+	}
+}
+
+func TestAReplayThatDiffersFromTheLiveClusterIsRefused(t *testing.T) {
+	a := newArchived(t)
+	a.skew = 1
+	first := a.put("a", 0)
+	// A hash that is not ready in time goes with the next segment, so there may have to be several.
+	for {
+		a.archiveUpTo(a.put("b", 0))
+		snapshot, err := OpenAt(t.Context(), a.dir, "c", Point{Revision: first}, OpenOptions{})
+		if fail.Unsafe.Is(err) && strings.Contains(err.Error(), "that the live cluster had") {
+			return
+		}
+		if a.must(err); snapshot.Replayed.Confirmed != 0 {
+			t.Fatalf("a wrong hash has confirmed revision %d", snapshot.Replayed.Confirmed)
+		}
+		a.must(snapshot.Close())
+	}
+}

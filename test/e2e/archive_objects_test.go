@@ -1,0 +1,116 @@
+package e2e
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/s3server"
+)
+
+var objectsStay = flag.Duration("objects-stay", 10*time.Second, "how long the restored objects are left to kube-controller-manager")
+
+const shop = `{apiVersion: v1, kind: Namespace, metadata: {name: shop}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: prices, namespace: shop}, data: {tea: "3"}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: till, namespace: shop}, stringData: {pin: "1234"}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: front, namespace: shop}, spec: {selector: {app: front}, ports: [{port: 80}]}}
+---
+{apiVersion: example.test/v1, kind: Shelf, metadata: {name: top, namespace: shop}, spec: {height: 9007199254740993}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: front, namespace: shop}
+spec: {selector: {matchLabels: {app: front}}, template: {metadata: {labels: {app: front}}, spec: {containers: [{name: c, image: none}]}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: count, namespace: shop}
+spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: none}]}}}
+`
+
+const shelves = `apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: shelves.example.test}
+spec:
+  group: example.test
+  scope: Namespaced
+  names: {plural: shelves, kind: Shelf}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+`
+
+func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
+	c := start(t, sandbox.Options{Nodes: 1, Configure: with(foundOnNode, archiving)})
+	c.archived(1)
+	dir := t.TempDir()
+	path := "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("KUBE_BIN_DIR") + ":" + os.Getenv("PATH")
+	sh := func(script string) sandbox.Result {
+		return c.Client().Run(c.ctx, sandbox.Command{Args: []string{"bash", "-euo", "pipefail", "-c", `cd "$0"; ` + script, dir}, Env: append(c.Client().Env(), path, "HOME="+dir)})
+	}
+	// The sandbox's own runs the garbage collector and the namespace controller.
+	const workloads = `exec kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 --controllers=deployment-controller,replicaset-controller,job-controller,serviceaccount-controller`
+	_, err := c.Client().Spawn(sandbox.Command{Name: "workloads", Args: []string{"sh", "-c", workloads}, Env: append(c.Client().Env(), path)})
+	c.must(err)
+	c.must(errors.Join(os.WriteFile(filepath.Join(dir, "shelves.yaml"), []byte(shelves), 0o600), os.WriteFile(filepath.Join(dir, "made.yaml"), []byte("# The shop.\n"+shop), 0o600)))
+	c.must(sh("kubectl apply -f shelves.yaml; kubectl wait --for condition=Established -f shelves.yaml; kubectl apply -f made.yaml").Err())
+	const look = "kubectl get -f made.yaml -o jsonpath='{range .items[*]}{.kind} {.data} {.spec.height} {.spec.clusterIP} {.metadata.deletionTimestamp};{end}'; kubectl -n shop get replicasets -o name"
+	var before string
+	c.eventually(func() error {
+		if before = sh(look).Stdout; !strings.Contains(before, "replicaset") {
+			return fmt.Errorf("the namespace has %s", before)
+		}
+		return nil
+	})
+	c.archived(c.put("/mark"))
+	healthy := time.Now().Format(time.RFC3339Nano)
+	c.must(sh("kubectl delete namespace shop").Err())
+	c.archived(c.put("/mark"))
+
+	_, block, _ := strings.Cut(string(c.shipped("docs/archive.md")), "## Get a deleted namespace back")
+	_, block, _ = strings.Cut(block, "```sh\n")
+	block, _, _ = strings.Cut(block, "```")
+	c.expect(sh(strings.ReplaceAll(block, "-10m", healthy)), 0, "Skipped the objects that a controller owns")
+	time.Sleep(*objectsStay)
+	c.eventually(func() error {
+		if after := sh(look).Stdout; after != before {
+			return fmt.Errorf("it had %s, and has %s", before, after)
+		}
+		return nil
+	})
+
+	const sealed = "k8s:enc:aescbc:v1:key1:\x00\xff\n"
+	stored, err := c.etcd().Put(c.ctx, "/registry/secrets/shop/sealed", sealed)
+	c.must(err)
+	c.archived(stored.Header.Revision)
+	get := []string{"snapshot", "get", "--at", "latest", "/registry/secrets/shop/sealed"}
+	c.expect(c.Etcdpivot(c.ctx, get...), 1, "encrypted at rest", "aescbc")
+	equal(t, "the raw value", c.run(append(get, "-o", "raw")...), sealed)
+	c.expect(c.Etcdpivot(c.ctx, append(get, "/registry/absent")...), 1, "has no key /registry/absent")
+}
+
+func TestNewHostsStartFromTheArchiveInS3(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, HoldAt: api.StageStartBootstrap, Configure: with(foundOnNode, archiving, func(cfg *api.Cluster) {
+		cfg.Backup.Store = "s3://" + s3server.Bucket + "/a%20b"
+	})})
+	h, server := c.Nodes()[0], s3server.StartOn(t, c.Client())
+	c.startWith(h, server.Env()...)
+	c.archived(1)
+	revision := c.put("/data/key")
+	c.archived(revision)
+	want := c.dataAt(c.etcd(h), 0)
+	c.must(errors.Join(h.Kill(), os.RemoveAll(h.DataDir()), os.RemoveAll(filepath.Join(h.Assets(), "state"))))
+
+	restore := sandbox.Command{Args: []string{binary, "restore", "--store", c.Config().Backup.Store, "--at", "latest"}, Env: append(h.Env(), server.Env()...)}
+	c.expect(h.Run(c.ctx, restore), 0, fmt.Sprint("at revision ", revision))
+	c.startWith(h, server.Env()...)
+	equal(t, "the data", c.dataAt(c.etcd(h), 0), want)
+}
