@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"os"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
@@ -63,7 +64,7 @@ func (s *Supervisor) dropIdle() {
 
 // runMember starts etcd and returns when it has ended.
 func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error {
-	if err := s.ensureIdle(ctx); err != nil {
+	if err := errors.Join(s.store.Dir().Create(), s.ensureIdle(ctx)); err != nil {
 		return err
 	}
 	p, began := s.idle, time.Now()
@@ -74,6 +75,10 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 	launch.Dir, launch.Settings, launch.Member = s.store.Dir(), s.store.State().Settings(), s.store.Record().MemberID
 	err := process.Start.Send(ctx, p.Conn, launch)
 	if err == nil {
+		if err := launch.Dir.SyncEntries(); err != nil {
+			p.Kill()
+			return err
+		}
 		fault.Point("started")
 		if err := s.store.MemberStarted(); err != nil {
 			p.Kill()
@@ -157,6 +162,7 @@ func (s *Supervisor) noteVersion() {
 // track follows the member's state until the process ends, and ends it if it hangs.
 func (s *Supervisor) track(ctx context.Context, p *process.Process) error {
 	defer s.setMember(nil, process.State{})
+	var syncedDB os.FileInfo
 	for seen := wake.Epoch(0); ; {
 		limited, cancel := context.WithTimeout(ctx, hangLimit)
 		member, err := process.Await.Call(limited, p.Conn, seen)
@@ -169,6 +175,7 @@ func (s *Supervisor) track(ctx context.Context, p *process.Process) error {
 			return p.Err()
 		}
 		s.setMember(p, member)
+		syncedDB = s.store.Dir().SyncReplacedDB(syncedDB)
 		seen = member.Epoch
 	}
 }

@@ -70,7 +70,7 @@ func (p Activation) restore(staged string, work datadir.Dir) (err error) {
 		return err
 	}
 	// Sync the removal: if a power cut brought the metadata copy back, it would be taken for the member's database.
-	return errors.Join(os.Remove(metadata), os.Remove(work.DB()), atomicfile.SyncDir(filepath.Dir(work.DB())))
+	return errors.Join(os.Remove(metadata), os.Remove(work.DB()), work.SyncEntries())
 }
 
 func (p Activation) config(from string, newest int64, to datadir.Dir) snapshot.RestoreConfig {
