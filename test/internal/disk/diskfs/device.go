@@ -85,7 +85,7 @@ func (v *volume) mount() (err error) {
 	forever := 24 * time.Hour
 	v.server, err = fs.Mount(v.dir, v.root, &fs.Options{
 		EntryTimeout: &forever, AttrTimeout: &forever, NegativeTimeout: &forever, NullPermissions: true,
-		MountOptions: fuse.MountOptions{Name: "diskfs", DirectMountStrict: true, DisableXAttrs: true, MaxWrite: 1 << 20},
+		MountOptions: fuse.MountOptions{Name: "diskfs", DirectMountStrict: true, DisableXAttrs: true, DisableSplice: true, MaxWrite: 1 << 20},
 	})
 	if err != nil {
 		return fmt.Errorf("cannot mount %s, which needs access to /dev/fuse: %w", v.dir, err)
