@@ -116,6 +116,10 @@ func (s *swap) startAPIServer(ctx context.Context, runner state.Runner) error {
 	if err := s.pointAPIServer(ctx, runner, flags); err != nil {
 		return err
 	}
+	return runAPIServer(ctx, program)
+}
+
+func runAPIServer(ctx context.Context, program state.Program) error {
 	if err := service.Of(program, service.APIServer).Start(ctx); err != nil {
 		return err
 	}
@@ -133,7 +137,7 @@ func (s *swap) pointAPIServer(ctx context.Context, runner state.Runner, flags st
 		switch overridden := err == nil; {
 		case overridden && runner == state.RunnerStock && slices.Equal(service.ReadFlags(args, nil, os.ReadFile), service.ReadFlags(before.Args, nil, os.ReadFile)):
 			args = nil
-		case !overridden && slices.Equal(args, program.Args):
+		case !overridden && (slices.Equal(args, program.Args) || service.APIServer.Runs(flags...)):
 			return nil
 		}
 		return unit.SetCommand(ctx, args)
