@@ -7,7 +7,7 @@ BENCH = .
 MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-mishaps test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint image dist
+.PHONY: build kube demo test test-unit test-mishaps test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -29,6 +29,10 @@ test-unit:
 
 test-mishaps:
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
+
+# Other projects' suites have a module of their own, which keeps their dependencies out of go.mod.
+test-outside:
+	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 20m .
 
 # This builds the first release from the repository's history, once.
 test-versions:
@@ -60,6 +64,7 @@ bench-kubelet:
 soak:
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$' ./test/e2e
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
+	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 3h -v -run '^TestRobustness$$' . -seeds 50
 
 sim:
 	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000
@@ -73,6 +78,11 @@ lint:
 	go vet -tags $(TAGS) ./...
 	go vet -tags faults ./pkg/internal/platform/fault
 	"$$(hack/tool.sh golangci-lint)" run
+
+lint-outside: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
+lint-outside:
+	go vet -C test/outside .
+	lint="$$(hack/tool.sh golangci-lint)" && cd test/outside && "$$lint" run
 
 image: build
 	bin/etcdpivot image save --out bin/etcdpivot.tar

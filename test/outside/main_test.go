@@ -5,10 +5,13 @@ package outside
 import (
 	"context"
 	"flag"
+	"io"
 	"log"
 	"os"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc/grpclog"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
@@ -21,6 +24,8 @@ var patience = flag.Duration("patience", 5*time.Minute, "when to give a sandbox 
 var binary, moduleDir string
 
 func TestMain(m *testing.M) {
+	// The clients would log every connection that a fault breaks.
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, os.Stderr))
 	var err error
 	if moduleDir, err = os.Getwd(); err != nil {
 		log.Fatal(err)

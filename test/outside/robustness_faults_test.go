@@ -2,7 +2,6 @@ package outside
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -43,16 +42,16 @@ func (s schedule) run() {
 	hosts := append(s.Nodes(), s.Bootstrap())
 	s.inflict(early[s.random.IntN(len(early))], hosts[s.random.IntN(len(hosts))])
 
-	type blow struct {
+	type plannedFault struct {
 		fault
 		onLeader bool
 	}
-	blows := []blow{{kill, true}, {kill, false}}
+	planned := []plannedFault{{kill, true}, {kill, false}}
 	for _, f := range faults[1:] {
-		blows = append(blows, blow{f, s.random.IntN(3) > 0})
+		planned = append(planned, plannedFault{f, s.random.IntN(3) > 0})
 	}
-	for _, i := range s.random.Perm(len(blows)) {
-		s.inflict(blows[i].fault, s.pick(awaitHealthy(s.ctx, s.t, s.Sandbox), blows[i].onLeader))
+	for _, i := range s.random.Perm(len(planned)) {
+		s.inflict(planned[i].fault, s.pick(awaitHealthy(s.ctx, s.t, s.Sandbox), planned[i].onLeader))
 	}
 	awaitHealthy(s.ctx, s.t, s.Sandbox)
 }
@@ -78,15 +77,7 @@ func (s schedule) pause(atMost time.Duration) {
 	time.Sleep(time.Duration(s.random.Int64N(int64(atMost))))
 }
 
-// killMember leaves the agent running, which starts the member again.
-func (s schedule) killMember(h *sandbox.Host) error {
-	agent, err := h.Process()
-	if err != nil {
-		return err
-	}
-	script := fmt.Sprintf("kill -KILL $(cat /proc/%d/task/*/children)", agent.PID)
-	return h.Run(s.ctx, sandbox.Command{Args: []string{"sh", "-ec", script}}).Err()
-}
+func (s schedule) killMember(h *sandbox.Host) error { return h.KillMember(s.ctx) }
 
 func (s schedule) stop(h *sandbox.Host) error {
 	_, err := h.Stop(s.ctx)

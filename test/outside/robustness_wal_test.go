@@ -74,9 +74,7 @@ func withoutGuard(request model.EtcdRequest) (plain model.EtcdRequest, fenceRevi
 		return request, 0, false
 	}
 	lastCondition, lastOnFailure := len(txn.Conditions)-1, len(txn.OperationsOnFailure)-1
-	// The write of the fence itself has the same condition and the same read.
-	movesFence := slices.ContainsFunc(txn.OperationsOnSuccess, func(op model.EtcdOperation) bool { return op.Put.Key == fenceKey })
-	if txn.Conditions[lastCondition].Key != fenceKey || txn.OperationsOnFailure[lastOnFailure].Range.Start != fenceKey || movesFence {
+	if txn.Conditions[lastCondition].Key != fenceKey || txn.OperationsOnFailure[lastOnFailure].Range.Start != fenceKey {
 		return request, 0, false
 	}
 	request.Txn = &model.TxnRequest{
@@ -104,7 +102,9 @@ func TestLogIsReadWithAndWithoutGuards(t *testing.T) {
 		r.Txn.OperationsOnFailure = append(r.Txn.OperationsOnFailure, model.EtcdOperation{Type: model.RangeOperation, Range: model.RangeOptions{Start: fenceKey}})
 		return r
 	}
-	moveFence, lateMove := guard(0, put(fenceKey)), guard(0, put(fenceKey))
+	moveFence := put(fenceKey)
+	moveFence.Txn.Conditions, moveFence.Txn.OperationsOnFailure = []model.EtcdCondition{{Key: fenceKey}}, nil
+	lateMove := moveFence
 
 	got := interpret([]model.EtcdRequest{put("/plain"), guard(0, put("/early")), moveFence, lateMove, guard(0, put("/again")), guard(4, put("/again"))})
 

@@ -119,8 +119,6 @@ var storageCases = []storageCase{
 	{"WatchInitializationSignal", nil, with(suite.RunTestWatchInitializationSignal)},
 	{"SendInitialEventsBackwardCompatibility", nil, with(suite.RunSendInitialEventsBackwardCompatibility)},
 	{"WatchErrorIsBlockingFurtherEvents", nil, with(suite.RunWatchErrorIsBlockingFurtherEvents)},
-	{"WatchSemantics", bothRangeCalls, with(suite.RunWatchSemantics)},
-	{"WatchSemanticsWithConcurrentDecode", []gates{{features.ConcurrentWatchObjectDecode: true}}, with(suite.RunWatchSemantics)},
 	{"WatchSemanticInitialEventsExtended", bothRangeCalls, with(suite.RunWatchSemanticInitialEventsExtended)},
 	{"WatchListMatchSingle", bothRangeCalls, with(suite.RunWatchListMatchSingle)},
 	{"ProgressNotify", nil, func(ctx context.Context, t *testing.T, s *store) {
@@ -134,8 +132,8 @@ var storageCases = []storageCase{
 	}},
 }
 
-// compactingCases each get a new cluster, because a compaction cannot be undone for the next case.
-var compactingCases = []storageCase{
+// isolatedCases each get a new cluster, because they compact the store or watch it from revision 1.
+var isolatedCases = []storageCase{
 	{"List", bothRangeCalls, func(ctx context.Context, t *testing.T, s *store) {
 		suite.RunTestList(ctx, t, s, s.compact, false, s.lists)
 		if streamed := s.reads.GetStreamReadsAndReset() > 0; streamed != feature.DefaultFeatureGate.Enabled(features.EtcdRangeStream) {
@@ -151,4 +149,6 @@ var compactingCases = []storageCase{
 	{"WatchFromZero", nil, func(ctx context.Context, t *testing.T, s *store) {
 		suite.RunTestWatchFromZero(ctx, t, s, s.compact)
 	}},
+	{"WatchSemantics", bothRangeCalls, with(suite.RunWatchSemantics)},
+	{"WatchSemanticsWithConcurrentDecode", []gates{{features.ConcurrentWatchObjectDecode: true}}, with(suite.RunWatchSemantics)},
 }

@@ -40,7 +40,7 @@ func TestStorage(t *testing.T) {
 	for _, c := range storageCases {
 		c.runOn(t, func(*testing.T) *sandbox.Sandbox { return shared })
 	}
-	for _, c := range compactingCases {
+	for _, c := range isolatedCases {
 		c.runOn(t, quietCluster)
 	}
 }
