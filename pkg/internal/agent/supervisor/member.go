@@ -75,10 +75,6 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 	launch.Dir, launch.Settings, launch.Member = s.store.Dir(), s.store.State().Settings(), s.store.Record().MemberID
 	err := process.Start.Send(ctx, p.Conn, launch)
 	if err == nil {
-		if err := launch.Dir.SyncEntries(); err != nil {
-			p.Kill()
-			return err
-		}
 		fault.Point("started")
 		if err := s.store.MemberStarted(); err != nil {
 			p.Kill()

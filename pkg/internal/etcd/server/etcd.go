@@ -75,6 +75,10 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 		etcd.Close()
 		return nil, fmt.Errorf("etcd came up as member %s, not as %s", id, launch.Member)
 	}
+	if err := launch.Dir.SyncEntries(); err != nil {
+		etcd.Close()
+		return nil, err
+	}
 	// The agent treats the reply as the end of the founding. Only an election proves that the membership is on disk.
 	for launch.FoundingToken != "" && etcd.Server.Lead() == 0 {
 		if !wake.Sleep(ctx, fastPoll) {
