@@ -103,6 +103,7 @@ func TestNewHostsStartFromTheArchiveInS3(t *testing.T) {
 	})})
 	h, server := c.Nodes()[0], s3server.StartOn(t, c.Client())
 	c.startWith(h, server.Env()...)
+	c.must(c.Client().Start())
 	c.archived(1)
 	revision := c.put("/data/key")
 	c.archived(revision)

@@ -1,6 +1,7 @@
 package changes
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -59,13 +60,15 @@ func Read(etcd Store, from int64) (state.Changes, error) {
 			return batch, fmt.Errorf("the database lacks revision %d", next)
 		}
 		for i, revision := range revisions {
-			if main := mvcc.BytesToRev(revision).Main; main != batch.Last && len(batch.Records) >= batchBytes {
+			main := mvcc.BytesToRev(revision).Main
+			// Just after a commit, etcd returns the last records twice: from the file, and from its cached write buffer.
+			if i > 0 && bytes.Compare(revision, revisions[i-1]) <= 0 || main != batch.Last && len(batch.Records) >= batchBytes {
 				break
-			} else if main > max(batch.Last+1, from) {
-				return batch, fmt.Errorf("the database lacks the revision before %d", main)
-			} else {
-				batch.Last = main
 			}
+			if main > max(batch.Last+1, from) {
+				return batch, fmt.Errorf("the database lacks the revision before %d", main)
+			}
+			batch.Last = main
 			if _, lease, _ := Fields(records[i]); !leases[lease] {
 				leases[lease] = true
 				if _, granted := tx.UnsafeRange(schema.Lease, number(lease), nil, 0); len(granted) > 0 {
