@@ -110,7 +110,7 @@ func TestNewHostsStartFromTheArchiveInS3(t *testing.T) {
 	want := c.dataAt(c.etcd(h), 0)
 	c.must(errors.Join(h.Kill(), os.RemoveAll(h.DataDir()), os.RemoveAll(filepath.Join(h.Assets(), "state"))))
 
-	restore := sandbox.Command{Args: []string{binary, "restore", "--store", c.Config().Backup.Store, "--at", "latest"}, Env: append(h.Env(), server.Env()...)}
+	restore := sandbox.Command{Args: []string{binary, "restore", "--store", c.Config().Backup.Store, "--at", "latest", "--data-dir", h.DataDir()}, Env: append(h.Env(), server.Env()...)}
 	c.expect(h.Run(c.ctx, restore), 0, fmt.Sprint("at revision ", revision))
 	c.startWith(h, server.Env()...)
 	equal(t, "the data", c.dataAt(c.etcd(h), 0), want)
