@@ -37,8 +37,9 @@ func (r *rig) sum(file, program string) (total float64) {
 
 func (r *rig) allCPUSeconds() float64 { return r.sum("stat", "{ total += ($14 + $15) / 100 }") }
 
-func (r *rig) allAnonymousMiB() float64 {
-	return r.sum("status", "/^Name:/ { ours = $2 ~ /^etcd|^exe/ } ours && /^RssAnon:/ { total += $2 / 1024 }")
+// anonymousMiBOf adds up the processes whose name matches. A member of ours is called exe.
+func (r *rig) anonymousMiBOf(names string) float64 {
+	return r.sum("status", "/^Name:/ { counts = $2 ~ /^("+names+")$/ } counts && /^RssAnon:/ { total += $2 / 1024 }")
 }
 
 // measure runs 32 callers for two seconds.
@@ -115,6 +116,9 @@ func BenchmarkThroughput(b *testing.B) {
 				of(func(_, r round) float64 { return r.cpu }).median(), of(func(s, _ round) float64 { return s.cpu }).median()), rival.target, ratio.median() >= rival.from && ratio.median() <= rival.to)
 		}
 	}
-	used, baseline := ours.allAnonymousMiB(), stock.allAnonymousMiB()
-	figure("anonymous memory of all processes, MiB", fmt.Sprintf("%.0f; stock %.0f", used, baseline), "≤ 1.5 × stock", used <= 1.5*baseline)
+	members, baseline := ours.anonymousMiBOf("exe"), stock.anonymousMiBOf("etcd")
+	// The sandbox's own supervisor has the agents' name.
+	all := members + ours.anonymousMiBOf("etcdpivot") - stock.anonymousMiBOf("etcdpivot")
+	figure("anonymous memory of the members, MiB", fmt.Sprintf("%.0f; stock %.0f", members, baseline), "≤ 1.5 × stock", members <= 1.5*baseline)
+	figure("with the agents and the gateway", fmt.Sprintf("%.0f", all), "≤ 1.5 × stock", all <= 1.5*baseline)
 }

@@ -37,6 +37,8 @@ const (
 	prefaceTimeout = 10 * time.Second
 	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
 	reservedFiles = 150
+	// streamWorkers spare each call the growing of a new stack. kube-apiserver's watches keep about half of them.
+	streamWorkers = 64
 )
 
 // clientPort is etcd's open client port. It cannot be reopened after drain: the member creates a new one.
@@ -57,7 +59,7 @@ type callerKey struct{}
 func (m *member) newGRPCServer(draining context.Context) *grpc.Server {
 	gate := gate{m, draining}
 	return v3rpc.Server(m.etcd, nil, gate.settling,
-		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
+		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream), grpc.NumStreamWorkers(streamWorkers),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
 	)
