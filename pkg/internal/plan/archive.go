@@ -29,7 +29,7 @@ func (o Observation) archive() (host string, _ *state.ArchiveState) {
 func (o Observation) archiveAwaitsSnapshot() bool {
 	_, a := o.archive()
 	return a != nil && a.GapFor > 0 && !slices.ContainsFunc(o.Hosts, func(h Host) bool {
-		return o.ours(h) && h.Report.Clock.Sub(h.Report.Backup.Taken) < min(a.GapFor, gapRetry)
+		return o.ours(h) && !h.Report.Backup.Taken.IsZero() && h.Report.Clock.Sub(h.Report.Backup.Taken) < min(a.GapFor, gapRetry)
 	})
 }
 

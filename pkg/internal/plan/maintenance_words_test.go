@@ -25,6 +25,10 @@ func (s *story) editMaintenance(cfg *api.Cluster, words []string) {
 		cfg.Backup.CronJob.Schedule = "@daily"
 	case "empty-dir":
 		cfg.Storage.Type = api.VolumeEmptyDir
+	case "archive":
+		cfg.Backup.Continuous.Enabled = true
+	case "drills":
+		cfg.Backup.Drill.Schedule = "@daily"
 	case "no-backups":
 		cfg.Backup.Enabled = new(false)
 	default:
@@ -47,6 +51,19 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 	case "db": // IN-USE/SIZE
 		inUse, size, _ := strings.Cut(value, "/")
 		k.state.InUse, k.state.Size = s.mib(inUse), s.mib(size)
+	case "unsaved-for", "gap": // its archive is that far behind, or has had a gap for that long
+		k.report.Archive = &state.ArchiveState{Checked: true, Unsaved: s.duration(value)}
+		if word == "gap" {
+			k.report.Archive.GapFor = s.duration(value)
+		}
+	case "saved-ago":
+		k.report.Clock = time.Unix(1e9, 0)
+		backup.Taken, backup.Location = k.report.Clock.Add(-s.duration(value)), "a.db"
+	case "drill": // due, running or failed
+		k.report.Drill = state.DrillState{Due: value != "failed", Running: value == "running"}
+		if value == "failed" {
+			k.report.Drill.Ended, k.report.Drill.Failure = time.Unix(1e9, 0), "a piece is damaged"
+		}
 	case "limps":
 		k.state.Limp = "its disk is slow"
 	case "version":

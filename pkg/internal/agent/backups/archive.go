@@ -56,9 +56,12 @@ func (a *Archive) wanted() bool {
 func (a *Archive) Run(ctx context.Context) {
 	var failingSince time.Time
 	for wake.Sleep(ctx, archivePoll) {
-		if !a.wanted() || !a.Leads() {
-			if failingSince = (time.Time{}); a.Report() != nil {
+		if epoch := a.Host.Adopted.Epoch(); !a.wanted() || !a.Leads() {
+			if a.Report() != nil {
 				a.report(nil)
+			}
+			if !a.wanted() {
+				a.Host.Adopted.Wait(ctx, epoch, time.Hour)
 			}
 			continue
 		}
