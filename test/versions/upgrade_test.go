@@ -116,7 +116,9 @@ func TestOldGatewayRestartsOnAStateWithAFeature(t *testing.T) {
 	if !c.has("/key") {
 		t.Error("the key is gone")
 	}
-	c.until("the gateway is named as outdated", func(s api.Status) bool { return len(s.Gateways) == 1 && s.Gateways[0].Outdated && s.Gateways[0].Host == "cp-1" })
+	c.until("the gateway is named as outdated", func(s api.Status) bool {
+		return len(s.Gateways) == 1 && s.Gateways[0].Outdated && s.Gateways[0].Host == "cp-1"
+	})
 }
 
 // This is a host that is rolled back between its last report and the write that turns the feature on.

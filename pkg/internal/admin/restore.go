@@ -137,7 +137,7 @@ func (c *Cluster) stageForInstall(ctx context.Context, opts RestoreOptions) (Res
 		return Restored{}, nil
 	}
 	// The record is written first, so that a host which then lacks the snapshot does not found an empty cluster.
-	if err := b.FoundingSnapshotFile().Write(opts.Source.String()); err != nil {
+	if err := b.FoundingSnapshotFile().Write(opts.String()); err != nil {
 		return Restored{}, err
 	}
 	return Restored{Founder: b.HostName}, restore.StageFounding(dir, snapshot.Reader())

@@ -73,7 +73,7 @@ func (m *member) replaceLeader(ctx context.Context, leader api.ID) {
 
 // localMessage stands in for raft's ForgetLeader and Campaign, which etcd does not export. raft takes MsgHup only from a local sender.
 func localMessage(kind raftpb.MessageType, self api.ID) *raftpb.Message {
-	return &raftpb.Message{Type: kind.Enum(), From: new(uint64(raft.LocalAppendThread)), To: new(uint64(self))}
+	return &raftpb.Message{Type: kind.Enum(), From: new(raft.LocalAppendThread), To: new(uint64(self))}
 }
 
 // refuses tries for a while, because a process that is ending closes its sockets one after another.

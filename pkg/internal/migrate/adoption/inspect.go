@@ -98,7 +98,7 @@ func tryPeerPort(ctx context.Context, root pki.Pair, m members.Member) error {
 	raw, err := (&net.Dialer{Timeout: requestTimeout}).DialContext(ctx, "tcp", at.String())
 	if err != nil {
 		// A firewall may keep this machine from the peer port. The first node's trial then finds any fault.
-		return nil //nolint:nilerr // See above.
+		return nil
 	}
 	defer raw.Close()
 	// Stock etcd demands that a peer's certificate has the address that it connects from.

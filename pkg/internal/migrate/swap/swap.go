@@ -137,7 +137,8 @@ func (s *swap) prepare(ctx context.Context) error {
 	}
 	fault.Point("swap-apiserver-stopped")
 	if err := s.serves(ctx, s.from); err != nil {
-		return nil //nolint:nilerr // A member that is down neither leads nor counts for the quorum.
+		// A member that is down neither leads nor counts for the quorum.
+		return nil
 	}
 	// kube-apiserver can take half a minute to stop, so the other members are looked at again.
 	cluster, err := s.check(ctx)
