@@ -14,7 +14,9 @@ import (
 func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 	t.Parallel()
 	offered := map[string]bool{}
-	for service, info := range startMember(t).newGRPCServer(t.Context()).GetServiceInfo() {
+	server := startMember(t).newGRPCServer(t.Context())
+	defer server.Stop()
+	for service, info := range server.GetServiceInfo() {
 		for _, method := range info.Methods {
 			name := "/" + service + "/" + method.Name
 			offered[name] = true
