@@ -34,9 +34,9 @@ var (
 	followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, renewal, revocation, consumers}
 	// runByOtherSuites are today's pages whose blocks test/e2e and test/kubelet run.
 	runByOtherSuites = []string{"installer.md", "kubeadm.md", "operations.md", "recovery.md", "sandbox.md", "upgrade.md"}
-	// notRun need containerd, Kubernetes or zstd, which this suite has not.
+	// notRun need containerd, Kubernetes or zstd, which this suite has not. "make test-upgrade" runs those of the three guides.
 	notRun = []string{
-		"installer.md: Load the image", "kubeadm.md: Install", "upgrade.md: Load the image",
+		"installer.md: Load the image", "kubeadm.md: Install", "upgrade.md: Load the image", "upgrade.md: The gateway",
 		"backup.md: Names and format", "backup.md: The CronJob", "replicas.md: # Inferring a cluster's size",
 	}
 )
