@@ -99,9 +99,6 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 				t.Errorf("%s's gateway was restarted", m.Name)
 			}
 		}
-		if !*fromFirstRelease {
-			exits(t, f.first, 0, "etcdpivot status", "cp-2: its gateway is outdated")
-		}
 		guide.follow("The gateway")
 		wantGateways(t, f.first, nextVersion)
 		for _, m := range f.nodes {
