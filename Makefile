@@ -3,11 +3,13 @@ KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
 TAGS = kubelet,bench,soak,dist,versions,migration
 BENCH = .
-# The e2e tests of the files mishap_*_test.go have a target of their own.
-MISHAPS = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' test/e2e/mishap_*_test.go | cut -c6- | paste -sd'|' -))$$
+# The e2e tests of some files have a target of their own.
+TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$1) | cut -c6- | paste -sd'|' -))$$
+MISHAPS = mishap_*_test.go
+BACKUPS = archive*_test.go snapshot_*_test.go
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-mishaps test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
+.PHONY: build kube demo test test-unit test-mishaps test-backups test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -21,14 +23,17 @@ demo: build
 # A sandbox mostly waits, so more of them than cores run at once, and nothing else beside them.
 test:
 	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(MISHAPS)' ./test/e2e
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(call TESTS_IN,$(MISHAPS) $(BACKUPS))' ./test/e2e
 
 # The example of pkg/sandbox needs namespaces, so only "make test" runs that package.
 test-unit:
 	go test -short $$(go list ./pkg/... | grep -v /pkg/sandbox)
 
 test-mishaps:
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(MISHAPS)' ./test/e2e
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(MISHAPS))' ./test/e2e
+
+test-backups:
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(BACKUPS))' ./test/e2e
 
 # Other projects' suites have a module of their own, which keeps their dependencies out of go.mod.
 test-outside:

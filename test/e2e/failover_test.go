@@ -101,8 +101,11 @@ func TestAnOldLeadersLateProposalBringsNoKeyBack(t *testing.T) {
 		before := c.raftStatus(client)
 		c.must(leader.Heal())
 		c.healthy()
-		// This write leaves through the same socket, behind the old one.
-		_, err = c.etcd(leader).Put(c.ctx, "/other", "")
+		// After a read it knows its successor. Its write then leaves through the same socket, behind the old one.
+		former := c.etcd(leader)
+		_, err = former.Get(c.ctx, "/other")
+		c.must(err)
+		_, err = former.Put(c.ctx, "/other", "")
 		c.must(err)
 		found, err := client.Get(c.ctx, "/pod")
 		c.must(err)

@@ -82,8 +82,11 @@ func TestRecoverAfterTheOnlyVoterIsLost(t *testing.T) {
 	c.must(c.Bootstrap().Kill())
 	c.says("no quorum", "etcd-bootstrap does not answer", "bring back 1 with its data", "Lost quorum")
 
-	c.run("recover", "--lost", api.BootstrapName, "--yes")
+	// For all that cp-1 knows, the other two have been promoted since it last heard of the cluster.
+	c.expect(c.Etcdpivot(c.ctx, "recover", "--lost", api.BootstrapName, "--yes"), 3, "cp-2, cp-3 cannot be reached")
 	c.must(c.Resume(c.ctx))
+	c.eventually(func() error { return c.Etcdpivot(c.ctx, "recover", "--lost", api.BootstrapName, "--dry-run").Err() })
+	c.run("recover", "--lost", api.BootstrapName, "--yes")
 	c.healthy()
 	c.hasOnlyItsNodes()
 	c.holdsSeed(c.Nodes()...)
