@@ -35,6 +35,8 @@ func (o Observation) formerVoters() (names []string, quorum int) {
 	inTransit := func(name string) bool {
 		r := o.Host(name).Report
 		return !o.State.Wants(name) || r != nil && (r.MemberID == 0 || r.Phase == state.NoData ||
+			// A host that is still deciding may be a learner that has just been removed.
+			r.Phase == state.Starting ||
 			r.State.Cluster != o.State.Cluster || r.Member != nil && r.Member.Applied == 0)
 	}
 	if !o.State.Installed || o.State.Restore != nil || len(o.Members) > 0 || /* guard: changing-voters */ slices.ContainsFunc(names, inTransit) {

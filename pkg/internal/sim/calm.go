@@ -84,6 +84,7 @@ func (w *world) calm() {
 		if w.round(); len(w.clusters) == 0 {
 			continue
 		}
+		w.forgetAbandonedRestore()
 		d := w.newest()
 		if d == nil || w.foundedTwice() {
 			w.say("no host remembers the cluster, or a second one was founded unseen; that takes a new install")

@@ -62,7 +62,8 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 	}
 	lost := slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool {
 		h := w.host(name)
-		return !h.destroyed && !h.record.Retired && h.issued != nil && !w.outOfTouch(h, o.State)
+		return !h.destroyed && !h.record.Retired && h.issued != nil && !w.outOfTouch(h, o.State) &&
+			(h.data != nil || h.issuerGeneration >= o.State.Enrolment(name).IssuerGeneration)
 	})
 	r, err := w.planReplacement(o, lost, fromSnapshot)
 	if w.say("the user replaces the cluster; from a snapshot: %t; lost: %v", fromSnapshot, lost); err != nil {
@@ -165,4 +166,16 @@ func (w *world) unheardOf(d state.ClusterState) bool {
 	return slices.ContainsFunc(w.clusters, func(c *cluster) bool {
 		return c.Identity == d.Cluster && !slices.ContainsFunc(c.committed.members, func(m state.Member) bool { return slices.Contains(d.ExpectedHosts(), m.Name) })
 	})
+}
+
+// forgetAbandonedRestore drops a restore that only its first host has heard of, once the old cluster has revoked that host.
+func (w *world) forgetAbandonedRestore() {
+	if len(w.clusters) < 2 || w.latest().started || w.latest().versions[0].Restore == nil {
+		return
+	}
+	c := w.latest()
+	knows := func(h *node) bool { return h.desired != nil && h.desired.Cluster == c.Identity && h.phase != state.Retired }
+	if w.host(c.versions[0].Restore.Host).phase == state.Retired && !slices.ContainsFunc(w.hosts[:], knows) {
+		w.clusters = w.clusters[:len(w.clusters)-1]
+	}
 }
