@@ -34,7 +34,7 @@ func (s saver) command(args []string) sandbox.Command {
 func (s saver) followerURL() string {
 	nodes := s.Nodes()
 	if s.leaderAmong(nodes).Name == nodes[0].Name {
-		return clientURLs(nodes[1])[0]
+		return clientURLs(nodes[len(nodes)-1])[0]
 	}
 	return clientURLs(nodes[0])[0]
 }
