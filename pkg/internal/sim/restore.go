@@ -174,7 +174,9 @@ func (w *world) forgetAbandonedRestore() {
 		return
 	}
 	c := w.latest()
-	knows := func(h *node) bool { return h.desired != nil && h.desired.Cluster == c.Identity && h.phase != state.Retired }
+	knows := func(h *node) bool {
+		return h.desired != nil && h.desired.Cluster == c.Identity && h.phase != state.Retired
+	}
 	if w.host(c.versions[0].Restore.Host).phase == state.Retired && !slices.ContainsFunc(w.hosts[:], knows) {
 		w.clusters = w.clusters[:len(w.clusters)-1]
 	}
