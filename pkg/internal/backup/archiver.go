@@ -11,7 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"filippo.io/age"
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -46,7 +45,7 @@ type Archiver struct {
 	cluster        api.ID
 	interval       time.Duration
 	opts           Options
-	recipients     []age.Recipient
+	wrapper        wrapper
 	changed        wake.Signal
 
 	mu sync.Mutex
@@ -78,7 +77,10 @@ func NewArchiver(store string, member Member, cluster api.ID, interval time.Dura
 	if err != nil {
 		return nil, err
 	}
-	return &Archiver{store: s, archive: archiveOf(s, opts.Cluster), member: member, cluster: cluster, interval: interval, opts: opts, recipients: recipients, readAt: fault.Now()}, nil
+	return &Archiver{
+		store: s, archive: archiveOf(s, opts.Cluster), member: member, cluster: cluster, interval: interval, opts: opts,
+		wrapper: wrapper{compress: opts.Compress, recipients: recipients}, readAt: fault.Now(),
+	}, nil
 }
 
 // Run returns when ctx ends. No failure stops it.
@@ -180,13 +182,13 @@ func (a *Archiver) write(ctx context.Context, b batch, segment []byte) error {
 	if dir, local := a.store.(directory); local {
 		w = newReserveWriter(w, dir.path, a.opts.Neighbours, a.opts.Quota, "make room, or put the store on another disk")
 	}
-	err := wrap(w, a.opts.Compress, a.recipients, func(w io.Writer) error {
+	err := a.wrapper.wrap(w, func(w io.Writer) error {
 		_, err := w.Write(segment)
 		return err
 	})
 	// Each attempt has its own name, because the last may have succeeded, and a bucket may forbid overwriting it.
 	b.cluster, b.tag = a.cluster, rand.Text()[:8]
-	b.suffix = segmentSuffix + strings.TrimPrefix(Info{Compressed: a.opts.Compress, Encrypted: len(a.recipients) > 0}.suffix(), ".db")
+	b.suffix = segmentSuffix + strings.TrimPrefix(Info{Compressed: a.opts.Compress, Encrypted: len(a.opts.Recipients) > 0}.suffix(), ".db")
 	if err == nil {
 		err = a.archive.write(ctx, b.name(), packed.Bytes())
 	}

@@ -74,6 +74,10 @@ func (r *rebuilt) count(size int) error {
 	if r.changes, r.bytes = r.changes+1, r.bytes+size; r.changes < commitChanges && r.bytes < commitBytes {
 		return nil
 	}
+	return r.commit()
+}
+
+func (r *rebuilt) commit() error {
 	if err := cmp.Or(r.room.checkRoom(commitBytes), r.tx.Commit()); err != nil {
 		return err
 	}

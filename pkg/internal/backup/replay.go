@@ -7,13 +7,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"strings"
 	"time"
-
-	"filippo.io/age"
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -30,10 +25,11 @@ type Replayed struct {
 // OpenAt rebuilds the cluster's data at a point of its archive, in the temporary directory. The result has no history.
 // If a snapshot is newer than the whole archive, that is the latest point.
 func OpenAt(ctx context.Context, location, cluster string, point Point, opts OpenOptions) (*Snapshot, error) {
-	identities, err := readIdentities(opts.IdentityFiles)
+	segments, err := newUnwrapper(opts.IdentityFiles)
 	if err != nil {
 		return nil, err
 	}
+	defer segments.close()
 	s, err := openStore(location, opts.S3, nil)
 	if err != nil {
 		return nil, err
@@ -50,7 +46,7 @@ func OpenAt(ctx context.Context, location, cluster string, point Point, opts Ope
 	point, chains, err := c.reaching(point)
 	// An older snapshot may do if a newer one is damaged.
 	for _, chain := range chains {
-		r := replayer{archive: archiveOf(s, cluster), identities: identities, point: point, opts: opts}
+		r := replayer{archive: archiveOf(s, cluster), segments: segments, point: point, opts: opts}
 		snapshot, failure := r.run(ctx, chain)
 		if failure == nil {
 			return snapshot, nil
@@ -78,10 +74,10 @@ func (c catalogue) newestSnapshot() (Info, bool) {
 
 // replayer is one attempt to reach a point from one snapshot.
 type replayer struct {
-	archive    store
-	identities []age.Identity
-	point      Point
-	opts       OpenOptions
+	archive  store
+	segments *unwrapper
+	point    Point
+	opts     OpenOptions
 
 	db   *rebuilt
 	keys *changes.KeySpace
@@ -140,7 +136,10 @@ func (r *replayer) follow(ctx context.Context, c chain) error {
 		records, err := r.read(ctx, p)
 		switch {
 		case err == nil:
-			err = r.apply(records)
+			// bbolt holds on to the records until it commits, and the next segment takes their place.
+			if err = r.apply(records); err == nil {
+				err = r.db.commit()
+			}
 		case r.reached > 0:
 			// The piece could only have confirmed the point.
 			return nil
@@ -168,28 +167,11 @@ func (r *replayer) read(ctx context.Context, p piece) ([]changes.Record, error) 
 		return nil, err
 	}
 	defer stored.Close()
-	segment, err := unwrap(stored, p.suffix, r.identities)
+	segment, err := r.segments.unwrap(stored, p.suffix)
 	if err != nil {
 		return nil, err
 	}
 	return changes.Parse(segment, p.first, p.last)
-}
-
-func unwrap(stored io.Reader, suffix string, identities []age.Identity) (_ []byte, err error) {
-	if strings.Contains(suffix, ".age") {
-		if stored, err = decrypt(stored, identities); err != nil {
-			return nil, err
-		}
-	}
-	if strings.Contains(suffix, ".zst") {
-		unpacked, err := zstd.NewReader(stored, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(changes.MaxSegment))
-		if err != nil {
-			return nil, err
-		}
-		defer unpacked.Close()
-		stored = unpacked
-	}
-	return io.ReadAll(io.LimitReader(stored, changes.MaxSegment))
 }
 
 // apply skips the revisions that the snapshot or another writer's segment has had already.
