@@ -131,7 +131,8 @@ func (o *AdoptOptions) complete(ctx context.Context) (local state.Program, _ err
 		o.Credentials.Own = pki.Files{Cert: local.Flags.Get("peer-cert-file"), Key: local.Flags.Get("peer-key-file")}
 	}
 	if len(o.Endpoints) == 0 {
-		return local, fail.Invalid.Errorf("this host runs no stock etcd, or several; name the cluster with --endpoints, --cacert, --cert, --key and --ca-key")
+		return local, cmp.Or(service.CheckEtcdConfig(ctx, defaults.Paths.Manifests),
+			fail.Invalid.Errorf("this host runs no stock etcd, or several; name the cluster with --endpoints, --cacert, --cert, --key and --ca-key"))
 	}
 	for i, endpoint := range o.Endpoints {
 		if strings.HasPrefix(endpoint, "http://") {

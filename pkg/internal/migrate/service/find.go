@@ -10,6 +10,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -32,6 +33,15 @@ func Etcd(peerPort uint16) Kind {
 			return peerPort == 0 || strings.HasSuffix(strings.TrimSuffix(url, "/"), ":"+strconv.Itoa(int(peerPort)))
 		})
 	}}
+}
+
+// CheckEtcdConfig refuses a host that has an etcd with an unreadable config file, since Etcd cannot recognise that one.
+func CheckEtcdConfig(ctx context.Context, manifests string) error {
+	unread := Kind{Command: "etcd", Matches: func(flags state.Flags) bool { return len(flags) == 1 && flags.Get("config-file") != "" }}
+	if found := unread.Find(ctx, manifests); len(found) > 0 {
+		return fail.Invalid.Errorf("no settings can be read from %s, the config file of this host's etcd; run as a user who may read it, and check that it is valid YAML", found[0].Flags.Get("config-file"))
+	}
+	return nil
 }
 
 func (k Kind) names(args []string) bool {

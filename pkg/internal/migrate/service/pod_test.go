@@ -1,9 +1,11 @@
 package service
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +39,20 @@ func TestAPodIsFoundWithTheHostsPaths(t *testing.T) {
 	}
 	if other := Etcd(1).Find(t.Context(), filepath.Dir(p.Manifest)); len(other) > 0 {
 		t.Errorf("another port's etcd is %+v", other)
+	}
+}
+
+func TestAnUnreadableConfigFileIsNamed(t *testing.T) {
+	for content, readable := range map[string]bool{"name: a\n": true, "name: [a\n": false, "": false} {
+		manifests, data := t.TempDir(), t.TempDir()
+		pod := "{apiVersion: v1, kind: Pod, spec: {volumes: [{name: all, hostPath: {path: " + data + "}}], containers: " +
+			"[{name: etcd, command: [etcd, --config-file=/conf/etcd.yaml], volumeMounts: [{name: all, mountPath: /conf}]}]}}"
+		if err := errors.Join(os.WriteFile(filepath.Join(manifests, "etcd.yaml"), []byte(pod), 0o600), os.WriteFile(filepath.Join(data, "etcd.yaml"), []byte(content), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if err := CheckEtcdConfig(t.Context(), manifests); (err == nil) != readable || err != nil && !strings.Contains(err.Error(), data) {
+			t.Errorf("a config file of %q gives %v", content, err)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package swap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,8 @@ func (s *swap) planAdoption(ctx context.Context) (err error) {
 	found := slices.DeleteFunc(service.Etcd(cfg.Ports.Peer).Find(ctx, cfg.Paths.Manifests), func(p state.Program) bool { return !adoption.Runs(p, s.member) })
 	switch {
 	case len(found) == 0:
-		return fail.Unsafe.Errorf("no stock etcd runs member %s on this host; use this host's own bundle, and start its etcd if that is stopped", s.member.Name)
+		return cmp.Or(service.CheckEtcdConfig(ctx, cfg.Paths.Manifests),
+			fail.Unsafe.Errorf("no stock etcd runs member %s on this host; use this host's own bundle, and start its etcd if that is stopped", s.member.Name))
 	case len(found) > 1:
 		return fail.Unsafe.Errorf("both %s and %s run member %s; remove the copy, which the kubelet takes for a pod too", found[0].Manifest, found[1].Manifest, s.member.Name)
 	case !found[0].Exists():
