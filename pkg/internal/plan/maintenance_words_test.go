@@ -129,6 +129,8 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 		backup.Running = true
 	case "save-hangs":
 		backup.Running, backup.RunningFor = true, 5*time.Second
+	case "unpruned":
+		backup.Unpruned = "deleting is denied"
 	case "save-failed":
 		backup.Failure, backup.BackingOff = "the store is full", true
 	default:

@@ -75,6 +75,9 @@ func hostStatus(h Host) api.HostStatus {
 		if r.Backup.Failure != "" {
 			notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)
 		}
+		if r.Backup.Unpruned != "" {
+			notes = append(notes, r.Backup.Unpruned+"; a store that forbids deleting needs a lifecycle rule")
+		}
 		for _, location := range r.Backup.Misdated {
 			notes = append(notes, location+" is dated in the future, by a clock that was wrong; rename or remove it")
 		}

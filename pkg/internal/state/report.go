@@ -172,6 +172,8 @@ type BackupState struct {
 	RunningFor time.Duration `json:"runningFor,omitempty"`
 	// Misdated are the snapshots in its store whose time lies in the future.
 	Misdated []string `json:"misdated,omitempty"`
+	// Unpruned is why older snapshots were left in the store when the last was saved. That is no failure: a bucket may forbid deleting.
+	Unpruned string `json:"unpruned,omitempty"`
 	// Failure is why its last attempt failed. While BackingOff, it is not asked for another snapshot.
 	Failure    string `json:"failure,omitempty"`
 	BackingOff bool   `json:"resting,omitempty"`

@@ -107,7 +107,7 @@ func (b *Runner) Run(ctx context.Context) {
 	}
 }
 
-// save updates last if the snapshot is stored, even though pruning may have failed.
+// save succeeds, and updates last, if the snapshot is stored.
 func (b *Runner) save(ctx context.Context, last *state.BackupState, serial uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, backupLimit)
 	defer cancel()
@@ -117,12 +117,16 @@ func (b *Runner) save(ctx context.Context, last *state.BackupState, serial uint6
 	}
 	klog.InfoS("Saved a snapshot", "location", info.Location, "size", api.Size(info.Size))
 	*last = state.BackupState{Taken: fault.Now().UTC(), Location: info.Location, Served: cmp.Or(serial, last.Served), Misdated: info.MisdatedOthers}
+	if err != nil {
+		klog.ErrorS(err, "Cannot prune the snapshots")
+		last.Unpruned = err.Error()
+	}
 	// Without this note a restart only makes the next snapshot due, so the snapshot has not failed.
 	note := *last
 	if err := b.host.TryWrite(func() error { return b.host.Bundle.BackupFile().Write(note) }); err != nil {
 		klog.ErrorS(err, "Cannot note the snapshot")
 	}
-	return err
+	return nil
 }
 
 // saveIsolated keeps the store out of the agent's process. With a file open on a file system that hangs,
