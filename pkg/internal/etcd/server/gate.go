@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
-
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
 )
 
 // gate is the gRPC interceptor that handles each call as the calls table says. It runs before etcd's own interceptors,
@@ -72,7 +72,9 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		ctx, cancel := context.WithCancel(stream.Context())
 		defer cancel()
 		defer context.AfterFunc(g.draining, cancel)()
-		if err := handler(srv, endableStream{stream, ctx}); g.draining.Err() == nil {
+		s := &longStream{ServerStream: stream, ctx: ctx}
+		hasLeader := func() bool { return g.member.etcd.Lead() != 0 }
+		if err := s.outlastElection(timing.Of(g.member.settings.Timing), hasLeader, func() error { return handler(srv, s) }); g.draining.Err() == nil {
 			return err
 		}
 		return errDraining
@@ -80,10 +82,3 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		return refusal(d.why)
 	}
 }
-
-type endableStream struct {
-	grpc.ServerStream
-	ctx context.Context
-}
-
-func (s endableStream) Context() context.Context { return s.ctx }
