@@ -6,10 +6,11 @@ BENCH = .
 # The e2e tests of some files have a target of their own.
 TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$1) | cut -c6- | paste -sd'|' -))$$
 MISHAPS = mishap_*_test.go
+FLEET = machines_*_test.go
 BACKUPS = archive*_test.go snapshot_*_test.go
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-mishaps test-backups test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
+.PHONY: build kube demo test test-unit test-mishaps test-backups test-fleet test-machines test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -23,7 +24,7 @@ demo: build
 # A sandbox mostly waits, so more of them than cores run at once, and nothing else beside them.
 test:
 	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(call TESTS_IN,$(MISHAPS) $(BACKUPS))' ./test/e2e
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(call TESTS_IN,$(MISHAPS) $(BACKUPS) $(FLEET))' ./test/e2e
 
 # The example of pkg/sandbox needs namespaces, so only "make test" runs that package.
 test-unit:
@@ -34,6 +35,9 @@ test-mishaps:
 
 test-backups:
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(BACKUPS))' ./test/e2e
+
+test-fleet:
+	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(FLEET))' ./test/e2e
 
 # Other projects' suites have a module of their own, which keeps their dependencies out of go.mod.
 test-outside:
@@ -53,6 +57,9 @@ test-kubelet:
 test-migration:
 	$(NODES) go test -count=1 -timeout 1h -tags kubelet,migration ./test/kubelet -run 'Swap|Adopted'
 
+test-machines:
+	$(NODES) go test -count=1 -timeout 1h -tags kubelet,migration ./test/kubelet -run 'Machines'
+
 # This follows the first release's guides with this build, and rolls static pods from that release to this one and back.
 test-upgrade:
 	$(NODES) go test -count=1 -timeout 20m -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
@@ -67,13 +74,13 @@ bench-kubelet:
 	$(NODES) go test -timeout 1h -tags kubelet,bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/kubelet
 
 soak:
-	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak$$|^TestFailovers$$' ./test/e2e
+	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak|^TestFailovers$$' ./test/e2e
 	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
 	$(KUBE) go test -count=1 -timeout 1h -v -run 'RandomRevisions|DeletedNamespace' ./test/e2e -point-restores 100 -objects-stay 1m -patience 30m
 	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 3h -v -run '^TestRobustness$$' . -seeds 50
 
 sim:
-	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000
+	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000
 
 fuzz:
 	hack/fuzz.sh

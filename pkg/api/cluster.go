@@ -3,6 +3,7 @@
 package api
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -25,7 +26,9 @@ type Cluster struct {
 	ResourceVersion uint64 `json:"resourceVersion,omitempty"`
 
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
-	Nodes     []Node    `json:"nodes"`
+	Nodes     []Node    `json:"nodes,omitempty"`
+	// Replicas, if set, is how many nodes there should be. Machines that join by token fill the places that Nodes leaves.
+	Replicas int `json:"replicas,omitempty"`
 
 	MachineNetworks  []Network `json:"machineNetworks,omitempty"`
 	ExcludeAddresses []Network `json:"excludeAddresses,omitempty"`
@@ -146,6 +149,9 @@ func (c *Cluster) Node(name string) (Node, bool) {
 	}
 	return c.Nodes[i], true
 }
+
+// NodeCount is how many nodes the cluster should have.
+func (c *Cluster) NodeCount() int { return cmp.Or(c.Replicas, len(c.Nodes)) }
 
 // HasBootstrapHost reports whether the config has a temporary host.
 func (c *Cluster) HasBootstrapHost() bool {

@@ -172,11 +172,15 @@ func setScalar(v reflect.Value, text string) error {
 		v.SetString(text)
 		return nil
 	}
-	n, err := strconv.ParseUint(text, 10, v.Type().Bits())
-	if err != nil || n == 0 {
-		return fmt.Errorf("%q cannot be used; write a whole number from 1 to %d", text, ^uint64(0)>>(64-v.Type().Bits()))
+	bits := v.Type().Bits()
+	if v.CanInt() {
+		bits = 31
 	}
-	v.SetUint(n)
+	n, err := strconv.ParseUint(text, 10, bits)
+	if err != nil || n == 0 {
+		return fmt.Errorf("%q cannot be used; write a whole number from 1 to %d", text, ^uint64(0)>>(64-bits))
+	}
+	v.Set(reflect.ValueOf(n).Convert(v.Type()))
 	return nil
 }
 

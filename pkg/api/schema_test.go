@@ -40,7 +40,7 @@ var (
 		reflect.TypeFor[Timing]():         {string(TimingStandard), string(TimingSlow)},
 		reflect.TypeFor[CompactionMode](): {string(CompactionAuto), string(CompactionPeriodic), string(CompactionRevision), string(CompactionOff)},
 	}
-	required = map[reflect.Type][]string{reflect.TypeFor[Cluster](): {"apiVersion", "kind", "name", "nodes"}, reflect.TypeFor[Node](): {"name"}}
+	required = map[reflect.Type][]string{reflect.TypeFor[Cluster](): {"apiVersion", "kind", "name"}, reflect.TypeFor[Node](): {"name"}}
 )
 
 // schemaOf takes each field's description from its row in the manual. Null is allowed throughout, and means the default.

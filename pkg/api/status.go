@@ -43,6 +43,8 @@ type Status struct {
 	Alarms     []Alarm        `json:"alarms,omitempty"`
 	// Gateways are those that the members have just heard from.
 	Gateways []GatewayStatus `json:"gateways,omitempty"`
+	// Cordon is set while a node holds the reboot lock.
+	Cordon *CordonStatus `json:"cordon,omitempty"`
 	// Defragmenting is true from "etcdpivot defrag" until the last member is done.
 	Defragmenting bool           `json:"defragmenting,omitempty"`
 	LastBackup    *BackupStatus  `json:"lastBackup,omitempty"`
@@ -80,6 +82,15 @@ type GatewayStatus struct {
 	Version string `json:"version,omitempty"`
 	// Outdated means that every host that answers runs a newer release.
 	Outdated bool `json:"outdated,omitempty"`
+}
+
+// CordonStatus is the reboot lock.
+type CordonStatus struct {
+	Host  string    `json:"host"`
+	Until time.Time `json:"until"`
+	// Ready means that the host can be switched off now. If not, WaitingFor says why.
+	Ready      bool   `json:"ready"`
+	WaitingFor string `json:"waitingFor,omitempty"`
 }
 
 // Alarm is an etcd alarm, NOSPACE or CORRUPT. While any is active, etcd refuses writes.
@@ -133,6 +144,8 @@ type HostStatus struct {
 	HasData bool `json:"hasData"`
 	// Removed means that it is no longer in the cluster, or that its bundle is revoked.
 	Removed bool `json:"removed,omitempty"`
+	// Standby means that it has joined beyond replicas, and waits as a learner for a node to leave.
+	Standby bool `json:"standby,omitempty"`
 	// Notes hold whatever is wrong with the host or worth knowing.
 	Notes []string `json:"notes,omitempty"`
 }

@@ -70,8 +70,13 @@ func (c *Cluster) checkFounder(ps *Problems) {
 }
 
 func (c *Cluster) checkNodes(ps *Problems) {
-	if n := len(c.Nodes); n != 1 && n != 3 && n != 5 {
-		ps.add("nodes", "has %d entries; list 1, 3 or 5 (an even number survives no more failures than one fewer)", n)
+	switch valid := slices.Contains([]int{1, 3, 5}, c.NodeCount()); {
+	case !valid && c.Replicas != 0:
+		ps.add("replicas", "is %d; write 1, 3 or 5 (an even number survives no more failures than one fewer)", c.Replicas)
+	case !valid:
+		ps.add("nodes", "has %d entries; list 1, 3 or 5 (an even number survives no more failures than one fewer)", len(c.Nodes))
+	case len(c.Nodes) > c.NodeCount():
+		ps.add("nodes", "has %d entries, but replicas is %d; list fewer, or raise replicas", len(c.Nodes), c.Replicas)
 	}
 	for i, n := range c.Nodes {
 		field := fmt.Sprintf("nodes[%d].name", i)
@@ -227,6 +232,14 @@ func (ps *Problems) checkName(field, name string) {
 	case !isHostName(name):
 		ps.add(field, "%q is not a host name; use letters, digits, dashes and dots, with a letter or digit at each end", name)
 	}
+}
+
+// CheckNodeName accepts a name that a node can have.
+func CheckNodeName(name string) error {
+	if !isHostName(name) || strings.EqualFold(name, BootstrapName) {
+		return fmt.Errorf("%.300q cannot name a node; choose a host name other than %s, of letters, digits, dashes and dots", name, BootstrapName)
+	}
+	return nil
 }
 
 func isHostName(name string) bool {

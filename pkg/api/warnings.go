@@ -19,7 +19,11 @@ const (
 // Warnings lists the settings that are valid but likely to cause trouble.
 func (c *Cluster) Warnings() []string {
 	var warnings []string
-	for _, n := range c.Nodes {
+	nodes := c.Nodes
+	if len(nodes) < c.NodeCount() {
+		nodes = append(slices.Clip(nodes), Node{Name: "a node that joins by token"})
+	}
+	for _, n := range nodes {
 		switch v := c.VolumeOf(n.Name); {
 		case v.Type == VolumeMemory:
 			warnings = append(warnings, n.Name+" keeps its data in memory: a reboot erases its copy, and a power cut on a majority of nodes loses the cluster")

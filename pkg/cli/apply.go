@@ -68,10 +68,7 @@ func (o *applyOptions) run(cmd *cobra.Command, cluster *admin.Cluster) (err erro
 }
 
 func (o *applyOptions) print(w io.Writer, applied *admin.Applied) {
-	for i, step := range applied.Steps {
-		fmt.Fprintf(w, "%2d. %s\n", i+1, step)
-	}
-	if o.DryRun {
+	if printSteps(w, applied.Steps); o.DryRun {
 		fmt.Fprintln(w, dryRunText)
 		return
 	}

@@ -53,7 +53,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return err
 		}
-		if started = true; runtime.GOOS != "linux" && slices.Contains([]string{"install", "bootstrap", "node"}, cmd.Name()) {
+		if started = true; runtime.GOOS != "linux" && slices.Contains([]string{"install", "bootstrap", "node", "join", "uninstall"}, cmd.Name()) {
 			return fail.Invalid.Errorf("this is for the cluster's hosts, which run Linux; run it there")
 		}
 		if !cmd.Hidden {
@@ -80,7 +80,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		return exitUsage
 	case fail.Invalid.Is(err):
 		return exitUsage
-	case fail.Unsafe.Is(err), fail.Denied.Is(err):
+	case fail.Refusal(err):
 		return exitUnsafe
 	}
 	return exitFailed
@@ -122,6 +122,7 @@ func newRoot() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Install:", []*cobra.Command{renderCommand(), imageCommand(), installCommand(), bootstrapCommand(), releaseCommand()}},
+		{"Let machines come and go:", []*cobra.Command{tokenCommand(), joinCommand(), leaveCommand(), cordonCommand(), uncordonCommand(), uninstallCommand()}},
 		{"Move in and out:", []*cobra.Command{adoptCommand(), ejectCommand()}},
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
 		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -98,18 +99,23 @@ func firstGiven(cmd *cobra.Command, flags ...string) string {
 	return ""
 }
 
-// readConfig reads the file of --config, which is standard input for "-".
+// openInput opens a file that a flag names, which is standard input for "-", and returns what messages call it.
+func openInput(cmd *cobra.Command, path string) (io.ReadCloser, string, error) {
+	if path == "-" {
+		return io.NopCloser(cmd.InOrStdin()), "stdin", nil
+	}
+	file, err := os.Open(path)
+	return file, path, err
+}
+
+// readConfig reads the file of --config.
 func readConfig(cmd *cobra.Command, path string, purpose api.Purpose) (*admin.ConfigFile, error) {
 	const cure = "%w; give --config the path of a config file"
-	source, name := cmd.InOrStdin(), "stdin"
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, fail.Invalid.Errorf(cure, err)
-		}
-		defer file.Close()
-		source, name = file, path
+	source, name, err := openInput(cmd, path)
+	if err != nil {
+		return nil, fail.Invalid.Errorf(cure, err)
 	}
+	defer source.Close()
 	config, err := admin.ReadConfig(source, name, purpose, console{cmd.ErrOrStderr()})
 	if _, bad := errors.AsType[api.Problems](err); err != nil && !bad {
 		return nil, fail.Invalid.Errorf(cure, err)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"sigs.k8s.io/yaml"
 
@@ -34,6 +35,9 @@ type outputFlag struct {
 }
 
 func newOutputFlag(formats ...string) *outputFlag { return &outputFlag{formats[0], formats} }
+
+// newResultFlag is -o for a command that prints text unless a script asks for JSON.
+func newResultFlag() *outputFlag { return newOutputFlag("text", "json") }
 
 func (o *outputFlag) AddFlags(fs *pflag.FlagSet) {
 	fs.VarP(o, "output", "o", strings.Join(o.formats, ", "))
@@ -70,4 +74,18 @@ func write[T any](w io.Writer, o *outputFlag, value T, text func(io.Writer, T)) 
 	return nil
 }
 
+// writeChanged prints the result of a command that has no more to report than whether it changed anything.
+func writeChanged(cmd *cobra.Command, o *outputFlag, changed bool, text string) error {
+	type result struct {
+		Changed bool `json:"changed"`
+	}
+	return write(cmd.OutOrStdout(), o, result{changed}, func(w io.Writer, _ result) { fmt.Fprintln(w, text) })
+}
+
 func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 3, ' ', 0) }
+
+func printSteps(w io.Writer, steps []string) {
+	for i, step := range steps {
+		fmt.Fprintf(w, "%2d. %s\n", i+1, step)
+	}
+}

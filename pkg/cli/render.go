@@ -48,6 +48,9 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 	for _, host := range cfg.Hosts() {
 		fmt.Fprintf(table, "%s\tcopy it to that host, and run \"etcdpivot install\" there\n", out.Host(host.Name))
 	}
+	if len(cfg.Nodes) < cfg.Replicas {
+		fmt.Fprintf(table, "(%d more nodes)\tthey join with a token from \"etcdpivot token create\"\n", cfg.Replicas-len(cfg.Nodes))
+	}
 	fmt.Fprintf(table, "%s\tfor kubeadm's ClusterConfiguration\n%s\tapply it once the API is up\n", out.Kubeadm(), out.RBAC())
 	if cfg.Backup.CronJob.Schedule != "" {
 		fmt.Fprintf(table, "%s\tapply it too, for backups away from the members\n%s\tand this, which opens all of etcd's data\n", out.CronJob(), out.CronJobSecret())

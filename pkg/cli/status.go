@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -89,6 +90,9 @@ func statusText(w io.Writer, s api.Status) {
 	if a := s.Archive; a != nil {
 		fmt.Fprintf(table, "Archive:\tup to revision %d; the last %.1f s would be lost now\n", a.Revision, a.UnsavedSeconds)
 	}
+	if c := s.Cordon; c != nil {
+		fmt.Fprintf(table, "Cordon:\t%s, until %s\n", c.Host, c.Until.Format(time.RFC3339))
+	}
 	if s.WaitingFor != "" {
 		fmt.Fprintf(table, "Waiting for:\t%s\n", s.WaitingFor)
 	}
@@ -115,6 +119,9 @@ func statusText(w io.Writer, s api.Status) {
 		if !slices.ContainsFunc(s.Members, func(m api.MemberStatus) bool { return m.Name == h.Name }) {
 			addr, _ := h.Address.MarshalText()
 			fmt.Fprintf(table, "%s\t-\t%s\tnone\tno\t-\t-\t-\t-\n", h.Name, addr)
+		}
+		if h.Standby {
+			notes = append(notes, h.Name+": it waits for a node to leave")
 		}
 		for _, note := range h.Notes {
 			notes = append(notes, h.Name+": "+note)

@@ -39,7 +39,7 @@ func classify(ctx context.Context, err error) error {
 		return nil
 	case badConfig, fail.Invalid.Is(err):
 		return kindError{err, []error{ErrInvalid}}
-	case fail.Unsafe.Is(err), fail.Denied.Is(err):
+	case fail.Refusal(err):
 		return kindError{err, []error{ErrRefused}}
 	case errors.Is(err, admin.ErrRolledBack):
 		return kindError{err, []error{ErrRolledBack}}

@@ -13,13 +13,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
 )
 
-// OfNodes counts the nodes of a cluster that etcdpivot keeps, without the bootstrap member.
+// OfNodes counts the nodes of a cluster that etcdpivot keeps, without the bootstrap member and the standby.
 // The status is empty if no agent answers. Of cfg, only the name and the place of the published
 // Endpoints are used; it and core may be nil, and then the Endpoints are left out.
 func OfNodes(ctx context.Context, status api.Status, core coreclient.EndpointsGetter, cfg *api.Cluster) (Result, error) {
 	members := Evidence{Source: MemberList}
 	for _, m := range status.Members {
-		members.addHost(m.Name, m.Name != api.BootstrapName)
+		members.addHost(m.Name, isNode(status, m.Name))
 	}
 	if len(status.Members) > 0 {
 		return alone(members), nil
@@ -43,6 +43,10 @@ func OfNodes(ctx context.Context, status api.Status, core coreclient.EndpointsGe
 	return result, nil
 }
 
+func isNode(status api.Status, name string) bool {
+	return name != api.BootstrapName && !slices.ContainsFunc(status.Hosts, func(h api.HostStatus) bool { return h.Name == name && h.Standby })
+}
+
 // addHost counts each node once, because nodes have no ordinals to infer the count from.
 func (e *Evidence) addHost(name string, isNode bool) {
 	if !isNode {
@@ -58,7 +62,7 @@ func dataDirectories(status api.Status) Evidence {
 		volumes.Notes = []string{"no agent answers"}
 	}
 	for _, h := range status.Hosts {
-		switch isNode := h.Name != api.BootstrapName; {
+		switch isNode := isNode(status, h.Name); {
 		case h.HasData:
 			volumes.addHost(h.Name, isNode)
 		case !h.Reachable && isNode:

@@ -40,21 +40,34 @@ func newBalancer(t testing.TB, nodes []*machines.Machine) *balancer {
 	if err != nil {
 		t.Fatal(err)
 	}
+	b := balance(t, config, nodes)
+	for _, m := range nodes {
+		b.awaitReady(t, m)
+	}
+	return b
+}
+
+func (b *balancer) awaitReady(t testing.TB, m *machines.Machine) {
+	t.Helper()
+	machines.Eventually(t, m.Name+"'s kube-apiserver is ready", func() error {
+		if !b.ready[slices.Index(b.nodes, m)].Load() {
+			return errors.New("it fails its health check")
+		}
+		return nil
+	})
+}
+
+// balance does not wait, so its nodes may include machines that come later.
+func balance(t testing.TB, config *rest.Config, nodes []*machines.Machine) *balancer {
 	config.QPS = -1
 	b := &balancer{config, nodes, make([]atomic.Bool, len(nodes))}
 	var checking sync.WaitGroup
 	t.Cleanup(checking.Wait)
 	for i, m := range nodes {
 		direct := b.core(t, func(ctx context.Context) (net.Conn, error) { return dialAPI(ctx, m) }).RESTClient()
-		check := func() error {
-			err := direct.Get().AbsPath("/readyz").MaxRetries(0).Timeout(attemptLimit).Do(t.Context()).Error()
-			b.ready[i].Store(err == nil)
-			return err
-		}
-		machines.Eventually(t, m.Name+"'s kube-apiserver is ready", check)
 		checking.Go(func() {
 			for ; t.Context().Err() == nil; time.Sleep(healthInterval) {
-				_ = check()
+				b.ready[i].Store(direct.Get().AbsPath("/readyz").MaxRetries(0).Timeout(attemptLimit).Do(t.Context()).Error() == nil)
 			}
 		})
 	}

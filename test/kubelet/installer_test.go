@@ -90,16 +90,7 @@ func startAPIServer(t testing.TB, site *machines.Site, m *machines.Machine) (tok
 	t.Helper()
 	site.Provide(machines.Kube(t, "kube-apiserver"))
 	token = rand.Text()
-	m.WriteFile("/root/tokens.csv", []byte(token+",admin,admin,system:masters\n"))
-	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
-	if err != nil {
-		t.Fatal(err)
-	}
-	m.WriteFile("/root/api/sa.key", signingKey)
-	start(t, m, "kube-apiserver",
-		"--etcd-servers=https://"+gatewayAddress, "--etcd-cafile="+apiServerClient.ca, "--etcd-certfile="+apiServerClient.cert, "--etcd-keyfile="+apiServerClient.key,
-		"--advertise-address="+m.Address.String(), "--cert-dir=/root/api", "--token-auth-file=/root/tokens.csv", "--service-cluster-ip-range=10.96.0.0/16",
-		"--service-account-issuer=https://localhost", "--service-account-key-file=/root/api/sa.key", "--service-account-signing-key-file=/root/api/sa.key")
+	runAPIServer(t, m, token)
 	m.WriteFile(adminConf, fmt.Appendf(nil, `apiVersion: v1
 kind: Config
 current-context: it
@@ -108,4 +99,21 @@ users: [{name: it, user: {token: %q}}]
 clusters: [{name: it, cluster: {server: "https://%s:6443", certificate-authority: /root/api/apiserver.crt}}]
 `, token, m.Address))
 	return token
+}
+
+// runAPIServer lets the bearer of the token do anything. Its process ID is in /run/kube-apiserver.pid.
+func runAPIServer(t testing.TB, m *machines.Machine, token string, flags ...string) *process {
+	t.Helper()
+	m.WriteFile("/root/tokens.csv", []byte(token+",admin,admin,system:masters\n"))
+	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.WriteFile("/root/api/sa.key", signingKey)
+	return start(t, m, "sh", append([]string{
+		"-c", `echo $$ >/run/kube-apiserver.pid && exec kube-apiserver "$@"`, "sh",
+		"--etcd-servers=https://" + gatewayAddress, "--etcd-cafile=" + apiServerClient.ca, "--etcd-certfile=" + apiServerClient.cert, "--etcd-keyfile=" + apiServerClient.key,
+		"--advertise-address=" + m.Address.String(), "--cert-dir=/root/api", "--token-auth-file=/root/tokens.csv", "--service-cluster-ip-range=10.96.0.0/16",
+		"--service-account-issuer=https://localhost", "--service-account-key-file=/root/api/sa.key", "--service-account-signing-key-file=/root/api/sa.key",
+	}, flags...)...)
 }

@@ -16,6 +16,7 @@ const (
 	wayBack        = "a trial keeps its way back"
 	stockLetIn     = "no stock member is shut out"
 	stockLeftAlone = "no step beside a stock member"
+	tokenTerms     = "a token keeps its terms"
 	converges      = "the cluster converges"
 )
 
@@ -34,8 +35,8 @@ var guards = []guard{
 	without("look again after the drain", oneAtATime, always("stop-unhealthy")),
 	without("drain before removing", noLostRequest, never("drain-planned"), never("drain-checked")),
 	without("one disruption at a time", oneAtATime, never("other-voters")),
-	without("the others are healthy", oneAtATime, never("other-healthy")),
-	without("the others serve", oneAtATime, never("other-serving")),
+	without("the others are healthy", oneAtATime, always("other-healthy")),
+	without("the others serve", oneAtATime, always("other-serving")),
 	without("healthy takes a proof", quorumKept, always("proven-fresh")),
 	without("the successor serves", noLostRequest, always("successor-serves")),
 
@@ -67,7 +68,7 @@ var guards = []guard{
 
 	without("a member in maintenance is drained", noLostRequest, always("step-aside"), always("drained-for-task")),
 	without("no maintenance beside an unhealthy learner", oneAtATime, never("learner-healthy")),
-	without("no maintenance beside another", oneAtATime, never("learner-busy"), never("voter-busy")),
+	without("no maintenance beside another", oneAtATime, never("learner-busy"), always("voter-busy")),
 	without("two voters spare none", quorumKept, never("spare-voter")),
 	without("a pause takes consent", quorumKept, never("consent")),
 	without("no maintenance under a snapshot", inOrder, never("snapshot-running")),
@@ -107,4 +108,20 @@ var guards = []guard{
 	mixed(without("a migration suspends the other rules", stockLeftAlone, never("migration-rules"))),
 	mixed(without("a migrating host starts without a record", converges, never("migrating-host"))),
 	mixed(without("a migrating host keeps damaged data", dataKept, never("migrated-before"))),
+
+	byToken(without("a token is counted", tokenTerms, never("token-counted"))),
+	byToken(without("a token expires", tokenTerms, never("token-expired"))),
+	byToken(without("a token can be revoked", tokenTerms, never("token-revoked"))),
+	byToken(without("a name is given once", asAsked, never("name-taken"))),
+	byToken(without("one machine beyond replicas", asAsked, never("one-standby"))),
+	byToken(without("the standby waits for a vacancy", asAsked, always("vacancy"))),
+	byToken(without("an install waits for every place", asAsked, always("all-joined"))),
+	byToken(without("apply keeps who joined by token", asAsked, never("keep-joined"))),
+	byToken(without("leave keeps a majority of replicas", quorumKept, never("leave-majority"))),
+	byToken(without("one cordon at a time", oneAtATime, never("one-cordon"))),
+	byToken(without("no cordon beside a voter that is down", oneAtATime, never("cordon-others"))),
+	byToken(without("no cordon of one of two voters", quorumKept, never("cordon-quorum"))),
+	byToken(without("a cordon waits for the drain", noLostRequest, never("cordon-drained"))),
+	byToken(without("a cordon waits for another leader", noLostRequest, never("cordon-leader"))),
+	byToken(without("upkeep respects a cordon", oneAtATime, never("respect-cordon"))),
 }

@@ -41,6 +41,12 @@ func mixed(g guard) guard {
 	return g
 }
 
+// byToken marks a guard that only matters where machines join by token or take the reboot lock.
+func byToken(g guard) guard {
+	g.firstSeed = firstTokenSeed
+	return g
+}
+
 func TestRemovingAGuardIsCaught(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it runs the simulator once for each guard")

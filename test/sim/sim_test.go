@@ -1,7 +1,7 @@
 // Package sim runs the simulator in pkg/internal/sim, and shows that it can fail.
 //
 //	go test ./test/sim
-//	go test ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -timeout 1h -v
+//	go test ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000 -timeout 1h -v
 //	go test ./test/sim -run Schedules -seed 4711 -v
 package sim
 
@@ -21,9 +21,13 @@ const root = "../.."
 // firstMixedSeed is where the simulator's schedules begin with a stock cluster.
 const firstMixedSeed = "1000000001"
 
+// firstTokenSeed is where its machines begin to join by token.
+const firstTokenSeed = "2000000001"
+
 var (
 	schedules      = flag.Int("schedules", 10_000, "run the seeds from 1 to this")
 	mixedSchedules = flag.Int("mixed", 5_000, "run this many seeds that begin with a stock cluster")
+	tokenSchedules = flag.Int("tokens", 5_000, "run this many seeds in which machines come and go")
 	seed           = flag.Uint64("seed", 0, "run this seed alone; -v prints its transcript")
 )
 
@@ -65,6 +69,13 @@ func TestMixedSchedules(t *testing.T) {
 		wanted = append(wanted, "swaps killed before they "+step)
 	}
 	simulate(t, firstMixedSeed, *mixedSchedules, 99, wanted...)
+}
+
+func TestTokenSchedules(t *testing.T) {
+	if *seed != 0 {
+		t.Skip("TestSchedules runs any one seed")
+	}
+	simulate(t, firstTokenSeed, *tokenSchedules, 95, "joins as a node", "joins as the standby", "joins killed", "leaves", "cordons ready", "cordons killed", "reboots")
 }
 
 // simulate runs that many seeds. That percentage of them must converge, and each of the wanted things must happen in some.

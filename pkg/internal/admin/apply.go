@@ -64,7 +64,7 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 	if opts.RevokeBootstrap {
 		revoked = append(revoked, api.BootstrapName)
 	}
-	for _, host := range slices.Concat(revoked, removedNodes(&before.State.Config, change.Config)) {
+	for _, host := range slices.Concat(revoked, removedNodes(before.State, change.Config)) {
 		c.warnOfCutOffs(ctx, before, host)
 	}
 	reply, err := c.agents.Change(ctx, change)
@@ -90,9 +90,9 @@ func (c *Cluster) WaitForRollout(ctx context.Context, applied *Applied) error {
 }
 
 // removedNodes names the running nodes that next leaves out. A nil next removes none.
-func removedNodes(running, next *api.Cluster) (names []string) {
-	for _, n := range running.Nodes {
-		if _, stays := cmp.Or(next, running).Node(n.Name); !stays {
+func removedNodes(running state.ClusterState, next *api.Cluster) (names []string) {
+	for _, n := range running.Config.Nodes {
+		if _, stays := cmp.Or(next, &running.Config).Node(n.Name); !stays && running.Enrolment(n.Name).Key == "" {
 			names = append(names, n.Name)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -16,7 +17,7 @@ import (
 const hostTimeout = 30 * time.Second
 
 // hostCall is a workflow's part on one host.
-type hostCall func(ctx context.Context, name string, conn rpc.Conn) error
+type hostCall func(ctx context.Context, name string, conn rpc.Conn, d state.ClusterState) error
 
 // hostOutcome is how a hostCall went.
 type hostOutcome struct {
@@ -44,7 +45,7 @@ func (t Target) callEachHost(ctx context.Context, b *bundle.Bundle, call hostCal
 		err := errors.New("its agent does not answer")
 		if h := o.Host(name); h.Report != nil {
 			ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-			err = agentapi.StableError(call(ctx, name, c.agents.Client.To(name, h.Address)))
+			err = agentapi.StableError(call(ctx, name, c.agents.Client.To(name, h.Address), o.State))
 			cancel()
 		}
 		outcomes = append(outcomes, hostOutcome{name, err})

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -19,7 +20,7 @@ func RotateLeaves(ctx context.Context, t Target) (done []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.rotateHosts(ctx, b, func(ctx context.Context, _ string, conn rpc.Conn) error {
+	return t.rotateHosts(ctx, b, func(ctx context.Context, _ string, conn rpc.Conn, _ state.ClusterState) error {
 		return agentapi.RotateLeaves.Send(ctx, conn, rpc.None{})
 	})
 }
@@ -30,12 +31,12 @@ func RotateIssuers(ctx context.Context, t Target) (done []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.rotateHosts(ctx, b, func(ctx context.Context, name string, conn rpc.Conn) error {
+	return t.rotateHosts(ctx, b, func(ctx context.Context, name string, conn rpc.Conn, d state.ClusterState) error {
 		request, err := agentapi.RequestIssuer.Call(ctx, conn, rpc.None{})
 		if err != nil {
 			return err
 		}
-		cert, err := root.Grant(request, b.Config().Name, name)
+		cert, err := root.Grant(request, b.Config().Name, name, pki.AccessOf(d))
 		if err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -55,7 +56,7 @@ func (c *Certificates) addPublisher(ctx context.Context, b *bundle.Bundle) error
 
 func (c *Certificates) addHosts(ctx context.Context, t Target, b *bundle.Bundle) error {
 	answers := map[string][]pki.Summary{}
-	outcomes, err := t.callEachHost(ctx, b, func(ctx context.Context, name string, conn rpc.Conn) (err error) {
+	outcomes, err := t.callEachHost(ctx, b, func(ctx context.Context, name string, conn rpc.Conn, _ state.ClusterState) (err error) {
 		answers[name], err = agentapi.Certificates.Call(ctx, conn, rpc.None{})
 		return err
 	})

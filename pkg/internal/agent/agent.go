@@ -91,7 +91,7 @@ func New(opts Options) (_ *Agent, err error) {
 	if a.backups, err = backups.New(a.store, opts.Log, a.notify); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.issuerGenerations)
+	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.check)
 	backupStore := backups.Store{Host: a.store, Client: a.client, Log: opts.Log}
 	if a.drills, err = backups.NewDrills(backupStore, a.notify); err != nil {
 		return nil, fail.Invalid.Wrap(err)

@@ -20,7 +20,7 @@ func TestStepOfAnotherTermOrClusterIsRefused(t *testing.T) {
 	c := install(t)
 	o, err := c.Observe(c.ctx)
 	must(t, err)
-	sender := agentapi.NewClient(open(t, c.out.Host("cp-1")).Credentials(), c.cfg.Ports.Agent, func() pki.IssuerGenerations { return nil })
+	sender := agentapi.NewClient(open(t, c.out.Host("cp-1")).Credentials(), c.cfg.Ports.Agent, pki.AnyHost)
 	defer sender.Close()
 	to := sender.To("cp-2", c.cfg.Nodes[1].Address)
 	deposed, foreign, newer := o.Fence(), o.Fence(), o.NextVersion(o.State)

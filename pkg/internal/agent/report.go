@@ -25,7 +25,7 @@ func (a *Agent) State() state.ClusterState { return a.store.State() }
 // Member returns the connection to the running member.
 func (a *Agent) Member() (rpc.Conn, error) { return a.supervisor.Member() }
 
-func (a *Agent) issuerGenerations() pki.IssuerGenerations { return a.State().IssuerGenerations() }
+func (a *Agent) check(id pki.Identity) error { return pki.AccessOf(a.State()).Check(id) }
 
 func (a *Agent) memberRuns() bool {
 	_, err := a.Member()

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -38,20 +39,21 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 	}
 	// Revocation is checked at each request instead, so that a removed host can be told, and stop.
 	l, err := pki.Listen(raw, pki.Policy{
-		Credentials: a.opts.Bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, IssuerGenerations: func() pki.IssuerGenerations { return nil },
+		Credentials: a.opts.Bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, Check: pki.AnyHost,
 	})
 	if err != nil {
 		return nil, err
 	}
-	mux := a.routes()
+	mux, applicants := a.routes(), a.applicantRoutes()
 	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, err := l.Identify(*r.TLS)
-		if err == nil {
-			err = a.issuerGenerations().Check(id)
+		if _, applies := applicants.Handler(r); err == nil && applies != "" {
+			applicants.ServeHTTP(w, r.WithContext(agentapi.WithCaller(r.Context(), id)))
+			return
 		}
-		if err != nil {
+		if err = cmp.Or(fail.Denied.Wrap(err), a.check(id)); err != nil {
 			w.Header().Set("Connection", "close")
-			rpc.WriteError(w, fail.Denied.Wrap(err))
+			rpc.WriteError(w, err)
 			return
 		}
 		if err := agentapi.CheckLineage(r, a.State().Cluster); err != nil {

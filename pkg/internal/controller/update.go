@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -50,7 +51,7 @@ func (l *Loop) Change(ctx context.Context, change state.Change, admin bool) (sta
 	if err != nil {
 		return state.ChangeReply{}, err
 	}
-	result := state.ChangeReply{State: to}
+	result := state.ChangeReply{State: to, Changed: !reflect.DeepEqual(to, o.State)}
 	for _, step := range steps {
 		if _, routine := step.(plan.ShareState); !routine {
 			result.Steps = append(result.Steps, step.String())

@@ -20,7 +20,7 @@ func Open(path string) (*bundle.Bundle, error) {
 	if damage == nil {
 		return b, nil
 	}
-	if b, err := bundle.Salvage(path); err == nil && len(b.Config().Nodes) > 0 {
+	if b, err := bundle.Salvage(path); err == nil && b.Config().NodeCount() > 0 {
 		klog.V(1).InfoS("The gateway goes by cluster.yaml", "reason", damage)
 		return b, nil
 	}

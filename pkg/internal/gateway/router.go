@@ -38,9 +38,9 @@ type router struct {
 	// changed signals a new usable target or route; demand, that a connection waits for one.
 	changed, demand wake.Signal
 
-	mu          sync.Mutex
-	route       state.Route
-	generations pki.IssuerGenerations
+	mu     sync.Mutex
+	route  state.Route
+	access pki.Access
 	// timing comes from the config, and applies to a member until it reports its own.
 	timing timing.Profile
 	// candidates are the addresses to probe when no member of the route is usable.
@@ -65,10 +65,10 @@ func newRouter(opts Options) (*router, error) {
 		return nil, fail.Invalid.Errorf("%w; copy the host's bundle again", err)
 	}
 	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, timing: b.State.Timing(), targets: map[netip.Addr]*target{}}
-	r.client = agentapi.NewClient(creds, r.port, func() pki.IssuerGenerations {
+	r.client = agentapi.NewClient(creds, r.port, func(id pki.Identity) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		return r.generations
+		return r.access.CheckRevoked(id)
 	})
 	return r, nil
 }
@@ -107,7 +107,7 @@ func (r *router) search(ctx context.Context) {
 		return
 	}
 	r.mu.Lock()
-	r.generations, r.timing = b.State.IssuerGenerations(), b.State.Timing()
+	r.access, r.timing = pki.AccessOf(b.State), b.State.Timing()
 	if r.route.Cluster.Follows(b.State.Cluster) {
 		r.route.Cluster = b.State.Cluster
 	}

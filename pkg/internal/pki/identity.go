@@ -3,10 +3,13 @@ package pki
 
 import (
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Role is what a certificate may do.
@@ -37,17 +40,19 @@ type Identity struct {
 	// Host and IssuerGeneration identify the issuer. They are empty for a certificate that the root signed.
 	Host             string
 	IssuerGeneration int
+	// Key and Token are set if the issuer is a token's. Host is then only a claim, until Access has checked Key.
+	Key   string
+	Token state.Token
 }
 
-// IssuerGenerations holds, by host name, the oldest generation of its issuer that is not revoked.
-type IssuerGenerations map[string]int
+// foreign marks the error for another cluster's certificate.
+type foreign struct{ error }
 
-// Check refuses a revoked identity.
-func (e IssuerGenerations) Check(id Identity) error {
-	if id.IssuerGeneration < e[id.Host] {
-		return fmt.Errorf("the bundle of %s has been revoked; \"etcdpivot apply\" writes a node a new one, with --reissue if it is still in the config", id.Host)
-	}
-	return nil
+// IsForeign reports whether err refuses a certificate as another cluster's.
+func IsForeign(err error) bool {
+	_, otherName := errors.AsType[foreign](err)
+	_, otherRoot := errors.AsType[x509.UnknownAuthorityError](err)
+	return otherName || otherRoot
 }
 
 // Identify reads a verified chain, leaf first. A host's issuer can write any name into a leaf, so only the certificate
@@ -65,7 +70,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	}
 	// Two clusters may share an externally provided root.
 	if other := signedByRoot.Subject.OrganizationalUnit; !slices.Equal(other, []string{cluster}) {
-		return Identity{}, fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)
+		return Identity{}, foreign{fmt.Errorf("the certificate is for cluster %q, not %q", other, cluster)}
 	}
 	if isAdmin {
 		return Identity{Role: RoleAdmin}, nil
@@ -73,6 +78,9 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, IssuerGeneration: IssuerGeneration(signedByRoot)}
 	if hasOrganization(leaf, orgHost) {
 		id.Role = RoleHost
+	}
+	if id.Host == state.TokenIssuer {
+		return id.withEndorsement(leaf, signedByRoot)
 	}
 	return id, nil
 }

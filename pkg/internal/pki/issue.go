@@ -33,6 +33,24 @@ const (
 type Pair struct {
 	Chain []*x509.Certificate
 	Key   crypto.Signer
+	// HostKey is set in the issuer of a host that joined by token.
+	HostKey *HostKey
+}
+
+// Host names the host that an issuer belongs to.
+func (p Pair) Host() string {
+	if p.HostKey != nil {
+		return p.HostKey.Host
+	}
+	return p.Cert().Subject.CommonName
+}
+
+// Generation is that of the host's issuer.
+func (p Pair) Generation() int {
+	if p.HostKey != nil {
+		return p.HostKey.Generation
+	}
+	return IssuerGeneration(p.Cert())
 }
 
 // Cert returns the pair's own certificate.
@@ -152,7 +170,20 @@ func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
 func (p Pair) sign(profile Profile, key crypto.PublicKey) (*x509.Certificate, error) {
 	t, now := *profile.template, fault.Now().Truncate(time.Second)
 	t.NotBefore, t.NotAfter = now.Add(-backdate), now.Add(profile.lifetime)
-	der, err := x509.CreateCertificate(rand.Reader, &t, p.Cert(), key, p.Key)
+	cert, err := p.create(&t, key)
+	if err != nil || p.HostKey == nil {
+		return cert, err
+	}
+	endorsed, err := p.HostKey.endorse(cert)
+	if err != nil {
+		return nil, err
+	}
+	t.ExtraExtensions = append(slices.Clip(t.ExtraExtensions), endorsed)
+	return p.create(&t, key)
+}
+
+func (p Pair) create(t *x509.Certificate, key crypto.PublicKey) (*x509.Certificate, error) {
+	der, err := x509.CreateCertificate(rand.Reader, t, p.Cert(), key, p.Key)
 	if err != nil {
 		return nil, fmt.Errorf("issuing a certificate for %s: %w", t.Subject.CommonName, err)
 	}

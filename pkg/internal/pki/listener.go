@@ -24,8 +24,8 @@ type Policy struct {
 	Credentials
 	Roles []Role
 	// Protocols are the ALPN names offered, the preferred first.
-	Protocols         []string
-	IssuerGenerations func() IssuerGenerations
+	Protocols []string
+	Check     Check
 	// StockPeers, if set, returns the addresses whose certificates from the root are let in whatever their role.
 	StockPeers func() []netip.Addr
 }
@@ -38,7 +38,7 @@ func (p Policy) admits(id Identity, leaf *x509.Certificate) error {
 	if !stockPeer && !slices.Contains(p.Roles, id.Role) {
 		return fmt.Errorf("a %s certificate does not open this port", id.Role)
 	}
-	return p.IssuerGenerations().Check(id)
+	return p.Check(id)
 }
 
 // Listener accepts only connections whose mutual TLS handshake has passed its policy,

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -49,16 +50,16 @@ func credentials(t *testing.T, root, own pki.Pair) pki.Credentials {
 // port tells each connection that it accepts who it is, and then echoes.
 type port struct {
 	*pki.Listener
-	generations atomic.Pointer[pki.IssuerGenerations]
-	stockPeers  atomic.Pointer[[]netip.Addr]
+	access     atomic.Pointer[pki.Access]
+	stockPeers atomic.Pointer[[]netip.Addr]
 }
 
 func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 	p := &port{}
-	p.generations.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 2})
+	p.access.Store(secondHostAt(2))
 	p.stockPeers.Store(&[]netip.Addr{})
 	p.Listener = must(pki.Listen(must(net.Listen("tcp", "127.0.0.1:0")), pki.Policy{
-		Credentials: creds, Roles: roles, IssuerGenerations: func() pki.IssuerGenerations { return *p.generations.Load() },
+		Credentials: creds, Roles: roles, Check: func(id pki.Identity) error { return p.access.Load().Check(id) },
 		StockPeers: func() []netip.Addr { return *p.stockPeers.Load() },
 	}))
 	t.Cleanup(func() { p.Close() })
@@ -157,7 +158,7 @@ func TestCutRevokedSparesTheOthers(t *testing.T) {
 	}
 	p.CutRevoked()
 	expect("no revocation", [2]bool{true, true})
-	p.generations.Store(&pki.IssuerGenerations{"cp-1": 1, "cp-2": 3})
+	p.access.Store(secondHostAt(3))
 	p.CutRevoked()
 	expect("revoking cp-2", [2]bool{true, false})
 	p.CutAll()
@@ -167,7 +168,7 @@ func TestCutRevokedSparesTheOthers(t *testing.T) {
 func TestClientAcceptsOnlyAHostOfItsCluster(t *testing.T) {
 	root, strangers := must(pki.NewRoot("prod")), must(pki.NewRoot("prod"))
 	admin := credentials(t, root, issue(root, pki.Admin("prod")))
-	cfg := must(admin.ClientTLS(pki.IssuerGenerations{"cp-2": 2}.Check))
+	cfg := must(admin.ClientTLS(secondHostAt(2).Check))
 	server := credentials(t, root, root)
 	p := listen(t, server, pki.RoleAdmin)
 	for want, as := range map[string]pki.Pair{
@@ -189,4 +190,8 @@ func TestClientAcceptsOnlyAHostOfItsCluster(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
+}
+
+func secondHostAt(generation int) *pki.Access {
+	return &pki.Access{Hosts: []state.Enrolment{{Name: "cp-1", IssuerGeneration: 1}, {Name: "cp-2", IssuerGeneration: generation}}}
 }

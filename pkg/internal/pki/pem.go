@@ -7,10 +7,13 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Files are where a pair is kept. If both are one file, the pair is replaced atomically.
@@ -37,7 +40,30 @@ func (f Files) Load() (Pair, error) {
 		}
 		pair.Chain = append(pair.Chain, cert)
 	}
-	return pair, nil
+	return withHostKey(pair, f.Key)
+}
+
+// ReadIssuer reads an issuer for its host and generation. The issuer's own key may be missing or damaged.
+func ReadIssuer(path string) (Pair, error) {
+	cert, err := ReadCert(path)
+	if err != nil {
+		return Pair{}, err
+	}
+	return withHostKey(Pair{Chain: []*x509.Certificate{cert}}, path)
+}
+
+func withHostKey(p Pair, path string) (Pair, error) {
+	if p.Cert().Subject.CommonName != state.TokenIssuer {
+		return p, nil
+	}
+	data, err := os.ReadFile(path)
+	if err == nil {
+		p.HostKey, err = decodeHostKey(data)
+	}
+	if err != nil || p.HostKey == nil {
+		return Pair{}, fmt.Errorf(`%s has lost the key with which this host joined; run "etcdpivot apply --reissue" with the admin bundle`, path)
+	}
+	return p, nil
 }
 
 // read tries again after a failure, since the pair may have been replaced between its two reads.
@@ -55,7 +81,11 @@ func (f Files) Save(p Pair) error {
 		return err
 	}
 	if f.Cert == f.Key {
-		return atomicfile.Write(f.Key, append(EncodeCerts(p.Chain...), key...), atomicfile.Secret)
+		hostKey, err := p.HostKey.encode()
+		if err != nil {
+			return err
+		}
+		return atomicfile.Write(f.Key, slices.Concat(EncodeCerts(p.Chain...), key, hostKey), atomicfile.Secret)
 	}
 	if err := f.finishSwap(); err != nil {
 		return err
@@ -115,6 +145,16 @@ func IsGeneratedKey(path string) bool {
 	key, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
 	ec, ok := key.(*ecdsa.PrivateKey)
 	return ok && ec.Curve == elliptic.P256()
+}
+
+// ParseKey reads a private key in PKCS #8.
+func ParseKey(der []byte) (crypto.Signer, error) {
+	parsed, err := x509.ParsePKCS8PrivateKey(der)
+	key, signs := parsed.(crypto.Signer)
+	if err == nil && !signs {
+		err = errors.New("the key cannot sign")
+	}
+	return key, err
 }
 
 // EncodeKey writes a private key as PEM.

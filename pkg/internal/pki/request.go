@@ -22,7 +22,7 @@ func (p Pair) RequestIssuer(key crypto.Signer) (IssuerRequest, error) {
 
 // Grant signs a host's request with the root. The generation stays the same, so the new issuer is revoked along with
 // the old one, and a revoked host gains nothing from a rotation.
-func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certificate, error) {
+func (p Pair) Grant(request IssuerRequest, cluster, host string, access Access) (*x509.Certificate, error) {
 	chain, err := x509.ParseCertificates(slices.Concat(request...))
 	if err != nil || len(chain) == 0 {
 		return nil, errors.Join(errors.New("the issuer request holds no readable certificate"), err)
@@ -34,6 +34,9 @@ func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certific
 	if err != nil {
 		return nil, err
 	}
+	if err := access.Check(id); err != nil {
+		return nil, err
+	}
 	if id.Host != host {
 		return nil, fmt.Errorf("the issuer request is not signed by the issuer of %s", host)
 	}
@@ -42,8 +45,8 @@ func (p Pair) Grant(request IssuerRequest, cluster, host string) (*x509.Certific
 
 // Successor pairs the certificate from Grant with the requested key, after checking that they can replace the issuer.
 func (p Pair) Successor(cert *x509.Certificate, key crypto.Signer, root *x509.Certificate) (Pair, error) {
-	if cert.Subject.String() != p.Cert().Subject.String() {
-		return Pair{}, fmt.Errorf("the new issuer is %q, not %q", cert.Subject, p.Cert().Subject)
+	if want := Issuer(ClusterOf(p.Cert()), p.Host(), p.Generation()).template.Subject; cert.Subject.String() != want.String() {
+		return Pair{}, fmt.Errorf("the new issuer is %q, not %q", cert.Subject, want)
 	}
 	next := Pair{Chain: []*x509.Certificate{cert}, Key: key}
 	// A trial leaf proves the key, the root and the dates at once.
@@ -59,9 +62,10 @@ func (p Pair) Successor(cert *x509.Certificate, key crypto.Signer, root *x509.Ce
 
 // Supersedes reports whether an issuer from a bundle should replace the installed one of the same host. A different key
 // in the same generation means that the installed issuer was rotated, so it is kept until it expires.
-func Supersedes(incoming, installed *x509.Certificate) bool {
-	if IssuerGeneration(incoming) != IssuerGeneration(installed) {
-		return IssuerGeneration(incoming) > IssuerGeneration(installed)
+func Supersedes(offered, present Pair) bool {
+	if offered.Generation() != present.Generation() {
+		return offered.Generation() > present.Generation()
 	}
+	incoming, installed := offered.Cert(), present.Cert()
 	return incoming.NotAfter.After(installed.NotAfter) && (SameKey(incoming, installed) || Expired(installed))
 }

@@ -12,7 +12,7 @@ import (
 func TestAGrantKeepsTheNameAndTheGeneration(t *testing.T) {
 	root, key := must(pki.NewRoot("prod")), must(pki.NewKey())
 	old := issue(root, pki.Issuer("prod", "cp-1", 3))
-	cert := must(root.Grant(must(old.RequestIssuer(key)), "prod", "cp-1"))
+	cert := must(root.Grant(must(old.RequestIssuer(key)), "prod", "cp-1", pki.Access{}))
 	next, err := old.Successor(cert, key, root.Cert())
 	if err != nil {
 		t.Fatal(err)
@@ -44,7 +44,7 @@ func TestOnlyAHostsOwnIssuerCanRequestANewOne(t *testing.T) {
 		"not signed by the issuer of cp-1": requestBy(issue(root, pki.Issuer("prod", "cp-2", 1))),
 		"not signed by the issuer":         {issue(root, pki.Client("cp-1", time.Hour)).Cert().Raw},
 	} {
-		if _, err := root.Grant(request, "prod", "cp-1"); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := root.Grant(request, "prod", "cp-1", pki.Access{}); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

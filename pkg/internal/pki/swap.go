@@ -19,6 +19,9 @@ func (f Files) stage(elem ...string) string {
 	return filepath.Join(dir, "."+name+".swap", filepath.Join(elem...))
 }
 
+// SwapDir exists while the pair is being replaced, and after a crash in the middle of that.
+func (f Files) SwapDir() string { return f.stage() }
+
 func (f Files) staged(version string) Files {
 	return Files{Cert: f.stage(version, "crt"), Key: f.stage(version, "key")}
 }

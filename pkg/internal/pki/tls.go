@@ -68,7 +68,7 @@ func (c Credentials) base() (*tls.Config, *x509.Certificate, error) {
 }
 
 // ClientTLS returns a config that accepts only a host of this cluster for which accept returns nil.
-func (c Credentials) ClientTLS(accept func(Identity) error) (*tls.Config, error) {
+func (c Credentials) ClientTLS(accept Check) (*tls.Config, error) {
 	cfg, root, err := c.base()
 	if err != nil {
 		return nil, err
@@ -95,6 +95,3 @@ func (c Credentials) ClientTLS(accept func(Identity) error) (*tls.Config, error)
 	}
 	return cfg, nil
 }
-
-// AnyHost accepts every host of the cluster.
-func AnyHost(Identity) error { return nil }

@@ -65,7 +65,7 @@ func (o Observation) withArchive(c api.Condition) api.Condition {
 // drill has one host at a time try a restore, in rotation. A host's own directory holds a backup only once it has taken one.
 func drill(o Observation) []Step {
 	candidates := o.membersWhere(func(s MemberState) bool {
-		return s.Healthy && o.State.Wants(s.Name) && !s.Host.Report.Backup.Taken.IsZero()
+		return s.Healthy && o.State.Wants(s.Name) && !o.cordoned(s) && !s.Host.Report.Backup.Taken.IsZero()
 	})
 	notYet := func(h Host) bool {
 		return o.ours(h) && o.State.Wants(h.Name) && (!h.Report.Drill.Due || h.Report.Drill.Running)

@@ -22,7 +22,7 @@ func backUp(o Observation) []Step {
 	} else if !o.backupDue() && !o.archiveAwaitsSnapshot() {
 		return nil
 	}
-	candidates := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) })
+	candidates := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) && !o.cordoned(s) })
 	// The leader is spared the load, unless its store is the only one that works.
 	if slices.ContainsFunc(candidates, func(s MemberState) bool { return s.ID != o.Leader && !s.Host.Report.Backup.BackingOff }) {
 		candidates = slices.DeleteFunc(candidates, func(s MemberState) bool { return s.ID == o.Leader })

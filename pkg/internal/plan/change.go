@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 
@@ -30,6 +31,15 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		d, err := o.acceptMigration(c, admin)
 		return d, nil, err
 	}
+	if to, is, err := o.acceptNote(c, admin); is {
+		return to, nil, cmp.Or(err, fail.NotYet.Wrap(o.riskOfUpdatingState()))
+	}
+	if c.Leave != "" {
+		var err error
+		if d, err = o.withoutHost(c.Leave, c.MayShrink); err != nil {
+			return d, nil, err
+		}
+	}
 	if c.Release && d.AwaitsRelease() {
 		d.Released = true
 	}
@@ -52,7 +62,10 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		d.Defrag = &state.DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision, ForAlarm: o.alarmed(state.NoSpace) && (down || len(o.Voters()) == 2)}
 	}
 	if c.Config != nil {
-		cfg := state.ClusterState{Config: *c.Config}.CarriedOver(d, c.Understands).Config
+		cfg, err := o.withJoinedNodes(state.ClusterState{Config: *c.Config}.CarriedOver(d, c.Understands).Config)
+		if err != nil {
+			return d, nil, err
+		}
 		// The gateway image must not follow the image by default: that would restart every gateway at its host's next
 		// install. A config with a resource version comes from "config get", which sets the gateway image explicitly.
 		if cfg.GatewayImage == cfg.Image && cfg.ResourceVersion == 0 {
@@ -61,15 +74,13 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		if err := o.checkConfig(cfg, admin); err != nil {
 			return d, nil, err
 		}
-		d = o.withRollout(d, cfg).WithConfigIfChanged(cfg)
+		d = o.withRollout(d, cfg).WithConfigIfChanged(cfg).WithVacancyFilled()
 	}
 	for _, name := range c.Reissue {
 		if err := o.checkReissue(d, name, admin); err != nil {
 			return d, nil, err
 		}
-		e := d.Enrolment(name)
-		e.IssuerGeneration++
-		d = d.WithEnrolment(e)
+		d = d.WithEnrolment(d.Enrolment(name).Reissued())
 	}
 	if e := d.Enrolment(api.BootstrapName); c.RevokeBootstrap && !e.Gone {
 		if !d.Installed {
@@ -88,6 +99,25 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		return d, nil, fail.Unsafe.Errorf("the change could not be completed safely: %w", err)
 	}
 	return o.withConsent(c, d, steps)
+}
+
+// acceptNote is Accept for the changes that take no member away, and so need no forecast. Is reports whether c is one of them.
+func (o Observation) acceptNote(c state.Change, admin bool) (d state.ClusterState, is bool, err error) {
+	switch d = o.State; {
+	case c.AddToken != nil || c.RevokeToken != nil:
+		d, err = o.withTokenChange(c, admin)
+	case c.Enrol != nil:
+		d, err = o.withApplicant(*c.Enrol)
+	case c.Cordon != nil:
+		d, err = o.withCordon(*c.Cordon)
+	case c.Uncordon == "":
+		return d, false, nil
+	case d.CordonOf(c.Uncordon) != 0:
+		d.Cordon = nil
+	case !d.Keeps(c.Uncordon):
+		err = o.errNoSuchHost(c.Uncordon)
+	}
+	return d, true, err
 }
 
 // withConsent refuses a change that is meant to clear NOSPACE but would only wait, unless the operator accepts a service pause. Consent is

@@ -59,6 +59,8 @@ func (o Observation) degradedCondition() api.Condition {
 	switch faults, limping := o.linkFaults(), o.limpingMembers(); {
 	case len(down) > 0:
 		c.Reason, c.Message = "MemberDown", strings.Join(down, "; ")
+	case o.State.Installed && o.State.Vacancies() > 0:
+		c.Reason, c.Message = "NodeMissing", o.describeVacancies()
 	case len(limping) > 0:
 		c.Reason, c.Message = "MemberSlow", strings.Join(limping, "; ")
 	case len(faults) > 0:
@@ -95,7 +97,7 @@ func (o Observation) linkFaults() (problems []string) {
 func (o Observation) nodesServingCondition() api.Condition {
 	c := api.Condition{Type: api.ConditionNodesServing, Status: api.False, Reason: "NotAllServing"}
 	switch {
-	case !o.nodesServing():
+	case !o.fullyServing():
 		var why []string
 		for _, wait := range awaitNodes(o) {
 			why = append(why, wait.String())
@@ -127,6 +129,8 @@ func (o Observation) upToDateCondition() api.Condition {
 		c.Reason, c.Message = "Adopting", "the adoption from stock etcd "+o.State.Migration.Etcd+" has not ended"
 	case o.Quorum && len(changes) > 0:
 		c.Reason, c.Message = api.ReasonMembershipChanging, strings.Join(changes, "; ")
+	case o.State.Vacancies() > 0:
+		c.Reason, c.Message = api.ReasonMembershipChanging, o.describeVacancies()
 	case len(behind) > 0:
 		c.Message = "the config has yet to reach " + strings.Join(behind, ", ")
 	case o.State.RolledBack != "":
@@ -149,7 +153,7 @@ func (o Observation) membershipChanges() (changes []string) {
 			changes = append(changes, "etcd has yet to learn the new address of "+n.Name)
 		}
 	}
-	for _, s := range o.membersWhere(func(s MemberState) bool { return !o.State.Wants(s.Name) }) {
+	for _, s := range o.membersWhere(func(s MemberState) bool { return !o.State.Keeps(s.Name) }) {
 		changes = append(changes, s.Name+" is still a member")
 	}
 	return changes

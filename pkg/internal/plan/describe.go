@@ -22,6 +22,8 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " runs stock etcd"
 	case r == nil && !member:
 		return h.Name + " has not been seen"
+	case r == nil && o.cordoned(s):
+		return h.Name + " is cordoned, and does not answer"
 	case r == nil:
 		return h.Name + " does not answer"
 	case o.State.Cluster.Known() && !o.ours(h):
@@ -53,6 +55,8 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " is catching up" + o.progress(s)
 	case s.Learner:
 		return h.Name + " has caught up"
+	case o.cordoned(s):
+		return h.Name + " is cordoned"
 	case s.drained():
 		return h.Name + " is drained"
 	}

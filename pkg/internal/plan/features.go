@@ -2,7 +2,9 @@ package plan
 
 import (
 	"fmt"
+	"strings"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -14,6 +16,21 @@ func (o Observation) tooOld(h Host) error {
 	return o.State.CheckUnderstoodBy(h.Name, h.Report.Understands)
 }
 
+// CheckHostsUnderstand names every host that answers, and whose release lacks one of the features.
+func (o Observation) CheckHostsUnderstand(features state.Features) error {
+	var old []string
+	var lacking state.Features
+	for _, name := range o.State.ExpectedHosts() {
+		if h := o.Host(name); o.ours(h) && len(features.Without(h.Report.Understands)) > 0 {
+			old, lacking = append(old, name), append(lacking, features.Without(h.Report.Understands).Without(lacking)...)
+		}
+	}
+	if len(old) == 0 {
+		return nil
+	}
+	return fail.Unsafe.Errorf("%s can be used only once every host understands it, and the etcdpivot on %s does not; upgrade it first", lacking, strings.Join(old, ", "))
+}
+
 // riskOfNewFeatures lets a feature turn on only when every host says that it understands it.
 // A host that is off may come back with any release, and a rollout may go back to the one before it.
 func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
@@ -21,13 +38,12 @@ func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
 	if len(added) == 0 {
 		return nil
 	}
+	if err := o.CheckHostsUnderstand(added); err != nil {
+		return err
+	}
 	for _, name := range o.State.ExpectedHosts() {
-		h := o.Host(name)
-		if !o.ours(h) {
+		if !o.ours(o.Host(name)) {
 			return fmt.Errorf("%s can be used only once every host understands it, and %s does not answer; bring it back, or replace it first", added, name)
-		}
-		if missing := added.Without(h.Report.Understands); len(missing) > 0 {
-			return fmt.Errorf("%s can be used only once every host understands it, and the etcdpivot on %s does not; upgrade it first", missing, name)
 		}
 	}
 	for _, g := range o.gateways() {

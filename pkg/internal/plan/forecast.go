@@ -64,7 +64,8 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 			step = Compact{o.compactionGoal()}
 		}
 		if wait, done := step.(Wait); done {
-			if sameNodes(old, to) || o.hasOnlyItsNodes() {
+			// An install that still lacks nodes may get no further, and that is no fault of this change.
+			if sameNodes(old, to) || o.hasOnlyItsNodes() || !to.Installed && to.Vacancies() > 0 {
 				return steps, nil
 			}
 			return steps, errors.New(wait.Why)
@@ -79,9 +80,11 @@ func sameNodes(a, b state.ClusterState) bool {
 		!slices.ContainsFunc(a.Config.Nodes, func(n api.Node) bool { return !b.Wants(n.Name) })
 }
 
-// hasOnlyItsNodes reports whether the members are the config's nodes, all voting. The bootstrap member, which may be held, is ignored.
+// hasOnlyItsNodes reports whether the members are the config's nodes, all voting. The standby and the bootstrap member are ignored.
 func (o Observation) hasOnlyItsNodes() bool {
-	unexpected := func(s MemberState) bool { return s.Learner || !o.State.Wants(s.Name) && s.Name != api.BootstrapName }
+	unexpected := func(s MemberState) bool {
+		return s.Learner && o.State.Wants(s.Name) || !o.State.Keeps(s.Name) && s.Name != api.BootstrapName
+	}
 	return o.allNodesAdded() && o.count(unexpected) == 0
 }
 

@@ -4,16 +4,21 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // EtcdSettleTime is how long etcd wants voters connected before it changes the membership again.
 const EtcdSettleTime = 5 * time.Second
 
-// joiners lists the nodes that could be added now.
+// joiners lists the nodes that could be added now, and after them the standby.
 func (o Observation) joiners() []Host {
 	var hosts []Host
-	for _, n := range o.State.Config.Nodes {
+	nodes := o.State.Config.Nodes
+	if standby, waits := o.State.Standby(); waits {
+		nodes = append(slices.Clip(nodes), api.Node{Name: standby.Name})
+	}
+	for _, n := range nodes {
 		h := o.Host(n.Name)
 		// Behind a broken link a learner could never catch up, and would slow every other join.
 		if _, member := o.MemberOn(n.Name); !member && o.in(h, state.NoData) && h.BrokenLink == "" && o.tooOld(h) == nil {
@@ -41,7 +46,7 @@ func (o Observation) unclaimed(s MemberState) bool {
 func startLearners(o Observation) []Step {
 	var steps []Step
 	for _, s := range o.membersWhere(o.unclaimed) {
-		if o.State.Wants(s.Name) {
+		if o.State.Keeps(s.Name) {
 			steps = append(steps, Join{s.target()})
 		}
 	}
@@ -53,7 +58,7 @@ func promoteLearners(o Observation) []Step {
 	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Learner && o.State.Wants(s.Name) }) {
 		// Once there is a second voter, etcd refuses to add members until the connections have settled. Waiting that
 		// long for a late node therefore delays nothing, and may let it be added without that wait.
-		if len(o.Voters()) == 1 && !o.allNodesAdded() && s.Healthy && s.Report.Uptime < EtcdSettleTime {
+		if len(o.Voters()) == 1 && (!o.allNodesAdded() || o.State.Vacancies() > 0) && s.Healthy && s.Report.Uptime < EtcdSettleTime {
 			continue
 		}
 		steps = append(steps, Promote{s.target()})
@@ -74,6 +79,9 @@ func awaitNodes(o Observation) []Step {
 		} else if o.unnamed(s) {
 			steps = append(steps, Wait{"etcd has yet to list " + n.Name + " by its name"})
 		}
+	}
+	if o.State.Vacancies() > 0 {
+		steps = append(steps, Wait{o.describeVacancies()})
 	}
 	return steps
 }

@@ -105,6 +105,11 @@ func (s MemberState) drained() bool { return s.Report != nil && s.Report.Drained
 
 func (s MemberState) terminating() bool { return s.Host.Report != nil && s.Host.Report.Terminating }
 
+// inFullService reports whether the member is a voter that the cluster can count on while another is away.
+func (s MemberState) inFullService() bool {
+	return /* guard: other-healthy */ s.Healthy && /* guard: other-serving */ s.Serving() && !s.terminating() && /* guard: voter-busy */ !s.busy()
+}
+
 func (s MemberState) target() Target { return Target{ID: s.ID, Host: s.Name} }
 
 // MemberStates lists the members with their hosts, sorted by name. Each has its host's name.
@@ -189,11 +194,16 @@ func (o Observation) nodesServing() bool {
 	return o.count(func(s MemberState) bool { return s.Serving() && o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
+// fullyServing is nodesServing with no place left vacant. An install waits for that.
+func (o Observation) fullyServing() bool {
+	return o.nodesServing() && /* guard: all-joined */ o.State.Vacancies() == 0
+}
+
 // Successor picks the next leader after the given member. It prefers a node that stays, then one that does not limp, and then
 // the one connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
 func (o Observation) Successor(after api.ID) (Target, bool) {
 	candidates := o.membersWhere(func(s MemberState) bool {
-		return s.ID != after && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
+		return s.ID != after && !o.cordoned(s) && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
 	})
 	if len(candidates) == 0 {
 		return Target{}, false
@@ -202,6 +212,14 @@ func (o Observation) Successor(after api.ID) (Target, bool) {
 	candidates = slices.Concat(slices.DeleteFunc(slices.Clone(candidates), MemberState.limps), candidates)
 	staying := slices.IndexFunc(candidates, func(s MemberState) bool { return o.State.Wants(s.Name) && !s.terminating() })
 	return candidates[max(staying, 0)].target(), true
+}
+
+// now is the leader's clock, by which tokens and cordons expire. It is zero if the leader's agent did not answer.
+func (o Observation) now() time.Time {
+	if leader, _ := o.MemberByID(o.Leader); leader.Host.Report != nil {
+		return leader.Host.Report.Clock
+	}
+	return time.Time{}
 }
 
 // Fence returns the fence of the steps that are decided on this observation.

@@ -19,6 +19,7 @@ var rules = []rule{
 	startLearners,
 	promoteLearners,
 	publish,
+	keepCordon,
 	removeLeaving,
 	recordFacts,
 	finishRollout,

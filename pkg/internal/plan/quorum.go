@@ -73,9 +73,11 @@ func (o Observation) riskOfPromoting(target Target) error {
 	switch {
 	case /* guard: promote-healthy */ !s.Healthy:
 		return errors.New(o.describe(s.Host))
+	case o.cordoned(s):
+		return fmt.Errorf("%s is cordoned, and is promoted only after that", s.Name)
 	case /* guard: promote-majority */ after.spare() < 0:
 		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
-	case /* guard: not-two-voters */ after.voters == 2 && ready < 2 && len(o.State.Config.Nodes) > 1:
+	case /* guard: not-two-voters */ after.voters == 2 && ready < 2 && o.State.Config.NodeCount() > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
 	return o.riskOfLosingState(s, +1)
@@ -133,6 +135,9 @@ func (o Observation) riskOfPausing(s MemberState) error {
 	if o.alarmed(state.Corrupt) {
 		return fmt.Errorf("%s cannot be taken out of service during a CORRUPT alarm", s.Name)
 	}
+	if risk := o.riskToCordon(s.Name); risk != nil {
+		return risk
+	}
 	for _, other := range o.membersWhere(o.mustWaitFor) {
 		switch {
 		// A slow or hung backup store must not keep the cluster read-only, so clearing NOSPACE may abort the snapshot.
@@ -168,11 +173,14 @@ func (o Observation) riskOfStopping(s MemberState) error {
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
 func (o Observation) riskOfDisrupting(target Target) error {
 	for _, other := range o.Voters() {
-		if /* guard: other-voters */ other.ID != target.ID && o.mustWaitFor(other) && ( /* guard: other-healthy */ !other.Healthy || /* guard: other-serving */ !other.Serving() || other.terminating() || /* guard: voter-busy */ other.busy()) {
+		if /* guard: other-voters */ other.ID != target.ID && o.mustWaitFor(other) && !other.inFullService() {
 			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.describe(other.Host))
 		}
 	}
-	return nil
+	if o.State.CordonOf(target.Host) != 0 {
+		return nil
+	}
+	return o.riskToCordon(target.Host)
 }
 
 // riskOfRemovingByHand allows fault tolerance to drop, unlike the planner's own removals. This is how an operator
@@ -185,10 +193,12 @@ func (o Observation) riskOfRemovingByHand(s MemberState) error {
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case s.Name == api.BootstrapName && s.Healthy:
 		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
-	case after.voters == 1 && len(o.State.Config.Nodes) > 1:
+	case after.voters == 1 && o.State.Config.NodeCount() > 1:
 		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
 	}
-	if other, out := o.findMember(func(other MemberState) bool { return other.ID != s.ID && (other.busy() || other.drained()) }); out {
+	if other, out := o.findMember(func(other MemberState) bool {
+		return other.ID != s.ID && (other.busy() || other.drained() || o.cordoned(other))
+	}); out {
 		return errors.New(o.describe(other.Host))
 	}
 	return o.riskOfLosingState(s, -1)

@@ -16,9 +16,15 @@ func shareState(o Observation) []Step {
 	return steps
 }
 
-// departed reports whether the host is neither in the config nor a member.
+// listed reports whether the host is in the config, or is the standby.
+func (o Observation) listed(name string) bool {
+	_, listed := o.State.Config.Host(name)
+	return listed || o.State.Keeps(name)
+}
+
+// departed reports whether the host is neither listed nor a member.
 func (o Observation) departed(name string) bool {
-	if _, listed := o.State.Config.Host(name); listed {
+	if o.listed(name) {
 		return false
 	}
 	_, member := o.MemberOn(name)
@@ -43,7 +49,6 @@ func recordFacts(o Observation) []Step {
 	}
 	for _, h := range o.Hosts {
 		e := d.Enrolment(h.Name)
-		_, listed := d.Config.Host(h.Name)
 		switch addresses := d.Addresses(h.Name); {
 		case o.departed(h.Name) && (o.in(h, state.Retired) || h.Stalled >= deadAfter):
 			if o.ours(h) && /* guard: stop-publishing */ h.Report.Publisher.Assigned != nil {
@@ -55,13 +60,13 @@ func recordFacts(o Observation) []Step {
 			}
 			// Waiting for Retired lets the host confirm its removal while its certificate is still accepted.
 			return []Step{UpdateState{h.Name + " is gone, and revoke its bundle", d.WithEnrolment(e.Revoked())}}
-		case listed && o.ours(h) && (len(addresses) == 0 || addresses[0] != h.Address):
+		case o.listed(h.Name) && o.ours(h) && (len(addresses) == 0 || addresses[0] != h.Address):
 			e.Address = h.Address
 			return []Step{UpdateState{h.Name + " is at " + h.Address.String(), d.WithEnrolment(e)}}
 		}
 	}
 	// The bootstrap host exits on Complete, and may be the only one that can publish its own removal.
-	if _, member := o.MemberOn(api.BootstrapName); !d.Installed && /* guard: bootstrap-gone */ !member && o.nodesServing() &&
+	if _, member := o.MemberOn(api.BootstrapName); !d.Installed && /* guard: bootstrap-gone */ !member && o.fullyServing() &&
 		(d.Config.HasBootstrapHost() || !o.awaitsFirstPublication()) && /* guard: published */ !o.publicationPending() {
 		if o.count(o.unnamed) > 0 {
 			return nil

@@ -28,7 +28,7 @@ func removeDead(o Observation) []Step {
 }
 
 func (o Observation) whyDead(s MemberState) string {
-	wanted := o.State.Wants(s.Name)
+	wanted := o.State.Keeps(s.Name)
 	switch {
 	case /* guard: unwanted-learner */ s.Learner && /* guard: unwanted-learner */ !wanted:
 		return "which is not in the config"
@@ -42,7 +42,7 @@ func (o Observation) whyDead(s MemberState) string {
 		return ""
 	case /* guard: dead-node */ s.Name != api.BootstrapName:
 		return "which is down and not in the config"
-	case /* guard: dead-bootstrap-held */ !o.State.AwaitsRelease() && ( /* guard: nodes-serve */ o.nodesServing() || /* guard: joiner-waits */ len(o.joiners()) > 0):
+	case /* guard: dead-bootstrap-held */ !o.State.AwaitsRelease() && ( /* guard: nodes-serve */ o.fullyServing() || /* guard: joiner-waits */ len(o.joiners()) > 0):
 		// Keep the bootstrap member until it is not needed or blocks a join, because it may come back and vote.
 		return "which is down and no longer needed"
 	}

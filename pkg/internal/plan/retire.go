@@ -10,7 +10,7 @@ func (o Observation) nextToRemove() (MemberState, bool) {
 	}
 	leaving := func(s MemberState) bool {
 		if s.Name == api.BootstrapName {
-			return /* guard: hand-over-held */ !o.State.AwaitsRelease() && !o.awaitsFirstPublication()
+			return /* guard: hand-over-held */ !o.State.AwaitsRelease() && /* guard: all-joined */ o.State.Vacancies() == 0 && !o.awaitsFirstPublication()
 		}
 		return !s.Learner && !o.State.Wants(s.Name)
 	}
@@ -55,7 +55,7 @@ func (o Observation) takeOutOfService(s MemberState, then Step) []Step {
 func (o Observation) awaitRelease() []Step {
 	switch boot, member := o.MemberOn(api.BootstrapName); {
 	case !member || !o.State.AwaitsRelease():
-	case o.nodesServing():
+	case o.fullyServing():
 		return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
 	case boot.Host.Stalled >= deadAfter && len(o.joiners()) > 0:
 		return waitf(`%s is down, and bootstrap.removal is Manual; start it, or run "etcdpivot release" to go on without it`, boot.Name)

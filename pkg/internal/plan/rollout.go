@@ -12,7 +12,7 @@ import (
 
 func (o Observation) outdatedPod(s MemberState) bool {
 	return s.Report != nil && s.Host.Report.Pod.Revision != "" && s.Host.Report.Pod.Revision != o.State.PodRevision() &&
-		o.State.Installed && o.State.Wants(s.Name)
+		o.State.Installed && o.State.Keeps(s.Name)
 }
 
 func (o Observation) podFailure(h Host) string {

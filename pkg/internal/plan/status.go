@@ -22,7 +22,7 @@ func (o Observation) Stage() api.Stage {
 		return api.StageStartBootstrap
 	case o.awaitsFirstPublication() && (bootIsMember || !o.State.Config.HasBootstrapHost()):
 		return api.StagePublishEndpoints
-	case !o.nodesServing() || bootIsMember && o.State.AwaitsRelease() || !o.State.Config.HasBootstrapHost():
+	case !o.fullyServing() || bootIsMember && o.State.AwaitsRelease() || !o.State.Config.HasBootstrapHost():
 		return api.StageScaleUp
 	case bootIsMember && (o.mayBeListed(boot) || boot.ID == o.Leader || !boot.drained()):
 		return api.StageHandOver
@@ -38,7 +38,7 @@ func (o Observation) Status() api.Status {
 		Members: []api.MemberStatus{}, Hosts: []api.HostStatus{},
 		Conditions:    []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition(), o.upToDateCondition(), o.backedUpCondition(), o.writableCondition()},
 		Defragmenting: o.State.Defrag != nil, LastBackup: o.lastBackup(), Gateways: o.gatewayStatuses(),
-		Archive: o.archiveStatus(), LastDrill: o.lastDrill(),
+		Archive: o.archiveStatus(), LastDrill: o.lastDrill(), Cordon: o.cordonStatus(),
 	}
 	for _, s := range o.MemberStates() {
 		m := api.MemberStatus{Name: s.Name, ID: s.ID, Address: s.Address, Role: api.RoleVoter, Leader: s.ID == o.Leader, Serving: s.Serving()}
@@ -61,7 +61,9 @@ func (o Observation) Status() api.Status {
 		if s, member := o.MemberOn(h.Name); member && o.isStock(s.ID) {
 			h.ReportError = "it runs stock etcd"
 		}
-		status.Hosts = append(status.Hosts, hostStatus(h))
+		host := hostStatus(h)
+		host.Standby = o.State.Enrolment(h.Name).Standby
+		status.Hosts = append(status.Hosts, host)
 	}
 	return status
 }

@@ -91,7 +91,7 @@ func (s Remove) risk(o Observation) error { return o.riskOfRemoving(s.Target) }
 func (s Remove) predict(o *Observation) {
 	o.Members = slices.DeleteFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID })
 	o.update(s.Host, func(r *state.Report) {
-		if r.Member, r.Phase = nil, state.Retired; o.State.Wants(s.Host) {
+		if r.Member, r.Phase = nil, state.Retired; o.State.Keeps(s.Host) {
 			r.Phase = state.NoData
 		}
 	})

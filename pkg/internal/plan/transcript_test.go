@@ -25,6 +25,7 @@ import (
 //	risk    STEP => what Risk says of it, or "safe"
 //	ask     ACTION HOST => the next step of a client's request, which is then taken, or the refusal
 //	stop    HOST => whether service depends on its member
+//	lock    what the cordon waits for, or "ready"
 //	stage   the stage
 //	cond    TYPE => STATUS REASON: MESSAGE
 //	notes   HOST => its notes in the status
@@ -138,6 +139,8 @@ func (s *story) read(line string) {
 		}
 	case "stop":
 		s.expect(fmt.Sprintf("indispensable: %t; clients: %t", s.o.Indispensable(question), s.o.HasClients()), answer)
+	case "lock":
+		s.expect(cmp.Or(s.o.Status().Cordon.WaitingFor, "ready"), rest)
 	case "stage":
 		s.expect(string(s.o.Status().Stage), rest)
 	case "cond":

@@ -77,6 +77,16 @@ func (s *story) configure(text string) {
 			d.Rollout, d.Config.Image = &state.Rollout{Serial: serial, From: podOf(d.Config, words[1])}, words[2]
 		case "adopting", "ejecting":
 			d.Migration = migrationOf(d.Config, words[0] == "ejecting")
+		case "joined", "standby": // by token
+			for _, name := range words[1:] {
+				*d = d.WithEnrolment(state.Enrolment{Name: name, Address: addressOf(name, 0), IssuerGeneration: 1, Key: name, Standby: words[0] == "standby"})
+			}
+		case "gone":
+			*d = d.WithEnrolment(d.Enrolment(words[1]).Revoked())
+		case "cordon": // for an hour
+			d.Cordon = &state.Cordon{Host: words[1], Serial: serial, Until: time.Time{}.Add(time.Hour)}
+		case "uncordon":
+			d.Cordon = nil
 		case "unfounded":
 			d.Cluster = state.Identity{}
 		default:
@@ -90,6 +100,8 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 	switch args := words[1:]; words[0] {
 	case "nodes":
 		cfg.Nodes = nodes(args...)
+	case "replicas":
+		cfg.Replicas = int(s.number(args[0]))
 	case "move":
 		cfg.Nodes = slices.Clone(cfg.Nodes)
 		cfg.Nodes[slices.IndexFunc(cfg.Nodes, func(n api.Node) bool { return n.Name == args[0] })].Address = addressOf(args[0], 1)
@@ -140,7 +152,14 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 		case "defrag":
 			c.Defrag = true
 		case "yes":
-			c.MayPause = true
+			c.MayPause, c.MayShrink = true, true
+		case "join":
+			token := state.Token{ID: "t", Expires: time.Time{}.Add(time.Hour), Uses: 1}
+			c.Enrol = &state.Applicant{Token: token, Name: words[1], Key: "drawn", Address: addressOf(words[1], 0), Understands: state.Understood()}
+		case "leave":
+			c.Leave = words[1]
+		case "cordon":
+			c.Cordon = &state.CordonRequest{Host: words[1], TTL: time.Hour}
 		case "reissue":
 			c.Reissue = words[1:]
 		case "revoke-bootstrap":
@@ -312,6 +331,10 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.state.Serving = false
 	case "drained":
 		k.state.Serving, k.state.DrainedFor = false, s.duration(value)
+	case "cordoned":
+		k.state.Serving, k.state.DrainedFor, k.state.Cordon = false, 10*time.Second, serial
+	case "clock":
+		k.report.Clock = time.Time{}.Add(s.duration(value))
 	case "up":
 		k.state.Uptime = s.duration(value)
 	case "gib":

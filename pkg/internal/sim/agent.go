@@ -102,7 +102,7 @@ func (w *world) gather(h *node) host.Facts {
 func (w *world) survey(h *node, f host.Facts) host.Facts {
 	for _, name := range f.State.ExpectedHosts() {
 		if other := w.host(name); !f.SurveyDone() && other != h && dials(h, other) {
-			if f.Revoked = other.revoked(h); !f.Revoked {
+			if f.Revoked = other.revoked(h); !f.Revoked && other.knows(h) {
 				f = f.WithReport(w.report(other))
 			}
 		}

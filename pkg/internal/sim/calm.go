@@ -67,7 +67,7 @@ func (w *world) calm() {
 		return !c.started && !slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.desired != nil && h.desired.Cluster == c.Identity })
 	})
 	if len(w.clusters) == 0 {
-		founder := w.host(w.hosts[1].issued.Config.Founder())
+		founder := w.hosts[map[bool]int{true: 1}[w.setup.onNode]]
 		founder.destroyed = false
 		w.start(founder)
 	}
@@ -86,8 +86,8 @@ func (w *world) calm() {
 		}
 		w.forgetAbandonedRestore()
 		d := w.newest()
-		if d == nil || w.foundedTwice() {
-			w.say("no host remembers the cluster, or a second one was founded unseen; that takes a new install")
+		if d == nil || w.foundedTwice() || w.lostBeforeAnyNode(d) {
+			w.say("no host remembers the cluster, a second one was founded unseen, or no node is left to restore on; that takes a new install")
 			w.tally["schedules beyond repair"]++
 			return
 		}
@@ -126,7 +126,10 @@ func (w *world) operate(d *version, bootPublishes bool) {
 		h.destroyed = false
 		w.start(h)
 	}
-	if !bootPublishes || !w.hosts[0].up && w.kube.objects != nil && !w.kube.objects.Bootstrap.IsValid() {
+	if w.setup.byToken {
+		w.operateMachines(d)
+	}
+	if len(d.Config.Nodes) > 0 && (!bootPublishes || !w.hosts[0].up && w.kube.objects != nil && !w.kube.objects.Bootstrap.IsValid()) {
 		w.host(d.Config.Nodes[0].Name).access = true
 	}
 	if h := w.leader(0); h != nil && w.idle && d.Config.Bootstrap.Removal == api.RemovalManual && !d.Released {
@@ -137,15 +140,22 @@ func (w *world) operate(d *version, bootPublishes bool) {
 
 // stranded reports whether the cluster has left every host that h knows of. Only --join helps then.
 func (w *world) stranded(h *node) bool {
-	return !slices.ContainsFunc(h.desired.ExpectedHosts(), func(name string) bool { return name != h.name && w.host(name).fresh() })
+	return !slices.ContainsFunc(h.desired.ExpectedHosts(), func(name string) bool { return name != h.name && w.host(name).fresh() && h.knows(w.host(name)) })
 }
 
 // lack says how the world still differs from what was asked.
 func (w *world) lack(d *version) string {
 	c := w.latest()
 	members := c.committed.members
-	if len(members) != len(d.Config.Nodes) {
-		return fmt.Sprintf("there are %d members for %d nodes", len(members), len(d.Config.Nodes))
+	if standby, waits := d.Standby(); waits {
+		i := slices.IndexFunc(members, func(m state.Member) bool { return m.Name == standby.Name })
+		if i < 0 || !members[i].Learner || !w.host(standby.Name).fresh() {
+			return "the standby " + standby.Name + " is not a learner that has caught up"
+		}
+		members = slices.Delete(slices.Clone(members), i, i+1)
+	}
+	if len(members) != d.Config.NodeCount() {
+		return fmt.Sprintf("there are %d members for %d nodes", len(members), d.Config.NodeCount())
 	}
 	for _, m := range members {
 		h := w.hostAt(m.Address)
@@ -166,7 +176,7 @@ func (w *world) lack(d *version) string {
 			publishers++
 		}
 		// A restore may go by a config from before the bundle was issued. docs/reliability.md lists that as a limit.
-		if h.issued != nil && !replaces(d.Cluster, h.issued.Cluster) && !h.isBootstrap() && !lists(d, h.name) && d.Enrolment(h.name).IssuerGeneration <= h.issuerGeneration &&
+		if h.issued != nil && !replaces(d.Cluster, h.issued.Cluster) && !h.isBootstrap() && !d.Keeps(h.name) && d.Enrolment(h.name).IssuerGeneration <= h.issuerGeneration &&
 			slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.Name == h.name }) {
 			return "the bundle of " + h.name + " is not revoked"
 		}

@@ -26,9 +26,11 @@ type node struct {
 	// issued is the bundle as it was written, and nil if the host has none.
 	issued           *state.ClusterState
 	issuerGeneration int
-	desired          *state.ClusterState
-	record           state.Record
-	data             *data
+	// key is the one that its bundle was enrolled with by token, and applying that of a join that has not ended.
+	key, applying string
+	desired       *state.ClusterState
+	record        state.Record
+	data          *data
 	// staged means that the snapshot of a restore lies beside the data.
 	staged bool
 	pod    pod
@@ -78,6 +80,7 @@ func (h *node) isBootstrap() bool    { return h.index == 0 }
 func (h *node) install(d *state.ClusterState) {
 	h.crash()
 	h.issued, h.desired, h.issuerGeneration = d, d, d.Enrolment(h.name).IssuerGeneration
+	h.key = d.Enrolment(h.name).Key
 	h.record, h.data, h.staged, h.destroyed, h.programs = state.Record{}, nil, false, false, programs{}
 	if h.pod = (pod{}); h.inPod {
 		h.pod.Revision = revisionOf(d)
@@ -101,7 +104,7 @@ func (w *world) adopt(h *node, d *state.ClusterState) {
 
 // admit is the agent's check of a step's fence.
 func (h *node) facts() host.Facts {
-	return host.Facts{Name: h.name, State: *h.desired, Record: h.record}
+	return host.Facts{Name: h.name, State: *h.desired, Record: h.record, ByToken: h.key != ""}
 }
 
 func (h *node) admit(step state.Fence) (err error) {
@@ -116,13 +119,16 @@ func (h *node) admit(step state.Fence) (err error) {
 func (w *world) report(h *node) *state.Report {
 	r := &state.Report{
 		Name: h.name, Address: h.address, State: *h.desired, MemberID: h.record.MemberID,
-		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState, Understands: understood,
+		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState, Understands: understood, Clock: w.clock(),
 	}
 	if p := h.process; p != nil {
 		r.Member = &state.MemberReport{
 			ID: h.data.id, Term: h.data.term, Leader: p.leader, Applied: h.data.applied.index, Members: h.data.applied.members,
 			Fresh: p.fresh, Serving: p.open && w.now-p.freshAt < proofLimit,
 			DrainedFor: max(p.drainedUntil-w.now, 0), Uptime: w.now - p.born,
+		}
+		if cordon := h.desired.CordonOf(h.name); cordon != 0 && !p.open {
+			r.Member.Cordon, r.Member.DrainedFor = cordon, drainTTL
 		}
 		w.reportStore(h, r.Member)
 		w.reportMigration(h, r.Member)
@@ -132,7 +138,7 @@ func (w *world) report(h *node) *state.Report {
 }
 
 func (w *world) openPort(h *node) {
-	if h.fresh() && h.phase == state.Running && w.now >= h.process.drainedUntil && !h.process.defrag.Running &&
+	if h.fresh() && h.phase == state.Running && w.now >= h.process.drainedUntil && !h.process.defrag.Running && h.desired.CordonOf(h.name) == 0 &&
 		h.data.applied.votes(h.data.id) && h.desired.Cluster.ID == h.data.cluster.ID {
 		h.process.open = true
 	}

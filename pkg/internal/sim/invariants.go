@@ -30,6 +30,7 @@ const (
 	wayBack        invariant = "a trial keeps its way back"
 	stockLetIn     invariant = "no stock member is shut out"
 	stockLeftAlone invariant = "no step beside a stock member"
+	tokenTerms     invariant = "a token keeps its terms"
 	converges      invariant = "the cluster converges"
 	noPanic        invariant = "no panic"
 )
@@ -66,7 +67,7 @@ func (w *world) judge(t *turn) {
 	case plan.Publish:
 		v.publish(s.Endpoints)
 	case plan.AddLearner:
-		if !v.mayWant(s.Host) {
+		if !v.mayWant(s.Host) && !v.mayBe(func(d *version) bool { return d.Enrolment(s.Host).Standby }) {
 			w.violate(asAsked, "%s is added, and is not in the config", s.Host)
 		}
 	case plan.Promote:
@@ -148,6 +149,9 @@ func (v verdict) updateState(to state.ClusterState) {
 	if base := v.cluster.version(&v.o.State); !base.follows(v.cluster.versions[v.inForce]) {
 		v.violate(noLostChange, "version %d is written over a confirmed one that it has not seen", base.Version+1)
 	}
+	if to.Installed && !v.o.State.Installed && len(to.Config.Nodes) < to.Config.Replicas {
+		v.violate(asAsked, "the install is called complete with %d of %d nodes", len(to.Config.Nodes), to.Config.Replicas)
+	}
 	for _, m := range v.cluster.committed.members {
 		h := v.hostAt(m.Address)
 		if to.Installed && h.isBootstrap() {
@@ -216,7 +220,7 @@ func (v verdict) promote(id api.ID) {
 		v.violate(quorumKept, "%s is promoted without having caught up", name)
 	case spare(healthy+1, voters+1) < 0:
 		v.violate(quorumKept, "promoting %s leaves %d healthy of %d voters", name, healthy+1, voters+1)
-	case voters == 1 && !another && !v.mayBe(func(d *version) bool { return len(d.Config.Nodes) == 1 }):
+	case voters == 1 && !another && !v.mayBe(func(d *version) bool { return d.Config.NodeCount() == 1 }):
 		v.violate(quorumKept, "promoting %s makes two voters, with no third ready", name)
 	}
 }
@@ -232,7 +236,7 @@ func (v verdict) disrupt(id api.ID) {
 func (v verdict) drain(id api.ID) {
 	m, _ := v.view.member(id)
 	v.disrupt(id)
-	if !v.mayBeDue(v.hostAt(m.Address)) {
+	if h := v.hostAt(m.Address); !v.mayBeDue(h) && !v.mayBe(func(d *version) bool { return d.CordonOf(h.name) != 0 }) {
 		v.letGo(m)
 	}
 	if id == v.by.data.id {

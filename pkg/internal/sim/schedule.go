@@ -26,6 +26,9 @@ type setup struct {
 	disasters bool
 	// mixed begins with a stock cluster instead of an install.
 	mixed bool
+	// byToken sets replicas, and names only that many nodes in the config.
+	byToken bool
+	named   int
 	// only, if set, is the one invariant that is checked.
 	only invariant
 }
@@ -44,7 +47,9 @@ type event struct {
 }
 
 func generate(seed uint64, only invariant) schedule {
-	if seed >= firstMixedSeed {
+	if seed >= firstTokenSeed {
+		return generateTokens(seed, only)
+	} else if seed >= firstMixedSeed {
 		return generateMixed(seed, only)
 	}
 	r := rand.New(rand.NewPCG(seed, 0))

@@ -140,6 +140,7 @@ func (v verdict) interrupt(id api.ID) {
 	m, _ := v.view.member(id)
 	h := v.hostAt(m.Address)
 	v.disrupt(id)
+	v.respectLock()
 	for _, other := range v.view.members {
 		o := v.hostAt(other.Address)
 		if other.ID != id && !v.passedOver(other) && (!v.healthy(other) || v.sightings[o.index].busy && o.busy()) {

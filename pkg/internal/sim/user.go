@@ -1,6 +1,7 @@
 package main
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -19,43 +20,50 @@ func (w *world) leader(n int) *node {
 	return nil
 }
 
-// change mirrors controller.Loop.Change, and then does what the user is told to: install the new nodes.
 func (w *world) change(h *node, c state.Change) (confirmed bool) {
+	d, _ := w.changeAs(h, c, true)
+	return d != nil
+}
+
+// changeAs mirrors controller.Loop.Change, and then does what the user is told to: install the new nodes.
+// It returns the state that was confirmed, if any, and whether that is the one that was there before.
+func (w *world) changeAs(h *node, c state.Change, admin bool) (d *state.ClusterState, unchanged bool) {
 	if h.loop.turn != nil && w.decide(h) {
 		_ = w.act(h)
 	}
 	if !h.runsLoop() {
-		return false
+		return nil, false
 	}
 	t := w.beginTurn(h)
 	if !w.observeAsLeader(t) {
-		return false
+		return nil, false
 	}
-	to, _, err := t.o.Accept(c, true)
+	to, _, err := t.o.Accept(c, admin)
 	if err != nil {
 		w.say("    refused: %s", err)
-		return false
+		return nil, false
 	}
 	if t.o.AllHostsHave(to) {
-		return true
+		return &to, true
 	}
 	t.step, h.loop.turn = plan.UpdateState{What: c.Describe(to), To: to}, t
 	if w.act(h) != nil {
-		return false
+		return nil, false
 	}
 	w.tally["changes confirmed"]++
 	// An apply that only clears the note of a rollback changes no config.
 	if c.Config != nil && to.Config.ResourceVersion != c.Config.ResourceVersion {
 		w.checkApply(t.cluster, c.Config.ResourceVersion)
 	}
-	w.enrol(new(t.o.NextVersion(to)))
-	return true
+	d = new(t.o.NextVersion(to))
+	w.enrol(d)
+	return d, reflect.DeepEqual(to, t.o.State)
 }
 
 // enrol sets up each node that has no bundle that d would let in.
 func (w *world) enrol(d *state.ClusterState) {
 	for _, n := range d.Config.Nodes {
-		if h := w.host(n.Name); h.issued == nil || h.issuerGeneration < d.Enrolment(n.Name).IssuerGeneration {
+		if h, e := w.host(n.Name), d.Enrolment(n.Name); e.Key == "" && (h.issued == nil || h.issuerGeneration < e.IssuerGeneration) {
 			w.say("%s is installed", h.name)
 			h.install(d)
 			w.start(h)
@@ -65,6 +73,10 @@ func (w *world) enrol(d *state.ClusterState) {
 
 // apply has the user edit the config that was read, and send it to the host.
 func (w *world) apply(h *node, cfg api.Cluster, e event) {
+	if w.setup.byToken {
+		w.applyWithoutJoined(h, cfg)
+		return
+	}
 	cfg.Nodes = slices.Clone(cfg.Nodes)
 	spare := func() api.Node {
 		for i := 0; ; i++ {

@@ -39,6 +39,8 @@ type world struct {
 	// toStock is where the user of a mixed schedule is heading, and lost are the hosts whose data a fault has struck.
 	toStock bool
 	lost    hostSet
+	tokens  []*token
+	lock    lock
 
 	broken     *violation
 	tally      tally
@@ -74,9 +76,12 @@ func newWorld(s setup, narrate bool) *world {
 	for i := range w.hosts {
 		w.hosts[i] = &node{index: i, name: hostNames[i], address: addressOf(i, 0), inPod: s.upkeep && i > 0}
 		w.hosts[i].access = s.access.has(w.hosts[i])
-		if i >= 1 && i <= s.nodes {
+		if i >= 1 && i <= s.nodes && (!s.byToken || i <= s.named) {
 			cfg.Nodes = append(cfg.Nodes, api.Node{Name: hostNames[i], Address: addressOf(i, 0)})
 		}
+	}
+	if s.byToken {
+		cfg.Replicas = s.nodes
 	}
 	if s.onNode {
 		cfg.Bootstrap.Node = hostNames[1]
@@ -132,15 +137,20 @@ func (h *node) revoked(other *node) bool {
 	return h.desired.Enrolment(other.name).IssuerGeneration > other.issuerGeneration
 }
 
-// dials reports whether a gets through to b's agent, which may still turn it away.
-func dials(a, b *node) bool {
-	return a == b || reaches(a, b) && !a.agentBlocked && !b.agentBlocked && !a.stock && !b.stock && !a.revoked(b)
+// knows is false for a host that has joined by token, until h has the state that enrols it.
+func (h *node) knows(other *node) bool {
+	return other.key == "" || h.desired.Enrolment(other.name).Key == other.key
 }
 
-func calls(a, b *node) bool { return a == b || dials(a, b) && !b.revoked(a) }
+// dials reports whether a gets through to b's agent, which may still turn it away.
+func dials(a, b *node) bool {
+	return a == b || reaches(a, b) && !a.agentBlocked && !b.agentBlocked && !a.stock && !b.stock && !a.revoked(b) && a.knows(b)
+}
+
+func calls(a, b *node) bool { return a == b || dials(a, b) && !b.revoked(a) && b.knows(a) }
 
 func handshakes(a, b *node) bool {
-	return a == b || reaches(a, b) && !a.peerBlocked && !b.peerBlocked && a.letsIn(b) && b.letsIn(a)
+	return a == b || reaches(a, b) && !a.peerBlocked && !b.peerBlocked && a.letsIn(b) && b.letsIn(a) && a.knows(b) && b.knows(a)
 }
 
 // round lets everything that is not the control loop move once, and then the loop.

@@ -49,6 +49,9 @@ type ClusterState struct {
 	Rollout  *Rollout       `json:"rollout,omitempty"`
 	// Migration is set during an adoption or an ejection.
 	Migration *Migration `json:"migration,omitempty"`
+	// Tokens are those that have been registered, used or revoked.
+	Tokens []Token `json:"tokens,omitempty"`
+	Cordon *Cordon `json:"cordon,omitempty"`
 	// MayPause is the operator's consent to pause service in order to clear the current NOSPACE alarm.
 	// It is not a Feature, because it is needed just when a host is down and cannot say what it understands.
 	// The first release drops it, which is harmless: without consent nothing is paused, and status asks for it again.
@@ -65,11 +68,22 @@ type Enrolment struct {
 	// IssuerGeneration is the oldest generation of the host's issuer that is accepted.
 	IssuerGeneration int  `json:"edition"`
 	Gone             bool `json:"gone,omitempty"`
+	// Key is the fingerprint of the key that a host drew when it joined by token.
+	Key string `json:"key,omitempty"`
+	// Standby means that it joined beyond replicas. It runs a learner, and becomes a node when a place is free.
+	Standby bool `json:"standby,omitempty"`
 }
 
-func (e Enrolment) Revoked() Enrolment {
-	e.IssuerGeneration, e.Gone = e.IssuerGeneration+1, true
+// Reissued returns the entry with every bundle that the host has had so far revoked.
+func (e Enrolment) Reissued() Enrolment {
+	e.IssuerGeneration, e.Key = e.IssuerGeneration+1, ""
 	return e
+}
+
+// Revoked is Reissued for a host that does not come back.
+func (e Enrolment) Revoked() Enrolment {
+	e.Gone = true
+	return e.Reissued()
 }
 
 // Newer orders copies as raft orders logs: a later leader's write beats any of an earlier one.
@@ -97,11 +111,12 @@ func (d ClusterState) WithConfig(c api.Cluster) ClusterState {
 		}
 	}
 	c.ResourceVersion = d.Config.ResourceVersion + 1
+	d = d.withTokensFor(c)
 	d.Config = c
 	for _, h := range c.Hosts() {
 		e := d.Enrolment(h.Name)
 		// A node may rejoin under its old name. The bootstrap host never rejoins, although it stays in the config.
-		e.Gone = e.Gone && h.Name == api.BootstrapName
+		e.Gone, e.Standby = e.Gone && h.Name == api.BootstrapName, false
 		d = d.WithEnrolment(e)
 	}
 	return d.WithFeaturesListed()
@@ -145,15 +160,6 @@ func (d ClusterState) WithAddress(name string, addr netip.Addr) ClusterState {
 	return d.WithEnrolment(e).WithConfigIfChanged(cfg)
 }
 
-// IssuerGenerations returns the oldest accepted generation of each host's issuer.
-func (d ClusterState) IssuerGenerations() map[string]int {
-	generations := make(map[string]int, len(d.Hosts))
-	for _, e := range d.Hosts {
-		generations[e.Name] = e.IssuerGeneration
-	}
-	return generations
-}
-
 // ExpectedHosts lists the hosts that may be running an agent.
 func (d ClusterState) ExpectedHosts() []string {
 	var names []string
@@ -177,6 +183,9 @@ func (d ClusterState) Wants(name string) bool {
 	_, ok := d.Config.Node(name)
 	return ok
 }
+
+// Keeps reports whether the host should run a member: it is a node, or the standby.
+func (d ClusterState) Keeps(name string) bool { return d.Wants(name) || d.Enrolment(name).Standby }
 
 // AwaitsRelease reports whether the hand-over waits for "release".
 func (d ClusterState) AwaitsRelease() bool {

@@ -57,6 +57,12 @@ var features = []feature{
 		used:  func(d ClusterState) bool { return d.Migration != nil },
 		carry: func(to *ClusterState, from ClusterState) { to.Migration = from.Migration },
 	},
+	{name: ReplicasFeature, used: usesReplicas, carry: carryReplicas},
+	{
+		name:  CordonFeature,
+		used:  func(d ClusterState) bool { return d.Cordon != nil },
+		carry: func(to *ClusterState, from ClusterState) { to.Cordon = from.Cordon },
+	},
 }
 
 func usesAddressing(d ClusterState) bool {

@@ -46,9 +46,12 @@ var formats = map[string]format{
 	"stored/set-aside.json":           stored[api.ID](),
 	"stored/gateway-replacement.json": stored[state.GatewayReplacement](),
 	"stored/drill.json":               stored[state.DrillState](),
+	"stored/tokens.json":              stored[[]state.Token](),
+	"stored/token.json":               sent[state.TokenFile](),
 	"stored/stock.json":               stored[state.StockHost](),
 
 	"sent/announcement.json":    sent[state.Announcement](),
+	"sent/applicant.json":       sent[state.Applicant](),
 	"sent/back-up.json":         sent[state.Fenced[uint64]](),
 	"sent/certificates.json":    sent[[]pki.Summary](),
 	"sent/change.json":          sent[state.Change](),

@@ -24,6 +24,16 @@ type Change struct {
 	// EjectTo begins an ejection to stock etcd of that minor version. CancelEject ends one that no node has acted on.
 	EjectTo     string `json:"ejectTo,omitempty"`
 	CancelEject bool   `json:"cancelEject,omitempty"`
+	// AddToken registers a token, and RevokeToken ends one, registered or not.
+	AddToken    *Token `json:"addToken,omitempty"`
+	RevokeToken *Token `json:"revokeToken,omitempty"`
+	// Enrol is never sent: the leader's agent sets it from the caller's certificate.
+	Enrol *Applicant `json:"-"`
+	// Leave names a host that gives up its place. MayShrink lets it go even if fewer than a majority of replicas are left.
+	Leave     string         `json:"leave,omitempty"`
+	MayShrink bool           `json:"mayShrink,omitempty"`
+	Cordon    *CordonRequest `json:"cordon,omitempty"`
+	Uncordon  string         `json:"uncordon,omitempty"`
 	// MayPause allows a service pause if there is no other way to clear NOSPACE.
 	MayPause bool `json:"mayPause,omitempty"`
 	DryRun   bool `json:"dryRun,omitempty"`
@@ -31,6 +41,22 @@ type Change struct {
 	Understands Features `json:"understands,omitempty"`
 	// Needs lists the features that the change uses. A leader that lacks one would otherwise drop that part, and report success.
 	Needs Features `json:"needs,omitempty"`
+}
+
+// Uses lists the features without which a leader would drop part of the change.
+func (c Change) Uses() (used Features) {
+	if c.Config != nil {
+		used = ClusterState{Config: *c.Config}.WithFeaturesListed().Features
+	}
+	switch {
+	case c.EjectTo != "" || c.CancelEject:
+		return append(used, MigrationFeature)
+	case c.AddToken != nil || c.RevokeToken != nil || c.Leave != "":
+		return append(used, ReplicasFeature)
+	case c.Cordon != nil || c.Uncordon != "":
+		return append(used, CordonFeature)
+	}
+	return used
 }
 
 // Describe returns a clause for the change that led to d. It follows "record that" in the step's description.
@@ -46,6 +72,18 @@ func (c Change) Describe(d ClusterState) string {
 		return "the cluster is being ejected to stock etcd " + c.EjectTo
 	case c.CancelEject:
 		return "the ejection is cancelled"
+	case c.AddToken != nil:
+		return "the token " + c.AddToken.ID + " has been made"
+	case c.RevokeToken != nil:
+		return "the token " + c.RevokeToken.ID + " is revoked"
+	case c.Enrol != nil:
+		return fmt.Sprintf("%s has joined from %s with the token %s", c.Enrol.Name, c.Enrol.Address, c.Enrol.Token.ID)
+	case c.Leave != "":
+		return c.Leave + " leaves"
+	case c.Cordon != nil:
+		return c.Cordon.Host + " is cordoned"
+	case c.Uncordon != "":
+		return c.Uncordon + " is uncordoned"
 	case c.RevokeBootstrap:
 		return "the bundle of " + api.BootstrapName + " is revoked"
 	case len(c.Reissue) > 0:
@@ -58,6 +96,8 @@ func (c Change) Describe(d ClusterState) string {
 type ChangeReply struct {
 	State ClusterState `json:"desired"`
 	Steps []string     `json:"steps"`
+	// Changed is false if the cluster state was so already. The first release never sets it.
+	Changed bool `json:"changed,omitempty"`
 }
 
 // Request is an etcd operation that a client such as etcdctl asked for, and that the planner's steps carry out instead.

@@ -98,7 +98,9 @@ type MemberReport struct {
 	Clients int           `json:"clients,omitempty"`
 	// DrainedFor is the time until its drain expires, unless the drain is renewed.
 	DrainedFor time.Duration `json:"drainedFor"`
-	Uptime     time.Duration `json:"uptime"`
+	// Cordon is the serial of the cordon that keeps its client port closed.
+	Cordon uint64        `json:"cordon,omitempty"`
+	Uptime time.Duration `json:"uptime"`
 	// Received counts the bytes of the snapshot that it is catching up from.
 	Received api.Size `json:"received,omitempty"`
 	Size     api.Size `json:"size,omitempty"`

@@ -170,16 +170,17 @@ func (s *Site) furnish(hosts []Host) error {
 		os.CopyFS(s.dir, guest),
 		os.Mkdir(s.path("programs"), 0o755),
 		os.Mkdir(s.path("images"), 0o755),
+		os.Mkdir(s.path("ssh"), 0o755),
 		os.WriteFile(s.path("hosts"), []byte(names), 0o644),
 		os.WriteFile(s.path("cgroup-mounts"), []byte(s.cgroups.mountTable()), 0o644),
 	)
-	for _, script := range []string{"boot", "enter", "kubelet", "scp", "systemctl", "systemd"} {
+	for _, script := range []string{"boot", "enter", "kubelet", "scp", "ssh", "systemctl", "systemd"} {
 		err = errors.Join(err, os.Chmod(s.path("guest", script), 0o755))
 	}
 	if err != nil {
 		return err
 	}
-	for _, program := range []string{s.path("guest", "scp"), s.path("guest", "systemctl"), Kube(s.t, "kubelet"), Kube(s.t, "kubeadm"), Kube(s.t, "kubectl")} {
+	for _, program := range []string{s.path("guest", "scp"), s.path("guest", "ssh"), s.path("guest", "systemctl"), Kube(s.t, "kubelet"), Kube(s.t, "kubeadm"), Kube(s.t, "kubectl")} {
 		s.Provide(program)
 	}
 	s.pause = s.path("pause")

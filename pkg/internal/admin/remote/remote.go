@@ -65,9 +65,8 @@ func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
 	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
 		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
 	}
-	generations := pki.IssuerGenerations(b.State.IssuerGenerations())
 	c := &Cluster{contacts: agentapi.Contacts(b.State, join, ""), pin: &pin{}}
-	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, func() pki.IssuerGenerations { return generations })
+	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, pki.AccessOf(b.State).CheckRevoked)
 	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
 		c.Learn(b.HostName, record.Address)
 		// A host that has lost its address listens on all its interfaces, so loopback reaches it.
@@ -172,12 +171,39 @@ func (c *Cluster) Change(ctx context.Context, change state.Change) (state.Change
 			if errors.Is(err, rpc.ErrNoReply) {
 				return result, fmt.Errorf("%s may or may not have made the change (%w); it is safe to run this again", leader.Name, err)
 			} else if !fail.NotYet.Is(err) {
-				return result, err
+				return result, c.nameOldHosts(ctx, change, err)
 			}
 			why = err.Error()
 		}
 		if !wake.Sleep(patience, PollInterval) {
-			return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, for no leader can take the change: %s", why)
+			return state.ChangeReply{}, fail.Locked.Errorf("nothing was changed, for no leader can take the change: %s", why)
 		}
 	}
+}
+
+// nameOldHosts improves on the refusal of a leader that is too old itself to say which hosts are.
+func (c *Cluster) nameOldHosts(ctx context.Context, change state.Change, refusal error) error {
+	if !fail.Unsafe.Is(refusal) || len(change.Uses()) == 0 {
+		return refusal
+	}
+	o, _ := c.Observe(ctx)
+	return cmp.Or(o.CheckHostsUnderstand(change.Uses().Without(o.State.Features)), refusal)
+}
+
+// Pinned reports whether the bundle has seen its cluster.
+func (c *Cluster) Pinned() bool { return c.pin.lineage() != 0 }
+
+// IsGone reports whether the host's bundle has been revoked since it had that generation. It needs no quorum. To a host
+// that asks of itself, the others can say so only by refusing it.
+func (c *Cluster) IsGone(ctx context.Context, host string, generation int, self bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	contacts, _ := c.known()
+	for answer := range agentapi.AskAll(ctx, c.Client, contacts, agentapi.Report, state.ReportRequest{}) {
+		e := answer.Reply.EffectiveState().Enrolment(host)
+		if e.Gone || e.IssuerGeneration > generation || self && fail.Denied.Is(answer.Err) {
+			return true
+		}
+	}
+	return false
 }

@@ -42,7 +42,12 @@ func (t *Tracker) Choose(cfg api.Cluster) (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	return local.Choose(&cfg, t.Store.Name(), t.Store.Record().Address)
+	last := t.Store.Record().Address
+	// A standby is not in the config yet, so only its enrolment has its address.
+	if e := t.Store.State().Enrolment(t.Store.Name()); e.Key != "" {
+		last = cmp.Or(last, e.Address)
+	}
+	return local.Choose(&cfg, t.Store.Name(), last)
 }
 
 // Update chooses the address and makes it the current one. If none fits the config, it returns the last one with the reason.

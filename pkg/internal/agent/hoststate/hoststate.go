@@ -65,7 +65,7 @@ func (s *Store) Name() string { return s.Bundle.HostName }
 func (s *Store) Facts() host.Facts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return host.Facts{Name: s.Name(), State: s.inForce, Record: s.record}
+	return host.Facts{Name: s.Name(), State: s.inForce, Record: s.record, ByToken: s.Bundle.ByToken}
 }
 
 // State returns the cluster state in force.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -27,7 +28,7 @@ var errSuperseded = errors.New("its member has stopped, for the cluster is being
 func (s *Supervisor) policy() process.Policy {
 	d := s.store.State()
 	return process.Policy{
-		Cluster: d.Cluster, IssuerGenerations: d.IssuerGenerations(), Migration: d.Migration,
+		Cluster: d.Cluster, Access: pki.AccessOf(d), Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
 		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention),
 	}
 }

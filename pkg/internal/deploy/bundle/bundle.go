@@ -49,6 +49,9 @@ func (d Dir) APIServerClient() pki.Files { return d.public("apiserver-client") }
 // Issuer is a host's own CA.
 func (d Dir) Issuer() pki.Files { return d.private("issuer") }
 
+// Applying holds the key that a machine has drawn, from just before it asks to be enrolled until it has its issuer.
+func (d Dir) Applying() pki.Files { return d.private("applying") }
+
 // Host is a host's serving and peer certificate.
 func (d Dir) Host() pki.Files { return d.private("host") }
 
@@ -72,6 +75,8 @@ type Bundle struct {
 	Dir
 	// HostName is empty in the admin bundle, and where private/ is out of reach.
 	HostName string
+	// ByToken means that the host's issuer is a token's.
+	ByToken bool
 	// State is the newest that the bundle held when it was opened.
 	State state.ClusterState
 }
@@ -91,10 +96,10 @@ func open(path string, read func(Dir) (state.ClusterState, error)) (*Bundle, err
 	if b.State, err = read(b.Dir); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	issuer, err := pki.ReadCert(b.Issuer().Cert)
+	issuer, err := pki.ReadIssuer(b.Issuer().Cert)
 	switch {
 	case err == nil:
-		b.HostName = issuer.Subject.CommonName
+		b.HostName, b.ByToken = issuer.Host(), issuer.HostKey != nil
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fail.Invalid.Errorf("%w; run as the bundle's owner, usually root", err)
 	case !errors.Is(err, fs.ErrNotExist):

@@ -35,7 +35,7 @@ func (d Dir) issueLeaves(issue func(pki.Files, pki.Pair, pki.Profile) (pki.Pair,
 	if aliases, err = d.permittedNames(issuer, aliases); err != nil {
 		return err
 	}
-	if _, err := issue(d.Host(), issuer, pki.Host(issuer.Cert().Subject.CommonName, addr, lifetime, aliases...)); err != nil {
+	if _, err := issue(d.Host(), issuer, pki.Host(issuer.Host(), addr, lifetime, aliases...)); err != nil {
 		return err
 	}
 	client, err := issue(d.APIServerClientOriginal(), issuer, pki.Client("kube-apiserver", lifetime))
@@ -90,7 +90,7 @@ func (d Dir) InstallIssuer(from Dir) error {
 		return err
 	}
 	return d.locked(func() error {
-		if installed, err := d.Issuer().Load(); err == nil && !pki.Supersedes(offered.Cert(), installed.Cert()) {
+		if installed, err := d.Issuer().Load(); err == nil && !pki.Supersedes(offered, installed) {
 			return nil
 		}
 		return d.Issuer().Save(offered)

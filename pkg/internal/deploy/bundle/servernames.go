@@ -38,7 +38,7 @@ func (d Dir) permittedNames(issuer pki.Pair, names []string) ([]string, error) {
 	}
 	// Try each name against the verifier instead of copying its rules, which are subtle for wildcards.
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		trial, err := issuer.Issue(pki.Host(issuer.Cert().Subject.CommonName, netip.Addr{}, time.Hour, name), nil)
+		trial, err := issuer.Issue(pki.Host(issuer.Host(), netip.Addr{}, time.Hour, name), nil)
 		if err == nil {
 			_, err = pki.Verify(trial.Chain, root, x509.ExtKeyUsageServerAuth)
 		}

@@ -52,6 +52,11 @@ func (d Dir) PinFile() state.File[state.Pin] {
 	return state.File[state.Pin](d.Path(StateDir, "pin.json"))
 }
 
+// TokensFile holds the tokens that the admin bundle made before there was a cluster to register them with.
+func (d Dir) TokensFile() state.File[[]state.Token] {
+	return state.File[[]state.Token](d.Path(StateDir, "tokens.json"))
+}
+
 // GatewayReplacementFile exists while the host's gateway is being replaced.
 func (d Dir) GatewayReplacementFile() state.File[state.GatewayReplacement] {
 	return state.File[state.GatewayReplacement](d.Path(StateDir, "gateway-replacement.json"))

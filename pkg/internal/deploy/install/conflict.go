@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -18,23 +19,26 @@ var unitLinkDirs = []string{"/etc/systemd/system", "/etc/systemd/system/multi-us
 
 // Conflict returns the error with which an install of b under root would refuse to harm what is there. It writes nothing.
 func Conflict(b *bundle.Bundle, root string) error {
+	assets, err := Place(b.Config(), root)
+	if assets == "" {
+		return err
+	}
+	return cmp.Or(checkPlace(b, assets), err)
+}
+
+// Place returns the directory under root that a bundle is installed in. It refuses a machine whose pods or units run another.
+func Place(cfg *api.Cluster, root string) (bundle.Dir, error) {
 	target, err := fileSystemAt(root)
 	if err != nil {
-		return err
+		return "", err
 	}
-	assets, err := target.locate(b.Config().Paths.Assets)
-	if err != nil {
-		return err
-	}
-	if err := checkPlace(b, bundle.Dir(assets)); err != nil {
-		return err
-	}
-	for _, file := range claimedFiles(b.Config()) {
-		if err := checkOwner(target, file, assets); err != nil {
-			return err
+	assets, err := target.locate(cfg.Paths.Assets)
+	for _, file := range claimedFiles(cfg) {
+		if err == nil {
+			err = checkOwner(target, file, assets)
 		}
 	}
-	return nil
+	return bundle.Dir(assets), err
 }
 
 // claimedFiles lists where a pod or unit of one of our names may be. The names are fixed, so they serve one cluster.
@@ -72,19 +76,19 @@ func checkOwner(target fileSystem, file, assets string) error {
 		return err
 	}
 	const cure = "a host runs one cluster, so use another host, or if that cluster is no longer wanted, remove its pods or units and run install again"
-	switch issuer, err := pki.ReadCert(bundle.Dir(other).Issuer().Cert); {
+	switch issuer, err := pki.ReadIssuer(bundle.Dir(other).Issuer().Cert); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
 		return fail.Unsafe.Errorf("%s runs the bundle %s, which cannot be read (%w); %s", located, runs, err, cure)
 	default:
-		return fail.Unsafe.Errorf("%s runs %s of cluster %q, from the bundle %s; %s", located, issuer.Subject.CommonName, pki.ClusterOf(issuer), runs, cure)
+		return fail.Unsafe.Errorf("%s runs %s of cluster %q, from the bundle %s; %s", located, issuer.Host(), pki.ClusterOf(issuer.Cert()), runs, cure)
 	}
 }
 
 // checkPlace refuses to mix one host's keys with another's records.
 func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
-	old, err := pki.ReadCert(to.Issuer().Cert)
+	old, err := pki.ReadIssuer(to.Issuer().Cert)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -95,17 +99,17 @@ func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
 	if err != nil {
 		return err
 	}
-	issuer, err := pki.ReadCert(b.Issuer().Cert)
+	issuer, err := pki.ReadIssuer(b.Issuer().Cert)
 	if err != nil {
 		return err
 	}
-	const cure = "nothing was changed. If that is no longer wanted, stop its pods or units, move the directory away, and run install again"
+	const cure = "nothing was changed. If that is no longer wanted, run \"etcdpivot uninstall\", or stop its pods or units and move the directory away, and then run install again"
 	switch {
-	case old.CheckSignatureFrom(root) != nil, pki.ClusterOf(old) != pki.ClusterOf(issuer):
-		return fail.Unsafe.Errorf("%s holds a bundle of another cluster, named %q; %s", to, pki.ClusterOf(old), cure)
-	case old.Subject.CommonName != b.HostName:
-		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Subject.CommonName, b.HostName, cure)
-	case pki.IssuerGeneration(old) > pki.IssuerGeneration(issuer):
+	case old.Cert().CheckSignatureFrom(root) != nil, pki.ClusterOf(old.Cert()) != pki.ClusterOf(issuer.Cert()):
+		return fail.Unsafe.Errorf("%s holds a bundle of another cluster, named %q; %s", to, pki.ClusterOf(old.Cert()), cure)
+	case old.Host() != b.HostName:
+		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Host(), b.HostName, cure)
+	case old.Generation() > issuer.Generation():
 		return fail.Unsafe.Errorf("%s holds a newer bundle, which revoked this one; use the newer one", to)
 	}
 	return nil

@@ -27,6 +27,15 @@ func fileSystemAt(root string) (fileSystem, error) {
 	return fileSystem(filepath.Clean(root)), nil
 }
 
+// Locate returns where a path of the machine that is mounted at root lies on this one.
+func Locate(root, path string) (string, error) {
+	target, err := fileSystemAt(root)
+	if err != nil {
+		return "", err
+	}
+	return target.locate(path)
+}
+
 func (f fileSystem) thisMachine() bool { return f == "/" }
 
 // locate follows links as that machine would. Followed from here, an absolute one would lead into this machine's files.

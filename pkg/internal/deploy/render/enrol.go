@@ -45,7 +45,8 @@ func (e Enroller) WriteNewBundles(d state.ClusterState) (written []bundle.Dir, e
 	out, known := e.out(), e.admin.State
 	for _, n := range d.Config.Nodes {
 		// A bundle that was moved to its host is not missing, and must not be issued again.
-		if known.Wants(n.Name) && known.Enrolment(n.Name).IssuerGeneration == d.Enrolment(n.Name).IssuerGeneration {
+		// One that joined by token has drawn its own keys.
+		if e := d.Enrolment(n.Name); e.Key != "" || known.Wants(n.Name) && known.Enrolment(n.Name).IssuerGeneration == e.IssuerGeneration {
 			continue
 		}
 		if err := out.WriteHost(e.root, d, n.Name); err != nil {

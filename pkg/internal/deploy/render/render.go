@@ -2,6 +2,7 @@
 package render
 
 import (
+	"crypto/x509"
 	"errors"
 	"io/fs"
 	"os"
@@ -76,7 +77,8 @@ func (o Out) write(root pki.Pair, d state.ClusterState) error {
 		return err
 	}
 	for _, host := range cfg.Hosts() {
-		if d.Enrolment(host.Name).Gone {
+		// A host that joined by token has drawn its own keys.
+		if e := d.Enrolment(host.Name); e.Gone || e.Key != "" {
 			continue
 		}
 		if err := o.WriteHost(root, d, host.Name); err != nil {
@@ -133,11 +135,16 @@ func (o Out) ensureRoot(cfg *api.Cluster) (pki.Pair, error) {
 
 // WriteHost writes one host's bundle. For a running cluster it holds d, and so knows which cluster it is for.
 func (o Out) WriteHost(root pki.Pair, d state.ClusterState, name string) error {
-	dir, cfg := o.Host(name), &d.Config
-	if err := ensureIssuer(root, dir, cfg.Name, name, d.Enrolment(name).IssuerGeneration); err != nil {
+	if err := ensureIssuer(root, o.Host(name), d.Config.Name, name, d.Enrolment(name).IssuerGeneration); err != nil {
 		return err
 	}
-	if err := atomicfile.Write(dir.CAFile(), pki.EncodeCerts(root.Cert()), atomicfile.Public); err != nil {
+	return AroundIssuer(o.Host(name), root.Cert(), d, name)
+}
+
+// AroundIssuer writes the rest of a host's bundle, whose issuer is in place.
+func AroundIssuer(dir bundle.Dir, root *x509.Certificate, d state.ClusterState, name string) error {
+	cfg := &d.Config
+	if err := atomicfile.Write(dir.CAFile(), pki.EncodeCerts(root), atomicfile.Public); err != nil {
 		return err
 	}
 	host, _ := cfg.Host(name)

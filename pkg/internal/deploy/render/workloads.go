@@ -21,6 +21,15 @@ const (
 	GatewayName = "etcdpivot-gateway"
 )
 
+// JoinName is the unit with which user data joins, and TokenPath is where it keeps the token until then.
+const (
+	JoinName  = "etcdpivot-join.service"
+	TokenPath = "/etc/etcdpivot.token"
+)
+
+// JoinUnit returns the content of that unit.
+func JoinUnit(cfg *api.Cluster) ([]byte, error) { return execute("join.service", view{Cluster: cfg}) }
+
 // NodeNames are the two names that a host's node pod takes in turn, so that a new one can start beside the old.
 var NodeNames = [2]string{NodeName, NodeName + "-b"}
 
@@ -100,6 +109,7 @@ type mount struct {
 	Late bool
 }
 
+func (view) TokenPath() string           { return TokenPath }
 func (v view) Revision() string          { return state.PodConfigOf(v.Cluster).Revision() }
 func (v view) S3Credentials() string     { return v.Installed().S3Credentials() }
 func (v view) Installed() bundle.Dir     { return bundle.Dir(v.Paths.Assets) }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
@@ -36,6 +37,14 @@ func (d Dir) SetAside(reason string, now time.Time) (string, error) {
 		}
 	}
 	return filepath.Join(d.Data, name), nil
+}
+
+// HoldsAnything reports whether there is something to set aside, usable or not.
+func (d Dir) HoldsAnything() bool {
+	return slices.ContainsFunc(d.parts(), func(path string) bool {
+		_, err := os.Lstat(path)
+		return !errors.Is(err, fs.ErrNotExist)
+	})
 }
 
 // parts lists etcd's directories. The WAL comes last, because it identifies the data's owner if a move is interrupted.

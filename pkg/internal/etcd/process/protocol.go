@@ -87,8 +87,10 @@ type Host struct {
 // Policy is what may change while a member runs.
 type Policy struct {
 	// Cluster is the cluster that the host has pinned. The member serves no client until it belongs to that cluster.
-	Cluster           state.Identity
-	IssuerGenerations pki.IssuerGenerations
+	Cluster state.Identity
+	Access  pki.Access
+	// Cordon is the serial of the host's cordon. While it is set, a closed client port stays closed.
+	Cordon uint64
 	// Retention is how far back Store.Retained looks.
 	Retention time.Duration
 	// Migration is set while other members may be stock etcd.

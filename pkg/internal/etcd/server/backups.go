@@ -92,7 +92,7 @@ type ownMember struct {
 }
 
 func memberOf(r process.BackupRequest) ownMember {
-	client := agentapi.NewClient(r.Credentials, r.Ports.Peer, func() pki.IssuerGenerations { return nil })
+	client := agentapi.NewClient(r.Credentials, r.Ports.Peer, pki.AnyHost)
 	return ownMember{client.ToAny(r.Address.String()), r.Archive.Cluster}
 }
 

@@ -142,7 +142,7 @@ func (c *child) listen(_ context.Context, host process.Host) (err error) {
 	return err
 }
 
-func (c *child) issuerGenerations() pki.IssuerGenerations { return c.policy.Load().IssuerGenerations }
+func (c *child) check(id pki.Identity) error { return c.policy.Load().Access.Check(id) }
 
 func (c *child) configure(_ context.Context, policy process.Policy) error {
 	c.policy.Store(&policy)

@@ -58,9 +58,11 @@ type member struct {
 	mu           sync.Mutex
 	port         *clientPort
 	drainedUntil time.Time
-	stopping     bool
-	defrag       state.DefragState
-	defraggedAt  time.Time
+	// cordon is the serial of the cordon that the port is closed for.
+	cordon      uint64
+	stopping    bool
+	defrag      state.DefragState
+	defraggedAt time.Time
 }
 
 func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
@@ -118,7 +120,8 @@ func (m *member) openIfReady(ctx context.Context) error {
 	}
 	defer m.portMu.Unlock()
 	m.mu.Lock()
-	closed := m.port == nil && !m.stopping && time.Now().After(m.drainedUntil)
+	m.followCordon()
+	closed := m.port == nil && !m.stopping && m.cordon == 0 && time.Now().After(m.drainedUntil)
 	m.mu.Unlock()
 	// A learner runs the proof too, until it passes once, because its promotion waits for that.
 	if !closed || !m.votes() && m.prover.latest().passed || !m.prover.prove(ctx) {
@@ -136,6 +139,23 @@ func (m *member) openIfReady(ctx context.Context) error {
 	defer m.mu.Unlock()
 	m.port = port
 	return err
+}
+
+// followCordon runs under both locks, so that the port is neither opening nor still draining when the cordon is reported.
+func (m *member) followCordon() {
+	wanted := m.policy.Load().Cordon
+	if m.cordon != 0 && wanted == 0 {
+		m.drainedUntil = time.Time{}
+	}
+	if m.cordon = 0; m.port == nil {
+		m.cordon = wanted
+	}
+}
+
+func (m *member) cordonSerial() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.cordon
 }
 
 func (m *member) votes() bool {
@@ -180,6 +200,9 @@ func (m *member) drain(context.Context, rpc.None) error {
 func (m *member) drainedFor() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.cordon != 0 {
+		return drainTTL
+	}
 	return max(time.Until(m.drainedUntil), 0)
 }
 

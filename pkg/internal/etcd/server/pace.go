@@ -19,7 +19,7 @@ import (
 
 // followPace samples the member's disk and links, and compares them with those of the other voters.
 func (m *member) followPace(ctx context.Context) {
-	client, disk := agentapi.NewClient(m.host.Credentials, m.host.Ports.Peer, m.issuerGenerations), pace.NewDisk()
+	client, disk := agentapi.NewClient(m.host.Credentials, m.host.Ports.Peer, m.check), pace.NewDisk()
 	defer client.Close()
 	for wake.Sleep(ctx, pace.Interval) {
 		sample, before := disk.Sample(), m.pace.Limp()

@@ -44,7 +44,7 @@ func (c *child) openPeerPort() (*peerPort, error) {
 		return nil, err
 	}
 	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{
-		Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, IssuerGenerations: c.issuerGenerations, StockPeers: c.stockAddresses,
+		Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, Check: c.check, StockPeers: c.stockAddresses,
 	})
 	if err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func (m *member) openClientPort() (*clientPort, error) {
 	// gRPC offers h2 alone, and every HTTP client offers HTTP/1.1, so this order tells them apart.
 	// Mounting gRPC under net/http instead would rule out a graceful stop.
 	l, err := pki.Listen(limitClients(raw), pki.Policy{
-		Credentials: m.host.Credentials, IssuerGenerations: m.issuerGenerations, Protocols: []string{"http/1.1", "h2"},
+		Credentials: m.host.Credentials, Check: m.check, Protocols: []string{"http/1.1", "h2"},
 		Roles: []pki.Role{pki.RoleClient, pki.RoleHost, pki.RoleAdmin},
 	})
 	if err != nil {

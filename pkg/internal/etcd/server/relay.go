@@ -70,7 +70,7 @@ func (m *member) membersExcept(id uint64) (members []*pb.Member) {
 
 // request asks the current leader for one step at a time, because leadership may move between steps.
 func (m *member) request(ctx context.Context, r state.Request) error {
-	client := agentapi.NewClient(m.host.Credentials, m.host.Ports.Agent, m.issuerGenerations)
+	client := agentapi.NewClient(m.host.Credentials, m.host.Ports.Agent, m.check)
 	defer client.Close()
 	for progressAt := time.Now(); ; {
 		// The leader is read once: the call may move leadership to a member that comes later in the list.

@@ -100,7 +100,7 @@ func (s *swap) serves(ctx context.Context, by side) error {
 }
 
 func (s *swap) agents() *agentapi.Client {
-	return agentapi.NewClient(s.bundle.Credentials(), s.config().Ports.Agent, func() pki.IssuerGenerations { return s.bundle.State.IssuerGenerations() })
+	return agentapi.NewClient(s.bundle.Credentials(), s.config().Ports.Agent, pki.AccessOf(s.bundle.State).CheckRevoked)
 }
 
 // agentsProblem returns the end of a sentence with why this host's agent runs no member, if it says.

@@ -91,7 +91,7 @@ func (f Facts) bootstrapIsOut() bool {
 func (f Facts) founding() bool { return f.Record.FoundingToken != "" && !f.State.Cluster.Known() }
 
 func (f Facts) decideEmpty() Verdict {
-	mayFound := f.founding() || f.Name == f.State.Config.Founder() && /* guard: no-record */ !f.State.Cluster.Known() && /* guard: no-record */ !f.Record.Cluster.Known()
+	mayFound := f.founding() || f.Name == f.State.Config.Founder() && !f.ByToken && /* guard: no-record */ !f.State.Cluster.Known() && /* guard: no-record */ !f.Record.Cluster.Known()
 	switch {
 	case mayFound && f.Witness != "":
 		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
@@ -99,7 +99,7 @@ func (f Facts) decideEmpty() Verdict {
 		return verdict(CreateCluster, "founding was cut short before anything was served")
 	case mayFound:
 		return verdict(CreateCluster, "no host that answers has a record of a cluster")
-	case !f.State.Wants(f.Name) && f.Name != api.BootstrapName:
+	case !f.State.Keeps(f.Name) && f.Name != api.BootstrapName:
 		return verdict(Retire, "%s is not in the config", f.Name)
 	case f.Record.MemberID != 0 && f.Record.FoundingToken == "" && f.Quorum == nil:
 		// The old ID has voted and acknowledged writes. Without its log it would break both promises.
@@ -134,7 +134,7 @@ func (f Facts) decideIntact() Verdict {
 		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
 	case f.recorded():
 		return verdict(Start, "the data is this host's")
-	case f.State.Installed && len(f.State.Config.Nodes) == 1 && f.State.Wants(f.Name) && f.Record.MemberID == 0:
+	case f.State.Installed && f.State.Config.NodeCount() == 1 && f.State.Wants(f.Name) && f.Record.MemberID == 0:
 		return verdict(Start, "the data is this cluster's, which has no other node to vouch for it")
 	}
 	return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)

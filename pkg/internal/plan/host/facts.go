@@ -14,7 +14,9 @@ type Facts struct {
 	Name   string
 	State  state.ClusterState
 	Record state.Record
-	Dir    Data
+	// ByToken means that the host joined by token, and so never founds a cluster.
+	ByToken bool
+	Dir     Data
 	// Quorum is nil if no quorum answered. This host's member had no part in it.
 	Quorum *Quorum
 	// Witness names a host that has a record of a cluster, if one was reached.

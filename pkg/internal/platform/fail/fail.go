@@ -17,6 +17,7 @@ const (
 	Denied  Kind = "Denied"  // the caller's role does not allow it
 	Stale   Kind = "Stale"   // decided on an outdated state
 	Busy    Kind = "Busy"    // shed to bound the load
+	Locked  Kind = "Locked"  // refused while another disruption or fault lasts
 	NotYet  Kind = "NotYet"  // will be accepted shortly
 )
 
@@ -50,3 +51,6 @@ func KindOf(err error) Kind {
 	}
 	return Failed
 }
+
+// Refusal reports whether err is of a kind that ends a command with exit code 3.
+func Refusal(err error) bool { return Unsafe.Is(err) || Denied.Is(err) || Locked.Is(err) }

@@ -39,6 +39,16 @@ func (l Local) StateOf(addr netip.Addr) State {
 	return Stable
 }
 
+// NetworksOf returns the networks in which the machine has that address.
+func (l Local) NetworksOf(addr netip.Addr) (networks []api.Network) {
+	for _, a := range l {
+		if a.Addr() == addr {
+			networks = append(networks, api.Network{Prefix: a.Masked()})
+		}
+	}
+	return networks
+}
+
 // Has reports whether the machine can listen on addr.
 func (l Local) Has(addr netip.Addr) bool {
 	return addr.IsLoopback() || slices.ContainsFunc(l, func(a Address) bool { return a.Addr() == addr && a.State != Tentative })

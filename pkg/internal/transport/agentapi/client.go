@@ -15,6 +15,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
@@ -28,17 +29,17 @@ type Client struct {
 	// Lineage, if set before the first call, returns the cluster that the calls are meant for, or 0 while any will do.
 	Lineage func() api.ID
 
-	creds       pki.Credentials
-	port        uint16
-	generations func() pki.IssuerGenerations
+	creds pki.Credentials
+	port  uint16
+	check pki.Check
 
 	mu         sync.Mutex
 	transports map[string]*http.Transport
 }
 
-// NewClient returns a client that refuses the hosts that generations revokes.
-func NewClient(creds pki.Credentials, port uint16, generations func() pki.IssuerGenerations) *Client {
-	return &Client{Dial: (&net.Dialer{}).DialContext, creds: creds, port: port, generations: generations, transports: map[string]*http.Transport{}}
+// NewClient returns a client that refuses the hosts that fail the check.
+func NewClient(creds pki.Credentials, port uint16, check pki.Check) *Client {
+	return &Client{Dial: (&net.Dialer{}).DialContext, creds: creds, port: port, check: check, transports: map[string]*http.Transport{}}
 }
 
 // To returns a connection to the named host at that address.
@@ -72,7 +73,8 @@ func (c *Client) dial(ctx context.Context, host, hostPort string) (net.Conn, err
 		if host != "" && id.Host != host {
 			return fmt.Errorf("%s answers there, not %s", id.Host, host)
 		}
-		return c.generations().Check(id)
+		// The kind is dropped, because a caller takes Denied to mean that it has been revoked itself.
+		return fail.Failed.Wrap(c.check(id))
 	})
 	if err != nil {
 		return nil, err

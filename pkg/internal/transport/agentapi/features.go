@@ -18,13 +18,7 @@ const (
 
 // CallChange asks the leader for a change, with the features that this release understands and that the change needs.
 func CallChange(ctx context.Context, leader rpc.Conn, change state.Change) (state.ChangeReply, error) {
-	change.Understands = state.Understood()
-	if change.Config != nil {
-		change.Needs = append(state.ClusterState{Config: *change.Config}.WithFeaturesListed().Features, change.Needs...)
-	}
-	if change.EjectTo != "" || change.CancelEject {
-		change.Needs = append(change.Needs, state.MigrationFeature)
-	}
+	change.Understands, change.Needs = state.Understood(), append(change.Uses(), change.Needs...)
 	if len(change.Needs) == 0 {
 		return Change.Call(ctx, leader, change)
 	}

@@ -49,6 +49,14 @@ const (
 	AcceptIssuer rpc.Method[[]byte, rpc.None] = "/v1/accept-issuer"
 )
 
+// The calls of a machine that has a token, and is no host yet. Both return the cluster state.
+const (
+	// Knock has any agent check the token. It changes nothing.
+	Knock rpc.Method[state.Applicant, state.ClusterState] = "/v2/knock"
+	// Enrol is answered by the leader alone; any other host says NotYet.
+	Enrol rpc.Method[state.Applicant, state.ClusterState] = "/v2/enrol"
+)
+
 // StoreEjectFiles replaces the files that stock etcd will need on the host. Only the administrator may call it.
 const StoreEjectFiles rpc.Method[[]state.EjectFile, rpc.None] = "/v2/eject-files"
 

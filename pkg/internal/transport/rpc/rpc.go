@@ -30,6 +30,7 @@ var statusOf = map[fail.Kind]int{
 	fail.Denied:  http.StatusForbidden,
 	fail.Unsafe:  http.StatusConflict,
 	fail.Stale:   http.StatusPreconditionFailed,
+	fail.Locked:  http.StatusLocked,
 	fail.NotYet:  http.StatusTooEarly,
 	fail.Busy:    http.StatusTooManyRequests,
 }

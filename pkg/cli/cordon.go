@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+)
+
+// patienceFlag is a --timeout that limits only the wait for a turn, and without which there is no wait.
+type patienceFlag struct{ timeoutFlag }
+
+func (p *patienceFlag) AddFlags(fs *pflag.FlagSet) {
+	fs.Var(p, "timeout", "keep asking for this long, such as 30m; without it, the first refusal stands")
+}
+
+type ttlFlag struct{ api.Duration }
+
+func (t *ttlFlag) AddFlags(fs *pflag.FlagSet) {
+	fs.TextVar(&t.Duration, "ttl", api.Duration(30*time.Minute), "when the cordon ends by itself, as a `duration` such as 10m or 2h")
+}
+
+func cordonCommand() *cobra.Command {
+	var ttl ttlFlag
+	var patience patienceFlag
+	output := newResultFlag()
+	return clusterCommand(&cobra.Command{
+		Use:   "cordon [NAME]",
+		Short: "Take the reboot lock, and return when the node can be switched off",
+		Long: "Take the reboot lock, and return when the node can be switched off. NAME defaults to this host.\n" +
+			"It exits 0 once leadership and clients have moved, and 3 with the reason if the cluster cannot spare the node.",
+		Example: "  sudo etcdpivot cordon --timeout 30m && sudo reboot",
+		Args:    optionalHost,
+	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
+		lock, err := cluster.Cordon(cmd.Context(), admin.CordonOptions{Host: cmd.Flags().Arg(0), TTL: time.Duration(ttl.Duration), Patience: time.Duration(patience.timeoutFlag)})
+		if err != nil {
+			return err
+		}
+		return write(cmd.OutOrStdout(), output, lock, func(w io.Writer, lock admin.Cordoned) {
+			fmt.Fprintf(w, "%s can be switched off. It is cordoned until %s, or until \"etcdpivot uncordon\".\n", lock.Host, lock.Until.Format(time.RFC3339))
+		})
+	}, &ttl, &patience, output)
+}
+
+func uncordonCommand() *cobra.Command {
+	var patience patienceFlag
+	output := newResultFlag()
+	return clusterCommand(&cobra.Command{
+		Use:     "uncordon [NAME]",
+		Short:   "Give the reboot lock back, and let the node serve again",
+		Example: "  sudo etcdpivot uncordon --timeout 10m",
+		Args:    optionalHost,
+	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
+		lock, err := cluster.Uncordon(cmd.Context(), cmd.Flags().Arg(0), time.Duration(patience.timeoutFlag))
+		if err != nil {
+			return err
+		}
+		return write(cmd.OutOrStdout(), output, lock, func(w io.Writer, lock admin.Cordoned) { fmt.Fprintf(w, "%s is not cordoned.\n", lock.Host) })
+	}, &patience, output)
+}

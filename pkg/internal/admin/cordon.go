@@ -1,0 +1,108 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	// turnInterval is how often a command that waits for its turn asks again.
+	turnInterval = 500 * time.Millisecond
+	// drainPatience is how long a cordon that has been granted gets to become ready, however soon the wait for a turn ends.
+	drainPatience = 30 * time.Second
+)
+
+// CordonOptions ask for the reboot lock.
+type CordonOptions struct {
+	// Host is the bundle's own if it is empty.
+	Host string
+	TTL  time.Duration
+	// Patience is how long to wait for a turn. Without any, the first refusal stands.
+	Patience time.Duration
+}
+
+// Cordoned is the reboot lock of a host after Cordon or Uncordon.
+type Cordoned struct {
+	// Changed is false if the host had the lock already, or had none to give back.
+	Changed bool      `json:"changed"`
+	Host    string    `json:"host"`
+	Until   time.Time `json:"until,omitzero"`
+}
+
+// Cordon returns nil only when the host can be switched off. If it fails, it gives back a lock that it has taken.
+func (c *Cluster) Cordon(ctx context.Context, opts CordonOptions) (result Cordoned, err error) {
+	if result.Host, err = c.hostOrOwn(opts.Host); err != nil {
+		return result, err
+	}
+	deadline := time.Now().Add(opts.Patience)
+	var reply state.ChangeReply
+	err = c.inTurn(ctx, deadline, func() (err error) {
+		reply, err = c.agents.Change(ctx, state.Change{Cordon: &state.CordonRequest{Host: result.Host, TTL: opts.TTL}})
+		return err
+	})
+	if err != nil {
+		return result, err
+	}
+	fault.Point("cordon-granted")
+	result.Changed, result.Until = reply.State.Cordon.Serial == reply.State.Version, reply.State.Cordon.Until
+	draining, cancel := context.WithTimeout(ctx, max(time.Until(deadline), drainPatience))
+	defer cancel()
+	if err = c.awaitDrained(draining, result.Host); err != nil && result.Changed {
+		_, undone := c.agents.Change(context.WithoutCancel(ctx), state.Change{Uncordon: result.Host})
+		err = errors.Join(err, undone)
+	}
+	return result, err
+}
+
+func (c *Cluster) awaitDrained(ctx context.Context, host string) error {
+	why := "no agent answers"
+	status, err := c.await(ctx, func(s api.Status) bool {
+		if s.Cordon == nil || s.Cordon.Host != host {
+			why = "its cordon has expired or been lifted"
+			return s.Is(api.ConditionAvailable)
+		}
+		why = s.Cordon.WaitingFor
+		return s.Cordon.Ready
+	})
+	if err != nil || status.Cordon == nil || status.Cordon.Host != host {
+		return fail.Locked.Errorf("%s cannot be switched off: %s", host, why)
+	}
+	return nil
+}
+
+// Uncordon gives the host's lock back, if it has it. Patience is for a cluster that cannot be reached yet, as just after a boot.
+func (c *Cluster) Uncordon(ctx context.Context, host string, patience time.Duration) (result Cordoned, err error) {
+	if result.Host, err = c.hostOrOwn(host); err != nil {
+		return result, err
+	}
+	err = c.inTurn(ctx, time.Now().Add(patience), func() error {
+		reply, err := c.agents.Change(ctx, state.Change{Uncordon: result.Host})
+		result.Changed = reply.Changed
+		return err
+	})
+	return result, err
+}
+
+// inTurn repeats a change until the deadline, unless it is refused for good.
+func (c *Cluster) inTurn(ctx context.Context, deadline time.Time, change func() error) error {
+	for reported := ""; ; {
+		err := change()
+		if !fail.Locked.Is(err) && !fail.Failed.Is(err) || time.Now().After(deadline) {
+			return err
+		}
+		if err.Error() != reported {
+			reported = err.Error()
+			c.Report.Progress("Waiting: " + reported)
+		}
+		if !wake.Sleep(ctx, turnInterval) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// LeaveOptions say who leaves.
+type LeaveOptions struct {
+	// Host is the bundle's own if it is empty.
+	Host string
+	// MayShrink accepts that fewer than a majority of replicas are left.
+	MayShrink bool
+	DryRun    bool
+}
+
+// Left is a host that has left, or in a dry run would.
+type Left struct {
+	Changed bool     `json:"changed"`
+	Host    string   `json:"host"`
+	Steps   []string `json:"steps,omitempty"`
+}
+
+// hostOrOwn returns the host that a command names, or else the bundle's.
+func (c *Cluster) hostOrOwn(name string) (string, error) {
+	if name = cmp.Or(name, c.bundle.HostName); name == "" {
+		return "", fail.Invalid.Errorf("%s is no host's bundle, so name the host", c.bundle.Dir)
+	}
+	return name, nil
+}
+
+// Leave returns once the host is no member and its bundle is revoked. The cluster finishes by itself if the call is cut short.
+func (c *Cluster) Leave(ctx context.Context, opts LeaveOptions) (*Left, error) {
+	name, err := c.hostOrOwn(opts.Host)
+	if err != nil {
+		return nil, err
+	}
+	left, self := &Left{Host: name}, name == c.bundle.HostName
+	if self && c.agents.IsGone(ctx, name, c.bundle.State.Enrolment(name).IssuerGeneration, self) {
+		return left, nil
+	}
+	before, err := c.agents.Observe(ctx)
+	if err != nil || before.State.Enrolment(name).Gone {
+		return left, err
+	}
+	c.warnOfCutOffs(ctx, before, name)
+	reply, err := c.agents.Change(ctx, state.Change{Leave: name, MayShrink: opts.MayShrink, DryRun: opts.DryRun})
+	if left.Changed, left.Steps = true, reply.Steps; err != nil || opts.DryRun {
+		return left, err
+	}
+	waiting := "the leader has yet to act"
+	for !c.agents.IsGone(ctx, name, before.State.Enrolment(name).IssuerGeneration, self) {
+		if status, _ := c.agents.Status(ctx); status.WaitingFor != "" && status.WaitingFor != waiting && status.Is(api.ConditionAvailable) {
+			waiting = status.WaitingFor
+			c.Report.Progress(waiting)
+		}
+		if !wake.Sleep(ctx, remote.PollInterval) {
+			return left, fmt.Errorf("%w: %s; the cluster goes on removing %s, so keep that machine until leave has succeeded", context.Cause(ctx), waiting, name)
+		}
+	}
+	return left, nil
+}

@@ -1,0 +1,43 @@
+package agent
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+)
+
+// applicantRoutes are the only calls that a machine may make before it is enrolled.
+func (a *Agent) applicantRoutes() *http.ServeMux {
+	mux := http.NewServeMux()
+	agentapi.Knock.Handle(mux, forApplicant(a.knock))
+	agentapi.Enrol.Handle(mux, forApplicant(a.enrol))
+	return mux
+}
+
+type applicantCall = func(context.Context, state.Applicant) (state.ClusterState, error)
+
+// forApplicant replaces what the caller says of itself by what its certificate proves.
+func forApplicant(answer applicantCall) applicantCall {
+	return func(ctx context.Context, who state.Applicant) (state.ClusterState, error) {
+		id := agentapi.CallerOf(ctx)
+		if id.Key == "" {
+			return state.ClusterState{}, fail.Denied.Errorf(`joining takes a token; make one with "etcdpivot token create"`)
+		}
+		who.Token, who.Name, who.Key = id.Token, id.Host, id.Key
+		return answer(ctx, who)
+	}
+}
+
+func (a *Agent) knock(_ context.Context, who state.Applicant) (state.ClusterState, error) {
+	d := a.State()
+	return d, d.CheckApplicant(who, fault.Now())
+}
+
+func (a *Agent) enrol(ctx context.Context, who state.Applicant) (state.ClusterState, error) {
+	reply, err := a.change(ctx, state.Change{Enrol: &who})
+	return reply.State, err
+}

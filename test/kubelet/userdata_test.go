@@ -1,0 +1,221 @@
+//go:build kubelet && migration
+
+package kubelet
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/yaml"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/test/internal/machines"
+)
+
+var guideOfMachines = []string{"Make a token", "Replace a machine", "Uninstall", "Reboot a machine", "Wait for the lock at every shutdown"}
+
+func laterHosts(n int) (hosts []machines.Host) {
+	for i := range n {
+		hosts = append(hosts, machines.Host{Name: fmt.Sprint("ip-10-0-0-", 21+i), Address: netip.AddrFrom4([4]byte{10, 0, 0, byte(21 + i)})})
+	}
+	return hosts
+}
+
+// firstBoot does what cloud-init would with the user data. A machine with a kubelet has no systemd, so there it runs the unit's commands itself.
+func firstBoot(t *testing.T, m *machines.Machine, userData []byte) (finish func()) {
+	t.Helper()
+	var config struct {
+		Files    []struct{ Path, Permissions, Content string } `json:"write_files"`
+		Commands [][]string                                    `json:"runcmd"`
+	}
+	if err := yaml.UnmarshalStrict(userData, &config); err != nil {
+		t.Fatal(err)
+	}
+	m.Run("cp", "/usr/local/sbin/etcdpivot", "/usr/local/bin/etcdpivot")
+	script := ""
+	for _, file := range config.Files {
+		m.WriteFile(file.Path, []byte(file.Content))
+		m.Run("chmod", file.Permissions, file.Path)
+		for _, command := range regexp.MustCompile(`(?m)^ExecStart(?:Post)?=(.*)`).FindAllStringSubmatch(file.Content, -1) {
+			script += command[1] + "\n"
+		}
+	}
+	if m.Systemd {
+		for _, command := range config.Commands {
+			m.Run(command[0], command[1:]...)
+		}
+		script = "while test -e /etc/etcdpivot.token; do sleep 0.1; done"
+	} else {
+		m.EnableKubelet()
+		m.Run("sh", "-ec", "etcdpivot image save --out etcdpivot.tar; ctr -n k8s.io images import etcdpivot.tar")
+	}
+	p := start(t, m, "sh", "-ec", script)
+	return func() { p.succeeds(t) }
+}
+
+// installFromUserData boots the nodes before the bootstrap host, and destroys that host afterwards.
+func installFromUserData(t *testing.T, site *machines.Site, nodes []*machines.Machine) {
+	t.Helper()
+	installer, boot := site.Machine(installerHost.Name), site.Machine(bootstrapHost.Name)
+	var joins []func()
+	for _, m := range nodes {
+		joins = append(joins, firstBoot(t, m, installer.ReadFile("/root/user-data")))
+	}
+	installer.Run("scp", "-r", "prod/hosts/etcd-bootstrap", "etcd-bootstrap:bundle")
+	bootstrapped := start(t, boot, "etcdpivot", "bootstrap", "--assets", "bundle")
+	for _, joined := range joins {
+		joined()
+	}
+	installer.Run("etcdpivot", "wait", "--assets", "prod/admin", "--for", "Complete")
+	bootstrapped.succeeds(t)
+	boot.PowerOff()
+	awaitHealthy(t, nodes[0])
+}
+
+func (g *guide) runOn(m *machines.Machine, section string) {
+	g.t.Helper()
+	s := g.section(section)[0]
+	s.machine = m.Name
+	g.run(s)
+}
+
+func TestMachinesAreInstalledReplacedAndRebootedUnderLoad(t *testing.T) {
+	site, old := newSite(t, slices.Concat(nodeHosts, laterHosts(3), []machines.Host{installerHost, bootstrapHost})...)
+	site.Provide(machines.Kube(t, "kube-apiserver"))
+	installer, guide := site.Machine(installerHost.Name), readGuide(t, site, "machines.md")
+	guide.hasSections(guideOfMachines...)
+	guide.follow("Make a token")
+	installFromUserData(t, site, old)
+	installer.Run("sh", "-ec", "etcdpivot token create --assets prod/admin --format cloud-init --out user-data; rm -r prod")
+	var fresh []*machines.Machine
+	for _, host := range laterHosts(3) {
+		fresh = append(fresh, site.Machine(host.Name))
+	}
+
+	// Each kube-apiserver has made its own serving certificate.
+	token := rand.Text()
+	balancer := balance(t, &rest.Config{Host: "https://kube-api:6443", BearerToken: token, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, slices.Concat(old, fresh))
+	servers := map[*machines.Machine]*process{}
+	serve := func(m *machines.Machine) {
+		m.AwaitReady(gatewayPod)
+		servers[m] = runAPIServer(t, m, token, "--shutdown-delay-duration=3s", "--shutdown-send-retry-after", "--shutdown-watch-termination-grace-period=2s")
+		balancer.awaitReady(t, m)
+	}
+	stopServing := func(m *machines.Machine) {
+		m.Run("sh", "-c", "kill $(cat /run/kube-apiserver.pid)")
+		servers[m].succeeds(t)
+	}
+	for _, m := range old {
+		serve(m)
+	}
+	watched := balancer.watch(t)
+	underLoad := func(nodes []*machines.Machine, act func()) {
+		var loads []*load
+		for _, preferred := range nodes {
+			loads = append(loads, balancer.client(t, preferred).startLoad(t))
+		}
+		act()
+		for _, l := range loads {
+			l.stop(t)
+			watched.wantAll(t, l.acked)
+		}
+	}
+
+	underLoad(old, func() {
+		for i, m := range old {
+			firstBoot(t, fresh[i], installer.ReadFile("/root/user-data"))()
+			serve(fresh[i])
+			stopServing(m)
+			if guide.runOn(m, "Replace a machine"); i == 0 {
+				guide.runOn(m, "Uninstall")
+				exits(t, m, 0, "test ! -e /etc/etcdpivot && ! ls -A "+manifestDir+" | grep etcdpivot && ls /var/lib/etcdpivot/set-aside/*/member", "snap")
+			}
+			m.PowerOff()
+		}
+	})
+	underLoad(fresh, func() {
+		loop := guide.section("Reboot a machine")[0]
+		loop.script = fmt.Sprintf("NODES='%s %s %s' PATCH_COMMAND='touch patched'\n%s", fresh[0].Name, fresh[1].Name, fresh[2].Name, loop.script)
+		patching := start(t, installer, "bash", loop.shell()...)
+		site.ServeSSH(patching.done, func(m *machines.Machine, command string) (string, error) {
+			if command != "systemctl reboot" {
+				return m.Try("sh", "-c", command)
+			}
+			// A shutdown lets kube-apiserver finish. etcdpivot gets no such favour here.
+			stopServing(m)
+			m.Reboot()
+			serve(m)
+			return "", nil
+		})
+		patching.succeeds(t)
+	})
+	for _, m := range fresh {
+		m.Run("sh", "-ec", "test -e patched; test ! -e /etc/etcdpivot.token; etcdpivot wait --for condition=UpToDate; etcdpivot status --check")
+		awaitPods(t, m, 1)
+	}
+}
+
+func TestMachinesWithSystemdShutDownOneAtATime(t *testing.T) {
+	hosts := slices.Concat(nodeHosts, laterHosts(1), []machines.Host{installerHost, bootstrapHost})
+	for i := range hosts {
+		hosts[i].Systemd = true
+	}
+	site, nodes := newSite(t, hosts...)
+	installer, guide := site.Machine(installerHost.Name), readGuide(t, site, "machines.md")
+	making := guide.section("Make a token")[0]
+	making.script = strings.Replace(making.script, "replicas: 3\n", "replicas: 3\nruntime: Systemd\nmachineNetworks: [10.0.0.0/24]\n", 1)
+	guide.run(making)
+	installFromUserData(t, site, nodes)
+	var written ledger
+	written.write(t, nodes[0])
+	for _, m := range nodes {
+		guide.runOn(m, "Wait for the lock at every shutdown")
+		exits(t, m, 0, "until systemctl show -p SubState etcdpivot-cordon | grep exited; do sleep 0.1; done")
+	}
+
+	load := newAPIServer(t, site, nodes[0]).startLoad(t)
+	waiting := slices.Clone(nodes[1:])
+	for _, m := range waiting {
+		m.Run("systemctl", "start", "--no-block", "shutdown.target")
+	}
+	isDown := func(m *machines.Machine) bool {
+		state, _ := m.Try("systemctl", "is-active", nodePod)
+		return state == "inactive\n"
+	}
+	for len(waiting) > 0 {
+		machines.Eventually(t, "a node has shut down", func() error {
+			if !slices.ContainsFunc(waiting, isDown) {
+				return errors.New("none has")
+			}
+			return nil
+		})
+		down := waiting[slices.IndexFunc(waiting, isDown)]
+		down.PowerOff()
+		waiting = slices.DeleteFunc(waiting, func(m *machines.Machine) bool { return m == down })
+		if load.awaitWrites(t); slices.ContainsFunc(waiting, isDown) {
+			t.Fatalf("%s is off, and the other node has shut down too", down.Name)
+		}
+		down.Boot()
+	}
+	nodes[0].Run("etcdpivot", "wait", "--for", "condition=NodesServing")
+
+	installer.Run("etcdpivot", "token", "create", "--assets", "prod/admin", "--format", "cloud-init", "--out", "user-data")
+	fresh, old := site.Machine(laterHosts(1)[0].Name), nodes[2]
+	firstBoot(t, fresh, installer.ReadFile("/root/user-data"))()
+	exits(t, old, 3, "etcdpivot uninstall", "etcdpivot leave")
+	guide.runOn(old, "Replace a machine")
+	guide.runOn(old, "Uninstall")
+	exits(t, old, 0, "test ! -e /etc/etcdpivot && ! systemctl is-active etcdpivot etcdpivot-gateway && ! find /etc/systemd/system | grep -E 'etcdpivot(-gateway)?.service'")
+	load.stop(t)
+	written.verify(t, []*machines.Machine{nodes[0], nodes[1], fresh})
+	if status, err := statusOn(fresh); err != nil || status.Unhealthy() != "" || !status.Is(api.ConditionUpToDate) {
+		t.Errorf("the status is %+v (%v)", status, err)
+	}
+}
