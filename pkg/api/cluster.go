@@ -26,7 +26,7 @@ type Cluster struct {
 	ResourceVersion uint64 `json:"resourceVersion,omitempty"`
 
 	Bootstrap Bootstrap `json:"bootstrap,omitzero"`
-	Nodes     []Node    `json:"nodes,omitempty"`
+	Nodes     []Node    `json:"nodes"`
 	// Replicas, if set, is how many nodes there should be. Machines that join by token fill the places that Nodes leaves.
 	Replicas int `json:"replicas,omitempty"`
 
