@@ -105,7 +105,7 @@ func TestMachinesAreInstalledReplacedAndRebootedUnderLoad(t *testing.T) {
 	servers := map[*machines.Machine]*process{}
 	serve := func(m *machines.Machine) {
 		m.AwaitReady(gatewayPod)
-		servers[m] = runAPIServer(t, m, token, "--shutdown-delay-duration=3s", "--shutdown-send-retry-after", "--shutdown-watch-termination-grace-period=2s")
+		servers[m] = runAPIServer(t, m, token, "--shutdown-delay-duration=3s", "--shutdown-watch-termination-grace-period=2s")
 		balancer.awaitReady(t, m)
 	}
 	stopServing := func(m *machines.Machine) {

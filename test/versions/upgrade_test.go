@@ -20,7 +20,7 @@ func TestUpgradeAndRollBackUnderLoad(t *testing.T) {
 	load, err := c.StartLoad(c.ctx)
 	c.must(err)
 
-	c.expect(c.apply(current, useFeature), 3, "the etcdpivot on the leader does not")
+	c.expect(c.apply(current, useFeature), 3, "the etcdpivot on cp-1, cp-2, cp-3 does not")
 	for i, h := range c.Nodes() {
 		c.switchTo(current, h)
 		c.must(load.AwaitWrites(c.ctx, 50))
