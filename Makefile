@@ -6,7 +6,7 @@ BENCH = .
 # The e2e tests of some files have a target of their own.
 TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$1) | cut -c6- | paste -sd'|' -))$$
 MISHAPS = mishap_*_test.go
-FLEET = machines_*_test.go
+FLEET = machines_*_test.go credentials_*_test.go
 BACKUPS = archive*_test.go snapshot_*_test.go
 export CGO_ENABLED = 0
 

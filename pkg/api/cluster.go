@@ -50,6 +50,7 @@ type Cluster struct {
 	Maintenance  Maintenance  `json:"maintenance,omitzero"`
 	Backup       Backup       `json:"backup,omitzero"`
 	Certificates Certificates `json:"certificates,omitzero"`
+	TLS          TLS          `json:"tls,omitzero"`
 }
 
 // Bootstrap says where the cluster is founded.

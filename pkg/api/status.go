@@ -44,7 +44,8 @@ type Status struct {
 	// Gateways are those that the members have just heard from.
 	Gateways []GatewayStatus `json:"gateways,omitempty"`
 	// Cordon is set while a node holds the reboot lock.
-	Cordon *CordonStatus `json:"cordon,omitempty"`
+	Cordon       *CordonStatus `json:"cordon,omitempty"`
+	RootRotation RootRotation  `json:"rootRotation,omitempty"`
 	// Defragmenting is true from "etcdpivot defrag" until the last member is done.
 	Defragmenting bool           `json:"defragmenting,omitempty"`
 	LastBackup    *BackupStatus  `json:"lastBackup,omitempty"`
@@ -83,6 +84,15 @@ type GatewayStatus struct {
 	// Outdated means that every host that answers runs a newer release.
 	Outdated bool `json:"outdated,omitempty"`
 }
+
+// RootRotation says how far the replacement of the root has come. It is empty if none is under way.
+type RootRotation string
+
+// The values of RootRotation.
+const (
+	RotationPrepared RootRotation = "Prepared" // both roots are accepted
+	RotationSwitched RootRotation = "Switched" // only the new root is accepted, and the old one's chain is still presented
+)
 
 // CordonStatus is the reboot lock.
 type CordonStatus struct {

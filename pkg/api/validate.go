@@ -39,6 +39,7 @@ func (c *Cluster) Validate() Problems {
 	c.checkStorage(&ps)
 	c.checkUpkeep(&ps)
 	c.checkBackup(&ps)
+	c.checkTLS(&ps)
 	return ps
 }
 

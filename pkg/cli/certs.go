@@ -2,8 +2,10 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,10 +14,11 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func certsCommand() *cobra.Command {
-	return parent("certs", "Show, issue and rotate certificates", certsStatusCommand(), certsIssueCommand(), certsRotateCommand())
+	return parent("certs", "Show, issue, revoke and rotate certificates", certsStatusCommand(), certsIssueCommand(), certsRevokeCommand(), certsRotateCommand(), certsConsentCommand())
 }
 
 type certsStatusOptions struct {
@@ -68,30 +71,68 @@ func certsText(w io.Writer, certs *admin.Certificates) {
 			}
 		}
 	}
+	if len(certs.Consumers) > 0 {
+		fmt.Fprintln(table, "\nCONSUMER\tSTATE\tKEY\tENDS\tLAST USED\tMAY")
+	}
+	for _, c := range certs.Consumers {
+		fmt.Fprintf(table, "%s\t%s\t%.12s\t%s\t%s\t%s\n", printable(c.Name), c.State, cmp.Or(c.Key, "-"), moment(c.NotAfter), moment(c.LastUsed), limitsText(c.Limits))
+	}
 	if warnings != "" {
 		fmt.Fprint(table, "\n"+warnings)
 	}
 }
 
-type certsIssueOptions struct{ admin.IssueOptions }
+// printable quotes a name that could disturb the terminal or the table.
+func printable(name string) string {
+	if quoted := strconv.Quote(name); quoted != `"`+name+`"` {
+		return quoted
+	}
+	return name
+}
+
+func limitsText(l state.Limits) string {
+	may := "read and write"
+	switch {
+	case l.SnapshotOnly:
+		return "take snapshots"
+	case l.ReadOnly:
+		may = "read"
+	}
+	if len(l.Prefixes) > 0 {
+		return fmt.Sprintf("%s under %q", may, l.Prefixes)
+	}
+	return may + " all keys"
+}
+
+type certsIssueOptions struct {
+	admin.IssueOptions
+	output *outputFlag
+}
 
 func (o *certsIssueOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Name, "name", "", "who the certificate is for")
 	fs.StringVar(&o.Dir, "out", "", "the directory to write to")
 	fs.TextVar(&o.Lifetime, "lifetime", api.Duration(pki.LeafLifetime), "how long it lasts, as a `duration` such as 12h or 90d")
+	fs.StringArrayVar(&o.Limits.Prefixes, "prefix", nil, "let it use only the keys with this `prefix` (repeatable)")
+	fs.BoolVar(&o.Limits.ReadOnly, "read-only", false, "let it only read and watch")
+	fs.BoolVar(&o.Limits.SnapshotOnly, "snapshot-only", false, "let it only take snapshots")
+	o.output.AddFlags(fs)
 	require(fs, "name", "out")
 }
 
 func certsIssueCommand() *cobra.Command {
-	var o certsIssueOptions
-	return command(&cobra.Command{
+	o := certsIssueOptions{output: newResultFlag()}
+	cmd := command(&cobra.Command{
 		Use:   "issue --name NAME --out DIR",
 		Short: "Write a certificate that opens etcd's client port, and no other",
-		Long: "Write ca.crt, tls.crt and tls.key for another consumer of etcd, which can then read and write all data.\n" +
-			"With a host's bundle its issuer signs, and the certificate is revoked when that host is removed or reissued.\n" +
-			"With the admin bundle the root signs, and it cannot be revoked. To renew it, run this again.",
-		Example: "  etcdpivot certs issue --name cilium --out cilium-etcd --lifetime 90d",
+		Long: "Write ca.crt, tls.crt and tls.key for another consumer of etcd. Without limits it can read and write all data.\n" +
+			"With a host's bundle its issuer signs, and the certificate ends when that host is removed or reissued.\n" +
+			"With the admin bundle the root signs. It needs no cluster. To renew the certificate, run this again.",
+		Example: "  etcdpivot certs issue --name cilium --prefix cilium/ --out cilium-etcd --lifetime 90d",
 	}, o.run, &o)
+	cmd.MarkFlagsMutuallyExclusive("snapshot-only", "prefix")
+	cmd.MarkFlagsMutuallyExclusive("snapshot-only", "read-only")
+	return cmd
 }
 
 func (o *certsIssueOptions) run(cmd *cobra.Command, _ []string) error {
@@ -99,57 +140,46 @@ func (o *certsIssueOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	revocation := "The root signed it, so it cannot be revoked. One that is issued with a host's bundle can."
-	if issued.Host != "" {
-		revocation = fmt.Sprintf(`It is revoked with the bundle of %[1]s: by removing that host, or by "etcdpivot apply --reissue %[1]s".`, issued.Host)
-	}
-	fmt.Fprintf(cmd.OutOrStdout(), "%s\n%s\n%s\nIt runs until %s, and nothing renews it.\n%s\n",
-		issued.CAFile, issued.Files.Cert, issued.Files.Key, issued.NotAfter.Format(time.RFC3339), revocation)
-	return nil
-}
-
-type certsRotateOptions struct {
-	join           joinFlag
-	issuers, admin bool
-}
-
-func (o *certsRotateOptions) AddFlags(fs *pflag.FlagSet) {
-	o.join.AddFlags(fs)
-	fs.BoolVar(&o.issuers, "issuers", false, "replace each host's issuer too; takes the admin bundle")
-	fs.BoolVar(&o.admin, "admin", false, "only renew the admin certificate from the root key, even if it has expired")
-}
-
-func certsRotateCommand() *cobra.Command {
-	var o certsRotateOptions
-	cmd := command(&cobra.Command{
-		Use:   "rotate",
-		Short: "Give every host new leaves or a new issuer, or renew the admin certificate",
-		Long: "Give every host new leaf certificates, with new keys. Nothing restarts, and it is safe to run again.\n" +
-			"No rotation revokes what it replaces. For a bundle that was stolen, run \"etcdpivot apply --reissue\".",
-		Example: `  etcdpivot certs rotate
-  etcdpivot certs rotate --issuers --assets prod/admin
-  etcdpivot certs rotate --admin --assets prod/admin`,
-	}, o.run, &o)
-	cmd.MarkFlagsMutuallyExclusive("issuers", "admin")
-	cmd.MarkFlagsMutuallyExclusive("join", "admin")
-	return cmd
-}
-
-func (o *certsRotateOptions) run(cmd *cobra.Command, _ []string) error {
-	if o.admin {
-		file, notAfter, err := admin.RotateAdmin(target(cmd))
-		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "%s has a new key, and runs until %s.\n", file, notAfter.Format(time.DateOnly))
+	return write(cmd.OutOrStdout(), o.output, issued, func(w io.Writer, issued *admin.Issued) {
+		fmt.Fprintf(w, "%s\n%s\n%s\nIt can %s until %s, and nothing renews it. \"etcdpivot certs revoke\" ends it sooner.\n",
+			issued.CAFile, issued.Files.Cert, issued.Files.Key, limitsText(o.Limits), issued.NotAfter.Format(time.RFC3339))
+		if issued.Host != "" {
+			fmt.Fprintf(w, "It is also revoked with the bundle of %[1]s: by removing that host, or by \"etcdpivot apply --reissue %[1]s\".\n", issued.Host)
 		}
-		return err
-	}
-	rotate, what := admin.RotateLeaves, "new leaves"
-	if o.issuers {
-		rotate, what = admin.RotateIssuers, "a new issuer and new leaves"
-	}
-	done, err := rotate(cmd.Context(), target(cmd, o.join...))
-	for _, name := range done {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s has %s.\n", name, what)
-	}
-	return err
+	})
+}
+
+type certsRevokeOptions struct{ admin bool }
+
+func (o *certsRevokeOptions) AddFlags(fs *pflag.FlagSet) {
+	fs.BoolVar(&o.admin, "admin", false, "revoke every admin certificate but this bundle's")
+}
+
+func certsRevokeCommand() *cobra.Command {
+	var o certsRevokeOptions
+	output := newResultFlag()
+	return clusterCommand(&cobra.Command{
+		Use:   "revoke NAME",
+		Short: "Revoke every certificate that has been issued under a name, and close its connections",
+		Long:  "Revoke every certificate that has been issued under a name, and close its connections. The name can be used again.",
+		Example: `  etcdpivot certs revoke cilium
+  etcdpivot certs revoke --admin --assets prod/admin`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if o.admin && len(args) == 0 || !o.admin && len(args) == 1 && args[0] != "" {
+				return nil
+			}
+			return errors.New("give one name that a certificate was issued under, or else --admin")
+		},
+	}, func(cmd *cobra.Command, cluster *admin.Cluster) (err error) {
+		if o.admin {
+			err = cluster.RevokeOtherAdmins(cmd.Context())
+		} else {
+			err = cluster.Revoke(cmd.Context(), cmd.Flags().Arg(0))
+		}
+		if err != nil {
+			return err
+		}
+		// Each run also covers what has been issued since the last.
+		return writeChanged(cmd, output, true, "The certificates are revoked, and their connections are closed.")
+	}, &o, output)
 }

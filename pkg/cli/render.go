@@ -53,7 +53,7 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 	}
 	fmt.Fprintf(table, "%s\tfor kubeadm's ClusterConfiguration\n%s\tapply it once the API is up\n", out.Kubeadm(), out.RBAC())
 	if cfg.Backup.CronJob.Schedule != "" {
-		fmt.Fprintf(table, "%s\tapply it too, for backups away from the members\n%s\tand this, which opens all of etcd's data\n", out.CronJob(), out.CronJobSecret())
+		fmt.Fprintf(table, "%s\tapply it too, for backups away from the members\n%s\tand this, which can take snapshots of all the data\n", out.CronJob(), out.CronJobSecret())
 	}
 	return table.Flush()
 }

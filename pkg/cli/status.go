@@ -90,6 +90,12 @@ func statusText(w io.Writer, s api.Status) {
 	if a := s.Archive; a != nil {
 		fmt.Fprintf(table, "Archive:\tup to revision %d; the last %.1f s would be lost now\n", a.Revision, a.UnsavedSeconds)
 	}
+	switch s.RootRotation {
+	case api.RotationPrepared:
+		fmt.Fprintln(table, "Root:\t"+`both are accepted; go on with "etcdpivot certs rotate --root"`)
+	case api.RotationSwitched:
+		fmt.Fprintln(table, "Root:\t"+`replaced; restart the clients, then run "etcdpivot certs rotate --root --finish"`)
+	}
 	if c := s.Cordon; c != nil {
 		fmt.Fprintf(table, "Cordon:\t%s, until %s\n", c.Host, c.Until.Format(time.RFC3339))
 	}

@@ -22,11 +22,11 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/s3server"
 )
 
-// follow runs the shell blocks of a section of the runbook or the recovery page, each on the host that it names, in dir.
+// follow runs the shell blocks of a section of the runbook, the recovery page or the page on leaks, each on the host that it names, in dir.
 func (c *cluster) follow(section, dir string, env ...string) {
 	c.t.Helper()
 	var text string
-	for _, page := range []string{"operations.md", "recovery.md"} {
+	for _, page := range []string{"operations.md", "recovery.md", "rotation.md"} {
 		manual, err := os.ReadFile(filepath.Join(programs.Root(), "docs", page))
 		c.must(err)
 		if _, rest, found := strings.Cut(string(manual), "\n## "+section+"\n"); found {
@@ -111,7 +111,9 @@ func TestRunbookRebuildsEverythingFromS3(t *testing.T) {
 	c.exits(api.BootstrapName, 0)
 	before, seen := c.healthy(), c.put("/last")
 	c.must(os.RemoveAll(c.Admin()))
-	c.follow("Admin bundle lost", dir, env...)
+	c.must(c.Host("cp-1").Run(c.ctx, sandbox.Command{
+		Args: []string{"sh", "-ec", `cd "$0"; "$1" config get >cluster.yaml; "$1" snapshot save --store "$STORE"`, dir, binary}, Env: append(c.Host("cp-1").Env(), env...),
+	}).Err())
 
 	hosts := append(c.Nodes(), c.Bootstrap())
 	c.destroy(hosts...)

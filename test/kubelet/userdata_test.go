@@ -156,6 +156,17 @@ func TestMachinesAreInstalledReplacedAndRebootedUnderLoad(t *testing.T) {
 		})
 		patching.succeeds(t)
 	})
+	t.Log("The root is replaced, in the way that needs no admin bundle, and each kube-apiserver restarts only afterwards.")
+	underLoad(fresh, func() {
+		const rotate = "etcdpivot certs rotate --root --out new-admin"
+		fresh[1].Run("etcdpivot", "certs", "consent", strings.TrimSpace(fresh[0].Run("sh", "-c", rotate+" 2>&1 | grep -oE '[0-9a-f]{64}' | tail -n 1")))
+		fresh[0].Run("sh", "-ec", rotate+"; etcdpivot wait --for condition=UpToDate")
+		for _, m := range fresh {
+			stopServing(m)
+			serve(m)
+		}
+		fresh[0].Run("etcdpivot", "certs", "rotate", "--root", "--finish", "--assets", "new-admin")
+	})
 	for _, m := range fresh {
 		m.Run("sh", "-ec", "test -e patched; test ! -e /etc/etcdpivot.token; etcdpivot wait --for condition=UpToDate; etcdpivot status --check")
 		awaitPods(t, m, 1)

@@ -16,8 +16,9 @@ import (
 
 // Certificates describes the certificates of a bundle and of the cluster's hosts.
 type Certificates struct {
-	Bundle []pki.Summary      `json:"bundle"`
-	Hosts  []HostCertificates `json:"hosts"`
+	Bundle    []pki.Summary      `json:"bundle"`
+	Hosts     []HostCertificates `json:"hosts"`
+	Consumers []Consumer         `json:"consumers"`
 }
 
 // HostCertificates describes one host's certificates, or says why it could not be asked.
@@ -34,7 +35,7 @@ func CertificateStatus(ctx context.Context, t Target, localOnly bool) (*Certific
 	if err != nil {
 		return nil, err
 	}
-	certs := &Certificates{Bundle: b.Certificates(), Hosts: []HostCertificates{}}
+	certs := &Certificates{Bundle: b.Certificates(), Hosts: []HostCertificates{}, Consumers: judge(issuedBy(b), b.State)}
 	var publisherErr, hostsErr error
 	if b.HostName != "" {
 		publisherErr = certs.addPublisher(ctx, b)
@@ -67,6 +68,16 @@ func (c *Certificates) addHosts(ctx context.Context, t Target, b *bundle.Bundle)
 		}
 		c.Hosts = append(c.Hosts, holder)
 	}
+	if err != nil {
+		return err
+	}
+	cluster, err := t.connect(b)
+	if err != nil {
+		return err
+	}
+	defer cluster.Close()
+	o, err := cluster.agents.Observe(ctx)
+	c.Consumers = cluster.consumers(ctx, o)
 	return err
 }
 

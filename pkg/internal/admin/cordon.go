@@ -63,14 +63,14 @@ func (c *Cluster) Cordon(ctx context.Context, opts CordonOptions) (result Cordon
 
 func (c *Cluster) awaitDrained(ctx context.Context, host string) error {
 	why := "no agent answers"
-	status, err := c.await(ctx, func(s api.Status) bool {
+	status, err := c.agents.Await(ctx, func(s api.Status) bool {
 		if s.Cordon == nil || s.Cordon.Host != host {
 			why = "its cordon has expired or been lifted"
 			return s.Is(api.ConditionAvailable)
 		}
 		why = s.Cordon.WaitingFor
 		return s.Cordon.Ready
-	})
+	}, func(string) {})
 	if err != nil || status.Cordon == nil || status.Cordon.Host != host {
 		return fail.Locked.Errorf("%s cannot be switched off: %s", host, why)
 	}

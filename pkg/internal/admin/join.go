@@ -107,7 +107,7 @@ func (j *joiner) findKey() error {
 		err = errors.Join(keyErr, nameErr)
 	case err != nil:
 		err = fail.Invalid.Wrap(err)
-	case j.hasIssuer && (earlier.HostKey == nil || earlier.Cert().CheckSignatureFrom(j.Token.Root) != nil):
+	case j.hasIssuer && (earlier.HostKey == nil || pki.ClusterOf(earlier.Cert()) != pki.ClusterOf(j.issuer.Cert())):
 		err = fail.Unsafe.Errorf("%s holds the bundle of %s in cluster %q; %s", j.dir, earlier.Host(), pki.ClusterOf(earlier.Cert()), uninstallFirst)
 	default:
 		j.issuer.HostKey = earlier.HostKey
@@ -132,7 +132,7 @@ func (j *joiner) enrol(ctx context.Context, t Target) (d state.ClusterState, err
 	}
 	e, enrolled := d.EnrolledWith(j.issuer.HostKey.Fingerprint())
 	if j.hasIssuer && !enrolled {
-		return d, fail.Unsafe.Errorf("%s holds a bundle that has been revoked; %s", j.dir, uninstallFirst)
+		return d, fail.Unsafe.Errorf("%s holds a bundle that is revoked, or of another cluster; %s", j.dir, uninstallFirst)
 	}
 	// Whatever would stop this machine from serving is found before it takes a place.
 	if !enrolled {

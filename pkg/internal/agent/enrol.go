@@ -27,6 +27,7 @@ func forApplicant(answer applicantCall) applicantCall {
 		if id.Key == "" {
 			return state.ClusterState{}, fail.Denied.Errorf(`joining takes a token; make one with "etcdpivot token create"`)
 		}
+		describeCall(ctx, "join with the token "+id.Token.ID)
 		who.Token, who.Name, who.Key = id.Token, id.Host, id.Key
 		return answer(ctx, who)
 	}

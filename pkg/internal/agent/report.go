@@ -60,7 +60,7 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	a.store.Describe(&r)
 	s := a.supervisor.Status()
 	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
-	r.Notes = append(r.Notes, a.certs.Problems()...)
+	r.Notes, r.Trust = append(r.Notes, a.certs.Problems()...), a.certs.Trust()
 	if !req.Leading {
 		// Any release is answered. An old command needs the report to restore, and an old agent to see that it must not found a second cluster.
 		return r, nil
@@ -99,7 +99,7 @@ func (a *Agent) announce(ctx context.Context, to agentapi.Contact, message state
 func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.ClusterState, error) {
 	from := agentapi.CallerOf(ctx).Host
 	if from != "" && (from != a.Name() || message.Address != a.store.Record().Address) {
-		a.observer.NoteAnnouncement(from, message.Address)
+		a.observer.NoteAnnouncement(from, message)
 		a.clusterChanged.Notify()
 	}
 	d := a.State()

@@ -39,31 +39,35 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 	}
 	// Revocation is checked at each request instead, so that a removed host can be told, and stop.
 	l, err := pki.Listen(raw, pki.Policy{
-		Credentials: a.opts.Bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin}, Check: pki.AnyHost,
+		Port: "agent", Credentials: a.opts.Bundle.Credentials(), Roles: []pki.Role{pki.RoleHost, pki.RoleAdmin},
+		Check: func(id pki.Identity) error { return pki.AccessOf(a.State()).CheckRoot(id) }, TLS: func() api.TLS { return a.State().Config.TLS },
 	})
 	if err != nil {
 		return nil, err
 	}
 	mux, applicants := a.routes(), a.applicantRoutes()
-	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, err := l.Identify(*r.TLS)
-		if _, applies := applicants.Handler(r); err == nil && applies != "" {
-			applicants.ServeHTTP(w, r.WithContext(agentapi.WithCaller(r.Context(), id)))
-			return
-		}
-		if err = cmp.Or(fail.Denied.Wrap(err), a.check(id)); err != nil {
+	server := newServer(audited(func(w http.ResponseWriter, r *http.Request) {
+		id := pki.PeerOf(r.Context()).Identity
+		r = r.WithContext(agentapi.WithCaller(r.Context(), id))
+		if _, applies := applicants.Handler(r); applies != "" {
+			applicants.ServeHTTP(w, r)
+		} else if err := cmp.Or(a.check(id), agentapi.CheckLineage(r, a.State().Cluster)); err != nil {
 			w.Header().Set("Connection", "close")
 			rpc.WriteError(w, err)
-			return
+		} else {
+			mux.ServeHTTP(w, r)
 		}
-		if err := agentapi.CheckLineage(r, a.State().Cluster); err != nil {
-			rpc.WriteError(w, err)
-			return
-		}
-		mux.ServeHTTP(w, r.WithContext(agentapi.WithCaller(r.Context(), id)))
 	}))
+	server.ConnContext = pki.WithPeer
+	serving, stopCutting := context.WithCancel(context.Background())
+	go func() {
+		for epoch := a.store.Adopted.Epoch(); a.store.Adopted.Wait(serving, epoch, time.Hour); l.CutRevoked() {
+			epoch = a.store.Adopted.Epoch()
+		}
+	}()
 	go func() { _ = server.Serve(l) }()
 	return func() {
+		stopCutting()
 		// The call that told a bootstrap host that it may exit still needs its reply.
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -83,6 +87,7 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Checkup.Handle(mux, a.checkup)
 	agentapi.Usage.Handle(mux, a.usage)
 	agentapi.Consumers.Handle(mux, a.consumers)
+	agentapi.Sightings.Handle(mux, a.sightings)
 	agentapi.Snapshots.Handle(mux, a.archive.List)
 	agentapi.SeesProbe.Handle(mux, a.archive.SeesProbe)
 	agentapi.Change.Handle(mux, a.change)
@@ -127,7 +132,19 @@ func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []state.Co
 	return consumers, nil
 }
 
+// sightings lists the consumers' certificates that this host's member has let in, and those that its bundle has issued.
+func (a *Agent) sightings(ctx context.Context, _ rpc.None) ([]state.Sighting, error) {
+	seen, _ := a.opts.Bundle.SightingsFile().ReadOrZero()
+	if etcd, err := a.Member(); err == nil {
+		if current, err := process.Sightings.Call(ctx, etcd, rpc.None{}); err == nil {
+			seen = current
+		}
+	}
+	return append(seen, a.opts.Bundle.IssuedSightings()...), nil
+}
+
 func (a *Agent) change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
+	describeCall(ctx, describeChange(change, a.State()))
 	if !a.supervisor.Leads() {
 		return state.ChangeReply{}, fail.NotYet.Errorf("%s does not lead", a.Name())
 	}

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // probeTimeout is how long to wait for a follower before falling back on the leader.
@@ -60,7 +61,7 @@ func (a Access) probe(ctx context.Context, member netip.AddrPort) (leads bool, e
 	}
 	defer conn.Close()
 	// After a linearizable read the member has every acknowledged write. A partitioned member would give stale data.
-	if _, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte("/etcdpivot/"), CountOnly: true}); err != nil {
+	if _, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(state.ProbeKey), CountOnly: true}); err != nil {
 		return false, err
 	}
 	s, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -49,6 +50,7 @@ type track struct {
 
 	// These are guarded by the Observer's lock.
 	heardAt            netip.Addr
+	understood         *state.Features
 	twin               netip.Addr
 	twinHeard          time.Time
 	lookedAt, movingAt time.Time
@@ -67,13 +69,13 @@ func NewObserver(host Host, client *agentapi.Client, clusterChanged func()) *Obs
 }
 
 // NoteAnnouncement notes that a host has announced itself, so the next observation waits for it.
-func (ob *Observer) NoteAnnouncement(name string, addr netip.Addr) {
+func (ob *Observer) NoteAnnouncement(name string, message state.Announcement) {
 	ob.mu.Lock()
 	defer ob.mu.Unlock()
 	t := ob.track(name)
 	t.report.forget()
-	if addr.IsValid() {
-		t.heardAt = addr
+	if t.understood = &message.Understands; message.Address.IsValid() {
+		t.heardAt = message.Address
 	}
 }
 
@@ -150,8 +152,21 @@ func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string,
 		report.Notes = append(slices.Clip(report.Notes), ob.twins(t, report)...)
 		h.BrokenLink = ob.checkLink(ctx, t, h, d)
 	}
-	h.Stalled = ob.stalled(t, h.Report)
+	h.Stalled, h.Understood = ob.stalled(t, h.Report), ob.understood(t, h.Report)
+	if pki.IsForeign(err) && d.Root != "" {
+		h.ReportError += `; if it was off while the root was replaced, see "A host that was off" in docs/rotation.md`
+	}
 	return h
+}
+
+// understood remembers the features of the host's release for when it is off.
+func (ob *Observer) understood(t *track, r *state.Report) *state.Features {
+	ob.mu.Lock()
+	defer ob.mu.Unlock()
+	if r != nil {
+		t.understood = &r.Understands
+	}
+	return t.understood
 }
 
 func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Addr, req state.ReportRequest) (state.Report, error) {

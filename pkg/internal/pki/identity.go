@@ -2,12 +2,14 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -43,6 +45,11 @@ type Identity struct {
 	// Key and Token are set if the issuer is a token's. Host is then only a claim, until Access has checked Key.
 	Key   string
 	Token state.Token
+	// IssuerKey is the fingerprint of the issuer's key.
+	IssuerKey string
+	Leaf      state.Certificate
+	// Consumer means a client other than a host's own kube-apiserver, whose certificate the host renews.
+	Consumer bool
 }
 
 // foreign marks the error for another cluster's certificate.
@@ -58,6 +65,27 @@ func IsForeign(err error) bool {
 // Identify reads a verified chain, leaf first. A host's issuer can write any name into a leaf, so only the certificate
 // that the root signed is trusted. A leaf can only lower its own role.
 func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
+	id, err := identifySigner(chain, cluster)
+	if err != nil {
+		return Identity{}, err
+	}
+	leaf := chain[0]
+	id.Leaf = state.Certificate{
+		Name: leaf.Subject.CommonName, Key: KeyOf(leaf), Root: state.Fingerprint(chain[len(chain)-1].Raw), Issuer: id.Host,
+		IssuedAt: issuedAt(leaf), NotAfter: leaf.NotAfter.UTC(),
+	}
+	if extensionOf(leaf, oidLimits) != nil {
+		id.Role = RoleClient
+		if id.Leaf.Limits, err = readExtension[state.Limits](leaf, oidLimits); err != nil || !id.Leaf.Limits.Any() {
+			return Identity{}, errors.New("the certificate has limits that this etcdpivot cannot read")
+		}
+	}
+	own := id.Host != "" && id.Leaf.Name == state.OwnClientName && extensionOf(leaf, oidIssuedAt) == nil
+	id.Consumer = id.Role == RoleClient && !own
+	return id, nil
+}
+
+func identifySigner(chain []*x509.Certificate, cluster string) (Identity, error) {
 	if len(chain) < 2 {
 		return Identity{Role: RoleClient}, nil
 	}
@@ -75,7 +103,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	if isAdmin {
 		return Identity{Role: RoleAdmin}, nil
 	}
-	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, IssuerGeneration: IssuerGeneration(signedByRoot)}
+	id := Identity{Role: RoleClient, Host: signedByRoot.Subject.CommonName, IssuerGeneration: IssuerGeneration(signedByRoot), IssuerKey: KeyOf(signedByRoot)}
 	if hasOrganization(leaf, orgHost) {
 		id.Role = RoleHost
 	}
@@ -83,6 +111,31 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 		return id.withEndorsement(leaf, signedByRoot)
 	}
 	return id, nil
+}
+
+// issuedAt falls back on NotBefore for a certificate of the first release, or of another user of the root.
+func issuedAt(leaf *x509.Certificate) time.Time {
+	if exact, err := readExtension[time.Time](leaf, oidIssuedAt); err == nil {
+		return exact.UTC()
+	}
+	if hasOrganization(leaf, orgClient) || hasOrganization(leaf, orgAdmin) {
+		return leaf.NotBefore.Add(backdate).UTC()
+	}
+	return leaf.NotBefore.UTC()
+}
+
+// KeyOf returns the fingerprint of a certificate's public key.
+func KeyOf(cert *x509.Certificate) string { return state.Fingerprint(cert.RawSubjectPublicKeyInfo) }
+
+// String says who it is, for the audit trail.
+func (id Identity) String() string {
+	switch {
+	case id.Role == RoleHost:
+		return "host " + id.Host
+	case id.Role == RoleAdmin:
+		return fmt.Sprintf("admin, key %.12s", id.Leaf.Key)
+	}
+	return fmt.Sprintf("client %s, key %.12s, issued by %s", id.Leaf.Name, id.Leaf.Key, cmp.Or(id.Host, "the root"))
 }
 
 // IsHost reports whether a server that has been verified presented a host's certificate, of whatever cluster.

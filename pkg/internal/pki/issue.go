@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -35,6 +36,8 @@ type Pair struct {
 	Key   crypto.Signer
 	// HostKey is set in the issuer of a host that joined by token.
 	HostKey *HostKey
+	// Former is set in a root that is replacing another. It certifies each new issuer too, for clients that trust only it.
+	Former *Pair
 }
 
 // Host names the host that an issuer belongs to.
@@ -72,7 +75,8 @@ func NewRoot(cluster string) (Pair, error) {
 	if err != nil {
 		return Pair{}, err
 	}
-	t := authority(pkix.Name{CommonName: "etcdpivot root", OrganizationalUnit: []string{cluster}}, 1)
+	// The serial number tells a root from the one that it replaces, in clients that look a certificate's signer up by name.
+	t := authority(pkix.Name{CommonName: "etcdpivot root", OrganizationalUnit: []string{cluster}, SerialNumber: rand.Text()[:8]}, 1)
 	return Pair{Chain: []*x509.Certificate{t}, Key: key}.Issue(Profile{t, AuthorityLifetime}, key)
 }
 
@@ -94,12 +98,29 @@ func Issuer(cluster, host string, generation int) Profile {
 func Admin(cluster string) Profile {
 	t := leaf("admin", orgAdmin)
 	t.Subject.OrganizationalUnit = []string{cluster}
-	return Profile{t, AuthorityLifetime}
+	return Profile{t, AuthorityLifetime}.IssuedAt(fault.Now())
 }
 
-// Client is the profile of a consumer of etcd, such as kube-apiserver.
+// Client is the profile of a client of etcd, such as kube-apiserver.
 func Client(name string, lifetime time.Duration) Profile {
 	return Profile{leaf(name, orgClient), lifetime}
+}
+
+// Consumer is Client for a certificate that an operator hands out, and may want to limit or revoke.
+func Consumer(name string, lifetime time.Duration, limits state.Limits) Profile {
+	p := Client(name, lifetime)
+	if limits.Any() {
+		p.template.ExtraExtensions = []pkix.Extension{jsonExtension(oidLimits, limits)}
+	}
+	return p.IssuedAt(fault.Now())
+}
+
+// IssuedAt returns the profile with the time by which a revocation judges it.
+func (p Profile) IssuedAt(at time.Time) Profile {
+	t := *p.template
+	t.ExtraExtensions = slices.DeleteFunc(slices.Clone(t.ExtraExtensions), func(e pkix.Extension) bool { return e.Id.Equal(oidIssuedAt) })
+	t.ExtraExtensions = append(t.ExtraExtensions, jsonExtension(oidIssuedAt, at.UTC()))
+	return Profile{&t, p.lifetime}
 }
 
 // Host is the profile of a host's serving and peer certificate. It includes the loopback addresses, which clients of
@@ -158,12 +179,21 @@ func (p Pair) Issue(profile Profile, key crypto.Signer) (Pair, error) {
 	if err != nil {
 		return Pair{}, err
 	}
-	issued := Pair{Chain: []*x509.Certificate{cert}, Key: key}
-	// Peers trust the root alone, so each certificate travels with its issuer.
-	if hasOrganization(p.Cert(), orgIssuer) {
-		issued.Chain = append(issued.Chain, p.Cert())
+	issued := Pair{Chain: append([]*x509.Certificate{cert}, p.intermediates()...), Key: key}
+	if p.Former != nil && hasOrganization(cert, orgIssuer) {
+		cert, err = p.Former.sign(profile, key.Public())
+		issued.Chain = append(issued.Chain, cert)
 	}
-	return issued, nil
+	return issued, err
+}
+
+// intermediates travel with each certificate that p signs, because peers trust only a root. While the root is
+// being replaced, an issuer has a certificate from each.
+func (p Pair) intermediates() []*x509.Certificate {
+	if hasOrganization(p.Cert(), orgIssuer) {
+		return p.Chain
+	}
+	return nil
 }
 
 // sign does not cap a certificate's lifetime at its signer's: a chain expires with its first expired certificate anyway.
@@ -202,6 +232,11 @@ func (p Pair) Current(cert *x509.Certificate, profile Profile) bool {
 			return false
 		}
 	}
+	for _, e := range profile.template.ExtraExtensions {
+		if e.Critical && !bytes.Equal(extensionOf(cert, e.Id), e.Value) {
+			return false
+		}
+	}
 	now := fault.Now()
 	return cert.CheckSignatureFrom(p.Cert()) == nil && cert.Subject.String() == profile.template.Subject.String() &&
 		lifetime(cert) == profile.lifetime.Truncate(time.Second) && !now.Before(cert.NotBefore) && now.Before(RenewsAt(cert))
@@ -229,7 +264,10 @@ func Verify(chain []*x509.Certificate, root *x509.Certificate, usage x509.ExtKey
 	for _, cert := range chain[1:] {
 		opts.Intermediates.AddCert(cert)
 	}
-	chains, err := chain[0].Verify(opts)
+	// Identify reads the limits, so here they are no reason to refuse the certificate.
+	leaf := *chain[0]
+	leaf.UnhandledCriticalExtensions = slices.DeleteFunc(slices.Clone(leaf.UnhandledCriticalExtensions), oidLimits.Equal)
+	chains, err := leaf.Verify(opts)
 	if err != nil {
 		return nil, err
 	}

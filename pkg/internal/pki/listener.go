@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,84 +14,98 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/audit"
 )
 
 const handshakeTimeout = 10 * time.Second
 
 // Policy says who may connect to a port.
 type Policy struct {
+	// Port names it in the audit trail.
+	Port string
 	Credentials
 	Roles []Role
 	// Protocols are the ALPN names offered, the preferred first.
 	Protocols []string
 	Check     Check
+	TLS       func() api.TLS
 	// StockPeers, if set, returns the addresses whose certificates from the root are let in whatever their role.
 	StockPeers func() []netip.Addr
+	// Seen, if set, is called when a connection has been let in, and again when it has ended.
+	Seen func(*Peer)
 }
 
-// admits checks the identity that was read from a chain with that leaf.
-func (p Policy) admits(id Identity, leaf *x509.Certificate) error {
+func (p Policy) admits(peer *Peer) error {
 	// Stock etcd demands the same of its peers: a certificate for the member's address. kube-apiserver's has none.
-	stockPeer := id.Host == "" && p.StockPeers != nil &&
-		slices.ContainsFunc(p.StockPeers(), func(addr netip.Addr) bool { return leaf.VerifyHostname(addr.String()) == nil })
-	if !stockPeer && !slices.Contains(p.Roles, id.Role) {
-		return fmt.Errorf("a %s certificate does not open this port", id.Role)
+	stockPeer := peer.Identity.Host == "" && p.StockPeers != nil &&
+		slices.ContainsFunc(p.StockPeers(), func(addr netip.Addr) bool { return peer.leaf.VerifyHostname(addr.String()) == nil })
+	if !stockPeer && !slices.Contains(p.Roles, peer.Identity.Role) {
+		return fmt.Errorf("a %s certificate does not open this port", peer.Identity.Role)
 	}
-	return p.Check(id)
+	return p.Check(peer.Identity)
 }
 
 // Listener accepts only connections whose mutual TLS handshake has passed its policy,
 // and keeps track of them so that a revocation can end them.
 type Listener struct {
 	net.Listener
-	policy Policy
-	tls    *tls.Config
-	ready  chan *tls.Conn
-	closed context.Context
-	stop   context.CancelFunc
+	policy   Policy
+	tls      *tls.Config
+	identify identifier
+	ready    chan *tls.Conn
+	closed   context.Context
+	stop     context.CancelFunc
 
 	mu    sync.Mutex
-	conns map[*trackedConn]Peer
+	conns map[*trackedConn]bool
 }
 
-// Peer is the other end of an open connection.
+// Peer is the other end of an open connection. It is also that connection's RemoteAddr, which is
+// how a gRPC handler finds it without a lookup.
 type Peer struct {
-	Identity
-	// Name is the certificate's common name. A host's issuer can write any name there, so it proves nothing.
-	Name     string
+	net.Addr
+	Identity Identity
 	From     netip.Addr
 	Protocol string
 
 	leaf *x509.Certificate
 }
 
+// Caller describes it for the audit trail.
+func (p *Peer) Caller() audit.Caller {
+	switch {
+	case p.Identity.Role != 0:
+		return audit.Caller{Who: p.Identity.String(), From: p.String()}
+	case p.leaf != nil:
+		return audit.Caller{Who: "a stranger that claims to be " + p.leaf.Subject.CommonName, From: p.String()}
+	}
+	return audit.Caller{Who: "a stranger", From: p.String()}
+}
+
+type peerKey struct{}
+
+// WithPeer is the ConnContext of an HTTP server that serves a Listener's connections.
+func WithPeer(ctx context.Context, conn net.Conn) context.Context {
+	return context.WithValue(ctx, peerKey{}, conn.RemoteAddr())
+}
+
+// PeerOf returns who has made a request to such a server.
+func PeerOf(ctx context.Context) *Peer { return ctx.Value(peerKey{}).(*Peer) }
+
 // Listen wraps raw in a Listener. It closes raw if it fails.
 func Listen(raw net.Listener, policy Policy) (*Listener, error) {
-	cfg, _, err := policy.base()
+	cfg, identify, err := policy.base()
 	if err != nil {
 		return nil, errors.Join(err, raw.Close())
 	}
-	l := &Listener{Listener: raw, policy: policy, tls: cfg, ready: make(chan *tls.Conn), conns: map[*trackedConn]Peer{}}
+	l := &Listener{Listener: raw, policy: policy, tls: cfg, identify: identify, ready: make(chan *tls.Conn), conns: map[*trackedConn]bool{}}
 	l.closed, l.stop = context.WithCancel(context.Background())
-	cfg.ClientAuth, cfg.NextProtos = tls.RequireAndVerifyClientCert, policy.Protocols
-	cfg.VerifyConnection = func(state tls.ConnectionState) error {
-		_, err := l.Identify(state)
-		return err
-	}
+	// crypto/tls would verify against fixed roots, and refuse a certificate with limits. VerifyConnection verifies instead.
+	cfg.ClientAuth, cfg.NextProtos, cfg.SessionTicketsDisabled = tls.RequireAnyClientCert, policy.Protocols, true
 	go l.acceptLoop()
 	return l, nil
-}
-
-// Identify returns who is at the other end, if the policy lets them in.
-func (l *Listener) Identify(state tls.ConnectionState) (Identity, error) {
-	if len(state.VerifiedChains) == 0 {
-		return Identity{}, errors.New("no verified certificate")
-	}
-	id, err := Identify(state.VerifiedChains[0], l.policy.Cluster)
-	if err != nil {
-		return id, err
-	}
-	return id, l.policy.admits(id, state.VerifiedChains[0][0])
 }
 
 func (l *Listener) acceptLoop() {
@@ -109,7 +122,10 @@ func (l *Listener) acceptLoop() {
 			klog.ErrorS(err, "Cannot accept a connection", "port", l.Addr())
 			time.Sleep(100 * time.Millisecond)
 		default:
-			handshakes.Go(func() { l.handshake(&trackedConn{Conn: raw, owner: l}) })
+			from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
+			handshakes.Go(func() {
+				l.handshake(&trackedConn{Conn: raw, owner: l, peer: &Peer{Addr: raw.RemoteAddr(), From: from.Addr()}})
+			})
 		}
 	}
 }
@@ -117,31 +133,48 @@ func (l *Listener) acceptLoop() {
 func (l *Listener) handshake(raw *trackedConn) {
 	ctx, cancel := context.WithTimeout(l.closed, handshakeTimeout)
 	defer cancel()
-	conn := tls.Server(raw, l.tls)
+	cfg, policy, peer := l.tls.Clone(), l.policy.TLS(), raw.peer
+	cfg.MinVersion, cfg.CipherSuites = policy.Version(), policy.Suites()
+	cfg.VerifyConnection = func(state tls.ConnectionState) (err error) {
+		peer.leaf, peer.Protocol = state.PeerCertificates[0], state.NegotiatedProtocol
+		if peer.Identity, err = l.identify(state.PeerCertificates, x509.ExtKeyUsageClientAuth); err != nil {
+			return err
+		}
+		return l.policy.admits(peer)
+	}
+	conn := tls.Server(raw, cfg)
 	err := conn.HandshakeContext(ctx)
 	if err == nil {
-		err = l.track(raw, conn.ConnectionState())
+		err = l.track(raw)
 	}
-	if err == nil {
+	if _, network := errors.AsType[*net.OpError](err); err == nil {
+		l.seen(peer)
 		select {
 		case l.ready <- conn:
 			return
 		case <-l.closed.Done():
 		}
-	} else if !errors.Is(err, io.EOF) {
-		klog.V(1).InfoS("Refused a connection", "port", l.Addr(), "from", raw.RemoteAddr(), "reason", err)
+	} else if network || errors.Is(err, io.EOF) || ctx.Err() != nil {
+		klog.V(1).InfoS("A client gave up its handshake", "port", l.Addr(), "from", peer, "reason", err)
+	} else {
+		peer.Caller().Refusal("connect to the "+l.policy.Port+" port", err)
 	}
 	_ = raw.Close()
 }
 
+func (l *Listener) seen(peer *Peer) {
+	if l.policy.Seen != nil {
+		l.policy.Seen(peer)
+	}
+}
+
 // track checks the policy once more under the lock, so that no connection slips past CutRevoked.
-func (l *Listener) track(raw *trackedConn, state tls.ConnectionState) error {
+func (l *Listener) track(raw *trackedConn) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	id, err := l.Identify(state)
+	err := l.policy.admits(raw.peer)
 	if err == nil {
-		from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
-		l.conns[raw] = Peer{id, state.PeerCertificates[0].Subject.CommonName, from.Addr(), state.NegotiatedProtocol, state.PeerCertificates[0]}
+		l.conns[raw] = true
 	}
 	return err
 }
@@ -167,27 +200,37 @@ func (l *Listener) Close() error {
 }
 
 // Peers lists who is connected.
-func (l *Listener) Peers() []Peer {
+func (l *Listener) Peers() (peers []*Peer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Collect(maps.Values(l.conns))
+	for conn := range l.conns {
+		peers = append(peers, conn.peer)
+	}
+	return peers
 }
 
 // CutRevoked ends the connections that the policy no longer allows.
 func (l *Listener) CutRevoked() {
-	l.cut(func(p Peer) bool { return l.policy.admits(p.Identity, p.leaf) != nil })
+	l.cut(func(p *Peer) bool {
+		err := l.policy.admits(p)
+		if err != nil {
+			p.Caller().Refusal("stay connected to the "+l.policy.Port+" port", err)
+		}
+		return err != nil
+	})
 }
 
 // CutAll ends every accepted connection.
-func (l *Listener) CutAll() { l.cut(func(Peer) bool { return true }) }
+func (l *Listener) CutAll() { l.cut(func(*Peer) bool { return true }) }
 
-func (l *Listener) cut(match func(Peer) bool) {
+func (l *Listener) cut(match func(*Peer) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for conn, peer := range l.conns {
-		if match(peer) {
+	for conn := range l.conns {
+		if match(conn.peer) {
 			_ = conn.Conn.Close()
 			delete(l.conns, conn)
+			l.seen(conn.peer)
 		}
 	}
 }
@@ -195,11 +238,18 @@ func (l *Listener) cut(match func(Peer) bool) {
 type trackedConn struct {
 	net.Conn
 	owner *Listener
+	peer  *Peer
 }
+
+func (c *trackedConn) RemoteAddr() net.Addr { return c.peer }
 
 func (c *trackedConn) Close() error {
 	c.owner.mu.Lock()
+	tracked := c.owner.conns[c]
 	delete(c.owner.conns, c)
 	c.owner.mu.Unlock()
+	if tracked {
+		c.owner.seen(c.peer)
+	}
 	return c.Conn.Close()
 }

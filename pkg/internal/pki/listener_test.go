@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -59,7 +60,7 @@ func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 	p.access.Store(secondHostAt(2))
 	p.stockPeers.Store(&[]netip.Addr{})
 	p.Listener = must(pki.Listen(must(net.Listen("tcp", "127.0.0.1:0")), pki.Policy{
-		Credentials: creds, Roles: roles, Check: func(id pki.Identity) error { return p.access.Load().Check(id) },
+		Credentials: creds, Roles: roles, TLS: func() api.TLS { return api.TLS{} }, Check: func(id pki.Identity) error { return p.access.Load().Check(id) },
 		StockPeers: func() []netip.Addr { return *p.stockPeers.Load() },
 	}))
 	t.Cleanup(func() { p.Close() })
@@ -67,7 +68,7 @@ func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 		for conn, err := p.Accept(); err == nil; conn, err = p.Accept() {
 			go func() {
 				defer conn.Close()
-				id, _ := p.Identify(conn.(*tls.Conn).ConnectionState())
+				id := conn.RemoteAddr().(*pki.Peer).Identity
 				fmt.Fprintf(conn, "%s:%s\n", id.Role, id.Host)
 				_, _ = io.Copy(conn, conn)
 			}()

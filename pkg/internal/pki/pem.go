@@ -12,6 +12,8 @@ import (
 	"os"
 	"slices"
 
+	certutil "k8s.io/client-go/util/cert"
+
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -116,7 +118,7 @@ func (f Files) Ensure(issuer Pair, profile Profile) (Pair, error) {
 		return f.Rotate(issuer, profile)
 	}
 	// A renewed issuer keeps its key, but its old certificate in the chain would expire.
-	if issuer.Current(old.Cert(), profile) && (len(old.Chain) == 1 || old.Chain[1].Equal(issuer.Cert())) {
+	if issuer.Current(old.Cert(), profile) && (issuer.intermediates() == nil || slices.EqualFunc(old.Chain[1:], issuer.Chain, (*x509.Certificate).Equal)) {
 		return old, nil
 	}
 	return f.issue(issuer, profile, old.Key)
@@ -170,6 +172,15 @@ func EncodeCerts(certs ...*x509.Certificate) []byte {
 		out = append(out, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})...)
 	}
 	return out
+}
+
+// ReadCerts returns the certificates in a PEM file that holds nothing else.
+func ReadCerts(path string) ([]*x509.Certificate, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return certutil.ParseCertsPEM(data)
 }
 
 // ReadCert returns the first certificate in a PEM file.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // IssuerRequest asks the root for a new issuer. It is a certificate for the new key, signed by the current issuer, with
@@ -68,4 +70,25 @@ func Supersedes(offered, present Pair) bool {
 	}
 	incoming, installed := offered.Cert(), present.Cert()
 	return incoming.NotAfter.After(installed.NotAfter) && (SameKey(incoming, installed) || Expired(installed))
+}
+
+// Recertify signs a host's issuer again with a new root, for the same name and key, so that its leaves verify under both roots.
+// A token's issuer loses its terms, because a token from the old root must not enrol anyone under the new one.
+func (p Pair) Recertify(issuer, former *x509.Certificate, cluster string, host state.Enrolment) (state.RecertifiedIssuer, error) {
+	profile := Issuer(cluster, host.Name, IssuerGeneration(issuer))
+	if host.Key != "" && issuer.Subject.CommonName == state.TokenIssuer {
+		terms, _ := TokenTerms(issuer)
+		profile = Token(cluster, state.Token{ID: terms.ID})
+	} else if IssuerGeneration(issuer) < host.IssuerGeneration {
+		return state.RecertifiedIssuer{}, fmt.Errorf("the issuer of %s has been revoked", host.Name)
+	}
+	if issuer.CheckSignatureFrom(former) != nil || issuer.Subject.String() != profile.template.Subject.String() {
+		return state.RecertifiedIssuer{}, fmt.Errorf("%q is not the issuer of %s under the old root", issuer.Subject, host.Name)
+	}
+	profile.template.RawSubject, profile.template.SubjectKeyId = issuer.RawSubject, issuer.SubjectKeyId
+	cert, err := p.sign(profile, issuer.PublicKey)
+	if err != nil {
+		return state.RecertifiedIssuer{}, err
+	}
+	return state.RecertifiedIssuer{Key: KeyOf(cert), Cert: cert.Raw}, nil
 }

@@ -18,8 +18,8 @@ func TestAGrantKeepsTheNameAndTheGeneration(t *testing.T) {
 		t.Fatal(err)
 	}
 	id, err := pki.Identify(append(hostLeaf(next, "cp-1").Chain, root.Cert()), "prod")
-	if want := (pki.Identity{Role: pki.RoleHost, Host: "cp-1", IssuerGeneration: 3}); id != want || err != nil || pki.SameKey(cert, old.Cert()) {
-		t.Errorf("got %+v, %v; want %+v with a new key", id, err, want)
+	if id.Role != pki.RoleHost || id.Host != "cp-1" || id.IssuerGeneration != 3 || err != nil || pki.SameKey(cert, old.Cert()) {
+		t.Errorf("got %+v, %v; want cp-1 in generation 3, with a new key", id, err)
 	}
 
 	for name, bad := range map[string]pki.Pair{

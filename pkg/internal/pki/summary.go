@@ -39,7 +39,7 @@ func (k Kind) warnBefore() time.Duration {
 func (k Kind) Cure() string {
 	switch k {
 	case KindRoot:
-		return "the root cannot be replaced in a running cluster; restore a snapshot into a newly rendered one"
+		return `run "etcdpivot certs rotate --root" with the admin bundle`
 	case KindAdmin:
 		return `run "etcdpivot certs rotate --admin"`
 	case KindIssuer:

@@ -7,8 +7,6 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/asn1"
-	"encoding/hex"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -21,36 +19,6 @@ import (
 // A token is an issuer that the root has signed ahead of time, because a root's path length leaves no room for a CA that signs
 // issuers. Everyone who has the token has that issuer's key, so its signature proves only the token. Each host therefore also
 // endorses its leaves with a key of its own, and the cluster state says which keys have been enrolled.
-
-// extension returns an OID under the arc that is derived from a GUID, and so needs no registration.
-func extension(n int) asn1.ObjectIdentifier {
-	return asn1.ObjectIdentifier{1, 2, 840, 113556, 1, 8000, 2554, 20871, 45112, 7304, 19623, 41950, 5230417, 11806342, n}
-}
-
-var oidToken, oidEndorsement = extension(1), extension(2)
-
-func extensionOf(cert *x509.Certificate, oid asn1.ObjectIdentifier) []byte {
-	if i := slices.IndexFunc(cert.Extensions, func(e pkix.Extension) bool { return e.Id.Equal(oid) }); i >= 0 {
-		return cert.Extensions[i].Value
-	}
-	return nil
-}
-
-// jsonExtension wraps the JSON in an octet string, since an extension's value must be DER.
-func jsonExtension[T any](oid asn1.ObjectIdentifier, value T) pkix.Extension {
-	// Neither can fail for the plain structs that are passed here.
-	text, _ := json.Marshal(value)
-	der, _ := asn1.Marshal(text)
-	return pkix.Extension{Id: oid, Value: der}
-}
-
-func readExtension[T any](cert *x509.Certificate, oid asn1.ObjectIdentifier) (value T, err error) {
-	var text []byte
-	if _, err = asn1.Unmarshal(extensionOf(cert, oid), &text); err == nil {
-		err = json.Unmarshal(text, &value)
-	}
-	return value, err
-}
 
 // Token is the profile of a token's issuer. It lasts as long as a host's, because the hosts that it enrols keep it.
 func Token(cluster string, terms state.Token) Profile {
@@ -74,12 +42,7 @@ type HostKey struct {
 // Fingerprint is how the cluster state names the key.
 func (k HostKey) Fingerprint() string {
 	der, _ := x509.MarshalPKIXPublicKey(k.Key.Public())
-	return fingerprint(der)
-}
-
-func fingerprint(publicKey []byte) string {
-	sum := sha256.Sum256(publicKey)
-	return hex.EncodeToString(sum[:])
+	return state.Fingerprint(der)
 }
 
 // endorsement is the extension of a leaf from a token's issuer.
@@ -121,7 +84,7 @@ func (id Identity) withEndorsement(leaf, issuer *x509.Certificate) (Identity, er
 		return Identity{}, errors.New("the certificate is signed with a token, but by no host's own key")
 	}
 	terms, err := TokenTerms(issuer)
-	id.Host, id.IssuerGeneration, id.Key, id.Token = e.Host, e.Generation, fingerprint(e.Key), terms
+	id.Host, id.IssuerGeneration, id.Key, id.Token = e.Host, e.Generation, state.Fingerprint(e.Key), terms
 	return id, err
 }
 

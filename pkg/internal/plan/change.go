@@ -110,6 +110,10 @@ func (o Observation) acceptNote(c state.Change, admin bool) (d state.ClusterStat
 		d, err = o.withApplicant(*c.Enrol)
 	case c.Cordon != nil:
 		d, err = o.withCordon(*c.Cordon)
+	case c.Revoke != nil:
+		d, err = o.withRevocation(*c.Revoke, admin)
+	case c.Root != nil:
+		d, err = o.withRootChange(*c.Root, admin)
 	case c.Uncordon == "":
 		return d, false, nil
 	case d.CordonOf(c.Uncordon) != 0:

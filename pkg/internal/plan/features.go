@@ -42,7 +42,8 @@ func (o Observation) riskOfNewFeatures(to state.ClusterState) error {
 		return err
 	}
 	for _, name := range o.State.ExpectedHosts() {
-		if !o.ours(o.Host(name)) {
+		h := o.Host(name)
+		if knownOld := h.Understood != nil && len(added.Without(*h.Understood)) > 0; !o.ours(h) && (!added.Urgent() || knownOld) {
 			return fmt.Errorf("%s can be used only once every host understands it, and %s does not answer; bring it back, or replace it first", added, name)
 		}
 	}

@@ -96,7 +96,7 @@ func (s MemberState) busy() bool {
 }
 
 func (o Observation) outdatedSettings(s MemberState) bool {
-	return s.Report != nil && !s.Report.Settings.Equal(state.Settings{}) && !s.Report.Settings.Equal(o.State.Settings())
+	return s.Report != nil && !s.Report.Settings.Equal(state.Settings{}) && !s.Report.Settings.Equal(o.State.Settings()) || o.outdatedRoots(s)
 }
 
 func settingsTask(o Observation, s MemberState) maintenanceTask {

@@ -79,6 +79,8 @@ func (o Observation) acceptMigration(c state.Change, admin bool) (state.ClusterS
 		return d, nil
 	case len(o.membershipChanges()) > 0:
 		return d, fail.Unsafe.Errorf("the membership is changing (%s); wait until that is done", strings.Join(o.membershipChanges(), "; "))
+	case d.Rotation != nil:
+		return d, fail.Unsafe.Errorf(`the root is being replaced; run "etcdpivot certs rotate --root --finish" first`)
 	case len(o.store().Alarms) > 0:
 		return d, fail.Unsafe.Errorf(`the alarm %s is active; "etcdpivot status" says how to lift it`, o.store().Alarms[0].Kind)
 	}

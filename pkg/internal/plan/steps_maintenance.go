@@ -81,7 +81,9 @@ func (s Restart) String() string {
 func (Restart) Kind() string               { return "Restart" }
 func (s Restart) risk(o Observation) error { return o.riskOfInterrupting(s.Target) }
 func (s Restart) predict(o *Observation) {
-	o.backInService(s.Host, func(r *state.Report) { r.Member.Settings, r.Member.Uptime = o.State.Settings(), 0 })
+	o.backInService(s.Host, func(r *state.Report) {
+		r.Member.Settings, r.Member.Roots, r.Member.Uptime = o.State.Settings(), r.Trust.Accepts, 0
+	})
 }
 
 // Prepare starts the config's pod on a host, beside the one that runs.

@@ -50,8 +50,13 @@ type ClusterState struct {
 	// Migration is set during an adoption or an ejection.
 	Migration *Migration `json:"migration,omitempty"`
 	// Tokens are those that have been registered, used or revoked.
-	Tokens []Token `json:"tokens,omitempty"`
-	Cordon *Cordon `json:"cordon,omitempty"`
+	Tokens      []Token       `json:"tokens,omitempty"`
+	Cordon      *Cordon       `json:"cordon,omitempty"`
+	Revocations []Revocation  `json:"revocations,omitempty"`
+	Rotation    *RootRotation `json:"rotation,omitempty"`
+	// Root is the fingerprint of the root that the last rotation switched to. It tells a host that was off which of its two roots to keep.
+	// The first release drops it, which is harmless: a cluster rolls back only with every host on, and each then has only that root.
+	Root string `json:"root,omitempty"`
 	// MayPause is the operator's consent to pause service in order to clear the current NOSPACE alarm.
 	// It is not a Feature, because it is needed just when a host is down and cannot say what it understands.
 	// The first release drops it, which is harmless: without consent nothing is paused, and status asks for it again.

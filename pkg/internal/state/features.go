@@ -22,6 +22,8 @@ type feature struct {
 	// carry copies the feature's fields into a state whose sender has dropped them.
 	// It is nil for a new value of an old field, which such a sender rejects and never drops.
 	carry func(to *ClusterState, from ClusterState)
+	// urgent lets it turn on while a host is off, because a leak cannot wait for a repair.
+	urgent bool
 	// gateways means that every gateway must understand it too.
 	gateways bool
 }
@@ -63,6 +65,23 @@ var features = []feature{
 		used:  func(d ClusterState) bool { return d.Cordon != nil },
 		carry: func(to *ClusterState, from ClusterState) { to.Cordon = from.Cordon },
 	},
+	{
+		name:   RevocationFeature,
+		used:   func(d ClusterState) bool { return len(d.Revocations) > 0 },
+		carry:  func(to *ClusterState, from ClusterState) { to.Revocations = from.Revocations },
+		urgent: true,
+	},
+	{
+		name:   RotationFeature,
+		used:   func(d ClusterState) bool { return d.Rotation != nil },
+		carry:  func(to *ClusterState, from ClusterState) { to.Rotation, to.Root = from.Rotation, from.Root },
+		urgent: true,
+	},
+	{
+		name:  "tls",
+		used:  func(d ClusterState) bool { return d.Config.TLS.MinVersion != "" || len(d.Config.TLS.CipherSuites) > 0 },
+		carry: func(to *ClusterState, from ClusterState) { to.Config.TLS = from.Config.TLS },
+	},
 }
 
 func usesAddressing(d ClusterState) bool {
@@ -94,6 +113,11 @@ func Understood() Features {
 // Without returns the features of f that are not in other.
 func (f Features) Without(other Features) Features {
 	return slices.DeleteFunc(slices.Clone(f), func(name Feature) bool { return slices.Contains(other, name) })
+}
+
+// Urgent reports whether all of these features may turn on while a host is off.
+func (f Features) Urgent() bool {
+	return !slices.ContainsFunc(features, func(row feature) bool { return !row.urgent && slices.Contains(f, row.name) })
 }
 
 // CheckUnderstands refuses the features that need a newer gateway.

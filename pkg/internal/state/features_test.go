@@ -10,7 +10,7 @@ import (
 )
 
 // harmless are the fields that the first release may drop. Each one's comment says why.
-var harmless = []string{".features.0", ".mayPause", ".defrag.forAlarm"}
+var harmless = []string{".features.0", ".mayPause", ".defrag.forAlarm", ".root"}
 
 func leavesOfState(t *testing.T, d state.ClusterState) map[string]string {
 	text, err := json.Marshal(d)

@@ -47,10 +47,13 @@ var formats = map[string]format{
 	"stored/gateway-replacement.json": stored[state.GatewayReplacement](),
 	"stored/drill.json":               stored[state.DrillState](),
 	"stored/tokens.json":              stored[[]state.Token](),
+	"stored/consent.json":             stored[state.Consent](),
+	"stored/sightings.json":           stored[[]state.Sighting](),
 	"stored/token.json":               sent[state.TokenFile](),
 	"stored/stock.json":               stored[state.StockHost](),
 
 	"sent/announcement.json":    sent[state.Announcement](),
+	"sent/access.json":          sent[state.Access](),
 	"sent/applicant.json":       sent[state.Applicant](),
 	"sent/back-up.json":         sent[state.Fenced[uint64]](),
 	"sent/certificates.json":    sent[[]pki.Summary](),

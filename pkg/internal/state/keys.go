@@ -4,6 +4,8 @@ package state
 const (
 	// HistoryPrefix and HistoryEnd bound the latest steps.
 	HistoryPrefix, HistoryEnd = "/etcdpivot/history/v1/", "/etcdpivot/history/v10"
+	// ProbeKey is never written. Counting it proves that a member is current.
+	ProbeKey = "/etcdpivot/"
 	// FenceKey is written to make sure that the writes which an earlier leader has lost are never applied. It has no value.
 	FenceKey = "/etcdpivot/fence/v1"
 	// TurnKey names the one host that may swap its member. It has no lease, because the turn must not pass on while that member is down.

@@ -34,6 +34,8 @@ type Change struct {
 	MayShrink bool           `json:"mayShrink,omitempty"`
 	Cordon    *CordonRequest `json:"cordon,omitempty"`
 	Uncordon  string         `json:"uncordon,omitempty"`
+	Revoke    *Revocation    `json:"revoke,omitempty"`
+	Root      *RootChange    `json:"root,omitempty"`
 	// MayPause allows a service pause if there is no other way to clear NOSPACE.
 	MayPause bool `json:"mayPause,omitempty"`
 	DryRun   bool `json:"dryRun,omitempty"`
@@ -55,6 +57,10 @@ func (c Change) Uses() (used Features) {
 		return append(used, ReplicasFeature)
 	case c.Cordon != nil || c.Uncordon != "":
 		return append(used, CordonFeature)
+	case c.Revoke != nil:
+		return append(used, RevocationFeature)
+	case c.Root != nil:
+		return append(used, RotationFeature)
 	}
 	return used
 }
@@ -84,6 +90,16 @@ func (c Change) Describe(d ClusterState) string {
 		return c.Cordon.Host + " is cordoned"
 	case c.Uncordon != "":
 		return c.Uncordon + " is uncordoned"
+	case c.Revoke != nil && c.Revoke.Admin:
+		return "the other admin certificates are revoked"
+	case c.Revoke != nil:
+		return fmt.Sprintf("the certificates of %q are revoked", c.Revoke.Name)
+	case c.Root != nil && c.Root.Prepare != nil:
+		return fmt.Sprintf("the root %.12s is accepted too", Fingerprint(c.Root.Prepare.To))
+	case c.Root != nil && c.Root.Finish:
+		return "the old root's chain is no longer presented"
+	case c.Root != nil:
+		return fmt.Sprintf("only the root %.12s is accepted", c.Root.Switch)
 	case c.RevokeBootstrap:
 		return "the bundle of " + api.BootstrapName + " is revoked"
 	case len(c.Reissue) > 0:

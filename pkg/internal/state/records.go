@@ -63,4 +63,6 @@ type Route struct {
 type Issued struct {
 	Name     string    `json:"name"`
 	NotAfter time.Time `json:"notAfter"`
+	// Certificate is missing from the first release's entries.
+	Certificate Certificate `json:"certificate,omitzero"`
 }

@@ -43,6 +43,7 @@ type Report struct {
 	Failures []Failure `json:"failures,omitempty"`
 	// Maintenance names the host that this one, as the leader, has just taken out of service.
 	Maintenance Maintenance `json:"maintenance,omitzero"`
+	Trust       Trust       `json:"trust,omitzero"`
 	// LinkFaults are the other hosts' ports that this one cannot reach.
 	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
 }
@@ -108,6 +109,10 @@ type MemberReport struct {
 	// Settings are those that it was started with.
 	Settings Settings `json:"settings,omitzero"`
 	Store    Store    `json:"store,omitzero"`
+	// Roots are the fingerprints of those that it was started with. etcd checks the peers that it dials against them.
+	Roots []string `json:"roots,omitempty"`
+	// AccessVersion is that of the cluster state by which it lets clients in.
+	AccessVersion uint64 `json:"accessVersion,omitempty"`
 	// Limp says why it is much slower than its peers, if it is.
 	Limp     string    `json:"limp,omitempty"`
 	Gateways []Gateway `json:"gateways,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -94,12 +95,14 @@ func (a *Applicant) askOnce(ctx context.Context, call applicantCall, who state.A
 	var foreign error
 	var ours bool
 	for answer := range agentapi.AskAll(ctx, a.client, a.contacts, call, who) {
+		// An agent ends the handshake with an alert if the token's root has been replaced.
+		var refused *net.OpError
 		switch err := answer.Err; {
 		case err == nil, fail.Refusal(err), fail.Invalid.Is(err):
 			return answer, "", err
 		case errors.Is(err, rpc.ErrUnknownCall):
 			return none, "", fail.Unsafe.Errorf("the etcdpivot at %s is too old to take a token; upgrade every host first", answer.From)
-		case pki.IsForeign(err):
+		case pki.IsForeign(err), errors.As(err, &refused) && refused.Op == "remote error":
 			foreign = fail.Denied.Errorf("the token is not for the cluster that answers at %s (%w); make one with that cluster's admin bundle", answer.From, err)
 		}
 		ours = ours || fail.NotYet.Is(answer.Err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/x509"
+	"errors"
 	"net/http"
 	"net/netip"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -35,6 +37,8 @@ type Manager struct {
 	mu sync.Mutex
 	// problems are those that need a person. None of them stops a running member.
 	problems []string
+	trust    state.Trust
+	consent  state.Consent
 
 	rotating sync.Mutex
 	// nextKey is the key of a requested issuer. It is written only once the root has signed it, so a crash before that leaves nothing behind.
@@ -46,6 +50,17 @@ func (m *Manager) Problems() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.problems
+}
+
+// Trust returns that part of the host's report. It reads no file, since the disk may hang.
+func (m *Manager) Trust() state.Trust {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	trust := m.trust
+	if time.Now().Before(m.consent.Until) {
+		trust.Consent = m.consent.Root
+	}
+	return trust
 }
 
 // Renew makes the leaves current. It fails only if the host cannot serve at addr with those that it has,
@@ -69,8 +84,10 @@ func (m *Manager) certificates() []pki.Summary {
 // ensureLeaves also notes for status what needs a person.
 func (m *Manager) ensureLeaves(addr netip.Addr) error {
 	var notes []string
-	cfg := m.Store.State().Config
-	err := m.Store.Bundle.EnsureLeaves(addr, cfg.Certificates.Lifetime, bundle.ServerNames(&cfg)...)
+	d := m.Store.State()
+	err := errors.Join(m.Store.Bundle.FollowRoots(d), m.Store.Bundle.EnsureLeaves(addr, d.Config.Certificates.Lifetime, bundle.ServerNames(&d.Config)...))
+	trust := m.Store.Bundle.Trust(d.Rotation)
+	consent, _ := m.Store.Bundle.ConsentFile().ReadOrZero()
 	if err != nil {
 		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
 	}
@@ -81,7 +98,7 @@ func (m *Manager) ensureLeaves(addr netip.Addr) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.problems = notes
+	m.problems, m.trust, m.consent = notes, trust, consent
 	return err
 }
 
@@ -111,6 +128,13 @@ func (m *Manager) KeepRenewing(ctx context.Context, addr netip.Addr) (stop func(
 // Route adds the calls to the agent's API.
 func (m *Manager) Route(mux *http.ServeMux) {
 	agentapi.Certificates.Handle(mux, func(context.Context, rpc.None) ([]pki.Summary, error) { return m.certificates(), nil })
+	agentapi.Issuer.Handle(mux, func(context.Context, rpc.None) (chain [][]byte, _ error) {
+		issuer, err := m.Store.Bundle.Issuer().Load()
+		for _, cert := range issuer.Chain {
+			chain = append(chain, cert.Raw)
+		}
+		return chain, err
+	})
 	agentapi.RotateLeaves.Accept(mux, m.rotateLeaves)
 	agentapi.RequestIssuer.Handle(mux, m.requestIssuer)
 	agentapi.AcceptIssuer.Accept(mux, m.acceptIssuer)
@@ -125,15 +149,18 @@ func (m *Manager) rotateLeaves(context.Context, rpc.None) error {
 	return nil
 }
 
-func mayRotateIssuers(ctx context.Context) error {
+func (m *Manager) mayRotateIssuers(ctx context.Context) error {
 	if agentapi.CallerOf(ctx).Role != pki.RoleAdmin {
 		return fail.Denied.Errorf("rotating an issuer takes the admin bundle; point --assets at it")
+	}
+	if m.Store.State().Rotation != nil {
+		return fail.Unsafe.Errorf(`the root is being replaced; run "etcdpivot certs rotate --root --finish" first`)
 	}
 	return nil
 }
 
 func (m *Manager) requestIssuer(ctx context.Context, _ rpc.None) (pki.IssuerRequest, error) {
-	if err := mayRotateIssuers(ctx); err != nil {
+	if err := m.mayRotateIssuers(ctx); err != nil {
 		return nil, err
 	}
 	issuer, err := m.Store.Bundle.Issuer().Load()
@@ -153,7 +180,7 @@ func (m *Manager) requestIssuer(ctx context.Context, _ rpc.None) (pki.IssuerRequ
 }
 
 func (m *Manager) acceptIssuer(ctx context.Context, der []byte) error {
-	if err := mayRotateIssuers(ctx); err != nil {
+	if err := m.mayRotateIssuers(ctx); err != nil {
 		return err
 	}
 	cert, err := x509.ParseCertificate(der)

@@ -3,9 +3,11 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"math"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
@@ -28,13 +30,13 @@ var errSuperseded = errors.New("its member has stopped, for the cluster is being
 func (s *Supervisor) policy() process.Policy {
 	d := s.store.State()
 	return process.Policy{
-		Cluster: d.Cluster, Access: pki.AccessOf(d), Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
+		Cluster: d.Cluster, Access: d.Access(), TLS: d.Config.TLS, Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
 		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention),
 	}
 }
 
 func (s *Supervisor) host() process.Host {
-	return process.Host{Name: s.store.Name(), Address: s.address, Ports: s.store.State().Config.Ports, Credentials: s.store.Bundle.Credentials(), Policy: s.policy()}
+	return process.Host{Name: s.store.Name(), Address: s.address, Ports: s.store.State().Config.Ports, Credentials: s.store.Bundle.Credentials(), Sightings: s.store.Bundle.SightingsFile(), Policy: s.policy()}
 }
 
 func (s *Supervisor) ensureIdle(ctx context.Context) error {
@@ -74,6 +76,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 		s.setPhase(state.Starting, "")
 	}
 	launch.Dir, launch.Settings, launch.Member = s.store.Dir(), s.store.State().Settings(), s.store.Record().MemberID
+	roots, _ := s.store.Bundle.Credentials().Roots()
 	err := process.Start.Send(ctx, p.Conn, launch)
 	if err == nil {
 		fault.Point("started")
@@ -82,7 +85,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 			return err
 		}
 		s.cfg.Started()
-		err = s.supervise(ctx, p)
+		err = s.supervise(ctx, p, roots)
 	} else {
 		// If etcd died, its last log line says more than the broken connection does.
 		select {
@@ -101,7 +104,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 }
 
 // supervise returns nil if the member was stopped or removed, and otherwise why it died.
-func (s *Supervisor) supervise(ctx context.Context, p *process.Process) error {
+func (s *Supervisor) supervise(ctx context.Context, p *process.Process, roots []*x509.Certificate) error {
 	restart := s.restarts.Since(s.restarts.Epoch())
 	s.setMember(p, process.State{})
 	s.setPhase(state.Running, "")
@@ -131,7 +134,7 @@ func (s *Supervisor) supervise(ctx context.Context, p *process.Process) error {
 			continue
 		case <-check.C:
 			s.noteVersion()
-			if s.store.CopyBesideData(); !s.removed(ctx) {
+			if s.store.CopyBesideData(); !s.removed(ctx) && !s.cutOffByNewRoot(roots) {
 				continue
 			}
 		case <-restart:
@@ -185,4 +188,15 @@ func (s *Supervisor) removed(ctx context.Context) bool {
 		return false
 	}
 	return s.cfg.Survey(ctx, s.store.Facts()).Removed()
+}
+
+// cutOffByNewRoot reports that the member can dial no peer, because it was started with a root whose chain nobody presents any more.
+// The planner restarts only members that are healthy.
+func (s *Supervisor) cutOffByNewRoot(startedWith []*x509.Certificate) bool {
+	d := s.store.State()
+	if d.Root == "" || d.Rotation != nil || s.Status().Member.Fresh || slices.Contains(pki.Fingerprints(startedWith), d.Root) {
+		return false
+	}
+	present, err := s.store.Bundle.Credentials().Roots()
+	return err == nil && slices.Contains(pki.Fingerprints(present), d.Root)
 }

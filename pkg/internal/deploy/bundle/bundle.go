@@ -34,7 +34,14 @@ func (d Dir) Path(elem ...string) string {
 // ConfigFile is the config as rendered, or as last applied.
 func (d Dir) ConfigFile() string { return d.Path("cluster.yaml") }
 
-// CAFile is the root certificate, the only one that is trusted.
+// BothRootsFile holds the old root and the new, while a host accepts both.
+func (d Dir) BothRootsFile() string { return d.Path(PKIDir, "ca-both.crt") }
+
+// Next and Former hold the root and the admin certificate that an admin bundle is changing to, and from.
+func (d Dir) Next() Dir   { return Dir(d.Path(PrivateDir, "next")) }
+func (d Dir) Former() Dir { return Dir(d.Path(PrivateDir, "former")) }
+
+// CAFile is the root certificate.
 func (d Dir) CAFile() string { return d.Path(PKIDir, "ca.crt") }
 
 // Root is the root CA, in the admin bundle.
@@ -151,7 +158,7 @@ func S3Of(path string) api.S3 {
 
 // Credentials returns the strongest identity in the bundle: the host's, or the administrator's.
 func (b *Bundle) Credentials() pki.Credentials {
-	creds := pki.Credentials{Cluster: b.Config().Name, CA: b.CAFile(), Own: b.Admin()}
+	creds := pki.Credentials{Cluster: b.Config().Name, CA: b.CAFile(), BothRoots: b.BothRootsFile(), Own: b.Admin()}
 	if b.HostName != "" {
 		creds.Own, creds.Issuer = b.Host(), b.Issuer()
 	}

@@ -14,7 +14,7 @@ func (d Dir) Remove() (left []string, err error) {
 	client := d.APIServerClient()
 	for _, path := range []string{
 		d.Path(ManifestsDir), d.Path(SystemdDir), d.Path(GatewayDir), d.EjectDir(), d.Host().Key, d.Applying().Key,
-		d.APIServerClientOriginal().Key, client.Key, client.Cert, client.SwapDir(), d.Path(StateDir), d.CAFile(), d.Issuer().Key, d.ConfigFile(),
+		d.APIServerClientOriginal().Key, client.Key, client.Cert, client.SwapDir(), d.Path(StateDir), d.BothRootsFile(), d.CAFile(), d.Issuer().Key, d.ConfigFile(),
 	} {
 		if err := os.RemoveAll(path); err != nil {
 			return nil, err

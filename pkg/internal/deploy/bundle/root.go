@@ -26,6 +26,9 @@ func (d Dir) LoadRoot(cfg *api.Cluster) (pki.Pair, error) {
 	if err := CheckRoot(root, cfg); err != nil {
 		return root, fail.Invalid.Errorf("%s %w; use another CA, or for a new cluster remove it and its key to have one made", files.Cert, err)
 	}
+	if former, err := d.Former().Root().Load(); err == nil && !former.Cert().Equal(root.Cert()) {
+		root.Former = &former
+	}
 	return root, nil
 }
 

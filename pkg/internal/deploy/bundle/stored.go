@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -87,7 +88,7 @@ func (d Dir) WriteEjectFiles(files []state.EjectFile) error {
 	return err
 }
 
-// IssuedFile holds the certificates that "certs issue" has signed with this host's issuer.
+// IssuedFile holds the certificates that "certs issue" has signed with this bundle.
 func (d Dir) IssuedFile() state.File[[]state.Issued] {
 	return state.File[[]state.Issued](d.Path(StateDir, "issued.json"))
 }
@@ -96,6 +97,29 @@ func (d Dir) IssuedFile() state.File[[]state.Issued] {
 func (d Dir) StillIssued() []state.Issued {
 	issued, _ := d.IssuedFile().ReadOrZero()
 	return slices.DeleteFunc(issued, func(i state.Issued) bool { return i.NotAfter.Before(time.Now()) })
+}
+
+// IssuedSightings returns StillIssued as certificates that have not been used.
+func (d Dir) IssuedSightings() (sightings []state.Sighting) {
+	issuer, _ := pki.ReadIssuer(d.Issuer().Cert)
+	for _, issued := range d.StillIssued() {
+		s := state.Sighting{Certificate: issued.Certificate}
+		if s.Name, s.NotAfter = issued.Name, issued.NotAfter; issuer.Chain != nil {
+			s.Issuer, s.IssuerGeneration = issuer.Host(), issuer.Generation()
+		}
+		sightings = append(sightings, s)
+	}
+	return sightings
+}
+
+// SightingsFile holds the consumers' certificates that the host's member has let in.
+func (d Dir) SightingsFile() state.File[[]state.Sighting] {
+	return state.File[[]state.Sighting](d.Path(StateDir, "consumers.json"))
+}
+
+// ConsentFile holds the new root that the host's root user has consented to.
+func (d Dir) ConsentFile() state.File[state.Consent] {
+	return state.File[state.Consent](d.Path(StateDir, "consent.json"))
 }
 
 // WriteConfig writes cluster.yaml.

@@ -104,8 +104,11 @@ func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
 		return err
 	}
 	const cure = "nothing was changed. If that is no longer wanted, run \"etcdpivot uninstall\", or stop its pods or units and move the directory away, and then run install again"
+	// A host that was off while the root was replaced gets a bundle of the new root, which revokes its own.
+	kept, _ := to.StateFile().ReadOrZero()
+	reissued := kept.Cluster.Known() && kept.Cluster.Lineage == b.State.Cluster.Lineage && issuer.Generation() > old.Generation()
 	switch {
-	case old.Cert().CheckSignatureFrom(root) != nil, pki.ClusterOf(old.Cert()) != pki.ClusterOf(issuer.Cert()):
+	case old.Cert().CheckSignatureFrom(root) != nil && !reissued, pki.ClusterOf(old.Cert()) != pki.ClusterOf(issuer.Cert()):
 		return fail.Unsafe.Errorf("%s holds a bundle of another cluster, named %q; %s", to, pki.ClusterOf(old.Cert()), cure)
 	case old.Host() != b.HostName:
 		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Host(), b.HostName, cure)

@@ -168,6 +168,9 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 	if err != nil {
 		return err
 	}
+	if err := to.FollowRoots(installed.State); err != nil {
+		return err
+	}
 	cfg := installed.Config()
 	return to.EnsureLeaves(record.Address, cfg.Certificates.Lifetime, bundle.ServerNames(cfg)...)
 }

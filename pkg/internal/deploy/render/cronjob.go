@@ -17,9 +17,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const caKey, s3CAKey = "ca.crt", "s3-ca.crt"
+
+// CronJobClientName is the name in the certificate of the backup CronJob.
+const CronJobClientName = "backup"
 
 // CronJob is the manifest of the optional job that takes backups from outside the members.
 func (o Out) CronJob() string { return filepath.Join(string(o), "manifests", "backup-cronjob.yaml") }
@@ -29,7 +33,7 @@ func (o Out) CronJobSecret() string {
 	return filepath.Join(string(o), "manifests", "backup-secret.yaml")
 }
 
-// writeCronJob gives the job a certificate that opens the client port and nothing else.
+// writeCronJob gives the job a certificate that can take snapshots and nothing else.
 // The root signs it, so that it outlives any one host.
 func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 	if cfg.Backup.CronJob.Schedule == "" {
@@ -41,7 +45,7 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 		return nil
 	}
 	files := o.Admin().CronJobClient()
-	client, err := files.Ensure(root, pki.Client("backup", pki.LeafLifetime))
+	client, err := files.Ensure(root, pki.Consumer(CronJobClientName, pki.LeafLifetime, state.Limits{SnapshotOnly: true}))
 	if err != nil {
 		return err
 	}
@@ -66,7 +70,7 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 	if err := writeTemplate(o.CronJob(), "backup-cronjob.yaml", view{Cluster: cfg}); err != nil {
 		return err
 	}
-	note := fmt.Sprintf("# This opens all of etcd's data. It expires on %s; render and apply it again in the last four months.\n", client.Cert().NotAfter.Format(time.DateOnly))
+	note := fmt.Sprintf("# This can take snapshots, which hold all of etcd's data. It expires on %s; render and apply it again in the last four months.\n", client.Cert().NotAfter.Format(time.DateOnly))
 	return atomicfile.Write(o.CronJobSecret(), append([]byte(note), secret...), atomicfile.Secret)
 }
 

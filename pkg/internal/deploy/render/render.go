@@ -147,6 +147,9 @@ func AroundIssuer(dir bundle.Dir, root *x509.Certificate, d state.ClusterState, 
 	if err := atomicfile.Write(dir.CAFile(), pki.EncodeCerts(root), atomicfile.Public); err != nil {
 		return err
 	}
+	if err := dir.FollowRoots(d); err != nil {
+		return err
+	}
 	host, _ := cfg.Host(name)
 	if err := errors.Join(dir.EnsureLeaves(host.Address, cfg.Certificates.Lifetime, bundle.ServerNames(cfg)...), dir.WriteConfig(*cfg)); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"io"
 	"strings"
 
@@ -42,7 +43,10 @@ func Issue(root pki.Pair, cfg *api.Cluster, terms state.Token, join []string) (s
 	if err != nil {
 		return "", err
 	}
-	file := state.TokenFile{Root: root.Cert().Raw, Issuer: issuer.Cert().Raw, Join: join, Port: cfg.Ports.Agent, Assets: cfg.Paths.Assets}
+	file := state.TokenFile{Root: root.Cert().Raw, Join: join, Port: cfg.Ports.Agent, Assets: cfg.Paths.Assets}
+	for _, cert := range issuer.Chain {
+		file.Issuer = append(file.Issuer, cert.Raw...)
+	}
 	if file.Key, err = x509.MarshalPKCS8PrivateKey(issuer.Key); err != nil {
 		return "", err
 	}
@@ -78,12 +82,15 @@ func decode(encoded string) (*Token, error) {
 		return nil, err
 	}
 	root, rootErr := x509.ParseCertificate(t.TokenFile.Root)
-	issuer, issuerErr := x509.ParseCertificate(t.TokenFile.Issuer)
+	chain, issuerErr := x509.ParseCertificates(t.TokenFile.Issuer)
 	key, keyErr := pki.ParseKey(t.Key)
 	if err := cmp.Or(rootErr, issuerErr, keyErr); err != nil {
 		return nil, err
 	}
-	t.Root, t.Issuer = root, pki.Pair{Chain: []*x509.Certificate{issuer}, Key: key}
-	t.Terms, err = pki.TokenTerms(issuer)
-	return &t, cmp.Or(issuer.CheckSignatureFrom(root), err)
+	if len(chain) == 0 {
+		return nil, errors.New("it has no issuer")
+	}
+	t.Root, t.Issuer = root, pki.Pair{Chain: chain, Key: key}
+	t.Terms, err = pki.TokenTerms(chain[0])
+	return &t, cmp.Or(chain[0].CheckSignatureFrom(root), err)
 }

@@ -36,6 +36,7 @@ const (
 	Usage      rpc.Method[rpc.None, []state.PrefixUsage] = "/usage"
 
 	Consumers rpc.Method[rpc.None, []state.Consumer]        = "/consumers"
+	Sightings rpc.Method[rpc.None, []state.Sighting]        = "/sightings"
 	Record    rpc.Method[state.Fenced[api.Event], rpc.None] = "/record"
 	History   rpc.Method[rpc.None, []api.Event]             = "/history"
 )
@@ -81,14 +82,17 @@ type Host struct {
 	Address     netip.Addr
 	Ports       api.Ports
 	Credentials pki.Credentials
-	Policy      Policy
+	// Sightings is where the member records the consumers that it has let in.
+	Sightings state.File[[]state.Sighting]
+	Policy    Policy
 }
 
 // Policy is what may change while a member runs.
 type Policy struct {
 	// Cluster is the cluster that the host has pinned. The member serves no client until it belongs to that cluster.
 	Cluster state.Identity
-	Access  pki.Access
+	Access  state.Access
+	TLS     api.TLS
 	// Cordon is the serial of the host's cordon. While it is set, a closed client port stays closed.
 	Cordon uint64
 	// Retention is how far back Store.Retained looks.

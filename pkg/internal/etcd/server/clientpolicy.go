@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc/codes"
@@ -101,6 +102,17 @@ func harmless(req any) bool {
 		return req.Action != pb.DowngradeRequest_ENABLE
 	}
 	return false
+}
+
+// isAdministrative reports whether the call changes more than keys and leases, and so belongs in the audit trail.
+func isAdministrative(method string, req any) bool {
+	switch req := req.(type) {
+	case *pb.AlarmRequest:
+		return req.Action != pb.AlarmRequest_GET
+	case *pb.CompactionRequest:
+		return true
+	}
+	return calls[method].handling == planned || calls[method].handling == refused || strings.HasPrefix(method, "/etcdserverpb.Auth/")
 }
 
 // refusal returns an error with a code that etcd's client does not retry.

@@ -51,7 +51,7 @@ func etcdConfig(host process.Host, launch process.Launch) *embed.Config {
 		}
 	}
 	own := host.Credentials.Own
-	cfg.PeerTLSInfo = transport.TLSInfo{CertFile: own.Cert, KeyFile: own.Key, TrustedCAFile: host.Credentials.CA}
+	cfg.PeerTLSInfo = transport.TLSInfo{CertFile: own.Cert, KeyFile: own.Key, TrustedCAFile: host.Credentials.RootsFile()}
 	cfg.InitialCluster = cfg.InitialClusterFromName(host.Name)
 	if launch.FoundingToken != "" {
 		cfg.ClusterState, cfg.InitialClusterToken = embed.ClusterStateFlagNew, launch.FoundingToken

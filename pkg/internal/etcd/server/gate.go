@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
@@ -23,14 +25,24 @@ type gate struct {
 // errDraining must be Unavailable: on any other code, etcd's client closes its watch permanently.
 var errDraining = status.Error(codes.Unavailable, "this member is being drained")
 
-func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	switch d := calls[info.FullMethod]; {
+func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (_ any, err error) {
+	caller := callerOf(ctx)
+	if err := g.member.checkLimits(ctx, caller, info.FullMethod, req); err != nil {
+		return nil, err
+	}
+	d := calls[info.FullMethod]
+	if d.handling == refused && !g.member.leftToEtcd(req, d) && !harmless(req) && !fault.Allows(ctx) {
+		caller.Caller().Refusal(info.FullMethod, errors.New(d.why))
+		return nil, refusal(d.why)
+	}
+	if isAdministrative(info.FullMethod, req) {
+		defer func() { caller.Caller().Action(info.FullMethod, err) }()
+	}
+	switch {
 	case d.handling == passed, g.member.leftToEtcd(req, d):
 		return handler(ctx, req)
 	case d.handling == planned:
 		return g.member.relay(ctx, req, handler)
-	case d.handling != held && !harmless(req) && !fault.Allows(ctx):
-		return nil, refusal(d.why)
 	}
 	if err := g.member.hold.enter(ctx); err != nil {
 		return nil, status.FromContextError(err).Err()
@@ -59,6 +71,13 @@ func (g gate) settling(ctx context.Context, req any, info *grpc.UnaryServerInfo,
 }
 
 func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	caller := callerOf(stream.Context())
+	if caller.Identity.Leaf.Limits.Any() {
+		if !limits.AllowsStream(caller.Identity.Leaf.Limits, info.FullMethod) {
+			return denied(caller, info.FullMethod, limits.ErrNoRule)
+		}
+		stream = &limitedStream{ServerStream: stream, member: g.member, caller: caller, method: info.FullMethod}
+	}
 	if err := g.member.hold.enter(stream.Context()); err != nil {
 		return status.FromContextError(err).Err()
 	}
@@ -67,6 +86,8 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 	case passed:
 		return handler(srv, stream)
 	case snapshotting:
+		// A snapshot holds all the data, so whoever asks for one is on record even if it breaks off.
+		caller.Caller().Action(info.FullMethod, nil)
 		return g.member.snapshots.serve(stream, func(stream grpc.ServerStream) error { return handler(srv, stream) })
 	case longLived:
 		ctx, cancel := context.WithCancel(stream.Context())
@@ -79,6 +100,7 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		}
 		return errDraining
 	default:
+		caller.Caller().Refusal(info.FullMethod, errors.New(d.why))
 		return refusal(d.why)
 	}
 }

@@ -28,8 +28,11 @@ import (
 type child struct {
 	exit context.CancelCauseFunc
 
-	host    process.Host
-	policy  atomic.Pointer[process.Policy]
+	host   process.Host
+	policy atomic.Pointer[process.Policy]
+	access access
+	// roots are the fingerprints of those that etcd was started with.
+	roots   []string
 	peer    *peerPort
 	running atomic.Pointer[member]
 }
@@ -91,6 +94,7 @@ func (c *child) routes() *http.ServeMux {
 	process.Report.Handle(mux, ask(c, (*member).report))
 	process.Await.Handle(mux, ask(c, (*member).await))
 	process.History.Handle(mux, ask(c, (*member).history))
+	process.Sightings.Handle(mux, ask(c, (*member).listSightings))
 	process.Record.Accept(mux, tell(c, (*member).record))
 	process.Hold.Accept(mux, tell(c, (*member).holdWrites))
 	process.Drain.Accept(mux, tell(c, (*member).drain))
@@ -130,6 +134,7 @@ func tell[Req any](c *child, fn func(*member, context.Context, Req) error) func(
 func (c *child) listen(_ context.Context, host process.Host) (err error) {
 	c.host = host
 	c.policy.Store(&host.Policy)
+	c.access.learn(host.Policy.Access)
 	// The client port opens later, but the operator should learn now if it is in use.
 	probe, err := listenTCP(host.Address, host.Ports.Client, "client")
 	if err != nil {
@@ -142,14 +147,10 @@ func (c *child) listen(_ context.Context, host process.Host) (err error) {
 	return err
 }
 
-func (c *child) check(id pki.Identity) error { return c.policy.Load().Access.Check(id) }
-
 func (c *child) configure(_ context.Context, policy process.Policy) error {
 	c.policy.Store(&policy)
-	c.peer.listener.CutRevoked()
-	if m := c.running.Load(); m != nil {
-		m.cutRevoked()
-	}
+	c.access.learn(policy.Access)
+	c.cutRevoked()
 	return nil
 }
 
@@ -159,6 +160,9 @@ func (c *child) start(ctx context.Context, launch process.Launch) error {
 		// This lets the heap grow a quarter larger than stock etcd's, and buys about a tenth more reads.
 		debug.SetGCPercent(150)
 	}
+	// They are read first, so that a root that changes meanwhile costs a restart too many and never one too few.
+	roots, _ := c.host.Credentials.Roots()
+	c.roots = pki.Fingerprints(roots)
 	var etcd *embed.Etcd
 	err := crashOnPanic(func() (err error) {
 		etcd, err = startEtcd(ctx, c.host, launch)

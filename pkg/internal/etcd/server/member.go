@@ -46,6 +46,7 @@ type member struct {
 	pace      *pace.Tracker
 	gateways  gateways
 	snapshots snapshots
+	sightings *sightings
 	// relaying counts the calls that the leader's agent is carrying out for clients.
 	relaying  atomic.Int32
 	prefixes  atomic.Pointer[[]state.PrefixUsage]
@@ -71,7 +72,9 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m.settler = settle.New(v3rpc.NewQuotaKVServer(m.etcd), m.etcd.KV(), timing.Of(launch.Settings.Timing).Proof())
 	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
 	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
+	agentapi.Access.Handle(c.peer.own, func(context.Context, rpc.None) (state.Access, error) { return c.access.current(), nil })
 	m.routeArchive(c.peer.own)
+	m.sightings = newSightings(c.host.Sightings)
 	m.prefixes.Store(new([]state.PrefixUsage))
 	m.changed.Notify() // Epoch 0 is for callers who have seen nothing.
 	return m
@@ -85,6 +88,7 @@ func (m *member) run() error {
 	go m.followPrefixes(ctx)
 	go m.followLeader(ctx)
 	go m.followPace(ctx)
+	go m.sightings.keepSaved(ctx)
 
 	var last process.State
 	var members []state.Member
@@ -131,7 +135,7 @@ func (m *member) openIfReady(ctx context.Context) error {
 	if !m.votes() || m.policy.Load().Cluster.ID != api.ID(m.etcd.Cluster().ID()) {
 		return nil
 	}
-	if !m.restoreCompactKey(ctx) {
+	if !m.confirmAccess(ctx) || !m.restoreCompactKey(ctx) {
 		return nil
 	}
 	port, err := m.openClientPort()
@@ -161,12 +165,6 @@ func (m *member) cordonSerial() uint64 {
 func (m *member) votes() bool {
 	self := m.etcd.Cluster().Member(m.etcd.MemberID())
 	return self != nil && !self.IsLearner
-}
-
-func (m *member) cutRevoked() {
-	if port := m.openPort(); port != nil {
-		port.listener.CutRevoked()
-	}
 }
 
 func (m *member) holdWrites(ctx context.Context, req state.HoldRequest) error {

@@ -44,13 +44,13 @@ func (c *child) openPeerPort() (*peerPort, error) {
 		return nil, err
 	}
 	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{
-		Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, Check: c.check, StockPeers: c.stockAddresses,
+		Port: "peer", TLS: c.tlsPolicy, Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, Check: c.check, StockPeers: c.stockAddresses,
 	})
 	if err != nil {
 		return nil, err
 	}
 	p := &peerPort{listener: l, migration: c.migration, started: make(chan struct{}), unlinked: make(chan api.ID, 16), own: http.NewServeMux()}
-	server := http.Server{Handler: p, ErrorLog: httpLog(), ReadHeaderTimeout: time.Minute}
+	server := http.Server{Handler: p, ConnContext: pki.WithPeer, ErrorLog: httpLog(), ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(l) }()
 	return p, nil
 }

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -53,9 +54,6 @@ type clientPort struct {
 	arrived chan struct{}
 }
 
-// callerKey finds the caller's address in a request's context.
-type callerKey struct{}
-
 func (m *member) newGRPCServer(draining context.Context) *grpc.Server {
 	gate := gate{m, draining}
 	return v3rpc.Server(m.etcd, nil, gate.settling,
@@ -73,7 +71,7 @@ func (m *member) openClientPort() (*clientPort, error) {
 	// gRPC offers h2 alone, and every HTTP client offers HTTP/1.1, so this order tells them apart.
 	// Mounting gRPC under net/http instead would rule out a graceful stop.
 	l, err := pki.Listen(limitClients(raw), pki.Policy{
-		Credentials: m.host.Credentials, Check: m.check, Protocols: []string{"http/1.1", "h2"},
+		Port: "client", TLS: m.tlsPolicy, Seen: m.sightings.note, Credentials: m.host.Credentials, Check: m.check, Protocols: []string{"http/1.1", "h2"},
 		Roles: []pki.Role{pki.RoleClient, pki.RoleHost, pki.RoleAdmin},
 	})
 	if err != nil {
@@ -87,18 +85,22 @@ func (m *member) openClientPort() (*clientPort, error) {
 	etcdhttp.HandleMetrics(mux)
 	agentapi.Probe.Handle(mux, m.probeReply)
 	agentapi.Shed.Accept(mux, func(ctx context.Context, _ rpc.None) error {
-		p.clients.shed(ctx.Value(callerKey{}).(netip.Addr))
+		p.clients.shed(pki.PeerOf(ctx).From)
 		return nil
 	})
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		from, _ := netip.ParseAddrPort(r.RemoteAddr)
-		if r.URL.Path == string(agentapi.Probe) {
-			id, _ := l.Identify(*r.TLS)
-			m.gateways.note(state.Gateway{Host: id.Host, Address: from.Addr(), Release: agentapi.ReleaseOf(r)})
+		peer := pki.PeerOf(r.Context())
+		if peer.Identity.Leaf.Limits.Any() && r.URL.Path != "/version" && r.URL.Path != etcdhttp.PathHealth {
+			peer.Caller().Refusal(r.URL.Path, limits.ErrNoRule)
+			http.Error(w, limits.ErrNoRule.Error(), http.StatusForbidden)
+			return
 		}
-		mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, from.Addr())))
+		if r.URL.Path == string(agentapi.Probe) {
+			m.gateways.note(state.Gateway{Host: peer.Identity.Host, Address: peer.From, Release: agentapi.ReleaseOf(r)})
+		}
+		mux.ServeHTTP(w, r)
 	})
-	p.http = &http.Server{Handler: handler, ErrorLog: httpLog(), ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
+	p.http = &http.Server{Handler: handler, ConnContext: pki.WithPeer, ErrorLog: httpLog(), ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
 
 	toHTTP := newConnQueue(l.Addr())
 	go func() { _ = p.http.Serve(toHTTP) }()
@@ -118,8 +120,8 @@ func limitClients(l net.Listener) net.Listener {
 // consumers leaves out the probes of gateways, and the hosts' own snapshots.
 func (p *clientPort) consumers() (consumers []state.Consumer) {
 	for _, peer := range p.listener.Peers() {
-		if peer.Protocol == "h2" && peer.Role != pki.RoleHost {
-			consumers = append(consumers, state.Consumer{Name: peer.Name, Issuer: peer.Host, From: peer.From})
+		if id := peer.Identity; peer.Protocol == "h2" && id.Role != pki.RoleHost {
+			consumers = append(consumers, state.Consumer{Name: id.Leaf.Name, Issuer: id.Host, From: peer.From})
 		}
 	}
 	return consumers

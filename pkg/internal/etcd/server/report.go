@@ -70,6 +70,7 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.Uptime, r.Received, r.Settings = time.Since(m.startedAt), api.Size(m.peer.received.Load()), m.settings
 	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.prefixes.Load(), int(m.snapshots.open.Load())
 	r.Limp, r.Gateways, r.Cordon = m.pace.Limp(), m.gateways.recent(), m.cordonSerial()
+	r.Roots, r.AccessVersion = m.roots, m.access.current().Version
 	if port := m.openPort(); port != nil {
 		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
 		r.Notes = port.unbound

@@ -49,7 +49,7 @@ func (m *member) reportMigration(ctx context.Context, r *state.MemberReport) err
 		return nil
 	}
 	m.peer.eachLink(func(from api.ID, link *http.Request) {
-		if id, err := m.peer.listener.Identify(*link.TLS); err == nil && id.Role != pki.RoleHost {
+		if pki.PeerOf(link.Context()).Identity.Role != pki.RoleHost {
 			r.StockPeers = append(r.StockPeers, from)
 		}
 	})

@@ -19,6 +19,7 @@ const (
 	Checkup   rpc.Method[rpc.None, []api.Finding]                = "/v1/checkup"
 	Usage     rpc.Method[rpc.None, []state.PrefixUsage]          = "/v1/usage"
 	Consumers rpc.Method[rpc.None, []state.Consumer]             = "/v1/consumers"
+	Sightings rpc.Method[rpc.None, []state.Sighting]             = "/v2/sightings"
 	// Snapshots lists the host's directory store, and SeesProbe says whether a file is there.
 	Snapshots rpc.Method[rpc.None, []state.StoredSnapshot] = "/v2/snapshots"
 	SeesProbe rpc.Method[state.StoreProbe, bool]           = "/v2/sees-probe"
@@ -42,7 +43,9 @@ const (
 
 // The calls of "etcdpivot certs". Only the administrator may make the last two.
 const (
-	Certificates  rpc.Method[rpc.None, []pki.Summary]     = "/v1/certificates"
+	Certificates rpc.Method[rpc.None, []pki.Summary] = "/v1/certificates"
+	// Issuer returns the certificates of the host's issuer, in DER.
+	Issuer        rpc.Method[rpc.None, [][]byte]          = "/v2/issuer"
 	RotateLeaves  rpc.Method[rpc.None, rpc.None]          = "/v1/rotate-leaves"
 	RequestIssuer rpc.Method[rpc.None, pki.IssuerRequest] = "/v1/offer-issuer"
 	// AcceptIssuer takes the certificate that the root signed for the requested key, in DER.
@@ -85,9 +88,10 @@ const (
 	Shed rpc.Method[rpc.None, rpc.None] = "/etcdpivot/v1/shed"
 )
 
-// The calls to a member's peer port. Members ask each other for Pace, and the archiver asks its own for the rest.
+// The calls to a member's peer port. Members ask each other for Pace and Access, and the archiver asks its own for the rest.
 const (
 	Pace    rpc.Method[rpc.None, state.Pace]                = "/etcdpivot/v1/pace"
+	Access  rpc.Method[rpc.None, state.Access]              = "/etcdpivot/v1/access"
 	Changes rpc.Method[state.ChangesRequest, state.Changes] = "/etcdpivot/v1/changes"
 	// Digest returns the hash of the key space at a revision.
 	Digest rpc.Method[int64, uint64] = "/etcdpivot/v1/digest"

@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+// access is the newest word on who is let in, from the agent or from another member.
+type access struct {
+	mu     sync.Mutex
+	newest state.Access
+	// confirmed means that a majority of the voters have been asked since the start. The member's portMu guards it.
+	confirmed bool
+}
+
+func (a *access) current() state.Access {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.newest
+}
+
+func (a *access) learn(heard state.Access) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if heard.Newer(a.newest) || !a.newest.Cluster.Known() {
+		a.newest = heard
+	}
+}
+
+func (c *child) check(id pki.Identity) error { return pki.Access(c.access.current()).Check(id) }
+
+func (c *child) tlsPolicy() api.TLS { return c.policy.Load().TLS }
+
+func (c *child) cutRevoked() {
+	c.peer.listener.CutRevoked()
+	if m := c.running.Load(); m != nil {
+		if port := m.openPort(); port != nil {
+			port.listener.CutRevoked()
+		}
+	}
+}
+
+// confirmAccess keeps a member that was off from letting in what was revoked meanwhile. A majority of the voters have every
+// revocation, so one of any majority does. It asks over the peer port, which works whenever there is a quorum.
+func (m *member) confirmAccess(ctx context.Context) bool {
+	// Stock members cannot be asked, and nothing is revoked during a migration.
+	if m.access.confirmed || m.migration() != nil {
+		return true
+	}
+	var others []agentapi.Contact
+	for _, v := range m.members() {
+		if !v.Learner && v.ID != api.ID(m.etcd.MemberID()) {
+			others = append(others, agentapi.Contact{Where: v.Address.String()})
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, timing.Of(m.settings.Timing).Proof())
+	defer cancel()
+	client := agentapi.NewClient(m.host.Credentials, m.host.Ports.Peer, m.check)
+	defer client.Close()
+	missing := plan.Majority(len(others)+1) - 1
+	for answer := range agentapi.AskAll(ctx, client, others, agentapi.Access, rpc.None{}) {
+		// An older release does not know the call, and has no revocation but those of hosts.
+		if answer.Err == nil || errors.Is(answer.Err, rpc.ErrUnknownCall) {
+			m.access.learn(answer.Reply)
+			missing--
+		}
+		if missing <= 0 {
+			break
+		}
+	}
+	m.cutRevoked()
+	m.access.confirmed = missing <= 0
+	return m.access.confirmed
+}
