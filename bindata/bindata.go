@@ -7,3 +7,8 @@ import "embed"
 //
 //go:embed *.tmpl
 var Templates embed.FS
+
+// StarterConfig is what "etcdpivot config init" prints.
+//
+//go:embed starter.yaml
+var StarterConfig string

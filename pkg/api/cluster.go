@@ -39,6 +39,7 @@ type Cluster struct {
 	GatewayImage string  `json:"gatewayImage,omitempty"`
 	// RolloutTimeout is how long a new pod may take to start, and then to serve.
 	RolloutTimeout Duration   `json:"rolloutTimeout,omitempty"`
+	Pods           Pods       `json:"pods,omitzero"`
 	Paths          Paths      `json:"paths,omitzero"`
 	Ports          Ports      `json:"ports,omitzero"`
 	ClientPort     ClientPort `json:"clientPort,omitzero"`
@@ -51,6 +52,7 @@ type Cluster struct {
 	Backup       Backup       `json:"backup,omitzero"`
 	Certificates Certificates `json:"certificates,omitzero"`
 	TLS          TLS          `json:"tls,omitzero"`
+	Log          Log          `json:"log,omitzero"`
 }
 
 // Bootstrap says where the cluster is founded.

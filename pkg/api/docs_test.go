@@ -40,6 +40,7 @@ func TestDocsGiveEveryFieldWithItsDefault(t *testing.T) {
 	}
 	var c Cluster
 	c.Default()
+	c.Etcd.Tuning, c.Pods = c.Etcd.WithDefaults(), c.Pods.WithDefaults()
 	c.Image, c.GatewayImage = "", "" // These defaults hold the version.
 	walk(reflect.ValueOf(&c).Elem(), "")
 }

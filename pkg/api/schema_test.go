@@ -37,6 +37,8 @@ var (
 		reflect.TypeFor[Removal]():        {string(RemovalAutomatic), string(RemovalManual)},
 		reflect.TypeFor[Runtime]():        {string(RuntimeStaticPod), string(RuntimeSystemd)},
 		reflect.TypeFor[VolumeType]():     {string(VolumeHostPath), string(VolumeEmptyDir), string(VolumeMemory)},
+		reflect.TypeFor[LogLevel]():       {string(LogInfo), string(LogVerbose), string(LogDebug)},
+		reflect.TypeFor[LogFormat]():      {string(LogText), string(LogJSON)},
 		reflect.TypeFor[Timing]():         {string(TimingStandard), string(TimingSlow)},
 		reflect.TypeFor[CompactionMode](): {string(CompactionAuto), string(CompactionPeriodic), string(CompactionRevision), string(CompactionOff)},
 	}
@@ -57,6 +59,8 @@ func schemaOf(t reflect.Type, field, manual string) *schema {
 	switch {
 	case t == reflect.TypeFor[Size]():
 		s.Type = []string{"integer"}
+	case t == reflect.TypeFor[Quantity]():
+		s.Type = []string{"number"}
 	case reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
 	case t.Kind() == reflect.Struct:
 		kind, s.Properties, s.Additional, s.Required = "object", map[string]*schema{}, new(false), required[t]
@@ -83,7 +87,7 @@ func schemaOf(t reflect.Type, field, manual string) *schema {
 func TestSchemaIsCurrent(t *testing.T) {
 	s := schemaOf(reflect.TypeFor[Cluster](), "", readDocs(t))
 	s.Dialect, s.Type = "http://json-schema.org/draft-07/schema#", []string{"object"}
-	s.Description = "An etcdpivot cluster. The schema checks its shape; etcdpivot render checks the rest."
+	s.Description = "An etcdpivot cluster. The schema checks its shape; etcdpivot config validate checks the rest."
 	s.Properties["apiVersion"].Enum, s.Properties["kind"].Enum = []*string{new(APIVersion)}, []*string{new(Kind)}
 	want, err := json.MarshalIndent(s, "", " ")
 	if err == nil && *updateSchema {
@@ -104,6 +108,7 @@ func TestSchemaAgreesWithTheReader(t *testing.T) {
 	whole, _ := defaulted.YAML()
 	for config, valid := range map[string]bool{
 		least: true, string(whole): true, least + "storage: {quota: 20000000, type: null}": true,
+		least + "pods: {node: {resources: {limits: {cpu: 1.5}}}}": true, least + "log: {format: xml}": false,
 		least + "runtime: Docker": false, least + "port: {}": false, least + "ports: {peer: 70000}": false,
 		least + "join: host": false, strings.Replace(least, "name: a, ", "", 1): false, strings.Replace(least, "v1alpha1", "v2", 1): false,
 	} {

@@ -11,6 +11,7 @@ import (
 // Etcd holds the settings that, like storage.quota, take a restart of each member to change.
 type Etcd struct {
 	Timing Timing `json:"timing,omitempty"`
+	Tuning `json:",inline"`
 }
 
 // Timing is a profile of raft's heartbeat and election timeout.

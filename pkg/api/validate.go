@@ -40,6 +40,9 @@ func (c *Cluster) Validate() Problems {
 	c.checkUpkeep(&ps)
 	c.checkBackup(&ps)
 	c.checkTLS(&ps)
+	c.checkPods(&ps)
+	c.Etcd.check(&ps)
+	c.Log.check(&ps)
 	return ps
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -93,6 +94,9 @@ func (o *adoptOptions) planText(w io.Writer, a *admin.Adoption) {
 	fmt.Fprintf(table, "  storage.quota\t%s\n  etcd.timing\t%s\n  maintenance.compaction.mode\t%s\n", cfg.Storage.Quota, cfg.Etcd.Timing, cfg.Maintenance.Compaction.Mode)
 	fmt.Fprintf(table, "  ports\tclient %d, peer %d, metrics %d; new are agent %d and gateway %d\n", cfg.Ports.Client, cfg.Ports.Peer, cfg.Ports.Metrics, cfg.Ports.Agent, cfg.Ports.Gateway)
 	fmt.Fprintf(table, "  clientPort.extraAddresses\t%v\n  clientPort.extraNames\t%v\n", cfg.ClientPort.ExtraAddresses, cfg.ClientPort.ExtraNames)
+	for _, f := range etcdconfig.Flags(cfg) {
+		fmt.Fprintf(table, "  --%s\t%s\n", f.Name, f.Value)
+	}
 	_ = table.Flush()
 	if len(a.Dropped) > 0 {
 		fmt.Fprintf(w, "These do not:\n  %s\n", strings.Join(a.Dropped, "\n  "))

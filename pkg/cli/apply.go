@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,19 +17,20 @@ type applyOptions struct {
 	admin.ApplyOptions
 	configPath string
 	wait       bool
+	output     *outputFlag
 }
 
 func (o *applyOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.configPath, "config", "", "the new config; - is standard input")
 	fs.StringSliceVar(&o.Reissue, "reissue", nil, "revoke the bundles of these `nodes`, and write new ones")
-	fs.BoolVar(&o.DryRun, "dry-run", false, "print the steps, and change nothing")
+	fs.BoolVar(&o.DryRun, "dry-run", false, "print the config's diff and the steps, and change nothing")
 	fs.BoolVar(&o.RevokeBootstrap, "revoke-bootstrap", false, "revoke the bootstrap host's bundle, once nothing there uses etcd any more")
 	fs.BoolVar(&o.wait, "wait", false, "return only once the cluster is UpToDate")
 	fs.BoolVar(&o.MayPause, "yes", false, mayPauseUsage)
 }
 
 func applyCommand() *cobra.Command {
-	var o applyOptions
+	o := applyOptions{output: newResultFlag()}
 	return clusterCommand(&cobra.Command{
 		Use:   "apply --config FILE",
 		Short: "Change the nodes or the policy of a running cluster",
@@ -44,7 +46,7 @@ func applyCommand() *cobra.Command {
 			}
 			return nil
 		},
-	}, o.run, &o, new(timeoutFlag))
+	}, o.run, &o, o.output, new(timeoutFlag))
 }
 
 func (o *applyOptions) run(cmd *cobra.Command, cluster *admin.Cluster) (err error) {
@@ -55,7 +57,7 @@ func (o *applyOptions) run(cmd *cobra.Command, cluster *admin.Cluster) (err erro
 	}
 	applied, err := cluster.Apply(cmd.Context(), o.ApplyOptions)
 	if applied != nil {
-		o.print(cmd.OutOrStdout(), applied)
+		err = cmp.Or(err, write(cmd.OutOrStdout(), o.output, applied, o.print))
 	}
 	if err != nil || !o.wait || o.DryRun {
 		return err
@@ -63,11 +65,14 @@ func (o *applyOptions) run(cmd *cobra.Command, cluster *admin.Cluster) (err erro
 	if err := cluster.WaitForRollout(cmd.Context(), applied); err != nil {
 		return err
 	}
-	fmt.Fprintln(cmd.OutOrStdout(), "The cluster is up to date.")
+	fmt.Fprintln(o.output.aside(cmd), "The cluster is up to date.")
 	return nil
 }
 
 func (o *applyOptions) print(w io.Writer, applied *admin.Applied) {
+	if o.DryRun {
+		fmt.Fprint(w, cmp.Or(applied.Diff, "The config would stay as it is.\n"))
+	}
 	if printSteps(w, applied.Steps); o.DryRun {
 		fmt.Fprintln(w, dryRunText)
 		return

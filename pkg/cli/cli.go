@@ -125,7 +125,7 @@ func newRoot() *cobra.Command {
 		{"Let machines come and go:", []*cobra.Command{tokenCommand(), joinCommand(), leaveCommand(), cordonCommand(), uncordonCommand(), uninstallCommand()}},
 		{"Move in and out:", []*cobra.Command{adoptCommand(), ejectCommand()}},
 		{"Run on each node:", []*cobra.Command{nodeCommand(), gatewayCommand()}},
-		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), replicasCommand()}},
+		{"Look:", []*cobra.Command{statusCommand(), waitCommand(), doctorCommand(), configCommand(), envCommand(), replicasCommand()}},
 		{"Change:", []*cobra.Command{applyCommand(), certsCommand(), defragCommand(), setAsideCommand(), unpublishCommand()}},
 		{"Back up and restore:", []*cobra.Command{snapshotCommand(), usesS3(restoreCommand()), recoverCommand()}},
 		{"Test:", []*cobra.Command{sandboxCommand()}},

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -21,6 +22,7 @@ func (o *defragOptions) AddFlags(fs *pflag.FlagSet) {
 
 func defragCommand() *cobra.Command {
 	var o defragOptions
+	output := newResultFlag()
 	return clusterCommand(&cobra.Command{
 		Use:   "defrag",
 		Short: "Compact, defragment member by member, and lift a NOSPACE alarm",
@@ -29,22 +31,42 @@ func defragCommand() *cobra.Command {
 		Example: "  etcdpivot defrag --timeout 30m",
 	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
 		result, err := cluster.Defragment(cmd.Context(), o.mayPause)
-		if result != nil {
-			defragText(cmd.OutOrStdout(), result.Before, result.After)
+		if result == nil {
+			return err
 		}
-		return err
-	}, &o, new(timeoutFlag))
+		return cmp.Or(err, write(cmd.OutOrStdout(), output, defragResultOf(result), defragText))
+	}, &o, output, new(timeoutFlag))
 }
 
-func defragText(w io.Writer, before, after api.Status) {
+type defragResult struct {
+	// Changed is always true, because the command also compacts.
+	Changed bool                 `json:"changed"`
+	Members []defragmentedMember `json:"members"`
+}
+
+type defragmentedMember struct {
+	Name        string `json:"name"`
+	BeforeBytes int64  `json:"beforeBytes"`
+	AfterBytes  int64  `json:"afterBytes"`
+}
+
+func defragResultOf(d *admin.Defragmented) defragResult {
+	result := defragResult{Changed: true}
+	for _, now := range d.After.Members {
+		for _, was := range d.Before.Members {
+			if was.ID == now.ID && now.SizeBytes > 0 {
+				result.Members = append(result.Members, defragmentedMember{now.Name, was.SizeBytes, now.SizeBytes})
+			}
+		}
+	}
+	return result
+}
+
+func defragText(w io.Writer, r defragResult) {
 	table := newTable(w)
 	defer table.Flush()
 	fmt.Fprintln(table, "NAME\tBEFORE\tAFTER\tWON")
-	for _, now := range after.Members {
-		for _, was := range before.Members {
-			if was.ID == now.ID && now.SizeBytes > 0 {
-				fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", now.Name, api.Size(was.SizeBytes), api.Size(now.SizeBytes), api.Size(max(was.SizeBytes-now.SizeBytes, 0)))
-			}
-		}
+	for _, m := range r.Members {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", m.Name, api.Size(m.BeforeBytes), api.Size(m.AfterBytes), api.Size(max(m.BeforeBytes-m.AfterBytes, 0)))
 	}
 }

@@ -51,11 +51,7 @@ func (o *ejectOptions) run(cmd *cobra.Command, _ []string) (err error) {
 		}
 	}
 	o.Review = func(e admin.Ejection) {
-		w := cmd.OutOrStdout()
-		if o.output.value != "text" {
-			w = cmd.ErrOrStderr()
-		}
-		fmt.Fprintf(w, "With stock etcd %s you give up this:\n- %s\n", e.Etcd, strings.Join(e.Losses, "\n- "))
+		fmt.Fprintf(o.output.aside(cmd), "With stock etcd %s you give up this:\n- %s\n", e.Etcd, strings.Join(e.Losses, "\n- "))
 	}
 	result, err := admin.Eject(cmd.Context(), target(cmd, o.join...), o.EjectOptions)
 	if err != nil {

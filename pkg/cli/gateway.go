@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 )
 
 type gatewayOptions struct{ gateway.Options }
@@ -34,6 +35,7 @@ func gatewayCommand() *cobra.Command {
 		if o.Bundle, err = gateway.Open(assets(cmd)); err != nil {
 			return err
 		}
+		logsink.Configure(o.Bundle.Config().Log)
 		return gateway.Run(cmd.Context(), o.Options)
 	}, &o)
 	cmd.AddCommand(gatewayReplaceCommand())

@@ -10,10 +10,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/image"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
-type imageSaveOptions struct{ out, binary string }
+type imageSaveOptions struct {
+	out, binary string
+	output      *outputFlag
+}
 
 func (o *imageSaveOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.out, "out", "", "the archive to write; - is standard output")
@@ -22,13 +26,13 @@ func (o *imageSaveOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func imageCommand() *cobra.Command {
-	var o imageSaveOptions
+	o := imageSaveOptions{output: newResultFlag()}
 	return parent("image", "Make the container image", command(&cobra.Command{
 		Use:   "save --out FILE",
 		Short: "Write an OCI archive of this binary, for nodes without a registry",
 		Example: `  etcdpivot image save --out etcdpivot.tar
   ctr -n k8s.io images import etcdpivot.tar   # on each node`,
-	}, o.run, &o))
+	}, o.run, &o, o.output))
 }
 
 func (o *imageSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
@@ -39,11 +43,18 @@ func (o *imageSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	}
 	pack := func(w io.Writer) error { return image.Write(w, o.binary, api.DefaultImage()) }
 	if o.out == "-" {
+		if !o.output.isText() {
+			return fail.Invalid.Errorf("--out - and -o json both need standard output; give --out a file")
+		}
 		return pack(cmd.OutOrStdout())
 	}
+	changed := atomicfile.Track(o.out)
 	if err := atomicfile.Stream(o.out, atomicfile.Public, pack); err != nil {
 		return err
 	}
-	fmt.Fprintln(cmd.OutOrStdout(), api.DefaultImage())
-	return nil
+	type result struct {
+		Changed bool   `json:"changed"`
+		Image   string `json:"image"`
+	}
+	return write(cmd.OutOrStdout(), o.output, result{changed(), api.DefaultImage()}, func(w io.Writer, r result) { fmt.Fprintln(w, r.Image) })
 }

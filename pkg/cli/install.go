@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
+	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -20,6 +23,7 @@ func (o *installOptions) AddFlags(fs *pflag.FlagSet) {
 
 func installCommand() *cobra.Command {
 	var o installOptions
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "install",
 		Short: "Copy a host's bundle to its place, and put its static pods or systemd units in force",
@@ -27,10 +31,10 @@ func installCommand() *cobra.Command {
 			"With a bundle from adopt, it takes over the host's stock member and switches its kube-apiserver to the gateway.",
 		Example: "  sudo etcdpivot install --assets prod/hosts/cp-1",
 	}, func(cmd *cobra.Command, _ []string) error {
-		files, err := admin.Install(cmd.Context(), target(cmd), o.Options)
-		for _, file := range files {
-			fmt.Fprintln(cmd.OutOrStdout(), file)
+		installed, err := admin.Install(cmd.Context(), target(cmd), o.Options)
+		if len(installed.Files) == 0 {
+			return err
 		}
-		return err
-	}, &o, new(timeoutFlag))
+		return cmp.Or(err, write(cmd.OutOrStdout(), output, installed, func(w io.Writer, i admin.Installed) { fmt.Fprintln(w, strings.Join(i.Files, "\n")) }))
+	}, &o, output, new(timeoutFlag))
 }

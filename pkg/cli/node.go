@@ -14,6 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 )
 
 type nodeOptions struct {
@@ -50,6 +51,7 @@ func (o *nodeOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	logsink.Configure(b.Config().Log)
 	if b.HostName == api.BootstrapName {
 		return fail.Invalid.Errorf("%s is the bootstrap host's bundle; run \"etcdpivot bootstrap\" with it", b.Dir)
 	}

@@ -43,6 +43,16 @@ func (o *outputFlag) AddFlags(fs *pflag.FlagSet) {
 	fs.VarP(o, "output", "o", strings.Join(o.formats, ", "))
 }
 
+func (o *outputFlag) isText() bool { return o.value == "text" }
+
+// aside is where text goes that comes before the result. It must not get into a script's JSON.
+func (o *outputFlag) aside(cmd *cobra.Command) io.Writer {
+	if o.isText() {
+		return cmd.OutOrStdout()
+	}
+	return cmd.ErrOrStderr()
+}
+
 func (o *outputFlag) choices() []string { return o.formats }
 func (o *outputFlag) String() string    { return o.value }
 func (o *outputFlag) Type() string      { return "format" }

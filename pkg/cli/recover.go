@@ -24,12 +24,12 @@ func recoverCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
 		id, err := cluster.Recover(cmd.Context(), admin.RecoverOptions{
 			ReplaceOptions: o.complete(cmd, recoveryPlanText),
-			Compared:       func(positions []state.Position) { positionsText(cmd.OutOrStdout(), positions) },
+			Compared:       func(positions []state.Position) { positionsText(o.output.aside(cmd), positions) },
 		})
-		if err == nil {
-			o.print(cmd.OutOrStdout(), admin.Restored{ClusterID: id})
+		if err != nil {
+			return err
 		}
-		return err
+		return o.print(cmd, admin.Restored{ClusterID: id})
 	}, &o, new(timeoutFlag))
 }
 

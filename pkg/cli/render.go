@@ -2,17 +2,22 @@ package cli
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-type renderOptions struct{ configPath, dir string }
+type renderOptions struct {
+	configPath, dir string
+	output          *outputFlag
+}
 
 func (o *renderOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.configPath, "config", "", "the config, in YAML or JSON; - is standard input")
@@ -21,13 +26,13 @@ func (o *renderOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func renderCommand() *cobra.Command {
-	var o renderOptions
+	o := renderOptions{output: newResultFlag()}
 	return command(&cobra.Command{
 		Use:     "render --config FILE --out DIR",
 		Short:   "Validate a config, and write a bundle for the administrator and for each host",
 		Long:    "Validate a config, and write a bundle for the administrator and for each host.\nA rerun keeps the keys that are there.",
 		Example: "  etcdpivot render --config cluster.yaml --out prod",
-	}, o.run, &o)
+	}, o.run, &o, o.output)
 }
 
 func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
@@ -39,11 +44,26 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	out := render.Out(o.dir)
+	changed := out.Track()
 	cfg, err := admin.Render(file, out, console{cmd.ErrOrStderr()})
 	if err != nil {
 		return err
 	}
-	table := newTable(cmd.OutOrStdout())
+	type result struct {
+		Changed bool         `json:"changed"`
+		Admin   bundle.Dir   `json:"admin"`
+		Hosts   []bundle.Dir `json:"hosts"`
+	}
+	rendered := result{changed(), out.Admin(), []bundle.Dir{}}
+	for _, host := range cfg.Hosts() {
+		rendered.Hosts = append(rendered.Hosts, out.Host(host.Name))
+	}
+	return write(cmd.OutOrStdout(), o.output, rendered, func(w io.Writer, _ result) { renderedText(w, cfg, out) })
+}
+
+func renderedText(w io.Writer, cfg *api.Cluster, out render.Out) {
+	table := newTable(w)
+	defer table.Flush()
 	fmt.Fprintf(table, "%s\tkeep it safe: it holds the root key\n", out.Admin())
 	for _, host := range cfg.Hosts() {
 		fmt.Fprintf(table, "%s\tcopy it to that host, and run \"etcdpivot install\" there\n", out.Host(host.Name))
@@ -55,5 +75,4 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 	if cfg.Backup.CronJob.Schedule != "" {
 		fmt.Fprintf(table, "%s\tapply it too, for backups away from the members\n%s\tand this, which can take snapshots of all the data\n", out.CronJob(), out.CronJobSecret())
 	}
-	return table.Flush()
 }

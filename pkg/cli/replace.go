@@ -18,10 +18,13 @@ import (
 // replaceOptions are those of restore and recover, which both replace the cluster.
 type replaceOptions struct {
 	admin.ReplaceOptions
-	yes bool
+	yes    bool
+	output *outputFlag
 }
 
 func (o *replaceOptions) AddFlags(fs *pflag.FlagSet) {
+	o.output = newResultFlag()
+	o.output.AddFlags(fs)
 	fs.StringSliceVar(&o.Lost, "lost", nil, "the `hosts` that are gone, or sure to stay off; start them again only one at a time, while the new cluster serves")
 	fs.Var((*movedFlag)(&o.Moved), "moved", "the hosts that have new addresses, each as `NAME=ADDRESS`")
 	fs.BoolVar(&o.DryRun, "dry-run", false, "say what would be done and lost, and change nothing")
@@ -31,7 +34,7 @@ func (o *replaceOptions) AddFlags(fs *pflag.FlagSet) {
 // complete returns the workflow's options, which print the plan with planText and then ask the user.
 func (o *replaceOptions) complete(cmd *cobra.Command, planText func(io.Writer, admin.RestorePlan)) admin.ReplaceOptions {
 	opts := o.ReplaceOptions
-	opts.Review = func(p admin.RestorePlan) { planText(cmd.OutOrStdout(), p) }
+	opts.Review = func(p admin.RestorePlan) { planText(o.output.aside(cmd), p) }
 	if !o.yes {
 		opts.Confirm = func(name string) error { return confirm(cmd, name) }
 	}
@@ -57,7 +60,17 @@ func confirm(cmd *cobra.Command, name string) error {
 	return fail.Unsafe.Errorf("that was not confirmed, and nothing was changed; type the name, or pass --yes")
 }
 
-func (o *replaceOptions) print(w io.Writer, result admin.Restored) {
+type replacement struct {
+	Changed   bool   `json:"changed"`
+	ClusterID api.ID `json:"clusterID,omitempty"`
+	Founder   string `json:"founder,omitempty"`
+}
+
+func (o *replaceOptions) print(cmd *cobra.Command, r admin.Restored) error {
+	return write(cmd.OutOrStdout(), o.output, replacement{true, r.ClusterID, r.Founder}, o.resultText)
+}
+
+func (o *replaceOptions) resultText(w io.Writer, result replacement) {
 	switch {
 	case o.DryRun:
 		fmt.Fprintln(w, dryRunText)

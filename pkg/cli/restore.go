@@ -48,12 +48,12 @@ func (o *restoreOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
 		ReplaceOptions: o.complete(cmd, restorePlanText),
 		Source:         source,
 		DataDir:        o.dataDir.path,
-		Verified:       func(s *backup.Snapshot) { soundSnapshotText(cmd.OutOrStdout(), s) },
+		Verified:       func(s *backup.Snapshot) { soundSnapshotText(o.output.aside(cmd), s) },
 	})
-	if err == nil {
-		o.print(cmd.OutOrStdout(), result)
+	if err != nil {
+		return err
 	}
-	return err
+	return o.print(cmd, result)
 }
 
 func soundSnapshotText(w io.Writer, s *backup.Snapshot) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 
@@ -183,17 +182,12 @@ func sandboxStartCommand() *cobra.Command {
 	})
 }
 
-func shellQuote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
-
 func sandboxEnvCommand() *cobra.Command {
 	return attached(&cobra.Command{
 		Use: "env", Short: "Print the settings with which etcdctl and kubectl reach a sandbox",
 		Example: `  eval "$(etcdpivot sandbox env --dir /tmp/demo)"`, Args: cobra.NoArgs,
 	}, func(cmd *cobra.Command, s *sandbox.Sandbox, _ []string) error {
-		for _, setting := range s.Env() {
-			name, value, _ := strings.Cut(setting, "=")
-			fmt.Fprintf(cmd.OutOrStdout(), "export %s=%s\n", name, shellQuote(value))
-		}
+		printExports(cmd.OutOrStdout(), s.Env())
 		return nil
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 func setAsideCommand() *cobra.Command {
 	var dataDir dataDirFlag
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "set-aside LABEL",
 		Short: "Let this host's agent move data out of the way that it has refused to touch",
@@ -30,10 +31,8 @@ func setAsideCommand() *cobra.Command {
 		case err != nil:
 			return err
 		case hasData:
-			fmt.Fprintf(cmd.OutOrStdout(), "If the agent cannot use the data in %s, it will move it to %s/ there.\n", path, datadir.SetAsideDir)
-		default:
-			fmt.Fprintf(cmd.OutOrStdout(), "%s holds no data.\n", path)
+			return writeChanged(cmd, output, true, fmt.Sprintf("If the agent cannot use the data in %s, it will move it to %s/ there.", path, datadir.SetAsideDir))
 		}
-		return nil
-	}, &dataDir)
+		return writeChanged(cmd, output, false, path+" holds no data.")
+	}, &dataDir, output)
 }

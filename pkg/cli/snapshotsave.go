@@ -90,7 +90,11 @@ func (o *snapshotSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if err != nil {
 		return err
 	}
-	return write(cmd.OutOrStdout(), o.output, saved, func(w io.Writer, saved *admin.Saved) {
+	type result struct {
+		Changed bool `json:"changed"`
+		*admin.Saved
+	}
+	return write(cmd.OutOrStdout(), o.output, result{true, saved}, func(w io.Writer, saved result) {
 		fmt.Fprintf(w, "Saved %s (%s, from %s)\n", saved.Location, api.Size(saved.Size), saved.Member)
 		for _, location := range saved.Pruned {
 			fmt.Fprintln(w, "Pruned", location)

@@ -17,16 +17,17 @@ func (o *unpublishOptions) AddFlags(fs *pflag.FlagSet) {
 
 func unpublishCommand() *cobra.Command {
 	var o unpublishOptions
+	output := newResultFlag()
 	return clusterCommand(&cobra.Command{
 		Use:     "unpublish",
 		Short:   "Stop publishing, then delete the published objects, the Service last",
 		Long:    "Stop publishing, then delete the published objects, the Service last.\nTo publish again, apply a config with publish.enabled: true.",
 		Example: "  etcdpivot unpublish --assets prod/admin",
 	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		published, err := cluster.Unpublish(cmd.Context(), o.kubeconfig)
-		if err == nil {
-			fmt.Fprintf(cmd.OutOrStdout(), "Publishing is off, and %s/%s is gone.\n", published.Namespace, published.Name)
+		published, changed, err := cluster.Unpublish(cmd.Context(), o.kubeconfig)
+		if err != nil {
+			return err
 		}
-		return err
-	}, &o)
+		return writeChanged(cmd, output, changed, fmt.Sprintf("Publishing is off, and %s/%s is gone.", published.Namespace, published.Name))
+	}, &o, output)
 }

@@ -30,6 +30,6 @@ func Install(ctx context.Context, opts InstallOptions) ([]string, error) {
 		return nil, classify(ctx, err)
 	}
 	target := admin.Target{Assets: cmp.Or(opts.Assets, api.DefaultAssets), Report: reporter{warn: opts.Warn}}
-	files, err := admin.Install(ctx, target, install.Options{Root: cmp.Or(opts.Root, "/"), Binary: opts.Binary, MayPause: opts.MayPause})
-	return files, classify(ctx, err)
+	installed, err := admin.Install(ctx, target, install.Options{Root: cmp.Or(opts.Root, "/"), Binary: opts.Binary, MayPause: opts.MayPause})
+	return installed.Files, classify(ctx, err)
 }

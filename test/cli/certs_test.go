@@ -52,7 +52,7 @@ func TestCertsIssue(t *testing.T) {
 	for _, assets := range []string{"prod/admin", "prod/hosts/cp-1"} {
 		stdout, _ := s.run(0, "certs issue --name cilium --out out --lifetime 2d --assets "+assets)
 		cert := s.pair("out/tls.crt", "out/tls.key").Leaf
-		if left := time.Until(cert.NotAfter); !strings.Contains(stdout, "certs revoke cilium") || left > 48*time.Hour || left < 47*time.Hour {
+		if left := time.Until(cert.NotAfter); !strings.Contains(stdout, "certs revoke") || left > 48*time.Hour || left < 47*time.Hour {
 			t.Errorf("with %s it lasts %s:\n%s", assets, left, stdout)
 		}
 		if !slices.Equal(cert.ExtKeyUsage, []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}) || cert.IsCA {

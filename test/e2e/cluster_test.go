@@ -116,8 +116,10 @@ func (c *cluster) says(words ...string) api.Status {
 	return c.until(fmt.Sprintf("status says %q", words), func(s api.Status) bool { return containsAll(fmt.Sprint(s), words...) })
 }
 
+// containsAll also finds words that "status" has wrapped.
 func containsAll(text string, words ...string) bool {
-	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
+	unwrapped := strings.Join(strings.Fields(text), " ")
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) && !strings.Contains(unwrapped, word) })
 }
 
 // eventually polls until check passes, and otherwise fails with its last error.

@@ -38,6 +38,8 @@ type AdoptOptions struct {
 
 // Adoption is the plan for taking a stock cluster over.
 type Adoption struct {
+	// Changed says whether a file was written anew. A dry run cannot tell, and says false.
+	Changed   bool   `json:"changed"`
 	ClusterID api.ID `json:"clusterID"`
 	// Etcd is the minor version of the stock members.
 	Etcd string `json:"etcd"`
@@ -108,12 +110,15 @@ func Adopt(ctx context.Context, opts AdoptOptions, report Reporter) (*Adoption, 
 	for _, warning := range slices.Concat(stock.Warnings, cfg.Warnings()) {
 		report.Warn(warning)
 	}
+	changed := opts.Out.Track()
 	if !opts.DryRun {
 		if err := opts.write(root, d, derived); err != nil {
 			return nil, err
 		}
 	}
-	return planOf(stock, cfg, opts.Out), nil
+	plan := planOf(stock, cfg, opts.Out)
+	plan.Changed = changed()
+	return plan, nil
 }
 
 // complete fills in what the options leave out, and returns the etcd on this host if there is just one.
@@ -211,7 +216,7 @@ func (o *AdoptOptions) write(root pki.Pair, d state.ClusterState, withConfig boo
 }
 
 func planOf(stock *adoption.Stock, cfg *api.Cluster, out render.Out) *Adoption {
-	a := &Adoption{ClusterID: stock.ID, Etcd: stock.Etcd, Config: *cfg, Dropped: append([]string{}, stock.Dropped()...), Clients: swap.ClientAdvice(cfg)}
+	a := &Adoption{ClusterID: stock.ID, Etcd: stock.Etcd, Config: *cfg, Dropped: append([]string{}, stock.Dropped(cfg)...), Clients: swap.ClientAdvice(cfg)}
 	for _, leader := range []bool{false, true} {
 		for _, m := range stock.Members {
 			if leader == (m.ID == stock.Leader) {

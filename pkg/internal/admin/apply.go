@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pmezard/go-difflib/difflib"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
@@ -30,14 +32,17 @@ type ApplyOptions struct {
 
 // Applied is a change that the cluster has accepted, or in a dry run would accept.
 type Applied struct {
+	Changed bool `json:"changed"`
+	// Diff is the unified diff of the config.
+	Diff string `json:"diff,omitempty"`
 	// Steps are what the planner will do.
-	Steps []string
+	Steps []string `json:"steps,omitempty"`
 	// Version is the config's resourceVersion with the change.
-	Version uint64
+	Version uint64 `json:"resourceVersion"`
 	// Revoked names the hosts whose bundles stop working at once.
-	Revoked []string
+	Revoked []string `json:"revoked,omitempty"`
 	// Written are the new bundles, which the user must copy to their hosts.
-	Written []bundle.Dir
+	Written []bundle.Dir `json:"written,omitempty"`
 }
 
 // Apply changes the cluster, and writes the bundles of new nodes if it has the admin bundle.
@@ -72,13 +77,31 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 		return nil, err
 	}
 	applied := &Applied{Steps: reply.Steps, Version: reply.State.Config.ResourceVersion, Revoked: revoked}
-	if opts.DryRun {
+	if applied.Diff, err = diffOf(before.State.Config, reply.State.Config); err != nil {
+		return nil, err
+	}
+	// A leader of the first release does not say whether anything has changed.
+	if applied.Changed = reply.Changed || applied.Diff != "" || len(opts.Reissue) > 0; opts.DryRun {
 		return applied, nil
 	}
-	if applied.Written, err = enroller.WriteNewBundles(reply.State); err != nil {
+	applied.Written, err = enroller.WriteNewBundles(reply.State)
+	if applied.Changed = applied.Changed || len(applied.Written) > 0; err != nil {
 		return applied, fail.Failed.Errorf("the cluster has the change, but the bundles could not be written: %w; mend that, and apply again", err)
 	}
 	return applied, nil
+}
+
+// diffOf compares configs as the cluster holds them, so that neither a file's layout nor a default that it spells out shows up.
+func diffOf(running, next api.Cluster) (string, error) {
+	running.ResourceVersion, next.ResourceVersion = 0, 0
+	from, fromErr := running.YAML()
+	to, toErr := next.YAML()
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return "", err
+	}
+	return difflib.GetUnifiedDiffString(difflib.UnifiedDiff{
+		A: slices.Collect(strings.Lines(string(from))), B: slices.Collect(strings.Lines(string(to))), FromFile: "running", ToFile: "new", Context: 3,
+	})
 }
 
 // WaitForRollout returns once the cluster is UpToDate with the applied change.

@@ -39,7 +39,9 @@ type EjectOptions struct {
 
 // Ejection is the result of one step.
 type Ejection struct {
-	Etcd string `json:"etcd,omitempty"`
+	// Changed is false if an earlier run had taken the step. In a dry run it says whether the step is due.
+	Changed bool   `json:"changed"`
+	Etcd    string `json:"etcd,omitempty"`
 	// Losses are what the user gives up.
 	Losses []string `json:"losses,omitempty"`
 	// Nodes are those on which eject is still to be run.
@@ -70,7 +72,7 @@ func Eject(ctx context.Context, t Target, opts EjectOptions) (Ejection, error) {
 	case opts.Image != "":
 		return Ejection{}, fail.Invalid.Errorf("--image belongs to a node's own step; leave it out here")
 	case opts.Cancel:
-		return Ejection{}, c.cancelEjection(ctx, o, opts.DryRun)
+		return Ejection{Changed: m != nil && m.Eject}, c.cancelEjection(ctx, o, opts.DryRun)
 	case m != nil && !m.Eject && slices.ContainsFunc(o.MemberStates(), func(s plan.MemberState) bool { return s.Report == nil }):
 		c.Report.Progress("The adoption is half done, so each node can go back as it is.")
 		return Ejection{Etcd: m.Etcd, Nodes: runningNodes(o)}, nil
@@ -86,7 +88,8 @@ func (t Target) ejectNode(ctx context.Context, b *bundle.Bundle, opts EjectOptio
 	if o, err := t.observe(ctx, installed); err == nil && o.State.Newer(installed.State) {
 		installed.State = o.State
 	}
-	var result Ejection
+	// A finished ejection takes the bundle away, so there is always something left to do here.
+	result := Ejection{Changed: true}
 	if m := installed.State.Migration; m != nil {
 		if result.Etcd = m.Etcd; opts.Etcd != (version.Minor{}) && opts.Etcd.String() != m.Etcd {
 			return result, fail.Invalid.Errorf("the cluster goes to etcd %s, which only the step with the admin bundle can change; leave --etcd-version out", m.Etcd)
@@ -129,7 +132,7 @@ func (c *Cluster) beginEjection(ctx context.Context, o plan.Observation, opts Ej
 			return Ejection{}, err
 		}
 	}
-	result := Ejection{Etcd: change.EjectTo, Losses: lossesOf(d), Nodes: runningNodes(o)}
+	result := Ejection{Changed: due, Etcd: change.EjectTo, Losses: lossesOf(d), Nodes: runningNodes(o)}
 	if opts.Review(result); opts.DryRun {
 		return result, nil
 	} else if !opts.Yes {

@@ -13,13 +13,25 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
-// Install installs a host's bundle, and returns the manifests or units that are now in place.
-// It returns them beside the error if only enabling the units failed.
-func Install(ctx context.Context, t Target, opts install.Options) ([]string, error) {
+// Installed is the result of Install.
+type Installed struct {
+	Changed bool `json:"changed"`
+	// Files are the manifests or units that are now in place.
+	Files []string `json:"files"`
+}
+
+// Install installs a host's bundle. It returns the result beside the error if only enabling the units failed.
+func Install(ctx context.Context, t Target, opts install.Options) (Installed, error) {
 	b, err := bundle.OpenHost(t.Assets)
 	if err != nil {
-		return nil, err
+		return Installed{}, err
 	}
+	changed := install.Track(b.Config(), opts.Root)
+	files, err := t.install(ctx, b, opts)
+	return Installed{changed(), files}, err
+}
+
+func (t Target) install(ctx context.Context, b *bundle.Bundle, opts install.Options) (_ []string, err error) {
 	switch {
 	case opts.Binary != "":
 		err = self.Check(opts.Binary)

@@ -37,7 +37,7 @@ type JoinOptions struct {
 
 // Joined is a machine that the cluster has enrolled.
 type Joined struct {
-	// Changed is false if an earlier run had finished the bundle.
+	// Changed is false if an earlier run had done it all.
 	Changed bool       `json:"changed"`
 	Name    string     `json:"name"`
 	Address netip.Addr `json:"address"`
@@ -72,7 +72,8 @@ func Join(ctx context.Context, t Target, opts JoinOptions) (*Joined, error) {
 	}
 	fault.Point("join-written")
 	t.Assets = dir
-	joined.Files, err = Install(ctx, t, opts.Install)
+	installed, err := Install(ctx, t, opts.Install)
+	joined.Files, joined.Changed = installed.Files, joined.Changed || installed.Changed
 	return joined, err
 }
 

@@ -6,8 +6,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// Release lets the hand-over begin under bootstrap.removal: Manual.
-func (c *Cluster) Release(ctx context.Context) error {
-	_, err := c.agents.Change(ctx, state.Change{Release: true})
-	return err
+// Release lets the hand-over begin under bootstrap.removal: Manual. It reports whether that changed anything.
+func (c *Cluster) Release(ctx context.Context) (bool, error) {
+	reply, err := c.agents.Change(ctx, state.Change{Release: true})
+	return reply.Changed, err
 }

@@ -11,17 +11,17 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// Unpublish turns publishing off, deletes the published objects, and returns the settings that named them.
+// Unpublish turns publishing off, deletes the published objects, and returns the settings that named them and whether publishing was on.
 // A host deletes them, unless a kubeconfig is given.
-func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (api.Publish, error) {
+func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (_ api.Publish, changed bool, _ error) {
 	if kubeconfig != "" {
 		if _, err := publisher.Connect(kubeconfig, c.bundle.Config()); err != nil {
-			return api.Publish{}, fail.Invalid.Wrap(err)
+			return api.Publish{}, false, fail.Invalid.Wrap(err)
 		}
 	}
 	reply, err := c.agents.Change(ctx, state.Change{Unpublish: true})
 	if err != nil {
-		return api.Publish{}, err
+		return api.Publish{}, false, err
 	}
 	if kubeconfig == "" {
 		_, err = remote.InTurn(ctx, c.agents, agentapi.Withdraw)
@@ -29,7 +29,7 @@ func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (api.Publish
 		err = publisher.Withdraw(ctx, kubeconfig, &reply.State.Config)
 	}
 	if err != nil {
-		return api.Publish{}, fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)
+		return api.Publish{}, reply.Changed, fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)
 	}
-	return reply.State.Config.Publish, nil
+	return reply.State.Config.Publish, reply.Changed, nil
 }

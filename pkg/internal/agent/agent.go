@@ -28,6 +28,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -144,7 +145,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer a.client.Close()
 	defer running.Wait()
 	defer stop()
-	for _, service := range []func(context.Context){a.serveHealthOnLoopback, a.announcer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.archive.Run, a.drills.Run, a.store.KeepSaved, a.links.Run} {
+	for _, service := range []func(context.Context){a.followLogSettings, a.serveHealthOnLoopback, a.announcer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.archive.Run, a.drills.Run, a.store.KeepSaved, a.links.Run} {
 		running.Go(func() { service(services) })
 	}
 	for ctx.Err() == nil {
@@ -158,6 +159,14 @@ func (a *Agent) Run(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+func (a *Agent) followLogSettings(ctx context.Context) {
+	for ctx.Err() == nil {
+		epoch := a.store.Adopted.Epoch()
+		logsink.Configure(a.State().Config.Log)
+		a.store.Adopted.Wait(ctx, epoch, time.Hour)
+	}
 }
 
 // runAtAddress returns nil when the host's address has changed.

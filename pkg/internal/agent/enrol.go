@@ -33,7 +33,11 @@ func forApplicant(answer applicantCall) applicantCall {
 	}
 }
 
-func (a *Agent) knock(_ context.Context, who state.Applicant) (state.ClusterState, error) {
+func (a *Agent) knock(ctx context.Context, who state.Applicant) (state.ClusterState, error) {
+	// A removed host knows nothing of the tokens that have ended since, so its answer must not count.
+	if r, _ := a.Report(ctx, state.ReportRequest{}); r.Phase == state.Retired {
+		return state.ClusterState{}, fail.Failed.Errorf("%s has been removed from the cluster", a.Name())
+	}
 	d := a.State()
 	return d, d.CheckApplicant(who, fault.Now())
 }

@@ -218,7 +218,7 @@ func (o Observation) checkRollout(cfg api.Cluster) error {
 			return fail.Unsafe.Errorf("storage.quota: %s holds %s, which leaves no room in %s; run \"etcdpivot defrag\" first, or choose more", s.Name, s.Report.Size, cfg.Storage.Quota)
 		}
 		if volume := cfg.VolumeOf(s.Name).Type; newPods && s.Host.Report.Pod.Revision != "" && volume != api.VolumeHostPath && cfg.Runtime == api.RuntimeStaticPod {
-			return fail.Unsafe.Errorf("image, backup.store, publish.kubeconfig: they take a new pod, which would not see the %s volume of %s; keep them, or first replace the node by one with HostPath", volume, s.Name)
+			return fail.Unsafe.Errorf("image, backup.store, publish.kubeconfig, pods.node: they take a new pod, which would not see the %s volume of %s; keep them, or first replace the node by one with HostPath", volume, s.Name)
 		}
 	}
 	return nil

@@ -65,7 +65,7 @@ func finishRollout(o Observation) []Step {
 	for _, h := range o.Hosts {
 		if why := o.podFailure(h); /* guard: pod-failed */ why != "" {
 			d.RolledBack = fmt.Sprintf("%s was rolled back, for on %s %s", cfg.Image, h.Name, why)
-			cfg.Image, cfg.Backup.Store, cfg.Publish.Kubeconfig = from.Image, from.BackupStore, from.Kubeconfig
+			from.PutBack(&cfg)
 			return []Step{UpdateState{d.RolledBack, d.WithConfig(cfg)}}
 		}
 	}

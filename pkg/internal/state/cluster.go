@@ -211,16 +211,18 @@ type Settings struct {
 	Timing api.Timing `json:"timing"`
 	// ExtraAddresses are those of clientPort, whether or not the host has them.
 	ExtraAddresses []netip.AddrPort `json:"extraAddresses,omitempty"`
+	Tuning         api.Tuning       `json:"tuning,omitzero"`
 }
 
 // Equal reports whether a member that was started with s need not restart for other.
 func (s Settings) Equal(other Settings) bool {
-	return s.Quota == other.Quota && s.Timing == other.Timing && slices.Equal(s.ExtraAddresses, other.ExtraAddresses)
+	return s.Quota == other.Quota && s.Timing == other.Timing && slices.Equal(s.ExtraAddresses, other.ExtraAddresses) &&
+		(s.Tuning == other.Tuning || reflect.DeepEqual(s.Tuning.WithDefaults(), other.Tuning.WithDefaults()))
 }
 
 // Settings returns those that the config asks for.
 func (d ClusterState) Settings() Settings {
-	return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing, d.Config.ClientPort.ExtraAddresses}
+	return Settings{d.Config.Storage.Quota, d.Config.Etcd.Timing, d.Config.ClientPort.ExtraAddresses, d.Config.Etcd.Tuning}
 }
 
 // Timing returns the limits that follow from the config's etcd.timing.

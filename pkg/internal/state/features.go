@@ -82,6 +82,29 @@ var features = []feature{
 		used:  func(d ClusterState) bool { return d.Config.TLS.MinVersion != "" || len(d.Config.TLS.CipherSuites) > 0 },
 		carry: func(to *ClusterState, from ClusterState) { to.Config.TLS = from.Config.TLS },
 	},
+	{
+		name:  "a setting under etcd other than timing",
+		used:  func(d ClusterState) bool { return d.Config.Etcd.Tuning != api.Tuning{} },
+		carry: func(to *ClusterState, from ClusterState) { to.Config.Etcd.Tuning = from.Config.Etcd.Tuning },
+	},
+	{
+		name:  "log",
+		used:  func(d ClusterState) bool { return d.Config.Log != api.Log{} },
+		carry: func(to *ClusterState, from ClusterState) { to.Config.Log = from.Config.Log },
+	},
+	{name: "pods", used: usesPodSettings, carry: carryPodSettings},
+}
+
+func usesPodSettings(d ClusterState) bool {
+	return !d.Config.Pods.Node.IsZero() || !d.Config.Pods.Gateway.IsZero() || d.Rollout != nil && !d.Rollout.From.Settings.IsZero()
+}
+
+func carryPodSettings(to *ClusterState, from ClusterState) {
+	if to.Config.Pods = from.Config.Pods; to.Rollout != nil && from.Rollout != nil {
+		rollout := *to.Rollout
+		rollout.From.Settings = from.Rollout.From.Settings
+		to.Rollout = &rollout
+	}
 }
 
 func usesAddressing(d ClusterState) bool {

@@ -3,6 +3,7 @@ package state
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"path"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -10,19 +11,30 @@ import (
 
 // PodConfig is the part of the config that takes a new pod to change.
 type PodConfig struct {
-	Image       string `json:"image"`
-	BackupStore string `json:"backupStore"`
-	Kubeconfig  string `json:"kubeconfig"`
+	Image       string  `json:"image"`
+	BackupStore string  `json:"backupStore"`
+	Kubeconfig  string  `json:"kubeconfig"`
+	Settings    api.Pod `json:"settings,omitzero"`
 }
 
 // PodConfigOf extracts the PodConfig from a config.
 func PodConfigOf(c *api.Cluster) PodConfig {
-	return PodConfig{c.Image, c.Backup.Store, c.Publish.Kubeconfig}
+	return PodConfig{c.Image, c.Backup.Store, c.Publish.Kubeconfig, c.Pods.Node}
 }
 
-// Revision is a hash of the pod's image and mounts. Every release must compute the same value.
+// PutBack is the reverse of PodConfigOf.
+func (p PodConfig) PutBack(c *api.Cluster) {
+	c.Image, c.Backup.Store, c.Publish.Kubeconfig, c.Pods.Node = p.Image, p.BackupStore, p.Kubeconfig, p.Settings
+}
+
+// Revision is a hash of the pod's image, mounts and settings. Every release must compute the same value.
 func (p PodConfig) Revision() string {
-	sum := sha256.Sum256([]byte(p.Image + "\x00" + api.Backup{Store: p.BackupStore}.Dir() + "\x00" + path.Dir(p.Kubeconfig)))
+	text := []byte(p.Image + "\x00" + api.Backup{Store: p.BackupStore}.Dir() + "\x00" + path.Dir(p.Kubeconfig))
+	if !p.Settings.IsZero() {
+		settings, _ := json.Marshal(p.Settings)
+		text = append(text, settings...)
+	}
+	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:5])
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -31,7 +32,7 @@ func (s *Supervisor) policy() process.Policy {
 	d := s.store.State()
 	return process.Policy{
 		Cluster: d.Cluster, Access: d.Access(), TLS: d.Config.TLS, Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
-		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention),
+		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention), Verbosity: logsink.VerbosityFor(d.Config.Log),
 	}
 }
 

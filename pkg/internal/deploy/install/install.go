@@ -57,6 +57,19 @@ func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) 
 	return files, nil
 }
 
+// Track returns a function that reports whether what Run installs has changed. It leaves out the records that a running host writes.
+func Track(cfg *api.Cluster, root string) (changed func() bool) {
+	assets := bundle.Dir(cfg.Paths.Assets)
+	paths := append(claimedFiles(cfg), assets.ConfigFile(), assets.CAFile(), assets.Issuer().Cert, assets.Path(bundle.ManifestsDir), assets.Path(bundle.SystemdDir))
+	if cfg.Runtime == api.RuntimeSystemd {
+		paths = append(paths, cfg.Paths.Binary)
+	}
+	for i, path := range paths {
+		paths[i], _ = Locate(root, path)
+	}
+	return atomicfile.Track(paths...)
+}
+
 // Copy is the part of Run that starts nothing. It returns the bundle in its place.
 func Copy(b *bundle.Bundle, opts Options) (*bundle.Bundle, error) {
 	cfg := b.Config()

@@ -3,6 +3,7 @@ package render
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -81,14 +82,22 @@ func TestTheCronJobsSecretIsAClientsOnly(t *testing.T) {
 	if err != nil || len(data) != 3 {
 		t.Fatalf("the Secret has %d keys: %v", len(data), err)
 	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(data["ca.crt"])
-	chains, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
+	root, err := pki.ReadCert(out.Admin().CAFile())
+	if err != nil || string(pki.EncodeCerts(root)) != string(data["ca.crt"]) {
+		t.Fatalf("the Secret has another root: %v", err)
+	}
+	chain, err := pki.Verify([]*x509.Certificate{pair.Leaf}, root, x509.ExtKeyUsageClientAuth)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if id, err := pki.Identify(chains[0], "prod"); err != nil || id.Role != pki.RoleClient {
-		t.Errorf("its role is %s (%v)", id.Role, err)
+	if id, err := pki.Identify(chain, "prod"); err != nil || id.Role != pki.RoleClient || !id.Leaf.Limits.SnapshotOnly {
+		t.Errorf("its role is %s, and its limits are %+v (%v)", id.Role, id.Leaf.Limits, err)
+	}
+	// This is how stock etcd and the first release verify a client.
+	roots := x509.NewCertPool()
+	roots.AddCert(root)
+	if _, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}); !errors.As(err, new(x509.UnhandledCriticalExtension)) {
+		t.Errorf("a server that knows no limits says %v", err)
 	}
 	if info, err := os.Stat(out.CronJobSecret()); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("others may read it: %v, %v", info, err)

@@ -8,6 +8,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
 var (
@@ -33,4 +36,9 @@ func AssetsOf(file string, content []byte) string {
 		}
 	}
 	return ""
+}
+
+// Track returns a function that reports whether what render and adopt write has changed. The directory may hold much else, such as a home.
+func (o Out) Track() (changed func() bool) {
+	return atomicfile.Track(string(o.Admin()), filepath.Dir(string(o.Host(api.BootstrapName))), filepath.Dir(o.RBAC()), o.Kubeadm(), o.Config())
 }

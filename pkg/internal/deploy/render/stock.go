@@ -10,6 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -71,12 +72,17 @@ func StockCommand(d state.ClusterState, m state.Member) []string {
 		"--listen-metrics-urls=http://" + netip.AddrPortFrom(cfg.HealthAddress(m.Name), cfg.Ports.Metrics).String(),
 		"--client-cert-auth=true", "--cert-file=" + server.Cert, "--key-file=" + server.Key, "--trusted-ca-file=" + ca,
 		"--peer-client-cert-auth=true", "--peer-cert-file=" + peerPair.Cert, "--peer-key-file=" + peerPair.Key, "--peer-trusted-ca-file=" + ca,
-		"--feature-gates=InitialCorruptCheck=true", "--watch-progress-notify-interval=5s",
 	}
 	if dir.WALRoot != "" {
 		args = append(args, "--wal-dir="+dir.WAL())
 	}
-	for _, f := range StockSettings(d) {
+	settings := StockSettings(d)
+	for _, f := range (state.Flags{{Name: "feature-gates", Value: "InitialCorruptCheck=true"}, {Name: "watch-progress-notify-interval", Value: "5s"}}) {
+		if settings.Get(f.Name) == "" {
+			args = append(args, "--"+f.Name+"="+f.Value)
+		}
+	}
+	for _, f := range settings {
 		args = append(args, "--"+f.Name+"="+f.Value)
 	}
 	return args
@@ -84,11 +90,11 @@ func StockCommand(d state.ClusterState, m state.Member) []string {
 
 // StockSettings are the config's settings as stock etcd's flags.
 func StockSettings(d state.ClusterState) state.Flags {
-	return state.Flags{
+	return append(state.Flags{
 		{Name: "quota-backend-bytes", Value: strconv.FormatInt(int64(d.Config.Storage.Quota), 10)},
 		{Name: "heartbeat-interval", Value: strconv.FormatInt(d.Timing().Heartbeat.Milliseconds(), 10)},
 		{Name: "election-timeout", Value: strconv.FormatInt(d.Timing().Election.Milliseconds(), 10)},
-	}
+	}, etcdconfig.Flags(&d.Config)...)
 }
 
 // EjectFiles returns the certificates, and the manifest or unit, with which stock etcd can run that member.

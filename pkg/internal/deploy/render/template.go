@@ -6,7 +6,10 @@ import (
 	"strings"
 	"text/template"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/etcdpivot/etcdpivot/bindata"
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
@@ -21,6 +24,23 @@ var quoting = template.FuncMap{
 	"unitArg":     unitArg,
 	"unitCommand": UnitCommand,
 	"join":        strings.Join,
+	"pair": func(s string) string {
+		key, value, _ := strings.Cut(s, "=")
+		return strconv.Quote(key) + ": " + strconv.Quote(value)
+	},
+	"amounts": amounts,
+}
+
+// amounts needs no quotes, because a valid quantity has no special characters. It is printed in Kubernetes' own form,
+// because YAML would read 010 as an octal number.
+func amounts(list api.ResourceList) string {
+	var parts []string
+	for i, amount := range []api.Quantity{list.CPU, list.Memory} {
+		if q, err := resource.ParseQuantity(string(amount)); err == nil {
+			parts = append(parts, []string{"cpu: ", "memory: "}[i]+resource.NewMilliQuantity(q.MilliValue(), q.Format).String())
+		}
+	}
+	return "{" + strings.Join(parts, ", ") + "}"
 }
 
 func unitPath(s string) string {

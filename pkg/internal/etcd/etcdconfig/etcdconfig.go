@@ -3,6 +3,7 @@
 package etcdconfig
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -16,12 +17,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
 )
 
-const (
-	// maxLearners lets all nodes be added before the first promotion, after which etcd enforces a delay between changes.
-	maxLearners = 10
-	// ProgressNotifyInterval is what Kubernetes sets, so that idle watch caches keep up.
-	ProgressNotifyInterval = 5 * time.Second
-)
+// maxLearners lets all nodes be added before the first promotion, after which etcd enforces a delay between changes.
+const maxLearners = 10
 
 // New returns the config of an etcd that restarts from dir, and opens no port.
 func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Config {
@@ -35,12 +32,15 @@ func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Confi
 	cfg.ListenPeerUrls, cfg.ListenClientUrls = nil, nil
 	// If the data vanishes after the agent has checked it, "existing" fails, whereas "new" would start an empty cluster.
 	cfg.ClusterState = embed.ClusterStateFlagExisting
-	cfg.MaxLearners, cfg.QuotaBackendBytes, cfg.WatchProgressNotifyInterval = maxLearners, int64(settings.Quota), ProgressNotifyInterval
+	cfg.MaxLearners, cfg.QuotaBackendBytes = maxLearners, int64(settings.Quota)
 	raft := timing.Of(settings.Timing)
 	cfg.TickMs, cfg.ElectionMs = uint(raft.Heartbeat.Milliseconds()), uint(raft.Election.Milliseconds())
-	// Members compare hashes when one starts and after each compaction.
-	setGate(cfg, features.InitialCorruptCheck, true)
-	setGate(cfg, features.CompactHashCheck, true)
+	t := settings.Tuning.WithDefaults()
+	cfg.MaxRequestBytes, cfg.MaxTxnOps, cfg.SnapshotCount = uint(t.MaxRequestSize), uint(t.MaxTxnOps), uint64(t.SnapshotCount)
+	cfg.MaxConcurrentStreams = cmp.Or(t.MaxConcurrentStreams, cfg.MaxConcurrentStreams)
+	cfg.WatchProgressNotifyInterval, cfg.CorruptCheckTime = time.Duration(t.WatchProgressInterval), time.Duration(t.CorruptionChecks.Interval)
+	setGate(cfg, features.InitialCorruptCheck, *t.CorruptionChecks.AtStart)
+	setGate(cfg, features.CompactHashCheck, *t.CorruptionChecks.AfterCompaction)
 	return cfg
 }
 

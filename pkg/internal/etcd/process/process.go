@@ -17,9 +17,8 @@ import (
 	"syscall"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/noproxy"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -49,7 +48,7 @@ func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, erro
 	}
 	defer theirs.Close()
 	// This path is the running program even after an upgrade has replaced the file.
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(verbosity())}}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(logsink.Verbosity())}}
 	cmd.ExtraFiles = []*os.File{theirs}
 	cmd.Env = env
 	cmd.SysProcAttr = dieWithParent()
@@ -146,14 +145,6 @@ func PlainHTTP2() *http.Protocols {
 	var p http.Protocols
 	p.SetUnencryptedHTTP2(true)
 	return &p
-}
-
-func verbosity() int {
-	v := 0
-	for v < 10 && klog.V(klog.Level(v+1)).Enabled() {
-		v++
-	}
-	return v
 }
 
 // crash is the fatal error or panic that a process logged before it died.

@@ -93,6 +93,8 @@ type Policy struct {
 	Cluster state.Identity
 	Access  state.Access
 	TLS     api.TLS
+	// Verbosity is the level of the log.
+	Verbosity int
 	// Cordon is the serial of the host's cordon. While it is set, a closed client port stays closed.
 	Cordon uint64
 	// Retention is how far back Store.Retained looks.

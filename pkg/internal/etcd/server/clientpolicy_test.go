@@ -8,7 +8,10 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
 func TestEveryCallOfEtcdHasADecision(t *testing.T) {
@@ -39,7 +42,7 @@ func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 }
 
 func TestACallWithoutADecisionIsRefused(t *testing.T) {
-	_, err := gate{}.unary(t.Context(), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
+	_, err := gate{}.unary(peer.NewContext(t.Context(), &peer.Peer{Addr: &pki.Peer{}}), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
 	if status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("got %v", err)
 	}

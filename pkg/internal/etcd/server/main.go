@@ -20,6 +20,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -134,6 +135,7 @@ func tell[Req any](c *child, fn func(*member, context.Context, Req) error) func(
 func (c *child) listen(_ context.Context, host process.Host) (err error) {
 	c.host = host
 	c.policy.Store(&host.Policy)
+	logsink.SetVerbosity(host.Policy.Verbosity)
 	c.access.learn(host.Policy.Access)
 	// The client port opens later, but the operator should learn now if it is in use.
 	probe, err := listenTCP(host.Address, host.Ports.Client, "client")
@@ -149,6 +151,7 @@ func (c *child) listen(_ context.Context, host process.Host) (err error) {
 
 func (c *child) configure(_ context.Context, policy process.Policy) error {
 	c.policy.Store(&policy)
+	logsink.SetVerbosity(policy.Verbosity)
 	c.access.learn(policy.Access)
 	c.cutRevoked()
 	return nil

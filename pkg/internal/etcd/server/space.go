@@ -14,16 +14,20 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
-	// watchLag is how long a watcher may go without learning the revision: etcd skips a progress notice after an event.
-	watchLag = 2*etcdconfig.ProgressNotifyInterval + 2*time.Second
 	// growthSpan is long enough to hold several of kube-apiserver's compactions.
 	growthSpan = time.Hour
+	// leastGrowthSpan is the shortest time over which a rate of growth is reported.
+	leastGrowthSpan = 12 * time.Second
 )
+
+// watchLag is how long a watcher may go without learning the revision: etcd skips a progress notice after an event.
+func (s *space) watchLag() time.Duration {
+	return 2*s.etcd.Cfg.WatchProgressNotifyInterval + 2*time.Second
+}
 
 // space tracks the database's size and revisions. Reads block during a defragmentation, so only the prover's goroutine calls refresh.
 type space struct {
@@ -96,9 +100,9 @@ func (s *space) fill(r *state.MemberReport, retention time.Duration) {
 	now := time.Now()
 	r.Size, r.InUse, r.Store = s.size, s.inUse, s.store
 	r.Store.CompactedAgo, r.Store.OthersCompactedAgo = now.Sub(s.compactedAt), now.Sub(s.othersCompacted)
-	r.Store.Recent, r.Store.Retained = s.samples.before(now.Add(-watchLag)).revision, s.samples.before(now.Add(-retention)).revision
+	r.Store.Recent, r.Store.Retained = s.samples.before(now.Add(-s.watchLag())).revision, s.samples.before(now.Add(-retention)).revision
 	if len(s.samples) > 0 {
-		if then := cmp.Or(s.samples.before(now.Add(-growthSpan)), s.samples[0]); now.Sub(then.at) > watchLag {
+		if then := cmp.Or(s.samples.before(now.Add(-growthSpan)), s.samples[0]); now.Sub(then.at) > leastGrowthSpan {
 			r.Store.Growth = float64(s.inUse-then.inUse) / now.Sub(then.at).Seconds()
 		}
 	}

@@ -52,6 +52,8 @@ func (s *Stock) Config(name string) (*api.Cluster, error) {
 	}
 	cfg.Default()
 	avoidPortsInUse(&cfg)
+	s.carryFlags(&cfg)
+	s.carryPod(&cfg)
 	if problems := cfg.Validate(); len(problems) > 0 {
 		return nil, fail.Unsafe.Errorf("the cluster does not fit a config: %v", problems)
 	}
@@ -150,29 +152,4 @@ func avoidPortsInUse(cfg *api.Cluster) {
 		}
 		used = append(used, *port)
 	}
-}
-
-// accountedFor are the flags that Config reads, and those that only matter to stock etcd's own start.
-var accountedFor = []string{
-	"name", "data-dir", "wal-dir", "config-file", "quota-backend-bytes", "heartbeat-interval", "election-timeout",
-	"auto-compaction-mode", "auto-compaction-retention", "listen-metrics-urls",
-	"listen-client-urls", "listen-client-http-urls", "advertise-client-urls", "listen-peer-urls", "initial-advertise-peer-urls",
-	"initial-cluster", "initial-cluster-state", "initial-cluster-token",
-	"cert-file", "key-file", "trusted-ca-file", "client-cert-auth", "peer-cert-file", "peer-key-file", "peer-trusted-ca-file", "peer-client-cert-auth",
-}
-
-// alwaysSet are the settings that every etcdpivot member has.
-var alwaysSet = []string{"--snapshot-count=10000", "--feature-gates=InitialCorruptCheck=true", "--watch-progress-notify-interval=5s"}
-
-// Dropped lists the members' flags that do not carry over.
-func (s *Stock) Dropped() (dropped []string) {
-	for _, p := range s.Programs {
-		for _, f := range p.Flags {
-			if word := "--" + f.Name + "=" + f.Value; !slices.Contains(accountedFor, f.Name) && !slices.Contains(alwaysSet, word) {
-				dropped = append(dropped, word)
-			}
-		}
-	}
-	slices.Sort(dropped)
-	return slices.Compact(dropped)
 }

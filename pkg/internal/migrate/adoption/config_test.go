@@ -5,9 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -37,6 +41,9 @@ func TestSettingsCarryOver(t *testing.T) {
 		"--auto-compaction-retention=8 --auto-compaction-mode=revision": "revisions: 8",
 		"--listen-metrics-urls=http://0.0.0.0:9000":                     "expose: true",
 		"--listen-client-http-urls=https://localhost:2382":              "agent: 2383",
+		"--max-request-bytes=4194304 --max-txn-ops=1024":                "maxRequestSize: 4Mi maxTxnOps: 1024",
+		"--feature-gates=InitialCorruptCheck=false":                     "atStart: false",
+		"--log-level=debug --log-format=json":                           "log: format: JSON level: Debug",
 		"--cert-file=/etc/kubernetes/pki/etcd/server.crt":               "runtime: StaticPod",
 	} {
 		cfg, err := stockOf(flags).Config("prod")
@@ -46,6 +53,43 @@ func TestSettingsCarryOver(t *testing.T) {
 		if text, _ := cfg.YAML(); !strings.Contains(strings.Join(strings.Fields(string(text)), " "), want) {
 			t.Errorf("%q should give %q, and gives\n%s", flags, want, text)
 		}
+	}
+}
+
+func TestFlagsComeBackAsTheyWereOrAreListedAsDropped(t *testing.T) {
+	const kubeadms = "--snapshot-count=10000 --feature-gates=InitialCorruptCheck=true --watch-progress-notify-interval=5s"
+	const tuned = "--max-request-bytes=4194304 --max-txn-ops=1024 --max-concurrent-streams=500 --snapshot-count=5000 --watch-progress-notify-interval=30s " +
+		"--corrupt-check-time=4h0m0s --feature-gates=InitialCorruptCheck=true,CompactHashCheck=false --tls-min-version=TLS1.3"
+	const unfit = "--enable-pprof=true --feature-gates=LeaseCheckpoint=true --max-request-bytes=33554432 --max-txn-ops=many"
+	for _, c := range []struct{ given, back, dropped string }{{kubeadms, "", ""}, {tuned, tuned, ""}, {unfit, "", unfit}} {
+		s := stockOf(c.given)
+		cfg, err := s.Config("prod")
+		if err != nil {
+			t.Fatal(err)
+		}
+		var back []string
+		for _, f := range etcdconfig.Flags(cfg) {
+			back = append(back, "--"+f.Name+"="+f.Value)
+		}
+		if got, dropped := strings.Join(back, " "), strings.Join(s.Dropped(cfg), " "); got != c.back || dropped != c.dropped {
+			t.Errorf("%s\ncomes back as %q, and drops %q", c.given, got, dropped)
+		}
+	}
+}
+
+func TestWhatWasAddedToTheManifestCarriesOver(t *testing.T) {
+	s, manifest := stockOf(""), filepath.Join(t.TempDir(), "etcd.yaml")
+	err := os.WriteFile(manifest, []byte(`{apiVersion: v1, kind: Pod,
+metadata: {labels: {component: etcd, tier: control-plane, team: core}, annotations: {kubeadm.kubernetes.io/etcd.advertise-client-urls: x, note: a=b}},
+spec: {containers: [{name: etcd, resources: {requests: {cpu: 100m, memory: 100Mi}, limits: {memory: 8Gi}}}]}}`), 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Local, s.Programs["cp-1"] = "cp-1", state.Program{Manifest: manifest, Flags: s.Programs["cp-1"].Flags}
+	cfg, err := s.Config("prod")
+	want := api.Pod{Resources: api.Resources{Limits: api.ResourceList{Memory: "8Gi"}}, Labels: []string{"team=core"}, Annotations: []string{"note=a=b"}}
+	if err != nil || !reflect.DeepEqual(cfg.Pods.Node, want) {
+		t.Errorf("got %+v, %v", cfg, err)
 	}
 }
 

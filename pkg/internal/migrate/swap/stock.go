@@ -19,6 +19,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/adoption"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
@@ -160,6 +161,12 @@ func (s *swap) setUp(ctx context.Context, setup *stockSetup) error {
 		quota, _ := strconv.ParseInt(s.host.Etcd.Flags.Get("quota-backend-bytes"), 10, 64)
 		if cmp.Or(api.Size(quota), adoption.StockQuota) != s.config().Storage.Quota {
 			service.SetFlags(pod, render.StockSettings(s.bundle.State)[0])
+		}
+		for _, f := range etcdconfig.Flags(s.config()) {
+			// The former gates may include some that the config cannot express.
+			if f.Name != "feature-gates" && s.host.Etcd.Flags.Get(f.Name) != f.Value {
+				service.SetFlags(pod, f)
+			}
 		}
 	})
 }

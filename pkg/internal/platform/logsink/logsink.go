@@ -1,4 +1,5 @@
 // Package logsink wraps a log writer so that a blocked reader, such as a full pipe, cannot block the process that logs.
+// It also applies the config's log level and format.
 package logsink
 
 import (
@@ -38,9 +39,9 @@ func (s *sink) Write(p []byte) (int, error) {
 	}
 	var text []byte
 	if s.dropped > 0 {
-		text = fmt.Appendf(text, "%d lines were dropped, because the log was not being read.\n", s.dropped)
+		text = formatted(fmt.Appendf(text, "%d lines were dropped, because the log was not being read.\n", s.dropped))
 	}
-	text, written := append(text, p...), make(chan struct{})
+	text, written := append(text, formatted(p)...), make(chan struct{})
 	s.pending, s.dropped = written, 0
 	go func() {
 		defer close(written)
@@ -51,4 +52,11 @@ func (s *sink) Write(p []byte) (int, error) {
 	case <-time.After(writeTimeout):
 	}
 	return len(p), nil
+}
+
+func formatted(entry []byte) []byte {
+	if asJSON.Load() {
+		return toJSON(entry)
+	}
+	return entry
 }

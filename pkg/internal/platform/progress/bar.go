@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -12,11 +13,12 @@ import (
 
 const (
 	redrawInterval = 100 * time.Millisecond
+	logInterval    = 10 * time.Second
 	maxBarWidth    = 30
 	clearLine      = "\r\x1b[K"
 )
 
-// Bar shows a transfer on one line of a terminal, and nothing anywhere else. It is safe for concurrent use.
+// Bar shows a transfer on one line of a terminal, and as a plain line every ten seconds in a log. It is safe for concurrent use.
 type Bar struct {
 	out   io.Writer
 	label string
@@ -24,8 +26,8 @@ type Bar struct {
 	width func() int
 	now   func() time.Time
 
-	mu           sync.Mutex
-	start, drawn time.Time
+	mu                   sync.Mutex
+	start, drawn, logged time.Time
 }
 
 // NewBar returns a bar that measures the transfer rate from now.
@@ -46,6 +48,9 @@ func (b *Bar) Set(done, total int64) {
 		// A line that wraps could not be cleared.
 		line := []rune(b.line(done, total, now.Sub(b.start), width-1))
 		fmt.Fprint(b.out, clearLine+string(line[:min(len(line), width-1)]))
+	} else if now.Sub(cmp.Or(b.logged, b.start)) >= logInterval {
+		b.logged = now
+		fmt.Fprintln(b.out, b.line(done, total, now.Sub(b.start), 0))
 	}
 }
 

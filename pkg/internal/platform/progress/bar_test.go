@@ -25,11 +25,14 @@ func TestBarRedrawsOneLineSparinglyAndErasesIt(t *testing.T) {
 	}
 }
 
-func TestBarStaysOutOfALog(t *testing.T) {
+func TestBarWritesFewPlainLinesToALog(t *testing.T) {
 	var out strings.Builder
 	bar := NewBar(&out, "Saving")
-	bar.Set(1, 1)
-	if bar.Close(); out.Len() > 0 {
+	for second := range int64(16) {
+		bar.now = func() time.Time { return bar.start.Add(time.Duration(second) * time.Second) }
+		bar.Set(second<<20, 20<<20)
+	}
+	if bar.Close(); out.String() != "Saving  50% of 20.0 MiB, 1.0 MiB/s\n" {
 		t.Errorf("it wrote %q", out.String())
 	}
 }

@@ -1,0 +1,137 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// statusText fits the columns, and has the problems first.
+func statusText(w io.Writer, s api.Status) {
+	for _, p := range problemsOf(s) {
+		if writeWrapped(w, "Problem: ", p.text); p.cure != "" {
+			writeWrapped(w, "Cure:    ", p.cure)
+		}
+		fmt.Fprintln(w)
+	}
+	for _, f := range factsOf(s) {
+		writeWrapped(w, fmt.Sprintf("%-13s", f.label+":"), f.text)
+	}
+	fmt.Fprintln(w)
+	// Long names and IPv6 addresses push the less important columns out.
+	for _, shown := range [][]int{{0, 1, 2, 3, 4, 7}, {0, 1, 3, 4, 7}, {0, 1, 3, 4}} {
+		var table bytes.Buffer
+		writeMembers(&table, s, shown)
+		if !slices.ContainsFunc(strings.Split(table.String(), "\n"), func(line string) bool { return len(line) > columns }) {
+			fmt.Fprint(w, &table)
+			return
+		}
+	}
+	for _, row := range memberRows(s)[1:] {
+		fmt.Fprintf(w, "%s\n  %s  %s  serving: %s\n", row[0], row[1], row[3], row[4])
+	}
+}
+
+// wideStatusText has everything, and breaks no line.
+func wideStatusText(w io.Writer, s api.Status) {
+	table := newTable(w)
+	defer table.Flush()
+	for _, f := range factsOf(s) {
+		fmt.Fprintf(table, "%s:\t%s\n", f.label, f.text)
+	}
+	fmt.Fprintln(table)
+	for _, row := range memberRows(s) {
+		fmt.Fprintln(table, strings.Join(row, "\t"))
+	}
+	fmt.Fprintln(table, "\nCONDITION\tSTATUS\tREASON\tMESSAGE")
+	for _, c := range s.Conditions {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.Type, c.Status, c.Reason, c.Message)
+	}
+	for _, p := range problemsOf(s) {
+		fmt.Fprintf(table, "\nProblem: %s\n", p.text)
+		if p.cure != "" {
+			fmt.Fprintf(table, "Cure:    %s\n", p.cure)
+		}
+	}
+}
+
+type fact struct{ label, text string }
+
+func factsOf(s api.Status) []fact {
+	facts := []fact{{"Cluster", s.Name}, {"Stage", string(s.Stage)}}
+	add := func(label, text string) { facts = append(facts, fact{label, text}) }
+	if s.ClusterID != 0 {
+		facts[0].text += " (" + s.ClusterID.String() + ")"
+	}
+	if s.Is(api.ConditionAvailable) {
+		add("Available", s.Condition(api.ConditionAvailable).Message)
+	}
+	if a := s.Archive; a != nil {
+		add("Archive", fmt.Sprintf("up to revision %d; the last %.1f s would be lost now", a.Revision, a.UnsavedSeconds))
+	}
+	switch s.RootRotation {
+	case api.RotationPrepared:
+		add("Root", `both are accepted; go on with "etcdpivot certs rotate --root"`)
+	case api.RotationSwitched:
+		add("Root", `replaced; restart the clients, then run "etcdpivot certs rotate --root --finish"`)
+	}
+	if c := s.Cordon; c != nil {
+		add("Cordon", fmt.Sprintf("%s, until %s", c.Host, c.Until.Format(time.RFC3339)))
+	}
+	for _, h := range s.Hosts {
+		if h.Standby {
+			add("Standby", h.Name+": it waits for a node to leave")
+		}
+	}
+	if s.WaitingFor != "" {
+		add("Waiting for", s.WaitingFor)
+	}
+	return facts
+}
+
+// memberRows returns a heading, the members, and the hosts that have none.
+func memberRows(s api.Status) [][]string {
+	rows := [][]string{{"NAME", "ID", "ADDRESS", "ROLE", "SERVING", "SIZE", "IN USE", "OF QUOTA", "DISK FREE"}}
+	unknown := []string{"-", "-", "-", "-"}
+	for _, m := range s.Members {
+		role, serving, space := string(m.Role), "no", unknown
+		if m.Leader {
+			role = "leader"
+		}
+		if m.Serving {
+			serving = "yes"
+		}
+		if m.Stock {
+			role += " (stock)"
+		}
+		if m.SizeBytes > 0 {
+			share := fmt.Sprintf("%d%%", 100*m.SizeBytes/max(m.QuotaBytes, 1))
+			space = []string{api.Size(m.SizeBytes).String(), api.Size(m.InUseBytes).String(), share, api.Size(m.DiskFreeBytes).String()}
+		}
+		rows = append(rows, append([]string{m.Name, m.ID.String(), m.Address.String(), role, serving}, space...))
+	}
+	for _, h := range s.Hosts {
+		if !slices.ContainsFunc(s.Members, func(m api.MemberStatus) bool { return m.Name == h.Name }) {
+			addr, _ := h.Address.MarshalText()
+			rows = append(rows, append([]string{h.Name, "-", string(addr), "none", "no"}, unknown...))
+		}
+	}
+	return rows
+}
+
+func writeMembers(w io.Writer, s api.Status, shown []int) {
+	table := newTable(w)
+	defer table.Flush()
+	for _, row := range memberRows(s) {
+		var cells []string
+		for _, column := range shown {
+			cells = append(cells, row[column])
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+}

@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+func TestStatusFitsAndHasTheProblemFirst(t *testing.T) {
+	const id = 0xfedcba9876543210
+	for name, address := range map[string]string{
+		"cp-1": "10.0.0.11", "cp-2": "fd00:1234:5678:9abc:def0:1234:5678:9abc",
+		"ip-10-120-130-140.eu-central-1.compute.internal": "10.120.130.140",
+	} {
+		s := api.Status{Name: "prod", Stage: api.StageComplete, WaitingFor: strings.Repeat("a member that is slow to answer, ", 9)}
+		s.Members = []api.MemberStatus{{Name: name, ID: id, Address: netip.MustParseAddr(address), Leader: true, SizeBytes: 1, QuotaBytes: 2}}
+		s.Conditions = []api.Condition{
+			{Type: api.ConditionPublished, Status: api.False, Reason: api.ReasonDisabled, Message: "publishing is off"},
+			{Type: api.ConditionDegraded, Status: api.True, Reason: "MemberDown", Message: name + " is down"},
+		}
+		var narrow, wide strings.Builder
+		statusText(&narrow, s)
+		wideStatusText(&wide, s)
+		text := narrow.String()
+		if !strings.HasPrefix(text, "Problem: "+name+" is down\nCure:    Start") || strings.Count(text, "Problem:") != 1 || !strings.Contains(text, " fedcba9876543210 ") {
+			t.Errorf("got\n%s", text)
+		}
+		for line := range strings.SplitSeq(text, "\n") {
+			if len(line) > 80 {
+				t.Errorf("this is too wide: %s", line)
+			}
+		}
+		if !strings.Contains(wide.String(), address) || !strings.Contains(wide.String(), "publishing is off") {
+			t.Errorf("the wide form lacks something:\n%s", &wide)
+		}
+	}
+}
