@@ -1,16 +1,16 @@
 # The recipes that need Kubernetes fetch it first, and stop if that fails.
 KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_SANDBOX=1 &&
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
-TAGS = kubelet,bench,soak,dist,versions,migration
+TAGS = kubelet,bench,soak,dist,versions,migration,alerts
 BENCH = .
 # The e2e tests of some files have a target of their own.
 TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$1) | cut -c6- | paste -sd'|' -))$$
 MISHAPS = mishap_*_test.go
-FLEET = machines_*_test.go credentials_*_test.go
+FLEET = machines_*_test.go credentials_*_test.go settings_test.go
 BACKUPS = archive*_test.go snapshot_*_test.go
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-mishaps test-backups test-fleet test-machines test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
+.PHONY: build kube demo test test-unit test-alerts test-mishaps test-backups test-fleet test-machines test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -95,7 +95,8 @@ lint:
 lint-outside: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint-outside:
 	go vet -C test/outside .
-	lint="$$(hack/tool.sh golangci-lint)" && cd test/outside && "$$lint" run
+	go vet -C hack/sbom .
+	lint="$$(hack/tool.sh golangci-lint)" && (cd test/outside && "$$lint" run) && (cd hack/sbom && "$$lint" run)
 
 image: build
 	bin/etcdpivot image save --out bin/etcdpivot.tar

@@ -102,10 +102,13 @@ func (f *fleet) config(t testing.TB) api.Cluster {
 }
 
 // apply returns the version that the config had before.
-func (f *fleet) apply(t testing.TB, image string, timeout time.Duration) uint64 {
+func (f *fleet) apply(t testing.TB, image string, timeout time.Duration, more ...func(*api.Cluster)) uint64 {
 	t.Helper()
 	cfg := f.config(t)
 	cfg.Image, cfg.RolloutTimeout = image, api.Duration(timeout)
+	for _, change := range more {
+		change(&cfg)
+	}
 	data, err := cfg.YAML()
 	if err != nil {
 		t.Fatal(err)

@@ -84,11 +84,16 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 		f.first.Run("etcdpivot", "restore", "--from", snapshot, "--yes")
 		// The config changes while the other two have yet to join the restored member.
 		seed := watchMembers(t, f.nodes[:1])
-		before := f.apply(t, mortalImage, 2*time.Minute)
+		before := f.apply(t, mortalImage, 2*time.Minute, withPodSettings)
 		f.awaitAllServing(t)
 		wantOutages(t, seed.stop(t))
 		f.rollsOutAcrossReboot(t, before, gateways)
 		kept.verify(t, f.nodes)
+		for _, m := range f.nodes {
+			if pod := awaitOnePod(t, m); pod.Labels["team"] != "core" || pod.Annotations["note"] != "a: b" || pod.Spec.Containers[0].Resources.Limits.Memory().String() != "2Gi" {
+				t.Errorf("%s's pod lacks a setting: %+v", m.Name, pod)
+			}
+		}
 	})
 
 	step("right after a recovery, with the leader killed around each step", func() { f.rollsOutAfterRecovery(t, gateways) })
@@ -113,6 +118,10 @@ func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 	})
 }
 
+func withPodSettings(cfg *api.Cluster) {
+	cfg.Pods.Node = api.Pod{Labels: []string{"team=core"}, Annotations: []string{"note=a: b"}, Resources: api.Resources{Limits: api.ResourceList{Memory: "2Gi"}}}
+}
+
 func (f *fleet) rollsBack(t *testing.T, bad badImage) {
 	image, good := "localhost/etcdpivot:"+bad.name, f.config(t).Image
 	if bad.program != "" {
@@ -127,7 +136,7 @@ func (f *fleet) rollsBack(t *testing.T, bad badImage) {
 	}
 
 	load, members := f.startLoad(t), watchMembers(t, f.nodes)
-	status := f.awaitEnd(t, f.apply(t, image, bad.timeout))
+	status := f.awaitEnd(t, f.apply(t, image, bad.timeout, withPodSettings))
 	load.stop(t)
 
 	c := status.Condition(api.ConditionUpToDate)
@@ -138,8 +147,8 @@ func (f *fleet) rollsBack(t *testing.T, bad badImage) {
 	if said := fmt.Sprint(out, err); err == nil || !strings.Contains(said, bad.reason) || strings.Contains(said, "timed out") {
 		t.Errorf("a wait for the rollout should fail at once with its reason, and says: %s", said)
 	}
-	if got := f.config(t).Image; got != good {
-		t.Errorf("the config is left with %s", got)
+	if got := f.config(t); got.Image != good || !got.Pods.Node.IsZero() {
+		t.Errorf("the config is left with %s and %+v", got.Image, got.Pods)
 	}
 	var stopped []string
 	for _, m := range f.nodes {

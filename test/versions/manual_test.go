@@ -25,13 +25,14 @@ const (
 	nodeDead   = "operations.md: One node dead"
 	lostQuorum = "operations.md: Lost quorum"
 	wrongData  = "operations.md: Wrong data"
+	adminLost  = "operations.md: Admin bundle lost"
 	renewal    = "security.md: Renewal"
 	revocation = "security.md: Revocation"
 	consumers  = "security.md: Other consumers"
 )
 
 var (
-	followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, renewal, revocation, consumers}
+	followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, adminLost, renewal, revocation, consumers}
 	// runByOtherSuites are today's pages whose blocks test/e2e and test/kubelet run.
 	runByOtherSuites = []string{"installer.md", "kubeadm.md", "operations.md", "recovery.md", "sandbox.md", "upgrade.md"}
 	// notRun need containerd, Kubernetes or zstd, which this suite has not. "make test-upgrade" runs those of the three guides.
@@ -106,6 +107,7 @@ func TestFirstManualOnUpkeep(t *testing.T) {
 	for _, section := range []string{encryption, settings, quotaFull, renewal, consumers} {
 		c.follow(section)
 	}
+	c.follow(adminLost, "STORE="+t.TempDir())
 	if got := c.config(current).Storage.Quota; got != 12*api.GiB {
 		t.Errorf("storage.quota is %s, not 12Gi", got)
 	}

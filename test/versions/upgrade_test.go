@@ -103,13 +103,24 @@ func TestOldAgentDoesNotStartOnAStateWithAFeature(t *testing.T) {
 	refused()
 }
 
-func TestOldGatewayRestartsOnAStateWithAFeature(t *testing.T) {
+func TestOldGatewayRestartsWithTheNewFeaturesOn(t *testing.T) {
 	c := install(t, current)
 	c.put("/key")
 	c.must(c.apply(current, func(cfg *api.Cluster) {
 		useFeature(cfg)
-		cfg.Backup.Enabled, cfg.Backup.Store = new(false), "s3://backups?endpoint=http://10.77.0.2&addressing=path"
+		cfg.Backup.Store = "s3://backups?endpoint=http://10.77.0.2&addressing=path"
+		cfg.Backup.Drill.Schedule, cfg.Backup.Continuous.Enabled = "@yearly", true
+		cfg.Replicas, cfg.ClientPort.ExtraNames = 3, []string{"etcd.example.test"}
+		cfg.Backup.CronJob, cfg.Publish.Enabled = api.CronJob{Schedule: "@daily", Store: "s3://backups"}, new(true)
+		cfg.TLS.MinVersion, cfg.Etcd.MaxTxnOps, cfg.Log.Format, cfg.Pods.Gateway.Labels = "VersionTLS13", 256, api.LogJSON, []string{"team=core"}
 	}).Err())
+	c.healthy()
+	c.run(current, "token", "create", "--out", c.Path("token"))
+	c.run(current, "certs", "issue", "--name", "cilium", "--out", t.TempDir())
+	c.run(current, "certs", "revoke", "cilium")
+	c.run(current, "certs", "rotate", "--root")
+	c.healthy()
+	c.run(current, "cordon", "cp-3")
 	c.holdFeature(c.Host("cp-1"))
 	c.must(c.Client().Kill())
 	c.start(first, c.Client())
