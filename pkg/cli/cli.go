@@ -136,7 +136,7 @@ func newRoot() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(versionCommand(), completionCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
+	root.AddCommand(versionCommand(), completionCommand(), manPagesCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
 	return root
 }
 
