@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the release into $DIST. The same source, version and Go give the same bytes, wherever the checkout is.
+# Builds the release into $DIST. The same source, version, Go and nfpm give the same bytes, wherever the checkout is.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,14 +21,17 @@ build() {
 }
 
 build "$(go env GOHOSTOS)" "$(go env GOHOSTARCH)" "$work/packer"
+CGO_ENABLED=0 GOFLAGS='' go build -C hack/sbom -trimpath -buildvcs=false -o "$work/sbom" .
 for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
 	name=etcdpivot-$version-${platform/\//-}
 	mkdir "$work/$name"
 	build "${platform%/*}" "${platform#*/}" "$work/$name/etcdpivot"
 	cp -r LICENSE README.md docs manifests "$work/$name"
 	tar -C "$work" --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=a=rX,u+w -c "$name" | gzip -n >"$work/out/$name.tar.gz"
+	"$work/sbom" "$work/$name/etcdpivot" "$version" >"$work/out/$name.cdx.json"
 	if [[ $platform == linux/* ]]; then
 		"$work/packer" image save --binary "$work/$name/etcdpivot" --out "$work/out/$name.oci.tar" >/dev/null
+		hack/package.sh "$work/$name/etcdpivot" "${platform#*/}" "$version" "$work/packer" "$work/out/$name"
 	fi
 done
 (cd "$work/out" && sha256sum -- * >"$work/SHA256SUMS")
