@@ -129,10 +129,10 @@ func KeyOf(cert *x509.Certificate) string { return state.Fingerprint(cert.RawSub
 
 // String says who it is, for the audit trail.
 func (id Identity) String() string {
-	switch {
-	case id.Role == RoleHost:
+	switch id.Role {
+	case RoleHost:
 		return "host " + id.Host
-	case id.Role == RoleAdmin:
+	case RoleAdmin:
 		return fmt.Sprintf("admin, key %.12s", id.Leaf.Key)
 	}
 	return fmt.Sprintf("client %s, key %.12s, issued by %s", id.Leaf.Name, id.Leaf.Key, cmp.Or(id.Host, "the root"))
