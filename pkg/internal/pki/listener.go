@@ -104,6 +104,8 @@ func Listen(raw net.Listener, policy Policy) (*Listener, error) {
 	l.closed, l.stop = context.WithCancel(context.Background())
 	// crypto/tls would verify against fixed roots, and refuse a certificate with limits. VerifyConnection verifies instead.
 	cfg.ClientAuth, cfg.NextProtos, cfg.SessionTicketsDisabled = tls.RequireAnyClientCert, policy.Protocols, true
+	// The series starts at 0, or Prometheus would miss the first refusals.
+	refusedCertificates().WithLabelValues(policy.Port)
 	go l.acceptLoop()
 	return l, nil
 }
@@ -158,6 +160,10 @@ func (l *Listener) handshake(raw *trackedConn) {
 		klog.V(1).InfoS("A client gave up its handshake", "port", l.Addr(), "from", peer, "reason", err)
 	} else {
 		peer.Caller().Refusal("connect to the "+l.policy.Port+" port", err)
+		// A port scanner presents no certificate, and is not worth an alert.
+		if peer.leaf != nil {
+			refusedCertificates().WithLabelValues(l.policy.Port).Inc()
+		}
 	}
 	_ = raw.Close()
 }
