@@ -56,7 +56,7 @@ func (c *cluster) queries() (all []string) {
 
 var (
 	// noSelector matches what holds a name that is not a metric's: label lists, ranges, functions and keywords.
-	noSelector = regexp.MustCompile(`\b(by|on) \([^)]*\)|\[[^\]]*\]|\w+ ?\(|\b(and|or|unless|sum|min|max)\b`)
+	noSelector = regexp.MustCompile(`\b(by|on) \([^)]*\)|\[[^\]]*\]|\w+ ?\(|\b(and|or|unless|sum|min|max|count)\b`)
 	selector   = regexp.MustCompile(`\b([a-zA-Z_][\w:]*)(\{[^}]*\})?`)
 	matcher    = regexp.MustCompile(`(\w+)(=~|=|!=)"([^"]*)"`)
 )

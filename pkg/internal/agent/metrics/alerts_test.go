@@ -33,18 +33,35 @@ func decode[T any](t *testing.T, path string) (value T) {
 	return value
 }
 
-func alerts(t *testing.T) (names []string) {
-	for _, group := range decode[struct {
-		Groups []struct{ Rules []struct{ Alert string } }
-	}](t, root+"bindata/monitoring/alerts.yaml").Groups {
-		for _, rule := range group.Rules {
-			names = append(names, rule.Alert)
-		}
+type rule struct {
+	Alert       string
+	Annotations map[string]string
+}
+
+func rules(t *testing.T) (all []rule) {
+	for _, group := range decode[struct{ Groups []struct{ Rules []rule } }](t, root+"bindata/monitoring/alerts.yaml").Groups {
+		all = append(all, group.Rules...)
 	}
-	if len(names) == 0 {
+	if len(all) == 0 {
 		t.Fatal("there are no alerts")
 	}
+	return all
+}
+
+func alerts(t *testing.T) (names []string) {
+	for _, r := range rules(t) {
+		names = append(names, r.Alert)
+	}
 	return names
+}
+
+func TestEveryAlertLinksToItsRunbookSection(t *testing.T) {
+	for _, r := range rules(t) {
+		want := "https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#" + strings.ToLower(r.Alert)
+		if got := r.Annotations["runbook_url"]; got != want {
+			t.Errorf("the runbook_url of %s is %q, and should be %q", r.Alert, got, want)
+		}
+	}
 }
 
 func TestEveryAlertHasARunbookSection(t *testing.T) {

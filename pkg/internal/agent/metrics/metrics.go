@@ -44,6 +44,7 @@ func (read collector) Collect(out chan<- prometheus.Metric) {
 	}
 	if s.Status.Stage != "" {
 		g.cluster(s.Status)
+		g.machines(s.Status)
 	}
 	g.add("rolled_back", "1 from the rollback of a rollout until the next apply.", oneIf(s.Report.State.RolledBack != ""))
 	if m := s.Report.Member; m != nil && m.Size > 0 {
@@ -84,12 +85,34 @@ func (g gauges) cluster(s api.Status) {
 		stands := slices.ContainsFunc(s.Alarms, func(a api.Alarm) bool { return a.Type == string(kind) })
 		g.add("alarm", "1 while an alarm of etcd's stands.", oneIf(stands), "type", string(kind))
 	}
+	for _, stage := range []api.RootRotation{api.RotationPrepared, api.RotationSwitched} {
+		g.add("root_rotation", "1 for the stage that a replacement of the root is at; all 0 if none is under way.", oneIf(s.RootRotation == stage), "stage", string(stage))
+	}
 	if s.Archive != nil {
 		g.add("archive_unsaved_seconds", "The age of the oldest change that the continuous archive could not restore.", s.Archive.UnsavedSeconds)
 	}
 	if s.LastBackup != nil {
 		g.add("backup_age_seconds", "The age of the newest verified snapshot that any host has taken on schedule or for a rollout.", fault.Now().Sub(s.LastBackup.Taken).Seconds())
 	}
+}
+
+func (g gauges) machines(s api.Status) {
+	for _, h := range s.Hosts {
+		g.add("cordoned", "1 for the host that holds the reboot lock.", oneIf(s.Cordon != nil && s.Cordon.Host == h.Name), "host", h.Name)
+		g.add("standby", "1 for a host that waits for a node to leave.", oneIf(h.Standby), "host", h.Name)
+	}
+	g.add("planned_outage", "1 while the cordoned host does not answer and every other voter serves.", oneIf(plannedOutage(s)))
+}
+
+// plannedOutage is false as soon as a second voter is down, so that a cordon never silences the alerts about that one.
+func plannedOutage(s api.Status) bool {
+	if s.Cordon == nil {
+		return false
+	}
+	off := slices.ContainsFunc(s.Hosts, func(h api.HostStatus) bool { return h.Name == s.Cordon.Host && !h.Reachable })
+	return off && !slices.ContainsFunc(s.Members, func(m api.MemberStatus) bool {
+		return m.Name != s.Cordon.Host && m.Role == api.RoleVoter && !m.Serving
+	})
 }
 
 func (g gauges) database(m state.MemberReport) {

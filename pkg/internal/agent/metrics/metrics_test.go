@@ -53,7 +53,8 @@ func TestTheValuesThatAlertsRestOn(t *testing.T) {
 		}
 		s.Status = api.Status{
 			Stage: api.StageComplete, Alarms: []api.Alarm{{Type: "NOSPACE"}}, LastBackup: &api.BackupStatus{Taken: time.Now().Add(-time.Minute)},
-			Conditions: []api.Condition{{Type: api.ConditionDegraded, Status: api.True}, {Type: api.ConditionPublished, Status: api.False, Reason: api.ReasonDisabled}},
+			RootRotation: api.RotationSwitched,
+			Conditions:   []api.Condition{{Type: api.ConditionDegraded, Status: api.True}, {Type: api.ConditionPublished, Status: api.False, Reason: api.ReasonDisabled}},
 		}
 		s.Report.State.RolledBack, s.Report.State.Config.Certificates.Lifetime = "it never served", api.Duration(time.Hour)
 		s.Report.Member = &state.MemberReport{
@@ -63,7 +64,7 @@ func TestTheValuesThatAlertsRestOn(t *testing.T) {
 		leaf := fmt.Sprint(" ", pki.KindAPIServer)
 		expect(t, s, map[string]float64{
 			"stage Complete": 1, "stage ScaleUp": 0, "alarm NOSPACE": 1, "alarm CORRUPT": 0, "rolled_back": 1, "backup_age_seconds": 60,
-			"condition True Degraded": 1, "condition False Degraded": 0, "condition False Published": 0,
+			"condition True Degraded": 1, "condition False Degraded": 0, "condition False Published": 0, "root_rotation Switched": 1, "root_rotation Prepared": 0,
 			"db_size_bytes": 800, "db_in_use_bytes": 600, "db_quota_bytes": 1000, "db_full_in_seconds": 100, "disk_free_bytes": 9,
 			"compaction_lag_revisions": 30, "compaction_lag_seconds": 7, "compactor kube-apiserver": 1,
 			"certificate_expiry_timestamp_seconds" + leaf: float64(time.Now().Add(time.Hour).Unix()), "certificate_lifetime_seconds" + leaf: 3600,
@@ -71,4 +72,21 @@ func TestTheValuesThatAlertsRestOn(t *testing.T) {
 		s.Report.Member.Store.Growth = -1
 		expect(t, s, map[string]float64{"db_full_in_seconds": math.Inf(1)})
 	})
+}
+
+func TestACordonExcusesOnlyItsOwnHost(t *testing.T) {
+	s := Sources{Bundle: bundle.Dir(t.TempDir()), Status: api.Status{
+		Stage: api.StageComplete, Cordon: &api.CordonStatus{Host: "cp-1"},
+		Hosts: []api.HostStatus{{Name: "cp-1", Reachable: true}, {Name: "cp-2", Reachable: true}, {Name: "m-1", Standby: true}},
+		Members: []api.MemberStatus{
+			{Name: "cp-1", Role: api.RoleVoter}, {Name: "cp-2", Role: api.RoleVoter, Serving: true}, {Name: "m-1", Role: api.RoleLearner},
+		},
+	}}
+	expect(t, s, map[string]float64{"cordoned cp-1": 1, "cordoned cp-2": 0, "standby m-1": 1, "standby cp-1": 0, "planned_outage": 0})
+	s.Status.Hosts[0].Reachable = false
+	expect(t, s, map[string]float64{"planned_outage": 1})
+	s.Status.Members[1].Serving = false
+	expect(t, s, map[string]float64{"planned_outage": 0})
+	s.Status.Members[1].Serving, s.Status.Cordon = true, nil
+	expect(t, s, map[string]float64{"planned_outage": 0, "cordoned cp-1": 0})
 }

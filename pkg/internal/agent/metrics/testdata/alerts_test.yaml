@@ -14,6 +14,7 @@ tests:
           - exp_labels: {severity: critical, job: etcd}
             exp_annotations:
               summary: etcd has no quorum, or no member that serves.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotnoquorum
 
   - name: a restart is not worth an alert
     interval: 1m
@@ -26,7 +27,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
-              summary: A member is down or blocked, or an alarm is active.
+              summary: A member is down, slow or missing, a port is blocked, or an alarm is active.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdegraded
 
   - name: only our own targets count, even when all are down
     interval: 1m
@@ -42,6 +44,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a}
             exp_annotations:
               summary: "The agent at a cannot be scraped."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotagentdown
 
   - name: an install has an hour
     interval: 1m
@@ -56,6 +59,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: The install has not completed in an hour.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotinstallstuck
 
   - name: publishing that is off, or out of sight for one host, is no failure
     interval: 1m
@@ -71,6 +75,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: The Endpoints of etcd are not kept up to date.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotnotpublished
 
   - name: a burst of refusals passes
     interval: 1m
@@ -85,6 +90,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, step: Remove}
             exp_annotations:
               summary: "Steps of kind Remove keep failing."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotstepsfailing
 
   - name: a rollback is told at once
     interval: 1m
@@ -98,6 +104,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: A new image failed on a node, and was rolled back.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotrolloutrolledback
 
   - name: a rollback is not also stuck
     interval: 1m
@@ -113,7 +120,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
-              summary: An image or a setting has not reached every node in an hour.
+              summary: A rollout, a change of members, an adoption or an ejection has not ended in an hour.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotrolloutstuck
 
   - name: the file counts from 80%
     interval: 1m
@@ -128,6 +136,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a}
             exp_annotations:
               summary: "The database at a takes 85% of its quota."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotquotanearlyfull
 
   - name: growth must outlast a compaction
     interval: 1m
@@ -141,6 +150,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a}
             exp_annotations:
               summary: "At its present growth, the database at a fills its quota within four hours."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotquotafullsoon
 
   - name: an alarm that is cured at once wakes nobody
     interval: 1m
@@ -154,6 +164,7 @@ tests:
           - exp_labels: {severity: critical, job: etcd}
             exp_annotations:
               summary: etcd refuses writes, for its quota is full.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotnospace
 
   - name: corruption is told at once
     interval: 1m
@@ -168,6 +179,7 @@ tests:
           - exp_labels: {severity: critical, job: etcd}
             exp_annotations:
               summary: etcd refuses writes, for the data of its members differs.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcorrupt
 
   - name: an idle cluster needs no compaction
     interval: 1m
@@ -182,6 +194,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: Nobody has compacted etcd's history for two hours.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotnobodycompacts
 
   - name: the disk must hold the copy
     interval: 1m
@@ -196,6 +209,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a}
             exp_annotations:
               summary: "The disk at a has no room for the copy that a defragmentation makes."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdisktoosmalltodefragment
 
   - name: a defragmentation fails some proofs
     interval: 1m
@@ -209,6 +223,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a}
             exp_annotations:
               summary: "Watches at a are slow to reach the newest revision."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotwatchlag
 
   - name: another etcd is not ours to alert on
     interval: 1m
@@ -228,6 +243,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a}
             exp_annotations:
               summary: "One in a hundred writes to the log at a takes over 100 ms."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotslowfsync
 
   - name: a leaf of four hours is overdue after three
     interval: 1m
@@ -244,6 +260,7 @@ tests:
           - exp_labels: {severity: critical, job: etcd, instance: a, certificate: host}
             exp_annotations:
               summary: "The host certificate at a was not renewed when it was due."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcertificatenotrenewed
 
   - name: a year is warning for the root, and the life of a leaf
     interval: 1m
@@ -258,6 +275,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a, certificate: root}
             exp_annotations:
               summary: "The root certificate at a ends within a year."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotauthorityexpiressoon
 
   - name: thirty days are warning for the publisher's certificate
     interval: 1m
@@ -272,6 +290,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd, instance: a, certificate: publisher}
             exp_annotations:
               summary: "The client certificate of the kubeconfig at a ends within 30 days."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotpublishercertificateexpiressoon
 
   - name: age matters only while backups are on
     interval: 1m
@@ -288,6 +307,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: The newest snapshot is over a day old.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotbackuptooold
 
   - name: one failure is tried again
     interval: 1m
@@ -301,6 +321,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: A snapshot, the archive or a drill is failing.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotbackupfailing
 
   - name: the archive falls behind
     interval: 1m
@@ -314,6 +335,7 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: The changes of the last 6m 0s would be lost with the cluster.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotarchivebehind
 
   - name: a daily schedule has its day
     interval: 1m
@@ -327,3 +349,99 @@ tests:
           - exp_labels: {severity: warning, job: etcd}
             exp_annotations:
               summary: No host has taken a snapshot yet.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotbackupnevertaken
+
+  - name: a cordoned host may be off until its cordon ends
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_condition{job="etcd",instance="a",type="Degraded",status="True"}', values: 1x40}
+      - {series: 'etcdpivot_planned_outage{job="etcd",instance="a"}', values: 1x29 0x10}
+    alert_rule_test:
+      - {alertname: EtcdpivotDegraded, eval_time: 34m}
+      - alertname: EtcdpivotDegraded
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: A member is down, slow or missing, a port is blocked, or an alarm is active.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdegraded
+
+  - name: a cordon excuses no second target
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_build_info{job="etcd",instance="a"}', values: 1x30}
+      - {series: 'etcdpivot_planned_outage{job="etcd",instance="a"}', values: 1x30}
+      - {series: 'up{job="etcd",instance="b"}', values: 0x30}
+      - {series: 'up{job="etcd",instance="c"}', values: 1x19 0x10}
+    alert_rule_test:
+      - {alertname: EtcdpivotAgentDown, eval_time: 24m}
+      - alertname: EtcdpivotAgentDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: b}
+            exp_annotations:
+              summary: "The agent at b cannot be scraped."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotagentdown
+          - exp_labels: {severity: warning, job: etcd, instance: c}
+            exp_annotations:
+              summary: "The agent at c cannot be scraped."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotagentdown
+
+  - name: each node of a round of reboots has its own two hours
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_cordoned{job="etcd",instance="a",host="cp-1"}', values: 1x89 0x130}
+      - {series: 'etcdpivot_cordoned{job="etcd",instance="a",host="cp-2"}', values: 0x89 1x130}
+    alert_rule_test:
+      - {alertname: EtcdpivotCordonHeld, eval_time: 209m}
+      - alertname: EtcdpivotCordonHeld
+        eval_time: 210m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, host: cp-2}
+            exp_annotations:
+              summary: "cp-2 has been cordoned for two hours."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcordonheld
+
+  - name: a replacement has six hours
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_standby{job="etcd",instance="a",host="cp-1"}', values: 0x370}
+      - {series: 'etcdpivot_standby{job="etcd",instance="a",host="m-1"}', values: 1x370}
+    alert_rule_test:
+      - {alertname: EtcdpivotStandbyWaiting, eval_time: 359m}
+      - alertname: EtcdpivotStandbyWaiting
+        eval_time: 6h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, host: m-1}
+            exp_annotations:
+              summary: "m-1 has waited six hours for a node to leave."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotstandbywaiting
+
+  - name: the two stages of a rotation share one day
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_root_rotation{job="etcd",instance="a",stage="Prepared"}', values: 1x699 0x750}
+      - {series: 'etcdpivot_root_rotation{job="etcd",instance="a",stage="Switched"}', values: 0x699 1x750}
+    alert_rule_test:
+      - {alertname: EtcdpivotRootRotationUnfinished, eval_time: 23h}
+      - alertname: EtcdpivotRootRotationUnfinished
+        eval_time: 24h
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd}
+            exp_annotations:
+              summary: The replacement of the root CA began a day ago, and has not been finished.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotrootrotationunfinished
+
+  - name: a burst of refused certificates passes, and a client that keeps trying does not
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_refused_certificates_total{job="etcd",instance="a",port="client"}', values: 0 20x28 20+1x30}
+    alert_rule_test:
+      - {alertname: EtcdpivotCertificatesRefused, eval_time: 17m}
+      - alertname: EtcdpivotCertificatesRefused
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, port: client}
+            exp_annotations:
+              summary: "The client port keeps refusing a certificate."
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcertificatesrefused
