@@ -20,6 +20,7 @@ fetch() {
 	golangci-lint) from_conda "$prefix" golangci-lint=2.12.2 ;;
 	nfpm) from_go "$prefix" github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0 ;;
 	weed) from_conda "$prefix" seaweedfs ;;
+	prometheus) from_conda "$prefix" prometheus ;;
 	# conda-forge's Prometheus has no promtool. Debian has it in one package or the other.
 	promtool) from_debian "$prefix" promtool promtool 2>/dev/null || from_debian "$prefix" prometheus promtool ;;
 	*) die "name golangci-lint, nfpm, promtool or weed" ;;
