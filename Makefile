@@ -39,6 +39,9 @@ test-backups:
 test-fleet:
 	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(FLEET))' ./test/e2e
 
+test-alerts:
+	$(KUBE) go test -count=1 -timeout 30m -parallel 3 -tags alerts -run TestAlerts ./test/e2e -patience 5m
+
 # Other projects' suites have a module of their own, which keeps their dependencies out of go.mod.
 test-outside:
 	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 20m .

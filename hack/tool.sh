@@ -23,7 +23,7 @@ fetch() {
 	prometheus) from_conda "$prefix" prometheus ;;
 	# conda-forge's Prometheus has no promtool. Debian has it in one package or the other.
 	promtool) from_debian "$prefix" promtool promtool 2>/dev/null || from_debian "$prefix" prometheus promtool ;;
-	*) die "name golangci-lint, nfpm, promtool or weed" ;;
+	*) die "name golangci-lint, nfpm, prometheus, promtool or weed" ;;
 	esac
 }
 
