@@ -19,7 +19,7 @@ func TestBadUsageExits2(t *testing.T) {
 		"config gte":                          "unknown command",
 		"status extra":                        "unknown command",
 		"status --colour":                     "unknown flag",
-		"status -o xml":                       "write text or json or yaml",
+		"status -o xml":                       "write text or wide or json or yaml",
 		"status --watch --check":              "status --help",
 		"status --join 127.0.0.1:1":           "without a scheme or port",
 		"wait":                                `"for" not set`,

@@ -2,6 +2,7 @@ package server
 
 import (
 	"io"
+	"net"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,7 +43,7 @@ func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 }
 
 func TestACallWithoutADecisionIsRefused(t *testing.T) {
-	_, err := gate{}.unary(peer.NewContext(t.Context(), &peer.Peer{Addr: &pki.Peer{}}), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
+	_, err := gate{}.unary(peer.NewContext(t.Context(), &peer.Peer{Addr: &pki.Peer{Addr: &net.TCPAddr{}}}), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
 	if status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("got %v", err)
 	}

@@ -24,15 +24,12 @@ const (
 	leastGrowthSpan = 12 * time.Second
 )
 
-// watchLag is how long a watcher may go without learning the revision: etcd skips a progress notice after an event.
-func (s *space) watchLag() time.Duration {
-	return 2*s.etcd.Cfg.WatchProgressNotifyInterval + 2*time.Second
-}
-
 // space tracks the database's size and revisions. Reads block during a defragmentation, so only the prover's goroutine calls refresh.
 type space struct {
 	etcd *etcdserver.EtcdServer
-	dir  datadir.Dir
+	// watchLag is how long a watcher may go without learning the revision: etcd skips a progress notice after an event.
+	watchLag time.Duration
+	dir      datadir.Dir
 	// own is the last revision that this member compacted to.
 	own atomic.Int64
 
@@ -44,7 +41,8 @@ type space struct {
 }
 
 func newSpace(etcd *etcdserver.EtcdServer, dir datadir.Dir) *space {
-	return &space{etcd: etcd, dir: dir, compactedAt: time.Now(), othersCompacted: time.Now()}
+	watchLag := 2*etcd.Cfg.WatchProgressNotifyInterval + 2*time.Second
+	return &space{etcd: etcd, dir: dir, watchLag: watchLag, compactedAt: time.Now(), othersCompacted: time.Now()}
 }
 
 func (s *space) refresh(ctx context.Context) {
@@ -100,7 +98,7 @@ func (s *space) fill(r *state.MemberReport, retention time.Duration) {
 	now := time.Now()
 	r.Size, r.InUse, r.Store = s.size, s.inUse, s.store
 	r.Store.CompactedAgo, r.Store.OthersCompactedAgo = now.Sub(s.compactedAt), now.Sub(s.othersCompacted)
-	r.Store.Recent, r.Store.Retained = s.samples.before(now.Add(-s.watchLag())).revision, s.samples.before(now.Add(-retention)).revision
+	r.Store.Recent, r.Store.Retained = s.samples.before(now.Add(-s.watchLag)).revision, s.samples.before(now.Add(-retention)).revision
 	if len(s.samples) > 0 {
 		if then := cmp.Or(s.samples.before(now.Add(-growthSpan)), s.samples[0]); now.Sub(then.at) > leastGrowthSpan {
 			r.Store.Growth = float64(s.inUse-then.inUse) / now.Sub(then.at).Seconds()
