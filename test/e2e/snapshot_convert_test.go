@@ -156,8 +156,13 @@ func TestStockEtcdServesAConvertedSnapshot(t *testing.T) {
 	c.healthy()
 	convertsFaithfully(map[int64]error{kept: rpctypes.ErrCompacted})
 
-	// Without the conversion, 3.6 does not start.
-	c.expect(c.Client().Run(c.ctx, releases[1].alone(c.restoredBy(releases[1], snapshot))), 1, `version \"3.7.0\" is not supported`)
+	// Without the conversion, 3.6 does not start. etcd records its storage version some seconds after it is founded,
+	// and a snapshot from before that is refused for its cluster version instead.
+	if refused := c.Client().Run(c.ctx, releases[1].alone(c.restoredBy(releases[1], snapshot))); refused.ExitCode == 1 {
+		c.expect(refused, 1, `version \"3.7.0\" is not supported`)
+	} else {
+		c.expect(refused, 2, "invalid downgrade", `"determined-cluster-version":"3.7"`)
+	}
 
 	// 3.5 would start on it, but could then not be upgraded.
 	dir := c.restoredBy(releases[0], c.converted(snapshot, releases[0]))
