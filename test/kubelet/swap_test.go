@@ -40,7 +40,7 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	for _, m := range c.nodes {
 		before[m] = stockFiles(m)
 	}
-	exits(t, first, 0, "etcdpivot adopt --out prod --dry-run && test ! -e prod", "advises 3.6.11", "--max-txn-ops=256", "4.0 GiB", "etcd.example.com", "127.0.0.1:2379", "(leader)")
+	exits(t, first, 0, "etcdpivot adopt --out prod --dry-run && test ! -e prod", "advises 3.6.11", "--max-txn-ops ", "4.0 GiB", "etcd.example.com", "127.0.0.1:2379", "(leader)")
 	readGuide(t, c.site, "adopt.md").follow("Without kubeadm")
 
 	t.Log("The wrong bundle is refused. A member that cannot start is put back.")
@@ -78,6 +78,7 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	awaitHealthy(t, first)
 	c.verify()
 	c.wantVersions(first, "3.7", "3.7")
+	exits(t, first, 0, "etcdpivot config get", "maxTxnOps: 256")
 	exits(t, first, 0, etcdctl+"--endpoints https://10.0.0.11:2379 endpoint health && openssl x509 -in /etc/etcdpivot/private/host.pem -noout -checkhost etcd.example.com", "does match")
 	const asPeer = "curl -sf --cacert /etc/etcd/pki/ca.crt --cert /etc/etcd/pki/peer.crt --key /etc/etcd/pki/peer.key https://10.0.0.12:2380/version"
 	exits(t, first, 0, "! "+asPeer)
