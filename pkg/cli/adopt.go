@@ -35,7 +35,7 @@ func (o *adoptOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func adoptCommand() *cobra.Command {
-	o := adoptOptions{output: newOutputFlag("text", "json")}
+	o := adoptOptions{output: newResultFlag()}
 	cmd := command(&cobra.Command{
 		Use:   "adopt --out DIR",
 		Short: "Read a running stock etcd, and write the bundles that take it over",

@@ -33,7 +33,7 @@ func (o *certsStatusOptions) AddFlags(fs *pflag.FlagSet) {
 
 func certsStatusCommand() *cobra.Command {
 	var o certsStatusOptions
-	output := newOutputFlag("text", "json")
+	output := newResultFlag()
 	cmd := command(&cobra.Command{
 		Use:   "status",
 		Short: "Show when the certificates of this bundle and of every host end",

@@ -4,7 +4,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -22,6 +21,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/server"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/netlab"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
@@ -114,7 +114,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true, SilenceUsage: true,
 	}
 	root.PersistentFlags().String("assets", "", "the bundle to use (default $ETCDPIVOT_ASSETS, then "+api.DefaultAssets+")")
-	root.PersistentFlags().AddGoFlag(klogFlags().Lookup("v"))
+	root.PersistentFlags().AddGoFlag(logsink.KlogFlags().Lookup("v"))
 	root.PersistentFlags().Lookup("v").Usage = "log verbosity: 1 adds etcd's warnings, 2 all its log"
 
 	for _, group := range []struct {
@@ -138,10 +138,4 @@ func newRoot() *cobra.Command {
 	}
 	root.AddCommand(versionCommand(), completionCommand(), manPagesCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
 	return root
-}
-
-func klogFlags() *flag.FlagSet {
-	var flags flag.FlagSet
-	klog.InitFlags(&flags)
-	return &flags
 }

@@ -30,7 +30,7 @@ func (o *doctorOptions) AddFlags(fs *pflag.FlagSet) {
 
 func doctorCommand() *cobra.Command {
 	var o doctorOptions
-	output := newOutputFlag("text", "json")
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "doctor",
 		Short: "Check a host before the install, or a running cluster; name each cause and its cure",

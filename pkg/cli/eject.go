@@ -31,7 +31,7 @@ func (o *ejectOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func ejectCommand() *cobra.Command {
-	o := ejectOptions{output: newOutputFlag("text", "json")}
+	o := ejectOptions{output: newResultFlag()}
 	cmd := command(&cobra.Command{
 		Use:   "eject",
 		Short: "Hand the running cluster back to stock etcd, node by node",

@@ -54,7 +54,7 @@ func (o *gatewayReplaceOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func gatewayReplaceCommand() *cobra.Command {
-	o := gatewayReplaceOptions{output: newOutputFlag("text", "json")}
+	o := gatewayReplaceOptions{output: newResultFlag()}
 	return command(&cobra.Command{
 		Use:   "replace",
 		Short: "Restart this host's gateway with the config's gatewayImage, or with the installed binary",

@@ -14,7 +14,7 @@ import (
 // or has gone cannot stop etcd. It returns that writer, for the member's own log.
 func serviceLog(to io.Writer) io.Writer {
 	signal.Ignore(syscall.SIGPIPE)
-	log, flags := logsink.New(to), klogFlags()
+	log, flags := logsink.New(to), logsink.KlogFlags()
 	_, _, _ = flags.Set("logtostderr", "false"), flags.Set("one_output", "true"), flags.Set("stderrthreshold", "FATAL")
 	klog.SetOutput(log)
 	return log

@@ -39,7 +39,7 @@ func (o *replicasOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func replicasCommand() *cobra.Command {
-	o := replicasOptions{output: newOutputFlag("text", "json")}
+	o := replicasOptions{output: newResultFlag()}
 	cmd := command(&cobra.Command{
 		Use:   "replicas",
 		Short: "Infer how many members a cluster should have",

@@ -78,7 +78,7 @@ func (o *snapshotReadOptions) complete(cmd *cobra.Command) backup.OpenOptions {
 
 func snapshotListCommand() *cobra.Command {
 	var o storeOptions
-	output := newOutputFlag("text", "json")
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "list",
 		Short: "List the snapshots, oldest first, and the spans that the archive can restore",
@@ -127,7 +127,7 @@ type verifiedSnapshot struct {
 func snapshotVerifyCommand() *cobra.Command {
 	var store storeOptions
 	var read snapshotReadOptions
-	output := newOutputFlag("text", "json")
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "verify [FILE_OR_URL]",
 		Short: "Check a snapshot, or the newest in a store",

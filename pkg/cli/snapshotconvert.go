@@ -32,7 +32,7 @@ func (o *snapshotConvertOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func snapshotConvertCommand() *cobra.Command {
-	o := snapshotConvertOptions{output: newOutputFlag("text", "json")}
+	o := snapshotConvertOptions{output: newResultFlag()}
 	return command(&cobra.Command{
 		Use:   "convert",
 		Short: "Write a snapshot that a version of stock etcd restores",

@@ -29,7 +29,7 @@ func (o *selectionOptions) AddFlags(fs *pflag.FlagSet) {
 func snapshotKeysCommand() *cobra.Command {
 	var source sourceOptions
 	var selection selectionOptions
-	output := newOutputFlag("text", "json")
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "keys",
 		Short: "List the keys in a snapshot, or at a point of the archive",

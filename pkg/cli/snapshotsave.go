@@ -35,7 +35,7 @@ func (o *snapshotSaveOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 func snapshotSaveCommand() *cobra.Command {
-	o := snapshotSaveOptions{store: storeOptions{clusterUsage: "with --endpoint, the cluster's `name`"}, output: newOutputFlag("text", "json")}
+	o := snapshotSaveOptions{store: storeOptions{clusterUsage: "with --endpoint, the cluster's `name`"}, output: newResultFlag()}
 	cmd := command(&cobra.Command{
 		Use:   "save",
 		Short: "Take a snapshot from a follower, store it, and read it back",

@@ -24,16 +24,21 @@ func statusText(w io.Writer, s api.Status) {
 	}
 	fmt.Fprintln(w)
 	// Long names and IPv6 addresses push the less important columns out.
-	for _, shown := range [][]int{{0, 1, 2, 3, 4, 7}, {0, 1, 3, 4, 7}, {0, 1, 3, 4}} {
+	rows := memberRows(s)
+	for _, shown := range [][]int{
+		{nameColumn, idColumn, addressColumn, roleColumn, servingColumn, quotaColumn},
+		{nameColumn, idColumn, roleColumn, servingColumn, quotaColumn},
+		{nameColumn, idColumn, roleColumn, servingColumn},
+	} {
 		var table bytes.Buffer
-		writeMembers(&table, s, shown)
+		writeColumns(&table, rows, shown)
 		if !slices.ContainsFunc(strings.Split(table.String(), "\n"), func(line string) bool { return len(line) > columns }) {
 			fmt.Fprint(w, &table)
 			return
 		}
 	}
-	for _, row := range memberRows(s)[1:] {
-		fmt.Fprintf(w, "%s\n  %s  %s  serving: %s\n", row[0], row[1], row[3], row[4])
+	for _, row := range rows[1:] {
+		fmt.Fprintf(w, "%s\n  %s  %s  serving: %s\n", row[nameColumn], row[idColumn], row[roleColumn], row[servingColumn])
 	}
 }
 
@@ -94,6 +99,18 @@ func factsOf(s api.Status) []fact {
 	return facts
 }
 
+// The columns of memberRows.
+const (
+	nameColumn = iota
+	idColumn
+	addressColumn
+	roleColumn
+	servingColumn
+	_
+	_
+	quotaColumn
+)
+
 // memberRows returns a heading, the members, and the hosts that have none.
 func memberRows(s api.Status) [][]string {
 	rows := [][]string{{"NAME", "ID", "ADDRESS", "ROLE", "SERVING", "SIZE", "IN USE", "OF QUOTA", "DISK FREE"}}
@@ -124,10 +141,10 @@ func memberRows(s api.Status) [][]string {
 	return rows
 }
 
-func writeMembers(w io.Writer, s api.Status, shown []int) {
+func writeColumns(w io.Writer, rows [][]string, shown []int) {
 	table := newTable(w)
 	defer table.Flush()
-	for _, row := range memberRows(s) {
+	for _, row := range rows {
 		var cells []string
 		for _, column := range shown {
 			cells = append(cells, row[column])

@@ -21,7 +21,7 @@ func (d Dir) FollowRoots(s state.ClusterState) error {
 	}
 	return d.locked(func() error {
 		issuer, issuerErr := d.Issuer().Load()
-		roots, err := pki.Credentials{CA: d.CAFile(), BothRoots: d.BothRootsFile()}.Roots()
+		roots, err := d.roots()
 		if err = cmp.Or(issuerErr, err); err != nil {
 			return err
 		}
@@ -59,6 +59,10 @@ func (d Dir) FollowRoots(s state.ClusterState) error {
 	})
 }
 
+func (d Dir) roots() ([]*x509.Certificate, error) {
+	return pki.Credentials{CA: d.CAFile(), BothRoots: d.BothRootsFile()}.Roots()
+}
+
 func recertified(issuer *x509.Certificate, r *state.RootRotation) (certs []*x509.Certificate) {
 	for _, candidate := range r.Issuers {
 		if cert, err := x509.ParseCertificate(candidate.Cert); err == nil && pki.SameKey(cert, issuer) {
@@ -80,7 +84,7 @@ func signedBy(certs, roots []*x509.Certificate) (picked []*x509.Certificate) {
 
 // Trust reads which roots the host accepts, and which of those and of the rotation's both its leaves lead to.
 func (d Dir) Trust(r *state.RootRotation) (t state.Trust) {
-	roots, err := pki.Credentials{CA: d.CAFile(), BothRoots: d.BothRootsFile()}.Roots()
+	roots, err := d.roots()
 	if err != nil {
 		return t
 	}

@@ -1,7 +1,6 @@
 package etcdconfig
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -124,7 +123,8 @@ func getGates(c *api.Cluster) string {
 	if checks.AtStart == nil && checks.AfterCompaction == nil {
 		return ""
 	}
-	return fmt.Sprintf("InitialCorruptCheck=%t,CompactHashCheck=%t", *cmp.Or(checks.AtStart, new(true)), *cmp.Or(checks.AfterCompaction, new(true)))
+	checks = c.Etcd.WithDefaults().CorruptionChecks
+	return fmt.Sprintf("InitialCorruptCheck=%t,CompactHashCheck=%t", *checks.AtStart, *checks.AfterCompaction)
 }
 
 func setGates(c *api.Cluster, text string) bool {

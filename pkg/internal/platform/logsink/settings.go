@@ -14,11 +14,12 @@ import (
 // asJSON is global, as klog's own settings are.
 var asJSON atomic.Bool
 
-var verbosityFlag = sync.OnceValue(func() flag.Value {
+// KlogFlags returns the flags through which alone klog's settings can be changed.
+func KlogFlags() *flag.FlagSet {
 	var flags flag.FlagSet
 	klog.InitFlags(&flags)
-	return flags.Lookup("v").Value
-})
+	return &flags
+}
 
 // Verbosity returns klog's present level.
 func Verbosity() int {
@@ -32,7 +33,7 @@ func Verbosity() int {
 // SetVerbosity changes klog's level while the process runs.
 func SetVerbosity(v int) {
 	if v != Verbosity() {
-		_ = verbosityFlag().Set(strconv.Itoa(v))
+		_ = KlogFlags().Set("v", strconv.Itoa(v))
 	}
 }
 
