@@ -95,7 +95,8 @@ func TestCommandsForScriptsAndOnCall(t *testing.T) {
 	c.must(dead.Kill())
 	c.until("it is missed", func(s api.Status) bool { return s.Is(api.ConditionDegraded) && s.Is(api.ConditionAvailable) })
 	c.expect(script(`eval "$("$1" env --assets admin)"; cd /; "$2" put /key `+secret), 0, "OK")
-	if status := c.run("status"); !strings.HasPrefix(status, "Problem: "+dead.Name) || !strings.Contains(status, "\nCure:    Start the host again") {
+	// Without --check, another agent may answer from a cache that is a second older than the kill.
+	if status := c.Etcdpivot(c.ctx, "status", "--check").Stdout; !strings.HasPrefix(status, "Problem: "+dead.Name) || !strings.Contains(status, "\nCure:    Start the host again") {
 		t.Errorf("status says\n%s", status)
 	}
 	doctor := script(`"$1" doctor --assets admin --support-archive support.tar.gz`)

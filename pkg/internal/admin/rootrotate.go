@@ -196,7 +196,8 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o plan.Observat
 // FinishRotation has the hosts stop presenting the old root's chain, once their members have been restarted, and deletes that root's key.
 func (c *Cluster) FinishRotation(ctx context.Context, patience time.Duration) (changed bool, err error) {
 	err = c.inTurn(ctx, time.Now().Add(patience), func() error {
-		reply, err := c.agents.Change(ctx, state.Change{Root: &state.RootChange{Finish: true}})
+		// A time-out ends the wait between two tries. In the middle of one it would hide the reason, and leave the outcome unknown.
+		reply, err := c.agents.Change(context.WithoutCancel(ctx), state.Change{Root: &state.RootChange{Finish: true}})
 		changed = changed || reply.Changed
 		return err
 	})
