@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [kubelet, bench, soak, dist, versions, migration]
+  build-tags: [kubelet, bench, soak, dist, versions, migration, alerts]
   timeout: 15m
 linters:
   default: standard

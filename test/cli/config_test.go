@@ -50,6 +50,7 @@ func TestARerunReportsThatNoFileChanged(t *testing.T) {
 	for _, c := range []struct{ command, file string }{
 		{"render --config cluster.yaml --out prod", "prod/kubeadm-etcd.yaml"},
 		{"install --assets prod/hosts/cp-1 --root root", "root/etc/kubernetes/manifests/etcdpivot-gateway.yaml"},
+		{"image save --out image.tar", "image.tar"},
 	} {
 		changes(c.command, true)
 		changes(c.command, false)

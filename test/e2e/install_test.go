@@ -87,8 +87,9 @@ func TestManualRemovalHoldsUntilRelease(t *testing.T) {
 	c.must(err)
 	c.logSays("watch", "ScaleUp")
 
-	c.expect(c.on("cp-2", "release"), 0)
+	c.expect(c.on("cp-2", "release", "-o", "json"), 0, `"changed": true`)
 	c.exits(api.BootstrapName, 0)
+	c.changes(false, "release")
 	c.hasOnlyItsNodes()
 	c.logSays("watch", "Complete")
 

@@ -144,7 +144,8 @@ func TestEndpointsNeverLackTheirService(t *testing.T) {
 	p.match(c.healthy())
 	p.restartControllers()
 
-	c.run("unpublish")
+	c.changes(true, "unpublish")
+	c.changes(false, "unpublish")
 	revisions, err := audit.Stop(c.ctx)
 	c.must(err)
 	var deleted []string

@@ -99,7 +99,7 @@ func TestTwoRecoveriesThatNeverMetEndAsOneCluster(t *testing.T) {
 	first, second, third := c.Host("cp-1"), c.Host("cp-2"), c.Host("cp-3")
 	c.must(errors.Join(second.Kill(), third.Kill()))
 	c.says("no quorum")
-	c.run("recover", "--lost", "cp-2,cp-3", "--yes")
+	c.changes(true, "recover", "--lost", "cp-2,cp-3", "--yes")
 	c.must(errors.Join(first.Kill(), second.Start()))
 	c.says("no quorum", "cp-1 does not answer")
 	c.run("recover", "--lost", "cp-1,cp-3", "--yes")

@@ -57,7 +57,7 @@ func TestReplicasOfAStatefulSet(t *testing.T) {
 	fails(1, "cannot get services", withTLS, "--kubeconfig", c.Config().Publish.Kubeconfig)
 	fails(2, "readable PEM files", withTLS, "--key", c.Path("missing.key"))
 	fails(2, "holds no certificate", withTLS, "--cacert", c.Path("kube", "tokens.csv"))
-	fails(2, "not a usable kubeconfig", withTLS, "--kubeconfig", os.DevNull)
+	fails(2, "not a usable kubeconfig: it has no current-context", withTLS, "--kubeconfig", os.DevNull)
 	fails(2, "give one of them", withTLS, "--assets", c.Admin())
 	fails(2, "--cacert is for a StatefulSet", []string{"replicas", "--cacert", ca})
 

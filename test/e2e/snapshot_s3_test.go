@@ -126,7 +126,7 @@ func TestSnapshotsInS3(t *testing.T) {
 		env := []string{"AWS_ACCESS_KEY_ID=", "AWS_SECRET_ACCESS_KEY=", "AWS_REGION=", "AWS_PROFILE=etcd", "AWS_SHARED_CREDENTIALS_FILE=" + file}
 		return u.snapshot(u.ctx, env, "list", "--store", store)
 	}
-	profile := fmt.Sprintf("[etcd]\naws_access_key_id = %s\naws_secret_access_key = %s", s3server.AccessKey, s3server.SecretKey)
+	profile := fmt.Sprintf("[etcd]\nAWS_ACCESS_KEY_ID = %s\naws_secret_access_key = %s", s3server.AccessKey, s3server.SecretKey)
 	equal(t, "the store", snapshotLocations(u.cluster, list(profile)), saved[1:])
 	u.expect(list(profile+"-mistyped"), 1, "refused access", "check the credentials")
 	u.expect(list(s3server.SecretKey), 2, "cannot be parsed")

@@ -49,7 +49,7 @@ func TestDataOfAnEarlierInstallIsKeptUntilTold(t *testing.T) {
 
 	c.expect(c.on("cp-2", "set-aside", "abc"), 3, "nothing was changed")
 	equal(t, "data set aside", c.setAside(h), nil)
-	c.expect(c.on("cp-2", "set-aside", old), 0)
+	c.expect(c.on("cp-2", "set-aside", old, "-o", "json"), 0, `"changed": true`)
 	c.healthy()
 	c.hasSetAside(h, old)
 }

@@ -42,6 +42,8 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	}
 	exits(t, first, 0, "etcdpivot adopt --out prod --dry-run && test ! -e prod", "advises 3.6.11", "--max-txn-ops ", "4.0 GiB", "etcd.example.com", "127.0.0.1:2379", "(leader)")
 	readGuide(t, c.site, "adopt.md").follow("Without kubeadm")
+	exits(t, first, 0, "etcdpivot adopt --out other -o json", `"changed": true`)
+	exits(t, first, 0, "etcdpivot adopt --out other -o json", `"changed": false`)
 
 	t.Log("The wrong bundle is refused. A member that cannot start is put back.")
 	order := c.leaderLast()
@@ -71,7 +73,8 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	exits(t, order[0], 0, takeOver)
 
 	t.Log("One goes back, and comes in again.")
-	exits(t, order[1], 0, handBack+" && "+handBack, "ejected already")
+	exits(t, order[1], 0, handBack+" -o json && "+handBack, `"changed": true`, "ejected already")
+	exits(t, order[1], 0, handBack+" -o json", `"changed": false`)
 	c.wantAsBefore(order[1], before[order[1]])
 	exits(t, order[1], 0, takeOver)
 	exits(t, order[2], 0, takeOver)
@@ -93,7 +96,7 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	exits(t, first, 3, handBack, "admin bundle")
 	exits(t, first, 2, "etcdpivot eject --assets prod/admin --etcd-version 3.5", "snapshot convert")
 	exits(t, first, 3, "etcdpivot eject --assets prod/admin", "you give up", "--yes")
-	exits(t, first, 0, "etcdpivot eject --assets prod/admin --yes && "+asPeer)
+	exits(t, first, 0, "etcdpivot eject --assets prod/admin --yes -o json && "+asPeer, `"changed": true`)
 	exits(t, first, 3, handBack, "is etcd 3.6.5")
 	exits(t, first, 0, "etcdpivot eject --assets prod/admin --etcd-version 3.6 --yes")
 	c.wantVersions(first, "3.7", "3.6")

@@ -24,7 +24,7 @@ GOPROXY=file://$(go env GOMODCACHE)/cache/download GOPRIVATE=$module GOSUMDB=off
 	GOFLAGS='-trimpath -modcacherw' CGO_ENABLED=0 unshare --map-root-user --net go install "$module/cmd/etcdpivot@v0.98.7"
 
 go version -m bin/etcdpivot | grep -P "^\tmod\t$module\tv0.98.7\th1:"
-bin/etcdpivot version
+bin/etcdpivot version | grep -w 0.98.7
 bin/etcdpivot sandbox run --no-kube
 `)
 }

@@ -1,15 +1,24 @@
 package backup
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"filippo.io/age"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
+
+// maxIdentityBytes ends the reading of a snapshot that was given to --identity by mistake.
+const maxIdentityBytes = 1 << 20
+
+var blanksAroundLines = regexp.MustCompile(`(?m)^[ \t]+|[ \t\r]+$`)
 
 func decrypt(r io.Reader, identities []age.Identity) (io.Reader, error) {
 	if len(identities) == 0 {
@@ -34,9 +43,14 @@ func readIdentities(files []string) (identities []age.Identity, err error) {
 		if err != nil {
 			return nil, fail.Invalid.Errorf(`%w; give --identity a file that "age-keygen" wrote`, err)
 		}
-		parsed, err := age.ParseIdentities(f)
-		// The parser's error may quote a key.
+		text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, maxIdentityBytes), unicode.BOMOverride(transform.Nop)))
 		if _ = f.Close(); err != nil {
+			return nil, fail.Invalid.Errorf(`%w; give --identity a file that "age-keygen" wrote`, err)
+		}
+		// A key is often pasted from a password manager, with blanks around it that age's parser refuses.
+		parsed, err := age.ParseIdentities(bytes.NewReader(blanksAroundLines.ReplaceAll(text, nil)))
+		// The parser's error may quote a key.
+		if err != nil {
 			return nil, fail.Invalid.Errorf(`%s is not a file of age private keys; give --identity one that "age-keygen" wrote`, file)
 		}
 		identities = append(identities, parsed...)

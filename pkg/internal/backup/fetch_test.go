@@ -3,6 +3,7 @@ package backup
 import (
 	"bytes"
 	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -89,6 +90,21 @@ func TestOpenRefusals(t *testing.T) {
 		_, err := verifyAt(t, c.from, c.identity)
 		if failsWith(t, err, c.want); strings.Contains(err.Error(), secret) {
 			t.Errorf("the error holds the private key: %v", err)
+		}
+	}
+}
+
+func TestAKeyFileIsReadAsEditorsSaveIt(t *testing.T) {
+	recipient, identity := newKey(t)
+	secret := strings.TrimSpace(string(readFile(t, identity)))
+	for _, text := range []string{
+		"\ufeff# public key: " + recipient + "\r\n" + secret + "\r\n",
+		"  # a comment \n \t\n\t" + secret + "  ",
+		"\xff\xfe" + strings.Join(strings.Split(secret+"\r\n", ""), "\x00") + "\x00",
+	} {
+		keys, err := readIdentities([]string{writeFile(t, "key.txt", []byte(text))})
+		if err != nil || len(keys) != 1 || fmt.Sprint(keys[0]) != secret {
+			t.Errorf("%q has the keys %v (%v)", text, keys, err)
 		}
 	}
 }

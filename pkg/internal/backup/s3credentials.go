@@ -76,7 +76,8 @@ func readProfile(path string) (*ini.Section, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fail.Invalid.Errorf("%w; make it readable, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", err)
 	}
-	file, err := ini.LoadSources(ini.LoadOptions{SpaceBeforeInlineComment: true}, data)
+	// The AWS CLI, too, takes a name in capitals, as the environment has it.
+	file, err := ini.LoadSources(ini.LoadOptions{SpaceBeforeInlineComment: true, InsensitiveKeys: true}, data)
 	if err != nil {
 		// The parser's error quotes the line.
 		return nil, fail.Invalid.Errorf(`%s cannot be parsed; write "[PROFILE]" and "NAME = VALUE" lines only`, path)

@@ -71,13 +71,17 @@ type Peer struct {
 	Protocol string
 
 	leaf *x509.Certificate
+	// proven is set after the handshake. crypto/tls has the certificate checked before the client shows that it has the key.
+	proven bool
 }
 
 // Caller describes it for the audit trail.
 func (p *Peer) Caller() audit.Caller {
 	switch {
-	case p.Identity.Role != 0:
+	case p.proven:
 		return audit.Caller{Who: p.Identity.String(), From: p.String()}
+	case p.Identity.Role != 0:
+		return audit.Caller{Who: "a caller that claims to be " + p.Identity.String(), From: p.String()}
 	case p.leaf != nil:
 		return audit.Caller{Who: "a stranger that claims to be " + p.leaf.Subject.CommonName, From: p.String()}
 	}
@@ -146,7 +150,7 @@ func (l *Listener) handshake(raw *trackedConn) {
 	}
 	conn := tls.Server(raw, cfg)
 	err := conn.HandshakeContext(ctx)
-	if err == nil {
+	if peer.proven = err == nil; peer.proven {
 		err = l.track(raw)
 	}
 	if _, network := errors.AsType[*net.OpError](err); err == nil {

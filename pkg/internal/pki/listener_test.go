@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/textlogger"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -195,4 +197,31 @@ func TestClientAcceptsOnlyAHostOfItsCluster(t *testing.T) {
 
 func secondHostAt(generation int) *pki.Access {
 	return &pki.Access{Hosts: []state.Enrolment{{Name: "cp-1", IssuerGeneration: 1}, {Name: "cp-2", IssuerGeneration: generation}}}
+}
+
+// auditTrail passes on each line of the log.
+type auditTrail chan string
+
+func (a auditTrail) Write(line []byte) (int, error) {
+	select {
+	case a <- string(line):
+	default:
+	}
+	return len(line), nil
+}
+
+func TestTheAuditTrailBlamesNobodyForACopyOfTheirCertificate(t *testing.T) {
+	trail := make(auditTrail, 100)
+	klog.SetLogger(textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(trail))))
+	t.Cleanup(klog.ClearLogger)
+	root := must(pki.NewRoot("prod"))
+	host := hostLeaf(issue(root, pki.Issuer("prod", "cp-1", 1)), "cp-1")
+	p := listen(t, credentials(t, root, host), pki.RoleAdmin)
+	if _, who := p.greet(t, pki.Pair{Chain: issue(root, pki.Admin("prod")).Chain, Key: host.Key}); who != refused {
+		t.Fatalf("the port takes it for %s", who)
+	}
+	// The refusal is logged after the client has heard of it.
+	if line := <-trail; !strings.Contains(line, `who="a caller that claims to be admin`) {
+		t.Errorf("the trail says %s", line)
+	}
 }

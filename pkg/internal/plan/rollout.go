@@ -62,15 +62,19 @@ func finishRollout(o Observation) []Step {
 	}
 	from, cfg := d.Rollout.From, d.Config
 	d.Rollout = nil
+	change := cfg.Image
+	if change == from.Image {
+		change = "the change to the pods' settings"
+	}
 	for _, h := range o.Hosts {
 		if why := o.podFailure(h); /* guard: pod-failed */ why != "" {
-			d.RolledBack = fmt.Sprintf("%s was rolled back, for on %s %s", cfg.Image, h.Name, why)
+			d.RolledBack = fmt.Sprintf("%s was rolled back, for on %s %s", change, h.Name, why)
 			from.PutBack(&cfg)
 			return []Step{UpdateState{d.RolledBack, d.WithConfig(cfg)}}
 		}
 	}
 	if d.Installed && o.nodesServing() && o.count(o.outdatedPod)+o.count(MemberState.busy) == 0 {
-		return []Step{UpdateState{"the rollout of " + cfg.Image + " is done", d}}
+		return []Step{UpdateState{"the rollout of " + change + " is done", d}}
 	}
 	return nil
 }

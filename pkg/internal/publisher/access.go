@@ -68,6 +68,10 @@ func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error)
 	if cfg, err = chosen.ClientConfig(); err == nil {
 		namespace, _, err = chosen.Namespace()
 	}
+	// client-go's own message advises a variable that has no effect here.
+	if clientcmd.IsEmptyConfig(err) {
+		err = errors.New("it has no current-context that names a server")
+	}
 	return cfg, namespace, err
 }
 
