@@ -195,6 +195,9 @@ const (
 	ReasonRolledBack = "RolledBack" // UpToDate stays false until the next apply
 	// ReasonMembershipChanging keeps UpToDate false until etcd's members are the config's nodes.
 	ReasonMembershipChanging = "MembershipChanging"
+	// ReasonAdopting and ReasonEjecting keep UpToDate false while some members may be stock etcd.
+	ReasonAdopting = "Adopting"
+	ReasonEjecting = "Ejecting"
 )
 
 // Condition is one aspect of the cluster's health, in the Kubernetes style.
@@ -239,6 +242,11 @@ func (s Status) Unhealthy() string {
 		return published.explain()
 	}
 	return ""
+}
+
+// RunsStock reports whether that host's member is stock etcd.
+func (s Status) RunsStock(host string) bool {
+	return slices.ContainsFunc(s.Members, func(m MemberStatus) bool { return m.Name == host && m.Stock })
 }
 
 // Leader returns the member that leads.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
@@ -22,11 +23,7 @@ func problemsOf(s api.Status) (problems []problem) {
 			problems = append(problems, problem{c.Message, cure})
 		}
 	}
-	for _, h := range s.Hosts {
-		for _, note := range h.Notes {
-			problems = append(problems, problem{text: h.Name + ": " + note})
-		}
-	}
+	problems = append(problems, notesOf(s)...)
 	for _, g := range s.Gateways {
 		if g.Outdated {
 			problems = append(problems, problem{
@@ -37,11 +34,35 @@ func problemsOf(s api.Status) (problems []problem) {
 	return problems
 }
 
+// notesOf gives each note once, with all the hosts that have it. A stock member's host has only the note that says so.
+func notesOf(s api.Status) (problems []problem) {
+	var notes []string
+	hosts := map[string][]string{}
+	for _, h := range s.Hosts {
+		if s.RunsStock(h.Name) {
+			continue
+		}
+		for _, note := range h.Notes {
+			if hosts[note] = append(hosts[note], h.Name); len(hosts[note]) == 1 {
+				notes = append(notes, note)
+			}
+		}
+	}
+	for _, note := range notes {
+		problems = append(problems, problem{text: strings.Join(hosts[note], ", ") + ": " + note})
+	}
+	return problems
+}
+
 // cureOf returns "" if the condition is no problem. During the install most are false for a while.
 func cureOf(c api.Condition, installed bool) string {
 	switch {
 	case c.Type == api.ConditionDegraded && c.Status == api.True:
 		return cureOfDegraded(c.Reason)
+	case c.Reason == api.ReasonAdopting:
+		return `Run "etcdpivot install" on each node that has not been taken over.`
+	case c.Reason == api.ReasonEjecting:
+		return `Run "etcdpivot eject" on each node that has not been handed back.`
 	case c.Status != api.False || c.Reason == api.ReasonDisabled || !installed:
 	case c.Type == api.ConditionAvailable:
 		return `Bring the voters back with their data. Only if a majority has lost it, see "etcdpivot recover --help".`

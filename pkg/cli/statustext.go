@@ -76,7 +76,9 @@ func factsOf(s api.Status) []fact {
 	if s.Is(api.ConditionAvailable) {
 		add("Available", s.Condition(api.ConditionAvailable).Message)
 	}
-	if a := s.Archive; a != nil {
+	if a := s.Archive; a != nil && a.Revision == 0 {
+		add("Archive", "nothing is known to be stored yet")
+	} else if a != nil {
 		add("Archive", fmt.Sprintf("up to revision %d; the last %.1f s would be lost now", a.Revision, a.UnsavedSeconds))
 	}
 	switch s.RootRotation {

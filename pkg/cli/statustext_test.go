@@ -37,3 +37,23 @@ func TestStatusFitsAndHasTheProblemFirst(t *testing.T) {
 		}
 	}
 }
+
+func TestStatusSaysEachThingOnceAndWithItsCure(t *testing.T) {
+	full := []string{"its last snapshot failed: the store is full"}
+	var text strings.Builder
+	statusText(&text, api.Status{
+		Stage: api.StageScaleUp, Archive: &api.ArchiveStatus{UnsavedSeconds: 40},
+		Members:    []api.MemberStatus{{Name: "cp-1", Stock: true}},
+		Hosts:      []api.HostStatus{{Name: "cp-1", Notes: []string{"it runs stock etcd"}}, {Name: "cp-2", Notes: full}, {Name: "cp-3", Notes: full}},
+		Conditions: []api.Condition{{Type: api.ConditionUpToDate, Status: api.False, Reason: api.ReasonAdopting, Message: "the adoption has not ended"}},
+	})
+	const want = `Problem: the adoption has not ended
+Cure:    Run "etcdpivot install" on each node that has not been taken over.
+
+Problem: cp-2, cp-3: its last snapshot failed: the store is full
+
+Cluster:`
+	if !strings.HasPrefix(text.String(), want) || strings.Contains(text.String(), "would be lost") {
+		t.Errorf("got\n%s", &text)
+	}
+}

@@ -84,6 +84,7 @@ func upgrade(t *testing.T, m *machines.Machine) {
 }
 
 func TestSwapOfAKubeadmCluster(t *testing.T) {
+	t.Parallel()
 	c := newKubeadmCluster(t)
 	first := c.nodes[0]
 	adopt, eject := readGuide(t, c.site, "adopt.md"), readGuide(t, c.site, "eject.md")
@@ -92,6 +93,7 @@ func TestSwapOfAKubeadmCluster(t *testing.T) {
 
 	adopt.follow("Read the cluster")
 	exits(t, first, 3, takeOver, "containerd has no image", "image save")
+	exits(t, first, 0, "etcdpivot doctor --assets bundle", "takes over from stock etcd")
 	adopt.follow("Load the image")
 	c.followUnderLoad(adopt, "Take over each node", c.leaderLast())
 	adopt.follow("Check")

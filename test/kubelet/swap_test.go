@@ -35,6 +35,7 @@ func (c *stockCluster) wantAsBefore(m *machines.Machine, before string) {
 }
 
 func TestUnitsAreAdoptedAndEjected(t *testing.T) {
+	t.Parallel()
 	c := newStockUnits(t, oldestStock, 3, "")
 	first, before := c.nodes[0], map[*machines.Machine]string{}
 	for _, m := range c.nodes {
@@ -44,6 +45,8 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	readGuide(t, c.site, "adopt.md").follow("Without kubeadm")
 	exits(t, first, 0, "etcdpivot adopt --out other -o json", `"changed": true`)
 	exits(t, first, 0, "etcdpivot adopt --out other -o json", `"changed": false`)
+
+	exits(t, first, 0, "etcdpivot doctor --assets bundle", "takes over from stock etcd")
 
 	t.Log("The wrong bundle is refused. A member that cannot start is put back.")
 	order := c.leaderLast()
@@ -69,7 +72,9 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	if status, err := statusOn(order[0]); err != nil || !memberOf(status, order[2].Name).Stock || memberOf(status, order[1].Name).Stock || status.Is(api.ConditionDegraded) {
 		t.Fatalf("with %s still stock the status is %+v (%v)", order[2].Name, status, err)
 	}
-	exits(t, order[0], 0, "etcdpivot status", "leader (stock)")
+	exits(t, order[0], 0, "etcdpivot status", "leader (stock)", `Cure:    Run "etcdpivot install"`)
+	exits(t, order[0], 0, "etcdpivot doctor", `cure: run "etcdpivot install"`)
+	exits(t, order[2], 0, "etcdpivot doctor --assets bundle", "takes over from stock etcd")
 	exits(t, order[0], 0, takeOver)
 
 	t.Log("One goes back, and comes in again.")
@@ -97,6 +102,7 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	exits(t, first, 2, "etcdpivot eject --assets prod/admin --etcd-version 3.5", "snapshot convert")
 	exits(t, first, 3, "etcdpivot eject --assets prod/admin", "you give up", "--yes")
 	exits(t, first, 0, "etcdpivot eject --assets prod/admin --yes -o json && "+asPeer, `"changed": true`)
+	exits(t, first, 0, "etcdpivot doctor", `cure: run "etcdpivot eject"`)
 	exits(t, first, 3, handBack, "is etcd 3.6.5")
 	exits(t, first, 0, "etcdpivot eject --assets prod/admin --etcd-version 3.6 --yes")
 	c.wantVersions(first, "3.7", "3.6")

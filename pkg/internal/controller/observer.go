@@ -187,7 +187,7 @@ func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Ad
 			// An empty host's report gets its member removed, so prefer an answer with data: this may be a copy of the bundle.
 			empty = &answer.Reply
 		case answer.From == contacts[0]:
-			err = fmt.Errorf("its agent at %s: %w", answer.From.Where, agentapi.StableError(answer.Err))
+			err = fmt.Errorf("its agent at %s does not answer: %w", answer.From.Where, agentapi.StableError(answer.Err))
 		}
 	}
 	if empty != nil {

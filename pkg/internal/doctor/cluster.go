@@ -36,7 +36,7 @@ func Examine(ctx context.Context, local Host, status api.Status, statusErr error
 		all = append(all, local.checkImages(ctx).of(self, "images")...)
 	}
 	if statusErr != nil {
-		if self == "" || local.Bundle.State.Cluster.Known() {
+		if self == "" || local.Bundle.State.Cluster.Known() && !local.runsStock(ctx) {
 			var f findings
 			cause, cure := splitCure(statusErr.Error(), "start etcdpivot on the hosts")
 			f.fail(cause, cure+"; before an install, run doctor on each host with its own bundle")
@@ -71,20 +71,20 @@ func askAgents(ctx context.Context, client *agentapi.Client, status api.Status) 
 		if status.Stage == api.StageComplete {
 			report = f.fail
 		}
-		report("its agent does not answer: "+why, "start etcdpivot there, and let TCP through to its agent port")
+		report(why, "start etcdpivot there, and let TCP through to its agent port")
 		all = append(all, f.of(host, "agents")...)
 	}
 	var contacts []agentapi.Contact
 	for _, h := range status.Hosts {
 		if h.Reachable {
 			contacts = append(contacts, agentapi.Contact{Host: h.Name, Where: h.Address.String()})
-		} else {
+		} else if !status.RunsStock(h.Name) {
 			silent(h.Name, strings.Join(h.Notes, "; "))
 		}
 	}
 	for answer := range agentapi.AskAll(ctx, client, contacts, agentapi.Checkup, rpc.None{}) {
 		if all = append(all, answer.Reply...); answer.Err != nil {
-			silent(answer.From.Host, agentapi.StableError(answer.Err).Error())
+			silent(answer.From.Host, "its agent does not answer: "+agentapi.StableError(answer.Err).Error())
 		}
 	}
 	slices.SortStableFunc(all, func(a, b api.Finding) int { return cmp.Compare(a.Host, b.Host) })
@@ -93,7 +93,7 @@ func askAgents(ctx context.Context, client *agentapi.Client, status api.Status) 
 
 // checkUsage asks a follower, if there is one, since it reads the whole database.
 func checkUsage(ctx context.Context, client *agentapi.Client, status api.Status) (f findings) {
-	serving := slices.DeleteFunc(slices.Clone(status.Members), func(m api.MemberStatus) bool { return !m.Serving })
+	serving := slices.DeleteFunc(slices.Clone(status.Members), func(m api.MemberStatus) bool { return !m.Serving || m.Stock })
 	if len(serving) == 0 {
 		return nil
 	}
@@ -130,7 +130,12 @@ func checkBackups(status api.Status) (f findings) {
 
 func checkConditions(status api.Status) (f findings) {
 	const above = "see the findings of each host"
+	upToDate, sound := status.Condition(api.ConditionUpToDate), status.Is(api.ConditionAvailable) && !status.Is(api.ConditionDegraded)
 	switch why := status.Unhealthy(); {
+	case sound && upToDate.Reason == api.ReasonAdopting:
+		f.warn(upToDate.Message+": "+status.WaitingFor, `run "etcdpivot install" on each node that has not been taken over`)
+	case sound && upToDate.Reason == api.ReasonEjecting:
+		f.warn(upToDate.Message, `run "etcdpivot eject" on each node that has not been handed back`)
 	case why == "":
 		f.ok("%s", status.Condition(api.ConditionAvailable).Message)
 	case status.Stage != api.StageComplete:

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -62,18 +63,28 @@ func (f findings) of(host, check string) []api.Finding {
 func (h Host) Check(ctx context.Context) []api.Finding {
 	name := h.Bundle.HostName
 	located := h.locate().of(name, "address")
+	// Before an adoption, stock etcd has the ports, the data and its manifest. Curing that would take the member down.
+	stock := h.runsStock(ctx)
+	unlessStock := func(check func(context.Context, *findings)) func(context.Context, *findings) {
+		if stock {
+			return func(_ context.Context, f *findings) {
+				f.ok(`left to "etcdpivot install", which takes over from stock etcd`)
+			}
+		}
+		return check
+	}
 	checks := []struct {
 		name string
 		run  func(context.Context, *findings)
 	}{
-		{"ports", h.checkPorts},
+		{"ports", unlessStock(h.checkPorts)},
 		{"links", h.checkLinks},
 		{"clock", h.checkClocks},
 		{"certificates", h.checkCertificates},
-		{"data", h.checkData},
+		{"data", unlessStock(h.checkData)},
 		{"space", h.checkSpace},
 		{"fsync", h.checkFsync},
-		{"manifests", h.checkManifests},
+		{"manifests", unlessStock(h.checkManifests)},
 		{"api", h.checkAPI},
 		{"version", h.checkVersion},
 	}
@@ -86,6 +97,13 @@ func (h Host) Check(ctx context.Context) []api.Finding {
 	}
 	checking.Wait()
 	return append(located, slices.Concat(results...)...)
+}
+
+// runsStock reports whether this host's member is a stock etcd that is still to be adopted.
+func (h Host) runsStock(ctx context.Context) bool {
+	cfg := h.Bundle.Config()
+	_, migrates := h.Bundle.State.Migration.MemberOn(h.Bundle.HostName)
+	return migrates && h.Agent == nil && len(service.Etcd(cfg.Ports.Peer).Find(ctx, cfg.Paths.Manifests)) > 0
 }
 
 // runCheck abandons a check that hangs, since no deadline ends a read from a dead file system.

@@ -60,7 +60,11 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 // checkLinks tests the connections from this host. The other agents test the opposite direction.
 func (h Host) checkLinks(ctx context.Context, f *findings) {
 	d := h.Bundle.State
-	others := slices.DeleteFunc(d.ExpectedHosts(), func(name string) bool { return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 })
+	others := slices.DeleteFunc(d.ExpectedHosts(), func(name string) bool {
+		// A stock member would fail the handshake, because its certificate is not a host's.
+		_, mayBeStock := d.Migration.MemberOn(name)
+		return name == h.Bundle.HostName || len(d.Addresses(name)) == 0 || mayBeStock
+	})
 	results := make([]findings, len(others))
 	var checking sync.WaitGroup
 	for i, name := range others {

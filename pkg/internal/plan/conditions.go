@@ -124,9 +124,9 @@ func (o Observation) upToDateCondition() api.Condition {
 	}
 	switch changes := o.membershipChanges(); {
 	case o.State.Migration != nil && o.State.Migration.Eject:
-		c.Reason, c.Message = "Ejecting", "the cluster is being ejected to stock etcd "+o.State.Migration.Etcd
+		c.Reason, c.Message = api.ReasonEjecting, "the cluster is being ejected to stock etcd "+o.State.Migration.Etcd
 	case o.State.Migration != nil:
-		c.Reason, c.Message = "Adopting", "the adoption from stock etcd "+o.State.Migration.Etcd+" has not ended"
+		c.Reason, c.Message = api.ReasonAdopting, "the adoption from stock etcd "+o.State.Migration.Etcd+" has not ended"
 	case o.Quorum && len(changes) > 0:
 		c.Reason, c.Message = api.ReasonMembershipChanging, strings.Join(changes, "; ")
 	case o.State.Vacancies() > 0:
