@@ -60,7 +60,8 @@ func Run(ctx context.Context, b *bundle.Bundle, opts Options) ([]string, error) 
 // Track returns a function that reports whether what Run installs has changed. It leaves out the records that a running host writes.
 func Track(cfg *api.Cluster, root string) (changed func() bool) {
 	assets := bundle.Dir(cfg.Paths.Assets)
-	paths := append(claimedFiles(cfg), assets.ConfigFile(), assets.CAFile(), assets.Issuer().Cert, assets.Path(bundle.ManifestsDir), assets.Path(bundle.SystemdDir))
+	paths := append(claimedFiles(cfg), assets.ConfigFile(), assets.CAFile(), assets.Issuer().Cert, assets.S3Credentials(), assets.DrillIdentity(),
+		assets.Path(bundle.ManifestsDir), assets.Path(bundle.SystemdDir))
 	if cfg.Runtime == api.RuntimeSystemd {
 		paths = append(paths, cfg.Paths.Binary)
 	}
@@ -153,6 +154,7 @@ func copyBundle(b *bundle.Bundle, to bundle.Dir, workloads []render.Workload) er
 	for _, w := range workloads {
 		errs = append(errs, copyFile(b.Path(w.Dir, w.File), to.Path(w.Dir, w.File), atomicfile.Public))
 	}
+	errs = append(errs, copyIfNew(b.S3Credentials(), to.S3Credentials()), copyIfNew(b.DrillIdentity(), to.DrillIdentity()))
 	record, _, recordErr := to.RecordFile().Read()
 	kept, found, stateErr := to.StateFile().Read()
 	if err := errors.Join(append(errs, recordErr, stateErr)...); err != nil {
@@ -194,6 +196,17 @@ func copyFile(from, to string, mode fs.FileMode) error {
 		return err
 	}
 	return atomicfile.Write(to, data, mode)
+}
+
+// copyIfNew copies a key that the user may have added to the bundle. The installed one is kept, since they may have replaced it since.
+func copyIfNew(from, to string) error {
+	if _, err := os.Lstat(to); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if _, err := os.Stat(from); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return copyFile(from, to, atomicfile.Secret)
 }
 
 func copyBinary(target fileSystem, from, path string) error {

@@ -304,3 +304,19 @@ func TestTheNoteOfASeedGoesAlong(t *testing.T) {
 	installed(t, from, root)
 	sameContent(t, string(from.FoundingSnapshotFile()), string(bundle.Dir(root+api.DefaultAssets).FoundingSnapshotFile()))
 }
+
+func TestKeysThatTheUserHasAddedGoAlongAndAreNotOverwritten(t *testing.T) {
+	from, root := rendered(t, "").Host("cp-1"), t.TempDir()
+	to := bundle.Dir(filepath.Join(root, "etc", "etcdpivot"))
+	check(t, errors.Join(os.WriteFile(from.S3Credentials(), []byte("first"), 0o644), os.WriteFile(from.DrillIdentity(), []byte("identity"), 0o644)))
+	installed(t, from, root)
+	check(t, os.WriteFile(to.S3Credentials(), []byte("rotated"), 0o644))
+	installed(t, from, root)
+	for path, want := range map[string]string{to.S3Credentials(): "rotated", to.DrillIdentity(): "identity"} {
+		got, err := os.ReadFile(path)
+		check(t, err)
+		if info, err := os.Stat(path); err != nil || string(got) != want || info.Mode().Perm() != 0o600 {
+			t.Errorf("%s holds %q, want %q with mode 0600 (%v, %v)", path, got, want, info, err)
+		}
+	}
+}
