@@ -57,12 +57,13 @@ func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
 		return c.Client().Run(c.ctx, sandbox.Command{Args: []string{"bash", "-euo", "pipefail", "-c", `cd "$0"; ` + script, dir}, Env: append(c.Client().Env(), path, "HOME="+dir)})
 	}
 	// The sandbox's own runs the garbage collector and the namespace controller.
-	const workloads = `exec kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 --controllers=deployment-controller,replicaset-controller,job-controller,serviceaccount-controller`
+	const workloads = `exec kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 --controllers=deployment-controller,replicaset-controller,job-controller,serviceaccount-controller,root-ca-certificate-publisher-controller,endpoints-controller`
 	_, err := c.Client().Spawn(sandbox.Command{Name: "workloads", Args: []string{"sh", "-c", workloads}, Env: append(c.Client().Env(), path)})
 	c.must(err)
 	c.must(errors.Join(os.WriteFile(filepath.Join(dir, "shelves.yaml"), []byte(shelves), 0o600), os.WriteFile(filepath.Join(dir, "made.yaml"), []byte("# The shop.\n"+shop), 0o600)))
 	c.must(sh("kubectl apply -f shelves.yaml; kubectl wait --for condition=Established -f shelves.yaml; kubectl apply -f made.yaml").Err())
-	const look = "kubectl get -f made.yaml -o jsonpath='{range .items[*]}{.kind} {.data} {.spec.height} {.spec.clusterIP} {.metadata.deletionTimestamp};{end}'; kubectl -n shop get replicasets -o name"
+	const look = "kubectl get -f made.yaml -o jsonpath='{range .items[*]}{.kind} {.data} {.spec.height} {.spec.clusterIP} {.metadata.deletionTimestamp};{end}'; " +
+		"kubectl -n shop get configmap/kube-root-ca.crt endpoints/front -o name; kubectl -n shop get replicasets -o name"
 	var before string
 	c.eventually(func() error {
 		if before = sh(look).Stdout; !strings.Contains(before, "replicaset") {
@@ -79,6 +80,7 @@ func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
 	_, block, _ = strings.Cut(block, "```sh\n")
 	block, _, _ = strings.Cut(block, "```")
 	c.expect(sh(strings.ReplaceAll(block, "-10m", healthy)), 0, "Skipped the objects that a controller owns")
+	c.expect(sh("! grep -E 'kind: Endpoints|kube-root-ca.crt' shop.yaml"), 0)
 	time.Sleep(*objectsStay)
 	c.eventually(func() error {
 		if after := sh(look).Stdout; after != before {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,7 +21,7 @@ var ErrEncrypted = errors.New("is encrypted at rest")
 // Object is one of any kind.
 type Object struct {
 	unstructured.Unstructured
-	// Controlled means that a controller owned it, and makes it again when its owner comes back.
+	// Controlled means that a controller owned it, and makes it again by itself.
 	Controlled bool
 }
 
@@ -41,9 +42,24 @@ func Decode(value []byte) (o Object, err error) {
 	if err != nil || o.GetKind() == "" {
 		return o, errors.New("is not a Kubernetes object of a kind that this etcdpivot knows")
 	}
-	o.Controlled = metav1.GetControllerOf(&o) != nil
+	o.Controlled = o.hasController()
 	o.clean()
 	return o, nil
+}
+
+func (o *Object) hasController() bool {
+	// The controllers of these two kinds set no owner reference.
+	switch o.GroupVersionKind() {
+	case corev1.SchemeGroupVersion.WithKind("ConfigMap"):
+		if o.GetName() == "kube-root-ca.crt" {
+			return true
+		}
+	case corev1.SchemeGroupVersion.WithKind("Endpoints"):
+		if o.GetLabels()["endpoints.kubernetes.io/managed-by"] == "endpoint-controller" {
+			return true
+		}
+	}
+	return metav1.GetControllerOf(o) != nil
 }
 
 func (o *Object) decodeBuiltIn(value []byte) error {
