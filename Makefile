@@ -54,18 +54,19 @@ test-race:
 	CGO_ENABLED=1 go test -race -short ./pkg/...
 	$(KUBE) CGO_ENABLED=1 go test -race -count=1 -timeout 20m -parallel 2 ./test/e2e -race-binary -run 'Kill|^TestStatusCalls|^TestHealthyNode|^TestLiveData|Rotat'
 
+# The machines mostly wait for their kubelets, so two sites run at once.
 test-kubelet:
-	$(NODES) go test -count=1 -timeout 20m -p 1 -tags kubelet ./test/internal/machines ./test/kubelet
+	$(NODES) go test -count=1 -timeout 20m -p 1 -parallel 2 -tags kubelet ./test/internal/machines ./test/kubelet
 
 test-migration:
-	$(NODES) go test -count=1 -timeout 1h -tags kubelet,migration ./test/kubelet -run 'Swap|Adopted'
+	$(NODES) go test -count=1 -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Swap|Adopted'
 
 test-machines:
-	$(NODES) go test -count=1 -timeout 1h -tags kubelet,migration ./test/kubelet -run 'Machines'
+	$(NODES) go test -count=1 -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Machines'
 
 # This follows the first release's guides with this build, and rolls static pods from that release to this one and back.
 test-upgrade:
-	$(NODES) go test -count=1 -timeout 20m -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
+	$(NODES) go test -count=1 -timeout 20m -parallel 2 -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
 
 test-dist:
 	go test -count=1 -timeout 20m -tags dist -run Dist ./test/release

@@ -70,14 +70,11 @@ func TestUpReturnsAtTheStageAskedFor(t *testing.T) {
 	}
 }
 
-func TestInstalledBinaryRunsTheSandboxAnywhere(t *testing.T) {
+func TestSandboxRunsInAnyDirectoryAndLeavesNothing(t *testing.T) {
 	supported(t)
-	out := shell(t, fmt.Sprintf(`mkdir clone elsewhere tmp
-		git -C %[1]q ls-files -z --cached --others --exclude-standard | tar -C %[1]q --null --ignore-failed-read -cT - | tar -xC clone
-		(cd clone && GOBIN="$OLDPWD/gobin" CGO_ENABLED=0 go install ./cmd/etcdpivot)
-		rm -r clone; cd elsewhere
-		TMPDIR="$OLDPWD/tmp" ../gobin/etcdpivot sandbox run
-		test -z "$(find . ../tmp -mindepth 1)"`, programs.Root()))
+	out := shell(t, fmt.Sprintf(`mkdir elsewhere tmp; cd elsewhere
+		TMPDIR="$OLDPWD/tmp" %q sandbox run
+		test -z "$(find . ../tmp -mindepth 1)"`, binary))
 	if !containsAll(out, "no orphan", "no lost write", "leader crash") || strings.Contains(out, "BROKEN") {
 		t.Errorf("sandbox run printed:\n%s", out)
 	}

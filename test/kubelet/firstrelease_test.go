@@ -10,6 +10,7 @@ import (
 
 // The machines keep the first release's command and gateway throughout.
 func TestPodsOfTheFirstReleaseAreUpgradedAndRolledBack(t *testing.T) {
+	t.Parallel()
 	if !*fromFirstRelease {
 		t.Skip(`"make test-upgrade" runs it`)
 	}

@@ -13,6 +13,7 @@ import (
 )
 
 func TestInstallPinsTheImageAndDoctorMissesWhatIsGone(t *testing.T) {
+	t.Parallel()
 	binary, err := programs.Etcdpivot("kubelet")
 	if err != nil {
 		t.Fatal(err)

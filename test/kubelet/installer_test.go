@@ -14,6 +14,7 @@ import (
 )
 
 func TestStaticPodsTakeOverFromABootstrapMachineAndSurviveReboots(t *testing.T) {
+	t.Parallel()
 	site, nodes := newSite(t, append(nodeHosts, installerHost, bootstrapHost)...)
 	installer, boot := site.Machine(installerHost.Name), site.Machine(bootstrapHost.Name)
 	plain, splitWAL, inMemory := nodes[0], nodes[1], nodes[2]

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTheKubeadmGuideEndsInAControlPlane(t *testing.T) {
+	t.Parallel()
 	site, nodes := newSite(t, nodeHosts...)
 	first := nodes[0]
 	loadKubernetesImages(t, site, nodes...)

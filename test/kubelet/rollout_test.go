@@ -26,6 +26,7 @@ type badImage struct {
 }
 
 func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
+	t.Parallel()
 	next := nextBinary(t)
 	f := newFleet(t)
 	guide := readGuide(t, f.site, "upgrade.md")

@@ -29,6 +29,7 @@ func wantAPIServerOn(t testing.TB, m *machines.Machine, address string) {
 }
 
 func TestSwapGoesOnAfterAKillAtEachStep(t *testing.T) {
+	t.Parallel()
 	c := newStockUnits(t, newestStock, 3, "")
 	m, other := c.nodes[1], c.nodes[2]
 	c.addAPIServer(m)
@@ -90,6 +91,7 @@ func TestSwapGoesOnAfterAKillAtEachStep(t *testing.T) {
 }
 
 func TestSwapGoesOnWithoutADeadNode(t *testing.T) {
+	t.Parallel()
 	c := newStockUnits(t, newestStock, 3, "")
 	first, second, dead := c.nodes[0], c.nodes[1], c.nodes[2]
 	c.adopt("")
@@ -112,6 +114,7 @@ func TestSwapGoesOnWithoutADeadNode(t *testing.T) {
 }
 
 func TestSwapOfALoneMemberOnItsOwnDisk(t *testing.T) {
+	t.Parallel()
 	c := newStockUnits(t, newestStock, 1, "mount -t tmpfs -o size=300m disk /var/lib/etcd")
 	m := c.nodes[0]
 	before := stockFiles(m)
@@ -162,11 +165,13 @@ func TestSwapOfALoneMemberOnItsOwnDisk(t *testing.T) {
 }
 
 func TestSwapRefusesAnEtcdThatIsTooOld(t *testing.T) {
+	t.Parallel()
 	c := newStockUnits(t, "3.5.21", 1, "")
 	exits(t, c.nodes[0], 3, "etcdpivot adopt --out prod", "3.5.21", "etcdpivot restore")
 }
 
 func TestSwapToNewUnitsAndBack(t *testing.T) {
+	t.Parallel()
 	c := newStockSite(t, 3, true)
 	first := c.nodes[0]
 	c.site.Provide(stockEtcd(t, embeddedStock))
@@ -212,6 +217,7 @@ storage: {dataDir: /var/lib/50% data, walDir: /opt/wal}
 }
 
 func TestSwapByHand(t *testing.T) {
+	t.Parallel()
 	c := newStockUnits(t, oldestStock, 3, "")
 	c.adopt("")
 	swap := func(m *machines.Machine) {
@@ -239,6 +245,7 @@ func TestSwapByHand(t *testing.T) {
 }
 
 func TestSwapOfAGatewayGoesOnAfterAKill(t *testing.T) {
+	t.Parallel()
 	const replace = "etcdpivot gateway replace"
 	c := newStockUnits(t, newestStock, 3, "")
 	m, other := c.nodes[1], c.nodes[2]

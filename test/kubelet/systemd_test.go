@@ -12,6 +12,7 @@ import (
 )
 
 func TestUnitsFindTheirAddressesAndWaitForRelease(t *testing.T) {
+	t.Parallel()
 	hosts := slices.Concat(nodeHosts, []machines.Host{installerHost, bootstrapHost})
 	for i := range hosts {
 		hosts[i].Systemd = true

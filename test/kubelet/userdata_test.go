@@ -87,6 +87,7 @@ func (g *guide) runOn(m *machines.Machine, section string) {
 }
 
 func TestMachinesAreInstalledReplacedAndRebootedUnderLoad(t *testing.T) {
+	t.Parallel()
 	site, old := newSite(t, slices.Concat(nodeHosts, laterHosts(3), []machines.Host{installerHost, bootstrapHost})...)
 	site.Provide(machines.Kube(t, "kube-apiserver"))
 	installer, guide := site.Machine(installerHost.Name), readGuide(t, site, "machines.md")
@@ -174,6 +175,7 @@ func TestMachinesAreInstalledReplacedAndRebootedUnderLoad(t *testing.T) {
 }
 
 func TestMachinesWithSystemdShutDownOneAtATime(t *testing.T) {
+	t.Parallel()
 	hosts := slices.Concat(nodeHosts, laterHosts(1), []machines.Host{installerHost, bootstrapHost})
 	for i := range hosts {
 		hosts[i].Systemd = true

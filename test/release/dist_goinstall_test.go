@@ -25,6 +25,7 @@ GOPROXY=file://$(go env GOMODCACHE)/cache/download GOPRIVATE=$module GOSUMDB=off
 
 go version -m bin/etcdpivot | grep -P "^\tmod\t$module\tv0.98.7\th1:"
 bin/etcdpivot version | grep -w 0.98.7
+rm -rf source modules
 bin/etcdpivot sandbox run --no-kube
 `)
 }

@@ -11,6 +11,8 @@ const firstReleaseCommit = "c80f057"
 
 // FirstRelease returns the directory of the first release's source, with its binary in bin/. It builds that once, into the user's cache.
 func FirstRelease() (string, error) {
+	building.Lock()
+	defer building.Unlock()
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err

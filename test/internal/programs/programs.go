@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"sync"
 )
 
 // Root is the module's directory.
@@ -41,7 +42,12 @@ func stockPackage(name string) string {
 	return "go.etcd.io/etcd/" + name + "/v3"
 }
 
+// building keeps parallel tests from writing one program at the same time.
+var building sync.Mutex
+
 func build(module, pkg, name string, flags ...string) (string, error) {
+	building.Lock()
+	defer building.Unlock()
 	path := filepath.Join(Root(), "bin", "test", name)
 	cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), pkg)...)
 	cmd.Dir, cmd.Env = module, os.Environ()
