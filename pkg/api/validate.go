@@ -66,6 +66,8 @@ func (c *Cluster) checkFounder(ps *Problems) {
 		return
 	}
 	switch node := c.Bootstrap.Node; {
+	case node == "" && c.ResourceVersion != 0:
+		ps.add("bootstrap.address", `is missing, and a new install needs it or bootstrap.node; if this config is for apply, check it with "config validate --running"`)
 	case node == "":
 		ps.add("bootstrap.address", "is missing; give the temporary host's address, or set bootstrap.node if there is no spare machine")
 	case isHostName(node):

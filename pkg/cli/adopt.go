@@ -107,7 +107,7 @@ func (o *adoptOptions) planText(w io.Writer, a *admin.Adoption) {
 	} else {
 		fmt.Fprintln(w, "\nUntil the last node is done, \"etcdpivot eject\" on a node puts it back as it was.")
 	}
-	fmt.Fprintf(w, "Afterwards, go back with \"etcdpivot eject --etcd-version %[1]s\", or with \"etcdpivot snapshot convert --etcd-version %[1]s\".\n", a.Etcd)
+	fmt.Fprintf(w, "Afterwards, go back with \"etcdpivot eject --assets %[2]s --etcd-version %[1]s\", or with \"etcdpivot snapshot convert --etcd-version %[1]s\".\n", a.Etcd, o.Out.Admin())
 	if o.DryRun {
 		fmt.Fprintln(w, dryRunText)
 	} else {

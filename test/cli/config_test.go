@@ -32,6 +32,8 @@ func TestTheStarterConfigNeedsOnlyItsAddresses(t *testing.T) {
 	}
 	s.write("cluster.yaml", strings.Replace(filled, "address: 10.0.0.1", "", 1))
 	s.fails(2, "config validate --config cluster.yaml", "bootstrap.address: is missing")
+	s.write("cluster.yaml", strings.Replace(filled, "address: 10.0.0.1", "", 1)+"resourceVersion: 7\n")
+	s.fails(2, "config validate --config cluster.yaml", "validate --running")
 	s.run(0, "config validate --config cluster.yaml --running")
 }
 

@@ -235,6 +235,9 @@ func lossesOf(d state.ClusterState) []string {
 	if cfg.Backup.On() {
 		losses = append(losses, "Scheduled snapshots to "+cfg.Backup.Store+" stop.")
 	}
+	if cfg.Backup.Continuous.Enabled {
+		losses = append(losses, "The continuous archive stops. What it holds stays in the store.")
+	}
 	if cfg.Publish.On() {
 		losses = append(losses, `The Service and Endpoints `+cfg.Publish.Name+` stay, with their finalizer, and are no longer updated. "etcdpivot unpublish" removes them, if run first.`)
 	}

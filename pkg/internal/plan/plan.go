@@ -50,7 +50,8 @@ func Next(o Observation) Step {
 			if why == "" {
 				return step
 			}
-			if !slices.Contains(reasons, why) {
+			// "cp-2 cannot be taken out of service while cp-3 is starting" has said that cp-3 is starting.
+			if !slices.ContainsFunc(reasons, func(given string) bool { return strings.HasSuffix(" "+given, " "+why) }) {
 				reasons = append(reasons, why)
 			}
 		}

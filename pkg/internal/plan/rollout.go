@@ -39,7 +39,9 @@ func podTask(o Observation, s MemberState) maintenanceTask {
 		task.prerequisite, task.needsOperator = Wait{o.riskOfRollingOut(s).Error()}, true
 	case /* guard: snapshot-first */ o.rolloutAwaitsBackup():
 		task.prerequisite = Wait{"the rollout waits for a snapshot"}
-		task.needsOperator = o.count(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Failure != "" }) > 0
+		if s, failed := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Failure != "" }); failed {
+			task.prerequisite, task.needsOperator = Wait{"the rollout waits for a snapshot, and the last one on " + s.Name + ` failed; "etcdpivot status" says why`}, true
+		}
 	case pod.Candidate != o.State.PodRevision():
 		task.prerequisite = Prepare{s.Name, image}
 	case /* guard: pod-proven */ !pod.Proven:

@@ -70,7 +70,7 @@ func (s *swap) planStock(ctx context.Context, own members.Member, image string) 
 		}
 	}
 	if ca, err := os.ReadFile(s.host.Etcd.Flags.Get("trusted-ca-file")); err == nil && !trusts(ca, s.bundle.CAFile()) {
-		return nil, fail.Unsafe.Errorf("%s is another CA than this cluster's; move its directory away", s.host.Etcd.Flags.Get("trusted-ca-file"))
+		return nil, fail.Unsafe.Errorf("%s is not this cluster's root, as after a rotation of the root; move its directory away and run this again, which writes new certificates there", s.host.Etcd.Flags.Get("trusted-ca-file"))
 	}
 	if s.host.Etcd.Unit != "" {
 		return setup, s.checkUnit(ctx, target, own)
