@@ -272,7 +272,7 @@ func TestSwapOfAGatewayGoesOnAfterAKill(t *testing.T) {
 
 	killAt(t, m, "gateway-apiserver-stopped", replace)
 	killAt(t, m, "gateway-stopped", replace)
-	exits(t, other, 1, replace+" --yes --timeout 2s", "cp-2 has the turn")
+	exits(t, other, 1, replace+" --yes --timeout 5s", "timed out after 5s: cp-2 has the turn")
 	m.Reboot()
 	awaitHealthy(t, m)
 	exits(t, m, 0, replace, "has been replaced")

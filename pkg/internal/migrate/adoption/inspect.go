@@ -41,7 +41,9 @@ type Stock struct {
 // Inspect reads the cluster, and refuses one that cannot be adopted. Local is the etcd on this host, if there is one.
 func Inspect(ctx context.Context, client members.Client, endpoints []string, root pki.Pair, local state.Program) (*Stock, error) {
 	cluster, err := client.Read(ctx, endpoints)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return nil, err
+	} else if err != nil {
 		return nil, fail.Unsafe.Errorf("cannot read the cluster: %w", err)
 	}
 	s := &Stock{Cluster: cluster, Programs: map[string]state.Program{}}

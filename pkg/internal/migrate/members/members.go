@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -77,8 +78,21 @@ func (c Cluster) Peers() (peers []plan.Peer) {
 	return peers
 }
 
-// Read asks the endpoints for the membership, and then each member about itself. It fails only if no endpoint has a quorum.
+// Read asks the endpoints for the membership, and then each member about itself. It fails if no endpoint has a quorum.
+// It also fails if ctx ends meanwhile, because a member whose call was cut short would look unhealthy.
 func (c Client) Read(ctx context.Context, endpoints []string) (Cluster, error) {
+	cluster, err := c.read(ctx, endpoints)
+	// gRPC may notice the deadline a moment before ctx does.
+	if deadline, set := ctx.Deadline(); set && time.Until(deadline) <= 0 {
+		<-ctx.Done()
+	}
+	if ctx.Err() != nil {
+		return Cluster{}, fmt.Errorf("the members have not all answered: %w", context.Cause(ctx))
+	}
+	return cluster, err
+}
+
+func (c Client) read(ctx context.Context, endpoints []string) (Cluster, error) {
 	list, err := c.list(ctx, endpoints)
 	if err != nil {
 		return Cluster{}, err

@@ -29,7 +29,9 @@ func (s *swap) read(ctx context.Context) (members.Cluster, error) {
 // check reads the cluster, and says why this host must not stop its member now.
 func (s *swap) check(ctx context.Context) (members.Cluster, error) {
 	cluster, err := s.read(ctx)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		return cluster, err
+	} else if err != nil {
 		return cluster, fail.Unsafe.Wrap(err)
 	}
 	if own, _ := cluster.Member(s.member.Name); own.ID != s.member.ID {
@@ -53,21 +55,21 @@ func (s *swap) checkAhead(ctx context.Context) (members.Member, error) {
 
 // takeTurn waits while another node has the turn.
 func (s *swap) takeTurn(ctx context.Context) error {
-	for said := ""; ; {
+	for waiting := error(nil); ; {
 		cluster, err := s.check(ctx)
 		if err == nil {
 			err = s.client.TakeTurn(ctx, cluster, s.member.Name)
 		}
-		if !fail.NotYet.Is(err) {
+		switch {
+		case err != nil && waiting != nil && ctx.Err() != nil:
+			return fmt.Errorf("%w: %w", context.Cause(ctx), waiting)
+		case !fail.NotYet.Is(err):
 			return err
+		case waiting == nil || err.Error() != waiting.Error():
+			waiting = err
+			s.say("Waiting: %v.", waiting)
 		}
-		if err.Error() != said {
-			said = err.Error()
-			s.say("Waiting: %s.", said)
-		}
-		if !wake.Sleep(ctx, turnPause) {
-			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-		}
+		wake.Sleep(ctx, turnPause)
 	}
 }
 

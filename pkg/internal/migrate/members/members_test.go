@@ -1,0 +1,54 @@
+package members
+
+import (
+	"context"
+	"errors"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+)
+
+// slowMember lists itself, and is still working on its status when the caller's time is up.
+type slowMember struct {
+	pb.UnimplementedClusterServer
+	pb.UnimplementedMaintenanceServer
+	url    string
+	timeUp func()
+}
+
+func (m *slowMember) MemberList(context.Context, *pb.MemberListRequest) (*pb.MemberListResponse, error) {
+	self := &pb.Member{ID: 1, Name: "cp-1", PeerURLs: []string{m.url}, ClientURLs: []string{m.url}}
+	return &pb.MemberListResponse{Header: &pb.ResponseHeader{}, Members: []*pb.Member{self}}, nil
+}
+
+func (m *slowMember) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
+	m.timeUp()
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestTheCallersOwnTimeoutIsBlamedOnNoMember(t *testing.T) {
+	timedOut := errors.New("timed out")
+	ctx, end := context.WithCancelCause(t.Context())
+	defer end(nil)
+	member, services := &slowMember{timeUp: func() { end(timedOut) }}, grpc.NewServer()
+	pb.RegisterClusterServer(services, member)
+	pb.RegisterMaintenanceServer(services, member)
+	server := httptest.NewUnstartedServer(services)
+	member.url, server.EnableHTTP2 = "https://"+server.Listener.Addr().String(), true
+	server.StartTLS()
+	defer server.Close()
+	ca := filepath.Join(t.TempDir(), "ca.crt")
+	if err := os.WriteFile(ca, pki.EncodeCerts(server.Certificate()), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if cluster, err := (Client{Credentials: pki.Credentials{CA: ca}}).Read(ctx, []string{member.url}); !errors.Is(err, timedOut) {
+		t.Errorf("the read gives %+v and the error %v", cluster.Peers(), err)
+	}
+}
