@@ -3,14 +3,20 @@ KUBE = KUBE_BIN_DIR="$$(hack/kube.sh)" && export KUBE_BIN_DIR ETCDPIVOT_REQUIRE_
 NODES = KUBE_BIN_DIR="$$(hack/kube.sh kubelet kubeadm kubectl kube-apiserver kube-controller-manager kube-scheduler)" && export KUBE_BIN_DIR &&
 TAGS = kubelet,bench,soak,dist,versions,migration,alerts
 BENCH = .
-# The e2e tests of some files have a target of their own.
-TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$1) | cut -c6- | paste -sd'|' -))$$
-MISHAPS = mishap_*_test.go
-FLEET = machines_*_test.go credentials_*_test.go settings_test.go
-BACKUPS = archive*_test.go snapshot_*_test.go
+# "make lint" vets everything, so a test need not vet its dependencies again.
+TEST = go test -vet=off -count=1
+# The e2e tests in the files of a suite have a target of their own, test-SUITE.
+SUITES = upkeep recovery mishaps backups convert fleet
+upkeep = certs_test.go space_test.go
+recovery = recover_test.go restore_test.go runbook_test.go snapshot_test.go
+mishaps = mishap_*_test.go
+backups = archive*_test.go snapshot_cronjob_test.go snapshot_s3_test.go
+convert = snapshot_convert_test.go
+fleet = machines_*_test.go credentials_*_test.go settings_test.go
+TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$(foreach suite,$1,$($(suite)))) | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
-.PHONY: build kube demo test test-unit test-alerts test-mishaps test-backups test-fleet test-machines test-outside test-versions test-race test-kubelet test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
+.PHONY: build kube demo test test-unit test-alerts $(SUITES:%=test-%) test-machines test-outside test-versions test-race test-kubelet test-rollouts test-migration test-upgrade test-dist bench bench-kubelet soak sim fuzz lint lint-outside image dist
 
 build:
 	go build -o bin/etcdpivot ./cmd/etcdpivot
@@ -23,24 +29,18 @@ demo: build
 
 # A sandbox mostly waits, so more of them than cores run at once, and nothing else beside them.
 test:
-	$(KUBE) go test -count=1 $$(go list ./... | grep -v /test/e2e)
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -skip '$(call TESTS_IN,$(MISHAPS) $(BACKUPS) $(FLEET))' ./test/e2e
+	$(KUBE) $(TEST) $$(go list ./... | grep -v /test/e2e)
+	$(KUBE) $(TEST) -timeout 20m -parallel 4 -skip '$(call TESTS_IN,$(SUITES))' ./test/e2e
 
 # The example of pkg/sandbox needs namespaces, so only "make test" runs that package.
 test-unit:
 	go test -short $$(go list ./pkg/... | grep -v /pkg/sandbox)
 
-test-mishaps:
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(MISHAPS))' ./test/e2e
-
-test-backups:
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(BACKUPS))' ./test/e2e
-
-test-fleet:
-	$(KUBE) go test -count=1 -timeout 20m -parallel 4 -run '$(call TESTS_IN,$(FLEET))' ./test/e2e
+$(SUITES:%=test-%): test-%:
+	$(KUBE) $(TEST) -timeout 20m -parallel 4 -run '$(call TESTS_IN,$*)' ./test/e2e
 
 test-alerts:
-	$(KUBE) go test -count=1 -timeout 30m -parallel 3 -tags alerts -run TestAlerts ./test/e2e -patience 5m
+	$(KUBE) $(TEST) -timeout 30m -parallel 3 -tags alerts -run TestAlerts ./test/e2e -patience 5m
 
 # Other projects' suites have a module of their own, which keeps their dependencies out of go.mod.
 test-outside:
@@ -48,7 +48,7 @@ test-outside:
 
 # This builds the first release from the repository's history, once.
 test-versions:
-	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -count=1 -timeout 20m -parallel 4 -tags versions ./test/versions
+	ETCDPIVOT_REQUIRE_SANDBOX=1 $(TEST) -timeout 20m -parallel 4 -tags versions ./test/versions
 
 test-race:
 	CGO_ENABLED=1 go test -race -short ./pkg/...
@@ -56,20 +56,23 @@ test-race:
 
 # The machines mostly wait for their kubelets, so two sites run at once.
 test-kubelet:
-	$(NODES) go test -count=1 -timeout 20m -p 1 -parallel 2 -tags kubelet ./test/internal/machines ./test/kubelet
+	$(NODES) $(TEST) -timeout 20m -p 1 -parallel 2 -tags kubelet -skip '^TestRollouts' ./test/internal/machines ./test/kubelet
+
+test-rollouts:
+	$(NODES) $(TEST) -timeout 20m -tags kubelet -run '^TestRollouts' ./test/kubelet
 
 test-migration:
-	$(NODES) go test -count=1 -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Swap|Adopted'
+	$(NODES) $(TEST) -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Swap|Adopted'
 
 test-machines:
-	$(NODES) go test -count=1 -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Machines'
+	$(NODES) $(TEST) -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Machines'
 
 # This follows the first release's guides with this build, and rolls static pods from that release to this one and back.
 test-upgrade:
-	$(NODES) go test -count=1 -timeout 20m -parallel 2 -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
+	$(NODES) $(TEST) -timeout 20m -parallel 2 -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
 
 test-dist:
-	go test -count=1 -timeout 20m -tags dist -run Dist ./test/release
+	$(TEST) -timeout 20m -tags dist -run Dist ./test/release
 
 bench:
 	$(KUBE) go test -timeout 2h -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -chart "$(CURDIR)/docs/handover.svg"
@@ -78,13 +81,13 @@ bench-kubelet:
 	$(NODES) go test -timeout 1h -tags kubelet,bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/kubelet
 
 soak:
-	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak|^TestFailovers$$' ./test/e2e
-	$(KUBE) go test -count=1 -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
-	$(KUBE) go test -count=1 -timeout 1h -v -run 'RandomRevisions|DeletedNamespace' ./test/e2e -point-restores 100 -objects-stay 1m -patience 30m
+	$(KUBE) $(TEST) -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak|^TestFailovers$$' ./test/e2e
+	$(KUBE) $(TEST) -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
+	$(KUBE) $(TEST) -timeout 1h -v -run 'RandomRevisions|DeletedNamespace' ./test/e2e -point-restores 100 -objects-stay 1m -patience 30m
 	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 3h -v -run '^TestRobustness$$' . -seeds 50
 
 sim:
-	go test -count=1 -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000
+	$(TEST) -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000
 
 fuzz:
 	hack/fuzz.sh
