@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -69,6 +70,15 @@ func (h *history) do(ctx context.Context, client *clientv3.Client, input call) e
 	return err
 }
 
+func (h *history) hasWrite() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !slices.ContainsFunc(h.ops, func(op porcupine.Operation) bool { return op.Input.(call).value != "" }) {
+		return errors.New("no write has been acknowledged")
+	}
+	return nil
+}
+
 func (h *history) linearizable() bool {
 	// A failed write that nobody read can go last of all. Leaving it out spares an exponential search.
 	unseen := func(write porcupine.Operation) bool {
@@ -110,13 +120,15 @@ func (c *cluster) linearizablyEvery(interval time.Duration, disrupt func()) (ope
 		})
 	}
 	disrupt()
+	// A disruption can be over before any client has connected, and an empty history proves nothing.
+	c.eventually(h.hasWrite)
 	stop()
 	running.Wait()
 	for _, key := range keys {
 		c.eventually(func() error { return h.do(c.ctx, clients[0], call{key: key}) })
 	}
-	if len(h.ops) <= len(keys) || !h.linearizable() {
-		c.t.Fatalf("the history of %d operations is empty or not linearizable", len(h.ops))
+	if !h.linearizable() {
+		c.t.Fatalf("the history of %d operations is not linearizable", len(h.ops))
 	}
 	return len(h.ops)
 }
