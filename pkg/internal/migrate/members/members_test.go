@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -50,5 +51,21 @@ func TestTheCallersOwnTimeoutIsBlamedOnNoMember(t *testing.T) {
 	}
 	if cluster, err := (Client{Credentials: pki.Credentials{CA: ca}}).Read(ctx, []string{member.url}); !errors.Is(err, timedOut) {
 		t.Errorf("the read gives %+v and the error %v", cluster.Peers(), err)
+	}
+}
+
+// overdue is a context whose deadline has passed, but whose timer has not fired yet.
+type overdue struct {
+	context.Context
+}
+
+func (overdue) Deadline() (time.Time, bool) { return time.Unix(1, 0), true }
+
+func TestAFailureJustPastTheDeadlineIsTheCallersTimeout(t *testing.T) {
+	timedOut := errors.New("timed out")
+	ctx, cancel := context.WithTimeoutCause(t.Context(), 200*time.Millisecond, timedOut)
+	defer cancel()
+	if _, err := (Client{}).Read(overdue{ctx}, nil); !errors.Is(err, timedOut) {
+		t.Errorf("the read gives the error %v", err)
 	}
 }
