@@ -1,18 +1,19 @@
 package cli
 
 import (
-	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/installer"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 func bootstrapCommand() *cobra.Command {
 	var o hostOptions
+	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:   "bootstrap",
 		Short: "Run the bootstrap member until the nodes have taken over",
@@ -26,15 +27,19 @@ func bootstrapCommand() *cobra.Command {
 		if !klog.V(1).Enabled() {
 			klog.SetOutputBySeverity("INFO", io.Discard)
 		}
+		ran := false
 		err := installer.Bootstrap(cmd.Context(), installer.BootstrapOptions{
-			Assets: assets(cmd), DataDir: o.dataDir.path, Kubeconfig: o.kubeconfig, Join: o.join, Log: log, Progress: view.Show,
+			Assets: assets(cmd), DataDir: o.dataDir.path, Kubeconfig: o.kubeconfig, Join: o.join, Log: log,
+			Progress: func(stage api.Stage, waitingFor string) {
+				ran = true
+				view.Show(stage, waitingFor)
+			},
 			// The root's context ends on a signal, but not on --timeout.
 			ShuttingDown: cmd.Root().Context().Done(),
 		})
 		if view.Close(); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), "The bootstrap member has been removed. This host may be destroyed.")
-		return nil
-	}, &o, new(timeoutFlag))
+		return writeChanged(cmd, output, ran, "The bootstrap member has been removed. This host may be destroyed.")
+	}, &o, new(timeoutFlag), output)
 }

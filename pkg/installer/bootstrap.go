@@ -30,6 +30,7 @@ type BootstrapOptions struct {
 	// Log receives etcd's log. The default is os.Stderr. etcdpivot's own log goes to klog.
 	Log io.Writer
 	// Progress, if set, is called several times a second, whether or not anything has changed. Calls never overlap.
+	// There is none if this host has already recorded the removal, because then nothing is left to do.
 	Progress func(stage api.Stage, waitingFor string)
 	// ShuttingDown, if it is closed when the context ends, says that the whole host may be going down.
 	// A member that the quorum needs then serves for up to 15 seconds more, so that its clients can stop first.

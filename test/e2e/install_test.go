@@ -109,16 +109,18 @@ func TestBootstrapTimesOutResumesAndStaysRetired(t *testing.T) {
 	c.exits(api.BootstrapName, 1)
 	c.logSays(api.BootstrapName, "timed out after 8s at ScaleUp: cp-1 has not been seen", "run the same command again")
 
-	c.must(c.Bootstrap().Start())
+	c.must(c.Bootstrap().Start("-o", "json"))
 	c.seed()
 	c.must(c.Resume(c.ctx))
 	c.exits(api.BootstrapName, 0)
+	c.logSays(api.BootstrapName, `"changed": true`)
 	equal(t, "cluster", c.healthy().ClusterID, first.ClusterID)
 	c.holdsSeed(c.Nodes()...)
 
 	// Even with no node to ask, and its data gone, a retired host founds nothing.
 	c.must(errors.Join(c.Bootstrap().Partition(), os.RemoveAll(c.Bootstrap().DataDir())))
 	c.expect(c.Bootstrap().Run(c.ctx, c.Bootstrap().Command()), 0, "has been removed")
+	c.expect(c.Bootstrap().Run(c.ctx, c.Bootstrap().Command("-o", "json")), 0, `"changed": false`)
 	if _, err := os.Stat(c.Bootstrap().DataDir()); err == nil {
 		t.Error("the retired bootstrap host made a data directory")
 	}
