@@ -75,4 +75,9 @@ func TestNetworkFaultsAreNamed(t *testing.T) {
 	rules := `add table ip link; add chain ip link in { type filter hook input priority 0; }; add rule ip link in iifname eth0 meta length > 1400 drop`
 	c.must(h.Run(c.ctx, sandbox.Command{Args: []string{"nft", rules}}).Err())
 	c.expect(c.Etcdpivot(c.ctx, "doctor"), 1, "port of "+h.Name, "small packets pass and large ones do not", "MTU")
+	for _, node := range c.Nodes() {
+		if log := c.Log(node.Name); strings.Contains(log, `result="Refused"`) {
+			t.Errorf("the audit trail of %s takes a check of the link for a stranger:\n%s", node.Name, log)
+		}
+	}
 }

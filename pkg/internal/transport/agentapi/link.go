@@ -13,6 +13,9 @@ import (
 // smallPacketAfter is how long a handshake may take before the link is also tested with a small packet.
 const smallPacketAfter = 300 * time.Millisecond
 
+// closeNotify is the TLS alert that ends a connection. A port would audit any other few bytes as a stranger's attempt.
+const closeNotify = "\x15\x03\x03\x00\x02\x01\x00"
+
 // ErrLargePackets is the error of a Handshake over a link that drops what is over its MTU.
 var ErrLargePackets = errors.New("small packets pass and large ones do not")
 
@@ -32,7 +35,7 @@ func (c *Client) Handshake(ctx context.Context, host string, at netip.AddrPort) 
 	return conn.Close()
 }
 
-// answersSmallPacket sends a few bytes that are not TLS, and reports whether the peer reacts. It detects MTU problems: a
+// answersSmallPacket sends a few bytes, and reports whether the peer reacts. It detects MTU problems: a
 // handshake needs full-sized packets both ways, and a connect proves nothing, since the kernel accepts even for a frozen process.
 func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool {
 	conn, err := c.Dial(ctx, "tcp", at.String())
@@ -41,7 +44,7 @@ func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if _, err = conn.Write(make([]byte, 8)); err == nil {
+	if _, err = conn.Write([]byte(closeNotify)); err == nil {
 		_, err = conn.Read(make([]byte, 1))
 	}
 	return !errors.Is(err, net.ErrClosed)
