@@ -43,6 +43,14 @@ func startAnother(t *testing.T, opts sandbox.Options) *cluster {
 	if !opts.NoKube {
 		withKubernetes <- struct{}{}
 		t.Cleanup(func() { <-withKubernetes })
+		// Under the race detector a loaded member can be silent for so long that the gateway takes it for frozen.
+		if configure := opts.Configure; *raceBinary {
+			opts.Configure = func(cfg *api.Cluster) {
+				if cfg.Etcd.Timing = api.TimingSlow; configure != nil {
+					configure(cfg)
+				}
+			}
+		}
 	}
 	opts.Binary = binary
 	c := &cluster{Sandbox: sandbox.StartT(t, opts), t: t}
