@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -72,11 +73,14 @@ func TestPowerCutShowsARemovedFsync(t *testing.T) {
 	for _, c := range []struct {
 		removal  syncRemoval
 		survives func(*rack) error
-		want     error
+		// oneOf lists what the removal can lead to.
+		oneOf []error
 	}{
-		{ourDirectorySync, (*rack).survivesAfterApply, errChangeLost},
-		{ourFileSync, (*rack).survivesAfterApply, errHostExited},
-		{etcdSync, (*rack).survivesUnderLoad, errWritesLost},
+		{ourDirectorySync, (*rack).survivesAfterApply, []error{errChangeLost}},
+		// The cut empties the state file. The copy beside the data is refreshed only after the apply has been
+		// acknowledged, so it is either empty too, or still whole and brings the old config back.
+		{ourFileSync, (*rack).survivesAfterApply, []error{errHostExited, errChangeLost}},
+		{etcdSync, (*rack).survivesUnderLoad, []error{errWritesLost}},
 	} {
 		t.Run(c.removal.name, func(t *testing.T) {
 			r := newRack(t, 1, foundOnNode)
@@ -86,8 +90,8 @@ func TestPowerCutShowsARemovedFsync(t *testing.T) {
 			r.powerOn(r.cutPower()...)
 			r.healthy()
 			err := c.survives(r)
-			if t.Log(err); !errors.Is(err, c.want) {
-				t.Errorf("the check should have found that %v", c.want)
+			if t.Log(err); !slices.ContainsFunc(c.oneOf, func(want error) bool { return errors.Is(err, want) }) {
+				t.Errorf("the check should have found one of %q", c.oneOf)
 			}
 		})
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/disk"
 )
 
-// The ways in which a cluster can fail to survive a power cut. Each control expects one of them.
+// The ways in which a cluster can fail to survive a power cut.
 var (
 	errHostExited   = errors.New("a host does not start again")
 	errIdentityLost = errors.New("the cluster's identity has changed")
