@@ -44,12 +44,8 @@ func startAnother(t *testing.T, opts sandbox.Options) *cluster {
 		withKubernetes <- struct{}{}
 		t.Cleanup(func() { <-withKubernetes })
 		// Under the race detector a loaded member can be silent for so long that the gateway takes it for frozen.
-		if configure := opts.Configure; *raceBinary {
-			opts.Configure = func(cfg *api.Cluster) {
-				if cfg.Etcd.Timing = api.TimingSlow; configure != nil {
-					configure(cfg)
-				}
-			}
+		if *raceBinary {
+			opts.Configure = with(func(cfg *api.Cluster) { cfg.Etcd.Timing = api.TimingSlow }, opts.Configure)
 		}
 	}
 	opts.Binary = binary
@@ -82,7 +78,9 @@ func installed(t *testing.T, configure ...func(*api.Cluster)) *cluster {
 func with(changes ...func(*api.Cluster)) func(*api.Cluster) {
 	return func(cfg *api.Cluster) {
 		for _, change := range changes {
-			change(cfg)
+			if change != nil {
+				change(cfg)
+			}
 		}
 	}
 }
