@@ -78,6 +78,20 @@ func TestTokenSchedules(t *testing.T) {
 	simulate(t, firstTokenSeed, *tokenSchedules, 95, "joins as a node", "joins as the standby", "joins killed", "leaves", "cordons ready", "cordons killed", "reboots")
 }
 
+// These schedules are too rare for the seeds that run by default. Each must still get into its situation, and converge.
+func TestRareSchedules(t *testing.T) {
+	program := build(t)
+	for _, c := range []struct{ name, seed, situation string }{
+		{"a node dies while the standby is cordoned", "2000020139", "cp-4 is cordoned, and is promoted only after that"},
+		{"two nodes die while a third is leaving", "2000190959", "cp-1 does not answer; cp-2 does not answer"},
+	} {
+		out, err := exec.CommandContext(t.Context(), program, "-seed="+c.seed).CombinedOutput()
+		if err != nil || !strings.Contains(string(out), c.situation) {
+			t.Errorf("%s: seed %s should say %q and converge (%v):\n%s", c.name, c.seed, c.situation, err, out)
+		}
+	}
+}
+
 // simulate runs that many seeds. That percentage of them must converge, and each of the wanted things must happen in some.
 func simulate(t *testing.T, first string, count, percent int, wanted ...string) {
 	out, err := exec.CommandContext(t.Context(), build(t), "-first="+first, fmt.Sprint("-schedules=", count), fmt.Sprint("-seed=", *seed)).CombinedOutput()

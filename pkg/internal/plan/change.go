@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -95,6 +96,9 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 		return d, nil, fail.Unsafe.Wrap(risk)
 	}
 	steps, err := Forecast(o, d)
+	if err != nil && d.Cordon != nil {
+		err = fmt.Errorf("%w; %s", err, describeCordon(*d.Cordon))
+	}
 	if err != nil {
 		return d, nil, fail.Unsafe.Errorf("the change could not be completed safely: %w", err)
 	}

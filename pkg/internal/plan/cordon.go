@@ -14,6 +14,11 @@ import (
 
 func (o Observation) cordoned(s MemberState) bool { return o.State.CordonOf(s.Name) != 0 }
 
+// describeCordon tells someone whom the cordon holds up how it ends.
+func describeCordon(c state.Cordon) string {
+	return fmt.Sprintf(`%s is cordoned until %s; "etcdpivot uncordon %[1]s" ends that`, c.Host, c.Until.Format(time.RFC3339))
+}
+
 // withCordon grants or renews the reboot lock.
 func (o Observation) withCordon(r state.CordonRequest) (state.ClusterState, error) {
 	d := o.State
@@ -37,7 +42,7 @@ func (o Observation) riskOfSwitchingOff(host string) error {
 	s, member := o.MemberOn(host)
 	switch d := o.State; {
 	case /* guard: one-cordon */ d.Cordon != nil && d.Cordon.Host != host:
-		return fmt.Errorf(`%s is cordoned until %s; "etcdpivot uncordon %[1]s" ends that`, d.Cordon.Host, d.Cordon.Until.Format(time.RFC3339))
+		return errors.New(describeCordon(*d.Cordon))
 	case !d.Installed:
 		return errors.New("the install is not complete")
 	case len(o.membershipChanges()) > 0:

@@ -65,7 +65,7 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 		}
 		if wait, done := step.(Wait); done {
 			// An install that still lacks nodes may get no further, and that is no fault of this change.
-			if sameNodes(old, to) || o.hasOnlyItsNodes() || !to.Installed && to.Vacancies() > 0 {
+			if o.hasChangedNodesFrom(old) || !to.Installed && to.Vacancies() > 0 {
 				return steps, nil
 			}
 			return steps, errors.New(wait.Why)
@@ -75,17 +75,18 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 	return steps, errors.New("the plan does not end")
 }
 
-func sameNodes(a, b state.ClusterState) bool {
-	return len(a.Config.Nodes) == len(b.Config.Nodes) &&
-		!slices.ContainsFunc(a.Config.Nodes, func(n api.Node) bool { return !b.Wants(n.Name) })
-}
-
-// hasOnlyItsNodes reports whether the members are the config's nodes, all voting. The standby and the bootstrap member are ignored.
-func (o Observation) hasOnlyItsNodes() bool {
-	unexpected := func(s MemberState) bool {
-		return s.Learner && o.State.Wants(s.Name) || !o.State.Keeps(s.Name) && s.Name != api.BootstrapName
+// hasChangedNodesFrom reports whether every node that the state adds to old votes, and every node that it drops is no member.
+// What an earlier change has left undone does not count, or two dead nodes could each keep the other from being removed.
+func (o Observation) hasChangedNodesFrom(old state.ClusterState) bool {
+	toAdd := func(n api.Node) bool {
+		s, member := o.MemberOn(n.Name)
+		return !old.Wants(n.Name) && (!member || s.Learner)
 	}
-	return o.allNodesAdded() && o.count(unexpected) == 0
+	toRemove := func(n api.Node) bool {
+		_, member := o.MemberOn(n.Name)
+		return member && !o.State.Keeps(n.Name)
+	}
+	return !slices.ContainsFunc(o.State.Config.Nodes, toAdd) && !slices.ContainsFunc(old.Config.Nodes, toRemove)
 }
 
 // After returns the observation as it would be once the step has worked.

@@ -140,7 +140,7 @@ func (w *world) joinByToken(l, h *node, t *token, killed bool) {
 	w.start(h)
 }
 
-func (w *world) leave(l, h *node, mayShrink bool) {
+func (w *world) leave(l, h *node, mayShrink bool) (accepted bool) {
 	w.say("    %s leaves", h.name)
 	if w.lock.host == h {
 		w.lock = lock{}
@@ -148,12 +148,13 @@ func (w *world) leave(l, h *node, mayShrink bool) {
 	voted := l.data.applied.votes(h.record.MemberID) && l.desired.Wants(h.name) && l.loop.turn == nil
 	d, again := w.changeAs(l, state.Change{Leave: h.name, MayShrink: mayShrink}, false)
 	if d == nil || again {
-		return
+		return again
 	}
 	w.tally["leaves"]++
 	if voted && !mayShrink && 2*len(d.Config.Nodes) <= d.Config.Replicas {
 		w.violate(quorumKept, "%s leaves only %d of %d nodes", h.name, len(d.Config.Nodes), d.Config.Replicas)
 	}
+	return true
 }
 
 // applyWithoutJoined has the user apply a file that names only the nodes that did not join by token.
@@ -186,7 +187,10 @@ func (w *world) operateMachines(d *version) {
 		// It lets in none of the hosts that are there now. docs/machines.md lists that as a limit, with this cure.
 		if d.Keeps(h.name) && h.up && h != l && !h.knows(l) && w.stranded(h) {
 			w.tally["hosts stranded"]++
-			w.leave(l, h, true)
+			if !w.leave(l, h, true) && d.Cordon != nil {
+				// The refusal names this cure, and a cordon may last longer than the calm does.
+				w.uncordon(l, w.host(d.Cordon.Host))
+			}
 			return
 		}
 	}
