@@ -41,8 +41,9 @@ func TestTuningRollsOutUnnoticedAndTheLogFollowsAtOnce(t *testing.T) {
 	equal(t, "whether the defaults allow a large value and a long transaction", accepts(), [2]bool{})
 
 	c.expect(c.apply(func(cfg *api.Cluster) { cfg.Log = api.Log{Level: api.LogDebug, Format: api.LogJSON} }, "--wait"), 0)
-	c.put("/to-compact")
-	c.compactByHand()
+	// Any compaction makes etcd log. One at the newest revision would overtake kube-apiserver's idle watches, which the rollout moves.
+	_, err := client.Compact(c.ctx, 1)
+	c.must(err)
 	c.logSays("cp-2", etcdsOwnLine)
 	if history := c.run("status", "--history"); strings.Contains(history, "restart") {
 		t.Errorf("the log's settings restarted a member:\n%s", history)
