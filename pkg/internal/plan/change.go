@@ -24,6 +24,16 @@ func (o Observation) AllHostsHave(d state.ClusterState) bool {
 
 // Accept returns the cluster state that the change leads to and the steps that will follow, or refuses it.
 func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []Step, error) {
+	d, steps, err := o.judge(c, admin)
+	// The checks take a member for dead while it is being restarted, so the command should ask again once it is back.
+	restarting := func(s MemberState) bool { return o.returning(s) && !s.Healthy && !s.busy() }
+	if fail.Unsafe.Is(err) && o.count(restarting) > 0 {
+		err = fail.NotYet.Wrap(err)
+	}
+	return d, steps, err
+}
+
+func (o Observation) judge(c state.Change, admin bool) (state.ClusterState, []Step, error) {
 	d := o.State
 	if missing := c.Needs.Without(state.Understood()); len(missing) > 0 {
 		return d, nil, state.LeaderTooOld(missing)
@@ -105,7 +115,7 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 	return o.withConsent(c, d, steps)
 }
 
-// acceptNote is Accept for the changes that take no member away, and so need no forecast. Is reports whether c is one of them.
+// acceptNote judges the changes that take no member away, and so need no forecast. Is reports whether c is one of them.
 func (o Observation) acceptNote(c state.Change, admin bool) (d state.ClusterState, is bool, err error) {
 	switch d = o.State; {
 	case c.AddToken != nil || c.RevokeToken != nil:

@@ -107,6 +107,9 @@ func (o Observation) riskOfFinishingRotation() error {
 			return fail.Locked.Errorf("the member on %s has yet to be restarted with the new root (%s)", s.Name, Next(o))
 		}
 	}
+	if s, away := o.findMember(o.returning); away {
+		return fail.Locked.Errorf("%s", o.describe(s.Host))
+	}
 	return nil
 }
 

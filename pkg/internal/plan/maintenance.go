@@ -95,6 +95,11 @@ func (s MemberState) busy() bool {
 	return s.Report != nil && (s.Report.Store.Defrag.Running || s.Host.Report.Pod.Switching)
 }
 
+// returning reports whether maintenance has taken the voter out of service, so that it will be back in a moment.
+func (o Observation) returning(s MemberState) bool {
+	return !s.Learner && (!s.Healthy || !s.Serving()) && o.inMaintenance(s.Host) && !o.cordoned(s)
+}
+
 func (o Observation) outdatedSettings(s MemberState) bool {
 	return s.Report != nil && !s.Report.Settings.Equal(state.Settings{}) && !s.Report.Settings.Equal(o.State.Settings()) || o.outdatedRoots(s)
 }

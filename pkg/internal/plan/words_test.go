@@ -24,6 +24,8 @@ var clusters = map[string]state.Identity{
 	"b-restored": {Lineage: 0xb, Generation: 1, ID: 0xb1},
 }
 
+var newRoot = []byte("the new root")
+
 func idOf(host string) api.ID {
 	if host == api.BootstrapName {
 		return 5
@@ -87,6 +89,8 @@ func (s *story) configure(text string) {
 			d.Cordon = &state.Cordon{Host: words[1], Serial: serial, Until: time.Time{}.Add(time.Hour)}
 		case "uncordon":
 			d.Cordon = nil
+		case "root-switched":
+			d.Rotation, d.Root = &state.RootRotation{To: newRoot}, state.Fingerprint(newRoot)
 		case "unfounded":
 			d.Cluster = state.Identity{}
 		default:
@@ -164,6 +168,8 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 			c.Reissue = words[1:]
 		case "revoke-bootstrap":
 			c.RevokeBootstrap = true
+		case "finish-rotation":
+			c.Root = &state.RootChange{Finish: true}
 		case "eject":
 			c.EjectTo = words[1]
 		case "cancel-eject":
@@ -252,6 +258,9 @@ func (s *story) observation(text string) plan.Observation {
 		name := words[0]
 		k := &hostBuilder{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
 		k.report = state.Report{Name: name, State: s.cluster, Phase: state.NoData, Understands: state.Understood()}
+		if s.cluster.Switched() {
+			k.report.Trust.Accepts = []string{s.cluster.Root}
+		}
 		for _, word := range words[1:] {
 			s.describe(k, word)
 		}
@@ -379,6 +388,8 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.Address = addressOf(k.Name, 1)
 	case "foreign":
 		k.report.State.Cluster = clusters["b"]
+	case "new-root": // its member was started with it
+		k.state.Roots = []string{state.Fingerprint(newRoot)}
 	case "old-config":
 		k.report.State.Version--
 	case "first-release": // it has dropped what it does not know of the state
