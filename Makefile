@@ -46,7 +46,7 @@ test-alerts:
 test-outside:
 	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 20m .
 
-# This builds the first release from the repository's history, once.
+# This builds the previous release from the repository's history, once.
 test-versions:
 	ETCDPIVOT_REQUIRE_SANDBOX=1 $(TEST) -timeout 20m -parallel 4 -tags versions ./test/versions
 
@@ -67,9 +67,9 @@ test-migration:
 test-machines:
 	$(NODES) $(TEST) -timeout 1h -parallel 2 -tags kubelet,migration ./test/kubelet -run 'Machines'
 
-# This follows the first release's guides with this build, and rolls static pods from that release to this one and back.
+# This follows the previous release's guides with this build, and rolls static pods from that release to this one and back.
 test-upgrade:
-	$(NODES) $(TEST) -timeout 20m -parallel 2 -tags kubelet ./test/kubelet -first-release -run 'Guide|StaticPodsTakeOver|UnitsFind|FirstRelease'
+	$(NODES) $(TEST) -timeout 20m -parallel 2 -tags kubelet ./test/kubelet -previous-release -run 'Guide|StaticPodsTakeOver|UnitsFind|PreviousRelease'
 
 test-dist:
 	$(TEST) -timeout 20m -tags dist -run Dist ./test/release

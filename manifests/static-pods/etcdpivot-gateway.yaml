@@ -21,7 +21,7 @@ spec:
   terminationGracePeriodSeconds: 35
   containers:
     - name: gateway
-      image: "localhost/etcdpivot:0.1.0-dev"
+      image: "localhost/etcdpivot:0.2.0-dev"
       args: [gateway, --assets, "/etc/etcdpivot"]
       imagePullPolicy: IfNotPresent
       terminationMessagePolicy: FallbackToLogsOnError

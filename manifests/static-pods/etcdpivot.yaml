@@ -21,8 +21,8 @@ spec:
   terminationGracePeriodSeconds: 45
   containers:
     - name: etcdpivot
-      image: "localhost/etcdpivot:0.1.0-dev"
-      args: [node, --assets, "/etc/etcdpivot", --pod, etcdpivot, --pod-revision, "d062efdc9c"]
+      image: "localhost/etcdpivot:0.2.0-dev"
+      args: [node, --assets, "/etc/etcdpivot", --pod, etcdpivot, --pod-revision, "5d3c8a8ea3"]
       env:
         - {name: AWS_SHARED_CREDENTIALS_FILE, value: "/etc/etcdpivot/private/aws-credentials"}
       imagePullPolicy: IfNotPresent

@@ -15,12 +15,12 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
 )
 
-var fromFirstRelease = flag.Bool("first-release", false, "follow the first release's guides, and test upgrades from it")
+var fromPreviousRelease = flag.Bool("previous-release", false, "follow the previous release's guides, and test upgrades from it")
 
-// firstRelease returns the directory of its source, with its binary in bin/.
-func firstRelease(t testing.TB) string {
+// previousRelease returns the directory of its source, with its binary in bin/.
+func previousRelease(t testing.TB) string {
 	t.Helper()
-	dir, err := programs.FirstRelease()
+	dir, err := programs.PreviousRelease()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,8 +42,8 @@ func (s step) shell() []string { return []string{"-euo", "pipefail", "-c", s.scr
 func readGuide(t testing.TB, site *machines.Site, name string) *guide {
 	t.Helper()
 	root := programs.Root()
-	if *fromFirstRelease {
-		root = firstRelease(t)
+	if *fromPreviousRelease {
+		root = previousRelease(t)
 	}
 	page, err := os.ReadFile(filepath.Join(root, "docs", name))
 	if err != nil {

@@ -23,10 +23,12 @@ type cluster struct {
 	*sandbox.Sandbox
 	t   *testing.T
 	ctx context.Context
+	// env is added to that of each host that is started.
+	env []string
 }
 
-// install returns three nodes of that release, on bundles that the first release has rendered.
-// The gateway is always the first release's, and opens the bundle of cp-1.
+// install returns three nodes of that release, on bundles that the previous release has rendered.
+// The gateway is always the previous release's, and opens the bundle of cp-1.
 func install(t *testing.T, r release, configure ...func(*api.Cluster)) *cluster {
 	t.Helper()
 	t.Parallel()
@@ -46,8 +48,8 @@ func install(t *testing.T, r release, configure ...func(*api.Cluster)) *cluster 
 
 	out := filepath.Dir(c.Admin())
 	c.must(errors.Join(os.Rename(filepath.Join(c.Admin(), "cluster.yaml"), c.Path("cluster.yaml")), os.RemoveAll(out)))
-	c.run(first, "render", "--config", c.Path("cluster.yaml"), "--out", out)
-	c.start(first, c.Client())
+	c.run(previous, "render", "--config", c.Path("cluster.yaml"), "--out", out)
+	c.start(previous, c.Client())
 	if c.Config().HasBootstrapHost() {
 		c.start(r, c.Bootstrap())
 	}
@@ -74,7 +76,9 @@ func command(r release, h *sandbox.Host) sandbox.Command {
 func (c *cluster) start(r release, hosts ...*sandbox.Host) {
 	c.t.Helper()
 	for _, h := range hosts {
-		_, err := h.Spawn(command(r, h))
+		cmd := command(r, h)
+		cmd.Env = append(cmd.Env, c.env...)
+		_, err := h.Spawn(cmd)
 		c.must(err)
 	}
 }
@@ -157,12 +161,6 @@ func (c *cluster) apply(r release, edit func(*api.Cluster)) sandbox.Result {
 	return c.try(r, c.Client(), "apply", "--config", c.Path("edited.yaml"))
 }
 
-// proxy is the value of the new field with which the tests see what survives. The store is a directory, so nothing dials it.
-const proxy = "http://10.77.0.2:3128"
-
-func useFeature(cfg *api.Cluster)  { cfg.Backup.S3.Proxy = proxy }
-func dropFeature(cfg *api.Cluster) { cfg.Backup.S3.Proxy = "" }
-
 func keep(n uint16) func(*api.Cluster) { return func(cfg *api.Cluster) { cfg.Backup.Keep = n } }
 
 func (c *cluster) storedState(h *sandbox.Host) string {
@@ -170,16 +168,6 @@ func (c *cluster) storedState(h *sandbox.Host) string {
 	text, err := os.ReadFile(filepath.Join(h.Assets(), "state", "desired.json"))
 	c.must(err)
 	return string(text)
-}
-
-// holdFeature checks each host's own disk, since "config get" shows only the best of the copies.
-func (c *cluster) holdFeature(hosts ...*sandbox.Host) {
-	c.t.Helper()
-	for _, h := range hosts {
-		if stored := c.storedState(h); !strings.Contains(stored, proxy) {
-			c.t.Fatalf("%s has lost the new field:\n%s", h.Name, stored)
-		}
-	}
 }
 
 // has reads through the gateway.

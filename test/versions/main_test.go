@@ -1,6 +1,6 @@
 //go:build versions
 
-// Package versions runs this build beside the real first release. See docs/versions.md.
+// Package versions runs this build beside the real previous release. See docs/versions.md.
 package versions
 
 import (
@@ -20,9 +20,9 @@ var patience = flag.Duration("patience", 4*time.Minute, "when to give a sandbox 
 type release string
 
 var (
-	first, current release
-	// firstSource is the first release's tree.
-	firstSource string
+	previous, current release
+	// previousSource is the previous release's tree.
+	previousSource string
 )
 
 func TestMain(m *testing.M) {
@@ -32,9 +32,9 @@ func TestMain(m *testing.M) {
 	flag.Parse()
 	binary, err := programs.Etcdpivot("faults", "-tags", "faults")
 	exitOn(err)
-	firstSource, err = programs.FirstRelease()
+	previousSource, err = programs.PreviousRelease()
 	exitOn(err)
-	first, current = release(filepath.Join(firstSource, "bin", "etcdpivot")), release(binary)
+	previous, current = release(filepath.Join(previousSource, "bin", "etcdpivot")), release(binary)
 	m.Run()
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
@@ -16,31 +17,23 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/s3server"
 )
 
-// The sections of the first release's manual that the tests below follow, as PAGE: HEADING.
+// The sections of the previous release's manual that the tests below follow, as PAGE: HEADING.
 const (
 	backups    = "backup.md: # Backups"
 	encryption = "backup.md: Encryption"
 	settings   = "maintenance.md: Changing settings"
 	quotaFull  = "operations.md: Quota full"
 	nodeDead   = "operations.md: One node dead"
-	lostQuorum = "operations.md: Lost quorum"
-	wrongData  = "operations.md: Wrong data"
-	adminLost  = "operations.md: Admin bundle lost"
+	lostQuorum = "recovery.md: Lost quorum"
+	wrongData  = "recovery.md: Wrong data"
+	corrupt    = "recovery.md: Corrupt data"
+	adminLeak  = "rotation.md: The admin certificate"
 	renewal    = "security.md: Renewal"
-	revocation = "security.md: Revocation"
+	revocation = "rotation.md: A host's bundle"
 	consumers  = "security.md: Other consumers"
 )
 
-var (
-	followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, adminLost, renewal, revocation, consumers}
-	// runByOtherSuites are today's pages whose blocks test/e2e and test/kubelet run.
-	runByOtherSuites = []string{"installer.md", "kubeadm.md", "operations.md", "recovery.md", "sandbox.md", "upgrade.md"}
-	// notRun need containerd, Kubernetes or zstd, which this suite has not. "make test-upgrade" runs those of the three guides.
-	notRun = []string{
-		"installer.md: Load the image", "kubeadm.md: Install", "upgrade.md: Load the image", "upgrade.md: The gateway",
-		"backup.md: Names and format", "backup.md: The CronJob", "replicas.md: # Inferring a cluster's size",
-	}
-)
+var followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, corrupt, adminLeak, renewal, revocation, consumers}
 
 type block struct{ section, script string }
 
@@ -61,22 +54,20 @@ func blocksOf(t *testing.T, pages ...string) (blocks []block) {
 	return blocks
 }
 
-func firstBlocks(t *testing.T) []block {
-	pages, _ := filepath.Glob(filepath.Join(firstSource, "docs", "*.md"))
+func previousBlocks(t *testing.T) []block {
+	pages, _ := filepath.Glob(filepath.Join(previousSource, "docs", "*.md"))
 	if len(pages) == 0 {
-		t.Fatal("the first release's manual is missing")
+		t.Fatal("the previous release's manual is missing")
 	}
 	return blocksOf(t, pages...)
 }
 
-func TestEveryBlockOfTheFirstManualIsAccountedFor(t *testing.T) {
-	var today []block
-	for _, page := range runByOtherSuites {
-		today = append(today, blocksOf(t, filepath.Join(programs.Root(), "docs", page))...)
-	}
-	for _, b := range firstBlocks(t) {
+func TestEveryBlockOfThePreviousManualIsAccountedFor(t *testing.T) {
+	pages, _ := filepath.Glob(filepath.Join(programs.Root(), "docs", "*.md"))
+	today := blocksOf(t, pages...)
+	for _, b := range previousBlocks(t) {
 		unchanged := slices.ContainsFunc(today, func(other block) bool { return other.script == b.script })
-		if !unchanged && !slices.Contains(followed, b.section) && !slices.Contains(notRun, b.section) {
+		if !unchanged && !slices.Contains(followed, b.section) {
 			t.Errorf("%s has left today's manual, so no other suite runs it; follow it here:\n%s", b.section, b.script)
 		}
 	}
@@ -87,8 +78,10 @@ func (c *cluster) follow(section string, env ...string) {
 	c.t.Helper()
 	keygen, err := programs.AgeKeygen()
 	c.must(err)
-	path := "PATH=" + filepath.Dir(string(current)) + ":" + filepath.Dir(keygen) + ":" + os.Getenv("PATH")
-	blocks := slices.DeleteFunc(firstBlocks(c.t), func(b block) bool { return b.section != section })
+	etcdctl, err := programs.Stock("etcdctl")
+	c.must(err)
+	path := "PATH=" + filepath.Dir(string(current)) + ":" + filepath.Dir(etcdctl) + ":" + filepath.Dir(keygen) + ":" + os.Getenv("PATH")
+	blocks := slices.DeleteFunc(previousBlocks(c.t), func(b block) bool { return b.section != section })
 	if len(blocks) == 0 {
 		c.t.Fatalf("there are no commands under %s", section)
 	}
@@ -100,14 +93,13 @@ func (c *cluster) follow(section string, env ...string) {
 	}
 }
 
-func TestFirstManualOnUpkeep(t *testing.T) {
+func TestPreviousManualOnUpkeep(t *testing.T) {
 	c := install(t, current, func(cfg *api.Cluster) { cfg.Bootstrap = api.Bootstrap{Address: cfg.Nodes[0].Address.Prev()} })
 	c.until("the first snapshot is taken", func(s api.Status) bool { return s.Is(api.ConditionBackedUp) })
 	c.follow(backups, s3server.StartOn(t, c.Client()).Env()...)
-	for _, section := range []string{encryption, settings, quotaFull, renewal, consumers} {
+	for _, section := range []string{encryption, settings, quotaFull, renewal, consumers, adminLeak} {
 		c.follow(section)
 	}
-	c.follow(adminLost, "STORE="+t.TempDir())
 	if got := c.config(current).Storage.Quota; got != 12*api.GiB {
 		t.Errorf("storage.quota is %s, not 12Gi", got)
 	}
@@ -118,11 +110,15 @@ func TestFirstManualOnUpkeep(t *testing.T) {
 	c.healthy()
 }
 
-func TestFirstManualOnDisasters(t *testing.T) {
+func TestPreviousManualOnDisasters(t *testing.T) {
 	c := install(t, current)
 	c.until("the first snapshot is taken", func(s api.Status) bool { return s.Is(api.ConditionBackedUp) })
 	c.put("/wrong")
 	c.follow(wrongData)
+	id := c.healthy().Members[1].ID
+	// etcd removes no member before the voters have been connected for this long.
+	time.Sleep(5 * time.Second)
+	c.follow(corrupt, "MEMBER_ID="+id.String())
 	c.healthy()
 	c.put("/kept")
 

@@ -24,6 +24,8 @@ import (
 // storeFrontVariable has the test binary run serveStoreFront, which must listen inside the sandbox. It names the S3 server.
 const storeFrontVariable = "ETCDPIVOT_TEST_STORE_FRONT"
 
+const proxy = "http://10.77.0.2:3128"
+
 // serveStoreFront puts the S3 server behind TLS on loopback, where only its proxy reaches it. It prints the certificate once it listens.
 func serveStoreFront() error {
 	target, err := url.Parse(os.Getenv(storeFrontVariable))

@@ -193,11 +193,11 @@ func (o *AdoptOptions) nextState(ctx context.Context, stock *adoption.Stock, cfg
 			return d, fail.Unsafe.Errorf(`%s has been taken over, so only clientPort and the other nodes' storage can change now; make other changes with "etcdpivot apply" afterwards`, taken[0].Name)
 		}
 	}
-	next := state.ClusterState{Cluster: stock.Identity(), Term: d.Term, Version: d.Version, Config: d.Config, Migration: stock.Migration()}
+	next := state.ClusterState{Cluster: stock.Identity(), Term: d.Term, Version: d.Version, Config: d.Config, Level: state.CurrentLevel, Migration: stock.Migration()}
 	if next.Hosts = d.Hosts; len(d.Hosts) == 0 {
 		next.Config = api.Cluster{}
 	}
-	if next = next.WithConfigIfChanged(cfg).WithFeaturesListed(); !reflect.DeepEqual(next, d) {
+	if next = next.WithConfigIfChanged(cfg); !reflect.DeepEqual(next, d) {
 		next.Term, next.Version = max(stock.Term, d.Term), d.Version+1
 	}
 	return next, nil

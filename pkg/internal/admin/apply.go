@@ -80,8 +80,8 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 	if applied.Diff, err = diffOf(before.State.Config, reply.State.Config); err != nil {
 		return nil, err
 	}
-	// A leader of the first release does not say whether anything has changed.
-	if applied.Changed = reply.Changed || applied.Diff != "" || len(opts.Reissue) > 0; opts.DryRun {
+	applied.Changed = reply.Changed
+	if opts.DryRun {
 		return applied, nil
 	}
 	applied.Written, err = enroller.WriteNewBundles(reply.State)

@@ -61,7 +61,7 @@ func (c *Cluster) revoke(ctx context.Context, r state.Revocation) error {
 		return r.EffectiveState().Version >= reply.State.Version && (r.Member == nil || r.Member.AccessVersion >= reply.State.Version)
 	})
 	if off := silentHosts(o); len(off) > 0 && err == nil {
-		c.Report.Warn(strings.Join(off, ", ") + " does not answer. It learns of the revocation before it opens its client port again, unless it comes back with an older release.")
+		c.Report.Warn(strings.Join(off, ", ") + " does not answer. It learns of the revocation before it opens its client port again.")
 	}
 	return err
 }

@@ -53,9 +53,6 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 		return Restored{}, err
 	}
 	defer snapshot.Close()
-	if err := checkRestoreHost(p, snapshot.Contents); err != nil {
-		return Restored{}, err
-	}
 	p.Quota = quotaFor(snapshot.Contents, cfg)
 	if approved, err := opts.approve(p); !approved {
 		return Restored{}, err
@@ -83,15 +80,6 @@ func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, clust
 		c.Report.Warn(fmt.Sprintf("by its name the snapshot is of cluster %s, and this is %s.", s.Cluster, cluster))
 	}
 	return s, nil
-}
-
-// checkRestoreHost refuses to send an agent of the first release a snapshot that needs changes, since that
-// agent would restore it unchanged. Such an agent is known by the missing data directory in its report.
-func checkRestoreHost(p RestorePlan, snapshot backup.Contents) error {
-	if r := p.Before.Host(p.Restore.Host).Report; r.DataDir == "" && (snapshot.AuthEnabled || snapshot.Downgrading) {
-		return fail.Unsafe.Errorf("nothing was changed: %s runs etcdpivot %s, which cannot mend this snapshot; upgrade the hosts first", r.Name, r.Version)
-	}
-	return nil
 }
 
 // quotaFor returns a quota with room for the snapshot's data, or 0 if the config's has enough.

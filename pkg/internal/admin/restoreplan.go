@@ -147,19 +147,18 @@ func (p *RestorePlan) commit(ctx context.Context) (api.ID, error) {
 		cfg.Storage.Quota = p.Quota
 		now.State = now.State.WithConfig(cfg)
 	}
-	d := state.RestoreRequest{ClusterState: now.State.Restored(p.Restore, id, time.Now()), Understands: state.Understood()}
-	begin := agentapi.BeginRestoreFor(d.ClusterState)
+	d := state.RestoreRequest{ClusterState: now.State.Restored(p.Restore, id, time.Now())}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	fault.Point("staged")
-	if err := begin.Send(ctx, p.cluster.Client.To(p.Restore.Host, p.Restore.Address), d); fail.Unsafe.Is(err) {
+	if err := agentapi.BeginRestore.Send(ctx, p.cluster.Client.To(p.Restore.Host, p.Restore.Address), d); fail.Unsafe.Is(err) {
 		return 0, err
 	} else if err != nil {
 		return 0, fmt.Errorf("%s: %w; if \"etcdpivot status\" shows cluster %s it goes on by itself, and otherwise nothing was changed", p.Restore.Host, err, id)
 	}
 	fault.Point("committed")
 	// The hosts tell each other too, so one that misses this call is no failure.
-	for answer := range agentapi.AskAll(ctx, p.cluster.Client, remote.Answering(p.Before), begin, d) {
+	for answer := range agentapi.AskAll(ctx, p.cluster.Client, remote.Answering(p.Before), agentapi.BeginRestore, d) {
 		klog.V(1).InfoS("Fenced a host", "host", answer.From, "err", answer.Err)
 	}
 	return id, nil

@@ -63,9 +63,6 @@ func RotateRoot(ctx context.Context, t Target, opts RootOptions) (*RootRotated, 
 	if err != nil {
 		return nil, err
 	}
-	if err := o.CheckHostsUnderstand(state.Features{state.RotationFeature}); err != nil {
-		return nil, err
-	}
 	r := rotation{Cluster: c, RootOptions: opts}
 	if err := r.chooseRoots(o.State); err != nil {
 		return nil, err
@@ -145,7 +142,7 @@ func (r *rotation) prepare(ctx context.Context, o plan.Observation) (plan.Observ
 	fault.Point("root-prepared")
 	for _, at := range late {
 		share := state.Fenced[state.ClusterState]{Fence: state.Fence{Cluster: reply.State.Cluster, Term: max(o.Term, reply.State.Term)}, Value: reply.State}
-		if err := agentapi.ShareStateV2.Send(ctx, former.Via(at), share); err != nil {
+		if err := agentapi.ShareState.Send(ctx, former.Via(at), share); err != nil {
 			return o, fmt.Errorf("%s: %w", at, err)
 		}
 	}

@@ -181,7 +181,7 @@ func (a *Agent) runAtAddress(ctx context.Context) error {
 		return err
 	}
 	a.store.Note(func(r *state.Record) { r.Address, r.DataDir = addr, a.opts.DataDir })
-	a.observer.NoteAnnouncement(a.Name(), state.Announcement{Address: addr, Understands: state.Understood()})
+	a.observer.NoteAnnouncement(a.Name(), state.Announcement{Address: addr})
 	defer a.certs.KeepRenewing(ctx, addr)()
 	closeAPI, err := a.serveAPI(addr)
 	if err != nil {

@@ -15,8 +15,8 @@ import (
 
 // administrative lists the calls by which a person changes something. The leader's steps are in the history instead.
 var administrative = []string{
-	string(agentapi.Change), string(agentapi.ChangeV2), string(agentapi.Enrol), string(agentapi.Withdraw), string(agentapi.StoreEjectFiles),
-	string(agentapi.Stage), string(agentapi.BeginRestore), string(agentapi.BeginRestoreV2), string(agentapi.RotateLeaves), string(agentapi.AcceptIssuer),
+	string(agentapi.Change), string(agentapi.Enrol), string(agentapi.Withdraw), string(agentapi.StoreEjectFiles),
+	string(agentapi.Stage), string(agentapi.BeginRestore), string(agentapi.RotateLeaves), string(agentapi.AcceptIssuer),
 }
 
 // auditedCall notes how a call ends.

@@ -39,7 +39,7 @@ func (a *Agent) hasQuorum(ctx context.Context) bool {
 
 // Report collects what each component knows now.
 func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Report, error) {
-	r := state.Report{Version: version.Version, Understands: state.Understood()}
+	r := state.Report{Version: version.Version, Level: state.CurrentLevel}
 	if etcd, err := a.Member(); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 		defer cancel()
@@ -61,16 +61,10 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	s := a.supervisor.Status()
 	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
 	r.Notes, r.Trust = append(r.Notes, a.certs.Problems()...), a.certs.Trust()
-	if !req.Leading {
-		// Any release is answered. An old command needs the report to restore, and an old agent to see that it must not found a second cluster.
-		return r, nil
+	if req.Leading {
+		a.publisher.Renew()
+		a.announcer.Polled()
 	}
-	// A leader writes the next state from the reports of a majority, so one that would strip this state gets none.
-	if err := r.EffectiveState().CheckUnderstoodBy(agentapi.CallerOf(ctx).Host, req.Understands); err != nil {
-		return state.Report{}, err
-	}
-	a.publisher.Renew()
-	a.announcer.Polled()
 	return r, nil
 }
 
@@ -91,7 +85,6 @@ func (a *Agent) statusAsOf(ctx context.Context, req state.StatusRequest) (api.St
 }
 
 func (a *Agent) announce(ctx context.Context, to agentapi.Contact, message state.Announcement) (state.ClusterState, error) {
-	message.Understands = state.Understood()
 	return agentapi.Announce.Call(ctx, a.client.Via(to), message)
 }
 
@@ -102,11 +95,7 @@ func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.Clu
 		a.observer.NoteAnnouncement(from, message)
 		a.clusterChanged.Notify()
 	}
-	d := a.State()
-	if err := d.CheckUnderstoodBy(from, message.Understands); err != nil {
-		return state.ClusterState{}, err
-	}
-	return d, nil
+	return a.State(), nil
 }
 
 // observed receives each observation of the controller.

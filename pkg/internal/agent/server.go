@@ -46,18 +46,23 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 		return nil, err
 	}
 	mux, applicants := a.routes(), a.applicantRoutes()
-	server := newServer(audited(func(w http.ResponseWriter, r *http.Request) {
+	server := newServer(agentapi.WithAliases(audited(func(w http.ResponseWriter, r *http.Request) {
 		id := pki.PeerOf(r.Context()).Identity
 		r = r.WithContext(agentapi.WithCaller(r.Context(), id))
-		if _, applies := applicants.Handler(r); applies != "" {
-			applicants.ServeHTTP(w, r)
-		} else if err := cmp.Or(a.check(id), agentapi.CheckLineage(r, a.State().Cluster)); err != nil {
-			w.Header().Set("Connection", "close")
-			rpc.WriteError(w, err)
-		} else {
-			mux.ServeHTTP(w, r)
+		routes, refusal := applicants, error(nil)
+		if _, applies := applicants.Handler(r); applies == "" {
+			routes, refusal = mux, cmp.Or(a.check(id), agentapi.CheckLineage(r, a.State().Cluster))
 		}
-	}))
+		if refusal == nil {
+			refusal = agentapi.CheckLevel(r, a.State().Level)
+		}
+		if refusal != nil {
+			w.Header().Set("Connection", "close")
+			rpc.WriteError(w, refusal)
+			return
+		}
+		routes.ServeHTTP(w, r)
+	})))
 	server.ConnContext = pki.WithPeer
 	serving, stopCutting := context.WithCancel(context.Background())
 	go func() {
@@ -91,7 +96,6 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Snapshots.Handle(mux, a.archive.List)
 	agentapi.SeesProbe.Handle(mux, a.archive.SeesProbe)
 	agentapi.Change.Handle(mux, a.change)
-	agentapi.ChangeV2.Handle(mux, a.change)
 	agentapi.Request.Handle(mux, a.loop.Serve)
 	agentapi.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
 	agentapi.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {

@@ -19,7 +19,6 @@ import (
 
 func (a *Agent) routeSteps(mux *http.ServeMux) {
 	agentapi.ShareState.Handle(mux, a.share)
-	agentapi.ShareStateV2.Handle(mux, a.share)
 	agentapi.Join.Accept(mux, fenced(a, a.join))
 	agentapi.Hold.Accept(mux, a.hold)
 	agentapi.Drain.Accept(mux, fenced(a, a.drain))

@@ -32,7 +32,7 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 	}
 	switch s := step.(type) {
 	case plan.ShareState:
-		return agentapi.ShareStateFor(o.State).Send(ctx, l.agent(o, s.Host), fenced(o, o.State))
+		return agentapi.ShareState.Send(ctx, l.agent(o, s.Host), fenced(o, o.State))
 	case plan.UpdateState:
 		return l.updateState(ctx, o, s.To)
 	case plan.Publish:

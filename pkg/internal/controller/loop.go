@@ -112,7 +112,7 @@ func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 }
 
 func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
-	o := l.cfg.Observer.Observe(ctx, state.ReportRequest{Leading: true, Understands: state.Understood()})
+	o := l.cfg.Observer.Observe(ctx, state.ReportRequest{Leading: true})
 	o.LastSentVersion = l.lastSentVersion
 	if self, _ := o.MemberByID(o.Leader); !o.Quorum || self.Name != l.host.Name() || !self.Healthy {
 		return o, fail.NotYet.Errorf("%s does not lead", l.host.Name())

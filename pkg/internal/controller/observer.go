@@ -50,7 +50,6 @@ type track struct {
 
 	// These are guarded by the Observer's lock.
 	heardAt            netip.Addr
-	understood         *state.Features
 	twin               netip.Addr
 	twinHeard          time.Time
 	lookedAt, movingAt time.Time
@@ -74,7 +73,7 @@ func (ob *Observer) NoteAnnouncement(name string, message state.Announcement) {
 	defer ob.mu.Unlock()
 	t := ob.track(name)
 	t.report.forget()
-	if t.understood = &message.Understands; message.Address.IsValid() {
+	if message.Address.IsValid() {
 		t.heardAt = message.Address
 	}
 }
@@ -152,21 +151,11 @@ func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string,
 		report.Notes = append(slices.Clip(report.Notes), ob.twins(t, report)...)
 		h.BrokenLink = ob.checkLink(ctx, t, h, d)
 	}
-	h.Stalled, h.Understood = ob.stalled(t, h.Report), ob.understood(t, h.Report)
+	h.Stalled = ob.stalled(t, h.Report)
 	if pki.IsForeign(err) && d.Root != "" {
 		h.ReportError += `; if it was off while the root was replaced, see "A host that was off" in docs/rotation.md`
 	}
 	return h
-}
-
-// understood remembers the features of the host's release for when it is off.
-func (ob *Observer) understood(t *track, r *state.Report) *state.Features {
-	ob.mu.Lock()
-	defer ob.mu.Unlock()
-	if r != nil {
-		t.understood = &r.Understands
-	}
-	return t.understood
 }
 
 func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Addr, req state.ReportRequest) (state.Report, error) {

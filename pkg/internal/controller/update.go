@@ -20,13 +20,13 @@ func (l *Loop) updateState(ctx context.Context, o plan.Observation, to state.Clu
 	var accepted atomic.Int32
 	var sharing sync.WaitGroup
 	for _, h := range o.Hosts {
-		if h.Report == nil || to.CheckUnderstoodBy(h.Name, h.Report.Understands) != nil {
+		if h.Report == nil || h.Report.Level < to.Level {
 			continue
 		}
 		sharing.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, 2*o.State.Timing().HostReport())
 			defer cancel()
-			shared, err := agentapi.ShareStateFor(to).Call(ctx, l.agent(o, h.Name), fenced(o, to))
+			shared, err := agentapi.ShareState.Call(ctx, l.agent(o, h.Name), fenced(o, to))
 			if s, member := o.MemberOn(h.Name); err == nil && member && !s.Learner && shared.Term == o.Term {
 				accepted.Add(1)
 			}

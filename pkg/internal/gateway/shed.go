@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -37,14 +36,11 @@ func (t *target) shouldShedTo(best *target) bool {
 func (r *router) shed(ctx context.Context, from, to *target) {
 	ctx, cancel := context.WithTimeout(ctx, steadyFor)
 	defer cancel()
-	switch err := agentapi.Shed.Send(ctx, r.client.ToAny(from.address.String()), rpc.None{}); {
-	case err == nil:
+	if agentapi.Shed.Send(ctx, r.client.ToAny(from.address.String()), rpc.None{}) == nil {
 		klog.InfoS("Moving the clients to a better member", "from", from.address, "to", to.address)
-	case errors.Is(err, rpc.ErrUnknownCall):
-		// An older member keeps its clients until it is drained.
-	default:
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		from.arrivals++
+		return
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	from.arrivals++
 }

@@ -14,7 +14,8 @@ import (
 // NextVersion increments d's version. Two different states must never share a version: a host would keep the first but acknowledge both.
 func (o Observation) NextVersion(d state.ClusterState) state.ClusterState {
 	d.Term, d.Version = o.Term, max(o.State.Version /* guard: sent-version */, o.LastSentVersion)+1
-	return d.WithFeaturesListed()
+	d.Level = d.LevelNeeded()
+	return d
 }
 
 // AllHostsHave reports whether every host already has d. A state that only some hosts have may be left from an unconfirmed write.
@@ -35,9 +36,6 @@ func (o Observation) Accept(c state.Change, admin bool) (state.ClusterState, []S
 
 func (o Observation) judge(c state.Change, admin bool) (state.ClusterState, []Step, error) {
 	d := o.State
-	if missing := c.Needs.Without(state.Understood()); len(missing) > 0 {
-		return d, nil, state.LeaderTooOld(missing)
-	}
 	if d.Migration != nil || c.EjectTo != "" || c.CancelEject {
 		d, err := o.acceptMigration(c, admin)
 		return d, nil, err
@@ -73,7 +71,7 @@ func (o Observation) judge(c state.Change, admin bool) (state.ClusterState, []St
 		d.Defrag = &state.DefragRequest{Serial: d.Version + 1, Revision: o.store().Revision, ForAlarm: o.alarmed(state.NoSpace) && (down || len(o.Voters()) == 2)}
 	}
 	if c.Config != nil {
-		cfg, err := o.withJoinedNodes(state.ClusterState{Config: *c.Config}.CarriedOver(d, c.Understands).Config)
+		cfg, err := o.withJoinedNodes(*c.Config)
 		if err != nil {
 			return d, nil, err
 		}
@@ -102,7 +100,7 @@ func (o Observation) judge(c state.Change, admin bool) (state.ClusterState, []St
 	if risk := o.Risk(UpdateState{}); risk != nil {
 		return d, nil, fail.NotYet.Wrap(risk)
 	}
-	if risk := o.riskOfNewFeatures(d); risk != nil {
+	if risk := o.riskOfRaisingLevel(d); risk != nil {
 		return d, nil, fail.Unsafe.Wrap(risk)
 	}
 	steps, err := Forecast(o, d)

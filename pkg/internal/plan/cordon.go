@@ -29,11 +29,8 @@ func (o Observation) withCordon(r state.CordonRequest) (state.ClusterState, erro
 	case member && o.isOnlyVoter(s) && d.Config.NodeCount() == 1:
 		return d, fail.Unsafe.Errorf("%s is the only node, so switching it off pauses service; stop kube-apiserver first, and do without a cordon", r.Host)
 	}
-	if err := o.CheckHostsUnderstand(state.Features{state.CordonFeature}); err != nil {
-		return d, err
-	}
 	d.Cordon = &state.Cordon{Host: r.Host, Serial: cmp.Or(d.CordonOf(r.Host), o.NextVersion(d).Version), Until: o.now().Add(r.TTL).UTC()}
-	return d, fail.Locked.Wrap(cmp.Or(o.riskOfSwitchingOff(r.Host), o.riskOfNewFeatures(d)))
+	return d, fail.Locked.Wrap(o.riskOfSwitchingOff(r.Host))
 }
 
 // riskOfSwitchingOff says why the cluster cannot spare the host now, even once it is drained. It judges the other members by

@@ -14,8 +14,7 @@ func (o Observation) withRevocation(r state.Revocation, admin bool) (state.Clust
 	if r.Admin && !admin {
 		return o.State, fail.Denied.Errorf("revoking admin certificates takes the admin bundle; point --assets at it")
 	}
-	d := o.State.WithRevocation(r)
-	return d, fail.Unsafe.Wrap(o.riskOfNewFeatures(d))
+	return o.State.WithRevocation(r), nil
 }
 
 // withRootChange takes a rotation of the root one step further.
@@ -32,11 +31,11 @@ func (o Observation) withRootChange(c state.RootChange, admin bool) (d state.Clu
 	case d.Rotation == nil || state.Fingerprint(d.Rotation.To) != c.Switch:
 		return d, fail.Unsafe.Errorf("the hosts are not prepared for the root %.12s; run the command again", c.Switch)
 	}
-	d.Root, d.Tokens = c.Switch, slices.Clone(d.Tokens)
 	// The tokens from before the rotation cannot connect any more, and the list should say so.
-	for i := range d.Tokens {
-		d.Tokens[i].Revoked = d.Tokens[i].Revoked || !o.State.Switched()
+	if !d.Switched() {
+		d = d.WithTokensRevoked()
 	}
+	d.Root = c.Switch
 	return d, o.riskOfSwitchingRoot()
 }
 
@@ -59,7 +58,7 @@ func (o Observation) withRootPrepared(r state.RootRotation, admin bool) (state.C
 		return d, fail.Unsafe.Errorf("another copy of the admin bundle has begun to replace the root; run the command there again, or if that copy is lost, see \"Admin bundle lost\" in docs/recovery.md")
 	}
 	d.Rotation = &r
-	return d, fail.Unsafe.Wrap(o.riskOfNewFeatures(d))
+	return d, nil
 }
 
 // checkConsent stands in for the admin bundle. It guards against a mistake on one node, and not against a host that has been broken into.

@@ -17,21 +17,13 @@ func (o Observation) withTokenChange(c state.Change, admin bool) (state.ClusterS
 	case !admin:
 		return d, fail.Denied.Errorf("tokens are made and revoked with the admin bundle; point --assets at it")
 	case d.Config.Replicas == 0:
-		return d, o.errNoReplicas()
+		return d, state.ErrNoReplicas
 	case c.AddToken != nil:
 		return d.WithToken(d.Token(*c.AddToken), o.now()), nil
 	}
 	t := d.Token(*c.RevokeToken)
 	t.Revoked = true
 	return d.WithToken(t, o.now()), nil
-}
-
-// errNoReplicas first names the hosts that would keep the user from setting replicas.
-func (o Observation) errNoReplicas() error {
-	if err := o.CheckHostsUnderstand(state.Features{state.ReplicasFeature}); err != nil {
-		return err
-	}
-	return state.ErrNoReplicas
 }
 
 // withApplicant enrols a machine as a node, or as the standby if every place is taken.
@@ -92,7 +84,7 @@ func (o Observation) withoutHost(name string, mayShrink bool) (state.ClusterStat
 	case !d.Keeps(name):
 		return d, nil
 	case d.Config.Replicas == 0:
-		return d, o.errNoReplicas()
+		return d, state.ErrNoReplicas
 	}
 	e, cfg := d.Enrolment(name), d.Config
 	e.Standby = false

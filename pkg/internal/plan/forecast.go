@@ -52,7 +52,7 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 				n.Address = netip.AddrFrom4([4]byte{0, 0, 0, byte(i + 1)})
 			}
 			o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return h.Name == n.Name })
-			o.Hosts = append(o.Hosts, Host{Name: n.Name, Address: n.Address, Report: &state.Report{Phase: state.NoData, State: to, Understands: state.Understood()}})
+			o.Hosts = append(o.Hosts, Host{Name: n.Name, Address: n.Address, Report: &state.Report{Phase: state.NoData, State: to, Level: state.CurrentLevel}})
 		}
 	}
 

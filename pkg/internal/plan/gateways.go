@@ -34,5 +34,5 @@ func (o Observation) gatewayStatuses() (statuses []api.GatewayStatus) {
 func olderThan(gateway state.Release, agent *state.Report) bool {
 	theirs, err := semver.NewVersion(gateway.Version)
 	ours, ourErr := semver.NewVersion(agent.Version)
-	return len(agent.Understands.Without(gateway.Understands)) > 0 || err == nil && ourErr == nil && theirs.LessThan(*ours)
+	return gateway.Level < agent.Level || err == nil && ourErr == nil && theirs.LessThan(*ours)
 }

@@ -71,7 +71,7 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 	case "gateway": // its own has this version, or is of the first release
 		g := state.Gateway{Host: k.Name, Address: k.Address}
 		if value != "" {
-			g.Release = state.Release{Version: value, Understands: state.Understood()}
+			g.Release = state.Release{Version: value, Level: state.CurrentLevel}
 		}
 		k.state.Gateways = []state.Gateway{g}
 	case "disk":

@@ -36,8 +36,6 @@ type Host struct {
 	// Report is nil if the agent did not answer, and then ReportError says why.
 	Report      *state.Report
 	ReportError string
-	// Understood lists the features of its release when it was last heard from, if the observer has ever heard from it.
-	Understood *state.Features
 	// BrokenLink says why the observer cannot reach the host's peer port.
 	BrokenLink string
 	// Stalled is how long the host has made no progress: it was not fresh, not catching up, and not empty and waiting to join.

@@ -23,6 +23,7 @@ var rules = []rule{
 	removeLeaving,
 	recordFacts,
 	finishRollout,
+	raiseLevel,
 	compact,
 	disarm,
 	maintain,

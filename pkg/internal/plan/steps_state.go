@@ -27,10 +27,11 @@ type UpdateState struct {
 func (s UpdateState) String() string { return "record that " + s.What }
 func (UpdateState) Kind() string     { return "Amend" }
 func (s UpdateState) risk(o Observation) error {
-	return cmp.Or(o.riskOfUpdatingState(), o.riskOfNewFeatures(s.To))
+	return cmp.Or(o.riskOfUpdatingState(), o.riskOfRaisingLevel(s.To))
 }
 func (s UpdateState) predict(o *Observation) {
-	o.State = s.To.WithFeaturesListed()
+	o.State = s.To
+	o.State.Level = s.To.LevelNeeded()
 	o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return s.To.Enrolment(h.Name).Gone })
 }
 

@@ -32,7 +32,6 @@ import (
 //	apply   CHANGE => "version N", or the kind of refusal and its words (see change)
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
 //	gateway the gateway's image after the apply
-//	uses    the features in use after the apply, or "none"
 //	old     the hosts whose gateway the status calls outdated, or "none"
 //	moves   the migration after the apply, or "none"
 //	stock   the members that the status calls stock etcd, or "none"
@@ -159,8 +158,6 @@ func (s *story) read(line string) {
 		s.forecast = s.forecast[1:]
 	case "gateway":
 		s.expect(s.applied.Config.GatewayImage, rest)
-	case "uses":
-		s.expect(cmp.Or(s.applied.Features.String(), "none"), rest)
 	case "moves":
 		s.expect(migrationWording(s.applied.Migration), rest)
 	case "stock":

@@ -48,7 +48,7 @@ func defaultState() state.ClusterState {
 	cfg := api.Cluster{APIVersion: api.APIVersion, Kind: api.Kind, Name: "prod", Nodes: nodes("cp-1", "cp-2", "cp-3")}
 	cfg.Bootstrap.Address, cfg.Publish.Enabled = addressOf(api.BootstrapName, 0), new(false)
 	cfg.Default()
-	return state.ClusterState{Cluster: clusters["a"], Term: term, Version: 7}.WithConfig(cfg)
+	return state.ClusterState{Cluster: clusters["a"], Term: term, Version: 7, Level: state.CurrentLevel}.WithConfig(cfg)
 }
 
 // clauses splits "a b; c" into [a b] and [c].
@@ -91,13 +91,14 @@ func (s *story) configure(text string) {
 			d.Cordon = nil
 		case "root-switched":
 			d.Rotation, d.Root = &state.RootRotation{To: newRoot}, state.Fingerprint(newRoot)
+		case "level":
+			d.Level = state.Level(s.number(words[1]))
 		case "unfounded":
 			d.Cluster = state.Identity{}
 		default:
 			s.edit(&d.Config, words)
 		}
 	}
-	*d = d.WithFeaturesListed()
 }
 
 func (s *story) edit(cfg *api.Cluster, words []string) {
@@ -146,7 +147,7 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 
 // change reads edits of the present config, and the other things that a user can ask for.
 func (s *story) change(text string) (c state.Change, admin bool) {
-	admin, c.Understands = true, state.Understood()
+	admin = true
 	for _, words := range clauses(text) {
 		switch words[0] {
 		case "release":
@@ -159,7 +160,7 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 			c.MayPause, c.MayShrink = true, true
 		case "join":
 			token := state.Token{ID: "t", Expires: time.Time{}.Add(time.Hour), Uses: 1}
-			c.Enrol = &state.Applicant{Token: token, Name: words[1], Key: "drawn", Address: addressOf(words[1], 0), Understands: state.Understood()}
+			c.Enrol = &state.Applicant{Token: token, Name: words[1], Key: "drawn", Address: addressOf(words[1], 0)}
 		case "leave":
 			c.Leave = words[1]
 		case "cordon":
@@ -174,10 +175,6 @@ func (s *story) change(text string) (c state.Change, admin bool) {
 			c.EjectTo = words[1]
 		case "cancel-eject":
 			c.CancelEject = true
-		case "first-release":
-			c.Understands = nil
-		case "needs":
-			c.Needs = state.Features{state.Feature(words[1])}
 		case "from-a-node":
 			admin = false
 		default:
@@ -257,7 +254,7 @@ func (s *story) observation(text string) plan.Observation {
 	for _, words := range clauses(text) {
 		name := words[0]
 		k := &hostBuilder{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
-		k.report = state.Report{Name: name, State: s.cluster, Phase: state.NoData, Understands: state.Understood()}
+		k.report = state.Report{Name: name, State: s.cluster, Phase: state.NoData, Level: state.CurrentLevel}
 		if s.cluster.Switched() {
 			k.report.Trust.Accepts = []string{s.cluster.Root}
 		}
@@ -392,10 +389,8 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.state.Roots = []string{state.Fingerprint(newRoot)}
 	case "old-config":
 		k.report.State.Version--
-	case "first-release": // it has dropped what it does not know of the state
-		k.report.Understands, k.report.State.Features, k.report.State.Config.Backup.S3 = nil, nil, api.S3{}
-	case "stripped": // its copy has passed through the first release
-		k.report.State.Features, k.report.State.Config.Backup.S3 = nil, api.S3{}
+	case "previous-release":
+		k.report.Level, k.report.Version = state.PreviousLevel, "0.1.0"
 	case "new-config":
 		k.report.State.Version++
 	case "api":

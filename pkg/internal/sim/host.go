@@ -12,9 +12,6 @@ import (
 // proofLimit is how long a member still says that it serves after it was last fresh.
 const proofLimit = 3 * time.Second
 
-// understood is the same for every host, since all run this release.
-var understood = state.Understood()
-
 // node is a machine: what is on its disks, what ails it, and its agent's memory.
 type node struct {
 	index   int
@@ -119,7 +116,7 @@ func (h *node) admit(step state.Fence) (err error) {
 func (w *world) report(h *node) *state.Report {
 	r := &state.Report{
 		Name: h.name, Address: h.address, State: *h.desired, MemberID: h.record.MemberID,
-		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState, Understands: understood, Clock: w.clock(),
+		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState, Level: state.CurrentLevel, Clock: w.clock(),
 	}
 	if p := h.process; p != nil {
 		r.Member = &state.MemberReport{

@@ -72,7 +72,7 @@ var comingAndGoing = []*eventKind{
 	onLeader("a second machine asks for a name that is taken", func(w *world, l *node, e event) {
 		h := w.victim(event{who: e.n})
 		// Only the leader's own copy is sure to be no newer than what it will observe.
-		twin := state.Applicant{Token: w.newToken(1, time.Hour).Token, Name: h.name, Key: "twin", Address: addressOf(h.index, 2), Understands: understood}
+		twin := state.Applicant{Token: w.newToken(1, time.Hour).Token, Name: h.name, Key: "twin", Address: addressOf(h.index, 2)}
 		if t := w.beginTurn(l); l.loop.turn == nil && w.observeAsLeader(t) && slices.Contains(t.o.State.ExpectedHosts(), h.name) {
 			if _, _, err := t.o.Accept(state.Change{Enrol: &twin}, false); err == nil {
 				w.violate(asAsked, "a second machine is enrolled as %s", h.name)
@@ -113,7 +113,7 @@ func (w *world) joinByToken(l, h *node, t *token, killed bool) {
 	}
 	w.say("    as %s, with %s", h.name, t.ID)
 	began, revoked := w.clock(), t.revoked
-	who := state.Applicant{Token: t.Token, Name: h.name, Key: h.applying, Address: h.address, Understands: understood}
+	who := state.Applicant{Token: t.Token, Name: h.name, Key: h.applying, Address: h.address}
 	d, again := w.changeAs(l, state.Change{Enrol: &who}, false)
 	if d == nil {
 		return

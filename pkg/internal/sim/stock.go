@@ -20,7 +20,7 @@ func (w *world) foundStock(d state.ClusterState) {
 	id := w.newID()
 	d.Cluster, d.Term, d.Version = state.Identity{Lineage: id, ID: id}, first.term, 1
 	d.Migration = &state.Migration{Etcd: stockVersion, Members: first.members}
-	bundle := &version{ClusterState: d.WithFeaturesListed()}
+	bundle := &version{ClusterState: d}
 	c := &cluster{Identity: d.Cluster, started: true, committed: first, versions: []*version{bundle}}
 	w.clusters = append(w.clusters, c)
 	w.say("stock etcd founds cluster %s", id)

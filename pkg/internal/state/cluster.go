@@ -35,8 +35,7 @@ type ClusterState struct {
 	Version uint64      `json:"version"`
 	Config  api.Cluster `json:"config"`
 	Hosts   []Enrolment `json:"hosts"`
-	// Features lists those that this version uses. Only a release that understands them all may hold it.
-	Features Features `json:"features,omitempty"`
+	Level   Level       `json:"features,omitempty"`
 
 	Published bool `json:"published"` // the Endpoints have existed
 	Released  bool `json:"released"`  // a manual hand-over may begin
@@ -55,11 +54,8 @@ type ClusterState struct {
 	Revocations []Revocation  `json:"revocations,omitempty"`
 	Rotation    *RootRotation `json:"rotation,omitempty"`
 	// Root is the fingerprint of the root that the last rotation switched to. It tells a host that was off which of its two roots to keep.
-	// The first release drops it, which is harmless: a cluster rolls back only with every host on, and each then has only that root.
 	Root string `json:"root,omitempty"`
 	// MayPause is the operator's consent to pause service in order to clear the current NOSPACE alarm.
-	// It is not a Feature, because it is needed just when a host is down and cannot say what it understands.
-	// The first release drops it, which is harmless: without consent nothing is paused, and status asks for it again.
 	MayPause bool `json:"mayPause,omitempty"`
 	// RolledBack says why the last rollout was undone.
 	RolledBack string `json:"rolledBack,omitempty"`
@@ -97,8 +93,6 @@ func (d ClusterState) Newer(than ClusterState) bool {
 		cmp.Compare(d.Cluster.Generation, than.Cluster.Generation),
 		/* guard: term-order */ cmp.Compare(d.Term, than.Term),
 		cmp.Compare(d.Version, than.Version),
-		// The first release drops this list with the fields that it does not know, so the whole copy replaces what it has made of it.
-		cmp.Compare(len(d.Features), len(than.Features)),
 	) > 0
 }
 
@@ -116,7 +110,9 @@ func (d ClusterState) WithConfig(c api.Cluster) ClusterState {
 		}
 	}
 	c.ResourceVersion = d.Config.ResourceVersion + 1
-	d = d.withTokensFor(c)
+	if c.Replicas == 0 {
+		d = d.WithTokensRevoked()
+	}
 	d.Config = c
 	for _, h := range c.Hosts() {
 		e := d.Enrolment(h.Name)
@@ -124,7 +120,7 @@ func (d ClusterState) WithConfig(c api.Cluster) ClusterState {
 		e.Gone, e.Standby = e.Gone && h.Name == api.BootstrapName, false
 		d = d.WithEnrolment(e)
 	}
-	return d.WithFeaturesListed()
+	return d
 }
 
 // Enrolment returns the host's entry, or the one that it would start with.
@@ -234,6 +230,5 @@ type DefragRequest struct {
 	// Revision was the latest revision at the time of the request.
 	Revision int64 `json:"revision"`
 	// ForAlarm ends the request when NOSPACE is cleared. A member was down, and only clearing the alarm may proceed without it.
-	// The first release drops it, which is harmless: the request then waits for that member, like any other.
 	ForAlarm bool `json:"forAlarm,omitempty"`
 }

@@ -2,9 +2,6 @@ package state
 
 import "time"
 
-// CordonFeature is the feature of a state with a Cordon.
-const CordonFeature Feature = "cordon"
-
 // Cordon is the reboot lock. It is in the cluster state, so it needs no write to etcd and outlasts the leader.
 type Cordon struct {
 	Host string `json:"host"`

@@ -8,12 +8,6 @@ import (
 	"time"
 )
 
-// The features of a state with a Revocation, and with a RootRotation.
-const (
-	RevocationFeature Feature = "certs revoke"
-	RotationFeature   Feature = "certs rotate --root"
-)
-
 // OwnClientName is the common name of the client certificate that each host keeps for its kube-apiserver.
 const OwnClientName = "kube-apiserver"
 

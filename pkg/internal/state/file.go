@@ -6,16 +6,18 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"reflect"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 )
 
-const (
-	// format is the format version of every File.
-	format = 1
-	// guardedFormat is that of a RecordFile that the first release must refuse. The content is the same.
-	guardedFormat = 2
-)
+// formatOf returns the format version that a file of T is written in. Every earlier one is read too.
+func formatOf[T any]() int {
+	if reflect.TypeFor[T]() == reflect.TypeFor[Record]() {
+		return 2
+	}
+	return 1
+}
 
 // ErrNewer is in the error for a file that a later release wrote.
 var ErrNewer = errors.New("run the newer etcdpivot that wrote it")
@@ -30,7 +32,7 @@ type envelope[T any] struct {
 
 // Read returns the file's content, and whether there is a file.
 func (s File[T]) Read() (T, bool, error) {
-	content, found, err := s.read(format)
+	content, found, err := s.read(formatOf[T]())
 	return content.Data, found, err
 }
 
@@ -56,10 +58,8 @@ func (s File[T]) read(newest int) (envelope[T], bool, error) {
 }
 
 // ReadOrZero is for a file that the host can do without. One that cannot be read counts as absent, unless its format is newer.
-func (s File[T]) ReadOrZero() (T, error) { return orZero(s.Read()) }
-
-func orZero[T any](read T, _ bool, err error) (content T, _ error) {
-	switch {
+func (s File[T]) ReadOrZero() (content T, _ error) {
+	switch read, _, err := s.Read(); {
 	case err == nil:
 		return read, nil
 	case errors.Is(err, ErrNewer):
@@ -69,39 +69,10 @@ func orZero[T any](read T, _ bool, err error) (content T, _ error) {
 }
 
 // Write replaces the file durably.
-func (s File[T]) Write(content T) error { return s.write(envelope[T]{format, content}) }
-
-func (s File[T]) write(content envelope[T]) error {
-	data, err := json.MarshalIndent(content, "", "  ")
+func (s File[T]) Write(content T) error {
+	data, err := json.MarshalIndent(envelope[T]{formatOf[T](), content}, "", "  ")
 	if err != nil {
 		return err
 	}
 	return atomicfile.Write(string(s), append(data, '\n'), atomicfile.Public)
-}
-
-// RecordFile is the File of a host's Record. While the cluster state uses a feature it has a format that the
-// first release refuses, so that its agent cannot start. The state's own file must stay readable to its gateway.
-type RecordFile string
-
-// Read returns the record, and whether there is a file.
-func (s RecordFile) Read() (Record, bool, error) {
-	content, found, err := File[Record](s).read(guardedFormat)
-	return content.Data, found, err
-}
-
-// ReadOrZero counts a file that cannot be read as absent, unless its format is newer.
-func (s RecordFile) ReadOrZero() (Record, error) { return orZero(s.Read()) }
-
-// Write replaces the file durably, in the format for a cluster state that uses these features.
-func (s RecordFile) Write(r Record, used Features) error {
-	if len(used) > 0 {
-		return File[Record](s).write(envelope[Record]{guardedFormat, r})
-	}
-	return File[Record](s).Write(r)
-}
-
-// Guarded reports whether the file keeps the first release's agent from starting.
-func (s RecordFile) Guarded() bool {
-	content, _, err := File[Record](s).read(guardedFormat)
-	return err == nil && content.Format == guardedFormat
 }

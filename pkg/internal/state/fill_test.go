@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // filled returns a T in which each value is set whose JSON path, such as .nodes.0.name, is wanted.
@@ -27,6 +28,7 @@ var scalars = map[reflect.Type]reflect.Value{
 	reflect.TypeFor[time.Time]():      reflect.ValueOf(time.Date(2025, 1, 15, 6, 0, 0, 0, time.UTC)),
 	reflect.TypeFor[api.Duration]():   reflect.ValueOf(api.Duration(time.Minute)),
 	reflect.TypeFor[api.Size]():       reflect.ValueOf(api.GiB),
+	reflect.TypeFor[state.Level]():    reflect.ValueOf(state.LevelIntegrity),
 	reflect.TypeFor[[]byte]():         reflect.ValueOf([]byte("bytes")),
 }
 

@@ -2,10 +2,10 @@ package state
 
 import "net/netip"
 
-// Release is a gateway's version, and the features that it understands. The first release reports neither.
+// Release is a gateway's version and level. The first release reports neither.
 type Release struct {
-	Version     string   `json:"version,omitempty"`
-	Understands Features `json:"understands,omitempty"`
+	Version string `json:"version,omitempty"`
+	Level   Level  `json:"understands,omitempty"`
 }
 
 // Gateway is one that has just probed a member.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -39,8 +40,7 @@ var formats = map[string]format{
 	"stored/pin.json":                 stored[state.Pin](),
 	"stored/pod-candidate.json":       stored[state.PodCandidate](),
 	"stored/pod.json":                 stored[state.PodRecord](),
-	"stored/record.json":              record(nil),
-	"stored/record-guarded.json":      record(state.Understood()),
+	"stored/record.json":              stored[state.Record](),
 	"stored/route.json":               stored[state.Route](),
 	"stored/seed.json":                stored[string](),
 	"stored/set-aside.json":           stored[api.ID](),
@@ -125,12 +125,6 @@ func stored[T any]() format {
 		func(path string, content T) error { return state.File[T](path).Write(content) })
 }
 
-func record(used state.Features) format {
-	return formatOf(
-		func(path string) (state.Record, bool, error) { return state.RecordFile(path).Read() },
-		func(path string, r state.Record) error { return state.RecordFile(path).Write(r, used) })
-}
-
 func sent[T any]() format {
 	return formatOf(func(path string) (content T, _ bool, _ error) {
 		text, err := os.ReadFile(path)
@@ -160,21 +154,22 @@ func TestGoldenFilesHoldEveryField(t *testing.T) {
 	}
 }
 
-// The files in testdata/first-release were written by that release's own types, and -update never touches them.
+// The files under a release's commit were written by its own types, and -update never touches them.
 func TestEveryReleasesFilesReadWhole(t *testing.T) {
 	paths, _ := filepath.Glob("testdata/*/*/*.json")
 	if len(paths) <= len(formats) {
 		t.Fatal("the files of earlier releases are missing")
 	}
 	for _, path := range paths {
-		f, known := formats[strings.SplitN(path, "/", 3)[2]]
+		f, known := formats[strings.Replace(strings.SplitN(path, "/", 3)[2], "record-guarded", "record", 1)]
 		if !known {
 			t.Errorf("%s is in a format that is no longer read", path)
 			continue
 		}
 		after := leavesOf(f.rewrite(t, path))
+		// A file is written again in the newest format, and a list of names as the whole level that it stands for.
 		for leaf, want := range leavesOf(readFile(t, path)) {
-			if after[leaf] != want {
+			if after[leaf] != want && !regexp.MustCompile(`^\.format$|\.(features|understands|needs)\.0$`).MatchString(leaf) {
 				t.Errorf("%s: %s is %s, and comes back as %q", path, leaf, want, after[leaf])
 			}
 		}

@@ -37,32 +37,9 @@ type Change struct {
 	Revoke    *Revocation    `json:"revoke,omitempty"`
 	Root      *RootChange    `json:"root,omitempty"`
 	// MayPause allows a service pause if there is no other way to clear NOSPACE.
-	MayPause bool `json:"mayPause,omitempty"`
-	DryRun   bool `json:"dryRun,omitempty"`
-	// Understands lists the features of the command's release. Config leaves all others as they are.
-	Understands Features `json:"understands,omitempty"`
-	// Needs lists the features that the change uses. A leader that lacks one would otherwise drop that part, and report success.
-	Needs Features `json:"needs,omitempty"`
-}
-
-// Uses lists the features without which a leader would drop part of the change.
-func (c Change) Uses() (used Features) {
-	if c.Config != nil {
-		used = ClusterState{Config: *c.Config}.WithFeaturesListed().Features
-	}
-	switch {
-	case c.EjectTo != "" || c.CancelEject:
-		return append(used, MigrationFeature)
-	case c.AddToken != nil || c.RevokeToken != nil || c.Leave != "":
-		return append(used, ReplicasFeature)
-	case c.Cordon != nil || c.Uncordon != "":
-		return append(used, CordonFeature)
-	case c.Revoke != nil:
-		return append(used, RevocationFeature)
-	case c.Root != nil:
-		return append(used, RotationFeature)
-	}
-	return used
+	MayPause bool        `json:"mayPause,omitempty"`
+	DryRun   bool        `json:"dryRun,omitempty"`
+	Sender   SenderLevel `json:"understands"`
 }
 
 // Describe returns a clause for the change that led to d. It follows "record that" in the step's description.
@@ -112,7 +89,7 @@ func (c Change) Describe(d ClusterState) string {
 type ChangeReply struct {
 	State ClusterState `json:"desired"`
 	Steps []string     `json:"steps"`
-	// Changed is false if the cluster state was so already. The first release never sets it.
+	// Changed is false if the cluster state was so already.
 	Changed bool `json:"changed,omitempty"`
 }
 
@@ -141,9 +118,8 @@ type MaintenanceRequest struct {
 // ReportRequest asks for a report.
 type ReportRequest struct {
 	// Leading is set by the controller, so that the host knows that a leader is managing it.
-	Leading bool `json:"leading,omitempty"`
-	// Understands lists the features of the leader's release.
-	Understands Features `json:"understands,omitempty"`
+	Leading bool        `json:"leading,omitempty"`
+	Sender  SenderLevel `json:"understands"`
 }
 
 // StatusRequest asks for the status.
@@ -175,16 +151,14 @@ type Consumer struct {
 
 // Announcement tells other hosts that the sender's state has changed, and gives its address. Its certificate identifies it.
 type Announcement struct {
-	Address netip.Addr `json:"address"`
-	// Understands lists the features of the sender's release.
-	Understands Features `json:"understands,omitempty"`
+	Address netip.Addr  `json:"address"`
+	Sender  SenderLevel `json:"understands"`
 }
 
 // RestoreRequest begins a restore or a recovery, with the state of the new cluster.
 type RestoreRequest struct {
 	ClusterState
-	// Understands lists the features of the command's release. The host keeps its own values for all others.
-	Understands Features `json:"understands,omitempty"`
+	Sender SenderLevel `json:"understands"`
 }
 
 // ShareReply confirms that a cluster state is on disk.

@@ -5,9 +5,6 @@ import (
 	"strings"
 )
 
-// MigrationFeature is the feature of a state with a Migration.
-const MigrationFeature Feature = "adopt and eject"
-
 // Migration is in the cluster state for as long as some members may be stock etcd.
 type Migration struct {
 	// Eject means that the members go to stock etcd. Otherwise they come from it.

@@ -14,8 +14,8 @@ type Report struct {
 	Address netip.Addr `json:"address"`
 	Version string     `json:"version"`
 	Clock   time.Time  `json:"clock"`
-	// Understands lists the features of its release.
-	Understands Features `json:"understands,omitempty"`
+	// Level is the highest that its release supports.
+	Level Level `json:"understands,omitempty"`
 	// State is the host's copy. Its Cluster is the one the host has pinned, if any.
 	State ClusterState `json:"desired"`
 	// Unsaved is a newer state that the host uses but could not write to disk, and would lose in a restart.

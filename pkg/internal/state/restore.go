@@ -50,8 +50,8 @@ func (d ClusterState) Restored(restore Restore, id api.ID, now time.Time) Cluste
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// The new cluster's raft terms start over.
 	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause, d.Migration = 0, d.Version+1, &restore, nil, false, nil
-	d.Cordon = nil
-	return d.WithFeaturesListed()
+	d.Cordon, d.Level = nil, d.LevelNeeded()
+	return d
 }
 
 // Ancestor returns the cluster of that ID, if it is this one or one that a restore has replaced.

@@ -10,8 +10,6 @@ import (
 )
 
 const (
-	// ReplicasFeature is the feature of a state with replicas, and so with tokens and the hosts that they enrol.
-	ReplicasFeature Feature = "replicas"
 	// TokenIssuer is the common name of every token's issuer. No host can have it as its name.
 	TokenIssuer = "etcdpivot:token"
 	// tokenMemory is how long an expired token stays listed. A leader whose clock is behind must not count its uses anew.
@@ -30,14 +28,14 @@ type Token struct {
 	Revoked bool `json:"revoked,omitempty"`
 }
 
-// Applicant is a machine that asks to be enrolled. The agent takes all but Address and Understands from its certificate.
+// Applicant is a machine that asks to be enrolled. The agent takes all but Address from its certificate.
 type Applicant struct {
 	Token Token  `json:"token"`
 	Name  string `json:"name"`
 	// Key is the fingerprint of the key that it has drawn.
-	Key         string     `json:"key"`
-	Address     netip.Addr `json:"address,omitzero"`
-	Understands Features   `json:"understands,omitempty"`
+	Key     string      `json:"key"`
+	Address netip.Addr  `json:"address,omitzero"`
+	Sender  SenderLevel `json:"understands"`
 }
 
 // TokenFile is the content of a join token.
@@ -99,21 +97,17 @@ func (d ClusterState) CheckApplicant(a Applicant, now time.Time) error {
 	case /* guard: token-counted */ t.Used >= t.Uses:
 		return fail.Denied.Errorf("the token %s is used up (%d of %d); %s", t.ID, t.Used, t.Uses, cure)
 	}
-	return d.CheckUnderstoodBy(a.Name, a.Understands)
+	return nil
 }
 
 // ErrNoReplicas refuses tokens and "leave" in a cluster whose config names every node.
 var ErrNoReplicas = fail.Unsafe.Errorf(`the config has no replicas, so its list of nodes is the cluster; set replicas with "etcdpivot apply" first, or change the list`)
 
-// withTokensFor ends every token when next drops replicas. The cluster may then roll back to the first release, which takes a
-// token's issuer for that of a host named TokenIssuer. So that name is revoked, for as long as no node needs it.
-func (d ClusterState) withTokensFor(next api.Cluster) ClusterState {
-	switch {
-	case next.Replicas != 0:
-		d.Hosts = slices.DeleteFunc(slices.Clone(d.Hosts), func(e Enrolment) bool { return e.Name == TokenIssuer })
-	case d.Config.Replicas != 0:
-		d = d.WithEnrolment(d.Enrolment(TokenIssuer).Revoked())
-		d.Tokens = nil
+// WithTokensRevoked returns d with every token ended. They stay listed, or each would count as unused again.
+func (d ClusterState) WithTokensRevoked() ClusterState {
+	d.Tokens = slices.Clone(d.Tokens)
+	for i := range d.Tokens {
+		d.Tokens[i].Revoked = true
 	}
 	return d
 }
@@ -145,15 +139,4 @@ func (d ClusterState) WithVacancyFilled() ClusterState {
 		return d.WithConfig(d.ConfigWith(e))
 	}
 	return d
-}
-
-func usesReplicas(d ClusterState) bool {
-	return d.Config.Replicas != 0 || len(d.Tokens) > 0 || slices.ContainsFunc(d.Hosts, func(e Enrolment) bool { return e.Key != "" || e.Standby })
-}
-
-func carryReplicas(to *ClusterState, from ClusterState) {
-	to.Config.Replicas, to.Tokens, to.Hosts = from.Config.Replicas, from.Tokens, slices.Clone(to.Hosts)
-	for i, e := range to.Hosts {
-		to.Hosts[i].Key, to.Hosts[i].Standby = from.Enrolment(e.Name).Key, from.Enrolment(e.Name).Standby
-	}
 }

@@ -9,7 +9,7 @@ import (
 const module = "github.com/etcdpivot/etcdpivot"
 
 // Version is set with -ldflags -X. It must be a valid image tag.
-var Version = "0.1.0-dev"
+var Version = "0.2.0-dev"
 
 // "go install" stamps nothing, so its builds of all releases would share one image tag. Only such a build has a checksum of its own module.
 func init() {

@@ -71,7 +71,6 @@ func (a *Applicant) Enrol(ctx context.Context, address netip.Addr) (state.Cluste
 type applicantCall = rpc.Method[state.Applicant, state.ClusterState]
 
 func (a *Applicant) ask(ctx context.Context, call applicantCall, who state.Applicant) (agentapi.Answer[state.ClusterState], error) {
-	who.Understands = state.Understood()
 	for last := ""; ; {
 		answer, waiting, err := a.askOnce(ctx, call, who)
 		if waiting == "" {
@@ -100,8 +99,6 @@ func (a *Applicant) askOnce(ctx context.Context, call applicantCall, who state.A
 		switch err := answer.Err; {
 		case err == nil, fail.Refusal(err), fail.Invalid.Is(err):
 			return answer, "", err
-		case errors.Is(err, rpc.ErrUnknownCall):
-			return none, "", fail.Unsafe.Errorf("the etcdpivot at %s is too old to take a token; upgrade every host first", answer.From)
 		case pki.IsForeign(err), errors.As(err, &refused) && refused.Op == "remote error":
 			foreign = fail.Denied.Errorf("the token is not for the cluster that answers at %s (%w); make one with that cluster's admin bundle", answer.From, err)
 		}

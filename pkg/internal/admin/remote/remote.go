@@ -165,13 +165,13 @@ func (c *Cluster) Change(ctx context.Context, change state.Change) (state.Change
 		why := status.WaitingFor
 		if leader, ok := status.Leader(); ok {
 			call, cancel := context.WithTimeout(ctx, leaderTimeout)
-			result, err := agentapi.CallChange(call, c.Client.To(leader.Name, leader.Address), change)
+			result, err := agentapi.Change.Call(call, c.Client.To(leader.Name, leader.Address), change)
 			cancel()
 			// Only a refusal is sure to have changed nothing, and so safe to repeat.
 			if errors.Is(err, rpc.ErrNoReply) {
 				return result, fmt.Errorf("%s may or may not have made the change (%w); it is safe to run this again", leader.Name, err)
 			} else if !fail.NotYet.Is(err) {
-				return result, c.nameOldHosts(ctx, change, err)
+				return result, err
 			}
 			why = err.Error()
 		}
@@ -179,15 +179,6 @@ func (c *Cluster) Change(ctx context.Context, change state.Change) (state.Change
 			return state.ChangeReply{}, fail.Locked.Errorf("nothing was changed, for no leader can take the change: %s", why)
 		}
 	}
-}
-
-// nameOldHosts improves on the refusal of a leader that is too old itself to say which hosts are.
-func (c *Cluster) nameOldHosts(ctx context.Context, change state.Change, refusal error) error {
-	if !fail.Unsafe.Is(refusal) || len(change.Uses()) == 0 {
-		return refusal
-	}
-	o, _ := c.Observe(ctx)
-	return cmp.Or(o.CheckHostsUnderstand(change.Uses().Without(o.State.Features)), refusal)
 }
 
 // Pinned reports whether the bundle has seen its cluster.

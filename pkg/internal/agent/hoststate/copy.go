@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"slices"
 
 	"k8s.io/klog/v2"
 
@@ -41,7 +40,7 @@ func restoreState(b *bundle.Bundle, dir datadir.Dir) error {
 	}
 	klog.Warningf("This host's state is damaged or gone, and is put back from %s", dir.StateCopy())
 	if !record.Cluster.Known() {
-		err = b.RecordFile().Write(kept.Record, slices.Concat(stored.Features, kept.State.Features))
+		err = b.RecordFile().Write(kept.Record)
 	}
 	if kept.State.Newer(stored) {
 		err = errors.Join(err, b.StateFile().Write(kept.State))

@@ -52,10 +52,8 @@ func Open(b *bundle.Bundle, dataDir string, hooks Hooks) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := b.State.CheckUnderstoodBy(b.HostName, state.Understood()); err != nil {
-		return nil, err
-	}
-	return &Store{Bundle: b, dataDir: dataDir, hooks: hooks, disk: newDisk(), inForce: b.State, saved: b.State, record: record}, nil
+	s := &Store{Bundle: b, dataDir: dataDir, hooks: hooks, disk: newDisk(), inForce: b.State, saved: b.State, record: record}
+	return s, s.checkLevel(b.State)
 }
 
 // Name is the host's name.
@@ -92,24 +90,24 @@ func (s *Store) Describe(r *state.Report) {
 }
 
 // Adopt puts d in force if it is newer than the host's copy. The first state that names a cluster pins it.
-// A host that cannot write d still runs by it, and says so in its report. A state that this release would strip is ignored.
+// A host that cannot write d still runs by it, and says so in its report. A state above this release's level is ignored.
 func (s *Store) Adopt(d state.ClusterState) {
 	s.adopting.Lock()
 	defer s.adopting.Unlock()
-	if s.Facts().Admits(d) && s.checkUnderstood(d) == nil {
+	if s.Facts().Admits(d) && s.checkLevel(d) == nil {
 		d.Config.Default()
 		s.save(d)
 		s.putInForce(d)
 	}
 }
 
-func (s *Store) checkUnderstood(d state.ClusterState) error {
-	return d.CheckUnderstoodBy(s.Name(), state.Understood())
+func (s *Store) checkLevel(d state.ClusterState) error {
+	return d.Level.Admits("the etcdpivot on "+s.Name(), state.CurrentLevel)
 }
 
 // Confirm is Adopt for a leader that counts on the host. It fails unless d, or a newer state, is on disk.
 func (s *Store) Confirm(d state.ClusterState) error {
-	if err := s.checkUnderstood(d); err != nil {
+	if err := s.checkLevel(d); err != nil {
 		return err
 	}
 	s.Adopt(d)
@@ -130,6 +128,9 @@ func (s *Store) BeginRestore(d state.ClusterState, own host.RestoreFacts) error 
 	defer s.adopting.Unlock()
 	d.Config.Default()
 	f := s.Facts()
+	if err := s.checkLevel(d); err != nil {
+		return err
+	}
 	switch commits, err := f.AdmitRestore(d, own); {
 	case err != nil:
 		return err

@@ -52,7 +52,7 @@ func (s *Store) SetRecord(record state.Record) error {
 		return nil
 	}
 	return s.disk.do(context.Background(), func() error {
-		if err := s.Bundle.RecordFile().Write(record, s.savedFeatures()); err != nil {
+		if err := s.Bundle.RecordFile().Write(record); err != nil {
 			return err
 		}
 		s.mu.Lock()
@@ -95,7 +95,7 @@ func (s *Store) KeepSaved(ctx context.Context) {
 // save writes what the disk lacks of d and of the record, and notes a failure for status.
 func (s *Store) save(d state.ClusterState) {
 	var problem string
-	if err := s.TryWrite(func() error { return cmp.Or(s.writeState(d), s.writeRecord(s.savedFeatures())) }); err != nil {
+	if err := s.TryWrite(func() error { return cmp.Or(s.writeState(d), s.writeRecord()) }); err != nil {
 		// The name of the temporary file would change the message each time.
 		problem = fmt.Sprintf("it cannot write %s or the record beside it (%v), and would forget the latest changes in a restart; make that disk writable, with room",
 			s.Bundle.StateFile(), rootCause(err))
@@ -126,12 +126,6 @@ func (s *Store) writeState(d state.ClusterState) error {
 		return err
 	}
 	if stored.Cluster != d.Cluster && !stored.Newer(d) || d.Newer(stored) {
-		// The record comes first, so that no crash leaves a state that the first release's agent would start on and strip.
-		if len(d.Features) > 0 {
-			if err := s.writeRecord(d.Features); err != nil {
-				return err
-			}
-		}
 		if err := s.Bundle.StateFile().Write(d); err != nil {
 			return err
 		}
@@ -148,23 +142,16 @@ func (s *Store) writeState(d state.ClusterState) error {
 	return nil
 }
 
-func (s *Store) savedFeatures() state.Features {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.saved.Features
-}
-
-// writeRecord also gives the file the format that goes with the features in use. It runs on the disk's turn.
-func (s *Store) writeRecord(used state.Features) error {
-	reformat := s.Bundle.RecordFile().Guarded() != (len(used) > 0)
+// writeRecord runs on the disk's turn.
+func (s *Store) writeRecord() error {
 	_, found, err := s.Bundle.RecordFile().Read()
 	s.mu.Lock()
 	record, unsaved := s.record, s.recordUnsaved
 	s.mu.Unlock()
-	if errors.Is(err, state.ErrNewer) || err == nil && !unsaved && !reformat && (found || record == state.Record{}) {
+	if errors.Is(err, state.ErrNewer) || err == nil && !unsaved && (found || record == state.Record{}) {
 		return err
 	}
-	if err := s.Bundle.RecordFile().Write(record, used); err != nil {
+	if err := s.Bundle.RecordFile().Write(record); err != nil {
 		return err
 	}
 	s.mu.Lock()

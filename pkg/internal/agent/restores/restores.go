@@ -50,7 +50,6 @@ func (h *Handler) Route(mux *http.ServeMux) {
 	agentapi.Stage.Handle(mux, uploadStall, h.stage)
 	agentapi.Locate.Handle(mux, h.locate)
 	agentapi.BeginRestore.Accept(mux, h.begin)
-	agentapi.BeginRestoreV2.Accept(mux, h.begin)
 }
 
 func (h *Handler) stage(digest string, size int64, snapshot io.Reader) error {
@@ -105,10 +104,7 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 }
 
 func (h *Handler) begin(ctx context.Context, req state.RestoreRequest) error {
-	if err := req.CheckUnderstoodBy(h.Store.Name(), state.Understood()); err != nil {
-		return err
-	}
-	d := req.CarriedOver(h.Store.State(), req.Understands)
+	d := req.ClusterState
 	// Once the restore is in the cluster state, nothing clears what is staged.
 	h.staging.Lock()
 	defer h.staging.Unlock()

@@ -79,7 +79,7 @@ func TestAnIncompatibleEtcdNeverTakesOver(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			onHost(t, func(t *testing.T, h *host, old *pod) {
-				check(t, h.bundle.RecordFile().Write(state.Record{Etcd: c.agreed}, nil))
+				check(t, h.bundle.RecordFile().Write(state.Record{Etcd: c.agreed}))
 				h.prepare(old, "localhost/two")
 				h.pretend(old, c.etcd)
 				if old.Switch() == nil {
@@ -222,7 +222,7 @@ func TestACandidateGetsItsTimeAgainAfterALongPowerCut(t *testing.T) {
 func TestThereIsNoWayBackToAnEtcdThatTheClusterHasLeftBehind(t *testing.T) {
 	onHost(t, func(t *testing.T, h *host, old *pod) {
 		next := h.try(old, "localhost/two")
-		check(t, h.bundle.RecordFile().Write(state.Record{Etcd: "3.99"}, nil))
+		check(t, h.bundle.RecordFile().Write(state.Record{Etcd: "3.99"}))
 		next.unready.Store(true)
 		time.Sleep(timeout + moment)
 		h.wantRunning(next, second)

@@ -81,7 +81,7 @@ func TestStored(t *testing.T) {
 		t.Errorf("before the first write: %t, %v", found, err)
 	}
 	record := state.Record{MemberID: 1<<64 - 1, Address: address, Retired: true}
-	must(t, file.Write(record, nil))
+	must(t, file.Write(record))
 	if got, found, err := file.Read(); got != record || !found || err != nil {
 		t.Errorf("read back %+v, %t, %v", got, found, err)
 	}

@@ -14,8 +14,8 @@ import (
 )
 
 // RecordFile holds the host's Record.
-func (d Dir) RecordFile() state.RecordFile {
-	return state.RecordFile(d.Path(StateDir, "record.json"))
+func (d Dir) RecordFile() state.File[state.Record] {
+	return state.File[state.Record](d.Path(StateDir, "record.json"))
 }
 
 // StateFile holds the host's copy of the cluster state, which also pins the host to that cluster.

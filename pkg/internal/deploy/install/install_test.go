@@ -147,7 +147,7 @@ func TestARerunKeepsWhatTheHostHasLearnt(t *testing.T) {
 	cluster, moved := state.Identity{Lineage: 7, ID: 7}, netip.MustParseAddr("10.0.0.99")
 	b.State.Cluster, b.State.Term, b.State.Config.Nodes[0].Address = cluster, 2, moved
 	check(t, errors.Join(
-		b.RecordFile().Write(state.Record{Cluster: cluster, MemberID: 9, Address: moved}, nil),
+		b.RecordFile().Write(state.Record{Cluster: cluster, MemberID: 9, Address: moved}),
 		b.StateFile().Write(b.State), b.WriteConfig(*b.Config()), b.EnsureLeaves(moved, b.Config().Certificates.Lifetime, bundle.ServerNames(b.Config())...),
 	))
 	before := identities(t, root)

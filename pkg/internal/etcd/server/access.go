@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -68,8 +67,7 @@ func (m *member) confirmAccess(ctx context.Context) bool {
 	defer client.Close()
 	missing := plan.Majority(len(others)+1) - 1
 	for answer := range agentapi.AskAll(ctx, client, others, agentapi.Access, rpc.None{}) {
-		// An older release does not know the call, and has no revocation but those of hosts.
-		if answer.Err == nil || errors.Is(answer.Err, rpc.ErrUnknownCall) {
+		if answer.Err == nil {
 			m.access.learn(answer.Reply)
 			missing--
 		}

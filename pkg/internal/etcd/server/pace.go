@@ -40,7 +40,7 @@ func (m *member) followPace(ctx context.Context) {
 	}
 }
 
-// askPace returns the answers, and how long they took, the fastest first. An older release gives none.
+// askPace returns the answers, and how long they took, the fastest first.
 func askPace(ctx context.Context, client *agentapi.Client, members []state.Member) (peers []state.Pace, trips []time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, 2*pace.Interval)
 	defer cancel()

@@ -16,7 +16,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -25,8 +24,8 @@ const (
 	relayPause   = 50 * time.Millisecond
 )
 
-// relay has the leader's agent do what a client asks of etcd. A request that etcd would refuse, or that
-// an older leader does not know, is left to etcd, whose errors clients recognise.
+// relay has the leader's agent do what a client asks of etcd. A request that etcd would refuse
+// is left to etcd, whose errors clients recognise.
 func (m *member) relay(ctx context.Context, req any, toEtcd grpc.UnaryHandler) (reply any, err error) {
 	m.relaying.Add(1)
 	defer m.relaying.Add(-1)
@@ -47,7 +46,7 @@ func (m *member) relay(ctx context.Context, req any, toEtcd grpc.UnaryHandler) (
 		}
 	}
 	switch {
-	case reply == nil || errors.Is(err, rpc.ErrUnknownCall):
+	case reply == nil:
 		return toEtcd(ctx, req)
 	case ctx.Err() != nil:
 		return nil, status.FromContextError(ctx.Err()).Err()

@@ -57,6 +57,6 @@ func (f Facts) RecordStarted() (state.Record, error) {
 // FirstState returns the cluster state that a founder begins with. Adopting it pins the cluster, which lets clients in.
 func (f Facts) FirstState() state.ClusterState {
 	d := f.State
-	d.Cluster, d.Version = f.Record.Cluster, 1
+	d.Cluster, d.Version, d.Level = f.Record.Cluster, 1, state.CurrentLevel
 	return d
 }

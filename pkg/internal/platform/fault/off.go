@@ -1,6 +1,6 @@
 //go:build !faults
 
-// Package fault lets tests crash or pause a process at a chosen point, skew its clock, and fake its etcd version. These
+// Package fault lets tests crash or pause a process at a chosen point, skew its clock, shorten its long waits, and fake its etcd version. These
 // hooks work only in a binary built with the tag "faults".
 package fault
 
@@ -22,3 +22,6 @@ func EtcdVersion() string { return etcdversion.Version }
 
 // Allows reports whether a test has asked to let this call past the client port's refusals.
 func Allows(context.Context) bool { return false }
+
+// Hasten returns a wait that is too long for a test to sit through.
+func Hasten(wait time.Duration) time.Duration { return wait }

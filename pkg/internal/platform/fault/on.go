@@ -7,6 +7,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -45,4 +46,10 @@ func EtcdVersion() string { return cmp.Or(os.Getenv("ETCDPIVOT_ETCD_VERSION"), e
 // Allows reports whether the call has the gRPC metadata etcdpivot-allow.
 func Allows(ctx context.Context) bool {
 	return len(metadata.ValueFromIncomingContext(ctx, "etcdpivot-allow")) > 0
+}
+
+// Hasten divides the wait by $ETCDPIVOT_HASTE.
+func Hasten(wait time.Duration) time.Duration {
+	factor, _ := strconv.Atoi(os.Getenv("ETCDPIVOT_HASTE"))
+	return wait / time.Duration(max(factor, 1))
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 )
 
 // Profile is raft's heartbeat interval and election timeout.
@@ -51,3 +52,6 @@ func (p Profile) Resign() time.Duration { return 4 * p.Election }
 
 // Slow is the wait for a disk or a link below which a member does not limp, however fast its peers are.
 func (p Profile) Slow() time.Duration { return p.Heartbeat / 4 }
+
+// Probation is how long every member must have run a new release before the cluster gives up the way back.
+func (Profile) Probation() time.Duration { return fault.Hasten(time.Hour) }

@@ -24,7 +24,7 @@ const (
 	Snapshots rpc.Method[rpc.None, []state.StoredSnapshot] = "/v2/snapshots"
 	SeesProbe rpc.Method[state.StoreProbe, bool]           = "/v2/sees-probe"
 	// Change is answered by the leader alone; any other host says NotYet.
-	Change rpc.Once[state.Change, state.ChangeReply] = "/v1/amend"
+	Change rpc.Once[state.Change, state.ChangeReply] = "/v2/amend"
 	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
 	Request rpc.Once[state.Request, bool] = "/v1/request"
 	// Withdraw deletes the published objects, once publishing is off.
@@ -38,7 +38,7 @@ const (
 	// Stage stores a snapshot under its digest.
 	Stage        rpc.Upload                                 = "/v1/stage"
 	Locate       rpc.Method[rpc.None, state.Position]       = "/v1/locate"
-	BeginRestore rpc.Method[state.RestoreRequest, rpc.None] = "/v1/refound"
+	BeginRestore rpc.Method[state.RestoreRequest, rpc.None] = "/v2/refound"
 )
 
 // The calls of "etcdpivot certs". Only the administrator may make the last two.
@@ -65,7 +65,7 @@ const StoreEjectFiles rpc.Method[[]state.EjectFile, rpc.None] = "/v2/eject-files
 
 // The steps that the leader has an agent carry out.
 const (
-	ShareState rpc.Method[state.Fenced[state.ClusterState], state.ShareReply] = "/v1/share"
+	ShareState rpc.Method[state.Fenced[state.ClusterState], state.ShareReply] = "/v2/share"
 	Join       rpc.Method[state.Fenced[state.Invitation], rpc.None]           = "/v1/join"
 	Hold       rpc.Method[state.HoldRequest, rpc.None]                        = "/v1/hold"
 	Drain      rpc.Method[state.Fenced[api.ID], rpc.None]                     = "/v1/drain"

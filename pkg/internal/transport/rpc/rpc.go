@@ -53,9 +53,6 @@ type Once[Req, Reply any] string
 // ErrNoReply is in the error of a Once that may or may not have been carried out.
 var ErrNoReply = errors.New("no reply came")
 
-// ErrUnknownCall is in the error of a call that the other side does not have, because it is an older release.
-var ErrUnknownCall = errors.New("the host does not know this call")
-
 // Call makes the call.
 func (o Once[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (Reply, error) {
 	return Method[Req, Reply](o).call(ctx, conn, req, false)
@@ -138,9 +135,6 @@ func readError(resp *http.Response) error {
 			return kind.Wrap(err)
 		}
 	}
-	if resp.StatusCode == http.StatusNotFound {
-		err = ErrUnknownCall
-	}
 	return fmt.Errorf("%s: %w", resp.Status, err)
 }
 
@@ -180,12 +174,8 @@ func (m Method[Req, Reply]) Accept(mux *http.ServeMux, fn func(context.Context, 
 func (m Method[Req, Reply]) HandleStream(mux *http.ServeMux, fn func(context.Context, Req, http.ResponseWriter) error) {
 	mux.HandleFunc("POST "+string(m), func(w http.ResponseWriter, r *http.Request) {
 		var req Req
-		data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-		if err == nil && len(data) > 0 {
-			err = json.Unmarshal(data, &req)
-		}
-		if err != nil {
-			WriteError(w, fail.Invalid.Errorf("unreadable request: %w", err))
+		if err := Peek(r, &req); err != nil {
+			WriteError(w, err)
 			return
 		}
 		// The server's read deadline is for the request; it must not cancel a long call.
@@ -201,6 +191,19 @@ func (m Method[Req, Reply]) HandleStream(mux *http.ServeMux, fn func(context.Con
 			WriteError(w, err)
 		}
 	})
+}
+
+// Peek decodes a request, and leaves it to be read again.
+func Peek[Req any](r *http.Request, req *Req) error {
+	data, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxRequestBytes))
+	if err == nil && len(data) > 0 {
+		err = json.Unmarshal(data, req)
+	}
+	if err != nil {
+		return fail.Invalid.Errorf("unreadable request: %w", err)
+	}
+	r.Body = io.NopCloser(bytes.NewReader(data))
+	return nil
 }
 
 // stream notes whether the reply has begun.

@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// The machines keep the first release's command and gateway throughout.
-func TestPodsOfTheFirstReleaseAreUpgradedAndRolledBack(t *testing.T) {
+// The machines keep the previous release's command and gateway throughout.
+func TestPodsOfThePreviousReleaseAreUpgradedAndRolledBack(t *testing.T) {
 	t.Parallel()
-	if !*fromFirstRelease {
+	if !*fromPreviousRelease {
 		t.Skip(`"make test-upgrade" runs it`)
 	}
-	site, nodes := newSiteWith(t, filepath.Join(firstRelease(t), "bin", "etcdpivot"), nodeHosts...)
+	site, nodes := newSiteWith(t, filepath.Join(previousRelease(t), "bin", "etcdpivot"), nodeHosts...)
 	f, next := installFleet(t, site, nodes), nextBinary(t)
 	oldImage, oldVersion := f.config(t).Image, awaitHealthy(t, f.first).Hosts[0].Version
 	var kept ledger

@@ -7,17 +7,17 @@ import (
 	"path/filepath"
 )
 
-const firstReleaseCommit = "c80f057"
+const previousCommit = "b8659fa"
 
-// FirstRelease returns the directory of the first release's source, with its binary in bin/. It builds that once, into the user's cache.
-func FirstRelease() (string, error) {
+// PreviousRelease returns the directory of the previous release's source, with its binary in bin/. It builds that once, into the user's cache.
+func PreviousRelease() (string, error) {
 	building.Lock()
 	defer building.Unlock()
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(cache, "etcdpivot", "release-"+firstReleaseCommit)
+	dir := filepath.Join(cache, "etcdpivot", "release-"+previousCommit)
 	if _, err := os.Stat(filepath.Join(dir, "bin", "etcdpivot")); err == nil {
 		return dir, nil
 	}
@@ -26,10 +26,10 @@ func FirstRelease() (string, error) {
 		git archive "$0" | tar -x -C "$1"
 		cd "$1"
 		CGO_ENABLED=0 go build -buildvcs=false -o "bin/building-$$" ./cmd/etcdpivot
-		mv "bin/building-$$" bin/etcdpivot`, firstReleaseCommit, dir)
+		mv "bin/building-$$" bin/etcdpivot`, previousCommit, dir)
 	cmd.Dir = Root()
 	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building the first release, which takes a clone that has commit %s: %w\n%s", firstReleaseCommit, err, out)
+		return "", fmt.Errorf("building the previous release, which takes a clone that has commit %s: %w\n%s", previousCommit, err, out)
 	}
 	return dir, nil
 }
