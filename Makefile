@@ -6,13 +6,14 @@ BENCH = .
 # "make lint" vets everything, so a test need not vet its dependencies again.
 TEST = go test -vet=off -count=1
 # The e2e tests in the files of a suite have a target of their own, test-SUITE.
-SUITES = upkeep recovery mishaps backups convert fleet
+SUITES = upkeep recovery mishaps backups convert fleet integrity
 upkeep = certs_test.go space_test.go
 recovery = recover_test.go restore_test.go runbook_test.go snapshot_test.go
 mishaps = mishap_*_test.go
 backups = archive*_test.go snapshot_cronjob_test.go snapshot_s3_test.go
 convert = snapshot_convert_test.go
 fleet = machines_*_test.go credentials_*_test.go settings_test.go
+integrity = integrity_*_test.go
 TESTS_IN = ^($(shell grep -ho '^func Test[A-Za-z0-9]*' $(addprefix test/e2e/,$(foreach suite,$1,$($(suite)))) | cut -c6- | paste -sd'|' -))$$
 export CGO_ENABLED = 0
 
@@ -80,6 +81,8 @@ bench:
 bench-kubelet:
 	$(NODES) go test -timeout 1h -tags kubelet,bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/kubelet
 
+# The members compare their data every two seconds, and any difference that no test has staged fails it.
+soak: export ETCDPIVOT_HASTE = 15
 soak:
 	$(KUBE) $(TEST) -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak|^TestFailovers$$' ./test/e2e
 	$(KUBE) $(TEST) -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
@@ -87,7 +90,7 @@ soak:
 	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 3h -v -run '^TestRobustness$$' . -seeds 50
 
 sim:
-	$(TEST) -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000
+	$(TEST) -timeout 2h ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000 -damage 200000
 
 fuzz:
 	hack/fuzz.sh

@@ -1,4 +1,12 @@
 # All that etcdpivot needs to publish. Give it a kubeconfig whose user is in the group below.
+# A token of this account takes over before a kubeconfig's certificate expires.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "etcdpivot-host-etcd"
+  namespace: "kube-system"
+automountServiceAccountToken: false
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -36,6 +44,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: ["etcdpivot-host-etcd"]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -50,3 +62,6 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: "etcdpivot:publishers"
+  - kind: ServiceAccount
+    name: "etcdpivot-host-etcd"
+    namespace: "kube-system"

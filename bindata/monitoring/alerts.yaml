@@ -109,6 +109,19 @@ groups:
         annotations:
           summary: etcd refuses writes, for the data of its members differs.
           runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcorrupt
+      - alert: EtcdpivotDataDiffers
+        expr: min by (job, host) (etcdpivot_data_difference_age_seconds{state!="Replaced"})
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The data of {{ $labels.host }} differs from another member's, and has not been repaired."
+          runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdatadiffers
+      - alert: EtcdpivotDataWasDamaged
+        expr: min by (job, host) (etcdpivot_data_difference_age_seconds{state!="Disputed"}) < 24 * 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "The data of {{ $labels.host }} was found damaged within the last day."
+          runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdatawasdamaged
       - alert: EtcdpivotNobodyCompacts
         # History that is old but does not grow does no harm.
         expr: max by (job) (etcdpivot_compaction_lag_seconds > 2 * 3600 and etcdpivot_compaction_lag_revisions > 200000)

@@ -51,6 +51,11 @@ type Status struct {
 	LastBackup    *BackupStatus  `json:"lastBackup,omitempty"`
 	Archive       *ArchiveStatus `json:"archive,omitempty"`
 	LastDrill     *DrillStatus   `json:"lastDrill,omitempty"`
+	// Comparison is the last time that the members' data was compared, and Differences are the members that have differed.
+	Comparison  *ComparisonStatus  `json:"comparison,omitempty"`
+	Differences []DifferenceStatus `json:"differences,omitempty"`
+	// Retiring are the credentials that have been replaced, and still work.
+	Retiring []RetiringStatus `json:"retiring,omitempty"`
 	// ResourceVersion counts the changes to the config.
 	ResourceVersion uint64    `json:"resourceVersion"`
 	ObservedBy      string    `json:"observedBy"`
@@ -93,6 +98,15 @@ const (
 	RotationPrepared RootRotation = "Prepared" // both roots are accepted
 	RotationSwitched RootRotation = "Switched" // only the new root is accepted, and the old one's chain is still presented
 )
+
+// RetiringStatus is a credential that is revoked once nothing depends on it.
+type RetiringStatus struct {
+	// Host is empty for an admin certificate.
+	Host       string `json:"host,omitempty"`
+	Credential string `json:"credential"`
+	// Why says why it still works.
+	Why string `json:"why"`
+}
 
 // CordonStatus is the reboot lock.
 type CordonStatus struct {
@@ -198,6 +212,9 @@ const (
 	// ReasonAdopting and ReasonEjecting keep UpToDate false while some members may be stock etcd.
 	ReasonAdopting = "Adopting"
 	ReasonEjecting = "Ejecting"
+	// ReasonDataDiffers makes Degraded true while a member differs from the majority. ReasonDataDisputed means that there is no majority.
+	ReasonDataDiffers  = "DataDiffers"
+	ReasonDataDisputed = "DataDisputed"
 )
 
 // Condition is one aspect of the cluster's health, in the Kubernetes style.

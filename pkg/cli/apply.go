@@ -24,9 +24,9 @@ func (o *applyOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.configPath, "config", "", "the new config; - is standard input")
 	fs.StringSliceVar(&o.Reissue, "reissue", nil, "revoke the bundles of these `nodes`, and write new ones")
 	fs.BoolVar(&o.DryRun, "dry-run", false, "print the config's diff and the steps, and change nothing")
-	fs.BoolVar(&o.RevokeBootstrap, "revoke-bootstrap", false, "revoke the bootstrap host's bundle, once nothing there uses etcd any more")
+	fs.BoolVar(&o.RevokeBootstrap, "revoke-bootstrap", false, "revoke the bootstrap host's bundle now, without waiting until it is unused")
 	fs.BoolVar(&o.wait, "wait", false, "return only once the cluster is UpToDate")
-	fs.BoolVar(&o.MayPause, "yes", false, mayPauseUsage)
+	fs.BoolVar(&o.Yes, "yes", false, mayPauseUsage+", and that a revocation cuts off consumers")
 }
 
 func applyCommand() *cobra.Command {

@@ -45,14 +45,13 @@ func certsRotateCommand() *cobra.Command {
 		Use:   "rotate",
 		Short: "Give every host new leaves or a new issuer, renew the admin certificate, or replace the root",
 		Long: "Give every host new leaf certificates, with new keys. No request fails, and it is safe to run again.\n" +
-			"Only --root ends what it replaces. For a bundle that was stolen, run \"etcdpivot apply --reissue\".",
+			"What it replaces is revoked after ten minutes without use. For a bundle that was stolen, run \"etcdpivot apply --reissue\".",
 		Example: `  etcdpivot certs rotate
   etcdpivot certs rotate --issuers --assets prod/admin
   etcdpivot certs rotate --admin --assets prod/admin
   etcdpivot certs rotate --root --assets prod/admin`,
 	}, o.run, &o, new(timeoutFlag))
 	cmd.MarkFlagsMutuallyExclusive("issuers", "admin", "root")
-	cmd.MarkFlagsMutuallyExclusive("join", "admin")
 	cmd.MarkFlagsMutuallyExclusive("finish", "prepare")
 	cmd.MarkFlagsMutuallyExclusive("finish", "ca-cert")
 	cmd.MarkFlagsRequiredTogether("ca-cert", "ca-key")
@@ -70,7 +69,7 @@ func (o *certsRotateOptions) run(cmd *cobra.Command, _ []string) error {
 	case o.root:
 		return o.rotateRoot(cmd)
 	case o.admin:
-		file, notAfter, err := admin.RotateAdmin(target(cmd))
+		file, notAfter, err := admin.RotateAdmin(cmd.Context(), target(cmd, o.join...))
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ type leaveOptions struct{ admin.LeaveOptions }
 
 func (o *leaveOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.BoolVar(&o.DryRun, "dry-run", false, "print the steps, and change nothing")
-	fs.BoolVar(&o.MayShrink, "yes", false, "accept that fewer than a majority of replicas are left")
+	fs.BoolVar(&o.Yes, "yes", false, "accept that fewer than a majority of replicas are left, or that consumers are cut off")
 }
 
 func leaveCommand() *cobra.Command {
@@ -64,7 +64,8 @@ func (o *uninstallOptions) AddFlags(fs *pflag.FlagSet) {
 	o.join.AddFlags(fs)
 	fs.StringVar(&o.Root, "root", "/", "uninstall from the file system mounted here, and stop nothing")
 	fs.StringVar(&o.DataDir, "data-dir", "", "the member's data directory (default the one that it last used)")
-	fs.BoolVar(&o.Force, "force", false, "go on even if this host is a voter, to take a whole cluster down")
+	fs.BoolVar(&o.Force, "force", false, "go on even if this host is a voter, to take a whole cluster down; keeps the data")
+	fs.BoolVar(&o.KeepData, "keep-data", false, "set the data aside instead of erasing it")
 }
 
 func uninstallCommand() *cobra.Command {
@@ -72,7 +73,7 @@ func uninstallCommand() *cobra.Command {
 	output := newResultFlag()
 	return command(&cobra.Command{
 		Use:     "uninstall",
-		Short:   "Remove this host's pods or units and its bundle, and set its data aside",
+		Short:   "Remove this host's pods or units and its bundle, and erase its copy of the data",
 		Example: "  sudo etcdpivot leave && sudo etcdpivot uninstall",
 	}, func(cmd *cobra.Command, _ []string) error {
 		done, err := admin.Uninstall(cmd.Context(), target(cmd, o.join...), o.UninstallOptions)
@@ -88,6 +89,12 @@ func uninstallCommand() *cobra.Command {
 			}
 			for _, file := range done.Left {
 				fmt.Fprintf(w, "Kept %s, which etcdpivot did not write.\n", file)
+			}
+			for _, dir := range done.Erased {
+				fmt.Fprintf(w, "Erased the data in %s.\n", dir)
+			}
+			for _, path := range done.KeptData {
+				fmt.Fprintf(w, "Kept %s, which may be the only copy of its data. Delete it before the machine passes to anyone else.\n", path)
 			}
 			if done.SetAside != "" {
 				fmt.Fprintf(w, "The data is set aside in %s.\n", done.SetAside)

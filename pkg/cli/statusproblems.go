@@ -80,6 +80,8 @@ func cureOfDegraded(reason string) string {
 	switch reason {
 	case "MemberDown":
 		return `Start the host again. If it is gone for good, replace it with "etcdpivot apply" or "etcdpivot leave NAME".`
+	case api.ReasonDataDiffers, api.ReasonDataDisputed, "Corrupt":
+		return `Check that host's disk and memory. If the problem stays, see "Corrupt data" in docs/recovery.md.`
 	case "NodeMissing":
 		return `Start a machine with a token from "etcdpivot token create".`
 	case "PortUnreachable":

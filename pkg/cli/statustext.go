@@ -81,11 +81,17 @@ func factsOf(s api.Status) []fact {
 	} else if a != nil {
 		add("Archive", fmt.Sprintf("up to revision %d; the last %.1f s would be lost now", a.Revision, a.UnsavedSeconds))
 	}
+	if s.Comparison != nil {
+		add("Data", describeComparison(*s.Comparison))
+	}
 	switch s.RootRotation {
 	case api.RotationPrepared:
 		add("Root", `both are accepted; go on with "etcdpivot certs rotate --root"`)
 	case api.RotationSwitched:
 		add("Root", `replaced; restart the clients, then run "etcdpivot certs rotate --root --finish"`)
+	}
+	for _, r := range s.Retiring {
+		add("Still valid", r.Credential+": "+r.Why)
 	}
 	if c := s.Cordon; c != nil {
 		add("Cordon", fmt.Sprintf("%s, until %s", c.Host, c.Until.Format(time.RFC3339)))
@@ -153,4 +159,15 @@ func writeColumns(w io.Writer, rows [][]string, shown []int) {
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
+}
+
+func describeComparison(c api.ComparisonStatus) string {
+	ago := time.Duration(c.AgeSeconds) * time.Second
+	switch {
+	case len(c.Members) < 2:
+		return "not compared, because that needs two members that answer"
+	case c.Agree:
+		return fmt.Sprintf("the same on %s at revision %d, %s ago", strings.Join(c.Members, ", "), c.Revision, ago)
+	}
+	return fmt.Sprintf("differed at revision %d, %s ago", c.Revision, ago)
 }

@@ -38,7 +38,7 @@ type BootstrapOptions struct {
 }
 
 // Bootstrap runs the bootstrap member until the nodes have taken over. It returns nil only once the member's removal
-// is confirmed, so the host may then be destroyed. If ctx ends first, it stops the member; keep the host, and call it
+// is confirmed, and then erases its data, so the host may be destroyed or reused. If ctx ends first, it stops the member; keep the host, and call it
 // again to go on. The member is a child process of the calling program, as the package's documentation explains.
 func Bootstrap(ctx context.Context, opts BootstrapOptions) (err error) {
 	defer func() { err = classify(ctx, err) }()
@@ -58,7 +58,11 @@ func Bootstrap(ctx context.Context, opts BootstrapOptions) (err error) {
 	show(api.Status{Stage: api.StageStartBootstrap})
 	stop := progress.Poll(ctx, a.Status, show)
 	err = a.Run(ctx)
-	if stop(); err != nil {
+	stop()
+	if fail.Unsafe.Is(err) {
+		return err
+	}
+	if err != nil {
 		return fmt.Errorf("%w at %s. Keep this host, and run the same command again to go on", context.Cause(ctx), strings.ReplaceAll(remote.Summary(last), "\n", "; "))
 	}
 	if a.State().Installed {

@@ -134,7 +134,7 @@ func (s *Sandbox) apiServer(etcdServers []string) Command {
 		"--tls-cert-file=" + serving.Cert, "--tls-private-key-file=" + serving.Key,
 		"--service-account-key-file=" + serving.Cert, "--service-account-signing-key-file=" + serving.Key,
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + services,
-		"--token-auth-file=" + s.Path("kube", "tokens.csv"), "--authorization-mode=RBAC",
+		"--token-auth-file=" + s.Path("kube", "tokens.csv"), "--client-ca-file=" + s.Path("kube", "ca.crt"), "--authorization-mode=RBAC",
 	}}
 }
 
@@ -156,8 +156,11 @@ func (s *Sandbox) applyRBAC(ctx context.Context, client rest.Interface) error {
 			return err
 		}
 		path := "/api/v1"
+		if obj.GroupVersionKind().Group != "" {
+			path = "/apis/" + obj.GetAPIVersion()
+		}
 		if obj.GetNamespace() != "" {
-			path = "/apis/" + obj.GetAPIVersion() + "/namespaces/" + obj.GetNamespace()
+			path += "/namespaces/" + obj.GetNamespace()
 		}
 		apply := client.Patch("application/apply-patch+yaml").AbsPath(path, strings.ToLower(obj.GetKind())+"s", obj.GetName())
 		if err := apply.Param("fieldManager", "sandbox").Body(body).Do(ctx).Error(); err != nil {

@@ -5,6 +5,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -47,7 +48,7 @@ type rig struct {
 }
 
 func newRig(b *testing.B, opts sandbox.Options) *rig {
-	opts.Binary = binary
+	opts.Binary = cmp.Or(opts.Binary, binary)
 	ctx, cancel := context.WithTimeout(b.Context(), 15*time.Minute)
 	s, err := sandbox.Start(ctx, opts)
 	if err != nil {

@@ -44,15 +44,37 @@ var databaseIncidents = []incident{
 		},
 	},
 	{
-		name: "etcd raises CORRUPT", alerts: []string{"EtcdpivotCorrupt"},
+		name: "two members differ while the third is off", alerts: []string{"EtcdpivotCorrupt", "EtcdpivotDataDiffers"},
 		stage: func(c *cluster) (fault, cure func()) {
-			var id api.ID
+			var off *sandbox.Host
 			fault = func() {
-				id = member(c.healthy(), c.follower().Name).ID
+				id, leader := member(c.healthy(), c.follower().Name).ID, c.leader()
+				off = c.nodesBut(leader, c.follower())[0]
+				c.stop(off)
+				c.rot(c.nodesBut(leader, off)[0])
 				c.raiseCorrupt(id)
 			}
 			return fault, func() {
-				c.follow("Corrupt data", c.t.TempDir(), "MEMBER_ID="+id.String())
+				c.must(off.Start())
+				c.healthy()
+			}
+		},
+	},
+	{
+		name: "a member is damaged and replaced", alerts: []string{"EtcdpivotDataWasDamaged"},
+		stage: func(c *cluster) (fault, cure func()) {
+			h := c.Host("cp-2")
+			fault = func() {
+				before := c.healthy()
+				c.rot(h)
+				c.compactByHand()
+				c.replacesOnly(h, before)
+			}
+			// A new machine under that name ends the alert before the day is over.
+			return fault, func() {
+				c.destroy(h)
+				c.run("apply", "--reissue", h.Name)
+				c.must(h.Start())
 				c.healthy()
 			}
 		},

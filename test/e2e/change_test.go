@@ -119,7 +119,7 @@ func TestHealthyNodeIsReplacedByAddingFirst(t *testing.T) {
 	}
 
 	c.unnoticed(func() {
-		c.expect(c.apply(c.nodes(2, 3, 4)), 0)
+		c.expect(c.apply(c.nodes(2, 3, 4), "--yes"), 0)
 		c.boot(4)
 		c.historyHas(append(steps, "revoke its bundle")...)
 	})

@@ -30,6 +30,8 @@ type cluster struct {
 	*sandbox.Sandbox
 	t   *testing.T
 	ctx context.Context
+	// damaged means that the test has changed a member's data. In every other test, a difference is a false alarm.
+	damaged bool
 }
 
 func start(t *testing.T, opts sandbox.Options) *cluster {
@@ -56,8 +58,12 @@ func startAnother(t *testing.T, opts sandbox.Options) *cluster {
 		cancel()
 		logs, _ := filepath.Glob(c.Path("logs", "*.log"))
 		for _, path := range logs {
-			if _, report, raced := strings.Cut(c.Log(strings.TrimSuffix(filepath.Base(path), ".log")), "DATA RACE"); raced {
+			log := c.Log(strings.TrimSuffix(filepath.Base(path), ".log"))
+			if _, report, raced := strings.Cut(log, "DATA RACE"); raced {
 				t.Errorf("a data race in %s: %.6000s", path, report)
+			}
+			if _, report, differs := strings.Cut(log, "The members' data differs"); differs && !c.damaged {
+				t.Errorf("a false alarm in %s: %.300s", path, report)
 			}
 		}
 	})

@@ -85,10 +85,11 @@ func (c *cluster) passedRPCs(h *sandbox.Host, cfg *tls.Config) (passed []string)
 
 // agentCalls returns those of a sample that are not refused for the caller's role. They change nothing.
 func (c *cluster) agentCalls(cfg *tls.Config) (allowed []string) {
+	const dryRun = `{"understands": ["level 2"], "dryRun": true, `
 	client, at := c.httpsClient(cfg), c.leader().Address()
 	for _, call := range []struct{ name, path, body string }{
-		{"report", "/v1/report", "{}"}, {"change", "/v2/amend", `{"dryRun": true, "revoke": {"name": "x"}}`},
-		{"revoke admins", "/v2/amend", `{"dryRun": true, "revoke": {"admin": true}}`}, {"tokens", "/v2/amend", `{"dryRun": true, "addToken": {"id": "x"}}`},
+		{"report", "/v1/report", "{}"}, {"change", "/v2/amend", dryRun + `"revoke": {"name": "x"}}`},
+		{"revoke admins", "/v2/amend", dryRun + `"revoke": {"admin": true}}`}, {"tokens", "/v2/amend", dryRun + `"addToken": {"id": "x"}}`},
 		{"issuer", "/v1/offer-issuer", "{}"}, {"eject", "/v2/eject-files", "[]"}, {"enrol", "/v2/enrol", "{}"},
 	} {
 		req, _ := http.NewRequestWithContext(c.ctx, http.MethodPost, api.URL(at, 2382)+call.path, strings.NewReader(call.body))

@@ -126,8 +126,13 @@ func (c *cluster) hasSetAside(h *sandbox.Host, words ...string) {
 // rejoins waits until the host serves as a new member of the same cluster as before.
 func (c *cluster) rejoins(h *sandbox.Host, before api.Status) {
 	c.t.Helper()
+	c.awaitNewMember(h, before)
+	equal(c.t, "cluster", c.healthy().ClusterID, before.ClusterID)
+}
+
+func (c *cluster) awaitNewMember(h *sandbox.Host, before api.Status) {
+	c.t.Helper()
 	c.until(h.Name+" has a new member", func(s api.Status) bool {
 		return member(s, h.Name).Serving && member(s, h.Name).ID != member(before, h.Name).ID
 	})
-	equal(c.t, "cluster", c.healthy().ClusterID, before.ClusterID)
 }

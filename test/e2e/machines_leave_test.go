@@ -37,7 +37,7 @@ func TestEveryNodeIsReplacedWithoutTheAdminBundle(t *testing.T) {
 	c.expect(c.on(last.Name, "leave", "-o", "json"), 0, `"changed": false`)
 	c.expect(c.on(last.Name, "uninstall"), 0, "Kept "+key)
 	c.expect(c.on(last.Name, "uninstall"), 0, "Nothing is installed")
-	equal(t, "how often it has set data aside", len(c.setAside(last)), 1)
+	equal(t, "how often it has set data aside", len(c.setAside(last)), 0)
 }
 
 func TestDeadNodeLeavesOnlyByNameAndItsNameIsUsedAgain(t *testing.T) {
@@ -55,14 +55,14 @@ func TestDeadNodeLeavesOnlyByNameAndItsNameIsUsedAgain(t *testing.T) {
 	c.hasMembers("cp-1", "cp-2", "m-1")
 
 	c.expect(c.join(dead, token), 3, "uninstall")
-	points := []string{"uninstall-stopped", "uninstall-set-aside"}
+	points := []string{"uninstall-stopped", "uninstall-erasing", "uninstall-set-aside"}
 	k := c.crashing(points...)
 	for range points {
 		c.expect(dead.Run(c.ctx, sandbox.Command{Args: []string{binary, "uninstall"}, Env: append(dead.Env(), "ETCDPIVOT_CRASH_DIR="+k.dir)}), killed)
 	}
 	c.expect(c.on(dead.Name, "uninstall"), 0)
 	c.hasNoBundle(dead)
-	c.hasSetAside(dead, "uninstalled")
+	equal(t, "the files with data", c.filesWithSeed(dead.DataDir()), nil)
 
 	// Nobody waits this time, so the cluster has two voters until a machine comes.
 	c.expect(c.on("cp-1", "leave"), 0)

@@ -93,7 +93,8 @@ func TestApplyNamesTheClientsThatItCutsOff(t *testing.T) {
 		t.Errorf("nothing depends on cp-3: %+v", result)
 	}
 	c.expect(c.apply(c.nodes(2, 3, 4), "--dry-run"), 0, "kube-apiserver", "10.77.0.2", "cilium", "cut off")
-	c.expect(c.apply(c.nodes(2, 3, 4)), 0, "kube-apiserver", "cilium", "cut off")
+	c.expect(c.apply(c.nodes(2, 3, 4)), 3, "nothing was changed", "kube-apiserver", "--yes")
+	c.expect(c.apply(c.nodes(2, 3, 4), "--yes"), 0, "kube-apiserver", "cilium", "cut off")
 }
 
 func TestCommandsFollowNoOtherCluster(t *testing.T) {

@@ -32,6 +32,8 @@ type trial struct {
 	unlucky *sandbox.Host
 	// clocks holds the environment that each host starts with.
 	clocks map[string][]string
+	// rotted names the hosts whose data has been damaged. A second time would take a person.
+	rotted []string
 	// mends end the lasting faults, in reverse order.
 	mends []func()
 	// bundleBroken and storeBroken say which of those are in force, and mayCrash that etcd's own disk has failed.
@@ -61,6 +63,9 @@ var passingFaults = []happening{
 	{"someone runs etcdctl", (*trial).strayCall},
 	{"a data disk fills", (*trial).fillDataDisk},
 	{"a node is killed", (*trial).killNode},
+	{"a node is reinstalled", (*trial).reinstallNode},
+	{"a value rots on a follower", func(t *trial) { t.rotValue(t.follower()) }},
+	{"a value rots on the leader", func(t *trial) { t.rotValue(t.leader()) }},
 }
 
 var upkeep = []happening{
@@ -265,6 +270,25 @@ func (t *trial) killNode() {
 	t.startWith(h, t.clocks[h.Name]...)
 }
 
+// reinstallNode and rotValue spare the unlucky host, which may be unable to record a new member.
+func (t *trial) reinstallNode() {
+	before, h := t.servesInFull(), t.nodesBut(t.unlucky)[t.r.IntN(2)]
+	t.destroy(h)
+	t.startWith(h, t.clocks[h.Name]...)
+	t.awaitNewMember(h, before)
+}
+
+func (t *trial) rotValue(h *sandbox.Host) {
+	if h.Name == t.unlucky.Name || slices.Contains(t.rotted, h.Name) {
+		return
+	}
+	before := t.servesInFull()
+	t.rotted = append(t.rotted, h.Name)
+	t.rot(h)
+	t.awaitNewMember(h, before)
+	t.holdsSoundValue(t.Nodes()...)
+}
+
 func (t *trial) fillQuota() {
 	t.churnUntilFull()
 	t.run("wait", "--for", "condition=Writable")
@@ -304,6 +328,11 @@ func (t *trial) recovers() {
 	})
 	t.servesInFull()
 	t.put("/afterwards")
+	var found []string
+	for _, d := range t.servesInFull().Differences {
+		found = append(found, d.Host)
+	}
+	equal(t.t, "the hosts that were found damaged", found, t.rotted)
 	t.hasOnlyItsNodes()
 	t.holdsSeed(t.Nodes()...)
 }

@@ -164,10 +164,14 @@ func TestRestoreOverDamagedDataAndAnAlarm(t *testing.T) {
 	wal := t.TempDir()
 	c := installed(t, func(cfg *api.Cluster) { cfg.Nodes[0].Storage.WALDir = wal })
 	c.seed()
-	c.raiseCorrupt(member(c.healthy(), "cp-2").ID)
-	c.says("the data of cp-2 differs", `"Corrupt data" in docs/recovery.md`)
-	c.expect(c.Etcdpivot(c.ctx, "defrag"), 3, "differs")
 	file := c.snapshot()
+	// An alarm that no majority can lift stands.
+	id := member(c.healthy(), "cp-2").ID
+	c.stop(c.Host("cp-3"))
+	c.rot(c.Host("cp-2"))
+	c.raiseCorrupt(id)
+	c.says("etcd refuses writes", "no majority says whose is right", `"Corrupt data" in docs/recovery.md`)
+	c.expect(c.Etcdpivot(c.ctx, "defrag"), 3)
 	equal(t, "alarms", len(c.says("differs").Alarms), 1)
 	for _, h := range c.Nodes() {
 		c.must(h.Kill())

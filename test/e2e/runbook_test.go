@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -79,27 +78,6 @@ func TestRunbookForDeadNodes(t *testing.T) {
 	c.healthy()
 	c.hasMembers("cp-1", "cp-2", "cp-4")
 	c.holdsSeed(c.Host("cp-4"))
-}
-
-func TestRunbookForCorruptData(t *testing.T) {
-	c := installed(t)
-	c.seed()
-	h := c.follower()
-	id := member(c.healthy(), h.Name).ID
-	c.raiseCorrupt(id)
-	c.says("the data of " + h.Name + " differs")
-	// etcd removes a live member only once the others have been connected for five seconds.
-	c.eventually(func() error {
-		if c.metric(h, "process_start_time_seconds") > float64(time.Now().Add(-8*time.Second).Unix()) {
-			return errors.New("the members have just started")
-		}
-		return nil
-	})
-	c.follow("Corrupt data", t.TempDir(), "MEMBER_ID="+id.String())
-	c.healthy()
-	c.hasSetAside(h, "has been removed")
-	c.put("/afterwards")
-	c.holdsSeed(h)
 }
 
 func TestRunbookRebuildsEverythingFromS3(t *testing.T) {

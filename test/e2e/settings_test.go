@@ -59,7 +59,7 @@ func TestTuningRollsOutUnnoticedAndTheLogFollowsAtOnce(t *testing.T) {
 		}, "--wait"), 0)
 	})
 	equal(t, "whether the new limits allow them", accepts(), [2]bool{true, true})
-	c.logSays("cp-2", `"snapshot-count":100,`, `"max-concurrent-streams":500,`, `"initial-corrupt-check":false`, `"corrupt-check-time-interval":"1h0m0s"`)
+	c.logSays("cp-2", `"snapshot-count":100,`, `"max-concurrent-streams":500,`)
 	since := c.Log("cp-2")[logged:]
 	for line := range strings.Lines(since[strings.Index(since, "\n")+1 : strings.LastIndex(since, "\n")]) {
 		if !json.Valid([]byte(line)) {

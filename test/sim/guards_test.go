@@ -12,6 +12,7 @@ const (
 	oneCluster     = "one cluster"
 	fenced         = "a deposed leader is not obeyed"
 	dataKept       = "no data in use is set aside"
+	rightData      = "the majority's data wins"
 	inOrder        = "a maintenance task waits for what it needs"
 	wayBack        = "a trial keeps its way back"
 	stockLetIn     = "no stock member is shut out"
@@ -124,4 +125,16 @@ var guards = []guard{
 	byToken(without("a cordon waits for the drain", noLostRequest, never("cordon-drained"))),
 	byToken(without("a cordon waits for another leader", noLostRequest, never("cordon-leader"))),
 	byToken(without("upkeep respects a cordon", oneAtATime, never("respect-cordon"))),
+
+	damaged(without("wait for a silent host", oneCluster, never("await-silent"))),
+	damaged(without("heed a claim", converges, never("claim"))),
+	damaged(without("yield only to a real cluster", oneCluster, always("yield-to-real"))),
+	damaged(without("a second voter ends the yielding", oneCluster, never("second-voter"))),
+	damaged(without("erase only beside a quorum", dataKept, never("erase-quorum"))),
+	damaged(without("a majority of all voters decides", rightData, always("majority-of-all"))),
+	damaged(without("compare twice", rightData, always("compared-twice"))),
+	damaged(without("a dispute stops every change", rightData, always("dispute"))),
+	damaged(without("recover from no outvoted member", rightData, never("recover-sound"))),
+	damaged(without("replace a host's member once", asAsked, never("damaged-twice"))),
+	damaged(without("replace nothing during a rollout", inOrder, never("replace-in-rollout"))),
 }

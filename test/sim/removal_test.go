@@ -47,6 +47,12 @@ func byToken(g guard) guard {
 	return g
 }
 
+// damaged marks a guard that only matters where data is damaged, or a host starts out of the others' hearing.
+func damaged(g guard) guard {
+	g.firstSeed = firstDamageSeed
+	return g
+}
+
 func TestRemovingAGuardIsCaught(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it runs the simulator once for each guard")

@@ -1,7 +1,7 @@
 // Package sim runs the simulator in pkg/internal/sim, and shows that it can fail.
 //
 //	go test ./test/sim
-//	go test ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000 -timeout 1h -v
+//	go test ./test/sim -run Schedules -schedules 1000000 -mixed 200000 -tokens 200000 -damage 200000 -timeout 1h -v
 //	go test ./test/sim -run Schedules -seed 4711 -v
 package sim
 
@@ -24,11 +24,15 @@ const firstMixedSeed = "1000000001"
 // firstTokenSeed is where its machines begin to join by token.
 const firstTokenSeed = "2000000001"
 
+// firstDamageSeed is where data begins to change unnoticed, and networks to come up late.
+const firstDamageSeed = "3000000001"
+
 var (
-	schedules      = flag.Int("schedules", 10_000, "run the seeds from 1 to this")
-	mixedSchedules = flag.Int("mixed", 5_000, "run this many seeds that begin with a stock cluster")
-	tokenSchedules = flag.Int("tokens", 5_000, "run this many seeds in which machines come and go")
-	seed           = flag.Uint64("seed", 0, "run this seed alone; -v prints its transcript")
+	schedules       = flag.Int("schedules", 10_000, "run the seeds from 1 to this")
+	mixedSchedules  = flag.Int("mixed", 5_000, "run this many seeds that begin with a stock cluster")
+	tokenSchedules  = flag.Int("tokens", 5_000, "run this many seeds in which machines come and go")
+	damageSchedules = flag.Int("damage", 5_000, "run this many seeds with damaged data, reinstalled founders and late networks")
+	seed            = flag.Uint64("seed", 0, "run this seed alone; -v prints its transcript")
 )
 
 // build compiles the simulator, which this package may not import.
@@ -76,6 +80,14 @@ func TestTokenSchedules(t *testing.T) {
 		t.Skip("TestSchedules runs any one seed")
 	}
 	simulate(t, firstTokenSeed, *tokenSchedules, 95, "joins as a node", "joins as the standby", "joins killed", "leaves", "cordons ready", "cordons killed", "reboots")
+}
+
+func TestDamageSchedules(t *testing.T) {
+	if *seed != 0 {
+		t.Skip("TestSchedules runs any one seed")
+	}
+	simulate(t, firstDamageSeed, *damageSchedules, 95, "leaders damaged", "followers damaged", "damaged members removed", "disputes settled by hand",
+		"founders reinstalled", "second clusters ended", "returns after a recovery", "bootstrap hosts erased", "BackUp", "restores")
 }
 
 // These schedules are too rare for the seeds that run by default. Each must still get into its situation, and converge.

@@ -3,8 +3,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,7 +11,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -25,9 +22,9 @@ type ApplyOptions struct {
 	// Reissue names the nodes whose bundles are revoked and written anew.
 	Reissue         []string
 	RevokeBootstrap bool
-	// MayPause accepts that lifting a NOSPACE alarm pauses service.
-	MayPause bool
-	DryRun   bool
+	// Yes accepts that lifting a NOSPACE alarm pauses service, and that a revocation cuts off consumers that are in use.
+	Yes    bool
+	DryRun bool
 }
 
 // Applied is a change that the cluster has accepted, or in a dry run would accept.
@@ -57,7 +54,7 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 	if err != nil {
 		return nil, err
 	}
-	change := state.Change{Reissue: opts.Reissue, RevokeBootstrap: opts.RevokeBootstrap, MayPause: opts.MayPause, DryRun: opts.DryRun}
+	change := state.Change{Reissue: opts.Reissue, RevokeBootstrap: opts.RevokeBootstrap, MayPause: opts.Yes, DryRun: opts.DryRun}
 	before, err := c.agents.Observe(ctx)
 	if err == nil && opts.Config != nil {
 		change.Config, err = opts.Config.over(&before.State.Config)
@@ -69,10 +66,7 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 	if opts.RevokeBootstrap {
 		revoked = append(revoked, api.BootstrapName)
 	}
-	for _, host := range slices.Concat(revoked, removedNodes(before.State, change.Config)) {
-		c.warnOfCutOffs(ctx, before, host)
-	}
-	reply, err := c.agents.Change(ctx, change)
+	reply, err := c.changeRevoking(ctx, before, change, slices.Concat(revoked, removedNodes(before.State, change.Config)), opts.Yes)
 	if err != nil {
 		return nil, err
 	}
@@ -120,23 +114,4 @@ func removedNodes(running state.ClusterState, next *api.Cluster) (names []string
 		}
 	}
 	return names
-}
-
-// warnOfCutOffs names the clients of etcd that stop working when the host's bundle is revoked.
-func (c *Cluster) warnOfCutOffs(ctx context.Context, before plan.Observation, host string) {
-	var names []string
-	for _, consumer := range c.agents.CutOff(ctx, before, host) {
-		if consumer.From.IsValid() {
-			consumer.Name += " (connected from " + consumer.From.String() + ")"
-		}
-		names = append(names, consumer.Name)
-	}
-	// "certs issue" may have been run with the rendered copy of the host's bundle.
-	for _, issued := range render.Out(filepath.Dir(string(c.bundle.Dir))).Host(host).StillIssued() {
-		names = append(names, issued.Name)
-	}
-	if slices.Sort(names); len(names) > 0 {
-		c.Report.Warn(fmt.Sprintf("these clients are cut off when the bundle of %s is revoked: %s; stop them, or give them a certificate from another bundle.",
-			host, strings.Join(slices.Compact(names), ", ")))
-	}
 }

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -31,7 +35,9 @@ func RotateIssuers(ctx context.Context, t Target) (done []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.rotateHosts(ctx, b, func(ctx context.Context, name string, conn rpc.Conn, d state.ClusterState) error {
+	var hosts []string
+	done, err = t.rotateHosts(ctx, b, func(ctx context.Context, name string, conn rpc.Conn, d state.ClusterState) error {
+		hosts = d.ExpectedHosts()
 		request, err := agentapi.RequestIssuer.Call(ctx, conn, rpc.None{})
 		if err != nil {
 			return err
@@ -42,19 +48,60 @@ func RotateIssuers(ctx context.Context, t Target) (done []string, err error) {
 		}
 		return agentapi.AcceptIssuer.Send(ctx, conn, cert.Raw)
 	})
+	if len(done) > 0 {
+		t.retire(ctx, b, formerIssuers(b, hosts, done), `"etcdpivot apply --reissue" revokes a host's older bundles`)
+	}
+	return done, err
+}
+
+// formerIssuers lists what the hosts cannot know: that one of them has missed the rotation, and what each rendered bundle holds and has issued.
+func formerIssuers(b *bundle.Bundle, hosts, done []string) (former []state.Retirement) {
+	for _, name := range hosts {
+		if !slices.Contains(done, name) {
+			former = append(former, state.Retirement{Credential: state.Credential{Kind: state.CredentialIssuer, Host: name}})
+			continue
+		}
+		// A host may run from its rendered bundle, which then has a record, and the new issuer.
+		rendered := render.Out(filepath.Dir(string(b.Dir))).Host(name)
+		_, runs, _ := rendered.RecordFile().Read()
+		if r, err := rendered.IssuerRetirement(); err == nil && !runs && r.Host == name {
+			former = append(former, r)
+		}
+	}
+	return former
+}
+
+// retire has the cluster revoke credentials once they are unused. The rotation is done either way, so a failure is only a warning.
+func (t Target) retire(ctx context.Context, b *bundle.Bundle, replaced []state.Retirement, cure string) {
+	if len(replaced) == 0 {
+		return
+	}
+	c, err := t.connect(b)
+	if err == nil {
+		defer c.Close()
+		_, err = remote.InTurn(ctx, c.agents, agentapi.Retire, replaced)
+	}
+	if err != nil {
+		t.Report.Warn(fmt.Sprintf("the cluster could not be told what has been replaced (%v), so that stays valid; %s.", err, cure))
+	}
 }
 
 // RotateAdmin renews the admin certificate from the root key, even if it has expired.
-func RotateAdmin(t Target) (certFile string, notAfter time.Time, err error) {
+func RotateAdmin(ctx context.Context, t Target) (certFile string, notAfter time.Time, err error) {
 	b, root, err := t.openWithRootKey()
 	if err != nil {
 		return "", time.Time{}, err
 	}
+	former, _ := pki.ReadCert(b.Admin().Cert)
 	pair, err := b.Admin().Rotate(root, pki.Admin(b.Config().Name))
 	if err != nil {
 		return "", time.Time{}, err
 	}
 	warnOfExpiry(t.Report, b.AdminCertificates())
+	// A bundle that has never seen its cluster has nobody to tell.
+	if pin, _ := b.PinFile().ReadOrZero(); former != nil && !pki.Expired(former) && (pin.Lineage != 0 || b.State.Cluster.Known() || len(t.Join) > 0) {
+		t.retire(ctx, b, []state.Retirement{bundle.RetirementOf(state.CredentialLeaf, "", former)}, `run "etcdpivot certs revoke --admin" once it answers`)
+	}
 	return b.Admin().Cert, chainExpiry(pair, root.Cert()), nil
 }
 

@@ -48,7 +48,7 @@ func CertificateStatus(ctx context.Context, t Target, localOnly bool) (*Certific
 }
 
 func (c *Certificates) addPublisher(ctx context.Context, b *bundle.Bundle) error {
-	cert, err := publisher.ReadCertificate(ctx, b.Config())
+	cert, err := publisher.ReadCertificate(ctx, b.PublisherTokenFile(), b.Config())
 	if cert != nil {
 		c.Bundle = append(c.Bundle, pki.Summarize(pki.KindPublisher, cert))
 	}

@@ -61,7 +61,7 @@ func judge(seen []state.Sighting, d state.ClusterState) []Consumer {
 	for _, s := range slices.CompactFunc(seen, func(a, b state.Sighting) bool {
 		return a.Name == b.Name && a.Key == b.Key && a.IssuedAt.Equal(b.IssuedAt)
 	}) {
-		id := pki.Identity{Role: pki.RoleClient, Host: s.Issuer, IssuerGeneration: s.IssuerGeneration, Leaf: s.Certificate, Consumer: true}
+		id := pki.IdentityOf(s)
 		switch access := pki.AccessOf(d); {
 		case access.CheckRevoked(id) != nil, access.CheckRoot(id) != nil:
 			consumers = append(consumers, Consumer{s, "Revoked"})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -223,14 +222,11 @@ func lossesOf(d state.ClusterState) []string {
 		"Roles end: every certificate from this CA or a host's issuer can remove members and turn authentication on, and one that names an address can act as a peer.",
 		"The gateways go. Any client of one, other than a node's own kube-apiserver, must first be given the members' addresses.",
 	}
-	var revoked []string
-	for _, e := range d.Hosts {
-		if e.IssuerGeneration > 1 {
-			revoked = append(revoked, e.Name)
-		}
+	for _, r := range d.Retiring() {
+		losses = append(losses, fmt.Sprintf("Nothing revokes %s any more.", r))
 	}
-	if len(revoked) > 0 {
-		losses = append(losses, "Stock etcd accepts the certificates that etcdpivot has revoked: those of the former bundles of "+strings.Join(revoked, ", ")+", and all that they issued.")
+	if slices.ContainsFunc(d.Tokens, func(t state.Token) bool { return t.Live(time.Now()) }) {
+		losses = append(losses, "Tokens no longer expire, and each gives access to all data.")
 	}
 	if cfg.Backup.On() {
 		losses = append(losses, "Scheduled snapshots to "+cfg.Backup.Store+" stop.")

@@ -16,9 +16,9 @@ import (
 type LeaveOptions struct {
 	// Host is the bundle's own if it is empty.
 	Host string
-	// MayShrink accepts that fewer than a majority of replicas are left.
-	MayShrink bool
-	DryRun    bool
+	// Yes accepts that fewer than a majority of replicas are left, and that consumers that are in use are cut off.
+	Yes    bool
+	DryRun bool
 }
 
 // Left is a host that has left, or in a dry run would.
@@ -50,8 +50,11 @@ func (c *Cluster) Leave(ctx context.Context, opts LeaveOptions) (*Left, error) {
 	if err != nil || before.State.Enrolment(name).Gone {
 		return left, err
 	}
-	c.warnOfCutOffs(ctx, before, name)
-	reply, err := c.agents.Change(ctx, state.Change{Leave: name, MayShrink: opts.MayShrink, DryRun: opts.DryRun})
+	var revoked []string
+	if before.State.Keeps(name) {
+		revoked = append(revoked, name)
+	}
+	reply, err := c.changeRevoking(ctx, before, state.Change{Leave: name, MayShrink: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
 	if left.Changed, left.Steps = true, reply.Steps; err != nil || opts.DryRun {
 		return left, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // Status returns the cluster's status, which may come from an agent's cache.
@@ -24,7 +25,7 @@ func (c *Cluster) FreshStatus(ctx context.Context) (api.Status, error) {
 
 // History returns the last steps that the cluster took.
 func (c *Cluster) History(ctx context.Context) ([]api.Event, error) {
-	return remote.InTurn(ctx, c.agents, agentapi.History)
+	return remote.InTurn(ctx, c.agents, agentapi.History, rpc.None{})
 }
 
 // Watch calls changed with the status, or with the reason why there is none, each time that differs from the last.

@@ -3,20 +3,25 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/survey"
 )
 
 // UninstallOptions say what to take off which machine.
@@ -26,6 +31,8 @@ type UninstallOptions struct {
 	DataDir string
 	// Force skips the check that the host is out of the cluster, for taking a whole cluster down.
 	Force bool
+	// KeepData sets the data aside instead of erasing it, as Force does.
+	KeepData bool
 }
 
 // Uninstalled is what Uninstall has done.
@@ -34,11 +41,14 @@ type Uninstalled struct {
 	Removed []string `json:"removed,omitempty"`
 	// SetAside is where the data is now, if there was any.
 	SetAside string `json:"setAside,omitempty"`
+	// Erased lists the copies of the data that were deleted, and KeptData the older copies and snapshots that were not.
+	Erased   []string `json:"erased,omitempty"`
+	KeptData []string `json:"keptData,omitempty"`
 	// Left lists the files in the bundle's directory that etcdpivot did not write.
 	Left []string `json:"left,omitempty"`
 }
 
-// Uninstall removes a host's pods or units and its bundle, and sets its data aside.
+// Uninstall removes a host's pods or units and its bundle, and erases its data if the cluster is known to do without it.
 func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstalled, error) {
 	b, err := installedBundle(t.Assets, opts.Root)
 	if errors.Is(err, bundle.ErrNone) {
@@ -69,6 +79,12 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 	if err := data.CheckUnlocked(); err != nil {
 		return done, fail.Unsafe.Errorf("%w, and run uninstall again", err)
 	}
+	if !opts.Force && !opts.KeepData {
+		if done.Erased, err = t.erase(ctx, b, data); err != nil {
+			return done, err
+		}
+	}
+	done.KeptData = keptData(ctx, b, data, opts.Root)
 	if data.HoldsAnything() {
 		if done.SetAside, err = data.SetAside("etcdpivot was uninstalled from this host", time.Now()); err != nil {
 			return done, err
@@ -78,6 +94,45 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 	done.Removed = append(done.Removed, string(b.Dir))
 	done.Left, err = b.Remove()
 	return done, err
+}
+
+// erase deletes nothing unless a healthy quorum confirms the host's removal now.
+func (t Target) erase(ctx context.Context, b *bundle.Bundle, data datadir.Dir) ([]string, error) {
+	if len(data.CopiesOf(b.State.Cluster.ID)) == 0 {
+		return nil, nil
+	}
+	c, err := t.connect(b)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	record, _ := b.RecordFile().ReadOrZero()
+	if err := survey.ConfirmRemoval(ctx, host.Facts{Name: b.HostName, State: b.State, Record: record}, c.agents.Client, t.Join); err != nil {
+		t.Report.Warn(fmt.Sprintf("the data is kept, because %v.", err))
+		return nil, nil
+	}
+	fault.Point("uninstall-erasing")
+	if err := restore.Clear(data); err != nil {
+		return nil, err
+	}
+	return data.Erase(b.State.Cluster.ID)
+}
+
+// keptData lists what was set aside earlier, and the snapshots in a directory store. No other copy of a snapshot is known to exist.
+func keptData(ctx context.Context, b *bundle.Bundle, data datadir.Dir, root string) (kept []string) {
+	for _, aside := range data.Copies() {
+		if aside != data {
+			kept = append(kept, aside.Data)
+		}
+	}
+	if dir := b.Config().Backup.Dir(); dir != "" {
+		store, _ := install.Locate(root, dir)
+		snapshots, _ := backup.List(ctx, store, b.Config().Name, api.S3{})
+		for _, s := range snapshots {
+			kept = append(kept, s.Location)
+		}
+	}
+	return kept
 }
 
 // installedBundle opens the bundle at assets, or the copy that install has made of it.

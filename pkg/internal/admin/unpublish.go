@@ -9,13 +9,14 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // Unpublish turns publishing off, deletes the published objects, and returns the settings that named them and whether publishing was on.
 // A host deletes them, unless a kubeconfig is given.
 func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (_ api.Publish, changed bool, _ error) {
 	if kubeconfig != "" {
-		if _, err := publisher.Connect(kubeconfig, c.bundle.Config()); err != nil {
+		if _, err := publisher.Connect(kubeconfig, c.bundle.PublisherTokenFile(), c.bundle.Config()); err != nil {
 			return api.Publish{}, false, fail.Invalid.Wrap(err)
 		}
 	}
@@ -24,9 +25,9 @@ func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (_ api.Publi
 		return api.Publish{}, false, err
 	}
 	if kubeconfig == "" {
-		_, err = remote.InTurn(ctx, c.agents, agentapi.Withdraw)
+		_, err = remote.InTurn(ctx, c.agents, agentapi.Withdraw, rpc.None{})
 	} else {
-		err = publisher.Withdraw(ctx, kubeconfig, &reply.State.Config)
+		err = publisher.Withdraw(ctx, kubeconfig, c.bundle.PublisherTokenFile(), &reply.State.Config)
 	}
 	if err != nil {
 		return api.Publish{}, reply.Changed, fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)

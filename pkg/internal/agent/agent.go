@@ -25,6 +25,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/supervisor"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/controller"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -56,8 +57,12 @@ type Options struct {
 
 // Agent connects the components of one host. Each of them owns its state.
 type Agent struct {
-	opts     Options
-	client   *agentapi.Client
+	opts   Options
+	client *agentapi.Client
+	// anyHost also reaches hosts that are revoked or unknown.
+	anyHost *agentapi.Client
+	// usage counts the calls that are made with replaced credentials.
+	usage    pki.Usage
 	registry *prometheus.Registry
 	// changed signals a change on this host, and clusterChanged one on any host.
 	changed, clusterChanged wake.Signal
@@ -73,6 +78,7 @@ type Agent struct {
 	restores   *restores.Handler
 	links      *links.Monitor
 	announcer  *announcer.Announcer
+	claimer    *announcer.Claimer
 	publisher  *publisher.Publisher
 	observer   *controller.Observer
 	loop       *controller.Loop
@@ -93,22 +99,32 @@ func New(opts Options) (_ *Agent, err error) {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.check)
+	a.anyHost = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, pki.AnyHost)
 	backupStore := backups.Store{Host: a.store, Client: a.client, Log: opts.Log}
 	if a.drills, err = backups.NewDrills(backupStore, a.notify); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
 	a.address = &address.Tracker{Store: a.store}
-	a.publisher = publisher.New(opts.Kubeconfig, func() api.Cluster { return a.State().Config }, a.notify)
+	var tokens publisher.TokenFile
+	// A token would outlast the bootstrap host.
+	if b.HostName != api.BootstrapName {
+		tokens = b.PublisherTokenFile()
+	}
+	a.publisher = publisher.New(opts.Kubeconfig, tokens, func() api.Cluster { return a.State().Config }, a.notify)
 	a.certs = &certs.Manager{Store: a.store, Publisher: a.publisher.Certificate, Changed: a.notify}
 	a.links = &links.Monitor{Host: a.Name(), State: a.State, Handshake: a.client.Handshake}
 	a.announcer = &announcer.Announcer{Store: a.store, Address: a.address, Join: opts.Join, Send: a.announce, Changed: &a.changed}
+	a.claimer = &announcer.Claimer{Store: a.store, Speaks: a.speaksForCluster, Send: a.claim}
 	a.restores = &restores.Handler{Store: a.store, MemberRuns: a.memberRuns, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, Log: opts.Log}
 	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
 	// A direct read is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
 	a.status = statuscache.New(a.Name(), &a.clusterChanged, func() plan.Observation { return a.observe(context.Background()) }, a.registry)
 	a.supervisor = supervisor.New(supervisor.Config{
 		Store: a.store, Observe: a.observe, Started: a.restores.ClearStaged, Superseded: func() { a.publisher.Assign(nil) },
-		Survey:  func(ctx context.Context, f host.Facts) host.Facts { return survey.Hosts(ctx, f, a.client, opts.Join) },
+		Survey: func(ctx context.Context, f host.Facts) host.Facts { return survey.Hosts(ctx, f, a.client, opts.Join) },
+		ConfirmRemoval: func(ctx context.Context, f host.Facts) error {
+			return survey.ConfirmRemoval(ctx, f, a.client, opts.Join)
+		},
 		Resign:  func(ctx context.Context) { a.loop.Resign(ctx) },
 		Changed: a.notify, ClusterChanged: &a.clusterChanged, Log: opts.Log, Shutdown: opts.Shutdown,
 	})
@@ -133,24 +149,29 @@ func (a *Agent) notify() {
 
 // AlreadyRetired reports whether this is a bootstrap host whose work was done before it started.
 func (a *Agent) AlreadyRetired() bool {
-	return a.Name() == api.BootstrapName && a.store.Record().Retired
+	return a.Name() == api.BootstrapName && a.store.Record().Retired && len(a.store.Dir().CopiesOf(a.State().Cluster.ID)) == 0
 }
 
 // Run returns ctx's error once the member has been stopped gracefully. On the bootstrap host it returns
-// nil when the member's removal is confirmed. No fault makes it return: a restart would cure none.
+// nil when the member's removal is confirmed, and a refusal if the cluster was installed without it.
+// No fault makes it return: a restart would cure none.
 func (a *Agent) Run(ctx context.Context) error {
 	// These go on while the member is being stopped, since the hand-over needs them.
 	services, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	defer a.client.Close()
+	defer a.anyHost.Close()
 	defer running.Wait()
 	defer stop()
-	for _, service := range []func(context.Context){a.followLogSettings, a.serveHealthOnLoopback, a.announcer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.archive.Run, a.drills.Run, a.store.KeepSaved, a.links.Run} {
+	for _, service := range []func(context.Context){a.followLogSettings, a.serveHealthOnLoopback, a.announcer.Run, a.claimer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.archive.Run, a.drills.Run, a.store.KeepSaved, a.links.Run} {
 		running.Go(func() { service(services) })
 	}
 	for ctx.Err() == nil {
 		epoch := a.store.Adopted.Epoch()
-		switch err := a.runAtAddress(ctx); {
+		err := a.runAtAddress(ctx)
+		switch _, abandoned := errors.AsType[supervisor.Abandoned](err); {
+		case abandoned:
+			return fail.Unsafe.Wrap(err)
 		case errors.Is(err, supervisor.ErrRetired):
 			return nil
 		case err != nil && ctx.Err() == nil:

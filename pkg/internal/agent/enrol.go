@@ -10,9 +10,11 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// applicantRoutes are the only calls that a machine may make before it is enrolled.
-func (a *Agent) applicantRoutes() *http.ServeMux {
+// openRoutes are the only calls that a machine may make while it is not known to be a host. Each checks its caller itself.
+func (a *Agent) openRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
+	agentapi.Claim.Accept(mux, a.hearClaim)
+	agentapi.ConfirmRemoval.Handle(mux, a.confirmRemoval)
 	agentapi.Knock.Handle(mux, forApplicant(a.knock))
 	agentapi.Enrol.Handle(mux, forApplicant(a.enrol))
 	return mux

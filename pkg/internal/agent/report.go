@@ -2,12 +2,14 @@ package agent
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -60,7 +62,8 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	a.store.Describe(&r)
 	s := a.supervisor.Status()
 	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
-	r.Notes, r.Trust = append(r.Notes, a.certs.Problems()...), a.certs.Trust()
+	r.Notes, r.Trust = slices.Concat(r.Notes, a.certs.Problems(), a.supervisor.Notices()), a.certs.Trust()
+	r.Replaced, r.Uses = a.certs.Replaced(), a.usage.Report(a.State().Retiring(), nil)
 	if req.Leading {
 		a.publisher.Renew()
 		a.announcer.Polled()
@@ -85,7 +88,11 @@ func (a *Agent) statusAsOf(ctx context.Context, req state.StatusRequest) (api.St
 }
 
 func (a *Agent) announce(ctx context.Context, to agentapi.Contact, message state.Announcement) (state.ClusterState, error) {
-	return agentapi.Announce.Call(ctx, a.client.Via(to), message)
+	theirs, err := agentapi.Announce.Call(ctx, a.client.Via(to), message)
+	if fail.Stale.Is(err) {
+		a.certs.ReplaceRefusedLeaves()
+	}
+	return theirs, err
 }
 
 // hear answers with the host's cluster state, which is how a host that was off learns the newest config.

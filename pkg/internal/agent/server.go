@@ -45,13 +45,17 @@ func (a *Agent) serveAPI(addr netip.Addr) (stop func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	mux, applicants := a.routes(), a.applicantRoutes()
+	mux, open := a.routes(), a.openRoutes()
 	server := newServer(agentapi.WithAliases(audited(func(w http.ResponseWriter, r *http.Request) {
 		id := pki.PeerOf(r.Context()).Identity
 		r = r.WithContext(agentapi.WithCaller(r.Context(), id))
-		routes, refusal := applicants, error(nil)
-		if _, applies := applicants.Handler(r); applies == "" {
+		routes, refusal := open, error(nil)
+		if _, applies := open.Handler(r); applies == "" {
 			routes, refusal = mux, cmp.Or(a.check(id), agentapi.CheckLineage(r, a.State().Cluster))
+			// A caller that has been given a new certificate presents it on its next connection.
+			if a.usage.Note(a.State().Retiring(), pki.PeerOf(r.Context())) {
+				w.Header().Set("Connection", "close")
+			}
 		}
 		if refusal == nil {
 			refusal = agentapi.CheckLevel(r, a.State().Level)
@@ -90,7 +94,7 @@ func (a *Agent) routes() *http.ServeMux {
 	})
 	agentapi.History.Handle(mux, a.history)
 	agentapi.Checkup.Handle(mux, a.checkup)
-	agentapi.Usage.Handle(mux, a.usage)
+	agentapi.Usage.Handle(mux, a.prefixUsage)
 	agentapi.Consumers.Handle(mux, a.consumers)
 	agentapi.Sightings.Handle(mux, a.sightings)
 	agentapi.Snapshots.Handle(mux, a.archive.List)
@@ -117,7 +121,7 @@ func (a *Agent) history(ctx context.Context, _ rpc.None) ([]api.Event, error) {
 	return process.History.Call(ctx, etcd, rpc.None{})
 }
 
-func (a *Agent) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
+func (a *Agent) prefixUsage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
 	etcd, err := a.Member()
 	if err != nil {
 		return nil, err

@@ -70,6 +70,9 @@ func (f *fence) admit(step state.Fence) (err error) {
 }
 
 func (a *Agent) share(ctx context.Context, step state.Fenced[state.ClusterState]) (state.ShareReply, error) {
+	if step.Value.Displaces(a.State()) {
+		a.store.Adopt(step.Value)
+	}
 	if err := a.fence.admit(step.Fence); err != nil {
 		return state.ShareReply{}, err
 	}

@@ -56,7 +56,7 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 	case plan.Compact:
 		return process.Compact.Send(ctx, etcd, fenced(o, s.Revision))
 	case plan.Disarm:
-		return process.Disarm.Send(ctx, etcd, fenced(o, s.Alarm.Member))
+		return process.Disarm.Send(ctx, etcd, fenced(o, s.Alarm))
 	case plan.Defragment:
 		return agentapi.Defragment.Send(ctx, l.agent(o, s.Host), fenced(o, state.MaintenanceRequest{Member: s.ID, Serial: s.Serial}))
 	case plan.Restart:

@@ -56,7 +56,7 @@ func (h Host) checkAPI(ctx context.Context, f *findings) {
 		return
 	}
 	const anyHost = "none is needed if another host has access, or the API is still to come"
-	access, err := publisher.Connect(h.Kubeconfig, cfg)
+	access, err := publisher.Connect(h.Kubeconfig, h.Bundle.PublisherTokenFile(), cfg)
 	if err != nil {
 		f.warn(splitCure(err.Error(), anyHost))
 		return

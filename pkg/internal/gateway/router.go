@@ -128,11 +128,16 @@ func (r *router) search(ctx context.Context) {
 	r.changed.Notify()
 }
 
+// yieldsTo reports whether the member belongs to the cluster that displaces the route's. The lock is held.
+func (r *router) yieldsTo(s state.ProbeReply) bool {
+	return state.ClusterState{Cluster: s.Cluster, Provisional: s.Provisional}.Displaces(state.ClusterState{Cluster: r.route.Cluster, Provisional: r.route.Provisional})
+}
+
 // updateRoute takes the membership from a member that has just proved itself current. The lock is held.
 func (r *router) updateRoute(s state.ProbeReply) {
 	slices.SortFunc(s.Members, netip.Addr.Compare)
-	if r.route.Cluster != s.Cluster || !slices.Equal(r.route.Members, s.Members) {
-		r.route = state.Route{Cluster: s.Cluster, Members: s.Members}
+	if r.route.Cluster != s.Cluster || r.route.Provisional != s.Provisional || !slices.Equal(r.route.Members, s.Members) {
+		r.route = state.Route{Cluster: s.Cluster, Members: s.Members, Provisional: s.Provisional}
 		r.changed.Notify()
 	}
 }

@@ -89,7 +89,7 @@ func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 	}
 	switch {
 	case err != nil:
-	case !r.route.Cluster.Follows(s.Cluster):
+	case !r.route.Cluster.Follows(s.Cluster) && !r.yieldsTo(s):
 		err = fmt.Errorf("%w, %s, and this gateway follows %s", errForeign, s.Cluster.ID, r.route.Cluster.ID)
 	case leaderless:
 		err = errors.New("it has no leader")

@@ -49,7 +49,21 @@ func (a Access) CheckRevoked(id Identity) error {
 	case id.Consumer && slices.ContainsFunc(a.Revocations, covers):
 		return fail.Denied.Errorf(`the certificate of %q has been revoked; "etcdpivot certs issue" makes a new one`, id.Leaf.Name)
 	}
-	return nil
+	return a.checkRetired(id)
+}
+
+func (a Access) checkRetired(id Identity) error {
+	i := slices.IndexFunc(a.Retired, func(c state.Credential) bool { return c.Covers(id.Leaf) })
+	switch {
+	case i < 0:
+		return nil
+	case id.Host == "":
+		return fail.Denied.Errorf(`%s has been revoked; "etcdpivot certs rotate --admin" makes a new one from the root's key`, a.Retired[i])
+	case a.Retired[i].Kind == state.CredentialLeaf && !slices.ContainsFunc(a.Retired, func(c state.Credential) bool { return c.Key == id.IssuerKey }):
+		// This is not Denied, on which a host would retire. One that was reinstalled from its bundle only needs new keys.
+		return fail.Stale.Errorf("%s has been revoked", a.Retired[i])
+	}
+	return fail.Denied.Errorf(`this issuer of %s has been replaced and revoked; "etcdpivot apply --reissue %[1]s" writes that node a new bundle`, id.Host)
 }
 
 // CheckRoot refuses a chain to a root that has been replaced. New connections fail before this, once the host's files lack that root.

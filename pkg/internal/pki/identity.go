@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,6 +53,11 @@ type Identity struct {
 	Consumer bool
 }
 
+// IdentityOf returns that of a consumer's certificate that has been seen or issued.
+func IdentityOf(s state.Sighting) Identity {
+	return Identity{Role: RoleClient, Host: s.Issuer, IssuerGeneration: s.IssuerGeneration, IssuerKey: s.IssuerKey, Leaf: s.Certificate, Consumer: true}
+}
+
 // foreign marks the error for another cluster's certificate.
 type foreign struct{ error }
 
@@ -60,6 +66,16 @@ func IsForeign(err error) bool {
 	_, otherName := errors.AsType[foreign](err)
 	_, otherRoot := errors.AsType[x509.UnknownAuthorityError](err)
 	return otherName || otherRoot
+}
+
+// HasOtherRoot reports whether a handshake failed because a host of a cluster of that name and this end trust different roots.
+func HasOtherRoot(err error, cluster string) bool {
+	if unknown, is := errors.AsType[x509.UnknownAuthorityError](err); is && unknown.Cert != nil {
+		return slices.Contains(slices.Concat(unknown.Cert.Subject.OrganizationalUnit, unknown.Cert.Issuer.OrganizationalUnit), cluster)
+	}
+	// A host sends an alert only after this end has accepted its certificate.
+	alert, is := errors.AsType[*net.OpError](err)
+	return is && alert.Op == "remote error"
 }
 
 // Identify reads a verified chain, leaf first. A host's issuer can write any name into a leaf, so only the certificate
@@ -71,7 +87,7 @@ func Identify(chain []*x509.Certificate, cluster string) (Identity, error) {
 	}
 	leaf := chain[0]
 	id.Leaf = state.Certificate{
-		Name: leaf.Subject.CommonName, Key: KeyOf(leaf), Root: state.Fingerprint(chain[len(chain)-1].Raw), Issuer: id.Host,
+		Name: leaf.Subject.CommonName, Key: KeyOf(leaf), Root: state.Fingerprint(chain[len(chain)-1].Raw), Issuer: id.Host, IssuerKey: id.IssuerKey,
 		IssuedAt: issuedAt(leaf), NotAfter: leaf.NotAfter.UTC(),
 	}
 	if extensionOf(leaf, oidLimits) != nil {

@@ -33,6 +33,8 @@ type Policy struct {
 	TLS       func() api.TLS
 	// StockPeers, if set, returns the addresses whose certificates from the root are let in whatever their role.
 	StockPeers func() []netip.Addr
+	// Spares, if set, reports whether an open connection may outlast a revocation.
+	Spares func(*Peer) bool
 	// Seen, if set, is called when a connection has been let in, and again when it has ended.
 	Seen func(*Peer)
 }
@@ -223,6 +225,9 @@ func (l *Listener) Peers() (peers []*Peer) {
 func (l *Listener) CutRevoked() {
 	l.cut(func(p *Peer) bool {
 		err := l.policy.admits(p)
+		if err != nil && l.policy.Spares != nil && l.policy.Spares(p) {
+			return false
+		}
 		if err != nil {
 			p.Caller().Refusal("stay connected to the "+l.policy.Port+" port", err)
 		}

@@ -8,12 +8,15 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// disarm clears NOSPACE once there is room. It never clears CORRUPT: only an operator can tell which member's data is right.
+// disarm clears NOSPACE once there is room, and CORRUPT once only the majority's data is served.
 func disarm(o Observation) []Step {
-	if alarm, raised := o.alarm(state.NoSpace); raised {
-		return []Step{Disarm{alarm}}
+	var steps []Step
+	for _, kind := range []state.AlarmKind{state.Corrupt, state.NoSpace} {
+		if alarm, raised := o.alarm(kind); raised {
+			steps = append(steps, Disarm{alarm})
+		}
 	}
-	return nil
+	return steps
 }
 
 // mustWaitFor is false for a member that is down during a NOSPACE alarm. Waiting for it would keep the cluster
@@ -29,8 +32,8 @@ func (o Observation) down(s MemberState) bool {
 
 // riskOfDisarming requires room on every running member, because any member that lacks it would raise the alarm again.
 func (o Observation) riskOfDisarming(alarm state.Alarm) error {
-	if alarm.Kind != state.NoSpace {
-		return fmt.Errorf("a %s alarm can be lifted only by an operator", alarm.Kind)
+	if alarm.Kind == state.Corrupt {
+		return o.riskOfLiftingCorrupt()
 	}
 	for _, s := range o.membersWhere(o.mustWaitFor) {
 		switch {
@@ -61,12 +64,11 @@ func (o Observation) whyFull(s MemberState) string {
 
 func (o Observation) alarmCondition() (api.Condition, bool) {
 	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	if alarm, raised := o.alarm(state.Corrupt); raised {
-		who := "the members' data differs"
-		if s, member := o.MemberByID(alarm.Member); member {
-			who = "the data of " + s.Name + " differs from the others'"
+	if o.alarmed(state.Corrupt) {
+		c.Reason, c.Message = "Corrupt", "etcd refuses writes because it has found that the members' data differs"
+		if risk := o.riskOfLiftingCorrupt(); risk != nil {
+			c.Message += ": " + risk.Error()
 		}
-		c.Reason, c.Message = "Corrupt", "etcd refuses writes because "+who+`; replace it as "Corrupt data" in docs/recovery.md says`
 	} else if alarm, raised := o.alarm(state.NoSpace); raised {
 		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
 		if risk := o.riskOfDisarming(alarm); risk != nil {

@@ -51,6 +51,8 @@ func (o Observation) withArchive(c api.Condition) api.Condition {
 		c.Status, c.Reason, c.Message = api.Unknown, "ArchiveStarting", "no leader has checked the archive yet"
 	case !a.Checked:
 		c.Status, c.Reason, c.Message = api.False, "ArchiveFailing", host+" cannot archive: "+a.Problem
+	case slices.ContainsFunc(o.State.Differences, o.archiveMayHold):
+		c.Status, c.Reason, c.Message = api.False, "ArchiveGap", "the archive may hold a damaged member's data, and waits for a new snapshot to start from"
 	case a.GapFor > 0:
 		c.Status, c.Reason, c.Message = api.False, "ArchiveGap", fmt.Sprintf("the archive waits for a new snapshot to start from; the last %s would be lost now", a.Unsaved.Round(time.Second))
 	case a.Unsaved > limit:

@@ -19,10 +19,18 @@ func backUp(o Observation) []Step {
 	// Snapshot for a rollout only when a node can be upgraded. Until then, the host that already has one may just be switching pods.
 	if o.rolloutAwaitsBackup() && o.count(func(s MemberState) bool { return o.outdatedPod(s) && o.riskOfPausing(s) == nil }) > 0 {
 		serial = o.State.Rollout.Serial
+	} else if i := slices.IndexFunc(o.State.Differences, o.archiveMayHold); i >= 0 {
+		// The archive is whole again from a snapshot that is newer than anything that the damaged member gave it.
+		if s, _ := o.MemberByID(o.State.Differences[i].Member); s.Serving() {
+			return nil
+		}
+		serial = o.State.Differences[i].Serial
 	} else if !o.backupDue() && !o.archiveAwaitsSnapshot() {
 		return nil
 	}
-	candidates := o.membersWhere(func(s MemberState) bool { return s.Healthy && s.Serving() && o.State.Wants(s.Name) && !o.cordoned(s) })
+	candidates := o.membersWhere(func(s MemberState) bool {
+		return s.Healthy && s.Serving() && !o.outvoted(s) && o.State.Wants(s.Name) && !o.cordoned(s)
+	})
 	// The leader is spared the load, unless its store is the only one that works.
 	if slices.ContainsFunc(candidates, func(s MemberState) bool { return s.ID != o.Leader && !s.Host.Report.Backup.BackingOff }) {
 		candidates = slices.DeleteFunc(candidates, func(s MemberState) bool { return s.ID == o.Leader })
@@ -32,7 +40,7 @@ func backUp(o Observation) []Step {
 		return waitf("%s is taking a snapshot", s.Name)
 	}
 	// A snapshot of data that may be wrong must not push out one of data that was right.
-	if o.alarmed(state.Corrupt) {
+	if o.alarmed(state.Corrupt) || o.inDispute() {
 		return nil
 	}
 	for _, s := range candidates {
@@ -80,6 +88,8 @@ func (o Observation) backedUpButForDrill() api.Condition {
 		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
 	case !o.State.Config.Backup.On():
 		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
+	case o.inDispute():
+		c.Reason, c.Message = api.ReasonDataDisputed, o.riskInDispute().Error()
 	case last == nil:
 		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"
 	case o.backupOverdue():

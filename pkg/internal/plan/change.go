@@ -90,6 +90,9 @@ func (o Observation) judge(c state.Change, admin bool) (state.ClusterState, []St
 			return d, nil, err
 		}
 		d = d.WithEnrolment(d.Enrolment(name).Reissued())
+		d = d.WithoutRetirements(func(r state.Retirement) bool { return r.Host == name })
+		// It may be another machine, so earlier damage no longer counts against it.
+		d.Differences = d.Differences.Without(func(found state.Difference) bool { return found.Host == name && found.Replaced })
 	}
 	if e := d.Enrolment(api.BootstrapName); c.RevokeBootstrap && !e.Gone {
 		if !d.Installed {

@@ -47,6 +47,9 @@ func (o Observation) degradedCondition() api.Condition {
 	if c, alarmed := o.alarmCondition(); alarmed {
 		return c
 	}
+	if c, differs := o.differenceCondition(); differs {
+		return c
+	}
 	var down []string
 	for _, h := range o.Hosts {
 		s, member := o.MemberOn(h.Name)

@@ -45,7 +45,9 @@ func (o Observation) riskOfSwitchingOff(host string) error {
 	case len(o.membershipChanges()) > 0:
 		return fmt.Errorf("the membership is changing: %s", strings.Join(o.membershipChanges(), "; "))
 	case o.alarmed(state.Corrupt):
-		return fmt.Errorf("%s could not start again during the CORRUPT alarm", host)
+		return fmt.Errorf("%s is needed to lift the CORRUPT alarm", host)
+	case o.inDispute():
+		return o.riskInDispute()
 	case s.busy():
 		return errors.New(o.describe(s.Host))
 	}

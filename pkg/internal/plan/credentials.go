@@ -26,6 +26,10 @@ func (o Observation) withRootChange(c state.RootChange, admin bool) (d state.Clu
 		return d, nil
 	case c.Finish:
 		err = o.riskOfFinishingRotation()
+		// The replaced issuers have no certificate from the new root.
+		d = d.WithoutRetirements(func(r state.Retirement) bool {
+			return r.Kind == state.CredentialIssuer && r.Key != "" && r.Token.ID == ""
+		})
 		d.Rotation = nil
 		return d, err
 	case d.Rotation == nil || state.Fingerprint(d.Rotation.To) != c.Switch:
@@ -56,6 +60,9 @@ func (o Observation) withRootPrepared(r state.RootRotation, admin bool) (state.C
 		}
 	case d.Rotation != nil:
 		return d, fail.Unsafe.Errorf("another copy of the admin bundle has begun to replace the root; run the command there again, or if that copy is lost, see \"Admin bundle lost\" in docs/recovery.md")
+	}
+	if d.Rotation == nil || !bytes.Equal(d.Rotation.To, r.To) {
+		d = o.withOutlived(d)
 	}
 	d.Rotation = &r
 	return d, nil

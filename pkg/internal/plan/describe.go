@@ -53,6 +53,8 @@ func (o Observation) describe(h Host) string {
 		return h.Name + " sees no leader"
 	case !s.Healthy:
 		return h.Name + " is catching up" + o.progress(s)
+	case o.outvoted(s):
+		return h.Name + " is out of service, because its data differs"
 	case s.Learner:
 		return h.Name + " has caught up"
 	case o.cordoned(s):

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -60,6 +61,10 @@ func promoteLearners(o Observation) []Step {
 		// long for a late node therefore delays nothing, and may let it be added without that wait.
 		if len(o.Voters()) == 1 && (!o.allNodesAdded() || o.State.Vacancies() > 0) && s.Healthy && s.Report.Uptime < EtcdSettleTime {
 			continue
+		}
+		if d := o.State; errors.Is(o.riskOfPromoting(s.target()), errProvisional) {
+			d.Provisional = false
+			return []Step{UpdateState{"the cluster is getting a second voter, and yields to no other", d}}
 		}
 		steps = append(steps, Promote{s.target()})
 	}

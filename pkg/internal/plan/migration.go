@@ -79,10 +79,16 @@ func (o Observation) acceptMigration(c state.Change, admin bool) (state.ClusterS
 		return d, nil
 	case len(o.membershipChanges()) > 0:
 		return d, fail.Unsafe.Errorf("the membership is changing (%s); wait until that is done", strings.Join(o.membershipChanges(), "; "))
+	case o.inDispute():
+		return d, fail.Unsafe.Wrap(o.riskInDispute())
 	case d.Rotation != nil:
 		return d, fail.Unsafe.Errorf(`the root is being replaced; run "etcdpivot certs rotate --root --finish" first`)
 	case len(o.store().Alarms) > 0:
 		return d, fail.Unsafe.Errorf(`the alarm %s is active; "etcdpivot status" says how to lift it`, o.store().Alarms[0].Kind)
+	}
+	// The members of an ejection that only changes its version, or of an adoption that has not ended, may be stock etcd already.
+	if risk := o.riskOfReviving(); risk != nil && d.Migration == nil {
+		return d, fail.Unsafe.Wrap(risk)
 	}
 	d.Migration = &state.Migration{Eject: true, Etcd: c.EjectTo}
 	for _, s := range o.MemberStates() {

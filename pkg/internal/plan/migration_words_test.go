@@ -29,7 +29,7 @@ func (s *story) describeMigration(k *hostBuilder, word, value string) {
 	case "turn":
 		k.state.Turn = value
 	default:
-		s.fatalf("%q is no word for a host", word)
+		s.describeIntegrity(k, word, value)
 	}
 }
 

@@ -137,6 +137,8 @@ func (o Observation) hostOf(m state.Member) Host {
 	for _, match := range []func(Host) bool{
 		func(h Host) bool { return o.ours(h) && h.Report.MemberID == m.ID },
 		func(h Host) bool { return h.Name == m.Name },
+		// A host that is gone may have had the same address.
+		func(h Host) bool { return m.Name == "" && h.Address == m.Address && h.Report != nil },
 		func(h Host) bool { return m.Name == "" && h.Address == m.Address },
 	} {
 		if i := slices.IndexFunc(o.Hosts, match); i >= 0 {
@@ -203,7 +205,7 @@ func (o Observation) fullyServing() bool {
 // the one connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
 func (o Observation) Successor(after api.ID) (Target, bool) {
 	candidates := o.membersWhere(func(s MemberState) bool {
-		return s.ID != after && !o.cordoned(s) && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
+		return s.ID != after && !o.cordoned(s) && !o.outvoted(s) && o.tooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
 	})
 	if len(candidates) == 0 {
 		return Target{}, false

@@ -13,6 +13,8 @@ type rule func(Observation) []Step
 
 var rules = []rule{
 	shareState,
+	recordDifferences,
+	replaceOutvoted,
 	removeDead,
 	followAddresses,
 	addLearners,
@@ -23,13 +25,14 @@ var rules = []rule{
 	removeLeaving,
 	recordFacts,
 	finishRollout,
-	raiseLevel,
 	compact,
 	disarm,
 	maintain,
 	finishDefrag,
 	backUp,
 	drill,
+	raiseLevel,
+	retireCredentials,
 	awaitNodes,
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -59,11 +60,14 @@ func (o Observation) riskOfUpdatingState() error {
 }
 
 // riskOfAdding mirrors etcd's own check, so that the reason can be given and a dead voter removed first.
-func (o Observation) riskOfAdding(host string) error {
+func (o Observation) riskOfAdding(host string, address netip.Addr) error {
+	if s, taken := o.findMember(func(s MemberState) bool { return address.IsValid() && s.Address == address }); taken {
+		return fmt.Errorf("%s can join at %s only once the member of %s is no longer there", host, address, s.Name)
+	}
 	if t := o.voterCount(); t.voters > 1 && t.healthy < Majority(t.voters+1) {
 		return fmt.Errorf("etcd lets %s join only when more voters are healthy than now (%s)", host, t)
 	}
-	return nil
+	return o.riskInDispute()
 }
 
 func (o Observation) riskOfPromoting(target Target) error {
@@ -73,6 +77,10 @@ func (o Observation) riskOfPromoting(target Target) error {
 	switch {
 	case /* guard: promote-healthy */ !s.Healthy:
 		return errors.New(o.describe(s.Host))
+	case o.outvoted(s):
+		return errors.New(o.describe(s.Host))
+	case o.disputed(s) && o.inDispute():
+		return o.riskInDispute()
 	case o.cordoned(s):
 		return fmt.Errorf("%s is cordoned, and is promoted only after that", s.Name)
 	case /* guard: promote-majority */ after.spare() < 0:
@@ -80,8 +88,14 @@ func (o Observation) riskOfPromoting(target Target) error {
 	case /* guard: not-two-voters */ after.voters == 2 && ready < 2 && o.State.Config.NodeCount() > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
+	if /* guard: second-voter */ o.State.Provisional {
+		return errProvisional
+	}
 	return o.riskOfLosingState(s, +1)
 }
+
+// errProvisional holds the second voter back until the cluster state says that the cluster will not yield any more.
+var errProvisional = errors.New("the cluster is still provisional")
 
 // riskOfLosingState prevents a confirmed cluster state from being lost when a voter is added (sign +1) or removed (-1). etcd
 // protects only its own log. A majority of the new voters must have the state: if half lacked it, they could remove the rest.
@@ -99,7 +113,12 @@ func (o Observation) riskOfLosingState(changed MemberState, sign int) error {
 
 func (o Observation) riskOfRemoving(target Target) error {
 	s, _ := o.MemberByID(target.ID)
-	if s.Learner {
+	switch {
+	case o.outvoted(s) && !o.in(s.Host, state.NoData):
+		return o.riskOfReplacing(s)
+	case o.disputed(s) && o.inDispute() && s.Healthy:
+		return o.riskInDispute()
+	case s.Learner:
 		return nil
 	}
 	before := o.voterCount()
@@ -131,11 +150,11 @@ func (o Observation) riskOfInterrupting(target Target) error {
 
 // riskOfPausing returns why a maintenance task on the member would be unsafe even after the member has been drained.
 func (o Observation) riskOfPausing(s MemberState) error {
-	// A member compares hashes at startup, so under CORRUPT even one with good data would not come back.
+	// The comparison that lifts the alarm needs every member that there is.
 	if o.alarmed(state.Corrupt) {
 		return fmt.Errorf("%s cannot be taken out of service during a CORRUPT alarm", s.Name)
 	}
-	if risk := o.riskToCordon(s.Name); risk != nil {
+	if risk := cmp.Or(o.riskInDispute(), o.riskToCordon(s.Name)); risk != nil {
 		return risk
 	}
 	for _, other := range o.membersWhere(o.mustWaitFor) {
@@ -191,7 +210,7 @@ func (o Observation) riskOfRemovingByHand(s MemberState) error {
 		return nil
 	case after.spare() < 0:
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
-	case s.Name == api.BootstrapName && s.Healthy:
+	case s.Name == api.BootstrapName && s.Healthy && !o.outvoted(s):
 		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
 	case after.voters == 1 && o.State.Config.NodeCount() > 1:
 		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)

@@ -80,6 +80,9 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 		return restore, err
 	}
 	positions = slices.DeleteFunc(slices.Clone(positions), func(p state.Position) bool { return slices.Contains(lost, p.Host) })
+	if positions, err = o.withoutWrongData(positions); err != nil {
+		return restore, err
+	}
 	current := func(p state.Position) bool {
 		// The others cannot reach a voter that has left the address in the membership.
 		s, member := o.MemberOn(p.Host)
@@ -101,6 +104,26 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 	}
 	restore.Host, restore.Address = best.Host, o.Host(best.Host).Address
 	return restore, nil
+}
+
+// withoutWrongData rules out the log of a member that was outvoted. Of disputed members the operator must leave only one.
+func (o Observation) withoutWrongData(positions []state.Position) ([]state.Position, error) {
+	var disputed []string
+	for _, found := range o.State.Differences {
+		i := slices.IndexFunc(positions, func(p state.Position) bool { return p.Host == found.Host && p.Problem == "" })
+		r := o.Host(found.Host).Report
+		switch {
+		case i < 0 || found.Replaced || r != nil && r.MemberID != 0 && r.MemberID != found.Member:
+		case /* guard: recover-sound */ found.Outvoted:
+			positions[i].Problem = "its data differs from the majority's"
+		case !found.Outvoted:
+			disputed = append(disputed, found.Host)
+		}
+	}
+	if len(disputed) > 1 {
+		return nil, fail.Unsafe.Errorf("the data of %s differs; keep one of them, and stop the others and name them in --lost", strings.Join(disputed, ", "))
+	}
+	return positions, nil
 }
 
 // RestoreHost picks the node to restore a snapshot on. It takes the preferred one if possible, which avoids a network transfer.

@@ -1,11 +1,15 @@
 package plan
 
-import "github.com/etcdpivot/etcdpivot/pkg/api"
+import (
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
 
 // nextToRemove returns the next voter to remove: the bootstrap member, or a node that is no longer in the config. It
-// returns none until every node serves, so a replacement is always added first.
+// returns none until every node serves, so a replacement is always added first, and none while it may hold the right data.
 func (o Observation) nextToRemove() (MemberState, bool) {
-	if /* guard: add-first */ !o.nodesServing() {
+	if /* guard: add-first */ !o.nodesServing() || o.inDispute() {
 		return MemberState{}, false
 	}
 	leaving := func(s MemberState) bool {
@@ -59,6 +63,23 @@ func (o Observation) awaitRelease() []Step {
 		return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
 	case boot.Host.Stalled >= deadAfter && len(o.joiners()) > 0:
 		return waitf(`%s is down, and bootstrap.removal is Manual; start it, or run "etcdpivot release" to go on without it`, boot.Name)
+	}
+	return nil
+}
+
+// RiskOfErasing says why a host that has left must keep its copy of the data, or returns nil.
+func (o Observation) RiskOfErasing(host string, member api.ID) error {
+	_, listed := o.MemberByID(member)
+	_, runs := o.MemberOn(host)
+	switch {
+	case /* guard: erase-quorum */ !o.Quorum || /* guard: erase-quorum */ o.voterCount().spare() < 0:
+		return fail.NotYet.Errorf("no healthy majority of the voters answers")
+	case listed || runs || o.State.Keeps(host):
+		return fail.Unsafe.Errorf("%s has not left the cluster", host)
+	case !o.State.Installed:
+		return fail.NotYet.Errorf("the install is not complete")
+	case o.inDispute() || o.alarmed(state.Corrupt):
+		return fail.Unsafe.Errorf("the members' data differs")
 	}
 	return nil
 }

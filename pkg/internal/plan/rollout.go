@@ -75,7 +75,14 @@ func finishRollout(o Observation) []Step {
 			return []Step{UpdateState{d.RolledBack, d.WithConfig(cfg)}}
 		}
 	}
-	if d.Installed && o.nodesServing() && o.count(o.outdatedPod)+o.count(MemberState.busy) == 0 {
+	// A rollout cannot go on without that member, and the member is not replaced during a rollout.
+	if s, damaged := o.findMember(o.outvoted); damaged && (!d.Installed || o.count(o.outdatedPod) > 0) {
+		d.RolledBack = fmt.Sprintf("%s was rolled back, because the data of %s differs", change, s.Name)
+		from.PutBack(&cfg)
+		return []Step{UpdateState{d.RolledBack, d.WithConfig(cfg)}}
+	}
+	if d.Installed && o.count(func(s MemberState) bool { return o.State.Wants(s.Name) && (s.Serving() || o.outvoted(s)) }) == len(cfg.Nodes) &&
+		o.count(o.outdatedPod)+o.count(MemberState.busy) == 0 {
 		return []Step{UpdateState{"the rollout of " + change + " is done", d}}
 	}
 	return nil

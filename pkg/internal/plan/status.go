@@ -39,6 +39,7 @@ func (o Observation) Status() api.Status {
 		Conditions:    []api.Condition{o.availableCondition(), o.degradedCondition(), o.publishedCondition(), o.nodesServingCondition(), o.upToDateCondition(), o.backedUpCondition(), o.writableCondition()},
 		Defragmenting: o.State.Defrag != nil, LastBackup: o.lastBackup(), Gateways: o.gatewayStatuses(),
 		Archive: o.archiveStatus(), LastDrill: o.lastDrill(), Cordon: o.cordonStatus(), RootRotation: o.rotationStage(),
+		Comparison: o.comparisonStatus(), Differences: o.differenceStatuses(), Retiring: o.retiringStatuses(),
 	}
 	for _, s := range o.MemberStates() {
 		m := api.MemberStatus{Name: s.Name, ID: s.ID, Address: s.Address, Role: api.RoleVoter, Leader: s.ID == o.Leader, Serving: s.Serving()}

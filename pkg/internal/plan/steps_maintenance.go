@@ -115,7 +115,7 @@ func (s Switch) predict(o *Observation) {
 	})
 }
 
-// BackUp has a host save a snapshot. Serial is that of the rollout that waits for it, if one does.
+// BackUp has a host save a snapshot. Serial is that of the rollout or the repair that waits for it, if one does.
 type BackUp struct {
 	Host   string
 	Serial uint64

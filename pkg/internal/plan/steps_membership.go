@@ -17,7 +17,7 @@ type AddLearner struct {
 
 func (s AddLearner) String() string           { return "add " + s.Host + " as a learner" }
 func (AddLearner) Kind() string               { return "AddLearner" }
-func (s AddLearner) risk(o Observation) error { return o.riskOfAdding(s.Host) }
+func (s AddLearner) risk(o Observation) error { return o.riskOfAdding(s.Host, s.Address) }
 func (s AddLearner) predict(o *Observation) {
 	o.Members = append(o.Members, state.Member{ID: o.unusedID(), Address: s.Address, Learner: true})
 }
@@ -65,6 +65,10 @@ func (s MoveLeader) String() string { return "hand leadership to " + s.Host }
 func (MoveLeader) Kind() string     { return "MoveLeader" }
 func (MoveLeader) risk(o Observation) error {
 	leader, _ := o.MemberByID(o.Leader)
+	if o.outvoted(leader) {
+		// A transfer risks no quorum, and must not wait for a member that is down.
+		return nil
+	}
 	return o.riskOfDisrupting(leader.target())
 }
 func (s MoveLeader) predict(o *Observation) { o.Leader = s.ID }

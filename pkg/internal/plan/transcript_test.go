@@ -31,6 +31,8 @@ import (
 //	notes   HOST => its notes in the status
 //	apply   CHANGE => "version N", or the kind of refusal and its words (see change)
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
+//	valid   why the credentials that are to end still work
+//	erase   HOST => why it must keep its data, or "safe"
 //	gateway the gateway's image after the apply
 //	old     the hosts whose gateway the status calls outdated, or "none"
 //	moves   the migration after the apply, or "none"
@@ -156,6 +158,10 @@ func (s *story) read(line string) {
 		}
 		s.expect(s.forecast[0], rest)
 		s.forecast = s.forecast[1:]
+	case "valid":
+		s.expect(whyValid(s.o.Status()), rest)
+	case "erase":
+		s.expect(outcome(s.o.RiskOfErasing(question, idOf(question)), "safe"), answer)
 	case "gateway":
 		s.expect(s.applied.Config.GatewayImage, rest)
 	case "moves":

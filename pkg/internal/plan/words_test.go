@@ -96,7 +96,9 @@ func (s *story) configure(text string) {
 		case "unfounded":
 			d.Cluster = state.Identity{}
 		default:
-			s.edit(&d.Config, words)
+			if !s.configureIntegrity(words) {
+				s.edit(&d.Config, words)
+			}
 		}
 	}
 }

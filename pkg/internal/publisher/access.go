@@ -25,13 +25,20 @@ type Access struct {
 	client     hostetcd.Client
 	target     hostetcd.Config
 	kubeconfig []byte
+	certFile   string
+	certData   []byte
+	tokens     TokenFile
+	// bearer is set once a token has taken over from the kubeconfig's certificate.
+	bearer string
 }
 
 // Connect reads a kubeconfig. It makes no call.
-func Connect(path string, cfg *api.Cluster) (*Access, error) { return reconnect(nil, path, cfg) }
+func Connect(path string, tokens TokenFile, cfg *api.Cluster) (*Access, error) {
+	return reconnect(nil, path, tokens, cfg)
+}
 
-// reconnect is like Connect, but returns old if neither the kubeconfig nor the target has changed.
-func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
+// reconnect is like Connect, but returns old if the kubeconfig, the token and the target are the same.
+func reconnect(old *Access, path string, tokens TokenFile, cfg *api.Cluster) (*Access, error) {
 	if path == "" {
 		return nil, errors.New("no kubeconfig is named; set publish.kubeconfig, or pass --kubeconfig on one host")
 	}
@@ -42,12 +49,17 @@ func reconnect(old *Access, path string, cfg *api.Cluster) (*Access, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Access{kubeconfig: content, target: hostetcd.Config{Namespace: cfg.Publish.Namespace, Name: cfg.Publish.Name, Cluster: cfg.Name, Port: cfg.Ports.Client}}
-	if old != nil && old.target == a.target && bytes.Equal(old.kubeconfig, content) {
+	a := &Access{kubeconfig: content, tokens: tokens, target: hostetcd.Config{Namespace: cfg.Publish.Namespace, Name: cfg.Publish.Name, Cluster: cfg.Name, Port: cfg.Ports.Client}}
+	if old != nil && old.target == a.target && bytes.Equal(old.kubeconfig, content) && old.bearer == bearerToken(tokens, old.clientCertificate()) {
 		return old, nil
 	}
 	a.REST, _, err = ReadKubeconfig(path)
 	if err == nil {
+		a.certFile, a.certData = a.REST.CertFile, a.REST.CertData
+		if a.bearer = bearerToken(tokens, a.clientCertificate()); a.bearer != "" {
+			a.REST = rest.AnonymousClientConfig(a.REST)
+			a.REST.BearerToken = a.bearer
+		}
 		a.REST.QPS, a.REST.Burst, a.REST.UserAgent = 100, 200, "etcdpivot/"+version.Version
 		a.client, err = hostetcd.NewClient(a.REST)
 	}

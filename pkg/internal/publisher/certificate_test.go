@@ -36,7 +36,7 @@ func TestTheClientCertificateIsFoundInlineOrInItsFile(t *testing.T) {
 			CurrentContext: "it", Contexts: map[string]*clientcmdapi.Context{"it": {Cluster: "it", AuthInfo: "it"}},
 			Clusters: map[string]*clientcmdapi.Cluster{"it": {Server: "https://127.0.0.1:1"}}, AuthInfos: map[string]*clientcmdapi.AuthInfo{"it": user},
 		}, cfg.Publish.Kubeconfig)
-		cert, err := ReadCertificate(t.Context(), cfg)
+		cert, err := ReadCertificate(t.Context(), "", cfg)
 		if err := errors.Join(written, err); err != nil || cert.Equal(client.Cert()) != (user.Token == "") {
 			t.Errorf("%s: a certificate is found: %t (%v)", name, cert != nil, err)
 		}

@@ -33,6 +33,7 @@ const (
 // Publisher is one host's publisher.
 type Publisher struct {
 	kubeconfig string
+	tokens     TokenFile
 	config     func() api.Cluster
 	changed    func()
 	work       wake.Signal
@@ -45,6 +46,8 @@ type Publisher struct {
 	access *Access
 	// refusedAt is when the API last forbade this host to publish.
 	refusedAt time.Time
+	// askAfter is when to ask for a token again, after a failure.
+	askAfter time.Time
 
 	mu        sync.Mutex
 	state     state.Publisher
@@ -54,8 +57,8 @@ type Publisher struct {
 }
 
 // New returns a publisher that calls changed whenever its State changes. A kubeconfig given here overrides the config's.
-func New(kubeconfig string, config func() api.Cluster, changed func()) *Publisher {
-	return &Publisher{kubeconfig: kubeconfig, config: config, changed: changed, turn: make(chan struct{}, 1)}
+func New(kubeconfig string, tokens TokenFile, config func() api.Cluster, changed func()) *Publisher {
+	return &Publisher{kubeconfig: kubeconfig, tokens: tokens, config: config, changed: changed, turn: make(chan struct{}, 1)}
 }
 
 // Kubeconfig returns the path of the kubeconfig in use.
@@ -143,9 +146,9 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 		p.recordResult(state.Publisher{}, nil)
 		return nil, time.Hour
 	}
-	access, err := reconnect(p.access, p.Kubeconfig(), &cfg)
+	access, err := reconnect(p.access, p.Kubeconfig(), p.tokens, &cfg)
 	if access != p.access {
-		p.refusedAt = time.Time{}
+		p.refusedAt, p.askAfter = time.Time{}, time.Time{}
 	}
 	if p.access = access; err != nil {
 		p.certificate.Store(nil)
@@ -165,6 +168,7 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	switch {
 	case err == nil:
 		p.recordResult(state.Publisher{Ready: true, Published: endpoints}, endpoints)
+		p.renewToken(ctx)
 		if endpoints != nil && !p.events.emit(ctx, access) {
 			return access, resync / 3
 		}
@@ -208,15 +212,15 @@ func (p *Publisher) Withdraw(ctx context.Context) error {
 	if cfg.Publish.On() {
 		return fail.NotYet.Errorf("publishing is still on")
 	}
-	return Withdraw(ctx, p.Kubeconfig(), &cfg)
+	return Withdraw(ctx, p.Kubeconfig(), p.tokens, &cfg)
 }
 
 // Withdraw deletes the objects with that kubeconfig.
-func Withdraw(ctx context.Context, kubeconfig string, cfg *api.Cluster) error {
+func Withdraw(ctx context.Context, kubeconfig string, tokens TokenFile, cfg *api.Cluster) error {
 	calls, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return abandonIfHung(ctx, kubeconfig, func() error {
-		access, err := Connect(kubeconfig, cfg)
+		access, err := Connect(kubeconfig, tokens, cfg)
 		if err != nil {
 			return err
 		}

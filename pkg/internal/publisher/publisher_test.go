@@ -18,7 +18,7 @@ func TestARoundThatHangsIsReportedAndHoldsNothingUp(t *testing.T) {
 		var began atomic.Bool
 		unblock := make(chan struct{})
 		defer close(unblock)
-		p := New("/mnt/nfs/kubeconfig", func() api.Cluster {
+		p := New("/mnt/nfs/kubeconfig", "", func() api.Cluster {
 			if !began.Swap(true) {
 				<-unblock
 			}

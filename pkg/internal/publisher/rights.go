@@ -26,3 +26,8 @@ func Rights(name string) []Right {
 	}
 	return append(rights, Right{Resource: "events", Verbs: []string{"create"}})
 }
+
+// TokenRight lets a host get the token that takes over when its kubeconfig's certificate ends. Publishing works without it until then.
+func TokenRight(name string) Right {
+	return Right{Resource: "serviceaccounts/token", Name: ServiceAccount(name), Verbs: []string{"create"}}
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
@@ -53,6 +54,7 @@ func (w *world) live(h *node) {
 			w.say("%s exits", h.name)
 			w.checkExit(h)
 			h.record.Retired = true
+			w.erase(h)
 			h.crash()
 		}
 	default:
@@ -61,6 +63,10 @@ func (w *world) live(h *node) {
 }
 
 func (w *world) supervise(h *node) {
+	if h.record = h.facts().RecordRunning(); h.fresh() {
+		alone, voters := h.data.applied.countVoters(func(m state.Member) bool { return m.ID == h.data.id })
+		h.record.Alone = alone == voters
+	}
 	if _, member := h.data.applied.member(h.data.id); !member && h.data.applied.extends(h.data.joined) {
 		h.process, h.phase = nil, state.Starting
 	} else if !h.fresh() && w.survey(h, h.facts()).Removed() {
@@ -85,6 +91,7 @@ func (w *world) stopMember(h *node) {
 // gather is the supervisor's: it reads the modelled disk, and asks the other hosts if plan/host says so.
 func (w *world) gather(h *node) host.Facts {
 	f := h.facts()
+	f.Cold, f.Waited = h.cold, w.now-h.startedAt
 	if f.Dir = (host.Data{Path: "its directory", State: host.Empty}); h.data != nil {
 		f.Dir.State, f.Dir.Cluster, f.Dir.Member = host.Intact, h.data.cluster.ID, h.data.id
 		if h.data.corrupt {
@@ -96,6 +103,7 @@ func (w *world) gather(h *node) host.Facts {
 	}
 	f = w.survey(h, f)
 	w.adopt(h, new(f.State))
+	h.cold = h.cold && f.Quorum == nil
 	return f.Under(*h.desired)
 }
 
@@ -105,6 +113,8 @@ func (w *world) survey(h *node, f host.Facts) host.Facts {
 			if f.Revoked = other.revoked(h); !f.Revoked && other.knows(h) {
 				f = f.WithReport(w.report(other))
 			}
+		} else if !other.up && !other.destroyed && other.side == h.side && !other.agentBlocked && !h.agentBlocked {
+			f.Absent = append(slices.Clip(f.Absent), name)
 		}
 	}
 	return f
@@ -115,7 +125,7 @@ func (w *world) follow(h *node, f host.Facts) {
 	switch v.Action {
 	case host.CreateCluster:
 		w.checkFounding(h)
-		h.record, h.founding, h.phase = f.RecordFounding(w.newID(), w.newID(), "drawn"), true, state.Starting
+		h.record, h.founding, h.phase = f.RecordFounding(w.newID(), w.newID(), "drawn", true), true, state.Starting
 	case host.StartRestored:
 		h.record = f.RecordRestore()
 		w.activate(h)
@@ -124,10 +134,15 @@ func (w *world) follow(h *node, f host.Facts) {
 	case host.Start:
 		h.record = f.RecordStart()
 		w.runMember(h)
-	case host.SetAside:
+	case host.SetAside, host.SetAsideAndTell:
 		w.say("%s sets its data aside: %s", h.name, v.Why)
 		w.checkSetAside(h)
 		h.data = nil
+	case host.Listen:
+	case host.Abandon:
+		w.say("%s exits: %s", h.name, v.Why)
+		h.crash()
+		h.destroyed = true
 	case host.Retire:
 		h.phase, h.deadline = state.Retired, w.now+retireGrace
 	default:
@@ -148,7 +163,11 @@ func (w *world) found(h *node) {
 	first := &entry{index: 1, term: 1, members: []state.Member{{ID: h.record.MemberID, Name: h.name, Address: h.address}}}
 	d := h.facts().FirstState()
 	c := &cluster{Identity: d.Cluster, started: true, committed: first, versions: []*version{{ClusterState: d}}}
-	w.clusters = append(w.clusters, c)
+	if len(w.clusters) == 0 {
+		w.clusters = append(w.clusters, c)
+	} else {
+		w.rivals = append(w.rivals, c)
+	}
 	h.data = &data{cluster: c, id: h.record.MemberID, term: 1, last: first, applied: first, joined: first}
 	h.record = record
 	w.adopt(h, &d)
@@ -157,7 +176,7 @@ func (w *world) found(h *node) {
 
 func (w *world) join(h *node) {
 	s := h.sponsor
-	if s.process == nil || !handshakes(h, s) {
+	if s.process == nil || !handshakes(h, s) || !w.vouched(s) {
 		if w.now >= h.deadline {
 			h.sponsor = nil
 		}
@@ -166,8 +185,9 @@ func (w *world) join(h *node) {
 	h.sponsor = nil
 	if m, ok := s.data.applied.member(h.record.MemberID); ok {
 		w.checkEmptyStart(h, m)
+		w.checkSource(s)
 		empty := &entry{}
-		h.data = &data{cluster: s.data.cluster, id: m.ID, last: empty, applied: empty, joined: s.data.applied}
+		h.data = &data{cluster: s.data.cluster, id: m.ID, last: empty, applied: empty, joined: s.data.applied, content: s.data.content, wasWrong: s.data.wrong()}
 		w.runMember(h)
 	}
 }
@@ -176,5 +196,15 @@ func (w *world) runMember(h *node) {
 	if !h.facts().Superseded() {
 		h.staged, h.data.cluster.started = false, true
 	}
-	h.process, h.phase = &process{born: w.now, settings: h.desired.Settings()}, state.Running
+	h.process, h.phase, h.cold = &process{born: w.now, settings: h.desired.Settings()}, state.Running, false
+}
+
+// erase is the last thing that the bootstrap host does.
+func (w *world) erase(h *node) {
+	if o := w.observeAsUser(h.side); h.data != nil && !h.agentBlocked && o.State.Cluster == h.data.cluster.Identity && o.RiskOfErasing(h.name, h.data.id) == nil {
+		w.say("%s erases its data", h.name)
+		w.checkErase(h)
+		w.tally["bootstrap hosts erased"]++
+		h.data = nil
+	}
 }

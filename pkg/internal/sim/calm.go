@@ -67,13 +67,12 @@ func (w *world) calm() {
 		return !c.started && !slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.desired != nil && h.desired.Cluster == c.Identity })
 	})
 	if len(w.clusters) == 0 {
-		founder := w.hosts[map[bool]int{true: 1}[w.setup.onNode]]
-		founder.destroyed = false
-		w.start(founder)
+		w.founder().destroyed = false
+		w.start(w.founder())
 	}
 	// A bootstrap host that is there for the hand-over must be enough to get the Endpoints right.
 	boot := w.hosts[0]
-	bootPublishes := w.writable() && boot.access && boot.data != nil && boot.holds(boot.data.id) && boot.data.cluster.committed.votes(boot.data.id)
+	bootPublishes := !w.setup.compares && !w.foundedTwice() && w.writable() && boot.access && boot.data != nil && boot.holds(boot.data.id) && boot.data.cluster.committed.votes(boot.data.id)
 	for _, h := range w.hosts[1:] {
 		// One that was revoked while it was cut off cannot be stopped, and may have the last word.
 		bootPublishes = bootPublishes && (h.publisher.state(w.now).Assigned == nil || calls(boot, h))
@@ -85,6 +84,10 @@ func (w *world) calm() {
 			continue
 		}
 		w.forgetAbandonedRestore()
+		if w.foundedTwice() && w.rivalsMustYield() {
+			lack = "a second cluster stays apart"
+			continue
+		}
 		d := w.newest()
 		if d == nil || w.foundedTwice() || w.lostBeforeAnyNode(d) {
 			w.say("no host remembers the cluster, a second one was founded unseen, or no node is left to restore on; that takes a new install")
@@ -93,6 +96,9 @@ func (w *world) calm() {
 		}
 		if round%rescueRounds == rescueRounds-1 && !w.survives(nil) && !w.observeAsUser(0).Quorum && !w.replaceCluster(0, false, everyHost) {
 			w.replaceCluster(0, true, everyHost)
+		}
+		if round%rescueRounds == rescueRounds-1 {
+			w.operateDamage(d)
 		}
 		w.operate(d, bootPublishes && len(w.clusters) == 1)
 		if lack = w.lack(w.newest()); lack == "" && w.idle {
@@ -164,6 +170,8 @@ func (w *world) lack(d *version) string {
 			return h.name + " is still a member"
 		case m.Learner || !h.runs(m.ID) || !h.fresh() || !h.process.open:
 			return h.name + " does not serve"
+		case h.data.wrong():
+			return h.name + " holds wrong data"
 		case m.Address != n.Address || h.address != n.Address:
 			return h.name + " is not at its address"
 		case c.version(h.desired) != d:
@@ -187,6 +195,8 @@ func (w *world) lack(d *version) string {
 	switch r := w.kube.objects; {
 	case !d.follows(c.versions[c.inForce]):
 		return "a confirmed change of the config is lost"
+	case slices.ContainsFunc(d.Differences, func(found state.Difference) bool { return !found.Replaced }):
+		return "a difference is still on record"
 	case !d.Installed:
 		return "the install is not complete"
 	case w.hosts[0].up && !w.stranded(w.hosts[0]):

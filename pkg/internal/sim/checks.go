@@ -58,7 +58,7 @@ func (w *world) checkFence(t *turn, h *node) {
 }
 
 func (w *world) checkAdoption(h *node, d *state.ClusterState) {
-	if pinned := h.desired.Cluster; pinned.ID != 0 && pinned.ID != d.Cluster.ID && !replaces(d.Cluster, pinned) {
+	if pinned := h.desired.Cluster; pinned.ID != 0 && pinned.ID != d.Cluster.ID && !replaces(d.Cluster, pinned) && !w.mayYield(h, d.Cluster) {
 		w.violate(oneCluster, "%s leaves cluster %s for %s", h.name, pinned.ID, d.Cluster.ID)
 	}
 }
@@ -69,7 +69,7 @@ func (w *world) checkFounding(h *node) {
 	}
 	for _, other := range w.hosts {
 		_, listed := h.desired.Config.Host(other.name)
-		if listed && calls(h, other) && other.desired.Cluster.ID != 0 {
+		if listed && (calls(h, other) || h.late && other.up) && other.desired.Cluster.ID != 0 {
 			w.violate(oneCluster, "%s founds a cluster although %s has a record of one", h.name, other.name)
 		}
 	}
@@ -78,6 +78,12 @@ func (w *world) checkFounding(h *node) {
 func (w *world) checkSetAside(h *node) {
 	w.checkSetAsideInMigration(h)
 	d := h.data
+	if h.facts().Yields() {
+		if d.cluster.hadTwoVoters() {
+			w.violate(oneCluster, "%s gives up cluster %s, which has had two voters", h.name, d.cluster.ID)
+		}
+		return
+	}
 	if slices.ContainsFunc(w.hosts[:], func(o *node) bool { return o.fresh() && replaces(o.data.cluster.Identity, d.cluster.Identity) }) {
 		return
 	}
@@ -94,5 +100,14 @@ func (w *world) checkExit(h *node) {
 		if c.ID == h.desired.Cluster.ID && slices.ContainsFunc(c.committed.members, func(m state.Member) bool { return m.Address == h.address }) {
 			w.violate(quorumKept, "the bootstrap host exits while it is a member")
 		}
+	}
+}
+
+func (w *world) checkErase(h *node) {
+	if h.desired.Differences.Outvoted(h.data.id) {
+		w.violate(dataKept, "%s erases the data that was outvoted", h.name)
+	}
+	if !h.data.cluster.committed.hasMajority(func(m state.Member) bool { return w.hostAt(m.Address) != h && w.hostAt(m.Address).runs(m.ID) }) {
+		w.violate(dataKept, "%s erases what may be the last copy", h.name)
 	}
 }

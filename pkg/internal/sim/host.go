@@ -43,7 +43,9 @@ type ailments struct {
 	side                      int
 	agentBlocked, peerBlocked bool
 	frozen, slow              bool
-	storeBroken               bool
+	storeBroken, misread      bool
+	// late means that its network is about to come up.
+	late bool
 }
 
 // memory is what a crash loses.
@@ -52,6 +54,10 @@ type memory struct {
 	phase   state.Phase
 	process *process
 	fence   state.Fence
+	// cold lasts from startedAt until the host has run a member or heard of a quorum.
+	cold                 bool
+	startedAt, claimedAt time.Duration
+	claim                state.Claim
 	// sponsor and founding are set while a member is about to get its first data.
 	sponsor  *node
 	founding bool
@@ -88,7 +94,8 @@ func (h *node) crash() { h.memory, h.frozen = memory{}, false }
 
 func (w *world) start(h *node) {
 	if !h.up && h.issued != nil && !h.destroyed && !h.disabled && !h.record.Retired {
-		h.up, h.phase = true, state.Starting
+		h.up, h.phase, h.cold, h.startedAt = true, state.Starting, true, w.now
+		h.record = h.facts().RecordRunning()
 	}
 }
 
@@ -101,7 +108,7 @@ func (w *world) adopt(h *node, d *state.ClusterState) {
 
 // admit is the agent's check of a step's fence.
 func (h *node) facts() host.Facts {
-	return host.Facts{Name: h.name, State: *h.desired, Record: h.record, ByToken: h.key != ""}
+	return host.Facts{Name: h.name, State: *h.desired, Record: h.record, ByToken: h.key != "", Claim: h.claim}
 }
 
 func (h *node) admit(step state.Fence) (err error) {
@@ -122,7 +129,7 @@ func (w *world) report(h *node) *state.Report {
 		r.Member = &state.MemberReport{
 			ID: h.data.id, Term: h.data.term, Leader: p.leader, Applied: h.data.applied.index, Members: h.data.applied.members,
 			Fresh: p.fresh, Serving: p.open && w.now-p.freshAt < proofLimit,
-			DrainedFor: max(p.drainedUntil-w.now, 0), Uptime: w.now - p.born,
+			DrainedFor: max(p.drainedUntil-w.now, 0), Uptime: w.now - p.born, Comparison: p.comparison,
 		}
 		if cordon := h.desired.CordonOf(h.name); cordon != 0 && !p.open {
 			r.Member.Cordon, r.Member.DrainedFor = cordon, drainTTL
@@ -137,6 +144,7 @@ func (w *world) report(h *node) *state.Report {
 func (w *world) openPort(h *node) {
 	if h.fresh() && h.phase == state.Running && w.now >= h.process.drainedUntil && !h.process.defrag.Running && h.desired.CordonOf(h.name) == 0 &&
 		h.data.applied.votes(h.data.id) && h.desired.Cluster.ID == h.data.cluster.ID {
-		h.process.open = true
+		h.process.checked = h.process.checked || w.vouched(h)
+		h.process.open = h.process.checked
 	}
 }

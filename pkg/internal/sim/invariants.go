@@ -26,6 +26,7 @@ const (
 	oneCluster     invariant = "one cluster"
 	fenced         invariant = "a deposed leader is not obeyed"
 	dataKept       invariant = "no data in use is set aside"
+	rightData      invariant = "the majority's data wins"
 	inOrder        invariant = "a maintenance task waits for what it needs"
 	wayBack        invariant = "a trial keeps its way back"
 	stockLetIn     invariant = "no stock member is shut out"
@@ -64,9 +65,11 @@ func (w *world) judge(t *turn) {
 	switch s := t.step.(type) {
 	case plan.UpdateState:
 		v.updateState(s.To)
+		v.outvote(s.To)
 	case plan.Publish:
 		v.publish(s.Endpoints)
 	case plan.AddLearner:
+		v.outOfDispute()
 		if !v.mayWant(s.Host) && !v.mayBe(func(d *version) bool { return d.Enrolment(s.Host).Standby }) {
 			w.violate(asAsked, "%s is added, and is not in the config", s.Host)
 		}
@@ -74,7 +77,10 @@ func (w *world) judge(t *turn) {
 		v.promote(s.ID)
 		v.remember(s.ID)
 	case plan.MoveLeader:
-		v.disrupt(t.by.data.id)
+		// A leader whose data is wrong is out of service already.
+		if !t.o.State.Differences.Outvoted(t.by.data.id) {
+			v.disrupt(t.by.data.id)
+		}
 		if m, _ := v.view.member(s.ID); !v.serves(m) {
 			w.violate(noLostRequest, "leadership goes to %s, which does not serve", s.Host)
 		}
@@ -216,6 +222,8 @@ func (v verdict) promote(id api.ID) {
 	switch {
 	case !v.mayWant(name):
 		v.violate(asAsked, "%s is promoted, and is not in the config", name)
+	case !v.mayBe(func(d *version) bool { return !d.Provisional }):
+		v.violate(oneCluster, "%s is promoted in a cluster that would still yield", name)
 	case !v.healthy(m):
 		v.violate(quorumKept, "%s is promoted without having caught up", name)
 	case spare(healthy+1, voters+1) < 0:
@@ -280,8 +288,12 @@ func (v verdict) remove(id api.ID) {
 	m, _ := v.view.member(id)
 	h := v.hostAt(m.Address)
 	wanted := !v.mayBe(func(d *version) bool { return !lists(d, h.name) })
+	damaged := v.sightings[h.index].holds == id && v.o.State.Differences.Outvoted(id)
+	if damaged && v.sightings[h.index].answered {
+		v.replace(h)
+	}
 	if m.Learner {
-		if wanted && v.alive(m) {
+		if wanted && v.alive(m) && !damaged {
 			v.violate(asAsked, "the learner %s is removed, although it is wanted and has caught up", h.name)
 		}
 		return
@@ -291,14 +303,14 @@ func (v verdict) remove(id api.ID) {
 	switch {
 	case spare(others, voters-1) < 0:
 		v.violate(quorumKept, "removing %s leaves %d healthy of %d voters", h.name, others, voters-1)
-	case wanted && hasData:
+	case wanted && hasData && !damaged:
 		v.violate(asAsked, "%s is removed, although it is wanted and has its data", h.name)
 	case h == v.by:
 		v.violate(noLostRequest, "%s is removed while it leads", h.name)
-	case h.isBootstrap() && hasData:
+	case h.isBootstrap() && hasData && !damaged:
 		v.released()
 	}
-	if !v.alive(m) {
+	if !v.alive(m) || damaged {
 		return
 	}
 	if spare(others, voters-1) < spare(others+1, voters) && !v.mayBe(v.nodesServe) {

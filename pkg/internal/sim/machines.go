@@ -118,8 +118,7 @@ func (w *world) joinByToken(l, h *node, t *token, killed bool) {
 	if d == nil {
 		return
 	}
-	// A second cluster, which a reinstalled founder makes out of everyone's reach, counts a token's uses anew.
-	if !again && !w.foundedTwice() {
+	if !again {
 		t.keys = append(t.keys, h.applying)
 		machines := slices.DeleteFunc(d.ExpectedHosts(), func(name string) bool { return name == api.BootstrapName })
 		switch {

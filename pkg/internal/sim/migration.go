@@ -142,6 +142,10 @@ func (w *world) operateMigration(n int) {
 	}
 	d, mixed := w.newest(), w.stockMember() != nil
 	migrating := d != nil && d.Migration != nil
+	// The ejection is refused until the root is replaced, which is not modelled.
+	if d != nil && !migrating && !mixed && slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.IssuerGeneration > 1 }) {
+		w.toStock = false
+	}
 	if lost := w.memberHost(func(h *node, id api.ID) bool { return !h.holds(id) }); lost != nil && (mixed || migrating) {
 		w.removeByHand(lost)
 	}

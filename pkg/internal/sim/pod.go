@@ -66,10 +66,11 @@ func (w *world) tendPod(h *node) {
 
 func (w *world) tendBackup(h *node) {
 	switch b, age := &h.backups, w.now-h.backups.since; {
-	case b.Running && age >= backupTime && (h.storeBroken || h.process == nil):
+	case b.Running && age >= backupTime && (h.storeBroken || h.process == nil || !w.vouched(h)):
 		b.Running, b.Failure, b.BackingOff = false, "it failed", true
 	case b.Running && age >= backupTime:
 		b.BackupState = state.BackupState{Taken: time.Time{}.Add(w.now), Served: b.serial}
+		w.checkSource(h)
 		w.savedAt = w.now
 	case age >= backupRest:
 		b.BackingOff = false

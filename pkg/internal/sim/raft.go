@@ -69,6 +69,9 @@ type data struct {
 	// joined is an entry that has the member, after which its absence means removal.
 	joined  *entry
 	corrupt bool
+	// content stands for all its values, and wasWrong is set once that has differed from the cluster's.
+	content  int
+	wasWrong bool
 	// wedged data keeps a learner from ever catching up.
 	wedged bool
 	file   api.Size
@@ -92,6 +95,9 @@ type process struct {
 	heardAt time.Duration
 	fresh   bool
 	freshAt time.Duration
+	// checked means that its data has been vouched for since it started.
+	checked    bool
+	comparison *state.Comparison
 	// open is its client port.
 	open         bool
 	drainedUntil time.Duration

@@ -18,11 +18,6 @@ func replaces(later, earlier state.Identity) bool {
 // latest is the cluster that was founded or restored last.
 func (w *world) latest() *cluster { return w.clusters[len(w.clusters)-1] }
 
-// foundedTwice is beyond what any command repairs.
-func (w *world) foundedTwice() bool {
-	return slices.ContainsFunc(w.clusters, func(c *cluster) bool { return c.Lineage != w.latest().Lineage })
-}
-
 // disaster has the user restore or recover from beside any host, whether or not the cluster needs it.
 // The command may be killed once it has told the first member's host.
 var disaster = &eventKind{func(w *world, e event) {
@@ -33,7 +28,7 @@ var disaster = &eventKind{func(w *world, e event) {
 func (w *world) observeAsUser(side int) (o plan.Observation) {
 	reached := func(h *node) bool { return h.awake() && h.side == side && !h.agentBlocked }
 	for _, h := range w.hosts {
-		if reached(h) && h.desired.Newer(o.State) {
+		if reached(h) && !w.isRival(h.desired.Cluster) && h.desired.Newer(o.State) {
 			o.State = *h.desired
 		}
 	}
@@ -84,6 +79,7 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 		w.checkRecovery(o, first)
 	}
 	w.say("%s begins cluster %s once %d of %v have stopped", first.name, d.Cluster.ID, r.Need, r.Fence)
+	w.lock = lock{}
 	w.tally[map[bool]string{true: "restores", false: "recoveries"}[fromSnapshot]]++
 	founding := &entry{index: 1, term: 1, members: []state.Member{{ID: w.newID(), Name: first.name, Address: r.Address}}}
 	w.clusters = append(w.clusters, &cluster{Identity: d.Cluster, committed: founding, versions: []*version{{ClusterState: d}}})
@@ -144,9 +140,12 @@ func (w *world) activate(h *node) {
 
 // checkRecovery wants every acknowledged write that a host that answered still has.
 func (w *world) checkRecovery(o plan.Observation, chosen *node) {
+	if o.State.Differences.Outvoted(chosen.data.id) {
+		w.violate(rightData, "the recovery goes on from %s, which has been outvoted", chosen.name)
+	}
 	for _, seen := range o.Hosts {
 		h := w.host(seen.Name)
-		if seen.Report == nil || h.position().Problem != "" || h.data.cluster != chosen.data.cluster {
+		if seen.Report == nil || h.position().Problem != "" || h.data.cluster != chosen.data.cluster || h.data.wasWrong {
 			continue
 		}
 		if committed := h.data.cluster.committed; h.data.last.extends(committed) && !chosen.data.last.extends(committed) {

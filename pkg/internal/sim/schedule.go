@@ -29,6 +29,8 @@ type setup struct {
 	// byToken sets replicas, and names only that many nodes in the config.
 	byToken bool
 	named   int
+	// compares is set where data can change unnoticed. Elsewhere comparing would only cost time.
+	compares bool
 	// only, if set, is the one invariant that is checked.
 	only invariant
 }
@@ -47,9 +49,12 @@ type event struct {
 }
 
 func generate(seed uint64, only invariant) schedule {
-	if seed >= firstTokenSeed {
+	switch {
+	case seed >= firstDamageSeed:
+		return generateDamage(seed, only)
+	case seed >= firstTokenSeed:
 		return generateTokens(seed, only)
-	} else if seed >= firstMixedSeed {
+	case seed >= firstMixedSeed:
 		return generateMixed(seed, only)
 	}
 	r := rand.New(rand.NewPCG(seed, 0))

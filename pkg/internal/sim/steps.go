@@ -38,6 +38,9 @@ func (w *world) carryOut(t *turn, loss loss) error {
 		if h == nil || !calls(l, h) || (h != l || writes) && loss.requests.has(h) {
 			return errTimeout
 		}
+		if _, shares := t.step.(plan.ShareState); shares && t.o.State.Displaces(*h.desired) {
+			w.adopt(h, &t.o.State)
+		}
 		if err := h.admit(t.fence); err != nil {
 			return err
 		}

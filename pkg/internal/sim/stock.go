@@ -19,6 +19,7 @@ func (w *world) foundStock(d state.ClusterState) {
 	}
 	id := w.newID()
 	d.Cluster, d.Term, d.Version = state.Identity{Lineage: id, ID: id}, first.term, 1
+	d.Level = state.CurrentLevel
 	d.Migration = &state.Migration{Etcd: stockVersion, Members: first.members}
 	bundle := &version{ClusterState: d}
 	c := &cluster{Identity: d.Cluster, started: true, committed: first, versions: []*version{bundle}}

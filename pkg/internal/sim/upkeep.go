@@ -129,7 +129,7 @@ func (v verdict) curing() bool {
 // passedOver reports a member that the cure need not wait for.
 func (v verdict) passedOver(m state.Member) bool {
 	s := v.sightings[v.hostAt(m.Address).index]
-	return v.curing() && (!s.answered || !s.fresh)
+	return v.curing() && (!s.answered || !s.fresh || s.holds != m.ID)
 }
 
 // interrupt checks a maintenance task. A leader that has been deposed since has had its successor's steps to contend with.
@@ -141,6 +141,7 @@ func (v verdict) interrupt(id api.ID) {
 	h := v.hostAt(m.Address)
 	v.disrupt(id)
 	v.respectLock()
+	v.outOfDispute()
 	for _, other := range v.view.members {
 		o := v.hostAt(other.Address)
 		if other.ID != id && !v.passedOver(other) && (!v.healthy(other) || v.sightings[o.index].busy && o.busy()) {

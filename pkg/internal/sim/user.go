@@ -10,10 +10,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// leader returns a host that takes itself for the leader. If two do, n picks.
+// leader returns a host that takes itself for the leader of the real cluster. If two do, n picks.
 func (w *world) leader(n int) *node {
 	for i := range w.hosts {
-		if h := w.hosts[(i+n)%maxHosts]; h.awake() && h.runsLoop() {
+		if h := w.hosts[(i+n)%maxHosts]; h.awake() && h.runsLoop() && !w.isRival(h.desired.Cluster) {
 			return h
 		}
 	}

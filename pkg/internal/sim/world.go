@@ -23,12 +23,12 @@ type world struct {
 	setup setup
 	now   time.Duration
 	hosts [maxHosts]*node
-	// clusters gains an entry with each restore, and if a founder has lost its bundle out of everyone's reach.
-	clusters []*cluster
-	kube     kube
-	lastID   api.ID
-	rounds   int
-	idle     bool
+	// clusters gains an entry with each restore, and rivals if a founder has lost its state out of everyone's reach.
+	clusters, rivals []*cluster
+	kube             kube
+	lastID           api.ID
+	rounds           int
+	idle             bool
 	// cutAt is when two members were last not connected.
 	cutAt [maxHosts][maxHosts]time.Duration
 	// loss befalls the next step.
@@ -53,6 +53,8 @@ type cluster struct {
 	// started is false for a restored cluster until its first member runs.
 	started   bool
 	committed *entry
+	// truth is the content that a member must have.
+	truth int
 	// versions are all that were written of the cluster state. Those from inForce on may be the one that
 	// counts: the last that was confirmed, and any written since.
 	versions []*version
@@ -166,6 +168,7 @@ func (w *world) background() {
 			w.liveStock(h)
 		} else if h.awake() {
 			w.announce(h)
+			w.claim(h)
 			w.finishDefrag(h)
 			w.tendPod(h)
 			w.tendBackup(h)
@@ -176,8 +179,14 @@ func (w *world) background() {
 		w.raiseVersion()
 		w.checkStockIsLetIn()
 	}
+	if w.forgetRivals(); w.setup.compares {
+		w.settleTruth()
+	}
 	for _, h := range w.hosts {
 		if h.awake() {
+			if w.setup.compares {
+				w.tendData(h)
+			}
 			w.openPort(h)
 			if w.idle || !w.setup.lazy {
 				w.publish(h)

@@ -37,6 +37,12 @@ type ClusterState struct {
 	Hosts   []Enrolment `json:"hosts"`
 	Level   Level       `json:"features,omitempty"`
 
+	// Provisional means that the cluster was founded empty and has never had a second voter. It may be a mistake, made
+	// by a founder that could not hear the real one.
+	Provisional bool `json:"provisional,omitempty"`
+	// Founder is the host that founded it, whose bundle would found another. The config may no longer name it.
+	Founder string `json:"founder,omitempty"`
+
 	Published bool `json:"published"` // the Endpoints have existed
 	Released  bool `json:"released"`  // a manual hand-over may begin
 	Installed bool `json:"installed"` // the stage is Complete, permanently
@@ -53,6 +59,10 @@ type ClusterState struct {
 	Cordon      *Cordon       `json:"cordon,omitempty"`
 	Revocations []Revocation  `json:"revocations,omitempty"`
 	Rotation    *RootRotation `json:"rotation,omitempty"`
+	Differences Differences   `json:"differences,omitempty"`
+	Retirements []Retirement  `json:"retirements,omitempty"`
+	// Outlived has the IDs of the revoked credentials that ended with a former root. Not even stock etcd accepts those.
+	Outlived []string `json:"outlived,omitempty"`
 	// Root is the fingerprint of the root that the last rotation switched to. It tells a host that was off which of its two roots to keep.
 	Root string `json:"root,omitempty"`
 	// MayPause is the operator's consent to pause service in order to clear the current NOSPACE alarm.
@@ -89,11 +99,16 @@ func (e Enrolment) Revoked() Enrolment {
 
 // Newer orders copies as raft orders logs: a later leader's write beats any of an earlier one.
 func (d ClusterState) Newer(than ClusterState) bool {
-	return than.Cluster.Follows(d.Cluster) && cmp.Or(
+	return d.Displaces(than) || than.Cluster.Follows(d.Cluster) && cmp.Or(
 		cmp.Compare(d.Cluster.Generation, than.Cluster.Generation),
 		/* guard: term-order */ cmp.Compare(d.Term, than.Term),
 		cmp.Compare(d.Version, than.Version),
 	) > 0
+}
+
+// Displaces reports whether other is a provisional cluster that must yield to d's. Only hosts with one root and name ever meet.
+func (d ClusterState) Displaces(other ClusterState) bool {
+	return other.Provisional && /* guard: yield-to-real */ !d.Provisional && d.Cluster.Known() && d.Cluster.Lineage != other.Cluster.Lineage
 }
 
 // Unconfirmed reports whether no leader has written this copy. A host that lost its copy starts from such a one, even with an old config.

@@ -3,6 +3,7 @@ package state
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -33,13 +34,19 @@ func (l Limits) Any() bool { return len(l.Prefixes) > 0 || l.ReadOnly || l.Snaps
 type Certificate struct {
 	// Name is its common name. A host's issuer can write any name there, so it proves nothing.
 	Name string `json:"name"`
-	// Key and Root are fingerprints. Issuer is the host that signed it, and is empty if the root did.
-	Key      string    `json:"key"`
-	Root     string    `json:"root"`
-	Issuer   string    `json:"issuer,omitempty"`
-	IssuedAt time.Time `json:"issuedAt"`
-	NotAfter time.Time `json:"notAfter"`
-	Limits   Limits    `json:"limits,omitzero"`
+	// Key, Root and IssuerKey are fingerprints. Issuer is the host that signed it, and is empty if the root did.
+	Key       string    `json:"key"`
+	Root      string    `json:"root"`
+	Issuer    string    `json:"issuer,omitempty"`
+	IssuerKey string    `json:"issuerKey,omitempty"`
+	IssuedAt  time.Time `json:"issuedAt"`
+	NotAfter  time.Time `json:"notAfter"`
+	Limits    Limits    `json:"limits,omitzero"`
+}
+
+// Holds says in a clause that the certificate keeps its issuer from being revoked.
+func (c Certificate) Holds() string {
+	return fmt.Sprintf(`it has issued a certificate for %q, which is valid until %s; revoke that name, and issue another`, c.Name, c.NotAfter.Format(time.DateOnly))
 }
 
 // Sighting is a consumer's certificate that a member has let in.
@@ -139,13 +146,14 @@ type Access struct {
 	Version     uint64        `json:"version"`
 	Hosts       []Enrolment   `json:"hosts"`
 	Revocations []Revocation  `json:"revocations,omitempty"`
+	Retired     []Credential  `json:"retired,omitempty"`
 	Root        string        `json:"root,omitempty"`
 	Rotation    *RootRotation `json:"rotation,omitempty"`
 }
 
 // Access extracts it.
 func (d ClusterState) Access() Access {
-	return Access{d.Cluster, d.Term, d.Version, d.Hosts, d.Revocations, d.Root, d.Rotation}
+	return Access{d.Cluster, d.Term, d.Version, d.Hosts, d.Revocations, d.Retired(), d.Root, d.Rotation}
 }
 
 // Newer orders as ClusterState.Newer does.

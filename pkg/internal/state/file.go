@@ -69,10 +69,15 @@ func (s File[T]) ReadOrZero() (content T, _ error) {
 }
 
 // Write replaces the file durably.
-func (s File[T]) Write(content T) error {
+func (s File[T]) Write(content T) error { return s.write(content, atomicfile.Public) }
+
+// WriteSecret is Write for a file that only its owner may read.
+func (s File[T]) WriteSecret(content T) error { return s.write(content, atomicfile.Secret) }
+
+func (s File[T]) write(content T, mode fs.FileMode) error {
 	data, err := json.MarshalIndent(envelope[T]{formatOf[T](), content}, "", "  ")
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(string(s), append(data, '\n'), atomicfile.Public)
+	return atomicfile.Write(string(s), append(data, '\n'), mode)
 }

@@ -50,6 +50,8 @@ var formats = map[string]format{
 	"stored/consent.json":             stored[state.Consent](),
 	"stored/sightings.json":           stored[[]state.Sighting](),
 	"stored/token.json":               sent[state.TokenFile](),
+	"stored/replaced.json":            stored[[]state.Retirement](),
+	"stored/publisher-token.json":     stored[state.PublisherToken](),
 	"stored/stock.json":               stored[state.StockHost](),
 
 	"sent/announcement.json":    sent[state.Announcement](),
@@ -85,6 +87,10 @@ var formats = map[string]format{
 	"sent/share-reply.json":     sent[state.ShareReply](),
 	"sent/status-reply.json":    sent[state.StatusReply](),
 	"sent/status-request.json":  sent[state.StatusRequest](),
+	"sent/claim.json":           sent[state.Claim](),
+	"sent/mark.json":            sent[state.Mark](),
+	"sent/sums-request.json":    sent[state.SumsRequest](),
+	"sent/sums.json":            sent[state.Sums](),
 	"sent/usage.json":           sent[[]state.PrefixUsage](),
 }
 

@@ -1,5 +1,7 @@
 package state
 
+import "strconv"
+
 // The keys that etcdpivot stores in etcd. Each carries its format's version, so that no release reads another's by mistake.
 const (
 	// HistoryPrefix and HistoryEnd bound the latest steps.
@@ -11,3 +13,9 @@ const (
 	// TurnKey names the one host that may swap its member. It has no lease, because the turn must not pass on while that member is down.
 	TurnKey = "/etcdpivot/turn/v1"
 )
+
+// PrintableKey returns a key as text that is safe in a terminal and a log.
+func PrintableKey(key string) string {
+	quoted := strconv.QuoteToGraphic(key)
+	return quoted[1 : len(quoted)-1]
+}

@@ -155,6 +155,13 @@ type Announcement struct {
 	Sender  SenderLevel `json:"understands"`
 }
 
+// Claim tells whoever has the founder's address that the cluster exists. It holds no more, because that host may have been revoked.
+type Claim struct {
+	Host      string   `json:"host"`
+	Cluster   Identity `json:"cluster"`
+	Installed bool     `json:"installed,omitempty"`
+}
+
 // RestoreRequest begins a restore or a recovery, with the state of the new cluster.
 type RestoreRequest struct {
 	ClusterState
@@ -175,8 +182,9 @@ type Invitation struct {
 
 // ProbeReply is what a member tells a gateway.
 type ProbeReply struct {
-	Epoch   wake.Epoch `json:"epoch"`
-	Cluster Identity   `json:"cluster"`
+	Epoch       wake.Epoch `json:"epoch"`
+	Cluster     Identity   `json:"cluster"`
+	Provisional bool       `json:"provisional,omitempty"`
 	// Fresh means that the member has just passed the freshness proof.
 	Fresh     bool         `json:"fresh"`
 	HasLeader bool         `json:"hasLeader"`

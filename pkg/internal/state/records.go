@@ -25,11 +25,17 @@ type Record struct {
 	// Restoring is the ID of the restored cluster whose first member this host last began to build, so that it recognises that data.
 	Restoring api.ID `json:"restoring,omitempty"`
 	Retired   bool   `json:"retired,omitempty"`
+	// Provisional means that the cluster was provisional when the member last ran, and Alone that the member was its only voter.
+	Provisional bool `json:"provisional,omitempty"`
+	Alone       bool `json:"alone,omitempty"`
+	// ServedAt is a time at which the member served clients, at most some minutes before it last did.
+	ServedAt time.Time `json:"servedAt,omitzero"`
 }
 
-// Admits reports whether the host may follow that cluster. A host that has not finished founding its own may follow any.
+// Admits reports whether the host may follow that cluster. A host that has not finished founding its own may follow any,
+// and so may one whose cluster could have to yield.
 func (r Record) Admits(cluster Identity) bool {
-	return /* guard: unserved-founding */ r.FoundingToken != "" || r.Cluster.Follows(cluster)
+	return /* guard: unserved-founding */ r.FoundingToken != "" || /* guard: unserved-founding */ r.Provisional || r.Cluster.Follows(cluster)
 }
 
 // HostStateCopy is a host's state, kept beside its data in case the bundle loses it.
@@ -57,6 +63,8 @@ type PinnedHost struct {
 type Route struct {
 	Cluster Identity     `json:"cluster"`
 	Members []netip.Addr `json:"members"`
+	// Provisional means that the cluster may yet yield to another, which the gateway then follows.
+	Provisional bool `json:"provisional,omitempty"`
 }
 
 // Issued is a certificate for another consumer of etcd.
@@ -65,4 +73,13 @@ type Issued struct {
 	NotAfter time.Time `json:"notAfter"`
 	// Certificate is missing from the first release's entries.
 	Certificate Certificate `json:"certificate,omitzero"`
+}
+
+// PublisherToken is a service account's token, with which a host goes on publishing when its kubeconfig's certificate ends.
+type PublisherToken struct {
+	// Certificate is the fingerprint of the one that it takes over from.
+	Certificate string    `json:"certificate"`
+	Token       string    `json:"token"`
+	RenewAt     time.Time `json:"renewAt"`
+	Expires     time.Time `json:"expires"`
 }

@@ -44,6 +44,10 @@ type Report struct {
 	// Maintenance names the host that this one, as the leader, has just taken out of service.
 	Maintenance Maintenance `json:"maintenance,omitzero"`
 	Trust       Trust       `json:"trust,omitzero"`
+	// Replaced are the credentials that the host has replaced or been told of, and that its cluster state does not list yet.
+	Replaced []Retirement `json:"replaced,omitempty"`
+	// Uses are those of the agent's port.
+	Uses []Use `json:"uses,omitempty"`
 	// LinkFaults are the other hosts' ports that this one cannot reach.
 	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
 }
@@ -113,6 +117,11 @@ type MemberReport struct {
 	Roots []string `json:"roots,omitempty"`
 	// AccessVersion is that of the cluster state by which it lets clients in.
 	AccessVersion uint64 `json:"accessVersion,omitempty"`
+	// Uses are those of the client port. NodeAPIServer means that a node's own kube-apiserver has connected since it started.
+	Uses          []Use `json:"uses,omitempty"`
+	NodeAPIServer bool  `json:"nodeAPIServer,omitempty"`
+	// Comparison is the last that it made itself.
+	Comparison *Comparison `json:"comparison,omitempty"`
 	// Limp says why it is much slower than its peers, if it is.
 	Limp     string    `json:"limp,omitempty"`
 	Gateways []Gateway `json:"gateways,omitempty"`

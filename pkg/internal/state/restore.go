@@ -50,7 +50,9 @@ func (d ClusterState) Restored(restore Restore, id api.ID, now time.Time) Cluste
 	d.Cluster = Identity{Lineage: d.Cluster.Lineage, Generation: max(d.Cluster.Generation+1, int(now.Unix())), ID: id}
 	// The new cluster's raft terms start over.
 	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause, d.Migration = 0, d.Version+1, &restore, nil, false, nil
-	d.Cordon, d.Level = nil, d.LevelNeeded()
+	// Whoever restores has decided whose data is right.
+	d.Differences = d.Differences.Without(func(found Difference) bool { return !found.Outvoted })
+	d.Cordon, d.Provisional, d.Level = nil, false, d.LevelNeeded()
 	return d
 }
 

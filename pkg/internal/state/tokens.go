@@ -100,6 +100,11 @@ func (d ClusterState) CheckApplicant(a Applicant, now time.Time) error {
 	return nil
 }
 
+// Live reports whether a machine could join with the token now.
+func (t Token) Live(now time.Time) bool {
+	return !t.Revoked && !now.After(t.Expires) && t.Used < t.Uses
+}
+
 // ErrNoReplicas refuses tokens and "leave" in a cluster whose config names every node.
 var ErrNoReplicas = fail.Unsafe.Errorf(`the config has no replicas, so its list of nodes is the cluster; set replicas with "etcdpivot apply" first, or change the list`)
 

@@ -111,7 +111,7 @@ func (c *Cluster) reachable(ctx context.Context) ([]agentapi.Contact, error) {
 }
 
 // InTurn asks one agent after another, and returns the first reply.
-func InTurn[Reply any](ctx context.Context, c *Cluster, m rpc.Method[rpc.None, Reply]) (reply Reply, err error) {
+func InTurn[Req, Reply any](ctx context.Context, c *Cluster, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
 	contacts, err := c.reachable(ctx)
 	if err != nil {
 		return reply, err
@@ -119,7 +119,7 @@ func InTurn[Reply any](ctx context.Context, c *Cluster, m rpc.Method[rpc.None, R
 	var unanswered agentapi.Unanswered
 	for _, contact := range contacts {
 		call, cancel := context.WithTimeout(ctx, leaderTimeout)
-		reply, err = m.Call(call, c.Client.Via(contact), rpc.None{})
+		reply, err = m.Call(call, c.Client.Via(contact), req)
 		if cancel(); err == nil {
 			return reply, nil
 		}

@@ -39,6 +39,9 @@ type Manager struct {
 	problems []string
 	trust    state.Trust
 	consent  state.Consent
+	replaced []state.Retirement
+	// refusedAt is when the host last made new leaves because its own were refused.
+	refusedAt time.Time
 
 	rotating sync.Mutex
 	// nextKey is the key of a requested issuer. It is written only once the root has signed it, so a crash before that leaves nothing behind.
@@ -88,6 +91,7 @@ func (m *Manager) ensureLeaves(addr netip.Addr) error {
 	err := errors.Join(m.Store.Bundle.FollowRoots(d), m.Store.Bundle.EnsureLeaves(addr, d.Config.Certificates.Lifetime, bundle.ServerNames(&d.Config)...))
 	trust := m.Store.Bundle.Trust(d.Rotation)
 	consent, _ := m.Store.Bundle.ConsentFile().ReadOrZero()
+	replaced := m.readReplaced(d)
 	if err != nil {
 		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
 	}
@@ -98,7 +102,7 @@ func (m *Manager) ensureLeaves(addr netip.Addr) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.problems, m.trust, m.consent = notes, trust, consent
+	m.problems, m.trust, m.consent, m.replaced = notes, trust, consent, replaced
 	return err
 }
 
@@ -138,6 +142,7 @@ func (m *Manager) Route(mux *http.ServeMux) {
 	agentapi.RotateLeaves.Accept(mux, m.rotateLeaves)
 	agentapi.RequestIssuer.Handle(mux, m.requestIssuer)
 	agentapi.AcceptIssuer.Accept(mux, m.acceptIssuer)
+	agentapi.Retire.Accept(mux, m.retire)
 }
 
 func (m *Manager) rotateLeaves(context.Context, rpc.None) error {
@@ -146,7 +151,8 @@ func (m *Manager) rotateLeaves(context.Context, rpc.None) error {
 		return err
 	}
 	klog.InfoS("Rotated the leaf certificates")
-	return nil
+	defer m.Changed()
+	return m.ensureLeaves(m.Store.Record().Address)
 }
 
 func (m *Manager) mayRotateIssuers(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
@@ -19,7 +20,7 @@ import (
 type Store struct {
 	// Bundle gives the host's name, files and credentials. Its State is the one that the agent started with.
 	Bundle *bundle.Bundle
-	// Adopted signals that a new cluster state is in force.
+	// Adopted signals that a new cluster state is in force, or that another cluster has claimed this host.
 	Adopted wake.Signal
 
 	dataDir string
@@ -36,6 +37,8 @@ type Store struct {
 	recordUnsaved bool
 	// unwritable says why the host's state is not on disk, if it is not.
 	unwritable string
+	claim      state.Claim
+	claimedAt  time.Time
 }
 
 // Hooks tell the agent's other components of changes.
@@ -53,6 +56,7 @@ func Open(b *bundle.Bundle, dataDir string, hooks Hooks) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Bundle: b, dataDir: dataDir, hooks: hooks, disk: newDisk(), inForce: b.State, saved: b.State, record: record}
+	s.record = s.Facts().RecordRunning()
 	return s, s.checkLevel(b.State)
 }
 
@@ -63,7 +67,33 @@ func (s *Store) Name() string { return s.Bundle.HostName }
 func (s *Store) Facts() host.Facts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return host.Facts{Name: s.Name(), State: s.inForce, Record: s.record, ByToken: s.Bundle.ByToken}
+	return s.facts()
+}
+
+func (s *Store) facts() host.Facts {
+	f := host.Facts{Name: s.Name(), State: s.inForce, Record: s.record, ByToken: s.Bundle.ByToken}
+	if time.Since(s.claimedAt) < claimMemory {
+		f.Claim = s.claim
+	}
+	return f
+}
+
+// claimMemory lets a founder go on once the cluster that claimed its address has been taken down.
+const claimMemory = time.Minute
+
+// Hear notes a claim that concerns this host. Verified means that the host knows the sender.
+func (s *Store) Hear(claim state.Claim, verified bool) {
+	s.mu.Lock()
+	f := s.facts()
+	heeded := f.Heeds(claim, verified)
+	if heeded {
+		s.claim, s.claimedAt = claim, time.Now()
+	}
+	s.mu.Unlock()
+	if heeded && f.Claim.Cluster != claim.Cluster {
+		s.Adopted.Notify()
+		s.hooks.Changed()
+	}
 }
 
 // State returns the cluster state in force.
@@ -86,7 +116,7 @@ func (s *Store) Describe(r *state.Report) {
 	if s.unwritable != "" {
 		r.Notes = append(r.Notes, s.unwritable)
 	}
-	host.Facts{State: s.inForce, Record: s.record}.HideSuperseded(r)
+	s.facts().HideSuperseded(r)
 }
 
 // Adopt puts d in force if it is newer than the host's copy. The first state that names a cluster pins it.

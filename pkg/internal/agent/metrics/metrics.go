@@ -88,6 +88,13 @@ func (g gauges) cluster(s api.Status) {
 	for _, stage := range []api.RootRotation{api.RotationPrepared, api.RotationSwitched} {
 		g.add("root_rotation", "1 for the stage that a replacement of the root is at; all 0 if none is under way.", oneIf(s.RootRotation == stage), "stage", string(stage))
 	}
+	// A host that has been damaged twice has two entries, and the later one counts.
+	for i, d := range s.Differences {
+		if !slices.ContainsFunc(s.Differences[i+1:], func(later api.DifferenceStatus) bool { return later.Host == d.Host }) {
+			g.add("data_difference_age_seconds", "The time since a member's data was found to differ, by what has become of it.",
+				fault.Now().Sub(d.Found).Seconds(), "host", d.Host, "state", string(d.State))
+		}
+	}
 	if s.Archive != nil {
 		g.add("archive_unsaved_seconds", "The age of the oldest change that the continuous archive could not restore.", s.Archive.UnsavedSeconds)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -23,11 +24,16 @@ const (
 	verifyInterval = time.Minute
 )
 
+// raftLogLost is in raft's panic when a leader commits entries that the member has acknowledged and does not have.
+const raftLogLost = "Was the raft log corrupted, truncated, or lost?"
+
 // crashes tells a passing crash from damaged data and from a fault that needs a person.
 type crashes struct {
 	streak     int
 	verifiedAt time.Time
 	damage     string
+	// lacksEntries means that the last run ended as it does on a log that has been cut short.
+	lacksEntries bool
 }
 
 func (c crashes) looping() bool { return c.streak >= 2 }
@@ -37,6 +43,7 @@ func (s *Supervisor) backOff(ctx context.Context, cause error, ran time.Duration
 	if ran > steadyAfter {
 		s.crashes = crashes{}
 	}
+	s.crashes.lacksEntries = cause != nil && strings.Contains(cause.Error(), raftLogLost)
 	if cause == nil {
 		// It stopped on hearing of its removal. The pause keeps that from spinning while no quorum confirms it.
 		if ran < retryPause {
@@ -55,6 +62,7 @@ func (s *Supervisor) backOff(ctx context.Context, cause error, ran time.Duration
 
 // diagnose reads data through that looks intact but kills the member.
 func (s *Supervisor) diagnose(ctx context.Context, dir host.Data, requested api.ID) host.Data {
+	dir.LacksEntries = s.crashes.lacksEntries
 	if !s.crashes.looping() || s.store.Facts().Superseded() || dir.State != host.Intact {
 		return dir
 	}

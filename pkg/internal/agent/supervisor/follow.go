@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -28,6 +27,8 @@ const retireGrace = 15 * time.Second
 // gather collects the facts about the data directory, from the other hosts too if the verdict depends on them.
 func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
 	f = s.store.Facts()
+	f.Cold, f.Waited = !s.startedAt.IsZero(), time.Since(s.startedAt)
+	s.readNotices()
 	if f.SetAsideLabel, err = s.store.Bundle.SetAsideFile().ReadOrZero(); err != nil {
 		return f, err
 	}
@@ -41,8 +42,13 @@ func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
 	}
 	f = s.cfg.Survey(ctx, f)
 	s.store.Adopt(f.State)
-	// An announcement may have brought word of a cluster meanwhile.
-	return f.Under(s.store.State()), nil
+	if f.Quorum != nil {
+		s.startedAt = time.Time{}
+	}
+	// An announcement or a claim may have brought word of a cluster meanwhile.
+	now := s.store.Facts()
+	f.Claim = now.Claim
+	return f.Under(now.State), nil
 }
 
 func (s *Supervisor) follow(ctx context.Context, f host.Facts, v host.Verdict) error {
@@ -55,8 +61,14 @@ func (s *Supervisor) follow(ctx context.Context, f host.Facts, v host.Verdict) e
 		return s.awaitInvitation(ctx)
 	case host.Start:
 		return s.start(ctx, f)
-	case host.SetAside:
-		return s.setAside(v.Why)
+	case host.SetAside, host.SetAsideAndTell:
+		return s.setAside(v)
+	case host.Listen:
+		s.setPhase(state.Starting, v.Why)
+		s.store.Adopted.Wait(ctx, s.store.Adopted.Epoch(), retryPause/10)
+		return nil
+	case host.Abandon:
+		return Abandoned{errors.New(v.Why)}
 	case host.Retire:
 		return s.retire(ctx, v.Why)
 	default:
@@ -78,7 +90,7 @@ func (s *Supervisor) found(ctx context.Context, f host.Facts) error {
 	if err != nil {
 		return err
 	}
-	if err := s.store.SetRecord(f.RecordFounding(cluster, id, token)); err != nil {
+	if err := s.store.SetRecord(f.RecordFounding(cluster, id, token, !staged)); err != nil {
 		return err
 	}
 	fault.Point("founding")
@@ -99,12 +111,16 @@ func (s *Supervisor) start(ctx context.Context, f host.Facts) error {
 	return s.runMember(ctx, process.Launch{})
 }
 
-func (s *Supervisor) setAside(why string) error {
-	where, err := s.store.Dir().SetAside(why, time.Now())
+func (s *Supervisor) setAside(v host.Verdict) error {
+	setAside := s.store.Dir().SetAside
+	if v.Action == host.SetAsideAndTell {
+		setAside = s.store.Dir().SetAsideWithNotice
+	}
+	where, err := setAside(v.Why, time.Now())
 	if err != nil {
 		return fmt.Errorf("setting the data aside: %w", err)
 	}
-	klog.Warningf("The data has been set aside in %s: %s", where, why)
+	klog.Warningf("The data has been set aside in %s: %s", where, v.Why)
 	s.crashes = crashes{}
 	return s.clearSetAsideRequest()
 }
@@ -137,7 +153,31 @@ func (s *Supervisor) retire(ctx context.Context, why string) error {
 	}
 	record := s.store.Record()
 	record.Retired = true
-	return cmp.Or(s.store.SetRecord(record), ErrRetired)
+	if err := s.store.SetRecord(record); err != nil {
+		return err
+	}
+	if err := s.erase(ctx); err != nil {
+		klog.Warningf("The data in %s has not been erased: %v; run this command again, or wipe the disk", s.store.Dir().Data, err)
+	}
+	return ErrRetired
+}
+
+// erase deletes the bootstrap member's copy of the data, so that its machine can pass to other hands.
+func (s *Supervisor) erase(ctx context.Context) error {
+	f, dir := s.store.Facts(), s.store.Dir()
+	if len(dir.CopiesOf(f.State.Cluster.ID)) > 0 {
+		if err := s.cfg.ConfirmRemoval(ctx, f); err != nil {
+			return err
+		}
+		fault.Point("erasing")
+		if _, err := dir.Erase(f.State.Cluster.ID); err != nil {
+			return err
+		}
+	}
+	for _, kept := range dir.Copies() {
+		klog.Warningf("%s may be the only copy of its data, and stays; delete it once you are sure", kept.Data)
+	}
+	return nil
 }
 
 // startRestored makes this host the first member of a restored cluster. Each part may be done again after a crash.

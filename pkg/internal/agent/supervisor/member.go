@@ -16,6 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -24,14 +25,20 @@ const (
 
 	// removalCheckInterval is how often a member without a quorum has the others asked whether it is still one of them.
 	removalCheckInterval = 2 * time.Second
+	// servedInterval is how far the record may lag behind the time at which the member last served.
+	servedInterval = 10 * time.Minute
+	// yieldLimit is how long a member that yields has to tell its clients.
+	yieldLimit = time.Second
 )
 
-var errSuperseded = errors.New("its member has stopped, for the cluster is being restored")
+var errSuperseded = errors.New("its member has stopped, because its cluster has been replaced")
 
 func (s *Supervisor) policy() process.Policy {
-	d := s.store.State()
+	f := s.store.Facts()
+	d := f.State
 	return process.Policy{
 		Cluster: d.Cluster, Access: d.Access(), TLS: d.Config.TLS, Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
+		Level: d.Level, Differences: d.Differences, Provisional: d.Provisional, Yields: f.Yields(), Retiring: d.Retiring(),
 		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention), Verbosity: logsink.VerbosityFor(d.Config.Log),
 	}
 }
@@ -72,7 +79,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 		return err
 	}
 	p, began := s.idle, time.Now()
-	s.idle = nil
+	s.idle, s.startedAt = nil, time.Time{}
 	if !s.crashes.looping() {
 		s.setPhase(state.Starting, "")
 	}
@@ -117,14 +124,14 @@ func (s *Supervisor) supervise(ctx context.Context, p *process.Process, roots []
 	for configured := wake.Epoch(math.MaxUint64); ; {
 		if epoch := s.store.Adopted.Epoch(); epoch != configured {
 			policy := s.policy()
-			// No drain: a write that it acknowledged now would be lost.
 			if s.store.Facts().Superseded() {
-				p.Kill()
+				s.stopSuperseded(ctx, p, policy)
 				<-ended
 				s.cfg.Superseded()
 				return errSuperseded
 			}
 			s.configure(ctx, p, policy)
+			s.noteMember()
 			s.store.CopyBesideData()
 			configured = epoch
 		}
@@ -134,7 +141,8 @@ func (s *Supervisor) supervise(ctx context.Context, p *process.Process, roots []
 		case <-s.store.Adopted.Since(configured):
 			continue
 		case <-check.C:
-			s.noteVersion()
+			s.noteMember()
+			s.readNotices()
 			if s.store.CopyBesideData(); !s.removed(ctx) && !s.cutOffByNewRoot(roots) {
 				continue
 			}
@@ -154,10 +162,41 @@ func (s *Supervisor) configure(ctx context.Context, p *process.Process, policy p
 	_ = process.Configure.Send(ctx, p.Conn, policy)
 }
 
-// noteVersion lets a binary that cannot open the data say so, where etcd would panic.
-func (s *Supervisor) noteVersion() {
-	agreed := s.Status().Member.Version
-	s.store.Note(func(r *state.Record) { r.Etcd = cmp.Or(agreed, r.Etcd) })
+// stopSuperseded does not drain a member that a restore has replaced, because a write that it acknowledged now would be lost.
+// The clients of one that yields must first be told to list again, since no jump of the revision will make them.
+func (s *Supervisor) stopSuperseded(ctx context.Context, p *process.Process, policy process.Policy) {
+	if policy.Yields {
+		ctx, cancel := context.WithTimeout(ctx, yieldLimit)
+		defer cancel()
+		s.configure(ctx, p, policy)
+		_ = process.Drain.Send(ctx, p.Conn, rpc.None{})
+	}
+	if s.Status().Member.Serving {
+		s.servedAt = fault.Now().UTC()
+	}
+	p.Kill()
+	if !s.servedAt.IsZero() {
+		s.store.Note(func(r *state.Record) { r.ServedAt = s.servedAt })
+	}
+	s.servedAt = time.Time{}
+}
+
+// noteMember keeps in the record what the next start needs to know. The version lets a binary that cannot open the data say so.
+func (s *Supervisor) noteMember() {
+	member, running := s.Status().Member, s.store.Facts().RecordRunning()
+	first := s.servedAt.IsZero()
+	if member.Serving {
+		s.servedAt = fault.Now().UTC()
+	}
+	s.store.Note(func(r *state.Record) {
+		r.Etcd, r.Provisional = cmp.Or(member.Version, r.Etcd), running.Provisional
+		if member.Fresh {
+			r.Alone = member.Alone
+		}
+		if member.Serving && (first || s.servedAt.Sub(r.ServedAt).Abs() > servedInterval) {
+			r.ServedAt = s.servedAt
+		}
+	})
 }
 
 // track follows the member's state until the process ends, and ends it if it hangs.

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -27,8 +28,11 @@ import (
 // retryPause is how often a fault that needs a person is looked at again.
 const retryPause = time.Second
 
-// ErrRetired ends Run on the bootstrap host.
+// ErrRetired ends Run on the bootstrap host once its work is done.
 var ErrRetired = errors.New("the bootstrap member has been removed")
+
+// Abandoned ends Run on a bootstrap host that finds the cluster installed without it.
+type Abandoned struct{ error }
 
 // Config is what a supervisor needs from the rest of the agent.
 type Config struct {
@@ -36,6 +40,8 @@ type Config struct {
 	// Survey adds what the other hosts know to the facts, and Observe reads the whole cluster.
 	Survey  func(context.Context, host.Facts) host.Facts
 	Observe func(context.Context) plan.Observation
+	// ConfirmRemoval fails unless the cluster can do without this host's data.
+	ConfirmRemoval func(context.Context, host.Facts) error
 	// Resign hands leadership to another member.
 	Resign func(context.Context)
 	// Started is called once a member's log is on disk, and Superseded once a restore has stopped the member.
@@ -69,10 +75,15 @@ type Supervisor struct {
 	// restarts signals that the member is to be stopped, and started again.
 	restarts wake.Signal
 
-	// Only Run's goroutine uses these three. idle is a member process that holds the peer port and has not started etcd.
+	// Only Run's goroutine uses these. idle is a member process that holds the peer port and has not started etcd.
 	address netip.Addr
 	idle    *process.Process
 	crashes crashes
+	// startedAt is when Run began, and zero once a member has run or a quorum has answered.
+	startedAt time.Time
+	servedAt  time.Time
+
+	notices atomic.Pointer[[]string]
 
 	mu      sync.Mutex
 	status  Status
@@ -84,9 +95,12 @@ func New(cfg Config) *Supervisor {
 	return &Supervisor{cfg: cfg, store: cfg.Store, invitations: make(chan invitation), status: Status{Phase: state.Starting}}
 }
 
-// Run keeps a member at that address until ctx ends, and then stops it gracefully. Its only error is ErrRetired.
+// Run keeps a member at that address until ctx ends, and then stops it gracefully. Its only errors are ErrRetired and Abandoned.
 func (s *Supervisor) Run(ctx context.Context, address netip.Addr) error {
 	s.address, s.crashes = address, crashes{}
+	if !s.Status().HasData {
+		s.startedAt = time.Now()
+	}
 	defer s.dropIdle()
 	for ctx.Err() == nil {
 		epoch := s.cfg.ClusterChanged.Epoch()
@@ -94,7 +108,7 @@ func (s *Supervisor) Run(ctx context.Context, address netip.Addr) error {
 		if err == nil && ctx.Err() == nil {
 			err = s.follow(ctx, facts, host.Decide(facts))
 		}
-		if errors.Is(err, ErrRetired) {
+		if _, abandoned := errors.AsType[Abandoned](err); abandoned || errors.Is(err, ErrRetired) {
 			return err
 		}
 		if err != nil && ctx.Err() == nil {
@@ -115,6 +129,16 @@ func (s *Supervisor) Status() Status {
 	status.HasData = status.HasData || s.running != nil
 	return status
 }
+
+// Notices describes the data that was set aside for a person to look at. It reads no file, since the disk may hang.
+func (s *Supervisor) Notices() []string {
+	if notices := s.notices.Load(); notices != nil {
+		return *notices
+	}
+	return nil
+}
+
+func (s *Supervisor) readNotices() { s.notices.Store(new(s.store.Dir().Notices())) }
 
 // Leads reports whether the member is the raft leader, as far as is known without asking it.
 func (s *Supervisor) Leads() bool {

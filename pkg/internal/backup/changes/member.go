@@ -3,14 +3,12 @@ package changes
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 
-	"go.etcd.io/etcd/pkg/v3/traceutil"
-	"go.etcd.io/etcd/server/v3/storage/backend"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -23,39 +21,18 @@ const (
 	revisionsAtOnce = 64
 )
 
-// Store is a running etcd.
-type Store interface {
-	KV() mvcc.WatchableKV
-	Backend() backend.Backend
-}
-
-// open returns a view of the database that holds no write up, with its newest and its compacted revision. A watch would not
-// do: one that has fallen behind makes etcd load every later event again and again, under the lock that writes need.
-func open(etcd Store) (tx backend.ReadTx, newest, compacted int64) {
-	view := etcd.KV().Read(mvcc.SharedBufReadTxMode, traceutil.TODO())
-	newest = view.Rev()
-	view.End()
-	tx = etcd.Backend().ConcurrentReadTx()
-	// Asked afterwards, this covers any compaction whose work the view may show.
-	view = etcd.KV().Read(mvcc.SharedBufReadTxMode, traceutil.TODO())
-	defer view.End()
-	return tx, newest, view.FirstRev()
-}
-
-func revisionBytes(main int64) []byte {
-	return mvcc.RevToBytes(mvcc.Revision{Main: main}, mvcc.NewRevBytes())
-}
-
 // Read returns the next revisions, each lease before the first key that has it.
-func Read(etcd Store, from int64) (state.Changes, error) {
-	tx, newest, compacted := open(etcd)
-	defer tx.RUnlock()
+func Read(etcd scan.Store, from int64) (state.Changes, error) {
+	// A watch would not do: one that has fallen behind makes etcd load every later event again and again, under the lock that writes need.
+	tx := scan.Open(etcd)
+	defer tx.Close()
+	newest, compacted := tx.Newest, tx.Compacted
 	batch, leases := state.Changes{Newest: newest}, map[int64]bool{0: true}
 	if from > 0 && from <= compacted {
 		return state.Changes{Newest: newest, Resume: compacted + 1}, nil
 	}
 	for next := from; next > 0 && next <= newest && len(batch.Records) < batchBytes; next = batch.Last + 1 {
-		revisions, records := tx.UnsafeRange(schema.Key, revisionBytes(next), revisionBytes(min(next+revisionsAtOnce, newest+1)), 0)
+		revisions, records := tx.UnsafeRange(schema.Key, scan.RevisionKey(next), scan.RevisionKey(min(next+revisionsAtOnce, newest+1)), 0)
 		if len(revisions) == 0 {
 			return batch, fmt.Errorf("the database lacks revision %d", next)
 		}
@@ -87,19 +64,11 @@ func Read(etcd Store, from int64) (state.Changes, error) {
 	return batch, nil
 }
 
-// Hash reads the whole database for the Sum of its key space at that revision. etcd's HashKV would hold up writes meanwhile.
-func Hash(ctx context.Context, etcd Store, revision int64) (uint64, error) {
-	tx, newest, compacted := open(etcd)
-	defer tx.RUnlock()
-	if revision < compacted || revision > newest {
-		return 0, errors.New("the member does not have that revision")
-	}
+// Hash reads the whole database for the Sum of its key space at that revision.
+func Hash(ctx context.Context, etcd scan.Store, revision int64) (uint64, error) {
+	view := scan.Open(etcd)
+	defer view.Close()
 	keys := NewKeySpace()
-	err := tx.UnsafeForEach(schema.Key, func(at, record []byte) error {
-		if mvcc.BytesToRev(at).Main <= revision {
-			keys.Apply(at, record)
-		}
-		return ctx.Err()
-	})
+	err := view.Kept(ctx, view.Compacted, revision, func(r scan.Record) { keys.Apply(r.At, r.Data) })
 	return keys.Sum, err
 }

@@ -6,6 +6,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 )
 
 func keyValue(key, value string) []byte {
@@ -16,8 +18,8 @@ func keyValue(key, value string) []byte {
 // sample has the revisions 5 and 6.
 func sample() []byte {
 	records := appendRecord(AppendTime(nil, time.Unix(1, 0)), Lease, number(7), nil)
-	records = appendRecord(records, Put, revisionBytes(5), keyValue("a", "1"))
-	return AppendDigest(appendRecord(records, Deletion, append(revisionBytes(6), 't'), keyValue("a", "")), 6, 0)
+	records = appendRecord(records, Put, scan.RevisionKey(5), keyValue("a", "1"))
+	return AppendDigest(appendRecord(records, Deletion, append(scan.RevisionKey(6), 't'), keyValue("a", "")), 6, 0)
 }
 
 func TestASegmentMustHoldExactlyItsRevisions(t *testing.T) {
@@ -42,12 +44,12 @@ func TestASegmentMustHoldExactlyItsRevisions(t *testing.T) {
 
 func TestTheHashIsThatOfTheCurrentRecordsAlone(t *testing.T) {
 	history, compacted := NewKeySpace(), NewKeySpace()
-	history.Apply(revisionBytes(2), keyValue("a", "old"))
-	history.Apply(revisionBytes(3), keyValue("b", "gone"))
-	history.Apply(revisionBytes(4), keyValue("a", "new"))
-	compacted.Apply(revisionBytes(4), keyValue("a", "new"))
+	history.Apply(scan.RevisionKey(2), keyValue("a", "old"))
+	history.Apply(scan.RevisionKey(3), keyValue("b", "gone"))
+	history.Apply(scan.RevisionKey(4), keyValue("a", "new"))
+	compacted.Apply(scan.RevisionKey(4), keyValue("a", "new"))
 	before := history.Sum
-	if history.Apply(append(revisionBytes(5), 't'), keyValue("b", "")); history.Sum != compacted.Sum || before == compacted.Sum {
+	if history.Apply(append(scan.RevisionKey(5), 't'), keyValue("b", "")); history.Sum != compacted.Sum || before == compacted.Sum {
 		t.Errorf("the sums are %x, then %x, and compacted %x", before, history.Sum, compacted.Sum)
 	}
 }

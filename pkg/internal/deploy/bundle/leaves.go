@@ -24,7 +24,12 @@ func (d Dir) EnsureLeaves(addr netip.Addr, lifetime api.Duration, aliases ...str
 
 // RotateLeaves issues the host's certificates for new keys.
 func (d Dir) RotateLeaves(addr netip.Addr, lifetime api.Duration, aliases ...string) error {
-	return d.locked(func() error { return d.issueLeaves(pki.Files.Rotate, addr, time.Duration(lifetime), aliases) })
+	return d.locked(func() error {
+		if err := d.noteReplaced(d.leafRetirements()...); err != nil {
+			return err
+		}
+		return d.issueLeaves(pki.Files.Rotate, addr, time.Duration(lifetime), aliases)
+	})
 }
 
 func (d Dir) issueLeaves(issue func(pki.Files, pki.Pair, pki.Profile) (pki.Pair, error), addr netip.Addr, lifetime time.Duration, aliases []string) error {
@@ -75,6 +80,13 @@ func (d Dir) AcceptIssuer(cert *x509.Certificate, key crypto.Signer) error {
 		next, err := old.Successor(cert, key, root)
 		if err != nil {
 			return fail.Invalid.Wrap(err)
+		}
+		replaced, err := d.IssuerRetirement()
+		if err == nil {
+			err = d.noteReplaced(replaced)
+		}
+		if err != nil {
+			return err
 		}
 		return d.Issuer().Save(next)
 	})

@@ -131,3 +131,8 @@ func (d Dir) WriteConfig(cfg api.Cluster) error {
 	}
 	return atomicfile.Write(d.ConfigFile(), data, atomicfile.Public)
 }
+
+// PublisherTokenFile holds the token that takes over from the kubeconfig's client certificate.
+func (d Dir) PublisherTokenFile() state.File[state.PublisherToken] {
+	return state.File[state.PublisherToken](d.Path(PrivateDir, "publisher-token.json"))
+}

@@ -34,7 +34,7 @@ func (o Out) CronJobSecret() string {
 }
 
 // writeCronJob gives the job a certificate that can take snapshots and nothing else.
-// The root signs it, so that it outlives any one host.
+// The root signs it, so that it outlives any one host. Nothing could renew it, so it lasts as long as a root.
 func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 	if cfg.Backup.CronJob.Schedule == "" {
 		for _, stale := range []string{o.CronJob(), o.CronJobSecret()} {
@@ -45,7 +45,7 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 		return nil
 	}
 	files := o.Admin().CronJobClient()
-	client, err := files.Ensure(root, pki.Consumer(CronJobClientName, pki.LeafLifetime, state.Limits{SnapshotOnly: true}))
+	client, err := files.Ensure(root, pki.Consumer(CronJobClientName, pki.AuthorityLifetime, state.Limits{SnapshotOnly: true}))
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (o Out) writeCronJob(root pki.Pair, cfg *api.Cluster) error {
 	if err := writeTemplate(o.CronJob(), "backup-cronjob.yaml", view{Cluster: cfg}); err != nil {
 		return err
 	}
-	note := fmt.Sprintf("# This can take snapshots, which hold all of etcd's data. It expires on %s; render and apply it again in the last four months.\n", client.Cert().NotAfter.Format(time.DateOnly))
+	note := fmt.Sprintf("# This can take snapshots, which hold all of etcd's data. It is valid until %s, or until it is revoked or the root is replaced.\n", client.Cert().NotAfter.Format(time.DateOnly))
 	return atomicfile.Write(o.CronJobSecret(), append([]byte(note), secret...), atomicfile.Secret)
 }
 

@@ -110,7 +110,7 @@ func TestTheCronJobsSecretIsAClientsOnly(t *testing.T) {
 	}
 }
 
-func TestTheCronJobsCertificateIsWarnedOfUntilARenderRenewsIt(t *testing.T) {
+func TestTheCronJobsCertificateLastsAsLongAsTheRoot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out := rendered(t, oneNode+"backup: {cronJob: {schedule: '0 3 * * *', volume: {persistentVolumeClaim: backups}}}")
 		admin, err := bundle.Open(string(out.Admin()))
@@ -120,14 +120,11 @@ func TestTheCronJobsCertificateIsWarnedOfUntilARenderRenewsIt(t *testing.T) {
 		warns := func() bool {
 			return slices.ContainsFunc(admin.Certificates(), func(s pki.Summary) bool { return s.Kind == pki.KindCronJob && s.Problem != "" })
 		}
-		if time.Sleep(pki.LeafLifetime - 31*24*time.Hour); warns() {
-			t.Error("it warns 31 days ahead")
+		if time.Sleep(pki.AuthorityLifetime - 366*24*time.Hour); warns() {
+			t.Error("it warns a year before the root ends")
 		}
-		if time.Sleep(2 * 24 * time.Hour); !warns() {
+		if time.Sleep(337 * 24 * time.Hour); !warns() {
 			t.Error("it does not warn 29 days ahead")
-		}
-		if err := out.All(admin.Config()); err != nil || warns() {
-			t.Errorf("it still warns after a render (%v)", err)
 		}
 	})
 }

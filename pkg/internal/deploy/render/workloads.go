@@ -109,14 +109,19 @@ type mount struct {
 	Late bool
 }
 
-func (view) TokenPath() string           { return TokenPath }
-func (v view) Revision() string          { return state.PodConfigOf(v.Cluster).Revision() }
-func (v view) S3Credentials() string     { return v.Installed().S3Credentials() }
-func (v view) Installed() bundle.Dir     { return bundle.Dir(v.Paths.Assets) }
-func (v view) Rights() []publisher.Right { return publisher.Rights(v.Publish.Name) }
-func (v view) Group() string             { return publisher.Group }
-func (v view) DataRoots() []string       { return datadir.Of(v.Cluster, v.host, "").Roots() }
-func (v view) HealthAddress() string     { return v.Cluster.HealthAddress(v.host).String() }
+func (view) TokenPath() string       { return TokenPath }
+func (v view) Revision() string      { return state.PodConfigOf(v.Cluster).Revision() }
+func (v view) S3Credentials() string { return v.Installed().S3Credentials() }
+func (v view) Installed() bundle.Dir { return bundle.Dir(v.Paths.Assets) }
+func (v view) Rights() []publisher.Right {
+	return append(publisher.Rights(v.Publish.Name), publisher.TokenRight(v.Publish.Name))
+}
+
+// ServiceAccount is the publishers' account.
+func (v view) ServiceAccount() string { return publisher.ServiceAccount(v.Publish.Name) }
+func (v view) Group() string          { return publisher.Group }
+func (v view) DataRoots() []string    { return datadir.Of(v.Cluster, v.host, "").Roots() }
+func (v view) HealthAddress() string  { return v.Cluster.HealthAddress(v.host).String() }
 
 func (v view) LowPorts() bool {
 	return min(v.Ports.Client, v.Ports.Peer, v.Ports.Metrics, v.Ports.Agent, v.Ports.Gateway) < 1024

@@ -141,10 +141,13 @@ func TestAwkwardPathsStayTextInPods(t *testing.T) {
 
 func TestRBACKeepsNamesThatLookLikeOtherTypes(t *testing.T) {
 	documents := strings.Split(read(t, rendered(t, oneNode+`publish: {namespace: "123", name: "no"}`).RBAC()), "\n---\n")
-	if len(documents) != 3 {
-		t.Fatalf("want a Namespace, a Role and a binding, got %q", documents)
+	if len(documents) != 4 {
+		t.Fatalf("want a Namespace, an account, a Role and a binding, got %q", documents)
 	}
-	namespace, role, binding := strict[corev1.Namespace](t, documents[0]), strict[rbacv1.Role](t, documents[1]), strict[rbacv1.RoleBinding](t, documents[2])
+	namespace, role, binding := strict[corev1.Namespace](t, documents[0]), strict[rbacv1.Role](t, documents[2]), strict[rbacv1.RoleBinding](t, documents[3])
+	if account := strict[corev1.ServiceAccount](t, documents[1]); account.Name != binding.Subjects[1].Name || account.Namespace != binding.Subjects[1].Namespace {
+		t.Errorf("the binding names %v, and not the account", binding.Subjects[1])
+	}
 	got := []string{namespace.Name, role.Namespace, binding.Namespace, role.Name, binding.RoleRef.Name, role.Rules[0].ResourceNames[0], binding.Subjects[0].Name}
 	if diff := cmp.Diff([]string{"123", "123", "123", "etcdpivot:no", "etcdpivot:no", "no", "etcdpivot:publishers"}, got); diff != "" {
 		t.Error(diff)

@@ -1,4 +1,4 @@
-// Package datadir inspects and verifies a member's data directory for the agent, and sets data aside. Nothing in it
+// Package datadir inspects and verifies a member's data directory for the agent, and sets data aside. Only Erase
 // deletes data.
 package datadir
 

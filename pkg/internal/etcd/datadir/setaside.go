@@ -1,7 +1,9 @@
 package datadir
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,9 +18,42 @@ import (
 // SetAsideDir is the directory, in each root, that holds what was set aside.
 const SetAsideDir = "set-aside"
 
+const reasonFile, noticeFile = "reason.txt", "notice.txt"
+
 // SetAside moves the data into a dated directory on the same disk, with the reason
 // beside it, and returns that directory. It is itself a data directory that etcd's tools open.
 func (d Dir) SetAside(reason string, now time.Time) (string, error) {
+	return d.setAside(reason, now, reasonFile)
+}
+
+// SetAsideWithNotice is SetAside for data that a person should look at. Notices names it, and nothing erases it.
+func (d Dir) SetAsideWithNotice(reason string, now time.Time) (string, error) {
+	return d.setAside(reason, now, reasonFile, noticeFile)
+}
+
+// Notices says of each such copy why it was made, and where it lies.
+func (d Dir) Notices() (notices []string) {
+	for _, aside := range d.setAsideCopies() {
+		if reason, err := os.ReadFile(filepath.Join(aside.Data, noticeFile)); err == nil {
+			notices = append(notices, fmt.Sprintf("%s; its data is kept in %s, so delete that once you no longer need it", bytes.TrimSpace(reason), aside.Data))
+		}
+	}
+	return notices
+}
+
+func (d Dir) setAsideCopies() (copies []Dir) {
+	entries, _ := os.ReadDir(filepath.Join(d.Data, SetAsideDir))
+	for _, entry := range entries {
+		aside := Dir{Data: filepath.Join(d.Data, SetAsideDir, entry.Name())}
+		if d.WALRoot != "" {
+			aside.WALRoot = filepath.Join(d.WALRoot, SetAsideDir, entry.Name())
+		}
+		copies = append(copies, aside)
+	}
+	return copies
+}
+
+func (d Dir) setAside(reason string, now time.Time, files ...string) (string, error) {
 	name := filepath.Join(SetAsideDir, now.UTC().Format("20060102T150405.000Z"))
 	for _, from := range d.parts() {
 		if _, err := os.Lstat(from); errors.Is(err, fs.ErrNotExist) {
@@ -26,8 +61,10 @@ func (d Dir) SetAside(reason string, now time.Time) (string, error) {
 		}
 		root := filepath.Dir(from)
 		to := filepath.Join(root, name)
-		if err := atomicfile.Write(filepath.Join(to, "reason.txt"), []byte(reason+"\n"), atomicfile.Secret); err != nil {
-			return "", err
+		for _, file := range files {
+			if err := atomicfile.Write(filepath.Join(to, file), []byte(reason+"\n"), atomicfile.Secret); err != nil {
+				return "", err
+			}
 		}
 		if err := os.Rename(from, filepath.Join(to, filepath.Base(from))); err != nil {
 			return "", err

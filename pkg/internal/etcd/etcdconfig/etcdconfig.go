@@ -38,14 +38,15 @@ func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Confi
 	t := settings.Tuning.WithDefaults()
 	cfg.MaxRequestBytes, cfg.MaxTxnOps, cfg.SnapshotCount = uint(t.MaxRequestSize), uint(t.MaxTxnOps), uint64(t.SnapshotCount)
 	cfg.MaxConcurrentStreams = cmp.Or(t.MaxConcurrentStreams, cfg.MaxConcurrentStreams)
-	cfg.WatchProgressNotifyInterval, cfg.CorruptCheckTime = time.Duration(t.WatchProgressInterval), time.Duration(t.CorruptionChecks.Interval)
-	setGate(cfg, features.InitialCorruptCheck, *t.CorruptionChecks.AtStart)
-	setGate(cfg, features.CompactHashCheck, *t.CorruptionChecks.AfterCompaction)
+	cfg.WatchProgressNotifyInterval = time.Duration(t.WatchProgressInterval)
+	// Package compare takes the place of etcd's checks, which stop all writes or a healthy member when another is damaged.
+	setGate(cfg, features.InitialCorruptCheck, false)
+	setGate(cfg, features.CompactHashCheck, false)
 	return cfg
 }
 
-// SkipInitialCheck is for an etcd that must not call the other members as it starts.
-func SkipInitialCheck(cfg *embed.Config) { setGate(cfg, features.InitialCorruptCheck, false) }
+// CheckAtStart has etcd compare its hash with the other members' as it starts, which is the only check that stock etcd answers.
+func CheckAtStart(cfg *embed.Config) { setGate(cfg, features.InitialCorruptCheck, true) }
 
 // setGate cannot fail for a gate that exists.
 func setGate(cfg *embed.Config, gate featuregate.Feature, on bool) {

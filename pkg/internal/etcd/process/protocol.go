@@ -73,7 +73,7 @@ const (
 	Readdress  rpc.Method[state.Fenced[state.Member], rpc.None] = "/readdress"
 	Transfer   rpc.Method[state.Fenced[api.ID], rpc.None]       = "/transfer"
 	Compact    rpc.Method[state.Fenced[int64], rpc.None]        = "/compact"
-	Disarm     rpc.Method[state.Fenced[api.ID], rpc.None]       = "/disarm"
+	Disarm     rpc.Method[state.Fenced[state.Alarm], rpc.None]  = "/disarm"
 )
 
 // Host is where a member listens, and as whom.
@@ -100,7 +100,13 @@ type Policy struct {
 	// Retention is how far back Store.Retained looks.
 	Retention time.Duration
 	// Migration is set while other members may be stock etcd.
-	Migration *state.Migration
+	Migration   *state.Migration
+	Level       state.Level
+	Differences state.Differences
+	// Provisional is the cluster's. Yields means that the member belongs to one that has met the real cluster.
+	Provisional, Yields bool
+	// Retiring are the credentials whose use the member reports.
+	Retiring []state.Retirement
 }
 
 // Launch says how etcd starts. With neither a FoundingToken nor a Sponsor, it restarts from its data.
@@ -120,6 +126,8 @@ type State struct {
 	Leads   bool
 	Fresh   bool
 	Serving bool
+	// Alone means that it is the only voter.
+	Alone bool
 	// Version is the etcd version that the cluster has agreed on, such as 3.7.
 	Version string
 }

@@ -86,8 +86,6 @@ func Extract(dir datadir.Dir) error {
 // replay applies the log by running etcd without a port or a certificate, so it talks to nobody. Committed entries need no leader.
 func replay(dir datadir.Dir, index uint64) error {
 	cfg := etcdconfig.New(dir, state.Settings{Quota: noQuota}, zap.NewNop())
-	// There is nobody to compare hashes with, and each member that is asked would cost a time-out.
-	etcdconfig.SkipInitialCheck(cfg)
 	etcd, err := embed.StartEtcd(cfg)
 	if err != nil {
 		return err

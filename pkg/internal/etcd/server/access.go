@@ -35,6 +35,16 @@ func (a *access) learn(heard state.Access) {
 	}
 }
 
+// follow is learn for the agent's word, which counts even when the host has gone over to another cluster.
+func (a *access) follow(own state.Access) {
+	a.mu.Lock()
+	if own.Cluster.Lineage != a.newest.Cluster.Lineage {
+		a.newest = state.Access{}
+	}
+	a.mu.Unlock()
+	a.learn(own)
+}
+
 func (c *child) check(id pki.Identity) error { return pki.Access(c.access.current()).Check(id) }
 
 func (c *child) tlsPolicy() api.TLS { return c.policy.Load().TLS }
@@ -63,10 +73,8 @@ func (m *member) confirmAccess(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timing.Of(m.settings.Timing).Proof())
 	defer cancel()
-	client := agentapi.NewClient(m.host.Credentials, m.host.Ports.Peer, m.check)
-	defer client.Close()
 	missing := plan.Majority(len(others)+1) - 1
-	for answer := range agentapi.AskAll(ctx, client, others, agentapi.Access, rpc.None{}) {
+	for answer := range agentapi.AskAll(ctx, m.peers, others, agentapi.Access, rpc.None{}) {
 		if answer.Err == nil {
 			m.access.learn(answer.Reply)
 			missing--

@@ -23,13 +23,25 @@ import (
 
 // routeArchive serves what the archiver asks of a member.
 func (m *member) routeArchive(mux *http.ServeMux) {
-	agentapi.Changes.Handle(mux, func(_ context.Context, req state.ChangesRequest) (state.Changes, error) {
+	agentapi.Changes.Handle(mux, func(ctx context.Context, req state.ChangesRequest) (state.Changes, error) {
 		if own := api.ID(m.etcd.Cluster().ID()); own != req.Cluster {
 			return state.Changes{}, fail.Stale.Errorf("the member belongs to cluster %s", own)
 		}
+		if m.disowned() {
+			return state.Changes{}, m.vouch(ctx)
+		}
 		return changes.Read(m.etcd, req.From)
 	})
-	agentapi.Digest.Handle(mux, func(ctx context.Context, revision int64) (uint64, error) { return changes.Hash(ctx, m.etcd, revision) })
+	agentapi.Digest.Handle(mux, func(ctx context.Context, revision int64) (uint64, error) {
+		ctx, cancel := m.untilCut(ctx)
+		defer cancel()
+		sum, err := changes.Hash(ctx, m.etcd, revision)
+		if err != nil {
+			return 0, err
+		}
+		// A hash of damaged data would make every later point of the archive fail its check.
+		return sum, m.vouch(ctx)
+	})
 }
 
 // routeBackups serves the calls to a helper process that touch the backup store.

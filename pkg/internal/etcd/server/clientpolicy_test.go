@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"io"
 	"net"
 	"testing"
@@ -56,6 +57,8 @@ type unread struct {
 	ended chan struct{}
 }
 
+func (unread) Context() context.Context { return context.Background() }
+
 func (s unread) SendMsg(any) error {
 	if *s.left--; *s.left >= 0 {
 		time.Sleep(time.Minute)
@@ -71,7 +74,7 @@ func TestASnapshotIsCutOffWhenItStallsOrADefragmentationBegins(t *testing.T) {
 		serve := func() {
 			stream := unread{left: new(5), ended: make(chan struct{})}
 			defer close(stream.ended)
-			err := s.serve(stream, func(stream grpc.ServerStream) (err error) {
+			err := s.serve(stream, func(context.Context) error { return nil }, func(stream grpc.ServerStream) (err error) {
 				for err == nil {
 					err = stream.SendMsg(nil)
 				}

@@ -39,12 +39,17 @@ type batch struct {
 	endStreams context.CancelFunc
 }
 
+// groupOf returns the key in groups for a connection from that address.
+func (c *clients) groupOf(from netip.Addr) netip.Addr {
+	if !c.hasGateway(from) {
+		return netip.Addr{}
+	}
+	return from
+}
+
 func (c *clients) serve(conn net.Conn) {
 	remote, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
-	from := remote.Addr()
-	if !c.hasGateway(from) {
-		from = netip.Addr{}
-	}
+	from := c.groupOf(remote.Addr())
 	// The lock is held until gRPC has the connection, so that a batch gets none after it has been told to leave.
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -100,13 +100,14 @@ func (m *member) alarms() (alarms []state.Alarm) {
 	return alarms
 }
 
-func (m *member) outOfSpace() bool {
-	return slices.ContainsFunc(m.alarms(), func(a state.Alarm) bool { return a.Kind == state.NoSpace })
+func (m *member) alarmed(kind state.AlarmKind) bool {
+	return slices.ContainsFunc(m.alarms(), func(a state.Alarm) bool { return a.Kind == kind })
 }
 
-func (m *member) disarm(ctx context.Context, req state.Fenced[api.ID]) error {
+func (m *member) disarm(ctx context.Context, req state.Fenced[state.Alarm]) error {
 	return m.asLeader(req.Fence, func() error {
-		_, err := m.etcd.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(req.Value), Alarm: pb.AlarmType_NOSPACE})
+		kind := pb.AlarmType(pb.AlarmType_value[string(req.Value.Kind)])
+		_, err := m.etcd.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(req.Value.Member), Alarm: kind})
 		return err
 	})
 }

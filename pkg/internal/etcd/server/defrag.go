@@ -46,7 +46,7 @@ func (m *member) defragment(_ context.Context, serial uint64) error {
 }
 
 func (m *member) defragState() state.DefragState {
-	alarmed := m.outOfSpace()
+	alarmed := m.alarmed(state.NoSpace)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.defrag.DoneUnderAlarm = m.defrag.DoneUnderAlarm && alarmed; time.Since(m.defraggedAt) > defragCooldown {

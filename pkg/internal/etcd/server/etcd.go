@@ -43,6 +43,9 @@ func FoundingIDs(host process.Host, token string) (cluster, member api.ID, err e
 func etcdConfig(host process.Host, launch process.Launch) *embed.Config {
 	cfg := etcdconfig.New(launch.Dir, launch.Settings, etcdLogger())
 	cfg.Name = host.Name
+	if host.Policy.Migration != nil && *launch.Settings.Tuning.WithDefaults().CorruptionChecks.AtStart {
+		etcdconfig.CheckAtStart(cfg)
+	}
 	cfg.AdvertisePeerUrls = []url.URL{urlOf(host.Address, host.Ports.Peer)}
 	cfg.AdvertiseClientUrls = nil
 	for i, at := range clientAddresses(host, launch.Settings) {

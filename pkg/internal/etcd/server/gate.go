@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -63,6 +64,8 @@ func (g gate) settling(ctx context.Context, req any, info *grpc.UnaryServerInfo,
 		}
 	case *pb.DeleteRangeRequest:
 		return g.member.settler.DeleteRange(ctx, req)
+	case *pb.HashKVRequest:
+		return g.member.clientHashKV(ctx, req)
 	}
 	if calls[info.FullMethod].handling != held {
 		return handler(ctx, req)
@@ -88,19 +91,35 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 	case snapshotting:
 		// A snapshot holds all the data, so whoever asks for one is on record even if it breaks off.
 		caller.Caller().Action(info.FullMethod, nil)
-		return g.member.snapshots.serve(stream, func(stream grpc.ServerStream) error { return handler(srv, stream) })
+		return g.member.snapshots.serve(stream, g.member.vouch, func(stream grpc.ServerStream) error { return handler(srv, stream) })
 	case longLived:
-		ctx, cancel := context.WithCancel(stream.Context())
-		defer cancel()
-		defer context.AfterFunc(g.draining, cancel)()
-		s := &longStream{ServerStream: stream, ctx: ctx}
-		hasLeader := func() bool { return g.member.etcd.Lead() != 0 }
-		if err := s.outlastElection(timing.Of(g.member.settings.Timing), hasLeader, func() error { return handler(srv, s) }); g.draining.Err() == nil {
-			return err
-		}
-		return errDraining
+		return g.serveLong(stream, caller.From, func(s grpc.ServerStream) error { return handler(srv, s) })
 	default:
 		caller.Caller().Refusal(info.FullMethod, errors.New(d.why))
 		return refusal(d.why)
 	}
+}
+
+// serveLong serves a stream until it ends, the port is drained, or its client must forget what it has read.
+func (g gate) serveLong(stream grpc.ServerStream, from netip.Addr, serve func(grpc.ServerStream) error) error {
+	ctx, cancel := context.WithCancel(stream.Context())
+	defer cancel()
+	defer context.AfterFunc(g.draining, cancel)()
+	relist := make(chan bool, 1)
+	go func() {
+		relist <- g.member.awaitRelist(ctx, from)
+		cancel()
+	}()
+
+	s := &longStream{ServerStream: stream, ctx: ctx}
+	hasLeader := func() bool { return g.member.etcd.Lead() != 0 }
+	err := s.outlastElection(timing.Of(g.member.settings.Timing), hasLeader, func() error { return serve(s) })
+	cancel()
+	switch {
+	case <-relist, g.member.disowned():
+		s.watches.endAsCompacted(stream, g.member.spaceReport().Store.Revision)
+	case g.draining.Err() == nil:
+		return err
+	}
+	return errDraining
 }

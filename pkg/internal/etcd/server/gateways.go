@@ -49,3 +49,10 @@ func (g *gateways) at(address netip.Addr) bool {
 	defer g.mu.Unlock()
 	return g.seen[address].Address.IsValid()
 }
+
+// hostAt names the host whose gateway was last seen at that address.
+func (g *gateways) hostAt(address netip.Addr) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.seen[address].Host
+}

@@ -150,9 +150,13 @@ func (c *child) listen(_ context.Context, host process.Host) (err error) {
 }
 
 func (c *child) configure(_ context.Context, policy process.Policy) error {
-	c.policy.Store(&policy)
+	before := c.policy.Swap(&policy)
+	if m := c.running.Load(); m != nil {
+		m.followDifferences(before.Differences, policy.Differences)
+		m.followRetiring(before.Retiring, policy.Retiring)
+	}
 	logsink.SetVerbosity(policy.Verbosity)
-	c.access.learn(policy.Access)
+	c.access.follow(policy.Access)
 	c.cutRevoked()
 	return nil
 }
@@ -175,7 +179,7 @@ func (c *child) start(ctx context.Context, launch process.Launch) error {
 		return err
 	}
 	m := newMember(c, etcd, launch)
-	c.peer.serve(etcd.Server)
+	c.peer.serve(etcd.Server, m.vouchedSnapshot)
 	c.running.Store(m)
 	go func() { c.exit(m.run()) }()
 	return nil

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,9 +14,11 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/compare"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/pace"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -47,6 +50,18 @@ type member struct {
 	gateways  gateways
 	snapshots snapshots
 	sightings *sightings
+	// peers calls the other members' peer ports.
+	peers    *agentapi.Client
+	comparer *compare.Comparer
+	// checked means that the member has passed its check at the start, or needs none.
+	checked atomic.Bool
+	served  served
+	// usedCredentials watches those that are retiring. nodeAPIServer means that a node's kube-apiserver has connected.
+	usedCredentials pki.Usage
+	nodeAPIServer   atomic.Bool
+	// relisted signals that the watches from the addresses in relists must end.
+	relists  atomic.Pointer[[]netip.Addr]
+	relisted wake.Signal
 	// relaying counts the calls that the leader's agent is carrying out for clients.
 	relaying  atomic.Int32
 	prefixes  atomic.Pointer[[]state.PrefixUsage]
@@ -73,6 +88,11 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
 	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
 	agentapi.Access.Handle(c.peer.own, func(context.Context, rpc.None) (state.Access, error) { return c.access.current(), nil })
+	m.peers = agentapi.NewClient(c.host.Credentials, c.host.Ports.Peer, c.check)
+	m.comparer = m.newComparer()
+	// A new member has no data yet, and what it receives is vouched for by its sender.
+	m.checked.Store(launch.FoundingToken != "" || launch.Sponsor.IsValid() || !*launch.Settings.Tuning.WithDefaults().CorruptionChecks.AtStart)
+	m.routeComparisons(c.peer.own)
 	m.routeArchive(c.peer.own)
 	m.sightings = newSightings(c.host.Sightings)
 	m.prefixes.Store(new([]state.PrefixUsage))
@@ -89,6 +109,12 @@ func (m *member) run() error {
 	go m.followLeader(ctx)
 	go m.followPace(ctx)
 	go m.sightings.keepSaved(ctx)
+	go m.comparer.Run(ctx)
+	go m.leaveChecksToEtcd(ctx)
+	if !m.checked.Load() {
+		go m.checkAtStart(ctx)
+	}
+	defer m.peers.Close()
 
 	var last process.State
 	var members []state.Member
@@ -97,6 +123,9 @@ func (m *member) run() error {
 		leaderChanged := m.etcd.LeaderChangedNotify()
 		if err := m.openIfReady(ctx); err != nil {
 			return err
+		}
+		if m.disowned() && m.openPort() != nil {
+			_ = m.drain(ctx, rpc.None{})
 		}
 		if s, ms, l := m.state(), m.members(), m.etcd.Lead(); s != last || !slices.Equal(ms, members) || l != leader {
 			last, members, leader, lastChange = s, ms, l, time.Now()
@@ -125,17 +154,17 @@ func (m *member) openIfReady(ctx context.Context) error {
 	defer m.portMu.Unlock()
 	m.mu.Lock()
 	m.followCordon()
-	closed := m.port == nil && !m.stopping && m.cordon == 0 && time.Now().After(m.drainedUntil)
+	closed := m.port == nil && !m.stopping && !m.disowned() && m.cordon == 0 && time.Now().After(m.drainedUntil)
 	m.mu.Unlock()
 	// A learner runs the proof too, until it passes once, because its promotion waits for that.
-	if !closed || !m.votes() && m.prover.latest().passed || !m.prover.prove(ctx) {
+	if !closed || (!m.votes() || !m.checked.Load()) && m.prover.latest().passed || !m.prover.prove(ctx) {
 		return nil
 	}
 	// Check this after the proof: only then is the member's view of the membership current.
 	if !m.votes() || m.policy.Load().Cluster.ID != api.ID(m.etcd.Cluster().ID()) {
 		return nil
 	}
-	if !m.confirmAccess(ctx) || !m.restoreCompactKey(ctx) {
+	if !m.checked.Load() || !m.confirmAccess(ctx) || !m.restoreCompactKey(ctx) {
 		return nil
 	}
 	port, err := m.openClientPort()
@@ -209,6 +238,7 @@ func (m *member) stop(ctx context.Context, _ rpc.None) error {
 	m.stopping = true
 	m.mu.Unlock()
 	err := m.drain(ctx, rpc.None{})
+	m.snapshots.cut.Notify()
 	go m.embedded.Close()
 	return err
 }

@@ -19,13 +19,12 @@ import (
 
 // followPace samples the member's disk and links, and compares them with those of the other voters.
 func (m *member) followPace(ctx context.Context) {
-	client, disk := agentapi.NewClient(m.host.Credentials, m.host.Ports.Peer, m.check), pace.NewDisk()
-	defer client.Close()
+	disk := pace.NewDisk()
 	for wake.Sleep(ctx, pace.Interval) {
 		sample, before := disk.Sample(), m.pace.Limp()
 		others := slices.DeleteFunc(m.members(), func(v state.Member) bool { return v.Learner || v.ID == api.ID(m.etcd.MemberID()) })
 		quorum := plan.Majority(len(others) + 1)
-		peers, trips := askPace(ctx, client, others)
+		peers, trips := askPace(ctx, m.peers, others)
 		if quorum > 1 && len(trips) >= quorum-1 {
 			sample.Links = trips[quorum-2]
 		}

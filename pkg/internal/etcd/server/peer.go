@@ -28,6 +28,8 @@ type peerPort struct {
 	started   chan struct{}
 	etcd      *etcdserver.EtcdServer
 	handler   http.Handler
+	// snapshotBody returns what etcd is to read of a snapshot that the leader sends.
+	snapshotBody func(*http.Request) io.Reader
 	// received counts the bytes of the last snapshot, which is the only sign of progress while a member joins.
 	received atomic.Int64
 	// linked holds the request of each open message stream, with the ID of its member.
@@ -44,7 +46,7 @@ func (c *child) openPeerPort() (*peerPort, error) {
 		return nil, err
 	}
 	l, err := pki.Listen(deadlineListener{raw}, pki.Policy{
-		Port: "peer", TLS: c.tlsPolicy, Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, Check: c.check, StockPeers: c.stockAddresses,
+		Port: "peer", TLS: c.tlsPolicy, Credentials: c.host.Credentials, Roles: []pki.Role{pki.RoleHost}, Check: c.check, StockPeers: c.stockAddresses, Spares: c.isOwnLink,
 	})
 	if err != nil {
 		return nil, err
@@ -55,7 +57,8 @@ func (c *child) openPeerPort() (*peerPort, error) {
 	return p, nil
 }
 
-func (p *peerPort) serve(etcd *etcdserver.EtcdServer) {
+func (p *peerPort) serve(etcd *etcdserver.EtcdServer, snapshotBody func(*http.Request) io.Reader) {
+	p.snapshotBody = snapshotBody
 	p.etcd, p.handler = etcd, etcdhttp.NewPeerHandler(etcd.Logger(), etcd)
 	close(p.started)
 }
@@ -79,7 +82,7 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == rafthttp.RaftSnapshotPrefix {
 		p.received.Store(0)
 		// net/http closes the body that it made.
-		r.Body = io.NopCloser(meter.Reader(r.Body, r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
+		r.Body = io.NopCloser(meter.Reader(p.snapshotBody(r), r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
 	}
 	if from, ok := strings.CutPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/"); ok {
 		id, _ := types.IDFromString(from)

@@ -71,7 +71,7 @@ func (m *member) openClientPort() (*clientPort, error) {
 	// gRPC offers h2 alone, and every HTTP client offers HTTP/1.1, so this order tells them apart.
 	// Mounting gRPC under net/http instead would rule out a graceful stop.
 	l, err := pki.Listen(limitClients(raw), pki.Policy{
-		Port: "client", TLS: m.tlsPolicy, Seen: m.sightings.note, Credentials: m.host.Credentials, Check: m.check, Protocols: []string{"http/1.1", "h2"},
+		Port: "client", TLS: m.tlsPolicy, Seen: m.notePeer, Credentials: m.host.Credentials, Check: m.check, Protocols: []string{"http/1.1", "h2"},
 		Roles: []pki.Role{pki.RoleClient, pki.RoleHost, pki.RoleAdmin},
 	})
 	if err != nil {
@@ -117,10 +117,29 @@ func limitClients(l net.Listener) net.Listener {
 	return netutil.LimitListener(l, max(limit-reservedFiles, limit/4))
 }
 
-// consumers leaves out the probes of gateways, and the hosts' own snapshots.
+// usesEtcd leaves out the probes of gateways, and the hosts' own snapshots.
+func usesEtcd(peer *pki.Peer) bool {
+	return peer.Protocol == "h2" && peer.Identity.Role != pki.RoleHost
+}
+
+// notePeer is called when a connection to the client port begins and when it ends.
+func (m *member) notePeer(peer *pki.Peer) {
+	m.sightings.note(peer)
+	m.served.note(peer)
+	m.noteUse(peer)
+}
+
+// clientPeers lists who is connected to the client port.
+func (m *member) clientPeers() []*pki.Peer {
+	if port := m.openPort(); port != nil {
+		return port.listener.Peers()
+	}
+	return nil
+}
+
 func (p *clientPort) consumers() (consumers []state.Consumer) {
 	for _, peer := range p.listener.Peers() {
-		if id := peer.Identity; peer.Protocol == "h2" && id.Role != pki.RoleHost {
+		if id := peer.Identity; usesEtcd(peer) {
 			consumers = append(consumers, state.Consumer{Name: id.Leaf.Name, Issuer: id.Host, From: peer.From})
 		}
 	}

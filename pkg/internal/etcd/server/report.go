@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,9 +31,13 @@ func (m *member) state() process.State {
 		agreed = etcdversion.Cluster(v.String())
 	}
 	return process.State{Version: agreed,
-		Term: term, Leads: m.leads(), Fresh: proof.passed,
+		Term: term, Leads: m.leads(), Fresh: proof.passed, Alone: m.votes() && m.voters() == 1,
 		Serving: m.port != nil && time.Since(proof.passedAt) < proofLimit,
 	}
+}
+
+func (m *member) voters() int {
+	return len(slices.DeleteFunc(m.members(), func(member state.Member) bool { return member.Learner }))
 }
 
 func (m *member) leads() bool { return m.etcd.Leader() == m.etcd.MemberID() }
@@ -70,7 +75,8 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.Uptime, r.Received, r.Settings = time.Since(m.startedAt), api.Size(m.peer.received.Load()), m.settings
 	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.prefixes.Load(), int(m.snapshots.open.Load())
 	r.Limp, r.Gateways, r.Cordon = m.pace.Limp(), m.gateways.recent(), m.cordonSerial()
-	r.Roots, r.AccessVersion = m.roots, m.access.current().Version
+	r.Roots, r.AccessVersion, r.Comparison = m.roots, m.access.current().Version, m.comparer.Last()
+	r.Uses, r.NodeAPIServer = m.uses(), m.nodeAPIServer.Load()
 	if port := m.openPort(); port != nil {
 		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
 		r.Notes = port.unbound
@@ -101,6 +107,7 @@ func (m *member) probeReply(ctx context.Context, seen wake.Epoch) (state.ProbeRe
 	m.changed.Wait(ctx, seen, probeInterval)
 	s := state.ProbeReply{Epoch: m.changed.Epoch(), Cluster: m.policy.Load().Cluster, Fresh: m.prover.prove(ctx)}
 	s.HasLeader, s.Leads, s.Timing = m.etcd.Lead() != 0, m.leads(), m.settings.Timing
+	s.Provisional = m.policy.Load().Provisional
 	s.Limps, s.ProvedAgo = m.pace.Limp() != "", time.Since(m.prover.latest().passedAt)
 	for _, member := range m.members() {
 		if member.Address.IsValid() {

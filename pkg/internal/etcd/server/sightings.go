@@ -75,11 +75,7 @@ func (s *sightings) keepSaved(ctx context.Context) {
 }
 
 func (m *member) listSightings(context.Context, rpc.None) ([]state.Sighting, error) {
-	var connected []*pki.Peer
-	if port := m.openPort(); port != nil {
-		connected = port.listener.Peers()
-	}
-	seen := m.sightings.list()
+	connected, seen := m.clientPeers(), m.sightings.list()
 	for i, s := range seen {
 		if slices.ContainsFunc(connected, func(p *pki.Peer) bool { return p.Identity.Leaf.Key == s.Key && p.Identity.Leaf.Root == s.Root }) {
 			seen[i].Connected, seen[i].LastUsed = true, fault.Now().UTC()

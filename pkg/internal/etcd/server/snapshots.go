@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 
@@ -18,17 +19,29 @@ const snapshotStall = 2 * time.Minute
 // snapshots tracks the snapshots that clients are reading from this member.
 type snapshots struct {
 	open atomic.Int32
-	// cut ends them all.
+	// cut ends them all, and every scan.
 	cut wake.Signal
 }
 
 // serve runs send in a goroutine, because a sender whose client does not read is unblocked only when the call returns.
-func (s *snapshots) serve(stream grpc.ServerStream, send func(grpc.ServerStream) error) error {
+// The stream ends well only if the data is vouched for, which happens beside the transfer.
+func (s *snapshots) serve(stream grpc.ServerStream, vouch func(context.Context) error, send func(grpc.ServerStream) error) error {
 	s.open.Add(1)
 	defer s.open.Add(-1)
 	cut, stalled, sent := s.cut.Since(s.cut.Epoch()), time.NewTimer(snapshotStall), make(chan error, 1)
 	defer stalled.Stop()
-	go func() { sent <- send(pacedStream{stream, stalled}) }()
+	verdict := make(chan error, 1)
+	go func() { verdict <- vouch(stream.Context()) }()
+	go func() {
+		err := send(pacedStream{stream, stalled})
+		stalled.Stop()
+		if err == nil {
+			if refusal := <-verdict; refusal != nil {
+				err = status.Error(codes.FailedPrecondition, refusal.Error())
+			}
+		}
+		sent <- err
+	}()
 	select {
 	case err := <-sent:
 		return err

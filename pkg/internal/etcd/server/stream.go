@@ -18,11 +18,14 @@ const leaderlessElections = 3
 // longStream is a watch or a lease's keep-alive stream, which the member can end.
 type longStream struct {
 	grpc.ServerStream
-	ctx  context.Context
-	read atomic.Bool
+	ctx     context.Context
+	read    atomic.Bool
+	watches watches
 }
 
 func (s *longStream) Context() context.Context { return s.ctx }
+
+func (s *longStream) SendMsg(m any) error { return s.watches.send(s.ServerStream, m) }
 
 func (s *longStream) RecvMsg(m any) error {
 	s.read.Store(true)

@@ -5,22 +5,17 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"go.etcd.io/etcd/server/v3/storage/mvcc"
-	"go.etcd.io/etcd/server/v3/storage/schema"
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
-	usagePage = 500
 	// maxPrefixes bounds the memory that keys without a common prefix could take.
 	maxPrefixes = 10_000
 	topPrefixes = 3
@@ -39,37 +34,25 @@ func prefixOf(key string) string {
 		}
 	}
 	prefix := strings.Join(parts[:min(n, len(parts))], "")
-	quoted := strconv.QuoteToGraphic(prefix[:min(len(prefix), 100)])
-	return quoted[1 : len(quoted)-1]
+	return state.PrintableKey(prefix[:min(len(prefix), 100)])
 }
 
-// usage sums every revision, since history holds space too. It pages through the database
-// itself: a Range would count all remaining keys again for each page, and copy the values.
+// usage sums every revision, since history holds space too.
 func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
-	// Commit first: etcd appends its buffered writes to each page, and continuing from those would skip all in between.
-	end := mvcc.RevToBytes(mvcc.Revision{Main: m.etcd.KV().Rev() + 1}, mvcc.NewRevBytes())
-	m.etcd.Backend().ForceCommit()
+	ctx, cancel := m.untilCut(ctx)
+	defer cancel()
+	view := scan.Open(m.etcd)
+	defer view.Close()
 	sums := map[string]state.PrefixUsage{}
-	for from := []byte{0}; from != nil; {
-		if err := ctx.Err(); err != nil {
-			return nil, err
+	err := view.Stored(ctx, -1, view.Newest, func(r scan.Record) {
+		prefix := prefixOf(string(r.Key()))
+		if _, known := sums[prefix]; !known && len(sums) >= maxPrefixes {
+			prefix = "other keys"
 		}
-		tx := m.etcd.Backend().ConcurrentReadTx()
-		revisions, values := tx.UnsafeRange(schema.Key, from, end, usagePage)
-		for _, value := range values {
-			// The key is the record's first field.
-			_, _, tag := protowire.ConsumeTag(value)
-			key, _ := protowire.ConsumeBytes(value[max(tag, 0):])
-			prefix := prefixOf(string(key))
-			if _, known := sums[prefix]; !known && len(sums) >= maxPrefixes {
-				prefix = "other keys"
-			}
-			sums[prefix] = state.PrefixUsage{Prefix: prefix, Size: sums[prefix].Size + api.Size(len(value)), Revisions: sums[prefix].Revisions + 1}
-		}
-		if from = nil; len(revisions) >= usagePage {
-			from = append(slices.Clone(revisions[len(revisions)-1]), 0)
-		}
-		tx.RUnlock()
+		sums[prefix] = state.PrefixUsage{Prefix: prefix, Size: sums[prefix].Size + api.Size(len(r.Data)), Revisions: sums[prefix].Revisions + 1}
+	})
+	if err != nil {
+		return nil, err
 	}
 	prefixes := slices.SortedFunc(maps.Values(sums), func(a, b state.PrefixUsage) int {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Prefix, b.Prefix))
@@ -81,7 +64,7 @@ func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, er
 func (m *member) followPrefixes(ctx context.Context) {
 	for counted := int64(-1); wake.Sleep(ctx, time.Second); {
 		var prefixes []state.PrefixUsage
-		if !m.leads() || !m.outOfSpace() {
+		if !m.leads() || !m.alarmed(state.NoSpace) {
 			counted = -1
 		} else if store := m.spaceReport().Store; store.Compacted == counted || store.Compacting {
 			continue

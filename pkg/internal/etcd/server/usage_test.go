@@ -38,7 +38,7 @@ func TestUsageCountsEveryPageWhileWritesAreBuffered(t *testing.T) {
 		_, err := m.etcd.Txn(t.Context(), &pb.TxnRequest{Success: ops})
 		check(t, err)
 	}
-	const jobs = 3 * usagePage
+	const jobs = 1500
 	for batch := range jobs / 100 {
 		var ops []*pb.RequestOp
 		for i := range 100 {

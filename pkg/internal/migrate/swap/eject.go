@@ -101,6 +101,6 @@ func (s *swap) uninstall(ctx context.Context) error {
 	if err := os.Rename(string(s.bundle.Dir), string(kept)); err != nil {
 		return fmt.Errorf("stock etcd runs the member, but the bundle could not be put out of use (%w); delete it", err)
 	}
-	s.say("The bundle is now %s. It holds keys, so delete it once you have no use for it.", kept)
-	return errors.Join(atomicfile.SyncDir(filepath.Dir(string(kept))), os.RemoveAll(kept.EjectDir()))
+	s.say("The bundle is now %s. Its keys are deleted, because stock etcd would accept them for ever.", kept)
+	return errors.Join(atomicfile.SyncDir(filepath.Dir(string(kept))), kept.RemoveKeys())
 }

@@ -13,8 +13,10 @@ func (f Facts) Admits(d state.ClusterState) bool {
 	return d.Newer(f.State) && f.Record.Admits(d.Cluster)
 }
 
-// Superseded reports whether a restore has replaced the cluster of the host's member. That member must never serve again.
-func (f Facts) Superseded() bool { return f.Record.Cluster.Generation < f.State.Cluster.Generation }
+// Superseded reports whether a restore has replaced the cluster of the host's member, or that cluster has yielded. The member must never serve again.
+func (f Facts) Superseded() bool {
+	return f.Record.Cluster.Generation < f.State.Cluster.Generation || f.Yields()
+}
 
 // HideSuperseded leaves a member that a restore has replaced out of the host's report, so that it counts for nothing in the new cluster.
 func (f Facts) HideSuperseded(r *state.Report) {
@@ -26,7 +28,7 @@ func (f Facts) HideSuperseded(r *state.Report) {
 // ReplacedBy reports that a leader has observed the restore that replaces its cluster, and must adopt that state itself.
 // No step would bring it: the old cluster takes none, and the hosts that its leader polls do not announce themselves.
 func (f Facts) ReplacedBy(observed state.ClusterState) bool {
-	return /* guard: leader-sees-restore */ f.State.Cluster.Generation < observed.Cluster.Generation
+	return /* guard: leader-sees-restore */ f.State.Cluster.Generation < observed.Cluster.Generation || observed.Displaces(f.State)
 }
 
 // AdmitStep refuses a step of another cluster or of a deposed leader. It takes the latest fence that

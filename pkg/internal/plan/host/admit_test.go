@@ -38,7 +38,7 @@ func TestRecoveryIsRefusedOnceTheQuorumIsBack(t *testing.T) {
 
 func TestFoundingEndsAtWordOfAnotherCluster(t *testing.T) {
 	f := Facts{}
-	f.Record = f.RecordFounding(9, 10, "token")
+	f.Record = f.RecordFounding(9, 10, "token", false)
 	if record, err := f.RecordStarted(); err != nil || record.FoundingToken != "" {
 		t.Errorf("undisturbed: %+v, %v", record, err)
 	}

@@ -15,14 +15,17 @@ type Action string
 
 // The actions.
 const (
-	CreateCluster Action = "found"     // create the cluster
-	StartRestored Action = "restore"   // become the first member of a restored cluster
-	Join          Action = "join"      // wait to be added as a new learner
-	Start         Action = "start"     // run the member whose data this is
-	SetAside      Action = "set aside" // move the data out of the way, then decide again
-	Retire        Action = "retire"    // run no member
-	Wait          Action = "wait"      // for the cluster to answer
-	Refuse        Action = "refuse"    // until a person acts
+	CreateCluster   Action = "found"              // create the cluster
+	StartRestored   Action = "restore"            // become the first member of a restored cluster
+	Join            Action = "join"               // wait to be added as a new learner
+	Start           Action = "start"              // run the member whose data this is
+	SetAside        Action = "set aside"          // move the data out of the way, then decide again
+	SetAsideAndTell Action = "set aside and tell" // the same for data that a person should look at, which status then names
+	Listen          Action = "listen"             // for a moment, before founding
+	Abandon         Action = "abandon"            // end the bootstrap, because the cluster exists
+	Retire          Action = "retire"             // run no member
+	Wait            Action = "wait"               // for the cluster to answer
+	Refuse          Action = "refuse"             // until a person acts
 )
 
 // Verdict is an action with its reason.
@@ -37,8 +40,13 @@ func verdict(a Action, format string, args ...any) Verdict {
 
 // Decide says what a host does whenever it runs no member: at its start, and after each end of its member.
 func Decide(f Facts) Verdict {
-	switch {
+	switch yielding := f.decideYielding(); {
+	case yielding.Action != "":
+		return yielding
 	case f.Name == api.BootstrapName && !f.RestoresHere() && f.bootstrapIsOut():
+		if f.State.Differences.Outvoted(f.Dir.Member) {
+			return f.setOutvotedAside()
+		}
 		return verdict(Retire, "the bootstrap member has been removed")
 	case f.Revoked:
 		return verdict(Retire, "the bundle of %s has been revoked; to bring a node back, add it with \"etcdpivot apply\", or use --reissue if it is still in the config", f.Name)
@@ -93,12 +101,8 @@ func (f Facts) founding() bool { return f.Record.FoundingToken != "" && !f.State
 func (f Facts) decideEmpty() Verdict {
 	mayFound := f.founding() || f.Name == f.State.Config.Founder() && !f.ByToken && /* guard: no-record */ !f.State.Cluster.Known() && /* guard: no-record */ !f.Record.Cluster.Known()
 	switch {
-	case mayFound && f.Witness != "":
-		return verdict(Wait, "%s has a record of a cluster, so this host founds no second one; see \"Reusing a host\" in docs/storage.md", f.Witness)
-	case f.founding():
-		return verdict(CreateCluster, "founding was cut short before anything was served")
 	case mayFound:
-		return verdict(CreateCluster, "no host that answers has a record of a cluster")
+		return f.decideFounding()
 	case !f.State.Keeps(f.Name) && f.Name != api.BootstrapName:
 		return verdict(Retire, "%s is not in the config", f.Name)
 	case f.Record.MemberID != 0 && f.Record.FoundingToken == "" && f.Quorum == nil:
@@ -127,17 +131,27 @@ func (f Facts) decideIntact() Verdict {
 		// If the host of the restored cluster's first member is lost, another recovery needs this data.
 		return verdict(Wait, "the cluster is being restored, and the old data stays until it serves")
 	case f.State.Cluster.Known() && f.Dir.Cluster != f.State.Cluster.ID:
-		return verdict(SetAside, "cluster %s has been replaced by %s since this data was written", f.Dir.Cluster, f.State.Cluster.ID)
+		return f.decideReplaced()
+	case member && f.reverted():
+		return verdict(SetAside, "the data is older than what member %s has acknowledged, as after a revert of its disk, and the other members have a quorum", f.Dir.Member)
 	case member:
 		return verdict(Start, "the data is this host's, and it is still a member")
+	case f.Quorum != nil && f.State.Differences.Outvoted(f.Dir.Member):
+		return f.setOutvotedAside()
 	case f.Quorum != nil:
 		return verdict(SetAside, "member %s has been removed from the cluster", f.Dir.Member)
 	case f.recorded():
-		return verdict(Start, "the data is this host's")
+		return f.unlessAwaiting(verdict(Start, "the data is this host's"))
 	case f.State.Installed && f.State.Config.NodeCount() == 1 && f.State.Wants(f.Name) && f.Record.MemberID == 0:
 		return verdict(Start, "the data is this cluster's, which has no other node to vouch for it")
 	}
 	return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
+}
+
+// setOutvotedAside keeps the evidence, which nothing erases automatically.
+func (f Facts) setOutvotedAside() Verdict {
+	found, _ := f.State.Differences.Of(f.Dir.Member)
+	return verdict(SetAsideAndTell, "the data of member %s differed from the majority's %s, so that member was replaced", f.Dir.Member, found.Where())
 }
 
 func (f Facts) recorded() bool {

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -59,7 +60,24 @@ var twists = map[string]func(*Facts){
 	"told-wrongly":   func(f *Facts) { f.SetAsideLabel = 0x123 },
 	"migrating":      func(f *Facts) { f.State.Migration = &state.Migration{Members: veteran().Quorum.Members} },
 	"rejoined":       func(f *Facts) { f.Record.MemberID, f.Dir.Member = 0xb1, 0xb1 },
-	"unpinned":       func(f *Facts) { f.State.Cluster, f.Quorum, f.Witness = state.Identity{}, nil, "" },
+	"cold":           func(f *Facts) { f.Cold = true },
+	"addressed": func(f *Facts) {
+		for _, n := range f.State.Config.Nodes {
+			f.State = f.State.WithEnrolment(state.Enrolment{Name: n.Name, Address: netip.MustParseAddr("10.0.0.1")})
+		}
+	},
+	"waited":        func(f *Facts) { f.Waited = patience },
+	"one-answered":  func(f *Facts) { f.Answered = []string{"cp-2"} },
+	"other-runs":    func(f *Facts) { f.OtherRuns = true },
+	"others-absent": func(f *Facts) { f.Absent = []string{"cp-2", "cp-3"} },
+	"was-alone":     func(f *Facts) { f.Record.Alone = true },
+	"claimed":       func(f *Facts) { f.Claim = state.Claim{Host: "cp-2", Cluster: other, Installed: true} },
+	"provisional":   func(f *Facts) { f.State.Provisional, f.Record.Provisional = true, true },
+	"displaced":     func(f *Facts) { f.State.Cluster, f.State.Provisional = other, false },
+	"served-on":     func(f *Facts) { f.Record.ServedAt = time.Unix(int64(restored.Generation), 0).Add(time.Minute) },
+	"lacks-entries": func(f *Facts) { f.Dir.LacksEntries = true },
+	"outvoted":      func(f *Facts) { f.State.Differences = state.Differences{{Host: f.Name, Member: 0xa1, Outvoted: true}} },
+	"unpinned":      func(f *Facts) { f.State.Cluster, f.Quorum, f.Witness = state.Identity{}, nil, "" },
 }
 
 func TestDecide(t *testing.T) {
@@ -134,6 +152,33 @@ func TestDecide(t *testing.T) {
 		{"other-cluster founder founding other-record", SetAside, "ee has been replaced by c1"},
 		{"corrupt nameless unpinned founder founding", SetAside, "cut short"},
 		{"unpinned founder founding", Start, "this host's"},
+		// A host that has just started waits for those that could know better.
+		{"empty no-record unpinned founder addressed cold", Wait, "cp-2, cp-3 may know of a newer cluster"},
+		{"empty no-record unpinned founder addressed cold one-answered", Wait, "cp-3 may know"},
+		{"empty no-record unpinned founder addressed cold others-absent", CreateCluster, "no host that answers"},
+		{"empty no-record unpinned founder addressed cold waited", CreateCluster, "no host that answers"},
+		{"empty no-record unpinned bootstrap cold", Listen, "knows no other host's address"},
+		{"no-quorum addressed cold one-answered", Wait, "cp-3 may know"},
+		{"no-quorum addressed cold others-absent", Wait, "cp-2, cp-3 may know"},
+		{"no-quorum addressed cold waited", Start, "this host's"},
+		{"no-quorum addressed cold other-runs", Start, "this host's"},
+		{"no-quorum addressed cold was-alone", Start, "this host's"},
+		{"no-quorum addressed", Start, "this host's"},
+		{"addressed cold", Start, "still a member"},
+		// Only a provisional cluster yields.
+		{"empty no-record unpinned founder claimed", Wait, "cp-2 belongs to the cluster ee"},
+		{"empty no-record unpinned bootstrap claimed", Abandon, "has been installed with these keys already"},
+		{"provisional claimed", SetAsideAndTell, "has yielded"},
+		{"provisional displaced", SetAsideAndTell, "has yielded"},
+		{"provisional displaced empty", Join, "empty"},
+		{"claimed", Start, "still a member"},
+		// The data is kept for a person to look at.
+		{"restored served-on", SetAsideAndTell, "the writes that it acknowledged in between were dropped"},
+		{"removed outvoted", SetAsideAndTell, "differed from the majority's"},
+		{"bootstrap removed outvoted", SetAsideAndTell, "differed from the majority's"},
+		// The disk has been reverted.
+		{"lacks-entries", SetAside, "older than what member a1 has acknowledged"},
+		{"lacks-entries no-quorum", Start, "this host's"},
 		// The member comes from stock etcd, whose other members have no agent to vouch for it, or goes there.
 		{"migrating no-record no-quorum", Start, "this host's stock member"},
 		{"migrating", Start, "this host's stock member"},

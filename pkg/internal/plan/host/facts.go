@@ -4,6 +4,7 @@ package host
 
 import (
 	"slices"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -16,11 +17,20 @@ type Facts struct {
 	Record state.Record
 	// ByToken means that the host joined by token, and so never founds a cluster.
 	ByToken bool
-	Dir     Data
+	// Cold means that the agent has run no member since it started, which it did Waited ago.
+	Cold   bool
+	Waited time.Duration
+	// Claim is the last that the host has heeded, if that was lately.
+	Claim state.Claim
+	Dir   Data
 	// Quorum is nil if no quorum answered. This host's member had no part in it.
 	Quorum *Quorum
 	// Witness names a host that has a record of a cluster, if one was reached.
 	Witness string
+	// Answered names the hosts that gave a report, and Absent those whose machine is up and runs no agent of this cluster.
+	Answered, Absent []string
+	// OtherRuns means that another host runs a member of the cluster. It has done the waiting, or has never been off.
+	OtherRuns bool
 	// Stopped names the other hosts that follow the same cluster, and run no member.
 	Stopped []string
 	// Revoked means that another host of the cluster said that this one's bundle is.
@@ -36,8 +46,8 @@ type Quorum struct {
 
 // Under returns the facts under a newer cluster state. What hosts said of a cluster proves nothing of the restore that replaces it.
 func (f Facts) Under(d state.ClusterState) Facts {
-	if d.Cluster.Generation > f.State.Cluster.Generation {
-		f.Quorum, f.Stopped = nil, nil
+	if d.Cluster.Generation > f.State.Cluster.Generation || d.Displaces(f.State) {
+		f.Quorum, f.Stopped, f.OtherRuns = nil, nil, false
 	}
 	f.State = d
 	return f
@@ -61,6 +71,8 @@ type Data struct {
 	Problem string
 	// Cluster and Member are zero if they cannot be read.
 	Cluster, Member api.ID
+	// LacksEntries means that its member has just died because the leader knew it to have more of the log.
+	LacksEntries bool
 }
 
 // Label is how the operator names this data to have it set aside: by its cluster, if that can be read.
@@ -85,6 +97,7 @@ func (f Facts) SurveyDone() bool {
 
 // WithReport returns the facts with what another host has reported added.
 func (f Facts) WithReport(r *state.Report) Facts {
+	f.Answered = append(slices.Clip(f.Answered), r.Name)
 	if r.Name == f.Name || !r.State.Cluster.Known() {
 		return f
 	}
@@ -95,6 +108,8 @@ func (f Facts) WithReport(r *state.Report) Facts {
 	case r.State.Cluster != f.State.Cluster:
 	case r.Member != nil && r.Member.Fresh:
 		f.Quorum = &Quorum{Members: r.Member.Members}
+	case r.Member != nil:
+		f.OtherRuns = true
 	case r.Phase == state.Blocked || r.Phase == state.NoData || r.Phase == state.Retired:
 		f.Stopped = append(slices.Clip(f.Stopped), r.Name)
 	}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -11,9 +12,10 @@ import (
 // The functions in this file return the record that a host must have on disk before it acts, so that it knows after a crash what it began.
 
 // RecordFounding is for the action CreateCluster. Each founding draws a new token, from which its IDs follow.
-func (f Facts) RecordFounding(cluster, member api.ID, token string) state.Record {
+// A cluster that begins from a snapshot is never provisional, because someone has asked for just that.
+func (f Facts) RecordFounding(cluster, member api.ID, token string, empty bool) state.Record {
 	r := f.Record
-	r.Cluster, r.MemberID, r.FoundingToken = state.Identity{Lineage: cluster, ID: cluster}, member, token
+	r.Cluster, r.MemberID, r.FoundingToken, r.Provisional = state.Identity{Lineage: cluster, ID: cluster}, member, token, empty
 	return r
 }
 
@@ -24,6 +26,7 @@ func (f Facts) RecordInvitation(cluster state.Identity, member api.ID) (state.Re
 		return r, fail.Stale.Errorf("%s has run member %s before", f.Name, member)
 	}
 	r.Cluster, r.MemberID, r.FoundingToken = cluster, member, ""
+	r.Provisional, r.Alone, r.ServedAt = f.State.Provisional, false, time.Time{}
 	return r, nil
 }
 
@@ -38,7 +41,7 @@ func (f Facts) RecordRestore() state.Record {
 func (f Facts) RecordStart() state.Record {
 	r := f.Record
 	if !f.recorded() {
-		r.Cluster, r.MemberID = f.State.Cluster, f.Dir.Member
+		r.Cluster, r.MemberID, r.Provisional = f.State.Cluster, f.Dir.Member, f.State.Provisional
 	}
 	return r
 }
@@ -54,9 +57,19 @@ func (f Facts) RecordStarted() (state.Record, error) {
 	return r, nil
 }
 
+// RecordRunning is for a member that runs under the state, or did until the agent last stopped. It may reach the disk later.
+func (f Facts) RecordRunning() state.Record {
+	r := f.Record
+	if r.Cluster == f.State.Cluster {
+		r.Provisional = f.State.Provisional
+	}
+	return r
+}
+
 // FirstState returns the cluster state that a founder begins with. Adopting it pins the cluster, which lets clients in.
 func (f Facts) FirstState() state.ClusterState {
 	d := f.State
 	d.Cluster, d.Version, d.Level = f.Record.Cluster, 1, state.CurrentLevel
+	d.Provisional, d.Founder = f.Record.Provisional, f.Name
 	return d
 }

@@ -55,3 +55,6 @@ func (p Profile) Slow() time.Duration { return p.Heartbeat / 4 }
 
 // Probation is how long every member must have run a new release before the cluster gives up the way back.
 func (Profile) Probation() time.Duration { return fault.Hasten(time.Hour) }
+
+// Unused is how long a replaced credential must go unused before it is revoked.
+func (Profile) Unused() time.Duration { return fault.Hasten(10 * time.Minute) }

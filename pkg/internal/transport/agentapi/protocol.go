@@ -41,7 +41,7 @@ const (
 	BeginRestore rpc.Method[state.RestoreRequest, rpc.None] = "/v2/refound"
 )
 
-// The calls of "etcdpivot certs". Only the administrator may make the last two.
+// The calls of "etcdpivot certs". Only the administrator may make the last three.
 const (
 	Certificates rpc.Method[rpc.None, []pki.Summary] = "/v1/certificates"
 	// Issuer returns the certificates of the host's issuer, in DER.
@@ -50,6 +50,8 @@ const (
 	RequestIssuer rpc.Method[rpc.None, pki.IssuerRequest] = "/v1/offer-issuer"
 	// AcceptIssuer takes the certificate that the root signed for the requested key, in DER.
 	AcceptIssuer rpc.Method[[]byte, rpc.None] = "/v1/accept-issuer"
+	// Retire hands over replaced credentials that only the administrator knows of.
+	Retire rpc.Method[[]state.Retirement, rpc.None] = "/v2/retire"
 )
 
 // The calls of a machine that has a token, and is no host yet. Both return the cluster state.
@@ -58,6 +60,14 @@ const (
 	Knock rpc.Method[state.Applicant, state.ClusterState] = "/v2/knock"
 	// Enrol is answered by the leader alone; any other host says NotYet.
 	Enrol rpc.Method[state.Applicant, state.ClusterState] = "/v2/enrol"
+)
+
+// The calls that are answered without the usual check of the caller.
+const (
+	// Claim may come from a host that joined by token, which a founder cannot know of.
+	Claim rpc.Method[state.Claim, rpc.None] = "/v2/claim"
+	// ConfirmRemoval comes from a host that may be revoked, with its last member. It returns the cluster, if that can do without the host's data.
+	ConfirmRemoval rpc.Method[api.ID, state.Identity] = "/v2/confirm-removal"
 )
 
 // StoreEjectFiles replaces the files that stock etcd will need on the host. Only the administrator may call it.
@@ -88,10 +98,14 @@ const (
 	Shed rpc.Method[rpc.None, rpc.None] = "/etcdpivot/v1/shed"
 )
 
-// The calls to a member's peer port. Members ask each other for Pace and Access, and the archiver asks its own for the rest.
+// The calls to a member's peer port. Members ask each other for these, and the archiver asks its own for the last two.
 const (
-	Pace    rpc.Method[rpc.None, state.Pace]                = "/etcdpivot/v1/pace"
-	Access  rpc.Method[rpc.None, state.Access]              = "/etcdpivot/v1/access"
+	Pace   rpc.Method[rpc.None, state.Pace]          = "/etcdpivot/v1/pace"
+	Access rpc.Method[rpc.None, state.Access]        = "/etcdpivot/v1/access"
+	Mark   rpc.Method[rpc.None, state.Mark]          = "/etcdpivot/v1/mark"
+	Sums   rpc.Method[state.SumsRequest, state.Sums] = "/etcdpivot/v1/sums"
+	// Vouch has a member compare its data with the others'. It refuses if its data must not be copied.
+	Vouch   rpc.Method[rpc.None, rpc.None]                  = "/etcdpivot/v1/vouch"
 	Changes rpc.Method[state.ChangesRequest, state.Changes] = "/etcdpivot/v1/changes"
 	// Digest returns the hash of the key space at a revision.
 	Digest rpc.Method[int64, uint64] = "/etcdpivot/v1/digest"

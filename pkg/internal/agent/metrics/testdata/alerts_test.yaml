@@ -181,6 +181,36 @@ tests:
               summary: etcd refuses writes, for the data of its members differs.
               runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcorrupt
 
+  - name: a difference that lasts needs a person
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_data_difference_age_seconds{job="etcd",instance="a",host="cp-2",state="Disputed"}', values: 0+60x20}
+    alert_rule_test:
+      - {alertname: EtcdpivotDataDiffers, eval_time: 9m}
+      - {alertname: EtcdpivotDataWasDamaged, eval_time: 10m}
+      - alertname: EtcdpivotDataDiffers
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd, host: cp-2}
+            exp_annotations:
+              summary: The data of cp-2 differs from another member's, and has not been repaired.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdatadiffers
+
+  - name: a repair is reported for a day
+    interval: 1m
+    input_series:
+      - {series: 'etcdpivot_data_difference_age_seconds{job="etcd",instance="a",host="cp-2",state="Replaced"}', values: 85200+60x30}
+    alert_rule_test:
+      - {alertname: EtcdpivotDataDiffers, eval_time: 15m}
+      - {alertname: EtcdpivotDataWasDamaged, eval_time: 21m}
+      - alertname: EtcdpivotDataWasDamaged
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, host: cp-2}
+            exp_annotations:
+              summary: The data of cp-2 was found damaged within the last day.
+              runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdatawasdamaged
+
   - name: an idle cluster needs no compaction
     interval: 1m
     input_series:

@@ -1,0 +1,68 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// usedLately is how long after its last connection a consumer counts as in use. It covers a job that runs weekly.
+const usedLately = 8 * 24 * time.Hour
+
+// changeRevoking makes a change that revokes those hosts' bundles. Without consent it refuses if that cuts off a consumer that is in use.
+func (c *Cluster) changeRevoking(ctx context.Context, before plan.Observation, change state.Change, hosts []string, consent bool) (state.ChangeReply, error) {
+	var inUse []string
+	for _, host := range hosts {
+		all, used := c.dependents(ctx, before, host)
+		if len(all) > 0 {
+			c.Report.Warn(fmt.Sprintf("these clients are cut off when the bundle of %s is revoked: %s; stop them, or give them a certificate from another bundle.",
+				host, strings.Join(all, ", ")))
+		}
+		inUse = append(inUse, used...)
+	}
+	if len(inUse) == 0 || consent || change.DryRun {
+		return c.agents.Change(ctx, change)
+	}
+	// The cluster's own refusal comes first, since --yes would not get past that.
+	change.DryRun = true
+	if reply, err := c.agents.Change(ctx, change); err != nil || !reply.Changed {
+		return reply, err
+	}
+	return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, because that would cut off %s; move them to another host or certificate, or pass --yes", strings.Join(inUse, ", "))
+}
+
+// dependents names the clients of etcd that stop working when the host's bundle is revoked, and those of them that are in use.
+func (c *Cluster) dependents(ctx context.Context, o plan.Observation, host string) (all, inUse []string) {
+	// The connections of a node that has died linger for a while.
+	dead := host != api.BootstrapName && o.Host(host).Report == nil
+	for _, consumer := range c.agents.CutOff(ctx, o, host) {
+		if !consumer.From.IsValid() {
+			continue
+		}
+		name := fmt.Sprintf("%s (connected from %s)", consumer.Name, consumer.From)
+		all = append(all, name)
+		if !dead || !slices.Contains(o.State.Addresses(host), consumer.From) {
+			inUse = append(inUse, name)
+		}
+	}
+	for _, consumer := range c.consumers(ctx, o) {
+		if consumer.Issuer != host || consumer.State != consumerValid || consumer.Connected {
+			continue
+		}
+		all = append(all, consumer.Name)
+		if fault.Now().Sub(consumer.LastUsed) < usedLately && (!dead || !slices.Contains(o.State.Addresses(host), consumer.From)) {
+			inUse = append(inUse, consumer.Name)
+		}
+	}
+	slices.Sort(all)
+	slices.Sort(inUse)
+	return slices.Compact(all), slices.Compact(inUse)
+}

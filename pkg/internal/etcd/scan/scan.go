@@ -1,0 +1,168 @@
+// Package scan reads all of a running member's records without holding up a request, and derives the hashes from them.
+// etcd's own scans hold a lock that every read and every write needs.
+package scan
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/storage/backend"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+const (
+	pageRecords = 256
+	// A scan works for one slice and then rests for as long, so that requests never wait long for its core.
+	slice = 500 * time.Microsecond
+	// clockBytes is how much is read between two looks at the clock.
+	clockBytes = 64 << 10
+)
+
+// Store is a running etcd.
+type Store interface {
+	KV() mvcc.WatchableKV
+	Backend() backend.Backend
+}
+
+// View is the database at one moment. Do not call etcd before Close: a second read would deadlock with a defragmentation.
+type View struct {
+	backend.ReadTx
+	// Newest is the latest revision. Compacted is the oldest that is kept, or -1 before the first compaction.
+	Newest, Compacted int64
+	// finished is the last compaction whose records have all been deleted.
+	finished int64
+}
+
+// Open returns a view that holds no write up.
+func Open(etcd Store) View {
+	v := View{Newest: etcd.KV().Rev(), Compacted: -1, finished: -1}
+	v.ReadTx = etcd.Backend().ConcurrentReadTx()
+	if finished, found := mvcc.UnsafeReadFinishedCompact(v); found {
+		v.Compacted, v.finished = finished, finished
+	}
+	if scheduled, found := mvcc.UnsafeReadScheduledCompact(v); found {
+		v.Compacted = max(v.Compacted, scheduled)
+	}
+	return v
+}
+
+// Close releases the view.
+func (v View) Close() { v.RUnlock() }
+
+// Record is an entry of etcd's key bucket. Its bytes are valid until the view is closed.
+type Record struct {
+	// At is the revision as etcd stores it, and Data the encoded KeyValue.
+	At, Data []byte
+}
+
+// Revision decodes At.
+func (r Record) Revision() mvcc.Revision { return mvcc.BytesToRev(r.At) }
+
+// Deletes reports whether the record is a tombstone.
+func (r Record) Deletes() bool { return mvcc.IsTombstone(r.At) }
+
+// Key is the record's first field. Decoding the whole record would copy its value.
+func (r Record) Key() []byte {
+	_, _, tag := protowire.ConsumeTag(r.Data)
+	key, _ := protowire.ConsumeBytes(r.Data[max(tag, 0):])
+	return key
+}
+
+// RevisionKey returns where that revision's records begin in the key bucket.
+func RevisionKey(main int64) []byte {
+	return mvcc.RevToBytes(mvcc.Revision{Main: main}, mvcc.NewRevBytes())
+}
+
+// ErrUnreadable is in the error for a database whose pages are damaged.
+var ErrUnreadable = errors.New("the database is unreadable")
+
+// Stored visits the records of the revisions after one and up to another, in order.
+func (v View) Stored(ctx context.Context, after, upTo int64, visit func(Record)) (err error) {
+	// Damaged pages must not end the member, which may be able to serve everything else.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", ErrUnreadable, cause)
+		}
+	}()
+	from, end := RevisionKey(max(after+1, 0)), RevisionKey(upTo+1)
+	// etcd puts its buffered writes into every page, ahead of older records. A page of one shows where they begin.
+	first, _ := v.UnsafeRange(schema.Key, from, end, 1)
+	if len(first) == 0 {
+		return ctx.Err()
+	}
+	pace := pacer{since: time.Now()}
+	for _, span := range [][2][]byte{{from, first[0]}, {first[0], end}} {
+		for page := v.page(span[0], span[1]); len(page) > 0; page = v.page(append(slices.Clip(page[len(page)-1].At), 0), span[1]) {
+			for _, r := range page {
+				visit(r)
+				pace.did(len(r.Data))
+			}
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (v View) page(from, end []byte) []Record {
+	keys, values := v.UnsafeRange(schema.Key, from, end, pageRecords)
+	page := make([]Record, 0, len(keys))
+	for i, at := range keys {
+		// Just after a commit, etcd returns the last records twice: from the file, and from its cached write buffer.
+		if len(page) == 0 && bytes.Compare(at, from) >= 0 || len(page) > 0 && bytes.Compare(at, page[len(page)-1].At) > 0 {
+			page = append(page, Record{at, values[i]})
+		}
+	}
+	return page
+}
+
+type pacer struct {
+	since time.Time
+	bytes int
+}
+
+func (p *pacer) did(bytes int) {
+	const perRecord = 256
+	if p.bytes += bytes + perRecord; p.bytes < clockBytes {
+		return
+	}
+	p.bytes = 0
+	if time.Since(p.since) >= slice {
+		time.Sleep(slice)
+		p.since = time.Now()
+	}
+}
+
+// Kept visits the records up to a revision that a compaction to floor leaves, whether or not that has happened or finished.
+// So two members with the same data visit the same records.
+func (v View) Kept(ctx context.Context, floor, revision int64, visit func(Record)) error {
+	switch {
+	case floor < v.Compacted || revision < floor:
+		return mvcc.ErrCompacted
+	case revision > v.Newest:
+		return mvcc.ErrFutureRev
+	}
+	last, seed := map[uint64]mvcc.Revision{}, maphash.MakeSeed()
+	unfinished := v.finished < floor
+	if unfinished {
+		if err := v.Stored(ctx, -1, floor, func(r Record) { last[maphash.Bytes(seed, r.Key())] = r.Revision() }); err != nil {
+			return err
+		}
+	}
+	return v.Stored(ctx, -1, revision, func(r Record) {
+		at := r.Revision()
+		if at.Main > floor || !r.Deletes() && (!unfinished || last[maphash.Bytes(seed, r.Key())] == at) {
+			visit(r)
+		}
+	})
+}
