@@ -74,8 +74,8 @@ func BenchmarkDamage(b *testing.B) {
 		})]
 		h, load := r.Host(victim.Name), r.startLoad()
 		r.awaitComparison()
-		r.must(bitrot.Strike(r.ctx, r.etcd(h), h.DataDir(), "/fragile"))
 		struck := time.Now()
+		r.must(bitrot.Strike(r.ctx, h.DataDir()))
 		r.retry(func(ctx context.Context) error {
 			conn, err := r.Client().Dial(ctx, "tcp", netip.AddrPortFrom(h.Address(), 2379).String())
 			if err != nil {

@@ -35,13 +35,13 @@ func installedWith(t *testing.T, env string, configure ...func(*api.Cluster)) *c
 	return c
 }
 
-// rot makes the host's member serve a wrong value.
+// rot gives the host's member a wrong value.
 func (c *cluster) rot(h *sandbox.Host) {
 	c.t.Helper()
 	c.damaged = true
 	_, err := c.etcd().Put(c.ctx, fragileKey, bitrot.Sound)
 	c.must(err)
-	c.must(bitrot.Strike(c.ctx, c.etcd(h), h.DataDir(), fragileKey))
+	c.must(bitrot.Strike(c.ctx, h.DataDir()))
 }
 
 func (c *cluster) holdsSoundValue(hosts ...*sandbox.Host) {
@@ -216,7 +216,7 @@ func TestKubeAPIServerForgetsWhatADamagedMemberToldIt(t *testing.T) {
 	dead := c.nodesBut(h, c.leader())[0]
 	c.stop(dead)
 	c.damaged = true
-	c.must(bitrot.Strike(c.ctx, c.etcd(h), h.DataDir(), key))
+	c.must(bitrot.Strike(c.ctx, h.DataDir()))
 	cached := func(want string) {
 		c.eventually(func() error {
 			list, err := configMaps.List(c.ctx, metav1.ListOptions{ResourceVersion: "0", FieldSelector: "metadata.name=it"})

@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -53,6 +55,15 @@ func (c *cluster) apiServerTLS(bundle string) *tls.Config {
 	return tlsConfig(c.t, filepath.Join(bundle, "pki", "apiserver-client.crt"), filepath.Join(bundle, "pki", "apiserver-client.key"))
 }
 
+// connectsAs opens a gRPC connection to cp-2.
+func (c *cluster) connectsAs(cfg *tls.Config) *grpc.ClientConn {
+	c.t.Helper()
+	conn := c.grpcTo(c.Host("cp-2"), cfg)
+	_, err := etcdserverpb.NewKVClient(conn).Range(c.ctx, &etcdserverpb.RangeRequest{Key: []byte("/")}, grpc.WaitForReady(true))
+	c.must(err)
+	return conn
+}
+
 func (c *cluster) staysValid(words ...string) {
 	c.t.Helper()
 	c.until(fmt.Sprintf("a credential stays because %q", words), func(s api.Status) bool { return containsAll(fmt.Sprint(s.Retiring), words...) })
@@ -72,13 +83,11 @@ func TestTheBootstrapHostKeepsNeitherDataNorAccess(t *testing.T) {
 	c.holdsSeed(c.Nodes()...)
 
 	t.Log("Its kube-apiserver is still the only one, and then still connected.")
-	const preface = "GET /version HTTP/1.1\r\nHost: etcd\r\n\r\n"
-	at := c.Host("cp-2").Address().String() + ":2379"
-	own := c.inUse(asAPIServer, at, preface)
-	c.staysValid("the bundle of etcd-bootstrap", "connected")
-	c.inUse(c.apiServerTLS(c.Host("cp-1").Assets()), at, preface)
+	c.staysValid("the bundle of etcd-bootstrap", "no node's kube-apiserver has connected yet")
+	own := c.connectsAs(asAPIServer)
+	c.connectsAs(c.apiServerTLS(c.Host("cp-1").Assets()))
 	time.Sleep(4 * time.Second)
-	c.staysValid("the bundle of etcd-bootstrap", "connected")
+	c.staysValid("the bundle of etcd-bootstrap", "is connected with it")
 	c.must(own.Close())
 	c.historyHas("are revoked: the bundle of etcd-bootstrap")
 	c.healthy()
@@ -136,7 +145,8 @@ func TestAChangeThatCutsOffAConsumerNeedsConsent(t *testing.T) {
 	c.expect(c.on("cp-5", "certs", "issue", "--name", "cilium", "--out", dir), 0)
 	c.inUse(c.consumerTLS(dir), c.Host("cp-1").Address().String()+":2379", "GET /version HTTP/1.1\r\nHost: etcd\r\n\r\n")
 	c.expect(c.apply(c.nodes(1, 2, 3)), 3, "cilium", "--yes")
-	c.expect(c.Etcdpivot(c.ctx, "apply", "--config", c.edited(with()), "--reissue", "cp-5"), 3, "cilium", "--yes")
+	c.stop(c.Host("cp-5"))
+	c.expect(c.Etcdpivot(c.ctx, "apply", "--reissue", "cp-5"), 3, "cilium", "--yes")
 	c.opens("the consumer", c.consumerTLS(dir), 2379)
 	c.expect(c.apply(c.nodes(1, 2, 3), "--yes", "--wait"), 0, "cilium")
 }
@@ -146,7 +156,7 @@ func TestAnEjectionLetsNoRevokedCertificateInAgain(t *testing.T) {
 	c.issue("contractor")
 	c.run("certs", "revoke", "contractor")
 	c.expect(c.Etcdpivot(c.ctx, "eject", "--yes"), 3, "contractor", "certs rotate --root")
-	c.run("certs", "rotate", "--root")
+	c.run("certs", "rotate", "--root", "--yes")
 	c.run("certs", "rotate", "--root", "--finish", "--yes")
 	c.healthy()
 	c.run("eject", "--yes")

@@ -43,10 +43,8 @@ func (c *Cluster) changeRevoking(ctx context.Context, before plan.Observation, c
 func (c *Cluster) dependents(ctx context.Context, o plan.Observation, host string) (all, inUse []string) {
 	// The connections of a node that has died linger for a while.
 	dead := host != api.BootstrapName && o.Host(host).Report == nil
-	for _, consumer := range c.agents.CutOff(ctx, o, host) {
-		if !consumer.From.IsValid() {
-			continue
-		}
+	connected := slices.DeleteFunc(c.agents.CutOff(ctx, o, host), func(consumer state.Consumer) bool { return !consumer.From.IsValid() })
+	for _, consumer := range connected {
 		name := fmt.Sprintf("%s (connected from %s)", consumer.Name, consumer.From)
 		all = append(all, name)
 		if !dead || !slices.Contains(o.State.Addresses(host), consumer.From) {
@@ -54,11 +52,13 @@ func (c *Cluster) dependents(ctx context.Context, o plan.Observation, host strin
 		}
 	}
 	for _, consumer := range c.consumers(ctx, o) {
-		if consumer.Issuer != host || consumer.State != consumerValid || consumer.Connected {
+		named := slices.ContainsFunc(connected, func(other state.Consumer) bool { return other.Name == consumer.Name })
+		if consumer.Issuer != host || consumer.State != consumerValid || named {
 			continue
 		}
 		all = append(all, consumer.Name)
-		if fault.Now().Sub(consumer.LastUsed) < usedLately && (!dead || !slices.Contains(o.State.Addresses(host), consumer.From)) {
+		used := consumer.Connected || fault.Now().Sub(consumer.LastUsed) < usedLately
+		if used && (!dead || !slices.Contains(o.State.Addresses(host), consumer.From)) {
 			inUse = append(inUse, consumer.Name)
 		}
 	}

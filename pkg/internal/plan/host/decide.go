@@ -148,10 +148,11 @@ func (f Facts) decideIntact() Verdict {
 	return verdict(Wait, "%s holds member %s, which this host has no record of, and no quorum answers to vouch for it", f.Dir.Path, f.Dir.Member)
 }
 
-// setOutvotedAside keeps the evidence, which nothing erases automatically.
+// setOutvotedAside keeps the evidence, which nothing erases automatically. The reason stays in the status, so it omits
+// the member ID: scripts wait for that to disappear.
 func (f Facts) setOutvotedAside() Verdict {
 	found, _ := f.State.Differences.Of(f.Dir.Member)
-	return verdict(SetAsideAndTell, "the data of member %s differed from the majority's %s, so that member was replaced", f.Dir.Member, found.Where())
+	return verdict(SetAsideAndTell, "the data differed from the majority's %s, so its member was replaced", found.Where())
 }
 
 func (f Facts) recorded() bool {
