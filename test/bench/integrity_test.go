@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -105,8 +107,10 @@ func (r *rig) slowestWrite(client *clientv3.Client, work func()) (slowest time.D
 	}()
 	for {
 		began := time.Now()
-		_, err := client.Put(r.ctx, "/probe", "written")
-		r.must(err)
+		// Stock etcd can hold a write up until it times out.
+		if _, err := client.Put(r.ctx, "/probe", "written"); !errors.Is(err, rpctypes.ErrTimeout) {
+			r.must(err)
+		}
 		slowest = max(slowest, time.Since(began))
 		select {
 		case <-done:
@@ -135,17 +139,21 @@ func (r *rig) writesWhileHashing(client *clientv3.Client) (hashing, quiet, took 
 }
 
 func BenchmarkHashing(b *testing.B) {
-	r := largeCluster(b)
-	hashing, quiet, took := r.writesWhileHashing(r.etcd(r.Nodes()...))
-	r.close()
-	r = newRig(b, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap})
+	b.Run("ours", func(b *testing.B) { largeCluster(b).reportHashing() })
+	b.Run("stock", func(b *testing.B) {
+		r := newRig(b, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap})
+		r.startStockNodes()
+		r.fillWithObjects(r.etcd(r.Nodes()...))
+		r.reportHashing()
+	})
+}
+
+func (r *rig) reportHashing() {
 	defer r.close()
-	r.startStockNodes()
-	r.fillWithObjects(r.etcd(r.Nodes()...))
-	stock, _, stockTook := r.writesWhileHashing(r.etcd(r.Nodes()...))
+	hashing, quiet, took := r.writesWhileHashing(r.etcd(r.Nodes()...))
 	ratio := hashing.median() / quiet.median()
-	figure("slowest write while all members hash, ms", fmt.Sprintf("%s; without hashing %s; ratio %.2f; stock %s", hashing, quiet, ratio, stock), "ratio ≤ 2", ratio <= 2)
-	figure("time to hash, s", fmt.Sprintf("%s; stock %s", took, stockTook), "none", true)
+	figure("slowest write while all members hash, ms", fmt.Sprintf("%s; without hashing %s; ratio %.2f", hashing, quiet, ratio), "ratio ≤ 2", ratio <= 2)
+	figure("time to hash, s", took.String(), "none", true)
 }
 
 // memberSeconds is the CPU time of the host's member process.
@@ -205,7 +213,7 @@ func BenchmarkFounding(b *testing.B) {
 	}
 	var ours, before samples
 	for range *runs {
-		ours, before = append(ours, install(binary)), append(before, install(previous))
+		ours, before = append(ours, install(binary)), append(before, install(filepath.Join(previous, "bin", "etcdpivot")))
 	}
 	figure("from the start of all hosts until every node serves, s", fmt.Sprintf("%s; the previous release %s", ours, before), "at most 0.5 more", ours.median()-before.median() <= 0.5)
 }

@@ -20,8 +20,8 @@ import (
 
 const (
 	pageRecords = 256
-	// A scan works for one slice and then rests for as long, so that requests never wait long for its core.
-	slice = 500 * time.Microsecond
+	// A scan works for one slice and then rests, so that requests never wait long for its core.
+	slice, rest = 250 * time.Microsecond, time.Millisecond
 	// clockBytes is how much is read between two looks at the clock.
 	clockBytes = 64 << 10
 )
@@ -138,7 +138,7 @@ func (p *pacer) did(bytes int) {
 	}
 	p.bytes = 0
 	if time.Since(p.since) >= slice {
-		time.Sleep(slice)
+		time.Sleep(rest)
 		p.since = time.Now()
 	}
 }
