@@ -40,6 +40,7 @@ func recoveryPlanText(w io.Writer, p admin.RestorePlan) {
 		loss = "No write will be lost, since every voter's log was compared."
 	}
 	fmt.Fprintln(w, loss+" Each host sets its old data aside.")
+	fmt.Fprintf(w, "Without a quorum, no majority can confirm that the values on %s are undamaged.\n", p.Restore.Host)
 }
 
 func positionsText(w io.Writer, positions []state.Position) {

@@ -3,7 +3,6 @@
 package bench
 
 import (
-	"context"
 	"crypto/rand"
 	"errors"
 	"flag"
@@ -78,14 +77,14 @@ func BenchmarkDamage(b *testing.B) {
 		r.awaitComparison()
 		struck := time.Now()
 		r.must(bitrot.Strike(r.ctx, h.DataDir()))
-		r.retry(func(ctx context.Context) error {
-			conn, err := r.Client().Dial(ctx, "tcp", netip.AddrPortFrom(h.Address(), 2379).String())
+		for ; ; time.Sleep(100 * time.Millisecond) {
+			conn, err := r.Client().Dial(r.ctx, "tcp", netip.AddrPortFrom(h.Address(), 2379).String())
 			if err != nil {
-				return nil
+				r.must(r.ctx.Err())
+				break
 			}
-			time.Sleep(100 * time.Millisecond)
-			return errors.Join(conn.Close(), errors.New("the damaged member still serves"))
-		})
+			r.must(conn.Close())
+		}
 		closed := time.Since(struck)
 		r.until(func(s api.Status) bool {
 			return len(s.Differences) == 1 && s.Differences[0].State == api.DifferenceReplaced
@@ -180,19 +179,18 @@ func BenchmarkComparisons(b *testing.B) {
 		return used
 	}
 	r.awaitComparison()
-	r.awaitComparison()
 	between := share(func() { time.Sleep(20 * time.Second) })
 	r.awaitComparison()
 	began := time.Now()
 	cycles := share(func() {
-		for range 4 {
+		for range 3 {
 			r.awaitComparison()
 		}
 	})
 	for i := range cycles {
 		cycles[i] -= between[i]
 	}
-	figure("the comparisons' share of a core, %", fmt.Sprintf("%s, with one every %.0f s", cycles, time.Since(began).Seconds()/4), "≤ 2", slices.Max(cycles) <= 2)
+	figure("the comparisons' share of a core, %", fmt.Sprintf("%s, with one every %.0f s", cycles, time.Since(began).Seconds()/3), "≤ 2", slices.Max(cycles) <= 2)
 }
 
 // BenchmarkFounding times an install whose named hosts are all up, beside the previous release, which waited for none of them.

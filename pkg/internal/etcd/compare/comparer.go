@@ -21,7 +21,7 @@ import (
 const (
 	// A comparison is followed by a rest of restFactor times its CPU time, which keeps it under 2% of a core.
 	// The other two bound the rest for a slow disk, and for a small database.
-	restFactor, slowRestFactor, minRest = 60, 10, 30 * time.Second
+	restFactor, slowRestFactor, minRest = 60, 3, 30 * time.Second
 	// hintInterval is how often the leader reads the members' marks.
 	hintInterval = 2 * time.Second
 	// backgroundMarkLimit lets a busy member take part when nobody waits for the result.

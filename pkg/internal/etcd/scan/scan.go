@@ -18,13 +18,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-const (
-	pageRecords = 256
-	// A scan works for one slice and then rests, so that requests never wait long for its core.
-	slice, rest = 250 * time.Microsecond, time.Millisecond
-	// clockBytes is how much is read between two looks at the clock.
-	clockBytes = 64 << 10
-)
+const pageRecords = 256
 
 // Store is a running etcd.
 type Store interface {
@@ -124,23 +118,6 @@ func (v View) page(from, end []byte) []Record {
 		}
 	}
 	return page
-}
-
-type pacer struct {
-	since time.Time
-	bytes int
-}
-
-func (p *pacer) did(bytes int) {
-	const perRecord = 256
-	if p.bytes += bytes + perRecord; p.bytes < clockBytes {
-		return
-	}
-	p.bytes = 0
-	if time.Since(p.since) >= slice {
-		time.Sleep(rest)
-		p.since = time.Now()
-	}
 }
 
 // Kept visits the records up to a revision that a compaction to floor leaves, whether or not that has happened or finished.

@@ -3,12 +3,9 @@ package scan
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
-	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"golang.org/x/sys/unix"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -22,10 +19,6 @@ const (
 
 // Sums hashes every record that the request covers into the bucket of its revision.
 func Sums(ctx context.Context, etcd Store, req state.SumsRequest) (state.Sums, error) {
-	// The time of this thread is what the scan costs, however long it has to wait for the disk or for a core.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	began := threadTime()
 
 	v := Open(etcd)
 	defer v.Close()
@@ -44,12 +37,5 @@ func Sums(ctx context.Context, etcd Store, req state.SumsRequest) (state.Sums, e
 	if errors.Is(err, ErrUnreadable) {
 		sums, err = state.Sums{}, nil
 	}
-	sums.Cost = threadTime() - began
 	return sums, err
-}
-
-func threadTime() time.Duration {
-	var used unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used)
-	return time.Duration(used.Nano())
 }

@@ -33,7 +33,7 @@ func (m *member) routeArchive(mux *http.ServeMux) {
 		return changes.Read(m.etcd, req.From)
 	})
 	agentapi.Digest.Handle(mux, func(ctx context.Context, revision int64) (uint64, error) {
-		ctx, cancel := m.untilCut(ctx)
+		ctx, cancel := m.beginScan(ctx)
 		defer cancel()
 		sum, err := changes.Hash(ctx, m.etcd, revision)
 		if err != nil {

@@ -19,7 +19,7 @@ import (
 // This file answers etcd's two calls for a hash, whose own handlers would stall every request for the whole scan.
 
 func (m *member) hashKV(ctx context.Context, req *pb.HashKVRequest) (*pb.HashKVResponse, error) {
-	ctx, cancel := m.untilCut(ctx)
+	ctx, cancel := m.beginScan(ctx)
 	defer cancel()
 	hash, newest, err := scan.HashKV(ctx, m.etcd, req.Revision)
 	header := &pb.ResponseHeader{ClusterId: uint64(m.etcd.Cluster().ID()), MemberId: uint64(m.id()), RaftTerm: m.etcd.Term(), Revision: newest}

@@ -40,9 +40,11 @@ func (m *member) disowned() bool {
 	return p.Yields || p.Differences.Outvoted(m.id())
 }
 
-// untilCut returns a context for a long read of the database, which a defragmentation or a stop would otherwise wait for.
-func (m *member) untilCut(ctx context.Context) (context.Context, context.CancelFunc) {
-	return m.snapshots.cut.Until(ctx, m.snapshots.cut.Epoch())
+// beginScan prepares a read of the whole database. The context ends when a defragmentation or a stop would have to wait for it.
+func (m *member) beginScan(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := m.snapshots.cut.Until(ctx, m.snapshots.cut.Epoch())
+	scan.Prefetch(ctx, m.etcd.Cfg.BackendPath())
+	return ctx, cancel
 }
 
 func (m *member) newComparer() *compare.Comparer {
@@ -99,13 +101,15 @@ func (m *member) Mark(ctx context.Context) (state.Mark, error) {
 }
 
 // Sums scans the member's data for a comparison.
-func (m *member) Sums(ctx context.Context, req state.SumsRequest) (state.Sums, error) {
-	ctx, cancel := m.untilCut(ctx)
-	defer cancel()
+func (m *member) Sums(ctx context.Context, req state.SumsRequest) (sums state.Sums, err error) {
 	began := time.Now()
-	sums, err := scan.Sums(ctx, m.etcd, req)
-	m.comparer.Scanned(sums.Cost, time.Since(began))
-	sums.Clients = m.served.lately(m.clientPeers())
+	cost := scan.CPUTime(func() {
+		ctx, cancel := m.beginScan(ctx)
+		defer cancel()
+		sums, err = scan.Sums(ctx, m.etcd, req)
+	})
+	m.comparer.Scanned(cost, time.Since(began))
+	sums.Cost, sums.Clients = cost, m.served.lately(m.clientPeers())
 	return sums, err
 }
 

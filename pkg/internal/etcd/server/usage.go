@@ -39,7 +39,7 @@ func prefixOf(key string) string {
 
 // usage sums every revision, since history holds space too.
 func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
-	ctx, cancel := m.untilCut(ctx)
+	ctx, cancel := m.beginScan(ctx)
 	defer cancel()
 	view := scan.Open(m.etcd)
 	defer view.Close()
