@@ -62,39 +62,53 @@ func (r *rig) awaitComparison() {
 	})
 }
 
-// BenchmarkDamage changes one byte just after a comparison, which is the worst moment.
+// BenchmarkDamage damages each member in turn. The last is the one that kube-apiserver uses, which must then list everything again.
 func BenchmarkDamage(b *testing.B) {
-	for _, role := range []string{"follower", "leader"} {
-		r := largeCluster(b)
-		r.must(r.Resume(r.ctx))
-		status := r.healthy()
-		written, err := r.etcd().Put(r.ctx, "/fragile", bitrot.Sound)
-		r.must(err)
-		victim := status.Members[slices.IndexFunc(status.Members, func(m api.MemberStatus) bool {
-			return m.Leader == (role == "leader") && (m.Leader || uint64(m.ID) != written.Header.MemberId)
-		})]
-		h, load := r.Host(victim.Name), r.startLoad()
-		r.awaitComparison()
-		struck := time.Now()
-		r.must(bitrot.Strike(r.ctx, h.DataDir()))
-		for ; ; time.Sleep(100 * time.Millisecond) {
-			conn, err := r.Client().Dial(r.ctx, "tcp", netip.AddrPortFrom(h.Address(), 2379).String())
-			if err != nil {
-				r.must(r.ctx.Err())
-				break
-			}
-			r.must(conn.Close())
+	r := largeCluster(b)
+	defer r.close()
+	r.must(r.Resume(r.ctx))
+	r.healthy()
+	used, err := r.etcd().Get(r.ctx, "/fragile")
+	r.must(err)
+	hosts := r.Nodes()
+	i := slices.IndexFunc(hosts, func(h *sandbox.Host) bool { return r.statusOf(h).Header.MemberId == used.Header.MemberId })
+	hosts[i], hosts[2] = hosts[2], hosts[i]
+	_, err = r.etcd(r.leaderAmong(hosts)).MoveLeader(r.ctx, r.statusOf(hosts[1]).Header.MemberId)
+	r.must(err)
+	for i, role := range []string{"a follower", "the leader", "kube-apiserver's own member"} {
+		closed, repaired, report := r.damage(hosts[i])
+		figure("from a damaged byte on "+role+" until it serves no client, s",
+			fmt.Sprintf("%.0f; repaired after %.0f", closed.Seconds(), repaired.Seconds()), "≤ 600", closed <= 10*time.Minute)
+		failures := fmt.Sprintf("%d of %d, and %d lost; the slowest took %.2f s", report.Failed, len(report.Requests), report.Lost, report.Slowest.Seconds())
+		if i < 2 {
+			figure("failed requests until then", failures, "0", report.Failed+report.Lost == 0)
+		} else {
+			figure("failed requests until then", fmt.Sprintf("%s (%v)", failures, report.Err()), "none lost", report.Lost == 0)
 		}
-		closed := time.Since(struck)
-		r.until(func(s api.Status) bool {
-			return len(s.Differences) == 1 && s.Differences[0].State == api.DifferenceReplaced
-		})
-		repaired, report := time.Since(struck), r.stopLoad(load)
-		figure("from a damaged byte on a "+role+" until it serves no client, s", fmt.Sprintf("%.0f; repaired after %.0f", closed.Seconds(), repaired.Seconds()), "≤ 600", closed <= 10*time.Minute)
-		figure("failed requests until then", fmt.Sprintf("%d of %d; the slowest took %.2f s; kube-apiserver used the damaged member: %t",
-			report.Failed, len(report.Requests), report.Slowest.Seconds(), uint64(victim.ID) == written.Header.MemberId), "0", report.Failed+report.Lost == 0)
-		r.close()
 	}
+}
+
+// damage changes one byte just after a comparison, which is the worst moment.
+func (r *rig) damage(h *sandbox.Host) (closed, repaired time.Duration, _ sandbox.LoadReport) {
+	_, err := r.etcd().Put(r.ctx, "/fragile", bitrot.Sound)
+	r.must(err)
+	load := r.startLoad()
+	r.awaitComparison()
+	struck := time.Now()
+	r.must(bitrot.Strike(r.ctx, h.DataDir()))
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		conn, err := r.Client().Dial(r.ctx, "tcp", netip.AddrPortFrom(h.Address(), 2379).String())
+		if err != nil {
+			r.must(r.ctx.Err())
+			break
+		}
+		r.must(conn.Close())
+	}
+	closed = time.Since(struck)
+	r.until(func(s api.Status) bool {
+		return slices.ContainsFunc(s.Differences, func(d api.DifferenceStatus) bool { return d.Host == h.Name && d.State == api.DifferenceReplaced })
+	})
+	return closed, time.Since(struck), r.stopLoad(load)
 }
 
 // slowestWrite writes every 10 ms while work runs.

@@ -105,7 +105,7 @@ func TestTheBackgroundKeepsToItsShareOfACoreUntilThereIsAHint(t *testing.T) {
 		share := float64(odd.scans) * odd.cost.Seconds() / time.Hour.Seconds()
 		odd.value, odd.compactionHash = 5, 5
 		odd.mu.Unlock()
-		if share < 0.01 || share > 0.02 {
+		if share < 0.005 || share > 0.02 {
 			t.Errorf("the scans took %.3f of a core", share)
 		}
 		time.Sleep(2 * hintInterval)

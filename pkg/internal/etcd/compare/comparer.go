@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// A comparison is followed by a rest of restFactor times its CPU time, which keeps it under 2% of a core.
+	// A comparison is followed by a rest of restFactor times its CPU time, which keeps it under 2% of a core with all its overhead.
 	// The other two bound the rest for a slow disk, and for a small database.
-	restFactor, slowRestFactor, minRest = 60, 3, 30 * time.Second
+	restFactor, slowRestFactor, minRest = 100, 3, 30 * time.Second
 	// hintInterval is how often the leader reads the members' marks.
 	hintInterval = 2 * time.Second
 	// backgroundMarkLimit lets a busy member take part when nobody waits for the result.
