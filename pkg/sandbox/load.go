@@ -54,6 +54,8 @@ type Request struct {
 	Began time.Time
 	Took  time.Duration
 	Err   error
+	// Write is false for a read.
+	Write bool
 }
 
 // LoadReport is what a load saw.
@@ -129,7 +131,7 @@ func (s *Sandbox) StartLoad(ctx context.Context) (*Load, error) {
 func (l *Load) request(ctx context.Context, written string, do func(context.Context) error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	r := Request{Began: time.Now()}
+	r := Request{Began: time.Now(), Write: written != ""}
 	r.Err = do(ctx)
 	r.Took = time.Since(r.Began)
 

@@ -62,7 +62,7 @@ func (r *rig) awaitComparison() {
 	})
 }
 
-// BenchmarkDamage damages each member in turn. The last is the one that kube-apiserver uses, which must then list everything again.
+// BenchmarkDamage damages each member in turn. Each has had clients from kube-apiserver's address, which must then list everything again.
 func BenchmarkDamage(b *testing.B) {
 	r := largeCluster(b)
 	defer r.close()
@@ -75,16 +75,14 @@ func BenchmarkDamage(b *testing.B) {
 	hosts[i], hosts[2] = hosts[2], hosts[i]
 	_, err = r.etcd(r.leaderAmong(hosts)).MoveLeader(r.ctx, r.statusOf(hosts[1]).Header.MemberId)
 	r.must(err)
-	for i, role := range []string{"a follower", "the leader", "kube-apiserver's own member"} {
+	for i, role := range []string{"a follower", "the leader", "the member that kube-apiserver began with"} {
 		closed, repaired, report := r.damage(hosts[i])
 		figure("from a damaged byte on "+role+" until it serves no client, s",
 			fmt.Sprintf("%.0f; repaired after %.0f", closed.Seconds(), repaired.Seconds()), "≤ 600", closed <= 10*time.Minute)
-		failures := fmt.Sprintf("%d of %d, and %d lost; the slowest took %.2f s", report.Failed, len(report.Requests), report.Lost, report.Slowest.Seconds())
-		if i < 2 {
-			figure("failed requests until then", failures, "0", report.Failed+report.Lost == 0)
-		} else {
-			figure("failed requests until then", fmt.Sprintf("%s (%v)", failures, report.Err()), "none lost", report.Lost == 0)
-		}
+		writes := len(slices.DeleteFunc(slices.Clone(report.Requests), func(q sandbox.Request) bool { return q.Err == nil || !q.Write }))
+		figure("failed writes until then", fmt.Sprintf("%d, beside %d that succeeded and %d failed LISTs; the slowest request took %.2f s",
+			writes, report.Acknowledged, report.Failed-writes, report.Slowest.Seconds()), "0", writes+report.Lost == 0)
+		b.Log(report.Err())
 	}
 }
 

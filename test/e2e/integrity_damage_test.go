@@ -89,6 +89,25 @@ func TestADamagedFollowerIsReplacedAfterACompaction(t *testing.T) {
 	c.metric(c.leader(), `etcdpivot_data_difference_age_seconds{host="`+h.Name+`",state="Replaced"}`)
 }
 
+func TestTheClientsOfADamagedMemberAreDrainedBeforeItIsRemoved(t *testing.T) {
+	c := installedWith(t, haste)
+	before := c.healthy()
+	h := c.answering(before)
+	report := c.underLoad(func() {
+		c.rot(h)
+		c.replacesOnly(h, before)
+	})
+	equal(t, "failed and lost writes", [2]int{report.Failed, report.Lost}, [2]int{})
+}
+
+// answering returns the host whose member the gateway's clients use.
+func (c *cluster) answering(status api.Status) *sandbox.Host {
+	c.t.Helper()
+	got, err := c.etcd().Get(c.ctx, fragileKey)
+	c.must(err)
+	return c.Host(status.Members[slices.IndexFunc(status.Members, func(m api.MemberStatus) bool { return uint64(m.ID) == got.Header.MemberId })].Name)
+}
+
 func TestADamagedLeaderIsFoundWhenAHealthyNodeReboots(t *testing.T) {
 	c := installed(t)
 	c.seed()
@@ -210,9 +229,7 @@ func TestKubeAPIServerForgetsWhatADamagedMemberToldIt(t *testing.T) {
 	_, err := configMaps.Create(c.ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "it"}, Data: map[string]string{"v": bitrot.Sound}}, metav1.CreateOptions{})
 	c.must(err)
 	const key = "/registry/configmaps/default/it"
-	got, err := c.etcd().Get(c.ctx, key)
-	c.must(err)
-	h := c.Host(before.Members[slices.IndexFunc(before.Members, func(m api.MemberStatus) bool { return uint64(m.ID) == got.Header.MemberId })].Name)
+	h := c.answering(before)
 	dead := c.nodesBut(h, c.leader())[0]
 	c.stop(dead)
 	c.damaged = true

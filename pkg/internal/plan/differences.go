@@ -21,6 +21,10 @@ func (o Observation) outvoted(s MemberState) bool { return o.State.Differences.O
 
 func (o Observation) disputed(s MemberState) bool { return o.State.Differences.Disputed(s.ID) }
 
+func (s MemberState) mayHaveClients() bool {
+	return s.Serving() || s.Report != nil && s.Report.Draining
+}
+
 // inDispute reports whether members differ with no majority for either.
 func (o Observation) inDispute() bool { return o.count(o.disputed) > 1 }
 
@@ -137,7 +141,7 @@ func (o Observation) riskOfReplacing(s MemberState) error {
 		return fmt.Errorf("%s is not replaced while the nodes run different releases or pods, because either may be at fault; finish or undo the upgrade, or %s", s.Name, byHand)
 	case s.ID == o.Leader:
 		return fmt.Errorf("%s still leads", s.Name)
-	case s.Serving():
+	case s.mayHaveClients():
 		return fmt.Errorf("%s may still have clients", s.Name)
 	case kept && s.Report != nil && s.Report.Store.DiskFree < DefragSpaceNeeded(o.dataSize()):
 		return fmt.Errorf("%s needs %s free for a new member beside the damaged data; make room there", s.Name, DefragSpaceNeeded(o.dataSize()))
@@ -179,7 +183,7 @@ func (o Observation) riskOfLiftingCorrupt() error {
 		return errors.New("CORRUPT is lifted once a majority of the voters have compared their data, and agree")
 	}
 	if s, found := o.findMember(func(s MemberState) bool {
-		return !majority.Has(s.ID) && (s.Serving() || s.ID == o.Leader)
+		return !majority.Has(s.ID) && (s.mayHaveClients() || s.ID == o.Leader)
 	}); found {
 		return fmt.Errorf("CORRUPT is lifted once %s agrees with the majority, or is out of service", s.Name)
 	}

@@ -58,6 +58,8 @@ func (s *story) describeIntegrity(k *hostBuilder, word, value string) {
 			c.Keys = []string{"/k"}
 		}
 		k.state.Comparison = c
+	case "draining":
+		k.state.Serving, k.state.Draining = false, true
 	case "twice":
 		k.state.Comparison.Confirmed = true
 	case "under-alarm":

@@ -103,6 +103,8 @@ type MemberReport struct {
 	Clients int           `json:"clients,omitempty"`
 	// DrainedFor is the time until its drain expires, unless the drain is renewed.
 	DrainedFor time.Duration `json:"drainedFor"`
+	// Draining means that its client port has closed, and some clients are still connected.
+	Draining bool `json:"draining,omitempty"`
 	// Cordon is the serial of the cordon that keeps its client port closed.
 	Cordon uint64        `json:"cordon,omitempty"`
 	Uptime time.Duration `json:"uptime"`

@@ -74,6 +74,7 @@ type member struct {
 	mu           sync.Mutex
 	port         *clientPort
 	drainedUntil time.Time
+	draining     bool
 	// cordon is the serial of the cordon that the port is closed for.
 	cordon      uint64
 	stopping    bool
@@ -210,7 +211,7 @@ func (m *member) drain(context.Context, rpc.None) error {
 	defer m.portMu.Unlock()
 	m.mu.Lock()
 	port := m.port
-	m.port = nil
+	m.port, m.draining = nil, true
 	m.mu.Unlock()
 	// Tell the gateways the latest membership before they have to choose another member.
 	m.changed.Notify()
@@ -218,10 +219,16 @@ func (m *member) drain(context.Context, rpc.None) error {
 		port.drain(&m.relaying)
 	}
 	m.mu.Lock()
-	m.drainedUntil = time.Now().Add(drainTTL)
+	m.drainedUntil, m.draining = time.Now().Add(drainTTL), false
 	m.mu.Unlock()
 	m.changed.Notify()
 	return nil
+}
+
+func (m *member) isDraining() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.draining
 }
 
 func (m *member) drainedFor() time.Duration {

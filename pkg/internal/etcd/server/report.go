@@ -76,7 +76,8 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes, r.Store.Streams = defrag, m.alarms(), *m.prefixes.Load(), int(m.snapshots.open.Load())
 	r.Limp, r.Gateways, r.Cordon = m.pace.Limp(), m.gateways.recent(), m.cordonSerial()
 	r.Roots, r.AccessVersion, r.Comparison = m.roots, m.access.current().Version, m.comparer.Last()
-	r.Uses, r.NodeAPIServer = m.uses(), m.nodeAPIServer.Load()
+	// Draining is read after Serving, so that a drain that begins in between is not missed.
+	r.Uses, r.NodeAPIServer, r.Draining = m.uses(), m.nodeAPIServer.Load(), m.isDraining()
 	if port := m.openPort(); port != nil {
 		r.OpenFor, r.Clients = time.Since(port.opened), len(port.consumers())
 		r.Notes = port.unbound
