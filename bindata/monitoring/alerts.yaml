@@ -110,14 +110,14 @@ groups:
           summary: etcd refuses writes, for the data of its members differs.
           runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotcorrupt
       - alert: EtcdpivotDataDiffers
-        expr: min by (job, host) (etcdpivot_data_difference_age_seconds{state!="Replaced"})
+        expr: max by (job, host) (etcdpivot_data_difference_timestamp_seconds{state!="Replaced"}) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: "The data of {{ $labels.host }} differs from another member's, and has not been repaired."
           runbook_url: https://github.com/etcdpivot/etcdpivot/blob/main/docs/monitoring.md#etcdpivotdatadiffers
       - alert: EtcdpivotDataWasDamaged
-        expr: min by (job, host) (etcdpivot_data_difference_age_seconds{state!="Disputed"}) < 24 * 3600
+        expr: time() - max by (job, host) (etcdpivot_data_difference_timestamp_seconds{state!="Disputed"} > 0) < 24 * 3600
         labels: {severity: warning}
         annotations:
           summary: "The data of {{ $labels.host }} was found damaged within the last day."

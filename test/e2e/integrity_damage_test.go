@@ -86,7 +86,8 @@ func TestADamagedFollowerIsReplacedAfterACompaction(t *testing.T) {
 	c.historyHas("the data of "+h.Name+" differs from the majority's", fragileKey, "remove "+h.Name, "has been replaced")
 	c.expect(c.Etcdpivot(c.ctx, "status"), 0, h.Name, fragileKey, filepath.Join(h.DataDir(), "set-aside"))
 	c.expect(c.Etcdpivot(c.ctx, "status", "--check"), 0)
-	c.metric(c.leader(), `etcdpivot_data_difference_age_seconds{host="`+h.Name+`",state="Replaced"}`)
+	found := c.metric(c.leader(), `etcdpivot_data_difference_timestamp_seconds{host="`+h.Name+`",state="Replaced"}`)
+	equal(t, "when the metric says that it was found", int64(found), c.healthy().Differences[0].Found.Unix())
 }
 
 func TestTheClientsOfADamagedMemberAreDrainedBeforeItIsRemoved(t *testing.T) {

@@ -88,11 +88,17 @@ func (g gauges) cluster(s api.Status) {
 	for _, stage := range []api.RootRotation{api.RotationPrepared, api.RotationSwitched} {
 		g.add("root_rotation", "1 for the stage that a replacement of the root is at; all 0 if none is under way.", oneIf(s.RootRotation == stage), "stage", string(stage))
 	}
-	// A host that has been damaged twice has two entries, and the later one counts.
-	for i, d := range s.Differences {
-		if !slices.ContainsFunc(s.Differences[i+1:], func(later api.DifferenceStatus) bool { return later.Host == d.Host }) {
-			g.add("data_difference_age_seconds", "The time since a member's data was found to differ, by what has become of it.",
-				fault.Now().Sub(d.Found).Seconds(), "host", d.Host, "state", string(d.State))
+	for _, h := range s.Hosts {
+		// A host that has been damaged twice has two entries, and the later one counts.
+		var last api.DifferenceStatus
+		for _, d := range s.Differences {
+			if d.Host == h.Name {
+				last = d
+			}
+		}
+		for _, became := range []api.DifferenceState{api.DifferenceDisputed, api.DifferenceOutvoted, api.DifferenceReplaced} {
+			g.add("data_difference_timestamp_seconds", "When a member's data was last found to differ, under what has become of it; otherwise 0.",
+				oneIf(last.State == became)*float64(max(last.Found.Unix(), 0)), "host", h.Name, "state", string(became))
 		}
 	}
 	if s.Archive != nil {

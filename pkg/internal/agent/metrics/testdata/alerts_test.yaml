@@ -184,7 +184,8 @@ tests:
   - name: a difference that lasts needs a person
     interval: 1m
     input_series:
-      - {series: 'etcdpivot_data_difference_age_seconds{job="etcd",instance="a",host="cp-2",state="Disputed"}', values: 0+60x20}
+      - {series: 'etcdpivot_data_difference_timestamp_seconds{job="etcd",instance="a",host="cp-2",state="Disputed"}', values: 1x20}
+      - {series: 'etcdpivot_data_difference_timestamp_seconds{job="etcd",instance="a",host="cp-3",state="Outvoted"}', values: 0x20}
     alert_rule_test:
       - {alertname: EtcdpivotDataDiffers, eval_time: 9m}
       - {alertname: EtcdpivotDataWasDamaged, eval_time: 10m}
@@ -199,12 +200,12 @@ tests:
   - name: a repair is reported for a day
     interval: 1m
     input_series:
-      - {series: 'etcdpivot_data_difference_age_seconds{job="etcd",instance="a",host="cp-2",state="Replaced"}', values: 85200+60x30}
+      - {series: 'etcdpivot_data_difference_timestamp_seconds{job="etcd",instance="a",host="cp-2",state="Replaced"}', values: 1x1450}
     alert_rule_test:
       - {alertname: EtcdpivotDataDiffers, eval_time: 15m}
-      - {alertname: EtcdpivotDataWasDamaged, eval_time: 21m}
+      - {alertname: EtcdpivotDataWasDamaged, eval_time: 24h1m}
       - alertname: EtcdpivotDataWasDamaged
-        eval_time: 19m
+        eval_time: 23h59m
         exp_alerts:
           - exp_labels: {severity: warning, job: etcd, host: cp-2}
             exp_annotations:
