@@ -132,7 +132,9 @@ func (c *cluster) rejoins(h *sandbox.Host, before api.Status) {
 
 func (c *cluster) awaitNewMember(h *sandbox.Host, before api.Status) {
 	c.t.Helper()
-	c.until(h.Name+" has a new member", func(s api.Status) bool {
-		return member(s, h.Name).Serving && member(s, h.Name).ID != member(before, h.Name).ID
-	})
+	c.until(h.Name+" has a new member", func(s api.Status) bool { return hasNewMember(s, h, before) })
+}
+
+func hasNewMember(s api.Status, h *sandbox.Host, before api.Status) bool {
+	return member(s, h.Name).Serving && member(s, h.Name).ID != member(before, h.Name).ID
 }

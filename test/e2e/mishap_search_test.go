@@ -36,9 +36,14 @@ type trial struct {
 	rotted []string
 	// mends end the lasting faults, in reverse order.
 	mends []func()
-	// bundleBroken and storeBroken say which of those are in force, and mayCrash that etcd's own disk has failed.
-	bundleBroken, storeBroken, mayCrash bool
+	// bundle is the fault of the unlucky host's bundle, if it has one.
+	bundle *diskFault
+	// storeBroken says that the backup store has a lasting fault, and mayCrash that etcd's own disk has failed.
+	storeBroken, mayCrash bool
 }
+
+// diskFault is a pair of shell commands.
+type diskFault struct{ cause, mend string }
 
 type happening struct {
 	name string
@@ -47,8 +52,8 @@ type happening struct {
 
 // Faults of side jobs last to the end of the trial. Members and gateways must serve under them, and upkeep must finish.
 var lastingFaults = []happening{
-	{"the bundle's disk fills", func(t *trial) { t.breakBundle(fillDisk, emptyDisk) }},
-	{"the bundle's disk turns read-only", func(t *trial) { t.breakBundle(makeReadOnly, makeWritable) }},
+	{"the bundle's disk fills", func(t *trial) { t.breakBundle(diskFault{fillDisk, emptyDisk}) }},
+	{"the bundle's disk turns read-only", func(t *trial) { t.breakBundle(diskFault{makeReadOnly, makeWritable}) }},
 	{"the store hangs", func(t *trial) { t.breakStore(t.hangStore) }},
 	{"the store is full", func(t *trial) { t.breakStore(t.mountStore("size=4k")) }},
 	{"the store is read-only", func(t *trial) { t.breakStore(t.mountStore("ro")) }},
@@ -147,14 +152,19 @@ func (t *trial) servesInFull() api.Status {
 	return status
 }
 
-func (t *trial) breakBundle(fault, mend string) {
-	if !t.bundleBroken {
-		t.bundleBroken = true
-		// A file that is open for writing keeps a disk from turning read-only.
-		t.inDir(t.unlucky.Assets(), "until "+fault+"; do sleep 0.1; done")
-		t.mends = append(t.mends, func() { t.inDir(t.unlucky.Assets(), mend) })
+func (t *trial) breakBundle(fault diskFault) {
+	if t.bundle == nil {
+		t.bundle, t.mends = &fault, append(t.mends, t.mendBundle)
+		t.failBundle()
 	}
 }
+
+// failBundle repeats its command, because a file that is open for writing keeps a disk from turning read-only.
+func (t *trial) failBundle() {
+	t.inDir(t.unlucky.Assets(), "until "+t.bundle.cause+"; do sleep 0.1; done")
+}
+
+func (t *trial) mendBundle() { t.inDir(t.unlucky.Assets(), t.bundle.mend) }
 
 func (t *trial) mountStore(option string) func() func() {
 	return func() func() {
@@ -220,7 +230,7 @@ func (t *trial) blockPort() {
 func (t *trial) strayCall() {
 	status := t.servesInFull()
 	h, id := t.anyNode(), member(status, t.anyNode().Name).ID.String()
-	if member(status, t.unlucky.Name).ID.String() == id && t.bundleBroken {
+	if member(status, t.unlucky.Name).ID.String() == id && t.bundle != nil {
 		// A host can join anew only once it has recorded its new member.
 		id = "1"
 	}
@@ -275,7 +285,7 @@ func (t *trial) reinstallNode() {
 	before, h := t.servesInFull(), t.nodesBut(t.unlucky)[t.r.IntN(2)]
 	t.destroy(h)
 	t.startWith(h, t.clocks[h.Name]...)
-	t.awaitNewMember(h, before)
+	t.awaitReplacement(h, before)
 }
 
 func (t *trial) rotValue(h *sandbox.Host) {
@@ -285,8 +295,21 @@ func (t *trial) rotValue(h *sandbox.Host) {
 	before := t.servesInFull()
 	t.rotted = append(t.rotted, h.Name)
 	t.rot(h)
-	t.awaitNewMember(h, before)
+	t.awaitReplacement(h, before)
 	t.holdsSoundValue(t.Nodes()...)
+}
+
+// awaitReplacement mends the unlucky host's bundle for a while if the status asks for that. A removal leaves two voters,
+// and both must have stored the config.
+func (t *trial) awaitReplacement(h *sandbox.Host, before api.Status) {
+	if t.bundle != nil {
+		t.until(h.Name+" is replaced, or waits for the broken bundle", func(s api.Status) bool {
+			return hasNewMember(s, h, before) || strings.Contains(s.WaitingFor, t.unlucky.Name+" cannot save it")
+		})
+		t.mendBundle()
+		defer t.failBundle()
+	}
+	t.awaitNewMember(h, before)
 }
 
 func (t *trial) fillQuota() {
@@ -301,7 +324,7 @@ func (t *trial) changeSetting() {
 	for _, h := range t.Nodes() {
 		equal(t.t, "the quota on "+h.Name+" once the cluster is up to date", t.metric(h, "etcd_server_quota_backend_bytes"), float64(size))
 	}
-	if t.bundleBroken {
+	if t.bundle != nil {
 		t.says("it cannot write", "desired.json")
 	}
 }

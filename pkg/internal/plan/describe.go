@@ -108,3 +108,19 @@ func (o Observation) whyNoQuorum() string {
 	return fmt.Sprintf("no quorum, which takes %d of %d voters: %s; bring back %d with its data, or %s",
 		need, len(voters), strings.Join(down, "; "), missing, seeLostQuorum)
 }
+
+// describeLacking says why each of those members' hosts has not stored the newest cluster state.
+func (o Observation) describeLacking(members []MemberState) string {
+	var reasons []string
+	for _, s := range members {
+		switch r := s.Host.Report; {
+		case r == nil:
+			reasons = append(reasons, o.describe(s.Host))
+		case r.Unsaved != nil:
+			reasons = append(reasons, s.Name+" cannot save it until the disk of its bundle is writable")
+		default:
+			reasons = append(reasons, s.Name+" has not received it yet")
+		}
+	}
+	return strings.Join(reasons, ", and ")
+}

@@ -100,13 +100,15 @@ var errProvisional = errors.New("the cluster is still provisional")
 // riskOfLosingState prevents a confirmed cluster state from being lost when a voter is added (sign +1) or removed (-1). etcd
 // protects only its own log. A majority of the new voters must have the state: if half lacked it, they could remove the rest.
 func (o Observation) riskOfLosingState(changed MemberState, sign int) error {
-	lacks := func(s MemberState) bool { return s.Host.Report == nil || o.State.Newer(s.Host.Report.State) }
-	lacking := o.count(func(s MemberState) bool { return !s.Learner && lacks(s) })
-	if lacks(changed) {
-		lacking += sign
-	}
-	if voters := o.voterCount().voters + sign; /* guard: state-majority */ voters-lacking < Majority(voters) {
-		return errors.New("waiting to change the membership: too few voters have the latest config")
+	lacking := o.membersWhere(func(s MemberState) bool {
+		votes := !s.Learner
+		if s.ID == changed.ID {
+			votes = sign > 0
+		}
+		return votes && (s.Host.Report == nil || o.State.Newer(s.Host.Report.State))
+	})
+	if voters := o.voterCount().voters + sign; /* guard: state-majority */ voters-len(lacking) < Majority(voters) {
+		return fmt.Errorf("waiting to change the membership: too few voters have the latest config (%s)", o.describeLacking(lacking))
 	}
 	return nil
 }
