@@ -136,7 +136,7 @@ func TestMachinesAreInstalledReplacedAndRebootedUnderLoad(t *testing.T) {
 			stopServing(m)
 			if guide.runOn(m, "Replace a machine"); i == 0 {
 				guide.runOn(m, "Uninstall")
-				exits(t, m, 0, "test ! -e /etc/etcdpivot && ! ls -A "+manifestDir+" | grep etcdpivot && ls /var/lib/etcdpivot/set-aside/*/member", "snap")
+				exits(t, m, 0, "test ! -e /etc/etcdpivot && ! ls -A "+manifestDir+" | grep etcdpivot && ! find /var/lib/etcdpivot -name db -o -name '*.wal' | grep .")
 			}
 			m.PowerOff()
 		}
