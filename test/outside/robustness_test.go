@@ -5,6 +5,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -59,12 +61,12 @@ func newHistory(t *testing.T, seed uint64) (h history) {
 	}})
 	_, err := s.Wait(ctx, api.StageScaleUp)
 	must(t, err)
+	// A node that joins from a snapshot lacks the start of the log, which the bootstrap member has.
+	dataDirs := []string{keepLog(t, s.Bootstrap().DataDir())}
 	var lastRevision int64
 	h.clients, lastRevision = record(ctx, t, s, schedule{s, t, ctx, rand.New(rand.NewPCG(seed, 0))}.run)
 
-	// A node that joined from a snapshot lacks the start of the log, which the bootstrap member has.
-	var dataDirs []string
-	for _, host := range append(s.Nodes(), s.Bootstrap()) {
+	for _, host := range s.Nodes() {
 		must(t, host.Kill())
 		dataDirs = append(dataDirs, host.DataDir())
 	}
@@ -76,6 +78,16 @@ func newHistory(t *testing.T, seed uint64) (h history) {
 		t.Fatalf("replaying the log on an empty store puts the last write at revision %d, but etcd put it at %d", at, lastRevision)
 	}
 	return h
+}
+
+// keepLog returns a data directory with a hard link to the first file of that one's log. The link sees every later
+// entry, and outlasts the erasure after the hand-over.
+func keepLog(t *testing.T, dataDir string) string {
+	const first = "member/wal/0000000000000000-0000000000000000.wal"
+	kept := t.TempDir()
+	must(t, os.MkdirAll(filepath.Dir(filepath.Join(kept, first)), 0o700))
+	must(t, os.Link(filepath.Join(dataDir, first), filepath.Join(kept, first)))
+	return kept
 }
 
 func (h history) validate(log *zap.Logger) validate.RobustnessResult {
