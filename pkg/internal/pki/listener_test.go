@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -65,8 +66,11 @@ func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 		Credentials: creds, Roles: roles, TLS: func() api.TLS { return api.TLS{} }, Check: func(id pki.Identity) error { return p.access.Load().Check(id) },
 		StockPeers: func() []netip.Addr { return *p.stockPeers.Load() },
 	}))
-	t.Cleanup(func() { p.Close() })
-	go func() {
+	// Accept ends after the last handshake, which thus cannot log into the next test's audit trail.
+	var accepting sync.WaitGroup
+	t.Cleanup(accepting.Wait)
+	t.Cleanup(p.Refuse)
+	accepting.Go(func() {
 		for conn, err := p.Accept(); err == nil; conn, err = p.Accept() {
 			go func() {
 				defer conn.Close()
@@ -75,7 +79,7 @@ func listen(t *testing.T, creds pki.Credentials, roles ...pki.Role) *port {
 				_, _ = io.Copy(conn, conn)
 			}()
 		}
-	}()
+	})
 	return p
 }
 
@@ -217,6 +221,8 @@ func TestTheAuditTrailBlamesNobodyForACopyOfTheirCertificate(t *testing.T) {
 	root := must(pki.NewRoot("prod"))
 	host := hostLeaf(issue(root, pki.Issuer("prod", "cp-1", 1)), "cp-1")
 	p := listen(t, credentials(t, root, host), pki.RoleAdmin)
+	// Other tests may have used up the trail's burst, after which it takes one refusal a second.
+	time.Sleep(time.Second)
 	if _, who := p.greet(t, pki.Pair{Chain: issue(root, pki.Admin("prod")).Chain, Key: host.Key}); who != refused {
 		t.Fatalf("the port takes it for %s", who)
 	}
