@@ -133,7 +133,8 @@ func (o Observation) update(host string, change func(*state.Report)) {
 func (o Observation) unusedID() api.ID {
 	for id := api.ID(1); ; id++ {
 		_, taken := o.MemberByID(id)
-		if !taken && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.MemberID == id }) {
+		_, remembered := o.State.Differences.Of(id)
+		if !taken && !remembered && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.MemberID == id }) {
 			return id
 		}
 	}
