@@ -95,6 +95,9 @@ func TestRareSchedules(t *testing.T) {
 	program := build(t)
 	for _, c := range []struct{ name, seed, situation string }{
 		{"a node dies while the standby is cordoned", "2000020139", "cp-4 is cordoned, and is promoted only after that"},
+		{"a forecast adds members after a damaged one was removed", "3000008427", "cp-2 leaves"},
+		{"a damaged bootstrap host returns while no node serves", "3000009552", "etcd-bootstrap sets its data aside: the data differed"},
+		{"the quorum is lost while a reinstalled founder knows no node", "3000023863", "lost: [etcd-bootstrap cp-1]"},
 		{"two nodes die while a third is leaving", "2000190959", "cp-1 does not answer; cp-2 does not answer"},
 	} {
 		out, err := exec.CommandContext(t.Context(), program, "-seed="+c.seed).CombinedOutput()

@@ -89,7 +89,7 @@ func (w *world) calm() {
 			continue
 		}
 		d := w.newest()
-		if d == nil || w.foundedTwice() || w.lostBeforeAnyNode(d) {
+		if d == nil || w.foundedTwice() || w.lostBeforeAnyNode(d) || !w.survives(nil) && w.unheardOf(d.ClusterState) {
 			w.say("no host remembers the cluster, a second one was founded unseen, or no node is left to restore on; that takes a new install")
 			w.tally["schedules beyond repair"]++
 			return

@@ -87,8 +87,12 @@ func (w *world) checkSetAside(h *node) {
 	if slices.ContainsFunc(w.hosts[:], func(o *node) bool { return o.fresh() && replaces(o.data.cluster.Identity, d.cluster.Identity) }) {
 		return
 	}
-	if _, member := d.cluster.committed.member(d.id); member && !d.corrupt {
+	switch _, member := d.cluster.committed.member(d.id); {
+	case member && !d.corrupt:
 		w.violate(dataKept, "%s sets aside the sound data of a member", h.name)
+	case !member && h.desired.Differences.Outvoted(d.id):
+		// A majority had better data when it removed this member, even if none of it serves right now.
+		return
 	}
 	if !slices.ContainsFunc(w.hosts[:], func(o *node) bool { return o.fresh() && o.data.cluster == d.cluster }) {
 		w.violate(dataKept, "%s sets aside what may be the last copy", h.name)

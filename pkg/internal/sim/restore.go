@@ -156,8 +156,11 @@ func (w *world) checkRecovery(o plan.Observation, chosen *node) {
 
 // outOfTouch reports whether a reinstalled host knows none of the hosts that are left to tell it of d. Its user passes --lost.
 func (w *world) outOfTouch(h *node, d state.ClusterState) bool {
-	return h.data == nil && h.desired != nil && h.desired.Cluster != d.Cluster &&
-		!slices.ContainsFunc(h.desired.ExpectedHosts(), func(name string) bool { return name != h.name && d.Wants(name) })
+	couldTell := func(name string) bool {
+		other := w.host(name)
+		return other != h && d.Wants(name) && other.desired != nil && other.desired.Cluster.Lineage == d.Cluster.Lineage
+	}
+	return h.data == nil && h.desired != nil && h.desired.Cluster != d.Cluster && !slices.ContainsFunc(h.desired.ExpectedHosts(), couldTell)
 }
 
 // unheardOf reports whether d is so old that it names none of the voters. No command could fence them, and docs/reliability.md lists that as a limit.
