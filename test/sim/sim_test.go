@@ -98,6 +98,8 @@ func TestRareSchedules(t *testing.T) {
 		{"a forecast adds members after a damaged one was removed", "3000008427", "cp-2 leaves"},
 		{"a damaged bootstrap host returns while no node serves", "3000009552", "etcd-bootstrap sets its data aside: the data differed"},
 		{"the quorum is lost while a reinstalled founder knows no node", "3000023863", "lost: [etcd-bootstrap cp-1]"},
+		{"two members are outvoted, and one of them dies", "3000113192", "remove etcd-bootstrap, whose data differs"},
+		{"the quorum is lost while a removed member still has its damaged data", "3000100857", "record that the damaged member on cp-2 has been replaced"},
 		{"two nodes die while a third is leaving", "2000190959", "cp-1 does not answer; cp-2 does not answer"},
 	} {
 		out, err := exec.CommandContext(t.Context(), program, "-seed="+c.seed).CombinedOutput()
