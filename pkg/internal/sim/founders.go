@@ -91,10 +91,10 @@ func (w *world) isRival(c state.Identity) bool {
 	return len(w.clusters) > 0 && c.Known() && c.Lineage != w.latest().Lineage
 }
 
-// forgetRivals drops those of which no host has the data any more.
+// forgetRivals drops those whose data is left on no host that could still run a member.
 func (w *world) forgetRivals() {
 	w.rivals = slices.DeleteFunc(w.rivals, func(c *cluster) bool {
-		gone := !slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.data != nil && h.data.cluster == c })
+		gone := !slices.ContainsFunc(w.hosts[:], func(h *node) bool { return h.data != nil && h.data.cluster == c && h.phase != state.Retired })
 		if gone {
 			w.tally["second clusters ended"]++
 		}
