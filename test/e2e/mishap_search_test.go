@@ -299,8 +299,8 @@ func (t *trial) rotValue(h *sandbox.Host) {
 	t.holdsSoundValue(t.Nodes()...)
 }
 
-// awaitReplacement mends the unlucky host's bundle for a while if the status asks for that. A removal leaves two voters,
-// and both must have stored the config.
+// awaitReplacement mends the unlucky host's bundle for a while, but only once the status asks for that or the member is replaced.
+// A removal leaves two voters, and both must have stored the config.
 func (t *trial) awaitReplacement(h *sandbox.Host, before api.Status) {
 	if t.bundle != nil {
 		t.until(h.Name+" is replaced, or waits for the broken bundle", func(s api.Status) bool {

@@ -132,8 +132,8 @@ func (o Observation) riskOfReplacing(s MemberState) error {
 		case !earlier.Outvoted || member:
 		case /* guard: damaged-twice */ earlier.Host == s.Name && kept:
 			return fmt.Errorf("%s has been damaged twice, so suspect its disk or memory; replace the machine, or to give it another member, %s", s.Name, byHand)
+		// A member that is down does not wait: it has no vote to keep, and etcd would let no new member join beside it.
 		case o.awaitsReplacement(earlier) && s.Healthy:
-			// One that is down has no vote to keep, and etcd would let no new member join beside it.
 			return fmt.Errorf("%s is replaced after %s", s.Name, earlier.Host)
 		}
 	}

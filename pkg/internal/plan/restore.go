@@ -111,11 +111,13 @@ func (o Observation) withoutWrongData(positions []state.Position) ([]state.Posit
 	var disputed []string
 	for _, found := range o.State.Differences {
 		i := slices.IndexFunc(positions, func(p state.Position) bool { return p.Host == found.Host && p.Problem == "" })
-		r := o.Host(found.Host).Report
-		// A host that was out of reach during the replacement still has the damaged member.
-		stillHas := r != nil && r.MemberID == found.Member
+		// The host's own record decides, because one that was out of reach during the replacement still has the damaged member.
+		replaced := found.Replaced
+		if r := o.Host(found.Host).Report; r != nil && r.MemberID != 0 {
+			replaced = r.MemberID != found.Member
+		}
 		switch {
-		case i < 0 || !stillHas && (found.Replaced || r != nil && r.MemberID != 0):
+		case i < 0 || replaced:
 		case /* guard: recover-sound */ found.Outvoted:
 			positions[i].Problem = "its data differs from the majority's"
 		case !found.Outvoted:

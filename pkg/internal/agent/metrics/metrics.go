@@ -97,8 +97,12 @@ func (g gauges) cluster(s api.Status) {
 			}
 		}
 		for _, became := range []api.DifferenceState{api.DifferenceDisputed, api.DifferenceOutvoted, api.DifferenceReplaced} {
+			var found int64
+			if last.State == became {
+				found = last.Found.Unix()
+			}
 			g.add("data_difference_timestamp_seconds", "When a member's data was last found to differ, under what has become of it; otherwise 0.",
-				oneIf(last.State == became)*float64(max(last.Found.Unix(), 0)), "host", h.Name, "state", string(became))
+				float64(found), "host", h.Name, "state", string(became))
 		}
 	}
 	if s.Archive != nil {
