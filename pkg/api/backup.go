@@ -16,9 +16,12 @@ type Backup struct {
 	Enabled  *bool    `json:"enabled,omitempty"`
 	Schedule Schedule `json:"schedule,omitempty"`
 	// Store is a directory on the nodes, or a file:// or s3:// URL.
-	Store    string `json:"store,omitempty"`
-	Keep     uint16 `json:"keep,omitempty"`
-	Compress bool   `json:"compress,omitempty"`
+	Store string `json:"store,omitempty"`
+	Keep  uint16 `json:"keep,omitempty"`
+	// KeepDaily and KeepWeekly are of how many days and weeks the newest scheduled snapshot is kept, beside the newest Keep.
+	KeepDaily  *uint16 `json:"keepDaily,omitempty"`
+	KeepWeekly *uint16 `json:"keepWeekly,omitempty"`
+	Compress   bool    `json:"compress,omitempty"`
 	// Recipients are the age public keys that snapshots are encrypted to.
 	Recipients []string   `json:"recipients,omitempty"`
 	S3         S3         `json:"s3,omitzero"`
@@ -32,7 +35,12 @@ type Continuous struct {
 	Enabled bool `json:"enabled,omitempty"`
 	// Interval is the longest that a change waits before its upload starts.
 	Interval Duration `json:"interval,omitempty"`
+	// Window is how far back every change can be restored, at least.
+	Window Duration `json:"window,omitempty"`
 }
+
+// Reach returns the window, or its default.
+func (c Continuous) Reach() time.Duration { return cmp.Or(time.Duration(c.Window), 24*time.Hour) }
 
 // Every returns the interval, or its default.
 func (c Continuous) Every() time.Duration { return cmp.Or(time.Duration(c.Interval), 2*time.Second) }
@@ -79,6 +87,12 @@ func (c *Cluster) CronJobName() string { return c.Publish.Name + "-backup" }
 // On reports whether backups are scheduled, which they are unless turned off.
 func (b Backup) On() bool { return b.Enabled == nil || *b.Enabled }
 
+// Daily returns KeepDaily, or its default.
+func (b Backup) Daily() int { return int(*cmp.Or(b.KeepDaily, new(uint16(7)))) }
+
+// Weekly returns KeepWeekly, or its default.
+func (b Backup) Weekly() int { return int(*cmp.Or(b.KeepWeekly, new(uint16(4)))) }
+
 // Dir returns the store's directory, or "" if it is not one.
 func (b Backup) Dir() string {
 	store, _ := ParseStore(b.Store)
@@ -112,6 +126,9 @@ func (c *Cluster) checkBackup(ps *Problems) {
 	c.Backup.S3.check(ps)
 	if every := c.Backup.Continuous.Every(); every < time.Second || every > time.Hour {
 		ps.add("backup.continuous.interval", "is %s; write from 1s to 1h", every)
+	}
+	if continuous := c.Backup.Continuous; continuous.Reach() < continuous.Every() {
+		ps.add("backup.continuous.window", "is %s, which is less than the interval; write how far back you want to restore, such as 72h", continuous.Reach())
 	}
 	if _, err := c.Backup.Drill.Schedule.parse(); err != nil && c.Backup.Drill.Schedule != "" {
 		ps.add("backup.drill.schedule", "%v", err)

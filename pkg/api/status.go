@@ -123,7 +123,7 @@ type Alarm struct {
 	Type   string `json:"type"`
 }
 
-// BackupStatus is a snapshot that a host has saved and verified.
+// BackupStatus is a snapshot that a host's store has lately been seen to hold.
 type BackupStatus struct {
 	Host     string    `json:"host"`
 	Taken    time.Time `json:"taken"`
@@ -207,6 +207,8 @@ const (
 const (
 	ReasonDisabled   = "Disabled"   // Published or BackedUp is turned off
 	ReasonRolledBack = "RolledBack" // UpToDate stays false until the next apply
+	// ReasonMissing makes BackedUp false while no store is seen to hold a snapshot of the cluster's present data.
+	ReasonMissing = "Missing"
 	// ReasonMembershipChanging keeps UpToDate false until etcd's members are the config's nodes.
 	ReasonMembershipChanging = "MembershipChanging"
 	// ReasonAdopting and ReasonEjecting keep UpToDate false while some members may be stock etcd.

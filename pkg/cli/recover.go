@@ -13,7 +13,8 @@ import (
 
 func recoverCommand() *cobra.Command {
 	var o replaceOptions
-	return clusterCommand(&cobra.Command{
+	var ignoreBackups bool
+	cmd := clusterCommand(&cobra.Command{
 		Use:   "recover --lost NAMES",
 		Short: "Regain a lost quorum from the most advanced survivor",
 		Long: "Regain a lost quorum from the most advanced survivor, with all of its log. The cluster grows back as nodes return.\n" +
@@ -24,6 +25,7 @@ func recoverCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
 		id, err := cluster.Recover(cmd.Context(), admin.RecoverOptions{
 			ReplaceOptions: o.complete(cmd, recoveryPlanText),
+			IgnoreBackups:  ignoreBackups,
 			Compared:       func(positions []state.Position) { positionsText(o.output.aside(cmd), positions) },
 		})
 		if err != nil {
@@ -31,6 +33,8 @@ func recoverCommand() *cobra.Command {
 		}
 		return o.print(cmd, admin.Restored{ClusterID: id})
 	}, &o, new(timeoutFlag))
+	cmd.Flags().BoolVar(&ignoreBackups, "ignore-backups", false, "go on although the backups hold newer writes than the survivor")
+	return cmd
 }
 
 func recoveryPlanText(w io.Writer, p admin.RestorePlan) {

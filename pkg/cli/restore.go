@@ -29,10 +29,12 @@ func restoreCommand() *cobra.Command {
 	var o restoreOptions
 	return clusterCommand(&cobra.Command{
 		Use:   "restore --from FILE_OR_URL | --at TIME | --revision N",
-		Short: "Replace the cluster's data with a snapshot, or with a point of the archive",
-		Long: "Replace the cluster's data with a snapshot. The config stays, and the old data is set aside on each host.\n" +
+		Short: "Replace the cluster's data with a backup",
+		Long: "Replace the cluster's data with a backup. The config stays, and the old data is set aside on each host.\n" +
+			"--at takes that point of the archive, or else the newest snapshot from before it, whichever node has it.\n" +
+			"Another cluster's backup is refused, unless --cluster names that cluster.\n" +
 			"On a brand-new founding host, before it is started, it has the install start from the snapshot instead.",
-		Example: `  etcdpivot restore --from backups/SNAPSHOT.db --dry-run
+		Example: `  etcdpivot restore --at latest --dry-run
   etcdpivot restore --from s3://bucket/prod/SNAPSHOT.db --lost cp-3 --yes
   etcdpivot restore --store s3://bucket/prod --at -10m --dry-run`,
 		Args: cobra.MatchAll(cobra.NoArgs, o.source.check),
@@ -67,6 +69,9 @@ func soundSnapshotText(w io.Writer, s *backup.Snapshot) {
 		fmt.Fprintf(w, ", taken of cluster %s at %s", s.Cluster, s.Taken.Format(time.RFC3339))
 	}
 	fmt.Fprintln(w, ".")
+	if s.Location != "" {
+		fmt.Fprintf(w, "It is read from %s.\n", s.Location)
+	}
 }
 
 func restorePlanText(w io.Writer, p admin.RestorePlan) {

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -51,7 +52,7 @@ type storeOptions struct {
 
 func (o *storeOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Store, "store", "", "a directory, or a file:// or s3:// `URL` (default backup.store)")
-	fs.StringVar(&o.Cluster, "cluster", "", cmp.Or(o.clusterUsage, "only snapshots of the cluster with this `name` (default the bundle's, and without a bundle all)"))
+	fs.StringVar(&o.Cluster, "cluster", "", cmp.Or(o.clusterUsage, "only snapshots of the cluster with this `name` or ID (default the bundle's, and without a bundle all)"))
 }
 
 // complete checks the options. It refuses an empty --store too, so that an unset shell variable does not select the default.
@@ -96,7 +97,7 @@ func snapshotListCommand() *cobra.Command {
 	}, &o, output)
 }
 
-func snapshotsText(w io.Writer, infos []backup.Info) {
+func snapshotsText(w io.Writer, infos []catalog.Snapshot) {
 	if len(infos) == 0 {
 		return
 	}
@@ -112,61 +113,53 @@ func snapshotsText(w io.Writer, infos []backup.Info) {
 	defer table.Flush()
 	fmt.Fprintln(table, "TAKEN\tSIZE\tLOCATION")
 	for _, info := range infos {
-		if info.Host != "" {
-			info.Location = info.Host + ":" + info.Location
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", info.Taken.Format(time.RFC3339), api.Size(info.Size), info.Location)
+		// The time is rounded up, so that --at chooses this snapshot with it.
+		fmt.Fprintf(table, "%s\t%s\t%s\n", info.Taken.Add(time.Second-1).Format(time.RFC3339), api.Size(info.Size), info.Address())
 	}
-}
-
-type verifiedSnapshot struct {
-	Location string `json:"location"`
-	backup.Contents
 }
 
 func snapshotVerifyCommand() *cobra.Command {
 	var store storeOptions
 	var read snapshotReadOptions
+	var at string
 	output := newResultFlag()
-	return command(&cobra.Command{
+	cmd := command(&cobra.Command{
 		Use:   "verify [FILE_OR_URL]",
-		Short: "Check a snapshot, or the newest in a store",
-		Long: "Check a snapshot, or the newest in a store. It may be compressed, encrypted or in an archive, and - is standard input.\n" +
+		Short: "Check a snapshot, or the cluster's newest",
+		Long: "Check a snapshot, or the cluster's newest. It may be compressed, encrypted or in an archive, and - is standard input.\n" +
 			"It is unpacked in $TMPDIR, which needs room for it.",
 		Example: `  etcdpivot snapshot verify
+  etcdpivot snapshot verify --at -24h
   etcdpivot snapshot verify --store s3://backups/etcd --identity key.txt
   etcdpivot snapshot verify made-by-etcdctl.db
   ssh cp-1 cat /backups/etcd.tar.gz | etcdpivot snapshot verify -`,
 		Args: cobra.MaximumNArgs(1),
 	}, func(cmd *cobra.Command, args []string) error {
-		location, err := store.choose(cmd, args)
+		point, err := parsePoint(cmp.Or(at, "latest"), time.Now())
+		if err = cmp.Or(err, store.complete(cmd)); err != nil {
+			return err
+		}
+		source := admin.Source{Store: store.StoreOptions, Point: point, SnapshotOnly: at == "", Open: read.complete(cmd)}
+		if len(args) > 0 {
+			if source.From = args[0]; store.Store+store.Cluster+at != "" || source.From == "" {
+				return fail.Invalid.Errorf("a snapshot is named beside --store, --cluster or --at, or its name is empty; give its whole location, or only the flags")
+			}
+		}
+		verified, err := admin.VerifySnapshot(cmd.Context(), target(cmd), source)
 		if err != nil {
 			return err
 		}
-		contents, err := admin.VerifySnapshot(cmd.Context(), target(cmd), location, read.complete(cmd))
-		if err != nil {
-			return err
-		}
-		return write(cmd.OutOrStdout(), output, verifiedSnapshot{location, contents}, verifiedText)
+		return write(cmd.OutOrStdout(), output, verified, verifiedText)
 	}, &store, &read, output)
+	cmd.Flags().StringVar(&at, "at", "", "check what a restore to this `time` would take: latest, RFC 3339, or relative such as -10m")
+	return cmd
 }
 
-// choose returns the snapshot that was named, or else the store's newest.
-func (o *storeOptions) choose(cmd *cobra.Command, args []string) (location string, err error) {
-	if len(args) > 0 {
-		if o.Store+o.Cluster != "" {
-			return "", fail.Invalid.Errorf("a snapshot is named beside --store or --cluster; give its whole location, or only the flags for the newest")
-		}
-		return args[0], nil
-	}
-	if err := o.complete(cmd); err != nil {
-		return "", err
-	}
-	return admin.NewestSnapshot(cmd.Context(), target(cmd), o.StoreOptions)
-}
-
-func verifiedText(w io.Writer, v verifiedSnapshot) {
+func verifiedText(w io.Writer, v admin.Verified) {
 	verdict := "is intact"
+	if v.Replayed != nil {
+		verdict = "and the archive after it are intact"
+	}
 	if v.HashProblem != "" {
 		verdict = "has a sound database"
 	}

@@ -26,6 +26,8 @@ func (o *snapshotSaveOptions) AddFlags(fs *pflag.FlagSet) {
 	o.join.AddFlags(fs)
 	o.output.AddFlags(fs)
 	fs.IntVar(&o.Keep, "keep", 0, "afterwards, prune this cluster's snapshots in the store to this `number`")
+	fs.IntVar(&o.KeepDaily, "keep-daily", 0, "with --keep, for a job on a schedule: keep its newest of this `number` of days too, and prune only its own")
+	fs.IntVar(&o.KeepWeekly, "keep-weekly", 0, "the same, for this `number` of weeks")
 	fs.BoolVar(&o.compress, "compress", false, "compress with zstd (default backup.compress)")
 	fs.StringArrayVar(&o.Recipients, "recipient", nil, "encrypt to this age public `key` (repeatable; default backup.recipients)")
 	fs.StringVar(&o.endpoint.URL, "endpoint", "", "use no bundle, and find the members of any etcd at this `[https://]HOST:PORT`, or http://HOST:PORT")
@@ -64,6 +66,9 @@ func (o *snapshotSaveOptions) complete(cmd *cobra.Command) error {
 	}
 	if o.Keep < 1 && cmd.Flags().Changed("keep") {
 		return fail.Invalid.Errorf("--keep %d would keep nothing; write 1 or more, or leave it out to prune nothing", o.Keep)
+	}
+	if o.Job = firstGiven(cmd, "keep-daily", "keep-weekly") != ""; o.Job && (o.Keep == 0 || min(o.KeepDaily, o.KeepWeekly) < 0) {
+		return fail.Invalid.Errorf("--keep-daily and --keep-weekly add to --keep; give that too, and write 0 or more for each")
 	}
 	if o.endpoint.HasCertificates() && !cmd.Flags().Changed("endpoint") {
 		return fail.Invalid.Errorf("--cacert, --cert and --key go with --endpoint; give that too, or leave them out to use the bundle's")

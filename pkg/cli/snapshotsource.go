@@ -8,11 +8,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// sourceOptions name a snapshot, or a point of the continuous archive.
+// sourceOptions name a snapshot, or a point in a cluster's backups.
 type sourceOptions struct {
 	from, at string
 	revision int64
@@ -21,11 +21,11 @@ type sourceOptions struct {
 }
 
 func (o *sourceOptions) AddFlags(fs *pflag.FlagSet) {
-	o.store.clusterUsage = "the `name` of the cluster whose archive is read (default the bundle's)"
+	o.store.clusterUsage = "the `name` or ID of the cluster whose backup is read (default the bundle's)"
 	o.store.AddFlags(fs)
 	o.read.AddFlags(fs)
-	fs.StringVar(&o.from, "from", "", "the snapshot: a path, a file:// or s3:// URL, or - for standard input")
-	fs.StringVar(&o.at, "at", "", "a `time` in the store's archive: latest, RFC 3339, or relative such as -10m")
+	fs.StringVar(&o.from, "from", "", "the snapshot: a path, a file:// or s3:// URL, NODE:PATH, or - for standard input")
+	fs.StringVar(&o.at, "at", "", "the newest backup from before this `time`: latest, RFC 3339, or relative such as -10m")
 	fs.Int64Var(&o.revision, "revision", 0, "a revision in the store's archive")
 }
 
@@ -37,11 +37,11 @@ func (o *sourceOptions) check(cmd *cobra.Command, _ []string) error {
 
 func (o *sourceOptions) complete(cmd *cobra.Command) (s admin.Source, err error) {
 	point := firstGiven(cmd, "at", "revision")
-	switch other := firstGiven(cmd, "at", "revision", "store", "cluster"); {
+	switch other := firstGiven(cmd, "at", "revision", "store"); {
 	case o.from == "" && point == "":
-		return s, fail.Invalid.Errorf(`the flag "from" is required for a snapshot; for a point of the continuous archive, give --at latest, --at TIME or --revision N instead`)
+		return s, fail.Invalid.Errorf(`the flag "from" is required for a snapshot; to have one chosen, give --at latest, --at TIME or --revision N instead`)
 	case cmd.Flag("from").Changed && other != "":
-		return s, fail.Invalid.Errorf("--from names a snapshot, and --%s belongs to a point of the archive; give only one of them", other)
+		return s, fail.Invalid.Errorf("--from names a snapshot, and --%s chooses one; give only one of them", other)
 	case point == "at" && cmd.Flag("revision").Changed:
 		return s, fail.Invalid.Errorf("--at and --revision each name a point; give only one of them")
 	case point == "revision" && o.revision <= 0:
@@ -59,16 +59,16 @@ func (o *sourceOptions) complete(cmd *cobra.Command) (s admin.Source, err error)
 }
 
 // parsePoint takes no time without a zone, since a wrong guess would restore the wrong hour.
-func parsePoint(text string, now time.Time) (backup.Point, error) {
+func parsePoint(text string, now time.Time) (catalog.Point, error) {
 	if text == "latest" {
-		return backup.Point{}, nil
+		return catalog.Point{}, nil
 	}
 	if ago, err := time.ParseDuration(text); err == nil && ago < 0 {
-		return backup.Point{Time: now.Add(ago)}, nil
+		return catalog.Point{Time: now.Add(ago)}, nil
 	}
 	// "date --rfc-3339" writes a space.
 	if at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil && !at.IsZero() {
-		return backup.Point{Time: at}, nil
+		return catalog.Point{Time: at}, nil
 	}
-	return backup.Point{}, fail.Invalid.Errorf("--at: %q is not a point in time; write latest, a time with its zone such as 2025-01-15T06:00:00Z, or one before now such as -10m", text)
+	return catalog.Point{}, fail.Invalid.Errorf("--at: %q is not a point in time; write latest, a time with its zone such as 2025-01-15T06:00:00Z, or one before now such as -10m", text)
 }

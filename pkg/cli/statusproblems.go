@@ -68,6 +68,8 @@ func cureOf(c api.Condition, installed bool) string {
 		return `Bring the voters back with their data. Only if a majority has lost it, see "etcdpivot recover --help".`
 	case c.Type == api.ConditionPublished && c.Reason != "Updating":
 		return `Mend the kubeconfig or its permissions. If nothing needs the Endpoints, run "etcdpivot unpublish".`
+	case c.Type == api.ConditionBackedUp && c.Reason == api.ReasonMissing:
+		return "A node takes a new snapshot by itself. If this stays or comes again, check the backup store, and what deletes there."
 	case c.Type == api.ConditionBackedUp:
 		return `Mend the backup store, and try it with "etcdpivot snapshot save".`
 	case c.Reason == api.ReasonRolledBack:

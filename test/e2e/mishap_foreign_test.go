@@ -28,7 +28,8 @@ func TestRestoreOfStockSnapshotsWithAuthentication(t *testing.T) {
 		}
 	}
 	oldest := c.fileWith("other_20200101T000000.000000Z.v1.db", snapshots.Stock(t, "3.4.23"))
-	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", oldest, "--yes", "--timeout", "1m"), 0, "authentication", "is of cluster other")
+	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", oldest, "--yes"), 3, "other by its file's name", "--cluster other")
+	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", oldest, "--cluster", "other", "--yes", "--timeout", "1m"), 0, "authentication")
 	serves()
 
 	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", snapshots.File("3.5.21"), "--yes", "--timeout", "1m"), 0, "authentication")

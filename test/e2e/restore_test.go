@@ -213,15 +213,11 @@ func TestRestoreResumesAfterEveryKill(t *testing.T) {
 
 func TestScheduledBackupsRotateAndReportFailure(t *testing.T) {
 	c := installed(t, func(cfg *api.Cluster) { cfg.Backup.Schedule, cfg.Backup.Keep = "@every 1s", 2 })
-	store, leader, takers := c.Config().Backup.Store, c.leader(), map[string]bool{}
-	locations := map[string]bool{}
-	c.until("four snapshots have been taken", func(s api.Status) bool {
-		if s.LastBackup != nil {
-			takers[s.LastBackup.Host], locations[s.LastBackup.Location] = true, true
-		}
-		return len(locations) >= 4 && len(takers) == 2
-	})
-	equal(t, "the leader took one", takers[leader.Name], false)
+	store, leader := c.Config().Backup.Store, c.leader()
+	taken := func(h *sandbox.Host) int { return strings.Count(c.Log(h.Name), "Saved a snapshot") }
+	followers := c.nodesBut(leader)
+	c.until("each follower has taken two snapshots", func(api.Status) bool { return min(taken(followers[0]), taken(followers[1])) >= 2 })
+	equal(t, "the snapshots that the leader took", taken(leader), 0)
 
 	// The store becomes a place that nobody can write to.
 	c.shell(leader, fmt.Sprintf(`mount --bind %[1]q %[1]q; until mount -o remount,bind,ro %[1]q; do :; done`, store))

@@ -78,7 +78,9 @@ func (u s3User) trusting(front *httptest.Server) []string {
 func (u s3User) objects() (keys []string) {
 	for o := range u.server.Client.ListObjectsIter(u.ctx, s3server.Bucket, minio.ListObjectsOptions{Recursive: true}) {
 		u.must(o.Err)
-		keys = append(keys, o.Key)
+		if !strings.HasSuffix(o.Key, ".note") {
+			keys = append(keys, o.Key)
+		}
 	}
 	return keys
 }

@@ -13,6 +13,8 @@ type RecoverOptions struct {
 	ReplaceOptions
 	// Compared is shown how far each survivor's log goes, even if the recovery is then refused.
 	Compared func([]state.Position)
+	// IgnoreBackups accepts the loss of the writes that only the backups hold.
+	IgnoreBackups bool
 }
 
 // Recover starts a new cluster from the most advanced survivor's log, and returns its ID. A dry run returns 0.
@@ -21,6 +23,11 @@ func (c *Cluster) Recover(ctx context.Context, opts RecoverOptions) (api.ID, err
 	c.warnOfUnnamedNodes(p)
 	if opts.Compared(p.Positions); err != nil {
 		return 0, err
+	}
+	if !opts.IgnoreBackups {
+		if err := c.checkNoNewerBackup(ctx, p); err != nil {
+			return 0, err
+		}
 	}
 	if approved, err := opts.approve(p); !approved {
 		return 0, err

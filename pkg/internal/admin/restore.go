@@ -1,14 +1,13 @@
 package admin
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -46,9 +45,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 		return Restored{}, err
 	}
 	cfg := p.Before.State.Config
-	// The running config decides, because the bundle's may name a store that is no longer written to.
-	opts.Store.Store = cmp.Or(opts.Store.Store, cfg.Backup.Store)
-	snapshot, err := c.openForRestore(ctx, opts, cfg.Name)
+	snapshot, err := c.openForRestore(ctx, opts, p.Before)
 	if err != nil {
 		return Restored{}, err
 	}
@@ -64,22 +61,6 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 	}
 	id, err := c.replace(ctx, &p)
 	return Restored{ClusterID: id}, err
-}
-
-func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, cluster string) (*backup.Snapshot, error) {
-	// A real restore keeps no room for the member that it replaces, so that a nearly full disk cannot stop it.
-	if opts.DryRun {
-		opts.Open.Neighbours, opts.Open.Quota = c.localNeighbours()
-	}
-	s, err := c.open(ctx, opts.Source)
-	if err != nil {
-		return nil, fmt.Errorf("nothing was changed: %w", err)
-	}
-	opts.Verified(s)
-	if s.Cluster != "" && !backup.SameCluster(s.Cluster, cluster) {
-		c.Report.Warn(fmt.Sprintf("by its name the snapshot is of cluster %s, and this is %s.", s.Cluster, cluster))
-	}
-	return s, nil
 }
 
 // quotaFor returns a quota with room for the snapshot's data, or 0 if the config's has enough.
@@ -111,7 +92,7 @@ func (c *Cluster) stageForInstall(ctx context.Context, opts RestoreOptions) (Res
 	if contents := dir.Inspect(); contents.State != host.Empty {
 		return Restored{}, fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
-	snapshot, err := c.openForRestore(ctx, opts, cfg.Name)
+	snapshot, err := c.openForRestore(ctx, opts, plan.Observation{State: b.State})
 	if err != nil {
 		return Restored{}, err
 	}

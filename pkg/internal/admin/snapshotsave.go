@@ -9,23 +9,28 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // SaveOptions say where and how a snapshot is stored. With a bundle, what is left unset comes from the config.
 type SaveOptions struct {
 	Store string
 	// Keep is how many of the cluster's snapshots are left in the store. 0 prunes nothing.
-	Keep     int
-	Compress *bool
+	Keep int
+	// Job means that the command runs on a schedule. Keep then counts only such snapshots, and the newest of KeepDaily days and KeepWeekly weeks stay too.
+	Job                   bool
+	KeepDaily, KeepWeekly int
+	Compress              *bool
 	// Recipients are age public keys.
 	Recipients []string
 }
 
 // Saved is a snapshot that has been stored and read back.
 type Saved struct {
-	backup.Info
+	backup.Saved
 	// Member is the address of the member that it was taken from.
 	Member netip.Addr `json:"member"`
 }
@@ -60,7 +65,7 @@ func (c *Cluster) SaveSnapshot(ctx context.Context, opts SaveOptions) (*Saved, e
 	if err != nil {
 		return nil, fmt.Errorf(`%w; see "etcdpivot status", and check that the bundle's certificate is current`, err)
 	}
-	return c.save(ctx, access, member, opts, backup.Options{Cluster: cfg.Name, S3: cfg.Backup.S3, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
+	return c.save(ctx, access, member, opts, backup.Options{Shelf: backup.Shelf{S3: cfg.Backup.S3, Origin: o.State.Origin()}, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
 }
 
 // SaveSnapshotFrom takes a snapshot from a follower of any etcd, and stores it under that cluster name. It needs no bundle.
@@ -76,17 +81,21 @@ func SaveSnapshotFrom(ctx context.Context, t Target, endpoint Endpoint, cluster 
 	if err != nil {
 		return nil, fmt.Errorf("%w; check --endpoint, --cacert and --cert, and that the cluster has a quorum", err)
 	}
-	return t.save(ctx, access, member, opts, backup.Options{Cluster: cluster})
+	return t.save(ctx, access, member, opts, backup.Options{Shelf: backup.Shelf{Origin: state.Origin{Cluster: cluster}}})
 }
 
 // save stores the member's snapshot. The caller puts in settings what it knows of the cluster.
 func (t Target) save(ctx context.Context, access backup.Access, member netip.AddrPort, opts SaveOptions, settings backup.Options) (*Saved, error) {
 	neighbours, quota := t.localNeighbours()
 	settings.Neighbours, settings.Quota = append(settings.Neighbours, neighbours...), cmp.Or(settings.Quota, quota)
-	settings.Keep, settings.Compress, settings.Recipients = opts.Keep, opts.Compress != nil && *opts.Compress, opts.Recipients
+	if settings.Reason = catalog.Manual; opts.Job {
+		settings.Reason = catalog.Job
+	}
+	settings.Policy = catalog.Policy{For: settings.Reason, Keep: opts.Keep, Daily: opts.KeepDaily, Weekly: opts.KeepWeekly}
+	settings.Store, settings.Compress, settings.Recipients = opts.Store, opts.Compress != nil && *opts.Compress, opts.Recipients
 	var finish func()
 	settings.Progress, finish = t.Report.Transfer("Saving")
-	info, err := backup.Save(ctx, opts.Store, access.From(member), settings)
+	info, err := backup.Save(ctx, access.From(member), settings)
 	if finish(); err != nil {
 		return nil, err
 	}

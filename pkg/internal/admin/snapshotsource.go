@@ -3,18 +3,26 @@ package admin
 import (
 	"context"
 	"fmt"
+	"os"
+	"path"
+	"regexp"
+	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// Source is a snapshot, or a point of a store's archive.
+// Source is a snapshot, or a point in a cluster's backups.
 type Source struct {
-	// From is a path, a URL, or backup.Stdin. If it is empty, the other fields count.
+	// From is a path, a URL, NODE:PATH, or backup.Stdin. If it is empty, the other fields count.
 	From  string
 	Store StoreOptions
-	Point backup.Point
-	Open  backup.OpenOptions
+	Point catalog.Point
+	// SnapshotOnly takes the newest snapshot from before the point, even if the archive goes further.
+	SnapshotOnly bool
+	Open         backup.OpenOptions
 }
 
 // String names it for a message.
@@ -22,21 +30,97 @@ func (s Source) String() string {
 	if s.From != "" {
 		return s.From
 	}
-	return fmt.Sprint("the archive ", s.Point)
+	return fmt.Sprint("the backup ", s.Point)
+}
+
+// Verified is a snapshot that has been read and checked.
+type Verified struct {
+	Location string `json:"location"`
+	backup.Contents
+}
+
+// VerifySnapshot reads and checks a snapshot, and describes what it holds.
+func VerifySnapshot(ctx context.Context, t Target, source Source) (Verified, error) {
+	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
+	snapshot, err := t.open(ctx, source)
+	if err != nil {
+		return Verified{}, err
+	}
+	defer snapshot.Close()
+	return Verified{snapshot.Location, snapshot.Contents}, nil
 }
 
 // open verifies the snapshot, or rebuilds the point.
-func (t Target) open(ctx context.Context, s Source) (*backup.Snapshot, error) {
-	if s.From != "" {
-		return t.openSnapshot(ctx, s.From, s.Open)
+func (t Target) open(ctx context.Context, source Source) (*backup.Snapshot, error) {
+	if source.From != "" {
+		return t.openSnapshot(ctx, source.From, source.Open)
 	}
-	newest, err := s.Store.newest(ctx, t)
+	s, err := t.findStores(ctx, source.Store)
 	if err != nil {
 		return nil, err
 	}
+	defer s.release()
+	history, err := s.history(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	defer history.Close()
+	return t.openAt(ctx, history, source)
+}
+
+func (t Target) openAt(ctx context.Context, history shelved, source Source) (*backup.Snapshot, error) {
+	if source.SnapshotOnly {
+		history.Catalog = history.WithoutArchive()
+	}
+	return t.read(source.Open, func(opts backup.OpenOptions) (*backup.Snapshot, error) {
+		return history.OpenAt(ctx, source.Point, opts)
+	})
+}
+
+// onNode matches a location as "snapshot list" prints one that only other nodes have.
+var onNode = regexp.MustCompile(`^[^/:]+:(/[^/].*)$`)
+
+// openSnapshot looks on the nodes for a snapshot of their store that this machine does not have.
+func (t Target) openSnapshot(ctx context.Context, location string, opts backup.OpenOptions) (*backup.Snapshot, error) {
+	file, namesNode := location, onNode.FindStringSubmatch(location)
+	if namesNode != nil {
+		file = namesNode[1]
+	}
+	_, isNamed := catalog.ParseName(path.Base(file))
+	if _, err := os.Stat(location); err != nil && isNamed && path.IsAbs(file) {
+		if s, err := t.findStores(ctx, StoreOptions{}); err == nil {
+			defer s.release()
+			all, _ := s.browse(ctx)
+			for _, found := range all {
+				defer found.Close()
+				if i := slices.IndexFunc(found.Snapshots, func(s catalog.Snapshot) bool { return s.Location == file }); i >= 0 {
+					return t.read(opts, func(opts backup.OpenOptions) (*backup.Snapshot, error) {
+						return found.Open(ctx, found.Snapshots[i], opts)
+					})
+				}
+			}
+		}
+		if namesNode != nil {
+			return nil, fail.Invalid.Errorf(`no node that answers has %s; name one that "etcdpivot snapshot list" shows`, file)
+		}
+	}
+	return t.read(opts, func(opts backup.OpenOptions) (*backup.Snapshot, error) { return backup.Open(ctx, location, opts) })
+}
+
+// read reports the progress of open, and warns of a hash that was not checked.
+func (t Target) read(opts backup.OpenOptions, open func(backup.OpenOptions) (*backup.Snapshot, error)) (*backup.Snapshot, error) {
+	opts.S3 = bundle.S3Of(t.Assets)
 	var finish func()
-	s.Open.S3 = bundle.S3Of(t.Assets)
-	s.Open.Progress, finish = t.Report.Transfer("Rebuilding")
-	defer finish()
-	return backup.OpenAt(ctx, s.Store.Store, newest.Cluster, s.Point, s.Open)
+	opts.Progress, finish = t.Report.Transfer("Verifying")
+	s, err := open(opts)
+	if finish(); err != nil {
+		return nil, err
+	}
+	switch s.HashProblem {
+	case backup.HashMissing:
+		t.Report.Warn("the snapshot has no SHA-256. Its pages and records are sound, but a changed byte within a value cannot be seen.")
+	case backup.HashMismatch:
+		t.Report.Warn("the snapshot does not match its SHA-256. Its pages and records are sound, but some value is probably damaged.")
+	}
+	return s, nil
 }

@@ -1,16 +1,19 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
@@ -80,7 +83,7 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 		return done, fail.Unsafe.Errorf("%w, and run uninstall again", err)
 	}
 	if !opts.Force && !opts.KeepData {
-		if done.Erased, err = t.erase(ctx, b, data); err != nil {
+		if done.Erased, err = t.erase(ctx, b, data, opts.Root); err != nil {
 			return done, err
 		}
 	}
@@ -97,7 +100,7 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 }
 
 // erase deletes nothing unless a healthy quorum confirms the host's removal now.
-func (t Target) erase(ctx context.Context, b *bundle.Bundle, data datadir.Dir) ([]string, error) {
+func (t Target) erase(ctx context.Context, b *bundle.Bundle, data datadir.Dir, root string) ([]string, error) {
 	if len(data.CopiesOf(b.State.Cluster.ID)) == 0 {
 		return nil, nil
 	}
@@ -112,25 +115,53 @@ func (t Target) erase(ctx context.Context, b *bundle.Bundle, data datadir.Dir) (
 		return nil, nil
 	}
 	fault.Point("uninstall-erasing")
-	if err := restore.Clear(data); err != nil {
-		return nil, err
+	snapshots, err := eraseSnapshots(ctx, b, root)
+	if err = cmp.Or(err, restore.Clear(data)); err != nil {
+		return snapshots, err
 	}
-	return data.Erase(b.State.Cluster.ID)
+	erased, err := data.Erase(b.State.Cluster.ID)
+	return append(erased, snapshots...), err
 }
 
-// keptData lists what was set aside earlier, and the snapshots in a directory store. No other copy of a snapshot is known to exist.
+// storedSnapshots returns those in the host's directory store.
+func storedSnapshots(ctx context.Context, b *bundle.Bundle, root string) (backup.Shelf, []catalog.Snapshot) {
+	shelf := backup.Shelf{Origin: b.State.Origin()}
+	if b.Config().Backup.Dir() == "" {
+		return shelf, nil
+	}
+	shelf.Store, _ = install.Locate(root, b.Config().Backup.Dir())
+	files, _ := shelf.List(ctx, false)
+	return shelf, catalog.Read(shelf.Origin, time.Now(), catalog.Listing{Files: files, Locate: shelf.Locate}).Snapshots
+}
+
+// eraseSnapshots deletes those of which a node that stays had verified a separate copy before the host left.
+func eraseSnapshots(ctx context.Context, b *bundle.Bundle, root string) (erased []string, _ error) {
+	note, _ := b.BackupFile().ReadOrZero()
+	shelf, snapshots := storedSnapshots(ctx, b, root)
+	for _, s := range snapshots {
+		if !slices.Contains(note.Copied, s.Name) {
+			continue
+		}
+		for _, file := range (catalog.Catalog{Snapshots: []catalog.Snapshot{s}}).Files() {
+			if err := os.Remove(shelf.Locate(file.Name)); err != nil {
+				return erased, err
+			}
+		}
+		erased = append(erased, s.Location)
+	}
+	return erased, nil
+}
+
+// keptData lists what was set aside earlier, and the snapshots that are left. Each may be the only copy.
 func keptData(ctx context.Context, b *bundle.Bundle, data datadir.Dir, root string) (kept []string) {
 	for _, aside := range data.Copies() {
 		if aside != data {
 			kept = append(kept, aside.Data)
 		}
 	}
-	if dir := b.Config().Backup.Dir(); dir != "" {
-		store, _ := install.Locate(root, dir)
-		snapshots, _ := backup.List(ctx, store, b.Config().Name, api.S3{})
-		for _, s := range snapshots {
-			kept = append(kept, s.Location)
-		}
+	_, snapshots := storedSnapshots(ctx, b, root)
+	for _, s := range snapshots {
+		kept = append(kept, s.Location)
 	}
 	return kept
 }

@@ -72,7 +72,7 @@ type Agent struct {
 	supervisor *supervisor.Supervisor
 	fence      *fence
 	certs      *certs.Manager
-	backups    *backups.Runner
+	backups    *backups.Keeper
 	archive    *backups.Archive
 	drills     *backups.Drills
 	restores   *restores.Handler
@@ -89,18 +89,18 @@ type Agent struct {
 func New(opts Options) (_ *Agent, err error) {
 	a, b := &Agent{opts: opts, registry: prometheus.NewRegistry()}, opts.Bundle
 	adopting := func() {
-		a.backups.ResetBackOff()
+		a.backups.Adopting()
 		a.publisher.Wake()
 	}
 	if a.store, err = hoststate.Open(b, opts.DataDir, hoststate.Hooks{Adopting: adopting, Changed: a.notify}); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	if a.backups, err = backups.New(a.store, opts.Log, a.notify); err != nil {
-		return nil, fail.Invalid.Wrap(err)
-	}
 	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.check)
 	a.anyHost = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, pki.AnyHost)
-	backupStore := backups.Store{Host: a.store, Client: a.client, Log: opts.Log}
+	backupStore := backups.NewStore(a.store, a.client, opts.Log)
+	if a.backups, err = backups.NewKeeper(backupStore, func() bool { return a.supervisor.Leads() }, a.notify); err != nil {
+		return nil, fail.Invalid.Wrap(err)
+	}
 	if a.drills, err = backups.NewDrills(backupStore, a.notify); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}

@@ -55,11 +55,13 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 		r.Pod = a.opts.Pod.Report()
 	}
 	r.Publisher, r.Failures, r.Clock = a.publisher.State(), a.loop.Failures(), fault.Now()
-	r.Maintenance, r.LinkFaults, r.Backup = a.loop.Maintenance(), a.links.Faults(), a.backups.Report()
+	r.Maintenance, r.LinkFaults = a.loop.Maintenance(), a.links.Faults()
 	r.Archive, r.Drill = a.archive.Report(), a.drills.Report()
 	r.Address, _ = a.address.Current()
 	// The phase is read after the cluster state. A restore takes a host that has its state and is Blocked to have stopped.
 	a.store.Describe(&r)
+	// So are the backups: a host whose state says that it leaves must say whether its snapshots have been copied.
+	r.Backup = a.backups.Report()
 	s := a.supervisor.Status()
 	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
 	r.Notes, r.Trust = slices.Concat(r.Notes, a.certs.Problems(), a.supervisor.Notices()), a.certs.Trust()

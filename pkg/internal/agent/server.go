@@ -97,8 +97,6 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Usage.Handle(mux, a.prefixUsage)
 	agentapi.Consumers.Handle(mux, a.consumers)
 	agentapi.Sightings.Handle(mux, a.sightings)
-	agentapi.Snapshots.Handle(mux, a.archive.List)
-	agentapi.SeesProbe.Handle(mux, a.archive.SeesProbe)
 	agentapi.Change.Handle(mux, a.change)
 	agentapi.Request.Handle(mux, a.loop.Serve)
 	agentapi.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
@@ -108,6 +106,7 @@ func (a *Agent) routes() *http.ServeMux {
 	})
 	agentapi.StoreEjectFiles.Accept(mux, a.storeEjectFiles)
 	a.routeSteps(mux)
+	a.backups.Route(mux)
 	a.restores.Route(mux)
 	a.certs.Route(mux)
 	return mux

@@ -24,10 +24,13 @@ func (a *Agent) routeSteps(mux *http.ServeMux) {
 	agentapi.Drain.Accept(mux, fenced(a, a.drain))
 	agentapi.Defragment.Accept(mux, fenced(a, a.defragment))
 	agentapi.Restart.Accept(mux, fenced(a, a.restart))
-	agentapi.BackUp.Accept(mux, fenced(a, func(_ context.Context, step state.Fenced[uint64]) error {
-		a.backups.Request(step.Value)
+	agentapi.BackUp.Accept(mux, func(_ context.Context, r state.BackUpRequest) error {
+		if err := a.fence.admit(r.Fence); err != nil {
+			return err
+		}
+		a.backups.Request(r)
 		return nil
-	}))
+	})
 	agentapi.Drill.Accept(mux, fenced(a, func(context.Context, state.Fenced[rpc.None]) error {
 		a.drills.Request()
 		return nil

@@ -5,15 +5,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"io"
-	"strings"
 	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -25,8 +24,8 @@ const (
 	pollInterval = 250 * time.Millisecond
 	// bufferBytes is how much it collects for one segment. Beyond that the changes wait in etcd's own history.
 	bufferBytes = 4 << 20
-	// A listing, and a hash of the key space, is followed by a pause of this many times its length.
-	restFactor = 100
+	// A hash of the key space is followed by a pause of restFactor times its length, and a listing by one of listingRest.
+	restFactor, listingRest = 100, 20
 	// auditInterval is the least time between two listings of a whole chain.
 	auditInterval = 30 * time.Second
 	retryPause    = time.Second
@@ -36,17 +35,17 @@ const (
 type Member interface {
 	Changes(ctx context.Context, from int64) (state.Changes, error)
 	Hash(ctx context.Context, revision int64) (uint64, error)
+	// Holds reports whether the tip is in the cluster's past, as far as that can be told.
+	Holds(ctx context.Context, tip state.Tip) (bool, error)
 }
 
 // Archiver copies every change of one cluster to a store.
 type Archiver struct {
-	store, archive store
-	member         Member
-	cluster        api.ID
-	interval       time.Duration
-	opts           Options
-	wrapper        wrapper
-	changed        wake.Signal
+	store   store
+	member  Member
+	opts    Options
+	wrapper wrapper
+	changed wake.Signal
 
 	mu sync.Mutex
 	// next is the revision to read, or 0 until the store has been listed.
@@ -55,33 +54,43 @@ type Archiver struct {
 	// stored is the revision that a chain must reach, and resumed the one that the last gap ended at.
 	stored, resumed int64
 	// readAt is when the member last had nothing more. gapSince is zero while a chain reaches stored, and brokenAt is where it ended.
+	// All of the archiver's times are read from the monotonic clock. The wall clock only dates the changes.
 	readAt, gapSince, brokenAt time.Time
 	readErr, writeErr, listErr error
+	// own is the last listing, and clockOffset replaces that of the options.
+	own         catalog.Catalog
+	clockOffset time.Duration
+	fork        *state.Fork
+	shed        *state.Shed
 }
 
 // batch is the records of one segment.
 type batch struct {
-	piece
-	records []byte
+	catalog.Piece
+	fingerprint uint64
+	records     []byte
 	// since is a time before its first change.
 	since time.Time
 }
 
-// NewArchiver returns one that is ready to Run. Of the options it ignores Keep, since the archive lasts as long as its snapshots.
-func NewArchiver(store string, member Member, cluster api.ID, interval time.Duration, opts Options) (*Archiver, error) {
+// NewArchiver returns one that is ready to Run. It prunes only to make room, since the archive is pruned after each snapshot.
+func NewArchiver(member Member, opts Options) (*Archiver, error) {
 	recipients, err := api.ParseRecipients(opts.Recipients)
 	if err != nil {
 		return nil, err
 	}
-	s, err := openStore(store, opts.S3, nil)
+	s, err := opts.open(nil)
 	if err != nil {
 		return nil, err
 	}
 	return &Archiver{
-		store: s, archive: archiveOf(s, opts.Cluster), member: member, cluster: cluster, interval: interval, opts: opts,
-		wrapper: wrapper{compress: opts.Compress, recipients: recipients}, readAt: fault.Now(),
+		store: s, member: member, opts: opts, wrapper: wrapper{compress: opts.Compress, recipients: recipients},
+		readAt: time.Now(), clockOffset: opts.ClockOffset,
 	}, nil
 }
+
+// now needs the lock.
+func (a *Archiver) now() time.Time { return fault.Now().Add(a.clockOffset) }
 
 // Run returns when ctx ends. No failure stops it.
 func (a *Archiver) Run(ctx context.Context) {
@@ -90,16 +99,18 @@ func (a *Archiver) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { a.audit(ctx) })
 	running.Go(func() { a.upload(ctx) })
-	for more := false; more && ctx.Err() == nil || wake.Sleep(ctx, min(pollInterval, a.interval)); {
+	for more := false; more && ctx.Err() == nil || wake.Sleep(ctx, min(pollInterval, a.opts.Policy.Interval)); {
 		more = a.collect(ctx)
 	}
 }
 
-// State says how much would be lost now.
-func (a *Archiver) State() state.ArchiveState {
+// State says how much would be lost now. It takes the present Shelf.ClockOffset.
+func (a *Archiver) State(clockOffset time.Duration) state.ArchiveState {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s := state.ArchiveState{Checked: a.next > 0, Revision: a.stored, Unsaved: fault.Now().Sub(cmp.Or(a.brokenAt, a.sending.since, a.collected.since, a.readAt))}
+	a.clockOffset = clockOffset
+	s := state.ArchiveState{Checked: a.next > 0, Revision: a.stored, Fork: a.fork, Shed: a.shed}
+	s.Unsaved = time.Since(cmp.Or(a.brokenAt, a.sending.since, a.collected.since, a.readAt))
 	if !a.gapSince.IsZero() {
 		s.GapFor = time.Since(a.gapSince)
 	}
@@ -112,14 +123,14 @@ func (a *Archiver) State() state.ArchiveState {
 // collect reads one batch from the member, and reports whether more is waiting.
 func (a *Archiver) collect(ctx context.Context) (more bool) {
 	a.mu.Lock()
-	from, full := a.next, len(a.collected.records) >= bufferBytes
+	from, paused := a.next, len(a.collected.records) >= bufferBytes || a.fork != nil
 	a.mu.Unlock()
-	if from == 0 || full {
+	if from == 0 || paused {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, stallLimit)
 	defer cancel()
-	asked := fault.Now()
+	asked := time.Now()
 	read, err := a.member.Changes(ctx, from)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -128,11 +139,12 @@ func (a *Archiver) collect(ctx context.Context) (more bool) {
 	case read.Resume > 0 && b.records == nil:
 		klog.InfoS("The archive has a gap, which a new snapshot will close", "from", from, "to", read.Resume-1)
 		a.next, a.resumed, a.stored = read.Resume, read.Resume-1, read.Resume-1
-		a.noteGap(cmp.Or(a.sending.since, a.readAt))
+		// A snapshot that began before now may not close this gap.
+		a.gapSince, a.brokenAt = time.Now(), cmp.Or(a.brokenAt, a.sending.since, a.readAt)
 	case read.Resume == 0:
 		if read.Last > 0 {
-			b.first, b.last, b.time, b.since = cmp.Or(b.first, from), read.Last, fault.Now(), cmp.Or(b.since, a.readAt)
-			b.records, a.next = append(changes.AppendTime(b.records, b.time), read.Records...), read.Last+1
+			b.First, b.Last, b.Time, b.fingerprint, b.since = cmp.Or(b.First, from), read.Last, a.now(), read.Sum, cmp.Or(b.since, a.readAt)
+			b.records, a.next = append(changes.AppendTime(b.records, b.Time), read.Records...), read.Last+1
 			a.changed.Notify()
 		}
 		if more = a.next <= read.Newest; !more {
@@ -143,11 +155,6 @@ func (a *Archiver) collect(ctx context.Context) (more bool) {
 	return more
 }
 
-// noteGap needs the lock.
-func (a *Archiver) noteGap(brokenAt time.Time) {
-	a.gapSince, a.brokenAt = cmp.Or(a.gapSince, time.Now()), cmp.Or(a.brokenAt, brokenAt)
-}
-
 // upload stores each batch when it is due, and tries until that succeeds.
 func (a *Archiver) upload(ctx context.Context) {
 	hashes := hasher{member: a.member, result: make(chan []byte, 1)}
@@ -156,7 +163,7 @@ func (a *Archiver) upload(ctx context.Context) {
 		a.mu.Lock()
 		b, wait := a.collected, time.Hour
 		if b.records != nil {
-			wait = min(b.since.Add(a.interval).Sub(fault.Now()), a.interval)
+			wait = a.opts.Policy.Interval - time.Since(b.since)
 		}
 		due := wait <= 0 || len(b.records) >= bufferBytes
 		if due {
@@ -167,7 +174,7 @@ func (a *Archiver) upload(ctx context.Context) {
 			a.changed.Wait(ctx, epoch, wait)
 			continue
 		}
-		segment := changes.Seal(append(b.records, hashes.next(ctx, b.last)...))
+		segment := changes.Seal(changes.AppendOrigin(append(b.records, hashes.next(ctx, b.Last)...), a.opts.Origin))
 		for err := a.write(ctx, b, segment); err != nil && wake.Sleep(ctx, retryPause); {
 			err = a.write(ctx, b, segment)
 		}
@@ -178,25 +185,45 @@ func (a *Archiver) write(ctx context.Context, b batch, segment []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, stallLimit)
 	defer cancel()
 	var packed bytes.Buffer
-	var w io.Writer = &packed
-	if dir, local := a.store.(directory); local {
-		w = newReserveWriter(w, dir.path, a.opts.Neighbours, a.opts.Quota, "make room, or put the store on another disk")
-	}
-	err := a.wrapper.wrap(w, func(w io.Writer) error {
+	err := a.wrapper.wrap(&packed, func(w io.Writer) error {
 		_, err := w.Write(segment)
 		return err
 	})
-	// Each attempt has its own name, because the last may have succeeded, and a bucket may forbid overwriting it.
-	b.cluster, b.tag = a.cluster, rand.Text()[:8]
-	b.suffix = segmentSuffix + strings.TrimPrefix(Info{Compressed: a.opts.Compress, Encrypted: len(a.opts.Recipients) > 0}.suffix(), ".db")
 	if err == nil {
-		err = a.archive.write(ctx, b.name(), packed.Bytes())
+		err = a.makeRoom(ctx, api.Size(packed.Len()))
+	}
+	// Each attempt has its own name, because the last may have succeeded, and a bucket may forbid overwriting it.
+	b.Origin, b.Tag = a.opts.Origin, catalog.SegmentTag(a.opts.Origin, b.fingerprint, packed.Len(), rand.Text()[:8])
+	b.Suffix = catalog.SegmentSuffix + catalog.Wrapping(a.opts.Compress, len(a.opts.Recipients) > 0)
+	if err == nil {
+		err = a.store.write(ctx, b.Name(), packed.Bytes())
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.writeErr = err; err == nil {
-		a.stored, a.sending = max(a.stored, b.last), batch{}
+		a.stored, a.sending = max(a.stored, b.Last), batch{}
 	}
+	return err
+}
+
+// makeRoom leaves room for the next snapshot too, without which the segments before it could never be pruned.
+func (a *Archiver) makeRoom(ctx context.Context, size api.Size) error {
+	a.mu.Lock()
+	own := a.own
+	a.mu.Unlock()
+	room := a.opts.budgetFor(a.store, func() (catalog.Catalog, error) { return own, nil }, func(doomed catalog.Catalog) error {
+		a.mu.Lock()
+		a.own = a.own.Without(doomed)
+		a.mu.Unlock()
+		return (&writer{store: a.store}).remove(ctx, doomed)
+	})
+	if n := len(own.Snapshots); n > 0 {
+		room.headroom = api.Size(own.Snapshots[n-1].Size)
+	}
+	err := room.admit(size, size)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.shed = cmp.Or(room.shed, a.shed)
 	return err
 }
 
@@ -231,31 +258,4 @@ func (h *hasher) next(ctx context.Context, revision int64) (record []byte) {
 		}
 	}
 	return record
-}
-
-// SaveBase is Save for a snapshot that the cluster's archive can start from. Member is the one that the source streams from.
-func SaveBase(ctx context.Context, location string, source Source, member Member, cluster api.ID, opts Options) (Info, error) {
-	base := piece{cluster: cluster, suffix: baseSuffix}
-	bounded := func(ctx context.Context) (io.ReadCloser, int64, error) {
-		before, err := member.Changes(ctx, 0)
-		if err != nil {
-			return nil, 0, err
-		}
-		stream, size, err := source(ctx)
-		if err != nil {
-			return nil, 0, err
-		}
-		after, err := member.Changes(ctx, 0)
-		if err != nil {
-			return nil, 0, errors.Join(err, stream.Close())
-		}
-		base.first, base.last, base.time = before.Newest, after.Newest, fault.Now()
-		return stream, size, nil
-	}
-	// The note comes before the pruning, which may remove the only other base.
-	opts.saved = func(ctx context.Context, s store, info Info) error {
-		base.tag = info.Taken.Format(timeLayout)
-		return archiveOf(s, opts.Cluster).write(ctx, base.name(), nil)
-	}
-	return Save(ctx, location, bounded, opts)
 }

@@ -3,6 +3,7 @@ package backup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -20,6 +21,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
@@ -45,6 +47,37 @@ func (a *archived) Hash(ctx context.Context, revision int64) (uint64, error) {
 	return sum + a.skew, err
 }
 
+func (a *archived) Holds(_ context.Context, tip state.Tip) (bool, error) {
+	return changes.Holds(a.etcd, tip), nil
+}
+
+func (a *archived) options() Options {
+	shelf := Shelf{Store: a.dir, Origin: state.Origin{Cluster: "c", Lineage: 1, ID: 1}}
+	return Options{Shelf: shelf, Reason: catalog.Schedule, Compress: true, Policy: catalog.Policy{Interval: time.Millisecond}}
+}
+
+func (a *archived) openAt(revision int64) (*Snapshot, error) {
+	library, err := Browse(a.Context(), a.options().Shelf)
+	a.must(err)
+	defer library.Close()
+	return library.OpenAt(a.Context(), catalog.Point{Revision: revision}, OpenOptions{})
+}
+
+// stream is a snapshot as a member of that origin sends it.
+func (a *archived) stream(origin state.Origin) Source {
+	return func(context.Context) (Stream, error) {
+		label := Label{Stamp(a.etcd.Backend(), origin, api.ID(a.etcd.MemberID())), changes.TipAt(a.etcd, 0)}
+		snapshot := a.etcd.Backend().Snapshot()
+		defer snapshot.Close()
+		file, err := os.CreateTemp(a.TempDir(), "")
+		a.must(err)
+		_, err = snapshot.WriteTo(file)
+		size, sealErr := seal(file, snapshot.Size())
+		_, seekErr := file.Seek(0, io.SeekStart)
+		return Stream{file, size, label}, errors.Join(err, sealErr, seekErr)
+	}
+}
+
 func (a *archived) must(err error) {
 	a.Helper()
 	if err != nil {
@@ -55,6 +88,10 @@ func (a *archived) must(err error) {
 // newArchived has saved a base.
 func newArchived(t *testing.T) *archived {
 	t.Parallel()
+	return anotherArchived(t)
+}
+
+func anotherArchived(t *testing.T) *archived {
 	cfg := etcdconfig.New(datadir.Dir{Data: t.TempDir()}, state.Settings{Quota: api.GiB}, zap.NewNop())
 	cfg.ClusterState = embed.ClusterStateFlagNew
 	etcd, err := embed.StartEtcd(cfg)
@@ -63,16 +100,7 @@ func newArchived(t *testing.T) *archived {
 	t.Cleanup(etcd.Close)
 	a.etcd = etcd.Server
 	<-a.etcd.ReadyNotify()
-	_, err = SaveBase(t.Context(), a.dir, func(context.Context) (io.ReadCloser, int64, error) {
-		snapshot := a.etcd.Backend().Snapshot()
-		defer snapshot.Close()
-		file, err := os.CreateTemp(t.TempDir(), "")
-		a.must(err)
-		_, err = snapshot.WriteTo(file)
-		size, sealErr := seal(file, snapshot.Size())
-		_, seekErr := file.Seek(0, io.SeekStart)
-		return file, size, errors.Join(err, sealErr, seekErr)
-	}, a, 1, Options{Cluster: "c"})
+	_, err = SaveBase(t.Context(), a.stream(a.options().Origin), a, a.options())
 	a.must(err)
 	return a
 }
@@ -104,15 +132,15 @@ func (writeOnce) remove(context.Context, string) error { return fs.ErrPermission
 
 // archiveUpTo runs an archiver on a store that is written once.
 func (a *archived) archiveUpTo(revision int64) {
-	archiver, err := NewArchiver(a.dir, a, 1, time.Millisecond, Options{Cluster: "c", Compress: true})
+	archiver, err := NewArchiver(a, a.options())
 	a.must(err)
-	archiver.archive = writeOnce{archiver.archive, map[string]bool{}}
+	archiver.store = writeOnce{archiver.store, map[string]bool{}}
 	ctx, stop := context.WithCancel(a.Context())
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	running.Go(func() { archiver.Run(ctx) })
-	for archiver.State().Revision < revision {
+	for archiver.State(0).Revision < revision {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
@@ -129,7 +157,7 @@ func TestALeaseThatEndedBeforeItWasReadGetsAShortTTL(t *testing.T) {
 	a.must(err)
 	a.archiveUpTo(both + 1)
 
-	snapshot, err := OpenAt(t.Context(), a.dir, "c", Point{Revision: both}, OpenOptions{})
+	snapshot, err := a.openAt(both)
 	a.must(err)
 	defer snapshot.Close()
 	data, err := io.ReadAll(snapshot.Reader())
@@ -156,7 +184,7 @@ func TestAReplayThatDiffersFromTheLiveClusterIsRefused(t *testing.T) {
 	// A hash that is not ready in time goes with the next segment, so there may have to be several.
 	for {
 		a.archiveUpTo(a.put("b", 0))
-		snapshot, err := OpenAt(t.Context(), a.dir, "c", Point{Revision: first}, OpenOptions{})
+		snapshot, err := a.openAt(first)
 		if fail.Unsafe.Is(err) && strings.Contains(err.Error(), "that the live cluster had") {
 			return
 		}
@@ -165,4 +193,42 @@ func TestAReplayThatDiffersFromTheLiveClusterIsRefused(t *testing.T) {
 		}
 		a.must(snapshot.Close())
 	}
+}
+
+func TestADeletionOfManyKeysLeavesNoGap(t *testing.T) {
+	a := newArchived(t)
+	// Together these keys are more than any limit on a usual segment or reply.
+	for i := range 40 {
+		a.put(fmt.Sprintf("/%d/%0*d", i, 1<<20, 0), 0)
+	}
+	deleted, err := a.etcd.DeleteRange(t.Context(), &pb.DeleteRangeRequest{Key: []byte("/"), RangeEnd: []byte("0")})
+	a.must(err)
+	a.archiveUpTo(a.put("after", 0))
+	snapshot, err := a.openAt(deleted.Header.Revision + 1)
+	a.must(err)
+	defer snapshot.Close()
+	if snapshot.Keys != 1 {
+		t.Errorf("it has %d keys", snapshot.Keys)
+	}
+}
+
+func TestAForkIsFoundWhetherOrNotTheClusterHasCaughtUp(t *testing.T) {
+	lost, reverted := newArchived(t), anotherArchived(t)
+	lost.archiveUpTo(lost.put("lost", 0))
+	library, err := Browse(t.Context(), lost.options().Shelf)
+	lost.must(err)
+	defer library.Close()
+	finds := func(member Member, timeline int, want bool) {
+		t.Helper()
+		fork, err := FindFork(t.Context(), library.Catalog, state.Origin{Timeline: timeline}, member)
+		if err != nil || (fork != nil) != want || want && fork.Next != 1 {
+			t.Errorf("it finds %+v (%v)", fork, err)
+		}
+	}
+	finds(lost, 0, false)
+	finds(reverted, 0, true)
+	reverted.put("other", 0)
+	reverted.put("other", 0)
+	finds(reverted, 0, true)
+	finds(reverted, 1, false)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
@@ -86,11 +87,6 @@ func (b bucket) write(ctx context.Context, name string, content []byte) error {
 	return b.explain(err)
 }
 
-func (b bucket) below(name string) store {
-	b.Prefix = b.key(name)
-	return b
-}
-
 // upload is a multipart upload. The object becomes visible only once it is completed.
 type upload struct {
 	bucket
@@ -135,15 +131,18 @@ func (b bucket) open(ctx context.Context, name string) (io.ReadCloser, int64, er
 	return content, max(info.Size, 0), b.explain(err)
 }
 
-func (b bucket) list(ctx context.Context) (objects []object, err error) {
-	for o := range b.s3.ListObjectsIter(ctx, b.Bucket, minio.ListObjectsOptions{Prefix: b.key("")}) {
+func (b bucket) list(ctx context.Context, dir string) (files []state.StoredFile, err error) {
+	if dir != "" {
+		dir += "/"
+	}
+	for o := range b.s3.ListObjectsIter(ctx, b.Bucket, minio.ListObjectsOptions{Prefix: b.key(dir)}) {
 		if o.Err != nil {
 			return nil, b.explain(o.Err)
 		}
-		objects = append(objects, object{strings.TrimPrefix(o.Key, b.key("")), o.Size})
+		files = append(files, state.StoredFile{Name: strings.TrimPrefix(o.Key, b.key("")), Size: o.Size, Modified: o.LastModified})
 	}
 	// The iterator ends without an error when it is interrupted.
-	return objects, context.Cause(ctx)
+	return files, context.Cause(ctx)
 }
 
 func (b bucket) remove(ctx context.Context, name string) error {
@@ -157,7 +156,7 @@ func (b bucket) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.As(err, new(roleError)):
+	case errors.As(err, new(keysError)):
 		return err
 	case errors.As(err, new(x509.UnknownAuthorityError)):
 		return fmt.Errorf("%w; if %s has a private CA, put that in backup.s3.caBundle, or for a command in the file that AWS_CA_BUNDLE names", err, server)

@@ -9,11 +9,13 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // directory is a store at an absolute path.
@@ -48,10 +50,12 @@ func (d directory) put(_ context.Context, name string, fill func(io.Writer) erro
 }
 
 func (d directory) write(_ context.Context, name string, content []byte) error {
+	// The store is created first, because a missing parent would be made public.
+	if err := atomicfile.MkdirAll(d.path, atomicfile.Secret); err != nil {
+		return err
+	}
 	return atomicfile.Write(d.locate(name), content, atomicfile.Secret)
 }
-
-func (d directory) below(name string) store { return directory{d.locate(name), d.watchdog} }
 
 func (d directory) open(_ context.Context, name string) (io.ReadCloser, int64, error) {
 	info, err := os.Stat(d.locate(name))
@@ -65,8 +69,8 @@ func (d directory) open(_ context.Context, name string) (io.ReadCloser, int64, e
 	return file, info.Size(), err
 }
 
-func (d directory) list(context.Context) (objects []object, err error) {
-	entries, err := os.ReadDir(d.path)
+func (d directory) list(_ context.Context, dir string) (files []state.StoredFile, err error) {
+	entries, err := os.ReadDir(d.locate(dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -76,10 +80,10 @@ func (d directory) list(context.Context) (objects []object, err error) {
 	for _, entry := range entries {
 		// Another process may have pruned it since ReadDir.
 		if info, err := entry.Info(); err == nil && info.Mode().IsRegular() {
-			objects = append(objects, object{entry.Name(), info.Size()})
+			files = append(files, state.StoredFile{Name: path.Join(dir, entry.Name()), Size: info.Size(), Modified: info.ModTime()})
 		}
 	}
-	return objects, nil
+	return files, nil
 }
 
 func (d directory) remove(_ context.Context, name string) error {

@@ -11,7 +11,10 @@ import (
 	"path/filepath"
 	"strings"
 
+	"filippo.io/age"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -19,7 +22,9 @@ import (
 // Snapshot is a verified snapshot, as etcd wrote it.
 type Snapshot struct {
 	Contents
-	file *os.File
+	// Location is where it was read from. For a point of the archive it is that of the snapshot that the replay began with.
+	Location string
+	file     *os.File
 }
 
 // Reader reads it from its start.
@@ -74,29 +79,37 @@ func Open(ctx context.Context, from string, opts OpenOptions) (*Snapshot, error)
 		return nil, err
 	}
 	defer s.close()
-	info, named := parseName(name)
-	if info.Format > Format {
-		return nil, fail.Invalid.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s.locate(name), info.Format, Format)
+	return openFrom(ctx, s.open, name, s.locate(name), identities, opts)
+}
+
+// opener opens an object of a store, which may be another node's.
+type opener func(ctx context.Context, name string) (content io.ReadCloser, size int64, err error)
+
+func openFrom(ctx context.Context, open opener, name, location string, identities []age.Identity, opts OpenOptions) (*Snapshot, error) {
+	if named, _ := catalog.ParseName(name); named.Format > catalog.Format {
+		return nil, fail.Invalid.Errorf("%s has format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", location, named.Format, catalog.Format)
 	}
-	stored, total, err := s.open(ctx, name)
+	stored, total, err := open(ctx, name)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fail.Invalid.Errorf(`there is no snapshot %s; name one that "etcdpivot snapshot list" shows`, s.locate(name))
+		return nil, fail.Invalid.Errorf(`%w %s; name one that "etcdpivot snapshot list" shows`, ErrNoSnapshot, location)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.locate(name), causeOf(ctx, err))
+		return nil, fmt.Errorf("%s: %w", location, causeOf(ctx, err))
 	}
 	snapshot, err := verify(ctx, stored, total, identities, opts)
 	if err != nil || io.ReadCloser(snapshot.file) != stored {
 		_ = stored.Close()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.locate(name), err)
+		return nil, fmt.Errorf("%s: %w", location, err)
 	}
-	if named {
-		snapshot.Taken, snapshot.Cluster = info.Taken, info.Cluster
-	}
+	snapshot.Location = location
+	snapshot.nameAfter(name)
 	return snapshot, nil
 }
+
+// ErrNoSnapshot is in the error for a location at which nothing is stored.
+var ErrNoSnapshot = errors.New("there is no snapshot")
 
 // interruptible makes a read return when ctx ends, even if the writer of a pipe sends nothing.
 func interruptible(ctx context.Context, r io.Reader) io.ReadCloser {

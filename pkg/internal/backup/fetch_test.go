@@ -40,8 +40,7 @@ func TestDamageToAnyFormIsAnErrorAndWritesNothing(t *testing.T) {
 	snapshot := startEtcd(t, 20).snapshot(t)
 	recipient, identity := newKey(t)
 	for _, opts := range []Options{{}, {Compress: true}, {Recipients: []string{recipient}}, {Compress: true, Recipients: []string{recipient}}} {
-		opts.Cluster = "prod"
-		info, err := Save(t.Context(), t.TempDir(), replay(snapshot), opts)
+		info, err := saveTo(t.Context(), t.TempDir(), replay(snapshot), opts)
 		must(t, err)
 		whole, out := readFile(t, info.Location), t.TempDir()
 		// The name says nothing of the form.
@@ -77,7 +76,7 @@ func TestOpenRefusals(t *testing.T) {
 	_, wrong := newKey(t)
 	secret := strings.TrimSpace(string(readFile(t, identity)))
 	dir := t.TempDir()
-	info, err := Save(t.Context(), dir, e.source(), Options{Cluster: "prod", Recipients: []string{recipient}})
+	info, err := saveTo(t.Context(), dir, e.source(), Options{Recipients: []string{recipient}})
 	must(t, err)
 	for _, c := range []struct{ from, identity, want string }{
 		{writeFile(t, "prod_20200101T000000.000000Z.v2.db", e.snapshot(t)), identity, "has format 2"},

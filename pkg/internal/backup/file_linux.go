@@ -3,8 +3,11 @@ package backup
 import (
 	"errors"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 )
 
 // dropCache makes the next read come from the disk.
@@ -26,4 +29,14 @@ func awaitWriteback(file *os.File, progress func()) error {
 		return nil
 	}
 	return err
+}
+
+// nodeDiskSize returns the size of the file system at path, or 0 if that is a server's, whose room no kubelet watches.
+func nodeDiskSize(path string) api.Size {
+	var stat unix.Statfs_t
+	remote := []uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC}
+	if unix.Statfs(path, &stat) != nil || slices.Contains(remote, uint32(stat.Type)) {
+		return 0
+	}
+	return api.Size(stat.Blocks) * api.Size(stat.Frsize)
 }

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,7 +26,9 @@ import (
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func TestMain(m *testing.M) {
@@ -95,13 +98,13 @@ func (e etcd) source() Source { return FromMember(e.at.Addr(), e.at.Port(), e.cr
 
 func (e etcd) snapshot(t *testing.T) []byte {
 	t.Helper()
-	stream, size, err := e.source()(t.Context())
+	stream, err := e.source()(t.Context())
 	must(t, err)
 	defer stream.Close()
 	data, err := io.ReadAll(stream)
 	must(t, err)
-	if int64(len(data)) != size {
-		t.Fatalf("the source announced %d bytes, and gave %d", size, len(data))
+	if int64(len(data)) != stream.Size {
+		t.Fatalf("the source announced %d bytes, and gave %d", stream.Size, len(data))
 	}
 	return data
 }
@@ -118,8 +121,8 @@ func fixture(t testing.TB, version string) []byte {
 
 // replay streams data, and then the rest.
 func replay(data []byte, rest ...io.Reader) Source {
-	return func(context.Context) (io.ReadCloser, int64, error) {
-		return io.NopCloser(io.MultiReader(append([]io.Reader{bytes.NewReader(data)}, rest...)...)), int64(len(data)), nil
+	return func(context.Context) (Stream, error) {
+		return Stream{ReadCloser: io.NopCloser(io.MultiReader(append([]io.Reader{bytes.NewReader(data)}, rest...)...)), Size: int64(len(data))}, nil
 	}
 }
 
@@ -150,7 +153,9 @@ func holds(t *testing.T, dir string, want ...string) {
 	must(t, err)
 	var got []string
 	for _, entry := range entries {
-		got = append(got, entry.Name())
+		if !strings.HasSuffix(entry.Name(), ".notes") {
+			got = append(got, entry.Name())
+		}
 	}
 	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("the directory holds %q, want %q", got, want)
@@ -173,4 +178,33 @@ func fetchTo(ctx context.Context, from string, identityFiles []string, to string
 	}
 	data, err := io.ReadAll(s.Reader())
 	return s.Contents, errors.Join(err, os.WriteFile(to, data, 0o600), s.Close())
+}
+
+func shelfOf(store, cluster string) Shelf {
+	return Shelf{Store: store, Origin: state.Origin{Cluster: cluster}}
+}
+
+// saveTo saves a snapshot of prod, as a command does.
+func saveTo(ctx context.Context, store string, source Source, opts Options) (Saved, error) {
+	opts.Shelf, opts.Reason = shelfOf(store, "prod"), catalog.Manual
+	return Save(ctx, source, opts)
+}
+
+func keeping(keep int, opts Options) Options {
+	opts.Reason, opts.Policy = catalog.Manual, catalog.Policy{For: catalog.Manual, Keep: keep}
+	return opts
+}
+
+func listed(t *testing.T, store, cluster string) []catalog.Snapshot {
+	t.Helper()
+	library, err := Browse(t.Context(), shelfOf(store, cluster))
+	must(t, err)
+	defer library.Close()
+	return library.Snapshots
+}
+
+func asJSON(t *testing.T, value any) string {
+	text, err := json.Marshal(value)
+	must(t, err)
+	return string(text)
 }

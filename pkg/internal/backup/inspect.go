@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -11,8 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Contents is what a verified snapshot holds.
@@ -24,9 +27,10 @@ type Contents struct {
 	Size int64 `json:"sizeBytes"`
 	// LiveSize estimates the size after a compaction and a defragmentation.
 	LiveSize api.Size `json:"-"`
-	// Taken and Cluster come from the snapshot's name, and are zero if that is not one that Save gave.
-	Taken   time.Time `json:"taken,omitzero"`
-	Cluster string    `json:"cluster,omitempty"`
+	// Origin comes from the database. Without one, Cluster comes from the file's name, as Taken does, if Save gave that name.
+	Origin  state.Origin `json:"origin,omitzero"`
+	Taken   time.Time    `json:"taken,omitzero"`
+	Cluster string       `json:"cluster,omitempty"`
 	// Replayed is set if the archive's changes have been applied to it.
 	Replayed *Replayed `json:"replayed,omitempty"`
 	// HashProblem is set only if the hash check was skipped, and would have failed.
@@ -52,6 +56,9 @@ func inspect(file *os.File, size int64) (Contents, error) {
 		return Contents{}, fail.Invalid.Errorf("it holds data of etcd %d.%d, which this etcdpivot's etcd %s cannot open; use a newer etcdpivot, or downgrade that cluster and take another snapshot",
 			s.version.Major, s.version.Minor, ours)
 	}
+	if s.stamp.Format > stampFormat {
+		return Contents{}, fail.Invalid.Errorf("it records its origin in format %d, and this etcdpivot reads up to %d; run the newer etcdpivot that wrote it", s.stamp.Format, stampFormat)
+	}
 	if err != nil {
 		return Contents{}, damaged(err)
 	}
@@ -76,4 +83,11 @@ func readMapped(read func() error) (err error) {
 		}
 	}()
 	return read()
+}
+
+// nameAfter fills in what only a file's name says.
+func (c *Contents) nameAfter(name string) {
+	if named, ok := catalog.ParseName(name); ok {
+		c.Taken, c.Cluster = named.Taken, cmp.Or(c.Origin.Cluster, named.Cluster)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/netip"
@@ -26,10 +27,10 @@ const window = 4 << 20
 
 // FromMember streams from the client port of one of this cluster's members.
 func FromMember(address netip.Addr, port uint16, creds pki.Credentials) Source {
-	return func(ctx context.Context) (io.ReadCloser, int64, error) {
+	return func(ctx context.Context) (Stream, error) {
 		config, err := creds.ClientTLS(pki.AnyHost)
 		if err != nil {
-			return nil, 0, fail.Invalid.Wrap(err)
+			return Stream{}, fail.Invalid.Wrap(err)
 		}
 		return Access{TLS: config}.From(netip.AddrPortFrom(address, port))(ctx)
 	}
@@ -45,10 +46,10 @@ type Access struct {
 
 // From streams from one member's client port.
 func (a Access) From(member netip.AddrPort) Source {
-	return func(ctx context.Context) (io.ReadCloser, int64, error) {
+	return func(ctx context.Context) (Stream, error) {
 		conn, err := a.dial(member)
 		if err != nil {
-			return nil, 0, err
+			return Stream{}, err
 		}
 		r := &memberStream{member: member, conn: conn}
 		if r.stream, err = pb.NewMaintenanceClient(conn).Snapshot(ctx, &pb.SnapshotRequest{}); err == nil {
@@ -56,9 +57,13 @@ func (a Access) From(member netip.AddrPort) Source {
 		}
 		if err != nil {
 			_ = conn.Close()
-			return nil, 0, fmt.Errorf(`the member at %s gives no snapshot (%s); see "etcdpivot status"`, member, status.Convert(err).Message())
+			return Stream{}, fmt.Errorf(`the member at %s gives no snapshot (%s); see "etcdpivot status"`, member, status.Convert(err).Message())
 		}
-		return r, int64(len(r.last.Blob)) + int64(r.last.RemainingBytes) + sha256.Size, nil
+		stream := Stream{ReadCloser: r, Size: int64(len(r.last.Blob)) + int64(r.last.RemainingBytes) + sha256.Size}
+		if header, _ := r.stream.Header(); len(header[LabelHeader]) > 0 {
+			err = json.Unmarshal([]byte(header[LabelHeader][0]), &stream.Label)
+		}
+		return stream, err
 	}
 }
 

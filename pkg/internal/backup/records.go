@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
 
 	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/api/v3/authpb"
@@ -17,21 +18,21 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 )
 
-const (
-	// A revision is stored as its main number (8 bytes), an underscore and its sub number (8). A deletion's ends in a "t".
-	revisionLen = 17
-	// maxRevision leaves a restore room to raise it.
-	maxRevision = 1 << 62
-)
+// A revision is stored as its main number (8 bytes), an underscore and its sub number (8). A deletion's ends in a "t".
+const revisionLen = 17
 
 // recordChecker decodes each record that etcd decodes at startup, where a bad one would make it panic.
 type recordChecker struct {
 	Contents
 	// version is the newer of the storage's and the cluster's minor versions.
 	version semver.Version
+
+	stamp   stamp
+	members []string
 
 	hasKeys, hasMeta bool
 	lastRevision     []byte
@@ -61,6 +62,9 @@ func (s *recordChecker) read(database []byte) error {
 	if !s.hasKeys || !s.hasMeta {
 		return errors.New("it lacks etcd's buckets")
 	}
+	if slices.Contains(s.members, s.stamp.Member.String()) {
+		s.Origin, s.Cluster = s.stamp.Origin, s.stamp.Origin.Cluster
+	}
 	var liveBytes int64
 	for _, size := range s.live {
 		liveBytes += int64(size)
@@ -89,8 +93,15 @@ func (s *recordChecker) checkerFor(bucket string) func(key, value []byte) bool {
 		return decodesAs(&authpb.User{})
 	case schema.AuthRoles.String():
 		return decodesAs(&authpb.Role{})
+	case stampBucket:
+		return func(key, value []byte) bool { return string(key) != stampKey || json.Unmarshal(value, &s.stamp) == nil }
+	case schema.Members.String():
+		return func(id, _ []byte) bool {
+			s.members = append(s.members, string(id))
+			return true
+		}
 	}
-	// A restore drops the alarms and the members without reading them.
+	// A restore drops the alarms without reading them.
 	return func(_, _ []byte) bool {
 		s.Alarmed = s.Alarmed || bucket == schema.Alarm.String()
 		return true
@@ -141,7 +152,7 @@ func (s *recordChecker) noteRevision(revision []byte) bool {
 	}
 	main, sub := binary.BigEndian.Uint64(revision), binary.BigEndian.Uint64(revision[9:])
 	s.Revision = max(s.Revision, int64(main))
-	return main < maxRevision && sub < maxRevision
+	return main < catalog.MaxRevision && sub < catalog.MaxRevision
 }
 
 func (s *recordChecker) keyRecord(revision, record []byte) bool {

@@ -10,8 +10,10 @@ import (
 	"maps"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // Replayed says how far a snapshot has been taken through the archive.
@@ -22,65 +24,17 @@ type Replayed struct {
 	Confirmed int64 `json:"confirmedRevision,omitempty"`
 }
 
-// OpenAt rebuilds the cluster's data at a point of its archive, in the temporary directory. The result has no history.
-// If a snapshot is newer than the whole archive, that is the latest point.
-func OpenAt(ctx context.Context, location, cluster string, point Point, opts OpenOptions) (*Snapshot, error) {
-	segments, err := newUnwrapper(opts.IdentityFiles)
-	if err != nil {
-		return nil, err
-	}
-	defer segments.close()
-	s, err := openStore(location, opts.S3, nil)
-	if err != nil {
-		return nil, err
-	}
-	defer s.close()
-	c, err := readCatalogue(ctx, s, cluster)
-	if err != nil {
-		return nil, err
-	}
-	if newest, found := c.newestSnapshot(); found && point == (Point{}) {
-		return Open(ctx, newest.Location, opts)
-	}
-	asked := point
-	point, chains, err := c.reaching(point)
-	// An older snapshot may do if a newer one is damaged.
-	for _, chain := range chains {
-		r := replayer{archive: archiveOf(s, cluster), segments: segments, point: point, opts: opts}
-		snapshot, failure := r.run(ctx, chain)
-		if failure == nil {
-			return snapshot, nil
-		}
-		if err = cmp.Or(err, fmt.Errorf("%s cannot be reached: %w", asked, failure)); r.keys != nil || fail.Invalid.Is(failure) || ctx.Err() != nil {
-			break
-		}
-	}
-	return nil, causeOf(ctx, err)
-}
-
-// newestSnapshot returns it if no segment is as new.
-func (c catalogue) newestSnapshot() (Info, bool) {
-	if len(c.snapshots) == 0 || c.newer != "" {
-		return Info{}, false
-	}
-	newest := c.snapshots[len(c.snapshots)-1]
-	for _, p := range c.segments {
-		if !p.time.Before(newest.Taken) {
-			return newest, false
-		}
-	}
-	return newest, true
-}
-
 // replayer is one attempt to reach a point from one snapshot.
 type replayer struct {
-	archive  store
+	library  *Library
 	segments *unwrapper
-	point    Point
+	point    catalog.Point
 	opts     OpenOptions
 
-	db   *rebuilt
-	keys *changes.KeySpace
+	// origin is the snapshot's.
+	origin state.Origin
+	db     *rebuilt
+	keys   *changes.KeySpace
 	// revision is the last that keys has seen. It goes past the point, to the next hash of the live cluster.
 	revision int64
 	// sums are those of the revisions that such a hash may be of.
@@ -91,9 +45,9 @@ type replayer struct {
 	Replayed
 }
 
-func (r *replayer) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
+func (r *replayer) run(ctx context.Context, c catalog.Chain) (_ *Snapshot, err error) {
 	r.opts.private = true
-	snapshot, err := Open(ctx, c.snapshot.Location, r.opts)
+	snapshot, err := r.library.Open(ctx, c.Snapshot, r.opts)
 	if err != nil {
 		return nil, err
 	}
@@ -102,9 +56,10 @@ func (r *replayer) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
 			_ = snapshot.Close()
 		}
 	}()
-	if snapshot.Revision < c.base.first || snapshot.Revision > c.base.last {
-		return nil, fail.Unsafe.Errorf("%s is of revision %d, and so not the snapshot that the archive starts from", c.snapshot.Location, snapshot.Revision)
+	if snapshot.Revision < c.Base.First || snapshot.Revision > c.Base.Last {
+		return nil, fail.Unsafe.Errorf("%s is of revision %d, and so not the snapshot that the archive starts from", snapshot.Location, snapshot.Revision)
 	}
+	r.origin = snapshot.Origin
 	r.keys, r.sums, r.revision, r.Time = changes.NewKeySpace(), map[int64]uint64{}, snapshot.Revision, c.From
 	if r.db, err = rebuild(snapshot.file, snapshot.Size-sha256.Size, r.opts); err != nil {
 		return nil, err
@@ -124,12 +79,12 @@ func (r *replayer) run(ctx context.Context, c chain) (_ *Snapshot, err error) {
 		return nil, err
 	}
 	snapshot.Contents, err = inspect(snapshot.file, size)
-	snapshot.Cluster, snapshot.Replayed = c.snapshot.Cluster, &r.Replayed
+	snapshot.Cluster, snapshot.Replayed = cmp.Or(r.origin.Cluster, c.Snapshot.Cluster), &r.Replayed
 	return snapshot, err
 }
 
-func (r *replayer) follow(ctx context.Context, c chain) error {
-	for _, p := range c.segments {
+func (r *replayer) follow(ctx context.Context, c catalog.Chain) error {
+	for _, p := range c.Segments {
 		if r.stopIf(r.revision == r.point.Revision); r.reached > 0 && r.Confirmed >= r.reached {
 			break
 		}
@@ -144,7 +99,7 @@ func (r *replayer) follow(ctx context.Context, c chain) error {
 			// The piece could only have confirmed the point.
 			return nil
 		case ctx.Err() == nil && !fail.Invalid.Is(err):
-			err = fail.Unsafe.Errorf("%s: %w; the nearest point that works is --revision %d", r.archive.locate(p.name()), err, max(r.revision, c.FromRevision))
+			err = fail.Unsafe.Errorf("%s: %w; the nearest point that works is --revision %d", r.library.store.locate(p.Name()), err, max(r.revision, c.FromRevision))
 		}
 		if err != nil {
 			return err
@@ -161,17 +116,21 @@ func (r *replayer) stopIf(there bool) {
 	}
 }
 
-func (r *replayer) read(ctx context.Context, p piece) ([]changes.Record, error) {
-	stored, _, err := r.archive.open(ctx, p.name())
+func (r *replayer) read(ctx context.Context, p catalog.Piece) ([]changes.Record, error) {
+	stored, _, err := r.library.openerOn(p.Host, 0)(ctx, p.Name())
 	if err != nil {
 		return nil, err
 	}
 	defer stored.Close()
-	segment, err := r.segments.unwrap(stored, p.suffix)
+	segment, err := r.segments.unwrap(stored, p.Suffix)
 	if err != nil {
 		return nil, err
 	}
-	return changes.Parse(segment, p.first, p.last)
+	records, err := changes.Parse(segment, p.First, p.Last)
+	if theirs := changes.OriginOf(records); theirs.ID != 0 && r.origin.ID != 0 && !theirs.SameHistory(r.origin) {
+		return nil, fmt.Errorf("it is of cluster %s and timeline %d, and the snapshot of %s and %d", theirs.ID, theirs.Timeline, r.origin.ID, r.origin.Timeline)
+	}
+	return records, err
 }
 
 // apply skips the revisions that the snapshot or another writer's segment has had already.

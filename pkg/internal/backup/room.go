@@ -72,9 +72,7 @@ type reserveWriter struct {
 	w       io.Writer
 	reserve reserve
 	free    func() (api.Size, error)
-	// makeRoom, if set, removes something, and reports whether there was anything to remove.
-	makeRoom func() (bool, error)
-	advice   string
+	advice  string
 }
 
 // newReserveWriter guards a writer to a file in dir.
@@ -90,24 +88,16 @@ func (k reserveWriter) Write(p []byte) (int, error) {
 }
 
 func (k reserveWriter) checkRoom(size api.Size) error {
-	for k.reserve.size > 0 {
-		free, err := k.free()
-		if err != nil {
-			return err
-		}
-		if free >= k.reserve.size+size {
-			break
-		}
-		var removed bool
-		if k.makeRoom != nil {
-			if removed, err = k.makeRoom(); err != nil {
-				return err
-			}
-		}
-		if !removed {
-			return fmt.Errorf("the disk has %s free, and etcd in %s needs %s of it to grow and defragment; %s",
-				free, strings.Join(k.reserve.owners, " and "), k.reserve.size, k.advice)
-		}
+	if k.reserve.size == 0 {
+		return nil
 	}
-	return nil
+	free, err := k.free()
+	if err == nil && free < k.reserve.size+size {
+		err = fmt.Errorf("the disk has %s free, and %s; %s", free, k.reserve, k.advice)
+	}
+	return err
+}
+
+func (r reserve) String() string {
+	return fmt.Sprintf("etcd in %s needs %s of it to grow and defragment", strings.Join(r.owners, " and "), r.size)
 }

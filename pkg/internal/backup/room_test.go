@@ -1,12 +1,18 @@
 package backup
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // neighbourWith returns a data directory whose database is a sparse file of that size.
@@ -18,22 +24,13 @@ func neighbourWith(t *testing.T, size api.Size) datadir.Dir {
 	return dir
 }
 
-func TestASaveThatWouldTakeEtcdsRoomFailsAndSparesTheNewest(t *testing.T) {
+func TestASaveThatWouldTakeEtcdsRoomFailsAndPrunesNothing(t *testing.T) {
 	free, err := datadir.Free(t.TempDir())
 	must(t, err)
-	snapshot, crowded := fixture(t, "3.6.5"), neighbourWith(t, free)
-	for keep, c := range map[int]struct {
-		says string
-		left []string
-	}{
-		0: {"none was pruned", []string{oldest, older, old, future}},
-		9: {"pruned to make room (2)", []string{old, future}},
-	} {
-		dir := dirWith(t, oldest, older, old, future)
-		_, err := Save(t.Context(), dir, replay(snapshot), Options{Cluster: "prod", Keep: keep, Neighbours: []datadir.Dir{crowded}})
-		failsWith(t, err, c.says, crowded.Data, "another disk")
-		holds(t, dir, c.left...)
-	}
+	dir, crowded := dirWith(t, oldest, older, old, future), neighbourWith(t, free)
+	_, err = saveTo(t.Context(), dir, replay(fixture(t, "3.6.5")), keeping(9, Options{Neighbours: []datadir.Dir{crowded}}))
+	failsWith(t, err, "none was pruned", crowded.Data, "another disk")
+	holds(t, dir, oldest, older, old, future)
 }
 
 func TestTheReserveCoversGrowthACopyAndTheLog(t *testing.T) {
@@ -55,26 +52,42 @@ func TestTheReserveCoversGrowthACopyAndTheLog(t *testing.T) {
 	}
 }
 
-func TestRoomIsMadeOnlyAsItIsNeeded(t *testing.T) {
-	free, removable := api.Size(110), 2
-	guard := reserveWriter{
-		w:       writerFunc(func(p []byte) (int, error) { free -= api.Size(len(p)); return len(p), nil }),
-		reserve: reserve{size: 100},
-		free:    func() (api.Size, error) { return free, nil },
-		makeRoom: func() (bool, error) {
-			if removable == 0 {
-				return false, nil
-			}
-			free, removable = free+10, removable-1
-			return true, nil
-		},
-	}
-	for _, left := range []int{2, 1, 0} {
-		if _, err := guard.Write(make([]byte, 10)); err != nil || removable != left {
-			t.Fatalf("%d are left to remove, want %d: %v", removable, left, err)
+func TestBackupsArePrunedForRoomOnlyIfThatIsEnough(t *testing.T) {
+	// The disk has 10,000 bytes, of which 2,000 are to stay free. The store holds four snapshots of one size, and a fifth comes.
+	for name, c := range map[string]struct {
+		size, free, reserve api.Size
+		pruned              int
+		refusal             string
+	}{
+		"there is room":                       {size: 100, free: 2100},
+		"one makes room":                      {size: 100, free: 2099, pruned: 1},
+		"all but the newest make room":        {size: 100, free: 1800, pruned: 3},
+		"none would keep the fifth free":      {size: 500, free: 900, refusal: "a fifth"},
+		"small ones fit beside other files":   {size: 40, free: 900},
+		"they then stay within a fiftieth":    {size: 50, free: 900, pruned: 1},
+		"the reserve is more than the fifth":  {size: 100, free: 3000, reserve: 3000, pruned: 1},
+		"none would keep etcd's reserve free": {size: 10, free: 900, reserve: 1000, refusal: "to grow and defragment"},
+	} {
+		var listing catalog.Listing
+		for day := range 4 {
+			s, _ := catalog.NewSnapshot("prod", time.Date(2020, 1, 1+day, 0, 0, 0, 0, time.UTC), false, false)
+			listing.Files = append(listing.Files, state.StoredFile{Name: s.Name, Size: int64(c.size)})
 		}
-	}
-	if _, err := guard.Write([]byte{0}); err == nil || free != guard.reserve.size {
-		t.Errorf("%d bytes are free after a write into the reserve: %v", free, err)
+		var pruned int
+		b := budget{
+			reserve: reserve{size: c.reserve}, disk: 10_000, policy: catalog.Policy{For: catalog.Schedule, Keep: 4},
+			free: func() (api.Size, error) { return c.free, nil },
+			own: func() (catalog.Catalog, error) {
+				return catalog.Read(state.Origin{Cluster: "prod"}, time.Now(), listing), nil
+			},
+			remove: func(doomed catalog.Catalog) error {
+				c.free, pruned = c.free+doomed.Size(), pruned+len(doomed.Snapshots)
+				return nil
+			},
+		}
+		_, err := b.guard(io.Discard, func() (int64, int64) { return 0, 0 }).Write(make([]byte, c.size))
+		if pruned != c.pruned || (b.shed != nil) != (pruned > 0) || (err != nil) != (c.refusal != "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("%s: it pruned %d, noted %+v, and returned %v", name, pruned, b.shed, err)
+		}
 	}
 }

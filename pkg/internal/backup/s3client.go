@@ -43,13 +43,13 @@ func openBucket(where api.Store, reach api.S3, wd watchdog) (store, error) {
 	}
 	region := cmp.Or(where.Region, os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
 	transport := &http.Transport{Proxy: proxyFor(reach), DialContext: wd.dial, DisableCompression: true}
-	keys, err := s3Credentials(transport, region)
+	keys, err := followKeys(func() (credentials.Provider, error) { return s3Credentials(transport, region) })
 	if err != nil {
 		return nil, err
 	}
 	// A web identity is exchanged over HTTPS even if the store is plain.
 	secure := endpoint.Scheme == "https"
-	if _, role := keys.(*roleProvider); secure || role {
+	if _, role := keys.Provider.(*roleProvider); secure || role {
 		roots, err := trustedRoots(reach)
 		if err != nil {
 			return nil, err

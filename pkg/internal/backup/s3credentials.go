@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -30,8 +31,7 @@ func s3Credentials(transport *http.Transport, region string) (credentials.Provid
 	if id != "" || secret != "" {
 		return nil, fail.Invalid.Errorf("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set; set both")
 	}
-	// A systemd unit has no HOME.
-	path := cmp.Or(os.Getenv("AWS_SHARED_CREDENTIALS_FILE"), filepath.Join(cmp.Or(os.Getenv("HOME"), "/root"), ".aws", "credentials"))
+	path := credentialsFile()
 	profile, err := readProfile(path)
 	if err != nil {
 		return nil, err
@@ -66,6 +66,49 @@ func s3Credentials(transport *http.Transport, region string) (credentials.Provid
 	return role, nil
 }
 
+// credentialsFile has a default even in a systemd unit, which has no HOME.
+func credentialsFile() string {
+	return cmp.Or(os.Getenv("AWS_SHARED_CREDENTIALS_FILE"), filepath.Join(cmp.Or(os.Getenv("HOME"), "/root"), ".aws", "credentials"))
+}
+
+// followedKeys chooses its provider again whenever the file has changed, because the archiver runs for longer than a key lasts.
+type followedKeys struct {
+	credentials.Provider
+	choose func() (credentials.Provider, error)
+	// content is the file's, when the provider was chosen.
+	content []byte
+}
+
+func followKeys(choose func() (credentials.Provider, error)) (*followedKeys, error) {
+	k := &followedKeys{choose: choose}
+	return k, k.refresh()
+}
+
+func (k *followedKeys) refresh() error {
+	content, _ := os.ReadFile(credentialsFile())
+	if k.Provider != nil && bytes.Equal(content, k.content) {
+		return nil
+	}
+	chosen, err := k.choose()
+	if err != nil {
+		return keysError{err}
+	}
+	k.Provider, k.content = chosen, content
+	return nil
+}
+
+func (k *followedKeys) IsExpired() bool {
+	content, _ := os.ReadFile(credentialsFile())
+	return !bytes.Equal(content, k.content) || k.Provider.IsExpired()
+}
+
+func (k *followedKeys) RetrieveWithCredContext(cc *credentials.CredContext) (credentials.Value, error) {
+	if err := k.refresh(); err != nil {
+		return credentials.Value{}, err
+	}
+	return k.Provider.RetrieveWithCredContext(cc)
+}
+
 func staticKeys(id, secret, token string) credentials.Provider {
 	return &credentials.Static{Value: credentials.Value{AccessKeyID: id, SecretAccessKey: secret, SessionToken: token, SignerType: credentials.SignatureV4}}
 }
@@ -91,15 +134,15 @@ type roleProvider struct {
 	failure error
 }
 
-// roleError is a failure to get a role's keys. It carries its own advice, which is not about the store's server.
-type roleError struct{ error }
+// keysError is a failure to get keys. It carries its own advice, which is not about the store's server.
+type keysError struct{ error }
 
-func (e roleError) Unwrap() error { return e.error }
+func (e keysError) Unwrap() error { return e.error }
 
 func (p *roleProvider) RetrieveWithCredContext(cc *credentials.CredContext) (credentials.Value, error) {
 	keys, err := p.IAM.RetrieveWithCredContext(cc)
 	if err != nil {
-		return keys, roleError{fmt.Errorf("%w (%w)", p.failure, err)}
+		return keys, keysError{fmt.Errorf("%w (%w)", p.failure, err)}
 	}
 	return keys, nil
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/url"
 	"os"
@@ -14,7 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -25,16 +24,14 @@ func roundTrips(t *testing.T, store string, keys int) {
 	other, _ := newKey(t)
 	for i, opts := range []Options{{}, {Compress: true}, {Recipients: []string{other, recipient}}, {Compress: true, Recipients: []string{recipient}}} {
 		var saved, fetched int64
-		opts.Cluster, opts.Progress = "prod", func(done, _ int64) { saved = done }
-		info, err := Save(t.Context(), store, replay(snapshot), opts)
+		opts.Progress = func(done, _ int64) { saved = done }
+		info, err := saveTo(t.Context(), store, replay(snapshot), opts)
 		must(t, err)
 		if small := info.Size < int64(len(snapshot))*3/4; small != opts.Compress || saved != int64(len(snapshot)) {
 			t.Errorf("%s takes %d bytes of %d, and progress ended at %d", info.Name, info.Size, len(snapshot), saved)
 		}
-		listed, err := List(t.Context(), store, "prod", api.S3{})
-		must(t, err)
-		if len(listed) != i+1 || fmt.Sprint(listed[i]) != fmt.Sprint(info) {
-			t.Fatalf("after saving %+v the store lists %+v", info, listed)
+		if all := listed(t, store, "prod"); len(all) != i+1 || asJSON(t, all[i]) != asJSON(t, info) {
+			t.Fatalf("after saving %+v the store lists %+v", info, all)
 		}
 		to := filepath.Join(t.TempDir(), "plain.db")
 		contents, err := fetchTo(t.Context(), info.Location, []string{identity}, to, func(done, _ int64) { fetched = done })
@@ -54,14 +51,14 @@ func TestEveryFormComesBackFromADirectory(t *testing.T) {
 	roundTrips(t, filepath.Join(t.TempDir(), odd), 40)
 	dir := filepath.Join(t.TempDir(), odd)
 	roundTrips(t, (&url.URL{Scheme: "file", Path: dir}).String(), 40)
-	if infos, err := List(t.Context(), dir, "", api.S3{}); len(infos) != 4 {
-		t.Errorf("the URL's directory holds %v (%v)", infos, err)
+	if infos := listed(t, dir, "prod"); len(infos) != 4 {
+		t.Errorf("the URL's directory holds %v", infos)
 	}
 }
 
 func TestAPlainSnapshotIsEtcdsOwnBytesAndSecret(t *testing.T) {
 	snapshot, dir := startEtcd(t, 3).snapshot(t), filepath.Join(t.TempDir(), "new")
-	info, err := Save(t.Context(), dir, replay(snapshot), Options{Cluster: "prod"})
+	info, err := saveTo(t.Context(), dir, replay(snapshot), Options{})
 	must(t, err)
 	if !bytes.Equal(readFile(t, info.Location), snapshot) {
 		t.Error("the file differs from etcd's stream")
@@ -107,7 +104,7 @@ func TestRetention(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := dirWith(t, append(c.before, foreign...)...)
-			info, err := Save(t.Context(), dir, replay(snapshot), Options{Cluster: "prod", Keep: c.keep})
+			info, err := saveTo(t.Context(), dir, replay(snapshot), keeping(c.keep, Options{}))
 			must(t, err)
 			holds(t, dir, append(append(c.left, info.Name), foreign...)...)
 			if len(info.Pruned) != len(c.before)-len(c.left) {
@@ -135,7 +132,7 @@ func TestAFailedSaveLeavesNothingAndPrunesNothing(t *testing.T) {
 		"gives no snapshot": stranger.source(),
 	} {
 		dir := dirWith(t, old)
-		_, err := Save(t.Context(), dir, source, Options{Cluster: "prod", Keep: 1, Compress: true})
+		_, err := saveTo(t.Context(), dir, source, keeping(1, Options{Compress: true}))
 		failsWith(t, err, want, "none was pruned")
 		holds(t, dir, old)
 	}
@@ -144,7 +141,7 @@ func TestAFailedSaveLeavesNothingAndPrunesNothing(t *testing.T) {
 func TestAnInterruptedSaveSaysWhy(t *testing.T) {
 	ctx, interrupt := context.WithCancelCause(t.Context())
 	dir := dirWith(t, old)
-	_, err := Save(ctx, dir, startEtcd(t, 40).source(), Options{Cluster: "prod", Keep: 1, Progress: func(_, _ int64) { interrupt(errors.New("enough")) }})
+	_, err := saveTo(ctx, dir, startEtcd(t, 40).source(), keeping(1, Options{Progress: func(_, _ int64) { interrupt(errors.New("enough")) }}))
 	failsWith(t, err, "enough")
 	holds(t, dir, old)
 }
@@ -167,8 +164,8 @@ func (l lossy) put(ctx context.Context, name string, fill func(io.Writer) error,
 func TestReadingBackCatchesAStoreThatChangesBytes(t *testing.T) {
 	recipient, _ := newKey(t)
 	dir := dirWith(t, old)
-	s := saver{store: lossy{directory{path: dir}}, source: startEtcd(t, 1).source(), opts: Options{Cluster: "prod", Keep: 1, Recipients: []string{recipient}}}
-	_, err := s.save(t.Context())
+	w := writer{store: lossy{directory{path: dir}}, Options: keeping(1, Options{Shelf: shelfOf(dir, "prod"), Recipients: []string{recipient}})}
+	_, err := w.save(t.Context(), startEtcd(t, 1).source())
 	failsWith(t, err, "read back differs")
 	holds(t, dir, old)
 }
@@ -180,14 +177,14 @@ func TestOnlyAnAbandonedPartialFileIsSwept(t *testing.T) {
 	defer busy.discard()
 	_, err = busy.WriteString("under way")
 	must(t, err)
-	info, err := Save(t.Context(), dir, startEtcd(t, 1).source(), Options{Cluster: "prod"})
+	info, err := saveTo(t.Context(), dir, startEtcd(t, 1).source(), Options{})
 	must(t, err)
 	holds(t, dir, filepath.Base(busy.Name()), info.Name)
 }
 
 func TestAClusterNameCannotLeaveTheStore(t *testing.T) {
 	for _, cluster := range []string{"", "../prod", "a/b"} {
-		_, err := Save(t.Context(), t.TempDir(), replay(nil), Options{Cluster: cluster})
+		_, err := Save(t.Context(), replay(nil), Options{Shelf: shelfOf(t.TempDir(), cluster)})
 		failsWith(t, err, "cannot name a snapshot")
 	}
 }
@@ -196,10 +193,10 @@ func TestEveryLengthOfClusterNameFitsAFileName(t *testing.T) {
 	recipient, _ := newKey(t)
 	for _, length := range []int{217, 218, 253} {
 		dir, cluster := t.TempDir(), strings.Repeat("A", length)
-		saved, err := Save(t.Context(), dir, replay(fixture(t, "3.6.5")), Options{Cluster: cluster, Compress: true, Recipients: []string{recipient}})
+		saved, err := Save(t.Context(), replay(fixture(t, "3.6.5")), Options{Shelf: shelfOf(dir, cluster), Reason: catalog.Manual, Compress: true, Recipients: []string{recipient}})
 		must(t, err)
-		if listed, err := List(t.Context(), dir, cluster, api.S3{}); len(listed) != 1 || listed[0].Cluster != cluster || saved.Cluster != cluster {
-			t.Errorf("after saving %+v the store lists %+v (%v)", saved, listed, err)
+		if all := listed(t, dir, cluster); len(all) != 1 || all[0].Cluster != cluster || all[0].Reason == "" || saved.Cluster != cluster {
+			t.Errorf("after saving %+v the store lists %+v", saved, all)
 		}
 	}
 }

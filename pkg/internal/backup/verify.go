@@ -48,9 +48,9 @@ func verify(ctx context.Context, stored io.Reader, total int64, identities []age
 	if err != nil {
 		return nil, err
 	}
-	info, _ := parseName(path.Base(entry))
-	contents.Taken, contents.Cluster, contents.HashProblem = info.Taken, info.Cluster, problem
-	return &Snapshot{contents, file}, nil
+	contents.HashProblem = problem
+	contents.nameAfter(path.Base(entry))
+	return &Snapshot{Contents: contents, file: file}, nil
 }
 
 // plain reports whether a file can be used as it is. A pipe cannot be read at an offset, and so is not.

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 func TestASaveFromASilentMemberIsAbandoned(t *testing.T) {
@@ -17,7 +19,7 @@ func TestASaveFromASilentMemberIsAbandoned(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		context.AfterFunc(ctx, func() { silent.Close() })
-		_, err := Save(ctx, dir, func(context.Context) (io.ReadCloser, int64, error) { return silent, 0, nil }, Options{Cluster: "prod", Keep: 1})
+		_, err := saveTo(ctx, dir, func(context.Context) (Stream, error) { return Stream{ReadCloser: silent}, nil }, keeping(1, Options{}))
 		failsWith(t, err, "no progress for 30s")
 	})
 	holds(t, dir, old)
@@ -29,10 +31,6 @@ type sluggish struct {
 	beforeWrite, beforeList func()
 }
 
-type writerFunc func([]byte) (int, error)
-
-func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
-
 func (s sluggish) put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
 	return s.store.put(ctx, name, func(w io.Writer) error {
 		return fill(writerFunc(func(p []byte) (int, error) {
@@ -42,9 +40,11 @@ func (s sluggish) put(ctx context.Context, name string, fill func(io.Writer) err
 	}, check)
 }
 
-func (s sluggish) list(ctx context.Context) ([]object, error) {
-	s.beforeList()
-	return s.store.list(ctx)
+func (s sluggish) list(ctx context.Context, dir string) ([]state.StoredFile, error) {
+	if dir == "" {
+		s.beforeList()
+	}
+	return s.store.list(ctx, dir)
 }
 
 // closeNoted is a stream that tells when it is closed.
@@ -65,13 +65,12 @@ func TestAHungStoreIsAbandonedAndASlowOneIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, thaw := dirWith(t, earlier), make(chan struct{})
 		hang, crawl := func() { <-thaw }, func() { time.Sleep(stallLimit - time.Second) }
-		save := func(beforeWrite, beforeList func()) (Info, error) {
+		save := func(beforeWrite, beforeList func()) (Saved, error) {
 			var closed atomic.Bool
-			s := saver{store: sluggish{directory{path: dir}, beforeWrite, beforeList}, watchdog: newWatchdog(), opts: Options{Cluster: "prod", Keep: 1}}
-			s.source = func(context.Context) (io.ReadCloser, int64, error) {
-				return closeNoted{bytes.NewReader(snapshot), &closed}, 0, nil
-			}
-			info, err := s.save(t.Context())
+			w := writer{store: sluggish{directory{path: dir}, beforeWrite, beforeList}, watchdog: newWatchdog(), Options: keeping(1, Options{Shelf: shelfOf(dir, "prod")})}
+			info, err := w.save(t.Context(), func(context.Context) (Stream, error) {
+				return Stream{ReadCloser: closeNoted{bytes.NewReader(snapshot), &closed}}, nil
+			})
 			if !closed.Load() {
 				t.Error("the member's stream is still open")
 			}

@@ -68,7 +68,7 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 	case plan.Drill:
 		return agentapi.Drill.Send(ctx, l.agent(o, s.Host), fenced(o, rpc.None{}))
 	case plan.BackUp:
-		return agentapi.BackUp.Send(ctx, l.agent(o, s.Host), fenced(o, s.Serial))
+		return agentapi.BackUp.Send(ctx, l.agent(o, s.Host), state.BackUpRequest{Fenced: fenced(o, s.Serial), Unscheduled: s.Unscheduled})
 	}
 	return fmt.Errorf("no way to carry out a step of kind %s", step.Kind())
 }

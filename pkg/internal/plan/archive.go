@@ -13,6 +13,8 @@ import (
 const (
 	// gapRetry is when a snapshot that has not closed a gap is followed by another.
 	gapRetry = time.Minute
+	// findingTime is how long the archiver may take to find a new snapshot.
+	findingTime = 3 * time.Second
 	// archiveSlack is how far beyond its interval the archive may be behind: an upload, or a change of the leader.
 	archiveSlack = 10 * time.Second
 )
@@ -25,11 +27,16 @@ func (o Observation) archive() (host string, _ *state.ArchiveState) {
 	return "", nil
 }
 
-// archiveAwaitsSnapshot is false just after a snapshot, which the archiver has yet to find.
+// archiveAwaitsSnapshot is false after a snapshot that began since the gap, and just after any, which the archiver has yet to find.
 func (o Observation) archiveAwaitsSnapshot() bool {
 	_, a := o.archive()
 	return a != nil && a.GapFor > 0 && !slices.ContainsFunc(o.Hosts, func(h Host) bool {
-		return o.ours(h) && !h.Report.Backup.Taken.IsZero() && h.Report.Clock.Sub(h.Report.Backup.Taken) < min(a.GapFor, gapRetry)
+		if !o.ours(h) || h.Report.Backup.Taken.IsZero() {
+			return false
+		}
+		began := h.Report.Clock.Sub(h.Report.Backup.Taken)
+		ended := began - h.Report.Backup.Took
+		return ended < findingTime || began < a.GapFor && ended < gapRetry
 	})
 }
 

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +13,48 @@ import (
 func (o Observation) backupDue() bool {
 	return o.State.Installed && o.State.Config.Backup.On() &&
 		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.ours(h) && o.State.Wants(h.Name) && !h.Report.Backup.Due })
+}
+
+// backupMissing returns why there should be a snapshot, if no node's store holds one of the cluster's present data.
+func (o Observation) backupMissing() (why string) {
+	for _, h := range o.Hosts {
+		switch {
+		case !o.ours(h) || !o.State.Wants(h.Name):
+		case !h.Report.Backup.Taken.IsZero() || h.Report.Backup.Looking:
+			return ""
+		case h.Report.Backup.Missing != "" && why == "":
+			why = h.Name + " has no snapshot: " + h.Report.Backup.Missing
+		}
+	}
+	return why
+}
+
+// fork returns a host's finding that the backups hold writes which the cluster has lost.
+func (o Observation) fork() *state.Fork {
+	for _, h := range o.Hosts {
+		if !o.ours(h) {
+			continue
+		}
+		fork := h.Report.Backup.Fork
+		if h.Report.Archive != nil {
+			fork = cmp.Or(h.Report.Archive.Fork, fork)
+		}
+		if fork != nil && fork.Of == o.State.Timeline {
+			return fork
+		}
+	}
+	return nil
+}
+
+// beginTimeline keeps the cluster's new revisions apart from the ones with the same numbers that it has lost.
+func beginTimeline(o Observation) []Step {
+	d, fork := o.State, o.fork()
+	if fork == nil {
+		return nil
+	}
+	d.Timeline = fork.Next
+	return []Step{UpdateState{fmt.Sprintf("the cluster has gone back in time, and its backups begin timeline %d; the writes that it has lost, up to revision %d of %s, stay in the older ones",
+		fork.Next, fork.Revision, fork.Time.UTC().Format(time.RFC3339)), d}}
 }
 
 // backUp has the followers take snapshots in rotation, so that losing one node's store does not lose every snapshot.
@@ -25,7 +69,7 @@ func backUp(o Observation) []Step {
 			return nil
 		}
 		serial = o.State.Differences[i].Serial
-	} else if !o.backupDue() && !o.archiveAwaitsSnapshot() {
+	} else if !o.backupDue() && o.backupMissing() == "" && !o.archiveAwaitsSnapshot() {
 		return nil
 	}
 	candidates := o.membersWhere(func(s MemberState) bool {
@@ -35,7 +79,11 @@ func backUp(o Observation) []Step {
 	if slices.ContainsFunc(candidates, func(s MemberState) bool { return s.ID != o.Leader && !s.Host.Report.Backup.BackingOff }) {
 		candidates = slices.DeleteFunc(candidates, func(s MemberState) bool { return s.ID == o.Leader })
 	}
-	slices.SortStableFunc(candidates, func(a, b MemberState) int { return a.Host.Report.Backup.Taken.Compare(b.Host.Report.Backup.Taken) })
+	// Where several have the newest snapshot, the one that saved it comes last.
+	slices.SortStableFunc(candidates, func(a, b MemberState) int {
+		one, other := a.Host.Report.Backup, b.Host.Report.Backup
+		return cmp.Or(cmp.Compare(one.Took, other.Took), one.Taken.Compare(other.Taken))
+	})
 	if s, ok := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Running }); ok {
 		return waitf("%s is taking a snapshot", s.Name)
 	}
@@ -45,7 +93,7 @@ func backUp(o Observation) []Step {
 	}
 	for _, s := range candidates {
 		if !s.Host.Report.Backup.BackingOff {
-			return []Step{BackUp{s.Name, serial}}
+			return []Step{BackUp{s.Name, serial, !o.backupDue()}}
 		}
 	}
 	return nil
@@ -73,7 +121,9 @@ func (o Observation) lastBackup() (last *api.BackupStatus) {
 		if h.Skew.Abs() > MaxSkew {
 			taken = taken.Add(-h.Skew.Round(time.Minute))
 		}
-		if last == nil || taken.After(last.Taken) {
+		// Of the hosts that have one snapshot, it names the one that saved it.
+		same := last != nil && last.Location == h.Report.Backup.Location
+		if last == nil || !same && taken.After(last.Taken) || same && h.Report.Backup.Took > 0 {
 			last = &api.BackupStatus{Host: h.Name, Taken: taken, Location: h.Report.Backup.Location}
 		}
 	}
@@ -84,22 +134,51 @@ func (o Observation) backedUpButForDrill() api.Condition {
 	c := api.Condition{Type: api.ConditionBackedUp, Status: api.False}
 	failed := slices.IndexFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Backup.Failure != "" })
 	switch last := o.lastBackup(); {
-	case failed >= 0 && (o.backupDue() || o.rolloutAwaitsBackup() || o.archiveAwaitsSnapshot()):
+	case failed >= 0 && (o.backupDue() || o.backupMissing() != "" || o.rolloutAwaitsBackup() || o.archiveAwaitsSnapshot()):
 		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
 	case !o.State.Config.Backup.On():
 		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
 	case o.inDispute():
 		c.Reason, c.Message = api.ReasonDataDisputed, o.riskInDispute().Error()
+	case o.backupMissing() != "":
+		c.Reason, c.Message = api.ReasonMissing, o.backupMissing()
+	case o.fork() != nil:
+		c.Reason, c.Message = api.ReasonMissing, "the newest backups hold writes that the cluster has lost, and a new snapshot is to follow"
 	case last == nil:
-		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"
+		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has seen a snapshot in its store"
 	case o.backupOverdue():
 		c.Reason, c.Message = "Overdue", "the schedule has passed without a snapshot; the last is "+last.Location+" on "+last.Host
 	default:
-		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" saved "+last.Location
+		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" has "+last.Location
 		c = o.withArchive(c)
 		if failed >= 0 {
 			c.Message += "; " + o.Hosts[failed].Name + " cannot take a snapshot: " + o.Hosts[failed].Report.Backup.Failure
 		}
 	}
 	return c
+}
+
+// shedMemory is how long status says that history has been given up for room.
+const shedMemory = 24 * time.Hour
+
+func backupNotes(r *state.Report) []string {
+	notes := append([]string{r.Backup.CopyFailure}, r.Backup.Notes...)
+	if r.Backup.Failure != "" {
+		notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)
+	}
+	if r.Backup.Unpruned != "" {
+		notes = append(notes, r.Backup.Unpruned+"; a store that forbids deleting needs a lifecycle rule")
+	}
+	for _, location := range r.Backup.Misdated {
+		notes = append(notes, location+" is dated in the future, by a clock that was wrong; rename or remove it")
+	}
+	shed := r.Backup.Shed
+	if r.Archive != nil {
+		shed = cmp.Or(r.Archive.Shed, shed)
+	}
+	if shed != nil && r.Clock.Sub(shed.At) < shedMemory {
+		notes = append(notes, fmt.Sprintf("its disk has too little room for the backup history: %s of it was pruned early at %s, because %s; make room, or put backup.store elsewhere",
+			shed.Size, shed.At.Format(time.RFC3339), shed.Why))
+	}
+	return notes
 }

@@ -27,7 +27,7 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 				r.Member.Fresh, r.Member.Serving, r.Member.DrainedFor = true, !s.Learner, 0
 			}
 			r.Member.Store.Defrag.Running, r.Member.Store.Compacting, r.Member.Store.Streams = false, false, 0
-			r.Backup.Running, r.Pod.Switching = false, false
+			r.Backup.Running, r.Backup.Uncopied, r.Pod.Switching = false, false, false
 		})
 	}
 	for _, h := range o.Hosts {

@@ -29,6 +29,7 @@ var rules = []rule{
 	disarm,
 	maintain,
 	finishDefrag,
+	beginTimeline,
 	backUp,
 	drill,
 	raiseLevel,

@@ -36,6 +36,8 @@ func removeLeaving(o Observation) []Step {
 		return waitf("%s", o.describe(s.Host))
 	case /* guard: unlist-first */ o.mayBeListed(s):
 		return waitf("the Endpoints may still list %s", s.Name)
+	case s.Host.Report.Backup.Uncopied:
+		return waitf("the other nodes are copying the snapshots of %s", s.Name)
 	}
 	return o.takeOutOfService(s, Remove{s.target(), "which has handed over"})
 }

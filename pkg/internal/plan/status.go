@@ -75,15 +75,7 @@ func hostStatus(h Host) api.HostStatus {
 	if r := h.Report; r != nil {
 		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == state.Retired
 		notes = append(append(notes, r.Problem), r.Notes...)
-		if r.Backup.Failure != "" {
-			notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)
-		}
-		if r.Backup.Unpruned != "" {
-			notes = append(notes, r.Backup.Unpruned+"; a store that forbids deleting needs a lifecycle rule")
-		}
-		for _, location := range r.Backup.Misdated {
-			notes = append(notes, location+" is dated in the future, by a clock that was wrong; rename or remove it")
-		}
+		notes = append(notes, backupNotes(r)...)
 	}
 	if h.Skew.Abs() > MaxSkew {
 		notes = append(notes, "its clock is "+DescribeSkew(h.Skew)+"; run a time service on every host")

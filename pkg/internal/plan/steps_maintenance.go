@@ -119,6 +119,8 @@ func (s Switch) predict(o *Observation) {
 type BackUp struct {
 	Host   string
 	Serial uint64
+	// Unscheduled keeps it from counting against the scheduled ones.
+	Unscheduled bool
 }
 
 func (s BackUp) String() string       { return "take a snapshot on " + s.Host }

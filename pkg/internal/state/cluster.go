@@ -48,8 +48,10 @@ type ClusterState struct {
 	Installed bool `json:"installed"` // the stage is Complete, permanently
 
 	// Replaced lists the clusters that restores have replaced, whose data a host may still hold.
-	Replaced []Identity     `json:"replaced,omitempty"`
-	Restore  *Restore       `json:"seed,omitempty"`
+	Replaced []Identity `json:"replaced,omitempty"`
+	Restore  *Restore   `json:"seed,omitempty"`
+	// Timeline rises when the backups turn out to hold writes that the cluster has lost, as after a revert of its machines.
+	Timeline int            `json:"timeline,omitempty"`
 	Defrag   *DefragRequest `json:"defrag,omitempty"`
 	Rollout  *Rollout       `json:"rollout,omitempty"`
 	// Migration is set during an adoption or an ejection.

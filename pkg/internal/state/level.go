@@ -15,7 +15,8 @@ type Level int
 const (
 	// LevelTokens adds tokens, cordons, revocations, migrations, the archive and etcd's settings.
 	LevelTokens Level = iota + 1
-	// LevelIntegrity adds provisional clusters, members that differ, and credentials that are revoked once they are unused.
+	// LevelIntegrity adds provisional clusters, members that differ, credentials that are revoked once they are unused,
+	// retention by age, and timelines.
 	LevelIntegrity
 
 	// CurrentLevel is this release's, and PreviousLevel that of the only release that may run beside it.
@@ -25,7 +26,9 @@ const (
 
 // LevelNeeded returns the lowest level that may hold d. It is never below the level that d has.
 func (d ClusterState) LevelNeeded() Level {
-	if d.Provisional || d.Founder != "" || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
+	backup := d.Config.Backup
+	retains := backup.KeepDaily != nil || backup.KeepWeekly != nil || backup.Continuous.Window != 0
+	if retains || d.Timeline > 0 || d.Provisional || d.Founder != "" || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
 		return max(d.Level, LevelIntegrity)
 	}
 	return max(d.Level, PreviousLevel)

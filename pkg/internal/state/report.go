@@ -176,13 +176,19 @@ func (r *EndpointSet) Lists(id api.ID) bool {
 	return slices.ContainsFunc(r.Serving, func(m Member) bool { return m.ID == id })
 }
 
-// BackupState is what a host knows of the snapshots that it took.
+// BackupState is what a host knows of the snapshots in its store.
 type BackupState struct {
+	// Taken and Location are those of the newest snapshot of the cluster's present history that the store was lately seen to hold.
 	Taken    time.Time `json:"taken,omitzero"`
 	Location string    `json:"location,omitempty"`
+	// Took is how long that snapshot took, if this host saved it.
+	Took time.Duration `json:"took,omitempty"`
+	// Looking means that the host has yet to list its store. Missing says why it cannot name a snapshot, if there should be one.
+	Looking bool   `json:"looking,omitempty"`
+	Missing string `json:"missing,omitempty"`
 	// Served is the serial of the last rollout that it took one for.
 	Served uint64 `json:"served,omitempty"`
-	// Due means that, by the host's clock, a scheduled time has passed since Taken.
+	// Due means that a scheduled time has passed since the newest scheduled snapshot in its store.
 	Due bool `json:"due,omitempty"`
 	// Overdue means that the scheduled time passed so long ago that a snapshot should exist by now.
 	Overdue    bool          `json:"overdue,omitempty"`
@@ -195,4 +201,17 @@ type BackupState struct {
 	// Failure is why its last attempt failed. While BackingOff, it is not asked for another snapshot.
 	Failure    string `json:"failure,omitempty"`
 	BackingOff bool   `json:"resting,omitempty"`
+	Fork       *Fork  `json:"fork,omitempty"`
+	Shed       *Shed  `json:"shed,omitempty"`
+	// CopyFailure is why it has lately not been able to copy another node's snapshot.
+	CopyFailure string `json:"copyFailure,omitempty"`
+	// Uncopied means that the host is leaving, and that other nodes are still to copy some of its snapshots.
+	Uncopied bool `json:"uncopied,omitempty"`
+	// Notes name what else the store holds that a person should know of.
+	Notes []string `json:"notes,omitempty"`
+
+	// Only the host's file has the last two. Noted is false if an earlier release saved Location, and so left no note of its origin.
+	Noted bool `json:"noted,omitempty"`
+	// Copied names the snapshots of which a node that stays has a separate copy. It is set when the host leaves.
+	Copied []string `json:"copied,omitempty"`
 }

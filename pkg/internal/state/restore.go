@@ -36,6 +36,8 @@ type Position struct {
 	Index      uint64 `json:"index"`
 	// Committed may lag: entries after it can have been acknowledged.
 	Committed uint64 `json:"committed"`
+	// Revision is the highest that the log can lead to. It is 0 while the member runs, and so has the database locked.
+	Revision int64 `json:"revision,omitempty"`
 	// Problem says why the host has no log to recover from.
 	Problem string `json:"problem,omitempty"`
 	// Obstacle is a problem that an operator can fix, such as a full disk. Index is 0 if it prevents reading the log.

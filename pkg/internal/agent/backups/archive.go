@@ -11,7 +11,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -22,7 +21,7 @@ const (
 
 // Archive runs the archiver, in a process of its own, while the host's member leads.
 type Archive struct {
-	Store
+	*Store
 	Leads   func() bool
 	Changed func()
 
@@ -42,7 +41,8 @@ func (a *Archive) report(now *state.ArchiveState) {
 	before := a.state
 	a.state = now
 	a.mu.Unlock()
-	if before == nil || now == nil || before.Problem != now.Problem || before.Checked != now.Checked || (before.GapFor > 0) != (now.GapFor > 0) {
+	if before == nil || now == nil || before.Problem != now.Problem || before.Checked != now.Checked || (before.GapFor > 0) != (now.GapFor > 0) ||
+		(before.Fork == nil) != (now.Fork == nil) {
 		a.Changed()
 	}
 }
@@ -56,7 +56,7 @@ func (a *Archive) wanted() bool {
 func (a *Archive) Run(ctx context.Context) {
 	var failingSince time.Time
 	for wake.Sleep(ctx, archivePoll) {
-		if epoch := a.Host.Adopted.Epoch(); !a.wanted() || !a.Leads() {
+		if epoch := a.Host.Adopted.Epoch(); !a.wanted() || !a.Leads() || !a.clock.compared() {
 			if a.Report() != nil {
 				a.report(nil)
 			}
@@ -78,21 +78,23 @@ func (a *Archive) Run(ctx context.Context) {
 
 // archive returns nil when the leader or the settings have changed.
 func (a *Archive) archive(ctx context.Context) error {
-	settings := request(a.Host)
+	settings := a.request()
 	if err := a.CheckShared(ctx, a.Host.State().Config.Backup.Dir()); err != nil {
 		return err
 	}
-	helper, err := spawn(ctx, a.Log)
+	helper, err := spawn(ctx, a.helper.log)
 	if err != nil {
 		return err
 	}
 	defer helper.KillNoWait()
-	if err := process.Archive.Send(ctx, helper.Conn, settings); err != nil {
+	started := settings
+	started.Options.ClockOffset = a.clock.offset()
+	if err := process.Archive.Send(ctx, helper.Conn, started); err != nil {
 		return err
 	}
-	for led := time.Now(); time.Since(led) < linger && a.wanted() && reflect.DeepEqual(settings, request(a.Host)); {
+	for led := time.Now(); time.Since(led) < linger && a.wanted() && reflect.DeepEqual(settings, a.request()); {
 		asking, cancel := context.WithTimeout(ctx, lookLimit)
-		now, err := process.ArchiveState.Call(asking, helper.Conn, rpc.None{})
+		now, err := process.ArchiveState.Call(asking, helper.Conn, a.clock.offset())
 		if cancel(); err != nil {
 			return err
 		}

@@ -1,22 +1,24 @@
-// Package backups is the host's part in backups: the snapshots and drills that the leader asks for, and the continuous archive.
+// Package backups is the host's part in backups: the snapshots and drills that the leader asks for, the continuous archive,
+// and the watch over the store that every claim rests on.
 package backups
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
+	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
@@ -30,124 +32,114 @@ const (
 	misdatedAfter = time.Minute
 )
 
-// Runner takes one snapshot at a time, and remembers the last.
-type Runner struct {
-	host    *hoststate.Store
-	log     io.Writer
+// Keeper takes the host's snapshots, one at a time, and keeps watch over its store.
+type Keeper struct {
+	*Store
+	leads   func() bool
 	changed func()
-	asked   chan uint64
-	// saver is the process of the last snapshot, and store is where that went. Only Run uses them.
-	saver *process.Process
-	store string
+	asked   chan state.BackUpRequest
+	// stirred has the store and the other nodes looked at again now, and looked signals that the store has been.
+	stirred, looked wake.Signal
 
-	mu                sync.Mutex
+	mu sync.Mutex
+	// last is what the host remembers across a restart, and the state of its attempt to take a snapshot.
 	last              state.BackupState
 	askedAt, failedAt time.Time
+	view              view
+	peers             map[string]peer
+	chores            chores
 }
 
-// New reads the note of the last snapshot. A damaged note only makes the next snapshot due.
-func New(host *hoststate.Store, log io.Writer, changed func()) (*Runner, error) {
-	last, err := host.Bundle.BackupFile().ReadOrZero()
-	return &Runner{host: host, log: log, changed: changed, asked: make(chan uint64, 1), last: last}, err
+// NewKeeper reads the note of the last snapshot. A damaged note loses nothing that the store does not show.
+func NewKeeper(store *Store, leads func() bool, changed func()) (*Keeper, error) {
+	last, err := store.Host.Bundle.BackupFile().ReadOrZero()
+	return &Keeper{Store: store, leads: leads, changed: changed, asked: make(chan state.BackUpRequest, 1), last: last, peers: map[string]peer{}}, err
 }
 
-// Report describes the last snapshot, and whether the next is due.
-func (b *Runner) Report() state.BackupState {
-	schedule := b.host.State().Config.Backup.Schedule
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	last, now := b.last, fault.Now()
-	if last.Taken.Sub(now) > misdatedAfter {
-		// It was taken under a clock that was ahead, and would put every later one off.
-		last.Taken, last.Location, last.Misdated = time.Time{}, "", []string{last.Location}
-	}
-	last.Due, last.BackingOff = last.Taken.IsZero() || schedule.Due(last.Taken, now), time.Since(b.failedAt) < backOff
-	if last.Running {
-		last.RunningFor = time.Since(b.askedAt)
-	}
-	last.Overdue = !last.Taken.IsZero() && schedule.Due(last.Taken, now.Add(-overdueAfter))
-	return last
+// Route adds the calls about the store to the agent's API.
+func (k *Keeper) Route(mux *http.ServeMux) {
+	agentapi.ListStore.Handle(mux, k.listForOther)
+	agentapi.ReadStore.HandleStream(mux, k.read)
+	agentapi.SeesProbe.Handle(mux, k.seesProbe)
 }
 
-// ResetBackOff lets a new config be tried at once.
-func (b *Runner) ResetBackOff() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.failedAt = time.Time{}
+// Adopting lets a new config be tried at once.
+func (k *Keeper) Adopting() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.failedAt, k.chores.resting = time.Time{}, nil
 }
 
-// Request begins a snapshot unless one is being taken. serial is that of the rollout that waits for it, if one does.
-func (b *Runner) Request(serial uint64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !b.last.Running {
-		b.last.Running, b.askedAt = true, time.Now()
-		b.asked <- serial
+// Request begins a snapshot unless one is being taken.
+func (k *Keeper) Request(r state.BackUpRequest) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if !k.last.Running {
+		k.last.Running, k.askedAt = true, time.Now()
+		k.asked <- r
 	}
 }
 
-// Run takes the requested snapshots until ctx ends.
-func (b *Runner) Run(ctx context.Context) {
-	for ; ; b.changed() {
+// Run returns when ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer k.helper.close()
+	defer running.Wait()
+	running.Go(func() { k.watch(ctx) })
+	for ; ; k.changed() {
 		select {
 		case <-ctx.Done():
 			return
-		case serial := <-b.asked:
-			b.mu.Lock()
-			last := b.last
-			b.mu.Unlock()
-			err := b.save(ctx, &last, serial)
-			b.mu.Lock()
-			if b.last, b.last.Running, b.last.Failure = last, false, ""; err != nil {
+		case r := <-k.asked:
+			err := k.save(ctx, r)
+			k.mu.Lock()
+			if k.last.Running, k.last.Failure = false, ""; err != nil {
 				klog.ErrorS(err, "A snapshot has failed")
-				b.last.Failure, b.failedAt = err.Error(), time.Now()
+				k.last.Failure, k.failedAt = err.Error(), time.Now()
 			}
-			b.mu.Unlock()
+			k.mu.Unlock()
 		}
 	}
 }
 
-// save succeeds, and updates last, if the snapshot is stored.
-func (b *Runner) save(ctx context.Context, last *state.BackupState, serial uint64) error {
-	ctx, cancel := context.WithTimeout(ctx, backupLimit)
-	defer cancel()
-	info, err := b.saveIsolated(ctx, request(b.host))
-	if info.Location == "" {
+// save succeeds once the store is seen to hold the snapshot.
+func (k *Keeper) save(ctx context.Context, asked state.BackUpRequest) error {
+	r, began := k.datedRequest(), time.Now()
+	if r.Options.Reason = catalog.Schedule; asked.Unscheduled {
+		r.Options.Reason = catalog.Event
+	}
+	reply, err := alone(ctx, k.Store, backupLimit, process.Save, r)
+	if reply.Failure != "" {
+		err = errors.New(reply.Failure)
+	}
+	saved := reply.Saved
+	if saved.Location == "" {
+		k.remember(func(last *state.BackupState) { last.Shed = cmp.Or(saved.Shed, last.Shed) })
 		return err
 	}
-	klog.InfoS("Saved a snapshot", "location", info.Location, "size", api.Size(info.Size))
-	*last = state.BackupState{Taken: fault.Now().UTC(), Location: info.Location, Served: cmp.Or(serial, last.Served), Misdated: info.MisdatedOthers}
-	if err != nil {
-		klog.ErrorS(err, "Cannot prune the snapshots")
-		last.Unpruned = err.Error()
-	}
-	// Without this note a restart only makes the next snapshot due, so the snapshot has not failed.
-	note := *last
-	if err := b.host.TryWrite(func() error { return b.host.Bundle.BackupFile().Write(note) }); err != nil {
-		klog.ErrorS(err, "Cannot note the snapshot")
+	klog.InfoS("Saved a snapshot", "location", saved.Location, "size", api.Size(saved.Size), "reason", saved.Reason)
+	k.remember(func(last *state.BackupState) {
+		last.Taken, last.Took, last.Location, last.Noted = saved.Taken, time.Since(began), saved.Location, true
+		last.Served, last.Shed, last.Unpruned = cmp.Or(asked.Value, last.Served), cmp.Or(saved.Shed, last.Shed), ""
+		if err != nil {
+			klog.ErrorS(err, "Cannot prune the snapshots")
+			last.Unpruned = err.Error()
+		}
+	})
+	if v := k.lookAgain(ctx); v.shelf == k.request().Options.Shelf && v.shelf.Origin == r.Options.Origin && !v.holds(saved.Name) {
+		return fmt.Errorf("%s was saved, but the store does not show it; %s", saved.Location, cmp.Or(v.problem, "check what else deletes there"))
 	}
 	return nil
 }
 
-// saveIsolated keeps the store out of the agent's process. With a file open on a file system that hangs,
-// the agent could neither exit nor start a member, whose exec would close that file.
-func (b *Runner) saveIsolated(ctx context.Context, s process.BackupRequest) (backup.Info, error) {
-	if b.saver != nil && b.store == s.Store {
-		select {
-		case <-b.saver.Exited():
-		case <-time.After(time.Second):
-			return backup.Info{}, errors.New("the last snapshot made no progress, and is still stuck in the store; mend that file system, or change backup.store")
-		}
+// remember changes what outlasts a restart. A failure to write that is no failure of a snapshot.
+func (k *Keeper) remember(change func(last *state.BackupState)) {
+	k.mu.Lock()
+	change(&k.last)
+	note := k.last
+	k.mu.Unlock()
+	note.Running, note.Failure = false, ""
+	if err := k.Host.TryWrite(func() error { return k.Host.Bundle.BackupFile().Write(note) }); err != nil {
+		klog.ErrorS(err, "Cannot note the snapshot")
 	}
-	saver, err := spawn(ctx, b.log)
-	if err != nil {
-		return backup.Info{}, err
-	}
-	b.saver, b.store = saver, s.Store
-	defer saver.KillNoWait()
-	saved, err := process.Save.Call(ctx, saver.Conn, s)
-	if saved.Failure != "" {
-		err = errors.New(saved.Failure)
-	}
-	return saved.Info, err
 }

@@ -1,43 +1,77 @@
 package backups
 
 import (
+	"fmt"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/internal/hosttest"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-func TestReportSaysWhenASnapshotIsDue(t *testing.T) {
+func TestAHostClaimsOnlyWhatItsStoreHolds(t *testing.T) {
+	var d state.ClusterState
+	d.Config.Name, d.Config.Backup.Schedule, d.Cluster = "c", "@every 1h", state.Identity{Lineage: 1, ID: 2}
+	own, restored, other := d.Origin(), state.Origin{Lineage: 1, ID: 1}, state.Origin{Lineage: 7, ID: 7}
 	for name, c := range map[string]struct {
-		age                    time.Duration
-		due, overdue, misdated bool
+		age, seenAgo        time.Duration
+		origin              state.Origin
+		reason              catalog.Reason
+		claim, due, overdue bool
+		says                string
 	}{
-		"just taken":             {age: time.Minute},
-		"on its way":             {age: time.Hour + time.Minute, due: true},
-		"late":                   {age: time.Hour + overdueAfter + time.Minute, due: true, overdue: true},
-		"under a clock in error": {age: -24 * time.Hour, due: true, misdated: true},
+		"just taken":             {age: time.Minute, origin: own, reason: catalog.Schedule, claim: true},
+		"on its way":             {age: time.Hour + time.Minute, origin: own, reason: catalog.Schedule, claim: true, due: true},
+		"late":                   {age: time.Hour + overdueAfter + time.Minute, origin: own, reason: catalog.Schedule, claim: true, due: true, overdue: true},
+		"under a clock in error": {age: -24 * time.Hour, origin: own, reason: catalog.Schedule, due: true, says: ".v1.db"},
+		"not scheduled":          {origin: own, reason: catalog.Event, claim: true, due: true},
+		"from before a restore":  {origin: restored, reason: catalog.Schedule, says: "present data"},
+		"another cluster's":      {origin: other, reason: catalog.Schedule, due: true, says: "--cluster 7"},
+		"not seen lately":        {origin: own, reason: catalog.Schedule, seenAgo: evidenceLife + time.Second, says: "cannot be listed"},
 	} {
-		store := hosttest.New(t)
-		d := hosttest.Pinned(store, 1)
-		d.Config.Backup.Schedule = "@every 1h"
-		store.Adopt(d)
-		hosttest.Must(t, store.Bundle.BackupFile().Write(state.BackupState{Taken: time.Now().Add(-c.age), Location: "there"}))
-		runner, err := New(store, io.Discard, func() {})
-		hosttest.Must(t, err)
-		if got := runner.Report(); got.Due != c.due || got.Overdue != c.overdue || (got.Misdated != nil) != c.misdated {
+		s, _ := catalog.NewSnapshot("c", time.Now().Add(-c.age), false, false)
+		s.Origin, s.Reason = c.origin, c.reason
+		v := view{seen: time.Now().Add(-c.seenAgo)}
+		v.catalog = catalog.Read(own, time.Now(), catalog.Listing{Files: []state.StoredFile{{Name: s.Name}, {Name: s.NoteName()}}})
+		var got state.BackupState
+		v.describe(&got, state.BackupState{}, d, time.Now())
+		if said := fmt.Sprint(got.Missing, got.Notes, got.Misdated); (got.Location != "") != c.claim || got.Due != c.due || got.Overdue != c.overdue || !strings.Contains(said, c.says) {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}
 }
 
+func TestOneWrongClockIsOutvoted(t *testing.T) {
+	for _, c := range []struct {
+		others []time.Duration
+		want   time.Duration
+	}{
+		{nil, 0},
+		{[]time.Duration{time.Hour}, 0},
+		{[]time.Duration{-time.Hour}, 0},
+		{[]time.Duration{time.Hour, 0}, 0},
+		{[]time.Duration{-time.Hour, -time.Hour}, -time.Hour},
+		{[]time.Duration{time.Hour, time.Hour, time.Hour, 0}, time.Hour},
+	} {
+		var k clock
+		for i, ahead := range c.others {
+			k.note(map[string]reading{fmt.Sprint(i): {time.Now().Add(ahead).Round(0), time.Now()}}, func(string) bool { return true })
+		}
+		if got := k.offset().Round(time.Minute); got != c.want {
+			t.Errorf("beside clocks that are %v ahead, the offset is %s", c.others, got)
+		}
+	}
+}
+
 func TestRepeatedRequestTakesOneSnapshot(t *testing.T) {
-	runner, err := New(hosttest.New(t), io.Discard, func() {})
+	keeper, err := NewKeeper(NewStore(hosttest.New(t), nil, io.Discard), nil, func() {})
 	hosttest.Must(t, err)
-	runner.Request(4)
-	runner.Request(4)
-	if !runner.Report().Running || len(runner.asked) != 1 {
-		t.Errorf("%d requests wait, and the report is %+v", len(runner.asked), runner.Report())
+	keeper.Request(state.BackUpRequest{})
+	keeper.Request(state.BackUpRequest{})
+	if !keeper.Report().Running || len(keeper.asked) != 1 {
+		t.Errorf("%d requests wait, and the report is %+v", len(keeper.asked), keeper.Report())
 	}
 }

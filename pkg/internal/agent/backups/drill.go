@@ -3,13 +3,11 @@ package backups
 import (
 	"context"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -17,7 +15,7 @@ import (
 
 // Drills restores the newest backup into a scratch file when the leader asks, and remembers the result.
 type Drills struct {
-	Store
+	*Store
 	changed func()
 	asked   chan struct{}
 
@@ -26,7 +24,7 @@ type Drills struct {
 }
 
 // NewDrills reads the note of the last drill. A damaged note only makes the next one due.
-func NewDrills(store Store, changed func()) (*Drills, error) {
+func NewDrills(store *Store, changed func()) (*Drills, error) {
 	last, err := store.Host.Bundle.DrillFile().ReadOrZero()
 	return &Drills{Store: store, changed: changed, asked: make(chan struct{}, 1), last: last}, err
 }
@@ -82,13 +80,11 @@ func (d *Drills) Run(ctx context.Context) {
 }
 
 func (d *Drills) drill(ctx context.Context) (int64, error) {
-	r, identity := request(d.Host), d.Host.Bundle.DrillIdentity()
-	// The data directory is the one place that a node's pod can always write to. The reserve protects the member.
-	opts := backup.OpenOptions{S3: r.Options.S3, Neighbours: r.Options.Neighbours, Quota: r.Options.Quota, TempDir: d.Host.Dir().Data}
-	if _, err := os.Stat(identity); err == nil {
-		opts.IdentityFiles = []string{identity}
-	} else if len(r.Options.Recipients) > 0 {
-		return 0, fmt.Errorf("the backups are encrypted; put a recipient's private key into %s on each node, or turn backup.drill off", identity)
+	opts := d.request().Options
+	opts.ClockOffset = d.clock.offset()
+	open := d.openOptions(opts)
+	if len(open.IdentityFiles) == 0 && len(opts.Recipients) > 0 {
+		return 0, fmt.Errorf("the backups are encrypted; put a recipient's private key into %s on each node, or turn backup.drill off", d.Host.Bundle.DrillIdentity())
 	}
-	return isolated(ctx, d.Log, backupLimit, process.Drill, process.DrillRequest{Store: r.Store, Cluster: r.Options.Cluster, Options: opts})
+	return alone(ctx, d.Store, backupLimit, process.Drill, process.DrillRequest{Shelf: opts.Shelf, Options: open})
 }

@@ -3,8 +3,8 @@ package backups
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -20,88 +21,122 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// lookLimit bounds a look at a directory store.
-const lookLimit = 4 * time.Second
+const (
+	// lookLimit bounds a look at a directory store that a user waits for.
+	lookLimit = 4 * time.Second
+	// listLimit allows for an archive of days on a slow file system.
+	listLimit = time.Minute
+)
 
-func request(host *hoststate.Store) process.BackupRequest {
-	d := host.State()
-	cfg := d.Config
-	r := process.BackupRequest{
-		Store: cfg.Backup.Store, Address: host.Record().Address, Ports: cfg.Ports, Credentials: host.Bundle.Credentials(),
-		Options: backup.Options{
-			Cluster: cfg.Name, Keep: int(cfg.Backup.Keep), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients, S3: cfg.Backup.S3,
-			Neighbours: []datadir.Dir{host.Dir()}, Quota: cfg.Storage.Quota,
-		},
-	}
-	if cfg.Backup.Continuous.Enabled {
-		r.Archive.Cluster, r.Archive.Interval = d.Cluster.ID, cfg.Backup.Continuous.Every()
-	}
-	return r
-}
-
-// spawn keeps the proxy settings, since S3 may need them.
-func spawn(ctx context.Context, log io.Writer) (*process.Process, error) {
-	return process.SpawnWith(ctx, log, os.Environ())
-}
-
-// isolated makes one call to a process of its own, and does not wait for one that is stuck in the store.
-func isolated[Req, Reply any](ctx context.Context, log io.Writer, limit time.Duration, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	helper, err := spawn(ctx, log)
-	if err != nil {
-		return reply, err
-	}
-	defer helper.KillNoWait()
-	return m.Call(ctx, helper.Conn, req)
-}
-
-// Store looks at the host's directory store for other hosts and for commands.
+// Store is the host's way to its backup store. It also serves a directory store to other hosts and to commands.
 type Store struct {
 	Host   *hoststate.Store
 	Client *agentapi.Client
-	Log    io.Writer
+
+	helper helper
+	clock  clock
 }
 
-// List returns the snapshots in it.
-func (s Store) List(ctx context.Context, _ rpc.None) (stored []state.StoredSnapshot, _ error) {
+// NewStore starts nothing. Log receives that of its helper processes.
+func NewStore(host *hoststate.Store, client *agentapi.Client, log io.Writer) *Store {
+	return &Store{Host: host, Client: client, helper: helper{log: log}}
+}
+
+func (s *Store) with(ctx context.Context, call func(rpc.Conn) error) error {
+	return s.helper.with(ctx, s.Host.State().Config.Backup.Store, call)
+}
+
+// request describes the store and the member as they are now. It leaves the clock's offset 0.
+func (s *Store) request() process.BackupRequest {
+	d := s.Host.State()
+	cfg := d.Config
+	return process.BackupRequest{
+		Address: s.Host.Record().Address, Ports: cfg.Ports, Credentials: s.Host.Bundle.Credentials(),
+		Options: backup.Options{
+			Shelf:  backup.Shelf{Store: cfg.Backup.Store, S3: cfg.Backup.S3, Origin: d.Origin()},
+			Policy: catalog.PolicyOf(cfg.Backup), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients,
+			Neighbours: []datadir.Dir{s.Host.Dir()}, Quota: cfg.Storage.Quota, OnNode: true,
+		},
+	}
+}
+
+// openOptions says how the host reads a backup. It has a private key only if the user has put one there for drills.
+func (s *Store) openOptions(o backup.Options) backup.OpenOptions {
+	// The data directory is the one place that a node's pod can always write to. The reserve protects the member.
+	opts := backup.OpenOptions{S3: o.S3, Neighbours: o.Neighbours, Quota: o.Quota, TempDir: s.Host.Dir().Data}
+	if _, err := os.Stat(s.Host.Bundle.DrillIdentity()); err == nil {
+		opts.IdentityFiles = []string{s.Host.Bundle.DrillIdentity()}
+	}
+	return opts
+}
+
+// list includes the archive. A bucket is the same from everywhere, so the caller lists that itself.
+func (s *Store) list(ctx context.Context) (files []state.StoredFile, err error) {
 	if s.Host.State().Config.Backup.Dir() == "" {
 		return nil, nil
 	}
-	infos, err := isolated(ctx, s.Log, lookLimit, process.ListSnapshots, request(s.Host))
-	for _, info := range infos {
-		stored = append(stored, state.StoredSnapshot{Location: info.Location, Size: info.Size})
-	}
-	return stored, err
+	ctx, cancel := context.WithTimeout(ctx, listLimit)
+	defer cancel()
+	err = s.with(ctx, func(conn rpc.Conn) error {
+		files, err = process.ListStore.Call(ctx, conn, s.request().Options.Shelf)
+		return err
+	})
+	return files, err
 }
 
-// SeesProbe looks for another host's file.
-func (s Store) SeesProbe(ctx context.Context, probe state.StoreProbe) (bool, error) {
-	return isolated(ctx, s.Log, lookLimit, process.SeesProbe, probe)
+// read streams a backup of a directory store.
+func (s *Store) read(ctx context.Context, name string, w http.ResponseWriter) error {
+	if s.Host.State().Config.Backup.Dir() == "" {
+		return fail.Stale.Errorf("the store of %s is no directory", s.Host.Name())
+	}
+	ctx, cancel := context.WithTimeout(ctx, backupLimit)
+	defer cancel()
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(backupLimit))
+	return s.with(ctx, func(conn rpc.Conn) error {
+		content, err := process.ReadStore.Open(ctx, conn, process.ReadRequest{Shelf: s.request().Options.Shelf, Name: name})
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		_, err = io.CopyBuffer(w, content, make([]byte, 256<<10))
+		return err
+	})
 }
 
-// CheckShared refuses a directory in which a node that answers does not see what this one has written. An empty dir is S3.
-func (s Store) CheckShared(ctx context.Context, dir string) error {
-	if dir == "" {
-		return nil
-	}
+func (s *Store) seesProbe(ctx context.Context, probe state.StoreProbe) (bool, error) {
+	return isolated(ctx, s, lookLimit, process.SeesProbe, probe)
+}
+
+// separateNodes returns those that answer, and do not see a file that this host writes into the directory.
+func (s *Store) separateNodes(ctx context.Context, dir string) (blind []string, _ error) {
 	probe, d := state.StoreProbe{Dir: dir, Name: rand.Text()}, s.Host.State()
-	if _, err := isolated(ctx, s.Log, lookLimit, process.WriteProbe, probe); err != nil {
-		return fail.Unsafe.Errorf("%s cannot write to %s (%w); if that is a new backup.store, apply it first, so that the pods mount it, and turn backup.continuous on afterwards", s.Host.Name(), dir, err)
+	if _, err := isolated(ctx, s, lookLimit, process.WriteProbe, probe); err != nil {
+		return nil, err
 	}
-	defer func() { _, _ = isolated(context.WithoutCancel(ctx), s.Log, lookLimit, process.RemoveProbe, probe) }()
+	defer func() { _, _ = isolated(context.WithoutCancel(ctx), s, lookLimit, process.RemoveProbe, probe) }()
 	ctx, cancel := context.WithTimeout(ctx, lookLimit)
 	defer cancel()
 	nodes := slices.DeleteFunc(agentapi.Contacts(d, nil, s.Host.Name()), func(c agentapi.Contact) bool { return !d.Wants(c.Host) })
-	var blind []string
 	for answer := range agentapi.AskAll(ctx, s.Client, nodes, agentapi.SeesProbe, probe) {
 		if answer.Err == nil && !answer.Reply {
 			blind = append(blind, answer.From.Host)
 		}
 	}
-	if slices.Sort(blind); len(blind) > 0 {
-		return fail.Unsafe.Wrap(fmt.Errorf("backup.continuous needs a store that all nodes share, and a file that %s wrote to %s is not there on %s; use S3, or mount one file system there on every node",
-			s.Host.Name(), dir, strings.Join(blind, ", ")))
+	slices.Sort(blind)
+	return blind, nil
+}
+
+// CheckShared refuses a directory that the nodes do not share. An empty dir is S3.
+func (s *Store) CheckShared(ctx context.Context, dir string) error {
+	if dir == "" {
+		return nil
+	}
+	switch blind, err := s.separateNodes(ctx, dir); {
+	case err != nil:
+		return fail.Unsafe.Errorf("%s cannot write to %s (%w); if that is a new backup.store, apply it first, so that the pods mount it, and turn backup.continuous on afterwards", s.Host.Name(), dir, err)
+	case len(blind) > 0:
+		return fail.Unsafe.Errorf("backup.continuous needs a store that all nodes share, and a file that %s wrote to %s is not there on %s; use S3, or mount one file system there on every node",
+			s.Host.Name(), dir, strings.Join(blind, ", "))
 	}
 	return nil
 }

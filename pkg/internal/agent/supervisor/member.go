@@ -37,7 +37,7 @@ func (s *Supervisor) policy() process.Policy {
 	f := s.store.Facts()
 	d := f.State
 	return process.Policy{
-		Cluster: d.Cluster, Access: d.Access(), TLS: d.Config.TLS, Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
+		Cluster: d.Cluster, Origin: d.Origin(), Access: d.Access(), TLS: d.Config.TLS, Cordon: d.CordonOf(s.store.Name()), Migration: d.Migration,
 		Level: d.Level, Differences: d.Differences, Provisional: d.Provisional, Yields: f.Yields(), Retiring: d.Retiring(),
 		Retention: time.Duration(d.Config.Maintenance.Compaction.Retention), Verbosity: logsink.VerbosityFor(d.Config.Log),
 	}

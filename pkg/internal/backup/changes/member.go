@@ -2,11 +2,14 @@ package changes
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
+
+	"github.com/cespare/xxhash/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -15,8 +18,8 @@ import (
 const (
 	// batchBytes ends a batch after the revision that passes it.
 	batchBytes = 1 << 20
-	// maxBatch can be passed only by one deletion of some 100,000 keys. That is left to a new snapshot.
-	maxBatch = 8 << 20
+	// maxBatch can be passed only by one deletion of some five million keys. That is left to a new snapshot.
+	maxBatch = 512 << 20
 	// revisionsAtOnce keeps the slices of one read short.
 	revisionsAtOnce = 64
 )
@@ -45,7 +48,9 @@ func Read(etcd scan.Store, from int64) (state.Changes, error) {
 			if main > max(batch.Last+1, from) {
 				return batch, fmt.Errorf("the database lacks the revision before %d", main)
 			}
-			batch.Last = main
+			if main != batch.Last {
+				batch.Last, batch.Sum = main, fingerprint(revision, records[i])
+			}
 			if _, lease, _ := Fields(records[i]); !leases[lease] {
 				leases[lease] = true
 				if _, granted := tx.UnsafeRange(schema.Lease, number(lease), nil, 0); len(granted) > 0 {
@@ -62,6 +67,27 @@ func Read(etcd scan.Store, from int64) (state.Changes, error) {
 		}
 	}
 	return batch, nil
+}
+
+func fingerprint(revision, record []byte) uint64 {
+	return xxhash.Sum64(revision) ^ xxhash.Sum64(record)
+}
+
+// TipAt returns the tip at that revision, or the newest for 0. Its sum is unknown if the member does not have that record.
+func TipAt(etcd scan.Store, revision int64) state.Tip {
+	tx := scan.Open(etcd)
+	defer tx.Close()
+	tip := state.Tip{Revision: cmp.Or(revision, tx.Newest)}
+	if revisions, records := tx.UnsafeRange(schema.Key, scan.RevisionKey(tip.Revision), scan.RevisionKey(tip.Revision+1), 1); len(revisions) > 0 && mvcc.BytesToRev(revisions[0]).Sub == 0 {
+		tip.Sum = fingerprint(revisions[0], records[0])
+	}
+	return tip
+}
+
+// Holds reports whether the tip may be in the member's past. The member must be current.
+func Holds(etcd scan.Store, tip state.Tip) bool {
+	own := TipAt(etcd, tip.Revision)
+	return tip.Revision <= etcd.KV().Rev() && (tip.Sum == 0 || own.Sum == 0 || own.Sum == tip.Sum)
 }
 
 // Hash reads the whole database for the Sum of its key space at that revision.

@@ -9,13 +9,16 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // A segment is this line, then records, then the SHA-256 of both. A record is its kind, the length of its payload as a varint, and the payload.
 const magic = "etcdpivot changes 1\n"
 
-// MaxSegment is more than an archiver ever writes into one.
-const MaxSegment = 32 << 20
+// MaxSegment is more than an archiver ever writes into one. Only the deletion of very many keys at once takes more than a few MiB.
+const MaxSegment = maxBatch + 32<<20
 
 // Kind says what a record's payload is. Numbers in it are big-endian, and take 8 bytes.
 type Kind byte
@@ -55,6 +58,34 @@ func AppendTime(records []byte, at time.Time) []byte {
 // AppendDigest records a hash of the live cluster.
 func AppendDigest(records []byte, revision int64, sum uint64) []byte {
 	return appendRecord(records, Digest, number(revision), number(int64(sum)))
+}
+
+// A segment's origin is written as digests of these revisions, which no cluster has. So every reader of the format accepts it.
+const lineageLabel, clusterLabel, timelineLabel = -1, -2, -3
+
+// AppendOrigin records whose changes the segment holds.
+func AppendOrigin(records []byte, o state.Origin) []byte {
+	records = AppendDigest(records, lineageLabel, uint64(o.Lineage))
+	records = AppendDigest(records, clusterLabel, uint64(o.ID))
+	return AppendDigest(records, timelineLabel, uint64(o.Timeline))
+}
+
+// OriginOf is zero for a segment that does not say.
+func OriginOf(records []Record) (o state.Origin) {
+	for _, r := range records {
+		if r.Kind != Digest {
+			continue
+		}
+		switch value := binary.BigEndian.Uint64(r.Value); r.Number {
+		case lineageLabel:
+			o.Lineage = api.ID(value)
+		case clusterLabel:
+			o.ID = api.ID(value)
+		case timelineLabel:
+			o.Timeline = int(value)
+		}
+	}
+	return o
 }
 
 // Seal makes a segment of the records.

@@ -118,6 +118,7 @@ func (v view) CronJobArgs() []string {
 		"--cert=" + path.Join(api.CronJobCertificates, corev1.TLSCertKey),
 		"--key=" + path.Join(api.CronJobCertificates, corev1.TLSPrivateKeyKey),
 		"--store=" + v.Backup.CronJob.Store, fmt.Sprintf("--keep=%d", v.Backup.CronJob.Keep),
+		fmt.Sprintf("--keep-daily=%d", v.Backup.Daily()), fmt.Sprintf("--keep-weekly=%d", v.Backup.Weekly()),
 	}
 	if v.Backup.Compress {
 		args = append(args, "--compress")

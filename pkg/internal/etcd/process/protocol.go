@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -52,11 +53,18 @@ const (
 
 // The calls to a helper process that touch the backup store, which may hang.
 const (
-	Save          rpc.Method[BackupRequest, SaveReply]     = "/save"
-	ListSnapshots rpc.Method[BackupRequest, []backup.Info] = "/list-snapshots"
+	Save rpc.Method[BackupRequest, SaveReply] = "/save"
+	// Look lists the snapshots, and compares the newest with the host's member.
+	Look rpc.Method[BackupRequest, Looked] = "/look"
+	// ListStore includes the archive, and ReadStore streams one file.
+	ListStore rpc.Long[backup.Shelf, []state.StoredFile] = "/list-store"
+	ReadStore rpc.Method[ReadRequest, rpc.None]          = "/read-store"
+	Tidy      rpc.Method[backup.Chores, rpc.None]        = "/tidy"
+	Copy      rpc.Method[CopyRequest, rpc.None]          = "/copy"
 	// Archive starts the archiver, which runs until the process is killed.
-	Archive      rpc.Method[BackupRequest, rpc.None]      = "/archive"
-	ArchiveState rpc.Method[rpc.None, state.ArchiveState] = "/archive-state"
+	Archive rpc.Method[BackupRequest, rpc.None] = "/archive"
+	// ArchiveState takes the clock's offset.
+	ArchiveState rpc.Method[time.Duration, state.ArchiveState] = "/archive-state"
 	// Drill returns the revision that it has restored.
 	Drill rpc.Method[DrillRequest, int64] = "/drill"
 
@@ -91,8 +99,10 @@ type Host struct {
 type Policy struct {
 	// Cluster is the cluster that the host has pinned. The member serves no client until it belongs to that cluster.
 	Cluster state.Identity
-	Access  state.Access
-	TLS     api.TLS
+	// Origin is what the member stamps its snapshots with.
+	Origin state.Origin
+	Access state.Access
+	TLS    api.TLS
 	// Verbosity is the level of the log.
 	Verbosity int
 	// Cordon is the serial of the host's cordon. While it is set, a closed client port stays closed.
@@ -134,26 +144,42 @@ type State struct {
 
 // BackupRequest names the host's member, and the store that it is backed up to.
 type BackupRequest struct {
-	Store       string
 	Address     netip.Addr
 	Ports       api.Ports
 	Credentials pki.Credentials
 	Options     backup.Options
-	// Archive is zero unless the changes are archived too.
-	Archive struct {
-		Cluster  api.ID
-		Interval time.Duration
-	}
+}
+
+// Looked is what a store was seen to hold, without the archive.
+type Looked struct {
+	Files []state.StoredFile
+	// Compared is false if the member could not say whether there is a Fork.
+	Compared bool
+	Fork     *state.Fork
+}
+
+// ReadRequest names a file of a directory store.
+type ReadRequest struct {
+	Shelf backup.Shelf
+	Name  string
+}
+
+// CopyRequest has the host fetch a snapshot from the node at From, whose store holds Listing.
+type CopyRequest struct {
+	BackupRequest
+	Name    string
+	From    netip.Addr
+	Listing catalog.Listing
 }
 
 // DrillRequest is a trial restore of a cluster's newest backup.
 type DrillRequest struct {
-	Store, Cluster string
-	Options        backup.OpenOptions
+	Shelf   backup.Shelf
+	Options backup.OpenOptions
 }
 
 // SaveReply may have both a snapshot and a failure, if only the pruning failed.
 type SaveReply struct {
-	Info    backup.Info
+	Saved   backup.Saved
 	Failure string
 }

@@ -1,12 +1,16 @@
 package restore
 
 import (
+	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
+	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/server/v3/embed"
 	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
@@ -55,7 +59,33 @@ func Locate(dir datadir.Dir) (state.Position, error) {
 	if _ = log.Close(); at.Index == 0 {
 		return at, errors.New("it never caught up")
 	}
+	at.Revision = highestRevision(dir, at.Index)
 	return at, nil
+}
+
+// highestRevision takes each entry that the database has yet to apply for a write. It returns 0 if that cannot be opened.
+func highestRevision(dir datadir.Dir, index uint64) (revision int64) {
+	db, err := bolt.Open(dir.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Millisecond})
+	if err != nil {
+		return 0
+	}
+	defer db.Close()
+	_ = db.View(func(tx *bolt.Tx) error {
+		keys, meta := tx.Bucket(schema.Key.Name()), tx.Bucket(schema.Meta.Name())
+		if keys == nil || meta == nil || len(meta.Get(schema.MetaConsistentIndexKeyName)) != 8 {
+			return nil
+		}
+		revision = 1
+		last, _ := keys.Cursor().Last()
+		for _, at := range [][]byte{last, meta.Get(schema.ScheduledCompactKeyName)} {
+			if at != nil {
+				revision = max(revision, mvcc.BytesToRev(at).Main)
+			}
+		}
+		revision += int64(index - min(binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName)), index))
+		return nil
+	})
+	return revision
 }
 
 // Extract stages a stopped member's own data, with all of its log applied. etcd's own way to force a new

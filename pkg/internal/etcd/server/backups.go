@@ -2,23 +2,21 @@ package server
 
 import (
 	"context"
-	"errors"
-	"io/fs"
+	"encoding/json"
 	"net/http"
-	"os"
-	"path/filepath"
-	"sync/atomic"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // routeArchive serves what the archiver asks of a member.
@@ -32,6 +30,18 @@ func (m *member) routeArchive(mux *http.ServeMux) {
 		}
 		return changes.Read(m.etcd, req.From)
 	})
+	agentapi.Holds.Handle(mux, func(ctx context.Context, tip state.Tip) (bool, error) {
+		if tip.Revision > m.etcd.KV().Rev() {
+			// The member may only be behind.
+			if _, err := m.etcd.Range(ctx, &pb.RangeRequest{Key: []byte(state.ProbeKey), CountOnly: true}); err != nil {
+				return false, err
+			}
+		}
+		if m.disowned() {
+			return false, m.vouch(ctx)
+		}
+		return changes.Holds(m.etcd, tip), nil
+	})
 	agentapi.Digest.Handle(mux, func(ctx context.Context, revision int64) (uint64, error) {
 		ctx, cancel := m.beginScan(ctx)
 		defer cancel()
@@ -44,74 +54,16 @@ func (m *member) routeArchive(mux *http.ServeMux) {
 	})
 }
 
-// routeBackups serves the calls to a helper process that touch the backup store.
-func routeBackups(mux *http.ServeMux) {
-	process.Save.Handle(mux, save)
-	var archiver atomic.Pointer[backup.Archiver]
-	process.Archive.Accept(mux, func(_ context.Context, r process.BackupRequest) error {
-		a, err := backup.NewArchiver(r.Store, memberOf(r), r.Archive.Cluster, r.Archive.Interval, r.Options)
-		if err == nil {
-			archiver.Store(a)
-			// It ends with the process.
-			go a.Run(context.Background())
-		}
-		return err
-	})
-	process.ArchiveState.Handle(mux, func(context.Context, rpc.None) (state.ArchiveState, error) { return archiver.Load().State(), nil })
-	process.Drill.Handle(mux, func(ctx context.Context, r process.DrillRequest) (int64, error) {
-		snapshot, err := backup.OpenAt(ctx, r.Store, r.Cluster, backup.Point{}, r.Options)
-		if err != nil {
-			return 0, err
-		}
-		return snapshot.Revision, snapshot.Close()
-	})
-	process.ListSnapshots.Handle(mux, func(ctx context.Context, r process.BackupRequest) ([]backup.Info, error) {
-		return backup.List(ctx, r.Store, r.Options.Cluster, r.Options.S3)
-	})
-	probe := func(p state.StoreProbe) string {
-		return filepath.Join(p.Dir, ".etcdpivot-probe-"+filepath.Base(p.Name))
+// label stamps the database for the snapshot that the stream is about to carry, and tells its client.
+func (m *member) label(stream grpc.ServerStream) error {
+	origin := m.policy.Load().Origin
+	if origin.ID != api.ID(m.etcd.Cluster().ID()) {
+		return status.Error(codes.FailedPrecondition, "the member's cluster has been replaced")
 	}
-	process.WriteProbe.Accept(mux, func(_ context.Context, p state.StoreProbe) error {
-		return atomicfile.Write(probe(p), nil, atomicfile.Secret)
-	})
-	process.RemoveProbe.Accept(mux, func(_ context.Context, p state.StoreProbe) error { return os.Remove(probe(p)) })
-	process.SeesProbe.Handle(mux, func(_ context.Context, p state.StoreProbe) (bool, error) {
-		_, err := os.Stat(probe(p))
-		if errors.Is(err, fs.ErrNotExist) {
-			return false, nil
-		}
-		return err == nil, err
-	})
-}
-
-func save(ctx context.Context, r process.BackupRequest) (saved process.SaveReply, _ error) {
-	var err error
-	if source := backup.FromMember(r.Address, r.Ports.Client, r.Credentials); r.Archive.Cluster == 0 {
-		saved.Info, err = backup.Save(ctx, r.Store, source, r.Options)
-	} else {
-		saved.Info, err = backup.SaveBase(ctx, r.Store, source, memberOf(r), r.Archive.Cluster, r.Options)
-	}
+	label := backup.Label{Origin: backup.Stamp(m.etcd.Backend(), origin, api.ID(m.etcd.MemberID())), Tip: changes.TipAt(m.etcd, 0)}
+	text, err := json.Marshal(label)
 	if err != nil {
-		saved.Failure = err.Error()
+		return err
 	}
-	return saved, nil
-}
-
-// ownMember reaches the host's member at its peer port, which stays open through a drain.
-type ownMember struct {
-	conn    rpc.Conn
-	cluster api.ID
-}
-
-func memberOf(r process.BackupRequest) ownMember {
-	client := agentapi.NewClient(r.Credentials, r.Ports.Peer, pki.AnyHost)
-	return ownMember{client.ToAny(r.Address.String()), r.Archive.Cluster}
-}
-
-func (m ownMember) Changes(ctx context.Context, from int64) (state.Changes, error) {
-	return agentapi.Changes.Call(ctx, m.conn, state.ChangesRequest{Cluster: m.cluster, From: from})
-}
-
-func (m ownMember) Hash(ctx context.Context, revision int64) (uint64, error) {
-	return agentapi.Digest.Call(ctx, m.conn, revision)
+	return stream.SetHeader(metadata.Pairs(backup.LabelHeader, string(text)))
 }

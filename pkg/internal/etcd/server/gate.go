@@ -91,6 +91,9 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 	case snapshotting:
 		// A snapshot holds all the data, so whoever asks for one is on record even if it breaks off.
 		caller.Caller().Action(info.FullMethod, nil)
+		if err := g.member.label(stream); err != nil {
+			return err
+		}
 		return g.member.snapshots.serve(stream, g.member.vouch, func(stream grpc.ServerStream) error { return handler(srv, stream) })
 	case longLived:
 		return g.serveLong(stream, caller.From, func(s grpc.ServerStream) error { return handler(srv, s) })

@@ -56,7 +56,7 @@ type Answer[Reply any] struct {
 
 // AskAll makes the call to every contact at once, and yields the answers as they come.
 // Calls that are still under way are cancelled when the caller stops listening.
-func AskAll[Req, Reply any](ctx context.Context, c *Client, contacts []Contact, m rpc.Method[Req, Reply], req Req) func(func(Answer[Reply]) bool) {
+func AskAll[Req, Reply any](ctx context.Context, c *Client, contacts []Contact, m rpc.Caller[Req, Reply], req Req) func(func(Answer[Reply]) bool) {
 	return func(yield func(Answer[Reply]) bool) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()

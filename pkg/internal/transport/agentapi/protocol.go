@@ -20,9 +20,10 @@ const (
 	Usage     rpc.Method[rpc.None, []state.PrefixUsage]          = "/v1/usage"
 	Consumers rpc.Method[rpc.None, []state.Consumer]             = "/v1/consumers"
 	Sightings rpc.Method[rpc.None, []state.Sighting]             = "/v2/sightings"
-	// Snapshots lists the host's directory store, and SeesProbe says whether a file is there.
-	Snapshots rpc.Method[rpc.None, []state.StoredSnapshot] = "/v2/snapshots"
-	SeesProbe rpc.Method[state.StoreProbe, bool]           = "/v2/sees-probe"
+	// ListStore lists the host's directory store. ReadStore streams one of its backups, and SeesProbe says whether a file is there.
+	ListStore rpc.Long[state.StoreRequest, []state.StoredFile] = "/v2/list-store"
+	ReadStore rpc.Method[string, rpc.None]                     = "/v2/read-store"
+	SeesProbe rpc.Method[state.StoreProbe, bool]               = "/v2/sees-probe"
 	// Change is answered by the leader alone; any other host says NotYet.
 	Change rpc.Once[state.Change, state.ChangeReply] = "/v2/amend"
 	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
@@ -85,9 +86,8 @@ const (
 	Restart    rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/restart"
 	Switch     rpc.Method[state.Fenced[state.MaintenanceRequest], rpc.None] = "/v1/switch"
 	Prepare    rpc.Method[state.Fenced[rpc.None], rpc.None]                 = "/v1/prepare"
-	// BackUp takes the serial of the rollout that waits for it.
-	BackUp rpc.Method[state.Fenced[uint64], rpc.None]   = "/v1/back-up"
-	Drill  rpc.Method[state.Fenced[rpc.None], rpc.None] = "/v2/drill"
+	BackUp     rpc.Method[state.BackUpRequest, rpc.None]                    = "/v1/back-up"
+	Drill      rpc.Method[state.Fenced[rpc.None], rpc.None]                 = "/v2/drill"
 )
 
 // The calls that a gateway makes to a member's client port.
@@ -98,15 +98,17 @@ const (
 	Shed rpc.Method[rpc.None, rpc.None] = "/etcdpivot/v1/shed"
 )
 
-// The calls to a member's peer port. Members ask each other for these, and the archiver asks its own for the last two.
+// The calls to a member's peer port. Members ask each other for these, and the archiver asks its own for the last three.
 const (
 	Pace   rpc.Method[rpc.None, state.Pace]          = "/etcdpivot/v1/pace"
 	Access rpc.Method[rpc.None, state.Access]        = "/etcdpivot/v1/access"
 	Mark   rpc.Method[rpc.None, state.Mark]          = "/etcdpivot/v1/mark"
 	Sums   rpc.Method[state.SumsRequest, state.Sums] = "/etcdpivot/v1/sums"
 	// Vouch has a member compare its data with the others'. It refuses if its data must not be copied.
-	Vouch   rpc.Method[rpc.None, rpc.None]                  = "/etcdpivot/v1/vouch"
-	Changes rpc.Method[state.ChangesRequest, state.Changes] = "/etcdpivot/v1/changes"
+	Vouch   rpc.Method[rpc.None, rpc.None]                = "/etcdpivot/v1/vouch"
+	Changes rpc.Long[state.ChangesRequest, state.Changes] = "/etcdpivot/v1/changes"
+	// Holds reports whether a tip may be in the cluster's past.
+	Holds rpc.Method[state.Tip, bool] = "/etcdpivot/v1/holds"
 	// Digest returns the hash of the key space at a revision.
 	Digest rpc.Method[int64, uint64] = "/etcdpivot/v1/digest"
 )

@@ -50,6 +50,32 @@ type Method[Req, Reply any] string
 // Once is a Method that is not safe to repeat, and so is never sent a second time.
 type Once[Req, Reply any] string
 
+// Caller is a Method or a Long.
+type Caller[Req, Reply any] interface {
+	Call(ctx context.Context, conn Conn, req Req) (Reply, error)
+}
+
+// Long is a Method whose reply may be of any size.
+type Long[Req, Reply any] string
+
+// Call makes the call.
+func (l Long[Req, Reply]) Call(ctx context.Context, conn Conn, req Req) (reply Reply, err error) {
+	body, err := Method[Req, Reply](l).Open(ctx, conn, req)
+	if err != nil {
+		return reply, err
+	}
+	defer body.Close()
+	err = json.NewDecoder(body).Decode(&reply)
+	// The connection is kept only if its reply has been read to the end.
+	_, _ = io.Copy(io.Discard, body)
+	return reply, err
+}
+
+// Handle serves the call with fn.
+func (l Long[Req, Reply]) Handle(mux *http.ServeMux, fn func(context.Context, Req) (Reply, error)) {
+	Method[Req, Reply](l).Handle(mux, fn)
+}
+
 // ErrNoReply is in the error of a Once that may or may not have been carried out.
 var ErrNoReply = errors.New("no reply came")
 

@@ -1,4 +1,4 @@
-package backup
+package catalog
 
 import "testing"
 
@@ -8,8 +8,9 @@ func FuzzParseName(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, name string) {
-		if info, ok := parseName(name); ok && info.Format <= Format && shorten(info.Cluster) == info.Cluster && info.name() != name {
-			t.Errorf("%q is taken for %q", name, info.name())
+		info, ok := ParseName(name)
+		if again, _ := NewSnapshot(info.Cluster, info.Taken, info.Compressed, info.Encrypted); ok && info.Format <= Format && shorten(info.Cluster) == info.Cluster && again.Name != name {
+			t.Errorf("%q is taken for %q", name, again.Name)
 		}
 	})
 }

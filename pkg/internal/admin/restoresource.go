@@ -1,0 +1,161 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// This file makes sure that a rescue takes the right data: of this cluster, and the newest that was asked for.
+
+// openForRestore opens the source, and refuses the wrong one. On a founding host, o has no cluster.
+func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o plan.Observation) (_ *backup.Snapshot, err error) {
+	// A real restore keeps no room for the member that it replaces, so that a nearly full disk cannot stop it.
+	if opts.DryRun {
+		opts.Open.Neighbours, opts.Open.Quota = c.localNeighbours()
+	}
+	var snapshot *backup.Snapshot
+	if opts.From == "" {
+		snapshot, err = c.openPoint(ctx, opts.Source, o)
+	} else if snapshot, err = c.openSnapshot(ctx, opts.From, opts.Open); err == nil {
+		err = c.checkOrigin(snapshot, o.State.Origin(), opts.Store, func() []api.ID { return c.family(ctx, o) })
+	}
+	if err != nil {
+		if snapshot != nil {
+			_ = snapshot.Close()
+		}
+		return nil, fmt.Errorf("nothing was changed: %w", err)
+	}
+	opts.Verified(snapshot)
+	return snapshot, nil
+}
+
+// openPoint may return a snapshot beside the reason for refusing it.
+func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observation) (*backup.Snapshot, error) {
+	s := c.storesOf(ctx, o, source.Store)
+	history, err := s.history(ctx, true)
+	if err != nil {
+		return nil, err
+	}
+	defer history.Close()
+	snapshot, err := c.openAt(ctx, history, source)
+	if err != nil {
+		return nil, err
+	}
+	live := o.State.Origin()
+	if history.chosen != 0 {
+		// The user has named a cluster, and so its past too.
+		live, source.Store.Cluster = state.Origin{Cluster: history.name, Lineage: history.chosen}, ""
+	}
+	if err := c.checkOrigin(snapshot, live, source.Store, func() []api.ID { return history.Family(live.Lineage) }); err != nil {
+		return snapshot, err
+	}
+	if live.Lineage != o.State.Cluster.Lineage || !catalog.SameCluster(history.name, live.Cluster) {
+		return snapshot, nil
+	}
+	return snapshot, checkNothingNewer(snapshot, source.Point, o, s.unlisted)
+}
+
+// family returns the clusters that the running one's data has come from, as far as its backups say.
+func (c *Cluster) family(ctx context.Context, o plan.Observation) []api.ID {
+	own, err := c.backupsOf(ctx, o)
+	if err != nil {
+		return nil
+	}
+	return own.Family(o.State.Cluster.Lineage)
+}
+
+// backupsOf lists what can be reached of the running cluster's stores. It gives up soon, because a rescue must not wait for them.
+func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation) (catalog.Catalog, error) {
+	s := c.storesOf(ctx, o, StoreOptions{})
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	library, err := backup.Browse(ctx, s.shelf, s.nodes...)
+	if err != nil {
+		return catalog.Catalog{}, err
+	}
+	defer library.Close()
+	return library.Catalog, nil
+}
+
+// checkOrigin refuses to replace a running cluster with another's data, unless the user has named that other one.
+func (c *Cluster) checkOrigin(s *backup.Snapshot, live state.Origin, named StoreOptions, family func() []api.ID) error {
+	theirs, sameName := s.Origin, s.Cluster == "" || catalog.SameCluster(s.Cluster, live.Cluster)
+	byID := named.id() != 0 && (named.id() == theirs.Lineage || named.id() == theirs.ID)
+	byName := catalog.SameCluster(named.Cluster, cmp.Or(s.Cluster, named.Cluster))
+	switch {
+	case named.Cluster != "" && !byID && !byName:
+		return fail.Unsafe.Errorf("--cluster names %s, and the snapshot is of %s", named.Cluster, describeOrigin(s))
+	case byID || named.Cluster != "" && !sameName || theirs.Lineage != 0 && theirs.Lineage == live.Lineage:
+	case live.Lineage == 0 && !sameName:
+		c.Report.Warn(fmt.Sprintf("the snapshot is of cluster %s, and this is %s.", s.Cluster, live.Cluster))
+	case live.Lineage == 0:
+	case theirs.Lineage == 0 && sameName:
+		c.Report.Warn("the snapshot does not say which cluster it is of, because an earlier release or another etcd wrote it.")
+	case !slices.Contains(family(), theirs.Lineage):
+		flag := s.Cluster
+		if sameName {
+			flag = theirs.Lineage.String()
+		}
+		return fail.Unsafe.Errorf("the snapshot is of another cluster, %s, and this is %s, founded as %s; to replace this cluster's data with it all the same, pass --cluster %s",
+			describeOrigin(s), live.Cluster, live.Lineage, flag)
+	}
+	return nil
+}
+
+func describeOrigin(s *backup.Snapshot) string {
+	if s.Origin.Lineage == 0 {
+		return s.Cluster + " by its file's name"
+	}
+	return fmt.Sprintf("%s, founded as %s", s.Cluster, s.Origin.Lineage)
+}
+
+// checkNothingNewer refuses a backup if a node is known to have data that is closer to the point.
+func checkNothingNewer(s *backup.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
+	insist := "--from " + s.Location
+	if s.Replayed != nil {
+		insist = fmt.Sprint("--revision ", s.Revision)
+	}
+	// With a quorum the user is rolling the cluster back, and so has asked to drop its newer writes.
+	if point == (catalog.Point{}) && !o.Quorum && o.Revision() > s.Revision {
+		return fail.Unsafe.Errorf(`a member that is left has revision %d, and the newest backup only %d; keep those writes with "etcdpivot recover", or drop them with %s`,
+			o.Revision(), s.Revision, insist)
+	}
+	for _, h := range unlisted {
+		theirs, _ := catalog.ParseName(path.Base(h.Report.Backup.Location))
+		if s.Replayed == nil && theirs.Taken.After(s.Taken) && (point.Time.IsZero() || theirs.Taken.Before(point.Time)) {
+			return fail.Unsafe.Errorf("%s has the newer snapshot %s, and has not listed its store; restore that one there with --from, or do without it with %s",
+				h.Name, h.Report.Backup.Location, insist)
+		}
+	}
+	return nil
+}
+
+// checkNoNewerBackup refuses a recovery from a log that lacks writes which the backups have.
+func (c *Cluster) checkNoNewerBackup(ctx context.Context, p RestorePlan) error {
+	d, survivor := p.Before.State, p.Before.Host(p.Restore.Host)
+	at := p.Positions[slices.IndexFunc(p.Positions, func(at state.Position) bool { return at.Host == survivor.Name })]
+	if m := survivor.Report.Member; m != nil {
+		at.Revision = m.Store.Revision + int64(at.Index-min(m.Applied, at.Index))
+	}
+	backups, err := c.backupsOf(ctx, p.Before)
+	if err != nil {
+		c.Report.Warn(fmt.Sprintf("the backups may hold newer writes, and cannot be read: %v", err))
+		return nil
+	}
+	if end := backups.Of(d.Cluster.Lineage).End(); at.Revision > 0 && end.Origin.Timeline >= d.Timeline && end.Tip.Revision > at.Revision {
+		return fail.Unsafe.Errorf(`nothing was changed: the backups reach revision %d, of %s, and %s at most %d; keep those writes with "etcdpivot restore --at latest", or drop them with --ignore-backups`,
+			end.Tip.Revision, end.Time.Format(time.RFC3339), survivor.Name, at.Revision)
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package backups
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+const (
+	// helperIdle is how long a helper waits for another call. A restore from another machine reads thousands of segments.
+	helperIdle = 5 * time.Second
+	// maxStuck bounds the helpers that have been killed, and that a hung file system keeps from exiting.
+	maxStuck = 8
+)
+
+var errStuck = errors.New("its processes make no progress, and are stuck in the store; mend that file system, or change backup.store")
+
+// helper keeps the store out of the agent's process. With a file open on a file system that hangs,
+// the agent could neither exit nor start a member, whose exec would close that file.
+type helper struct {
+	log io.Writer
+
+	mu sync.Mutex
+	// shared takes the short calls that come now. Killed are those of the present store that have yet to exit.
+	shared *lease
+	store  string
+	killed []*process.Process
+}
+
+// lease counts the calls that a process has under way.
+type lease struct {
+	*process.Process
+	calls int
+	idle  *time.Timer
+}
+
+// spawn keeps the proxy settings, since S3 may need them.
+func spawn(ctx context.Context, log io.Writer) (*process.Process, error) {
+	return process.SpawnWith(ctx, log, os.Environ())
+}
+
+// with runs a call. It does not wait for a process that is stuck, and gives the next call another.
+func (h *helper) with(ctx context.Context, store string, call func(rpc.Conn) error) error {
+	l, err := h.acquire(ctx, store)
+	if err != nil {
+		return err
+	}
+	err = call(l.Conn)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if ctx.Err() != nil && h.shared == l {
+		h.shared = nil
+	}
+	if l.calls--; l.calls == 0 && h.shared == l {
+		l.idle.Reset(helperIdle)
+	} else if l.calls == 0 {
+		h.kill(l.Process)
+	}
+	return err
+}
+
+func (h *helper) acquire(ctx context.Context, store string) (*lease, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.shared == nil || exited(h.shared.Process) {
+		p, err := h.spawnFor(ctx, store)
+		if err != nil {
+			return nil, err
+		}
+		l := &lease{Process: p}
+		h.shared, l.idle = l, time.AfterFunc(helperIdle, func() { h.retire(l) })
+	}
+	h.shared.calls++
+	return h.shared, nil
+}
+
+// spawnFor needs the lock, as kill does.
+func (h *helper) spawnFor(ctx context.Context, store string) (*process.Process, error) {
+	if h.killed = slices.DeleteFunc(h.killed, exited); h.store != store {
+		h.store, h.killed = store, nil
+	}
+	if len(h.killed) >= maxStuck {
+		return nil, errStuck
+	}
+	return spawn(ctx, h.log)
+}
+
+func (h *helper) kill(p *process.Process) {
+	p.KillNoWait()
+	h.killed = append(h.killed, p)
+}
+
+// retire ends a process that has no call under way.
+func (h *helper) retire(l *lease) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if l == nil || l.calls > 0 {
+		return
+	}
+	l.idle.Stop()
+	l.KillNoWait()
+	if h.shared == l {
+		h.shared = nil
+	}
+}
+
+func (h *helper) close() {
+	h.mu.Lock()
+	l := h.shared
+	h.mu.Unlock()
+	h.retire(l)
+}
+
+func exited(p *process.Process) bool {
+	select {
+	case <-p.Exited():
+		return true
+	default:
+		return false
+	}
+}
+
+// isolated makes one call to the store's helper.
+func isolated[Req, Reply any](ctx context.Context, s *Store, limit time.Duration, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err = s.with(ctx, func(conn rpc.Conn) error {
+		reply, err = m.Call(ctx, conn, req)
+		return err
+	})
+	return reply, err
+}
+
+// alone makes a long call in a process of its own, which ends with the call. So does whatever it has left hanging.
+func alone[Req, Reply any](ctx context.Context, s *Store, limit time.Duration, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	s.helper.mu.Lock()
+	p, err := s.helper.spawnFor(ctx, s.Host.State().Config.Backup.Store)
+	s.helper.mu.Unlock()
+	if err != nil {
+		return reply, err
+	}
+	defer func() {
+		s.helper.mu.Lock()
+		defer s.helper.mu.Unlock()
+		s.helper.kill(p)
+	}()
+	return m.Call(ctx, p.Conn, req)
+}

@@ -1,0 +1,128 @@
+package backup
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	// A node's backups leave one part in freeShare of its disk free. The kubelet begins to evict pods at 15%.
+	freeShare = 5
+	// Where other files have taken that room, the backups may have one part in crampedShare. The kubelet lets images fill
+	// 85% of a disk before it deletes any, and such a node still needs backups.
+	crampedShare = 50
+	freeingTime  = 10 * time.Second
+)
+
+// budget decides whether a directory store has room for one more object, and makes room if that is enough.
+type budget struct {
+	reserve reserve
+	// disk is the size of the file system, if a share of it is to stay free. Headroom is left beside both.
+	disk, headroom api.Size
+	free           func() (api.Size, error)
+	// own returns the backups that count against the budget. The policy says which of them may go.
+	own    func() (catalog.Catalog, error)
+	policy catalog.Policy
+	remove func(doomed catalog.Catalog) error
+
+	written api.Size
+	// shed is set once backups have gone before their time.
+	shed *state.Shed
+	// cramped means that the object has been given room out of the share that was to stay free.
+	cramped bool
+}
+
+// budgetFor returns one that admits everything if the store is not a directory.
+func (o Options) budgetFor(s store, own func() (catalog.Catalog, error), remove func(catalog.Catalog) error) *budget {
+	b := &budget{own: own, policy: o.Policy, remove: remove}
+	if dir, local := s.(directory); local {
+		at := datadir.NearestExisting(dir.path)
+		b.reserve, b.free = reserveAt(at, o.Neighbours, o.Quota), func() (api.Size, error) { return datadir.Free(at) }
+		if o.OnNode {
+			b.disk = nodeDiskSize(at)
+		}
+	}
+	return b
+}
+
+// floor is what must stay free, and why.
+func (b *budget) floor() (api.Size, string) {
+	if share := b.disk / freeShare; share > b.reserve.size && !b.cramped {
+		return share, fmt.Sprintf("a fifth of it (%s) stays free, so that the kubelet evicts no pod", share)
+	}
+	return b.reserve.size, b.reserve.String()
+}
+
+// admit makes sure of room for the next write. Rest estimates all that is still to be written, that write included.
+func (b *budget) admit(next, rest api.Size) error {
+	floor, why := b.floor()
+	if floor == 0 {
+		return nil
+	}
+	free, err := b.free()
+	if err == nil && free < floor+b.headroom+next {
+		err = b.makeRoom(free, rest+b.headroom, floor, why)
+	}
+	b.written += next
+	return err
+}
+
+// makeRoom deletes nothing unless that frees enough.
+func (b *budget) makeRoom(free, rest, floor api.Size, why string) error {
+	own, err := b.own()
+	if err != nil {
+		return err
+	}
+	doomed, early, enough := own.Shed(b.policy, floor+rest-free)
+	if !enough && floor > b.reserve.size {
+		overShare, intoReserve := own.Size()+b.written+rest-b.disk/crampedShare, b.reserve.size+rest-free
+		if intoReserve > 0 && b.reserve.size > 0 {
+			why = b.reserve.String()
+		}
+		b.cramped = true
+		doomed, early, enough = own.Shed(b.policy, max(overShare, intoReserve))
+	}
+	if !enough {
+		return fmt.Errorf("the disk has %s free, and %s; make room, or put the store on another disk", free, why)
+	}
+	if early > 0 {
+		b.shed = &state.Shed{At: fault.Now().UTC(), Size: early, Why: why}
+	}
+	if err := b.remove(doomed); err != nil {
+		return err
+	}
+	// Some file systems give the room back late, which must not cost more files.
+	for patience := time.Now().Add(freeingTime); doomed.Size() > 0 && time.Now().Before(patience); time.Sleep(freeingTime / 100) {
+		if now, err := b.free(); err != nil || now >= free+doomed.Size()/2 {
+			return err
+		}
+	}
+	return nil
+}
+
+// guard returns a writer that admits each write. Progress says how much of the source has been read, and of how much.
+func (b *budget) guard(w io.Writer, progress func() (done, total int64)) io.Writer {
+	return writerFunc(func(p []byte) (int, error) {
+		next := api.Size(len(p))
+		rest := next
+		// What is left of the source is taken to compress as well as what has been written.
+		if done, total := progress(); done > 0 {
+			rest += api.Size(float64(max(total-done, 0)) * min(float64(b.written+next)/float64(done), 1))
+		}
+		if err := b.admit(next, rest); err != nil {
+			return 0, err
+		}
+		return w.Write(p)
+	})
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
