@@ -6,11 +6,12 @@ BENCH = .
 # "make lint" vets everything, so a test need not vet its dependencies again.
 TEST = go test -vet=off -count=1
 # The e2e tests in the files of a suite have a target of their own, test-SUITE.
-SUITES = upkeep recovery mishaps backups convert fleet integrity
+SUITES = upkeep recovery mishaps backups rescue convert fleet integrity
 upkeep = certs_test.go space_test.go
 recovery = recover_test.go restore_test.go runbook_test.go snapshot_test.go
 mishaps = mishap_*_test.go
 backups = archive*_test.go snapshot_cronjob_test.go snapshot_s3_test.go
+rescue = backup_*_test.go rescue_*_test.go
 convert = snapshot_convert_test.go
 fleet = machines_*_test.go credentials_*_test.go settings_test.go
 integrity = integrity_*_test.go

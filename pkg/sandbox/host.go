@@ -113,7 +113,7 @@ func (h *Host) KillMember(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return h.Run(ctx, Command{Args: []string{"sh", "-c", fmt.Sprintf("kill -9 $(cat /proc/%d/task/*/children)", agent.PID)}}).Err()
+	return h.Run(ctx, Command{Args: []string{"sh", "-c", fmt.Sprintf("for child in $(cat /proc/%d/task/*/children); do kill -9 $child && killed=yes; done; [ $killed ]", agent.PID)}}).Err()
 }
 
 // Freeze suspends the host's command and its member, with their connections open, until Heal.

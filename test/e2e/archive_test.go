@@ -22,7 +22,7 @@ import (
 var pointRestores = flag.Int("point-restores", 3, "how many random revisions TestRestoresToRandomRevisions restores")
 
 func archiving(cfg *api.Cluster) {
-	cfg.Backup.Continuous, cfg.Backup.Keep = api.Continuous{Enabled: true, Interval: api.Duration(time.Second)}, 1000
+	cfg.Backup.Continuous = api.Continuous{Enabled: true, Interval: api.Duration(time.Second)}
 }
 
 // archived waits until the store can restore that revision.
@@ -203,19 +203,7 @@ func TestArchiveRefusesWhatItCannotReachAndClosesItsGaps(t *testing.T) {
 	equal(t, "the latest keys", len(strings.Fields(c.run("snapshot", "keys", "--prefix", "/data/", "--at", "latest"))), 5)
 }
 
-func TestArchiveNeedsASharedStoreAndListShowsEveryNodes(t *testing.T) {
-	c := start(t, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap, Configure: with(foundOnNode, schedule("@every 1s"))})
-	for _, h := range c.Nodes() {
-		own := h.Command()
-		own.Args = append([]string{"unshare", "-m", "sh", "-ec", `mkdir -p "$0"; mount -t tmpfs own "$0"; exec "$@"`, c.Config().Backup.Store}, own.Args...)
-		_, err := h.Spawn(own)
-		c.must(err)
-	}
-	c.eventually(func() error {
-		if out := c.Etcdpivot(c.ctx, "snapshot", "list").Stdout; !containsAll(out, "cp-2:/", "cp-3:/") {
-			return fmt.Errorf("it lists %s", out)
-		}
-		return nil
-	})
+func TestArchiveNeedsASharedStore(t *testing.T) {
+	c := installedApart(t)
 	c.expect(c.apply(archiving), 3, "a store that all nodes share")
 }

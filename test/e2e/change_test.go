@@ -53,7 +53,7 @@ func (c *cluster) boot(numbers ...int) {
 	for _, n := range numbers {
 		h, err := c.AddHost(fmt.Sprintf("cp-%d", n), c.Address(10+n))
 		c.must(err)
-		c.must(h.Start())
+		c.startWith(h)
 	}
 }
 

@@ -32,6 +32,8 @@ type cluster struct {
 	ctx context.Context
 	// damaged means that the test has changed a member's data. In every other test, a difference is a false alarm.
 	damaged bool
+	// ownStores means that each host has a backup directory of its own.
+	ownStores bool
 }
 
 func start(t *testing.T, opts sandbox.Options) *cluster {
@@ -178,7 +180,7 @@ func (c *cluster) run(args ...string) string {
 // on runs a command on a host, with that host's bundle.
 func (c *cluster) on(host string, args ...string) sandbox.Result {
 	h := c.Host(host)
-	return h.Run(c.ctx, sandbox.Command{Args: append([]string{binary}, args...), Env: h.Env()})
+	return h.Run(c.ctx, sandbox.Command{Args: c.fromDiskOf(h, append([]string{binary}, args...)), Env: h.Env()})
 }
 
 func (c *cluster) expect(result sandbox.Result, code int, words ...string) {
@@ -207,7 +209,7 @@ func (c *cluster) stop(h *sandbox.Host) {
 func (c *cluster) startWith(h *sandbox.Host, env ...string) {
 	c.t.Helper()
 	cmd := h.Command()
-	cmd.Env = env
+	cmd.Args, cmd.Env = c.fromDiskOf(h, cmd.Args), env
 	_, err := h.Spawn(cmd)
 	c.must(err)
 }

@@ -19,6 +19,8 @@ import (
 // call is a read of a key, or a write if value is set. Each value is written once.
 type call struct{ key, value string }
 
+var registerKeys = []string{"/a", "/b", "/c"}
+
 var registers = porcupine.Model{
 	Partition: func(history []porcupine.Operation) [][]porcupine.Operation {
 		byKey := map[string][]porcupine.Operation{}
@@ -96,7 +98,7 @@ func (c *cluster) linearizably(disrupt func()) (operations int) {
 // linearizablyEvery has each client make a call that often.
 func (c *cluster) linearizablyEvery(interval time.Duration, disrupt func()) (operations int) {
 	c.t.Helper()
-	h, keys := &history{began: time.Now()}, []string{"/a", "/b", "/c"}
+	h, keys := &history{began: time.Now()}, registerKeys
 	clients := []*clientv3.Client{c.etcd(), c.etcd()}
 	for _, host := range c.Config().Hosts() {
 		clients = append(clients, c.etcd(c.Host(host.Name)))

@@ -56,7 +56,7 @@ func TestKubeAPIServerSurvivesARestoreFromBeforeItsFirstCompaction(t *testing.T)
 
 	early := startAnother(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: foundOnNode})
 	early.healthy()
-	c.run("restore", "--from", early.snapshot(), "--yes")
+	c.run("restore", "--from", early.snapshot(), "--cluster", early.healthy().ClusterID.String(), "--yes")
 	compacts()
 }
 

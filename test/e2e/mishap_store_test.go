@@ -14,10 +14,12 @@ import (
 )
 
 // hangStore mounts a file system whose server never answers over the backup directory.
-func (c *cluster) hangStore() (mend func()) {
+func (c *cluster) hangStore() (mend func()) { return c.hangDir(c.Config().Backup.Store) }
+
+func (c *cluster) hangDir(store string) (mend func()) {
 	c.t.Helper()
 	const script = `mkdir -p "$0"; exec 3<>/dev/fuse; mount -c -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung "$0"; echo "$1"; exec sleep infinity`
-	store, mounted := c.Config().Backup.Store, "mounted "+c.t.TempDir()
+	mounted := "mounted " + c.t.TempDir()
 	server, err := c.Client().Spawn(sandbox.Command{Name: "store", Args: []string{"sh", "-ec", script, store, mounted}})
 	c.must(err)
 	c.logSays("store", mounted)

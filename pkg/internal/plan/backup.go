@@ -123,7 +123,7 @@ func (o Observation) lastBackup() (last *api.BackupStatus) {
 		}
 		// Of the hosts that have one snapshot, it names the one that saved it.
 		same := last != nil && last.Location == h.Report.Backup.Location
-		if last == nil || !same && taken.After(last.Taken) || same && h.Report.Backup.Took > 0 {
+		if last == nil || !same && taken.After(last.Taken) || same && !h.Report.Backup.Held {
 			last = &api.BackupStatus{Host: h.Name, Taken: taken, Location: h.Report.Backup.Location}
 		}
 	}
@@ -145,11 +145,14 @@ func (o Observation) backedUpButForDrill() api.Condition {
 	case o.fork() != nil:
 		c.Reason, c.Message = api.ReasonMissing, "the newest backups hold writes that the cluster has lost, and a new snapshot is to follow"
 	case last == nil:
-		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has seen a snapshot in its store"
+		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"
 	case o.backupOverdue():
 		c.Reason, c.Message = "Overdue", "the schedule has passed without a snapshot; the last is "+last.Location+" on "+last.Host
 	default:
-		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" has "+last.Location
+		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" saved "+last.Location
+		if o.Host(last.Host).Report.Backup.Held {
+			c.Message = last.Host + " has " + last.Location
+		}
 		c = o.withArchive(c)
 		if failed >= 0 {
 			c.Message += "; " + o.Hosts[failed].Name + " cannot take a snapshot: " + o.Hosts[failed].Report.Backup.Failure

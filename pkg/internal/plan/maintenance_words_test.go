@@ -129,6 +129,16 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 		backup.Running = true
 	case "save-hangs":
 		backup.Running, backup.RunningFor = true, 5*time.Second
+	case "holds": // the snapshot of that hour, which another host saved
+		backup.Taken, backup.Location, backup.Held = time.Unix(0, 0).Add(s.duration(value)), "/backups/"+value, true
+	case "store-lacks":
+		backup.Missing = "its store no longer holds a sound /backups/" + value
+	case "looking":
+		backup.Looking = true
+	case "uncopied":
+		backup.Uncopied = true
+	case "fork": // of that timeline
+		backup.Fork = &state.Fork{Of: int(s.number(value)), Next: int(s.number(value)) + 1, Revision: 90, Time: time.Unix(0, 0)}
 	case "unpruned":
 		backup.Unpruned = "deleting is denied"
 	case "save-failed":

@@ -181,7 +181,8 @@ type BackupState struct {
 	// Taken and Location are those of the newest snapshot of the cluster's present history that the store was lately seen to hold.
 	Taken    time.Time `json:"taken,omitzero"`
 	Location string    `json:"location,omitempty"`
-	// Took is how long that snapshot took, if this host saved it.
+	// Held means that another host saved that snapshot, as far as this one remembers. Otherwise Took is how long that took.
+	Held bool          `json:"held,omitempty"`
 	Took time.Duration `json:"took,omitempty"`
 	// Looking means that the host has yet to list its store. Missing says why it cannot name a snapshot, if there should be one.
 	Looking bool   `json:"looking,omitempty"`

@@ -108,7 +108,7 @@ func (k *Keeper) save(ctx context.Context, asked state.BackUpRequest) error {
 	if r.Options.Reason = catalog.Schedule; asked.Unscheduled {
 		r.Options.Reason = catalog.Event
 	}
-	reply, err := alone(ctx, k.Store, backupLimit, process.Save, r)
+	reply, err := isolated(ctx, k.Store, backupLimit, process.Save, r)
 	if reply.Failure != "" {
 		err = errors.New(reply.Failure)
 	}

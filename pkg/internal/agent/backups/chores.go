@@ -75,7 +75,7 @@ func (k *Keeper) nextChore() *chore {
 			tidy.Unnoted = k.last.Location
 		}
 		needed = slices.Insert(needed, 0, chore{name: "tidy the store", do: func(ctx context.Context) error {
-			_, err := alone(ctx, k.Store, backupLimit, process.Tidy, tidy)
+			_, err := isolated(ctx, k.Store, backupLimit, process.Tidy, tidy)
 			if err == nil && tidy.Unnoted != "" {
 				k.remember(func(last *state.BackupState) { last.Noted = true })
 			}
@@ -153,7 +153,7 @@ func (k *Keeper) copies(d state.ClusterState, r process.BackupRequest) (mine []c
 		}
 		request := process.CopyRequest{BackupRequest: r, Name: c.Snapshot.Name, From: k.peers[o.Elsewhere[from].Host].address, Listing: o.Elsewhere[from]}
 		mine = append(mine, chore{"copy " + c.Snapshot.Name, true, func(ctx context.Context) error {
-			_, err := alone(ctx, k.Store, backupLimit, process.Copy, request)
+			_, err := isolated(ctx, k.Store, backupLimit, process.Copy, request)
 			return err
 		}})
 	}

@@ -86,5 +86,5 @@ func (d *Drills) drill(ctx context.Context) (int64, error) {
 	if len(open.IdentityFiles) == 0 && len(opts.Recipients) > 0 {
 		return 0, fmt.Errorf("the backups are encrypted; put a recipient's private key into %s on each node, or turn backup.drill off", d.Host.Bundle.DrillIdentity())
 	}
-	return alone(ctx, d.Store, backupLimit, process.Drill, process.DrillRequest{Shelf: opts.Shelf, Options: open})
+	return isolated(ctx, d.Store, backupLimit, process.Drill, process.DrillRequest{Shelf: opts.Shelf, Options: open})
 }

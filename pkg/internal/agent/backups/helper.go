@@ -28,7 +28,7 @@ type helper struct {
 	log io.Writer
 
 	mu sync.Mutex
-	// shared takes the short calls that come now. Killed are those of the present store that have yet to exit.
+	// shared takes the reads that come now. Killed are those of the present store that have yet to exit.
 	shared *lease
 	store  string
 	killed []*process.Process
@@ -46,7 +46,7 @@ func spawn(ctx context.Context, log io.Writer) (*process.Process, error) {
 	return process.SpawnWith(ctx, log, os.Environ())
 }
 
-// with runs a call. It does not wait for a process that is stuck, and gives the next call another.
+// with runs one of a command's reads. It does not wait for a process that is stuck, and gives the next call another.
 func (h *helper) with(ctx context.Context, store string, call func(rpc.Conn) error) error {
 	l, err := h.acquire(ctx, store)
 	if err != nil {
@@ -127,19 +127,8 @@ func exited(p *process.Process) bool {
 	}
 }
 
-// isolated makes one call to the store's helper.
+// isolated makes a call in a process of its own, which ends with the call. So does whatever it has left hanging.
 func isolated[Req, Reply any](ctx context.Context, s *Store, limit time.Duration, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	err = s.with(ctx, func(conn rpc.Conn) error {
-		reply, err = m.Call(ctx, conn, req)
-		return err
-	})
-	return reply, err
-}
-
-// alone makes a long call in a process of its own, which ends with the call. So does whatever it has left hanging.
-func alone[Req, Reply any](ctx context.Context, s *Store, limit time.Duration, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	s.helper.mu.Lock()

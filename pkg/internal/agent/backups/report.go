@@ -89,7 +89,7 @@ func (v view) describe(r *state.BackupState, last state.BackupState, d state.Clu
 		r.Missing = "its store cannot be listed: " + cmp.Or(v.problem, "it does not respond")
 	case claim.Name != "":
 		r.Taken, r.Location, r.Overdue = claim.Taken, claim.Location, schedule.Due(claim.Taken, now.Add(-overdueAfter))
-		if claim.Location == last.Location {
+		if r.Held = claim.Location != last.Location; !r.Held {
 			r.Took = last.Took
 		}
 	case last.Location != "" && !slices.ContainsFunc(v.catalog.Snapshots, held):
