@@ -52,6 +52,12 @@ func (a archiving) archived(revision int64) {
 	})
 }
 
+// grow fills the database to 1 GiB, and waits until the archive has caught up.
+func (a archiving) grow() {
+	a.fillWithObjects(a.etcd())
+	a.archived(a.statusOf(a.Nodes()[0]).Header.Revision)
+}
+
 func (a archiving) reader(args ...string) []string {
 	return slices.Concat([]string{"env"}, a.env, []string{binary, "snapshot"}, args, []string{"--store", a.Config().Backup.Store, "--at", "latest"})
 }
@@ -60,6 +66,7 @@ func (a archiving) reader(args ...string) []string {
 func BenchmarkSiteLoss(b *testing.B) {
 	a := newArchiving(b, sandbox.Options{NoKube: true})
 	defer a.close()
+	a.grow()
 	var lost samples
 	for run := range *runs {
 		ctx, stop := context.WithCancel(a.ctx)
@@ -127,6 +134,7 @@ func BenchmarkArchiveCost(b *testing.B) {
 	const period = 6 * time.Second
 	a := newArchiving(b, sandbox.Options{})
 	defer a.close()
+	a.grow()
 	var rates, tails samples
 	for run := range *runs {
 		var rate, tail [2]float64
@@ -146,11 +154,11 @@ func BenchmarkArchiveCost(b *testing.B) {
 	figure("the p99 latency", tails.String(), "≤ 1.1", tails.median() <= 1.1)
 }
 
-// archiverMiB reads the anonymous memory of the agent's youngest child.
+// archiverMiB reads the anonymous memory of the agent's second child. The first is the member, and later ones are brief.
 func (a archiving) archiverMiB() float64 {
 	agent, err := a.Nodes()[0].Process()
 	a.must(err)
-	script := fmt.Sprintf(`awk '/^RssAnon/ { print $2 / 1024 }' /proc/$(cat /proc/%d/task/*/children | tr ' ' '\n' | sort -n | tail -1)/status`, agent.PID)
+	script := fmt.Sprintf(`awk '/^RssAnon/ { print $2 / 1024 }' /proc/$(cat /proc/%d/task/*/children | tr ' ' '\n' | sort -n | grep . | sed -n 2p)/status`, agent.PID)
 	size, err := strconv.ParseFloat(strings.TrimSpace(a.Client().Run(a.ctx, sandbox.Command{Args: []string{"sh", "-c", script}}).Stdout), 64)
 	a.must(err)
 	return size

@@ -90,7 +90,7 @@ func TestRevertedMachinesBeginANewTimeline(t *testing.T) {
 			}
 			first := c.lastBackup()
 			backUp("/data/before")
-			revert := c.takeImages(func(h *sandbox.Host) { c.startWith(h) })
+			revert := c.takeImages(false, func(h *sandbox.Host) { c.startWith(h) })
 			c.seed()
 			lost := backUp("/data/lost")
 			backUp("/data/lost-too")

@@ -96,7 +96,7 @@ func withSchedule(cfg *api.Cluster) { cfg.Backup.Enabled = new(true) }
 func yearly(cfg *api.Cluster) { cfg.Backup.Schedule = "@every 8760h" }
 
 // takeImages is a snapshot of each node's machine. Revert stops the machines, and starts them from it.
-func (c *cluster) takeImages(start func(*sandbox.Host)) (revert func()) {
+func (c *cluster) takeImages(withStores bool, start func(*sandbox.Host)) (revert func()) {
 	c.t.Helper()
 	image := c.t.TempDir()
 	each := func(do func(*sandbox.Host) error) {
@@ -107,7 +107,7 @@ func (c *cluster) takeImages(start func(*sandbox.Host)) (revert func()) {
 	copyAll := func(script string) {
 		for _, h := range c.Nodes() {
 			disks := []string{h.DataDir(), h.Assets()}
-			if c.ownStores {
+			if withStores {
 				disks = append(disks, c.storeOf(h))
 			}
 			for i, disk := range disks {

@@ -218,7 +218,7 @@ func (t *trial) restoreLatest() {
 
 func (t *trial) revertMachines() {
 	t.withBundleMended(func() {
-		revert := t.takeImages(func(h *sandbox.Host) { t.startWith(h, t.clocks[h.Name]...) })
+		revert := t.takeImages(t.ownStores && !t.storeBroken, func(h *sandbox.Host) { t.startWith(h, t.clocks[h.Name]...) })
 		t.servesInFull()
 		for range t.r.IntN(20) {
 			t.countOnce()

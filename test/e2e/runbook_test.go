@@ -60,7 +60,7 @@ func TestRunbookForAFullQuotaAndWrongData(t *testing.T) {
 	c.follow("Quota full", t.TempDir())
 	c.healthy()
 	c.put("/wrong")
-	c.follow("Wrong data", t.TempDir())
+	c.follow("Wrong data", t.TempDir(), "WHEN=latest")
 	c.healthy()
 	equal(t, "the write after the snapshot", c.has(c.leader(), "/wrong"), false)
 }

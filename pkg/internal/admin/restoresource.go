@@ -9,11 +9,14 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // This file makes sure that a rescue takes the right data: of this cluster, and the newest that was asked for.
@@ -43,11 +46,11 @@ func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o pla
 // openPoint may return a snapshot beside the reason for refusing it.
 func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observation) (*backup.Snapshot, error) {
 	s := c.storesOf(ctx, o, source.Store)
+	defer s.close()
 	history, err := s.history(ctx, true)
 	if err != nil {
 		return nil, err
 	}
-	defer history.Close()
 	snapshot, err := c.openAt(ctx, history, source)
 	if err != nil {
 		return nil, err
@@ -63,7 +66,7 @@ func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observati
 	if live.Lineage != o.State.Cluster.Lineage || !catalog.SameCluster(history.name, live.Cluster) {
 		return snapshot, nil
 	}
-	return snapshot, checkNothingNewer(snapshot, source.Point, o, s.unlisted)
+	return snapshot, c.checkNothingNewer(ctx, snapshot, source.Point, o, s.unlisted)
 }
 
 // family returns the clusters that the running one's data has come from, as far as its backups say.
@@ -78,14 +81,14 @@ func (c *Cluster) family(ctx context.Context, o plan.Observation) []api.ID {
 // backupsOf lists what can be reached of the running cluster's stores. It gives up soon, because a rescue must not wait for them.
 func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation) (catalog.Catalog, error) {
 	s := c.storesOf(ctx, o, StoreOptions{})
+	defer s.close()
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	library, err := backup.Browse(ctx, s.shelf, s.nodes...)
+	all, err := s.browse(ctx)
 	if err != nil {
 		return catalog.Catalog{}, err
 	}
-	defer library.Close()
-	return library.Catalog, nil
+	return all[0].Catalog, nil
 }
 
 // checkOrigin refuses to replace a running cluster with another's data, unless the user has named that other one.
@@ -121,15 +124,19 @@ func describeOrigin(s *backup.Snapshot) string {
 }
 
 // checkNothingNewer refuses a backup if a node is known to have data that is closer to the point.
-func checkNothingNewer(s *backup.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
+func (c *Cluster) checkNothingNewer(ctx context.Context, s *backup.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
 	insist := "--from " + s.Location
 	if s.Replayed != nil {
 		insist = fmt.Sprint("--revision ", s.Revision)
 	}
 	// With a quorum the user is rolling the cluster back, and so has asked to drop its newer writes.
-	if point == (catalog.Point{}) && !o.Quorum && o.Revision() > s.Revision {
-		return fail.Unsafe.Errorf(`a member that is left has revision %d, and the newest backup only %d; keep those writes with "etcdpivot recover", or drop them with %s`,
-			o.Revision(), s.Revision, insist)
+	if point == (catalog.Point{}) && !o.Quorum {
+		for answer := range agentapi.AskAll(ctx, c.agents.Client, remote.Answering(o), agentapi.Locate, rpc.None{}) {
+			if at := answer.Reply; at.Problem == "" && at.Revision > s.Revision {
+				return fail.Unsafe.Errorf(`%s has revision %d, and the newest backup only %d; keep those writes with "etcdpivot recover", or drop them with %s`,
+					at.Host, at.Revision, s.Revision, insist)
+			}
+		}
 	}
 	for _, h := range unlisted {
 		theirs, _ := catalog.ParseName(path.Base(h.Report.Backup.Location))
@@ -143,19 +150,19 @@ func checkNothingNewer(s *backup.Snapshot, point catalog.Point, o plan.Observati
 
 // checkNoNewerBackup refuses a recovery from a log that lacks writes which the backups have.
 func (c *Cluster) checkNoNewerBackup(ctx context.Context, p RestorePlan) error {
-	d, survivor := p.Before.State, p.Before.Host(p.Restore.Host)
-	at := p.Positions[slices.IndexFunc(p.Positions, func(at state.Position) bool { return at.Host == survivor.Name })]
-	if m := survivor.Report.Member; m != nil {
-		at.Revision = m.Store.Revision + int64(at.Index-min(m.Applied, at.Index))
-	}
+	d := p.Before.State
+	at := p.Positions[slices.IndexFunc(p.Positions, func(at state.Position) bool { return at.Host == p.Restore.Host })]
 	backups, err := c.backupsOf(ctx, p.Before)
+	if at.Revision == 0 {
+		err = fmt.Errorf("%s does not say which revision it has", at.Host)
+	}
 	if err != nil {
-		c.Report.Warn(fmt.Sprintf("the backups may hold newer writes, and cannot be read: %v", err))
+		c.Report.Warn(fmt.Sprintf("the backups may hold newer writes, and cannot be compared: %v", err))
 		return nil
 	}
-	if end := backups.Of(d.Cluster.Lineage).End(); at.Revision > 0 && end.Origin.Timeline >= d.Timeline && end.Tip.Revision > at.Revision {
+	if end := backups.Of(d.Cluster.Lineage).End(); end.Origin.Timeline >= d.Timeline && end.Tip.Revision > at.HighestRevision() {
 		return fail.Unsafe.Errorf(`nothing was changed: the backups reach revision %d, of %s, and %s at most %d; keep those writes with "etcdpivot restore --at latest", or drop them with --ignore-backups`,
-			end.Tip.Revision, end.Time.Format(time.RFC3339), survivor.Name, at.Revision)
+			end.Tip.Revision, end.Time.Format(time.RFC3339), at.Host, at.HighestRevision())
 	}
 	return nil
 }

@@ -14,11 +14,10 @@ func ListSnapshots(ctx context.Context, t Target, opts StoreOptions) ([]catalog.
 	if err != nil {
 		return nil, err
 	}
-	defer s.release()
+	defer s.close()
 	all, err := s.browse(ctx)
 	listed := []catalog.Snapshot{}
 	for _, found := range all {
-		defer found.Close()
 		listed = append(listed, s.list(found)...)
 	}
 	if err == nil && len(listed) == 0 {

@@ -59,12 +59,11 @@ func (t Target) open(ctx context.Context, source Source) (*backup.Snapshot, erro
 	if err != nil {
 		return nil, err
 	}
-	defer s.release()
+	defer s.close()
 	history, err := s.history(ctx, false)
 	if err != nil {
 		return nil, err
 	}
-	defer history.Close()
 	return t.openAt(ctx, history, source)
 }
 
@@ -89,10 +88,9 @@ func (t Target) openSnapshot(ctx context.Context, location string, opts backup.O
 	_, isNamed := catalog.ParseName(path.Base(file))
 	if _, err := os.Stat(location); err != nil && isNamed && path.IsAbs(file) {
 		if s, err := t.findStores(ctx, StoreOptions{}); err == nil {
-			defer s.release()
+			defer s.close()
 			all, _ := s.browse(ctx)
 			for _, found := range all {
-				defer found.Close()
 				if i := slices.IndexFunc(found.Snapshots, func(s catalog.Snapshot) bool { return s.Location == file }); i >= 0 {
 					return t.read(opts, func(opts backup.OpenOptions) (*backup.Snapshot, error) {
 						return found.Open(ctx, found.Snapshots[i], opts)

@@ -54,12 +54,23 @@ type stores struct {
 	nodes []backup.Node
 	// unlisted are the nodes that have a snapshot by their own report, and that have not listed their stores.
 	unlisted []plan.Host
-	release  func()
+	// connection and library are set if they are the caller's to close.
+	connection *Cluster
+	library    *backup.Library
+}
+
+func (s *stores) close() {
+	if s.connection != nil {
+		s.connection.Close()
+	}
+	if s.library != nil {
+		s.library.Close()
+	}
 }
 
 // findStores asks the bundle's cluster, unless the options name a store that is not its own.
 func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, error) {
-	s := &stores{Target: t, opts: opts, shelf: backup.Shelf{Store: opts.Store, S3: bundle.S3Of(t.Assets)}, release: func() {}}
+	s := &stores{Target: t, opts: opts, shelf: backup.Shelf{Store: opts.Store, S3: bundle.S3Of(t.Assets)}}
 	b, err := bundle.Open(t.Assets)
 	if err != nil {
 		_, absent := os.Stat(bundle.Dir(t.Assets).ConfigFile())
@@ -74,7 +85,7 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 		// The store can be read without a certificate.
 		return s, nil //nolint:nilerr // As above.
 	}
-	s.release, s.shelf.Origin.Lineage = c.Close, c.agents.Client.Lineage()
+	s.connection, s.shelf.Origin.Lineage = c, c.agents.Client.Lineage()
 	if s.shelf.Store != b.Config().Backup.Store {
 		return s, nil
 	}
@@ -82,7 +93,7 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 	defer cancel()
 	if o, err := c.agents.Observe(asking); err == nil {
 		s = c.storesOf(ctx, o, opts)
-		s.release = c.Close
+		s.connection = c
 	} else if b.Config().Backup.Dir() != "" {
 		t.Report.Progress("No node answers, so only this machine's store is read.")
 	}
@@ -93,7 +104,7 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 func (c *Cluster) storesOf(ctx context.Context, o plan.Observation, opts StoreOptions) *stores {
 	cfg := o.State.Config
 	cfg.Default()
-	s := &stores{Target: c.Target, opts: opts, release: func() {}}
+	s := &stores{Target: c.Target, opts: opts}
 	s.shelf = backup.Shelf{Store: cmp.Or(opts.Store, cfg.Backup.Store), S3: cfg.Backup.S3, Origin: o.State.Origin()}
 	if dir := (api.Backup{Store: s.shelf.Store}).Dir(); dir == "" || filepath.Clean(dir) != filepath.Clean(cfg.Backup.Dir()) {
 		return s
@@ -128,11 +139,10 @@ func (s *stores) names(ctx context.Context) ([]string, error) {
 	if name := cmp.Or(s.opts.Cluster, own); name != "" && (s.opts.id() == 0 || name == own) {
 		return []string{name}, nil
 	}
-	files, err := backup.Shelf{Store: s.shelf.Store, S3: s.shelf.S3}.List(ctx, false)
+	names, err := s.library.Names(ctx)
 	if err != nil && len(s.nodes) == 0 {
 		return nil, err
 	}
-	names := catalog.Names(files)
 	if slices.Contains(names, s.opts.Cluster) {
 		return []string{s.opts.Cluster}, nil
 	}
@@ -144,28 +154,32 @@ func (s *stores) names(ctx context.Context) ([]string, error) {
 
 // shelved is the backups under one name.
 type shelved struct {
-	*backup.Library
+	backup.Library
 	name string
 	// chosen is the lineage that the options name by an ID, if they do.
 	chosen api.ID
 }
 
-// browse returns the backups under each name that the options may mean. The caller closes them.
+// browse returns the backups under each name that the options may mean.
 func (s *stores) browse(ctx context.Context) (all []shelved, _ error) {
+	opened, err := backup.OpenLibrary(s.shelf, s.nodes...)
+	if err != nil {
+		return nil, err
+	}
+	s.library = &opened
 	names, err := s.names(ctx)
 	for _, name := range names {
-		shelf := s.shelf
-		if !catalog.SameCluster(name, shelf.Origin.Cluster) {
-			shelf.Origin = state.Origin{Cluster: name}
+		origin := s.shelf.Origin
+		if !catalog.SameCluster(name, origin.Cluster) {
+			origin = state.Origin{Cluster: name}
 		}
-		library, err := backup.Browse(ctx, shelf, s.nodes...)
+		library, err := opened.Browse(ctx, origin)
 		if err != nil {
 			return all, err
 		}
-		found := shelved{Library: library, name: shelf.Origin.Cluster}
+		found := shelved{Library: library, name: origin.Cluster}
 		if s.opts.Cluster != "" && s.opts.Cluster != name {
 			if found.chosen = library.LineageOf(s.opts.id()); found.chosen == 0 {
-				library.Close()
 				continue
 			}
 		}
@@ -177,15 +191,8 @@ func (s *stores) browse(ctx context.Context) (all []shelved, _ error) {
 }
 
 // history returns the backups of the one cluster that the options mean. A rescue must not guess between two clusters of one name.
-func (s *stores) history(ctx context.Context, rescue bool) (_ shelved, err error) {
+func (s *stores) history(ctx context.Context, rescue bool) (shelved, error) {
 	all, err := s.browse(ctx)
-	defer func() {
-		if err != nil {
-			for _, b := range all {
-				b.Close()
-			}
-		}
-	}()
 	switch {
 	case err != nil:
 		return shelved{}, err

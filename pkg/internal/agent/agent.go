@@ -115,7 +115,7 @@ func New(opts Options) (_ *Agent, err error) {
 	a.links = &links.Monitor{Host: a.Name(), State: a.State, Handshake: a.client.Handshake}
 	a.announcer = &announcer.Announcer{Store: a.store, Address: a.address, Join: opts.Join, Send: a.announce, Changed: &a.changed}
 	a.claimer = &announcer.Claimer{Store: a.store, Speaks: a.speaksForCluster, Send: a.claim}
-	a.restores = &restores.Handler{Store: a.store, MemberRuns: a.memberRuns, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, Log: opts.Log}
+	a.restores = &restores.Handler{Store: a.store, Member: a.Member, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, Log: opts.Log}
 	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
 	// A direct read is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
 	a.status = statuscache.New(a.Name(), &a.clusterChanged, func() plan.Observation { return a.observe(context.Background()) }, a.registry)

@@ -29,11 +29,6 @@ func (a *Agent) Member() (rpc.Conn, error) { return a.supervisor.Member() }
 
 func (a *Agent) check(id pki.Identity) error { return pki.AccessOf(a.State()).Check(id) }
 
-func (a *Agent) memberRuns() bool {
-	_, err := a.Member()
-	return err == nil
-}
-
 func (a *Agent) hasQuorum(ctx context.Context) bool {
 	r, _ := a.Report(ctx, state.ReportRequest{})
 	return r.Member != nil && r.Member.Fresh

@@ -57,10 +57,7 @@ func (a *archived) options() Options {
 }
 
 func (a *archived) openAt(revision int64) (*Snapshot, error) {
-	library, err := Browse(a.Context(), a.options().Shelf)
-	a.must(err)
-	defer library.Close()
-	return library.OpenAt(a.Context(), catalog.Point{Revision: revision}, OpenOptions{})
+	return browsed(a.T, a.options().Shelf).OpenAt(a.Context(), catalog.Point{Revision: revision}, OpenOptions{})
 }
 
 // stream is a snapshot as a member of that origin sends it.
@@ -215,9 +212,7 @@ func TestADeletionOfManyKeysLeavesNoGap(t *testing.T) {
 func TestAForkIsFoundWhetherOrNotTheClusterHasCaughtUp(t *testing.T) {
 	lost, reverted := newArchived(t), anotherArchived(t)
 	lost.archiveUpTo(lost.put("lost", 0))
-	library, err := Browse(t.Context(), lost.options().Shelf)
-	lost.must(err)
-	defer library.Close()
+	library := browsed(t, lost.options().Shelf)
 	finds := func(member Member, timeline int, want bool) {
 		t.Helper()
 		fork, err := FindFork(t.Context(), library.Catalog, state.Origin{Timeline: timeline}, member)

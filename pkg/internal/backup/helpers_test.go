@@ -122,7 +122,7 @@ func fixture(t testing.TB, version string) []byte {
 // replay streams data, and then the rest.
 func replay(data []byte, rest ...io.Reader) Source {
 	return func(context.Context) (Stream, error) {
-		return Stream{ReadCloser: io.NopCloser(io.MultiReader(append([]io.Reader{bytes.NewReader(data)}, rest...)...)), Size: int64(len(data))}, nil
+		return Stream{ReadCloser: io.NopCloser(io.MultiReader(append([]io.Reader{bytes.NewReader(data)}, rest...)...)), Size: int64(len(data)), Label: Label{Origin: state.Origin{Lineage: 1, ID: 1}}}, nil
 	}
 }
 
@@ -195,12 +195,19 @@ func keeping(keep int, opts Options) Options {
 	return opts
 }
 
+func browsed(t *testing.T, shelf Shelf) Library {
+	t.Helper()
+	library, err := OpenLibrary(shelf)
+	must(t, err)
+	t.Cleanup(library.Close)
+	library, err = library.Browse(t.Context(), shelf.Origin)
+	must(t, err)
+	return library
+}
+
 func listed(t *testing.T, store, cluster string) []catalog.Snapshot {
 	t.Helper()
-	library, err := Browse(t.Context(), shelfOf(store, cluster))
-	must(t, err)
-	defer library.Close()
-	return library.Snapshots
+	return browsed(t, shelfOf(store, cluster)).Snapshots
 }
 
 func asJSON(t *testing.T, value any) string {

@@ -19,48 +19,61 @@ type Node struct {
 	Open  func(ctx context.Context, name string) (io.ReadCloser, error)
 }
 
-// Library reads a cluster's backups from a store, and from the nodes that have stores of their own.
+// Library reads backups from a store, and from the nodes that have stores of their own.
 type Library struct {
-	// Catalog has every cluster of that name. Narrow it before opening a point.
+	// Catalog is empty until Browse, and then has every cluster of one name. Narrow it before opening a point.
 	catalog.Catalog
 	// Unlisted is why only the nodes' stores are in the catalog.
 	Unlisted error
+	shelf    Shelf
 	store    store
+	watchdog watchdog
 	nodes    []Node
 }
 
-// Browse lists the store. It fails only if no node has listed its own either.
-func Browse(ctx context.Context, shelf Shelf, nodes ...Node) (*Library, error) {
-	wd := newWatchdog()
-	s, err := shelf.open(wd)
-	if err != nil {
-		return nil, err
-	}
-	var elsewhere []catalog.Listing
-	for _, n := range nodes {
-		elsewhere = append(elsewhere, catalog.Listing{Host: n.Host, Files: n.Files, Locate: shelf.Locate})
-	}
-	// A directory that hangs must not keep a rescue from the nodes' own stores.
+// OpenLibrary sends no request.
+func OpenLibrary(shelf Shelf, nodes ...Node) (l Library, err error) {
+	l = Library{shelf: shelf, watchdog: newWatchdog(), nodes: nodes}
+	l.store, err = shelf.open(l.watchdog)
+	return l, err
+}
+
+// list gives up on a directory that hangs, which must not keep a rescue from the nodes' own stores.
+func (l Library) list(ctx context.Context, cluster string) (catalog.Listing, error) {
 	listed := make(chan catalog.Listing, 1)
-	unlisted := wd.run(ctx, func(ctx context.Context) error {
-		listing, err := list(ctx, s, shelf.Origin.Cluster, true)
+	if err := l.watchdog.run(ctx, func(ctx context.Context) error {
+		listing, err := list(ctx, l.store, cluster, true)
 		listed <- listing
 		return err
-	})
-	switch {
-	case unlisted == nil:
-		elsewhere = slices.Insert(elsewhere, 0, <-listed)
-	case len(nodes) == 0:
-		s.close()
-		return nil, unlisted
+	}); err != nil {
+		return catalog.Listing{}, err
 	}
-	return &Library{catalog.Read(shelf.Origin, shelf.now(), elsewhere...), unlisted, s, nodes}, nil
+	return <-listed, nil
+}
+
+// Names returns the cluster names that the store has snapshots under.
+func (l Library) Names(ctx context.Context) ([]string, error) {
+	listing, err := l.list(ctx, "")
+	return catalog.Names(listing.Files), err
+}
+
+// Browse returns the library with its catalog of that cluster's name. It fails only if no node has listed its store either.
+func (l Library) Browse(ctx context.Context, cluster state.Origin) (Library, error) {
+	listings := make([]catalog.Listing, 1)
+	if listings[0], l.Unlisted = l.list(ctx, cluster.Cluster); l.Unlisted != nil && len(l.nodes) == 0 {
+		return l, l.Unlisted
+	}
+	for _, n := range l.nodes {
+		listings = append(listings, catalog.Listing{Host: n.Host, Files: n.Files, Locate: l.shelf.Locate})
+	}
+	l.Catalog = catalog.Read(cluster, l.shelf.now(), listings...)
+	return l, nil
 }
 
 // Close ends the connections to the store.
-func (l *Library) Close() { l.store.close() }
+func (l Library) Close() { l.store.close() }
 
-func (l *Library) openerOn(host string, size int64) opener {
+func (l Library) openerOn(host string, size int64) opener {
 	i := slices.IndexFunc(l.nodes, func(n Node) bool { return n.Host == host })
 	if i < 0 {
 		return l.store.open
@@ -72,7 +85,7 @@ func (l *Library) openerOn(host string, size int64) opener {
 }
 
 // Open is like the function, for a snapshot of the catalog. If one copy cannot be read, it tries the next.
-func (l *Library) Open(ctx context.Context, s catalog.Snapshot, opts OpenOptions) (*Snapshot, error) {
+func (l Library) Open(ctx context.Context, s catalog.Snapshot, opts OpenOptions) (*Snapshot, error) {
 	identities, err := readIdentities(opts.IdentityFiles)
 	if err != nil {
 		return nil, err
@@ -91,7 +104,7 @@ func (l *Library) Open(ctx context.Context, s catalog.Snapshot, opts OpenOptions
 }
 
 // OpenAt returns the data at a point. One in the archive is rebuilt in the temporary directory, and has no history.
-func (l *Library) OpenAt(ctx context.Context, point catalog.Point, opts OpenOptions) (*Snapshot, error) {
+func (l Library) OpenAt(ctx context.Context, point catalog.Point, opts OpenOptions) (*Snapshot, error) {
 	route, err := l.RouteTo(point)
 	if err != nil {
 		return nil, err

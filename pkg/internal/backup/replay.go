@@ -26,7 +26,7 @@ type Replayed struct {
 
 // replayer is one attempt to reach a point from one snapshot.
 type replayer struct {
-	library  *Library
+	library  Library
 	segments *unwrapper
 	point    catalog.Point
 	opts     OpenOptions

@@ -173,7 +173,8 @@ func (w *writer) put(ctx context.Context, s *catalog.Snapshot, fill func(io.Writ
 		s.Sum, s.Size = sum, size
 		return nil
 	})
-	if err != nil {
+	// A snapshot of stock etcd has no origin to note.
+	if err != nil || s.Origin.Lineage == 0 {
 		return err
 	}
 	return w.store.write(ctx, s.NoteName(), nil)

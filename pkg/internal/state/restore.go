@@ -28,6 +28,15 @@ func (s *Restore) Fenced(stopped []string) bool {
 	return len(s.Fence)-len(running) >= s.Need
 }
 
+// Progress is how far a member has applied its log. It is zero if that is unknown.
+type Progress struct {
+	Revision int64  `json:"revision,omitempty"`
+	Applied  uint64 `json:"applied,omitempty"`
+}
+
+// HighestRevision takes each entry that has yet to be applied for a write.
+func (p Position) HighestRevision() int64 { return p.Revision + int64(p.Index-min(p.Applied, p.Index)) }
+
 // Position is how far a host's log goes.
 type Position struct {
 	Host       string `json:"host"`
@@ -36,8 +45,7 @@ type Position struct {
 	Index      uint64 `json:"index"`
 	// Committed may lag: entries after it can have been acknowledged.
 	Committed uint64 `json:"committed"`
-	// Revision is the highest that the log can lead to. It is 0 while the member runs, and so has the database locked.
-	Revision int64 `json:"revision,omitempty"`
+	Progress
 	// Problem says why the host has no log to recover from.
 	Problem string `json:"problem,omitempty"`
 	// Obstacle is a problem that an operator can fix, such as a full disk. Index is 0 if it prevents reading the log.

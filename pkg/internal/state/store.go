@@ -55,7 +55,7 @@ type DefragState struct {
 	Served uint64 `json:"served,omitempty"`
 	// DoneRecently means that it was defragmented in the last minutes. Under heavy writes it could be due again at once.
 	DoneRecently bool `json:"lately,omitempty"`
-	// DoneUnderAlarm means that it has been defragmented since the current NOSPACE alarm was raised.
+	// DoneUnderAlarm means that it has been defragmented since the current NOSPACE alarm was raised, and since the last compaction.
 	DoneUnderAlarm bool `json:"tidy,omitempty"`
 	// Failure is why its last defragmentation failed, until another try is due.
 	Failure string `json:"failure,omitempty"`

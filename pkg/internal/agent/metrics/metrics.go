@@ -109,7 +109,7 @@ func (g gauges) cluster(s api.Status) {
 		g.add("archive_unsaved_seconds", "The age of the oldest change that the continuous archive could not restore.", s.Archive.UnsavedSeconds)
 	}
 	if s.LastBackup != nil {
-		g.add("backup_age_seconds", "The age of the newest verified snapshot that any host has taken on schedule or for a rollout.", fault.Now().Sub(s.LastBackup.Taken).Seconds())
+		g.add("backup_age_seconds", "The age of the newest snapshot that the nodes have taken, and that a store is seen to hold.", fault.Now().Sub(s.LastBackup.Taken).Seconds())
 	}
 }
 

@@ -22,20 +22,25 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// uploadStall is how long the sender of a snapshot may fall silent.
-const uploadStall = 30 * time.Second
+const (
+	// uploadStall is how long the sender of a snapshot may fall silent.
+	uploadStall = 30 * time.Second
+	// progressLimit allows for the start of a member with a large database.
+	progressLimit = 10 * time.Second
+)
 
 // Handler owns the snapshot that is staged on the host.
 type Handler struct {
 	Store *hoststate.Store
-	// MemberRuns reports whether a member runs, and HasQuorum whether it has just proved itself current.
-	MemberRuns func() bool
-	HasQuorum  func(context.Context) bool
+	// Member fails unless a member runs. HasQuorum reports whether it has just proved itself current.
+	Member    func() (rpc.Conn, error)
+	HasQuorum func(context.Context) bool
 	// AddressUnder returns the address that the host takes under a config.
 	AddressUnder func(api.Cluster) (netip.Addr, error)
 	// Log receives the log of the processes that read the data.
@@ -73,7 +78,7 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 	dir, cluster := h.Store.Dir(), h.Store.Record().Cluster
 	var at state.Position
 	var err error
-	if !h.MemberRuns() {
+	if _, idle := h.Member(); idle != nil {
 		contents := dir.Inspect()
 		var known bool
 		switch cluster, known = h.Store.Facts().ClusterOf(contents.Cluster); {
@@ -90,6 +95,9 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 	if err == nil {
 		at, err = process.CallIsolated(ctx, h.Log, process.Locate, dir)
 	}
+	if err == nil && at.Revision == 0 {
+		at.Progress = h.progress(ctx)
+	}
 	switch at.Host, at.Generation = h.Store.Name(), cluster.Generation; {
 	case errors.Is(err, process.ErrInterrupted):
 		at.Obstacle = "its data could not be checked: " + err.Error()
@@ -101,6 +109,22 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 		}
 	}
 	return at, nil
+}
+
+// progress asks the member, which may be starting.
+func (h *Handler) progress(ctx context.Context) state.Progress {
+	ctx, cancel := context.WithTimeout(ctx, progressLimit)
+	defer cancel()
+	for {
+		if etcd, err := h.Member(); err == nil {
+			if progress, err := process.Progress.Call(ctx, etcd, rpc.None{}); err == nil {
+				return progress
+			}
+		}
+		if !wake.Sleep(ctx, progressLimit/100) {
+			return state.Progress{}
+		}
+	}
 }
 
 func (h *Handler) begin(ctx context.Context, req state.RestoreRequest) error {

@@ -3,6 +3,7 @@ package restores
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -38,7 +39,7 @@ func TestRestoreBeginsOnlyWhileItsSnapshotIsStaged(t *testing.T) {
 }
 
 func TestHostWithoutDataHasNoPosition(t *testing.T) {
-	h := &Handler{Store: hosttest.New(t), MemberRuns: func() bool { return false }}
+	h := &Handler{Store: hosttest.New(t), Member: func() (rpc.Conn, error) { return rpc.Conn{}, errors.New("no member runs") }}
 	if at, err := h.locate(t.Context(), rpc.None{}); err != nil || at.Host != "cp-2" || at.Problem != "it has no data" {
 		t.Errorf("got %+v, %v", at, err)
 	}

@@ -25,6 +25,8 @@ const (
 	Configure rpc.Method[Policy, rpc.None] = "/configure"
 
 	Report rpc.Method[rpc.None, state.MemberReport] = "/report"
+	// Progress needs no quorum, as the revision in a report does.
+	Progress rpc.Method[rpc.None, state.Progress] = "/progress"
 	// Await returns once the member's state differs from that of the given epoch.
 	Await   rpc.Method[wake.Epoch, State]  = "/await"
 	Metrics rpc.Method[rpc.None, rpc.None] = "/metrics"

@@ -59,15 +59,15 @@ func Locate(dir datadir.Dir) (state.Position, error) {
 	if _ = log.Close(); at.Index == 0 {
 		return at, errors.New("it never caught up")
 	}
-	at.Revision = highestRevision(dir, at.Index)
+	at.Progress = readProgress(dir)
 	return at, nil
 }
 
-// highestRevision takes each entry that the database has yet to apply for a write. It returns 0 if that cannot be opened.
-func highestRevision(dir datadir.Dir, index uint64) (revision int64) {
+// readProgress returns zero while the member runs, since that has the database locked.
+func readProgress(dir datadir.Dir) (p state.Progress) {
 	db, err := bolt.Open(dir.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Millisecond})
 	if err != nil {
-		return 0
+		return p
 	}
 	defer db.Close()
 	_ = db.View(func(tx *bolt.Tx) error {
@@ -75,17 +75,16 @@ func highestRevision(dir datadir.Dir, index uint64) (revision int64) {
 		if keys == nil || meta == nil || len(meta.Get(schema.MetaConsistentIndexKeyName)) != 8 {
 			return nil
 		}
-		revision = 1
+		p = state.Progress{Revision: 1, Applied: binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName))}
 		last, _ := keys.Cursor().Last()
 		for _, at := range [][]byte{last, meta.Get(schema.ScheduledCompactKeyName)} {
 			if at != nil {
-				revision = max(revision, mvcc.BytesToRev(at).Main)
+				p.Revision = max(p.Revision, mvcc.BytesToRev(at).Main)
 			}
 		}
-		revision += int64(index - min(binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName)), index))
 		return nil
 	})
-	return revision
+	return p
 }
 
 // Extract stages a stopped member's own data, with all of its log applied. etcd's own way to force a new

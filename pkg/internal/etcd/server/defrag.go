@@ -20,6 +20,7 @@ func (m *member) defragment(_ context.Context, serial uint64) error {
 	if !m.portMu.TryLock() {
 		return fail.NotYet.Errorf("the member is busy")
 	}
+	compacted := m.spaceReport().Store.Compacted
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	otherVoter := func(other state.Member) bool { return !other.Learner && uint64(other.ID) != uint64(m.etcd.MemberID()) }
@@ -37,7 +38,7 @@ func (m *member) defragment(_ context.Context, serial uint64) error {
 		klog.InfoS("Defragmented", "from", before, "to", api.Size(m.etcd.Backend().Size()), "took", time.Since(began).Round(time.Millisecond), "err", err)
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.drainedUntil, m.defraggedAt = time.Time{}, time.Now()
+		m.drainedUntil, m.defraggedAt, m.defraggedAfter = time.Time{}, time.Now(), compacted
 		if m.defrag = (state.DefragState{Served: serial, DoneUnderAlarm: true, DoneRecently: true}); err != nil {
 			m.defrag = state.DefragState{Failure: err.Error()}
 		}
@@ -46,10 +47,12 @@ func (m *member) defragment(_ context.Context, serial uint64) error {
 }
 
 func (m *member) defragState() state.DefragState {
-	alarmed := m.alarmed(state.NoSpace)
+	alarmed, compacted := m.alarmed(state.NoSpace), m.spaceReport().Store.Compacted
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.defrag.DoneUnderAlarm = m.defrag.DoneUnderAlarm && alarmed; time.Since(m.defraggedAt) > defragCooldown {
+	// What a later compaction has freed may never show in the sizes, because under NOSPACE nothing more is committed.
+	m.defrag.DoneUnderAlarm = m.defrag.DoneUnderAlarm && alarmed && compacted == m.defraggedAfter
+	if time.Since(m.defraggedAt) > defragCooldown {
 		m.defrag.Failure, m.defrag.DoneRecently = "", false
 	}
 	return m.defrag

@@ -93,6 +93,7 @@ func (c *child) routes() *http.ServeMux {
 	process.Metrics.HandleStream(mux, writeMetrics)
 
 	process.Report.Handle(mux, ask(c, (*member).report))
+	process.Progress.Handle(mux, ask(c, (*member).progress))
 	process.Await.Handle(mux, ask(c, (*member).await))
 	process.History.Handle(mux, ask(c, (*member).history))
 	process.Sightings.Handle(mux, ask(c, (*member).listSightings))

@@ -80,6 +80,8 @@ type member struct {
 	stopping    bool
 	defrag      state.DefragState
 	defraggedAt time.Time
+	// defraggedAfter is the compaction that the last defragmentation followed.
+	defraggedAfter int64
 }
 
 func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {

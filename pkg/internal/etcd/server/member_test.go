@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.uber.org/goleak"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -113,5 +114,31 @@ func TestADrainWhoseCallerDiesReleasesItself(t *testing.T) {
 	}
 	if !m.accepts() {
 		t.Error("the port has not opened again")
+	}
+}
+
+func TestACompactionAfterADefragmentationCallsForAnotherUnderTheAlarm(t *testing.T) {
+	t.Parallel()
+	m := startMember(t)
+	put, err := m.etcd.Put(t.Context(), &pb.PutRequest{Key: []byte("a")})
+	check(t, err)
+	_, err = m.etcd.Alarm(t.Context(), &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: uint64(m.etcd.MemberID()), Alarm: pb.AlarmType_NOSPACE})
+	check(t, err)
+	for m.defragment(t.Context(), 0) != nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	for m.defragState().Running {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if !m.defragState().DoneUnderAlarm {
+		t.Fatal("the defragmentation does not count")
+	}
+	_, err = m.etcd.Compact(t.Context(), &pb.CompactionRequest{Revision: put.Header.Revision, Physical: true})
+	check(t, err)
+	for m.spaceReport().Store.Compacted == 0 {
+		m.prover.prove(t.Context())
+	}
+	if m.defragState().DoneUnderAlarm {
+		t.Error("it counts for a compaction that came after it")
 	}
 }

@@ -86,6 +86,11 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	return r, err
 }
 
+func (m *member) progress(context.Context, rpc.None) (state.Progress, error) {
+	applied, _ := lastApplied(m.etcd)
+	return state.Progress{Applied: applied, Revision: m.etcd.KV().Rev()}, nil
+}
+
 func (m *member) openPort() *clientPort {
 	m.mu.Lock()
 	defer m.mu.Unlock()

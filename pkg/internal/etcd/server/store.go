@@ -86,11 +86,14 @@ func save(ctx context.Context, r process.BackupRequest) (reply process.SaveReply
 }
 
 func drill(ctx context.Context, r process.DrillRequest) (int64, error) {
-	library, err := backup.Browse(ctx, r.Shelf)
+	library, err := backup.OpenLibrary(r.Shelf)
 	if err != nil {
 		return 0, err
 	}
 	defer library.Close()
+	if library, err = library.Browse(ctx, r.Shelf.Origin); err != nil {
+		return 0, err
+	}
 	library.Catalog = library.Of(r.Shelf.Origin.Lineage)
 	snapshot, err := library.OpenAt(ctx, catalog.Point{}, r.Options)
 	if err != nil {
