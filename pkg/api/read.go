@@ -24,7 +24,7 @@ const (
 type Purpose int
 
 const (
-	// ForInstall requires a host to found the cluster on.
+	// ForInstall requires a host to found the cluster on. In a config from "config get", any node will do.
 	ForInstall Purpose = iota
 	// ForRunning does not require one, because the host that founded a running cluster may be gone.
 	ForRunning

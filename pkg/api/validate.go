@@ -61,13 +61,12 @@ func (c *Cluster) checkBootstrap(ps *Problems) {
 }
 
 // checkFounder applies only before the install, because the founding host may be removed afterwards.
+// A config with a resource version is a running cluster's, and render has one of its nodes found the new one.
 func (c *Cluster) checkFounder(ps *Problems) {
-	if _, ok := c.Host(c.Founder()); ok {
+	if _, ok := c.Host(c.Founder()); ok || c.ResourceVersion != 0 && len(c.Nodes) > 0 {
 		return
 	}
 	switch node := c.Bootstrap.Node; {
-	case node == "" && c.ResourceVersion != 0:
-		ps.add("bootstrap.address", `is missing, and a new install needs it or bootstrap.node; if this config is for apply, check it with "config validate --running"`)
 	case node == "":
 		ps.add("bootstrap.address", "is missing; give the temporary host's address, or set bootstrap.node if there is no spare machine")
 	case isHostName(node):

@@ -45,7 +45,7 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 	}
 	out := render.Out(o.dir)
 	changed := out.Track()
-	cfg, err := admin.Render(file, out, console{cmd.ErrOrStderr()})
+	bundles, err := admin.Render(file, out, console{cmd.ErrOrStderr()})
 	if err != nil {
 		return err
 	}
@@ -53,12 +53,18 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 		Changed bool         `json:"changed"`
 		Admin   bundle.Dir   `json:"admin"`
 		Hosts   []bundle.Dir `json:"hosts"`
+		Founder string       `json:"founder,omitempty"`
 	}
-	rendered := result{changed(), out.Admin(), []bundle.Dir{}}
-	for _, host := range cfg.Hosts() {
+	rendered := result{changed(), out.Admin(), []bundle.Dir{}, bundles.Founder}
+	for _, host := range bundles.Config.Hosts() {
 		rendered.Hosts = append(rendered.Hosts, out.Host(host.Name))
 	}
-	return write(cmd.OutOrStdout(), o.output, rendered, func(w io.Writer, _ result) { renderedText(w, cfg, out) })
+	return write(cmd.OutOrStdout(), o.output, rendered, func(w io.Writer, _ result) {
+		renderedText(w, bundles.Config, out)
+		if bundles.Founder != "" {
+			fmt.Fprintf(w, "\n%s founds the cluster. To begin from a snapshot, run \"etcdpivot restore\" there before you install it.\n", bundles.Founder)
+		}
+	})
 }
 
 func renderedText(w io.Writer, cfg *api.Cluster, out render.Out) {

@@ -31,6 +31,8 @@ type Rendered struct {
 	Kubeadm string
 	// Manifests are to be applied once the Kubernetes API is up.
 	Manifests []string
+	// Founder names the host that founds the cluster. It is empty if the directory's cluster has been founded already.
+	Founder string
 
 	out render.Out
 }
@@ -49,12 +51,12 @@ func Render(ctx context.Context, opts RenderOptions) (_ Rendered, err error) {
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return Rendered{}, err
 	}
-	cfg, err := admin.Render(file, out, report)
+	rendered, err := admin.Render(file, out, report)
 	if err != nil {
 		return Rendered{}, err
 	}
-	r := Rendered{Admin: string(out.Admin()), Kubeadm: out.Kubeadm(), Manifests: []string{out.RBAC()}, out: out}
-	if cfg.Backup.CronJob.Schedule != "" {
+	r := Rendered{Admin: string(out.Admin()), Kubeadm: out.Kubeadm(), Manifests: []string{out.RBAC()}, Founder: rendered.Founder, out: out}
+	if rendered.Config.Backup.CronJob.Schedule != "" {
 		r.Manifests = append(r.Manifests, out.CronJob(), out.CronJobSecret())
 	}
 	return r, nil

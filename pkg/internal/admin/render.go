@@ -1,25 +1,76 @@
 package admin
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 )
 
-// Render writes the bundles of a config into out, and returns the config that they hold.
-func Render(file *ConfigFile, out render.Out, report Reporter) (*api.Cluster, error) {
-	cfg, err := file.over(runningConfig(out))
+// Rendered describes the bundles in a directory.
+type Rendered struct {
+	Config *api.Cluster
+	// Founder is the host that founds the cluster. It is empty if the directory's cluster has been founded already.
+	Founder string
+}
+
+// Render writes the bundles of a config into out.
+func Render(file *ConfigFile, out render.Out, report Reporter) (Rendered, error) {
+	running := runningConfig(out)
+	cfg, err := file.over(running)
 	if err != nil {
-		return nil, err
+		return Rendered{}, err
+	}
+	rendered := Rendered{Config: cfg}
+	switch {
+	case running == nil:
+		ensureFounder(cfg, report)
+		warnOfHiddenFounder(cfg, report)
+		rendered.Founder = cfg.Founder()
+	case cfg.ResourceVersion != 0:
+		// A new founder among these keys could found a second cluster beside the one that runs.
+		report.Warn("these bundles belong to a cluster that has been founded; to rebuild it from a snapshot, give --out a new directory")
 	}
 	if err := out.All(cfg); err != nil {
-		return nil, err
+		return Rendered{}, err
 	}
 	warnOfExpiry(report, out.Admin().AdminCertificates())
 	if out.Overridden(*cfg) {
 		report.Warn(`this directory's cluster runs with another config, which only apply changes; "etcdpivot config get" prints it`)
 	}
-	return cfg, nil
+	return rendered, nil
+}
+
+// ensureFounder has a node found the cluster if the config names no founder, as after an adoption or once the founder was replaced.
+func ensureFounder(cfg *api.Cluster, report Reporter) {
+	if _, named := cfg.Host(cfg.Founder()); named {
+		return
+	}
+	rank := func(n api.Node) int {
+		switch {
+		case cfg.VolumeOf(n.Name).Type != api.VolumeHostPath:
+			// Its pod would not find the snapshot that restore stages.
+			return 2
+		case !n.Address.IsValid():
+			return 1
+		}
+		return 0
+	}
+	founder := slices.MinFunc(cfg.Nodes, func(a, b api.Node) int { return cmp.Compare(rank(a), rank(b)) })
+	cfg.Bootstrap = api.Bootstrap{Node: founder.Name, Removal: api.RemovalAutomatic}
+	report.Warn(fmt.Sprintf("none of the config's hosts is its founder, so %s founds the cluster; to choose another node, set bootstrap.node", founder.Name))
+}
+
+// warnOfHiddenFounder is for a running cluster's config. Its nodes may have found each other through a token, or through a host that is gone.
+func warnOfHiddenFounder(cfg *api.Cluster, report Reporter) {
+	founder, _ := cfg.Host(cfg.Founder())
+	mustCall := func(n api.Node) bool { return n.Name != founder.Name && !n.Address.IsValid() }
+	if cfg.ResourceVersion != 0 && !founder.Address.IsValid() && slices.ContainsFunc(cfg.Nodes, mustCall) {
+		report.Warn(fmt.Sprintf("%s has no address in the config, so the other nodes find it only through join or --join; check that one of those leads to it", founder.Name))
+	}
 }
 
 // runningConfig returns the config of the cluster that was installed from this directory, if its admin bundle has seen one.
