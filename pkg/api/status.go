@@ -170,6 +170,9 @@ type HostStatus struct {
 	Removed bool `json:"removed,omitempty"`
 	// Standby means that it has joined beyond replicas, and waits as a learner for a node to leave.
 	Standby bool `json:"standby,omitempty"`
+	// SetAside lists the directories of data that it has set aside, and SetAsideBytes is the room that they take.
+	SetAside      []string `json:"setAside,omitempty"`
+	SetAsideBytes int64    `json:"setAsideBytes,omitempty"`
 	// Notes hold whatever is wrong with the host or worth knowing.
 	Notes []string `json:"notes,omitempty"`
 }

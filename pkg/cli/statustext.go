@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -101,6 +102,11 @@ func factsOf(s api.Status) []fact {
 			add("Standby", h.Name+": it waits for a node to leave")
 		}
 	}
+	for _, h := range s.Hosts {
+		if len(h.SetAside) > 0 {
+			add("Set aside", describeSetAside(h))
+		}
+	}
 	if s.WaitingFor != "" {
 		add("Waiting for", s.WaitingFor)
 	}
@@ -170,4 +176,13 @@ func describeComparison(c api.ComparisonStatus) string {
 		return fmt.Sprintf("the same on %s at revision %d, %s ago", strings.Join(c.Members, ", "), c.Revision, ago)
 	}
 	return fmt.Sprintf("differed at revision %d, %s ago", c.Revision, ago)
+}
+
+// describeSetAside names the directories that hold the dated ones, of which there may be many.
+func describeSetAside(h api.HostStatus) string {
+	var parents []string
+	for _, dated := range h.SetAside {
+		parents = append(parents, path.Dir(dated))
+	}
+	return fmt.Sprintf("%s: %s in %s", h.Name, api.Size(h.SetAsideBytes), strings.Join(slices.Compact(parents), " and "))
 }

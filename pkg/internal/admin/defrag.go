@@ -34,9 +34,18 @@ func (c *Cluster) Defragment(ctx context.Context, mayPause bool) (*Defragmented,
 		left = append(left, errors.New(after.Condition(api.ConditionDegraded).Message))
 	}
 	for _, m := range after.Members {
-		if why := plan.WhyNoDefragSpace(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes)); why != "" && m.SizeBytes > 0 {
+		if why := plan.WhyNoDefragSpace(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes), setAsideOn(after, m.Name)); why != "" && m.SizeBytes > 0 {
 			left = append(left, errors.New(why))
 		}
 	}
 	return &Defragmented{before, after}, errors.Join(left...)
+}
+
+func setAsideOn(s api.Status, host string) state.SetAside {
+	for _, h := range s.Hosts {
+		if h.Name == host {
+			return state.SetAside{Paths: h.SetAside, Size: api.Size(h.SetAsideBytes)}
+		}
+	}
+	return state.SetAside{}
 }

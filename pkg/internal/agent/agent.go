@@ -23,6 +23,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/rollout"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/statuscache"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/supervisor"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/trimmer"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/controller"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -166,6 +167,8 @@ func (a *Agent) Run(ctx context.Context) error {
 	for _, service := range []func(context.Context){a.followLogSettings, a.serveHealthOnLoopback, a.announcer.Run, a.claimer.Run, a.publisher.Run, a.loop.Run, a.backups.Run, a.archive.Run, a.drills.Run, a.store.KeepSaved, a.links.Run} {
 		running.Go(func() { service(services) })
 	}
+	// Nothing waits for it, because it reads the data disk, which may hang.
+	go (&trimmer.Trimmer{Store: a.store, Log: a.opts.Log}).Run(services)
 	for ctx.Err() == nil {
 		epoch := a.store.Adopted.Epoch()
 		err := a.runAtAddress(ctx)

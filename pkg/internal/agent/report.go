@@ -63,6 +63,7 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	s := a.supervisor.Status()
 	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
 	r.Notes, r.Trust = slices.Concat(r.Notes, a.certs.Problems(), a.supervisor.Notices()), a.certs.Trust()
+	r.SetAside = a.supervisor.SetAside()
 	r.Replaced, r.Uses = a.certs.Replaced(), a.usage.Report(a.State().Retiring(), nil)
 	if req.Leading {
 		a.publisher.Renew()

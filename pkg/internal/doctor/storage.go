@@ -60,9 +60,10 @@ func (h Host) checkSpace(_ context.Context, f *findings) {
 		case err != nil:
 			f.fail(fmt.Sprintf("%s: %v", root, err), "check its disk")
 		case free < datadir.MinFree:
-			f.fail(fmt.Sprintf("%s has %s free, and etcd stops when its disk is full", root, free), "make room now")
+			f.fail(fmt.Sprintf("%s has %s free, and etcd stops when its disk is full", root, free), h.Dir.SetAsideRoomOn(root).Cure("make room now"))
 		case free < want:
-			f.warn(fmt.Sprintf("%s has %s free, and a full database with its copy would take %s", root, free, want), "make room, or lower storage.quota")
+			f.warn(fmt.Sprintf("%s has %s free, and a full database with its copy would take %s", root, free, want),
+				h.Dir.SetAsideRoomOn(root).Cure("make room, or lower storage.quota"))
 		default:
 			f.ok("%s has %s free", root, free)
 		}

@@ -43,16 +43,16 @@ func (o Observation) wantsDefrag(s MemberState) bool {
 }
 
 func whyNoDefragSpace(s MemberState) string {
-	return WhyNoDefragSpace(s.Name, s.Report.InUse, s.Report.Store.DiskFree)
+	return WhyNoDefragSpace(s.Name, s.Report.InUse, s.Report.Store.DiskFree, s.Host.Report.SetAside)
 }
 
 // DefragSpaceNeeded is the free disk space that a defragmentation takes.
 func DefragSpaceNeeded(inUse api.Size) api.Size { return inUse + copyMargin }
 
 // WhyNoDefragSpace says why a disk cannot hold the copy that a defragmentation makes, or returns "".
-func WhyNoDefragSpace(host string, inUse, diskFree api.Size) string {
+func WhyNoDefragSpace(host string, inUse, diskFree api.Size, aside state.SetAside) string {
 	if need := DefragSpaceNeeded(inUse); diskFree < need {
-		return fmt.Sprintf("%s cannot be defragmented: its disk has %s free and the copy needs %s; make room there", host, diskFree, need)
+		return fmt.Sprintf("%s cannot be defragmented: its disk has %s free and the copy needs %s; %s", host, diskFree, need, aside.Cure("make room there"))
 	}
 	return ""
 }

@@ -145,7 +145,8 @@ func (o Observation) riskOfReplacing(s MemberState) error {
 	case s.mayHaveClients():
 		return fmt.Errorf("%s may still have clients", s.Name)
 	case kept && s.Report != nil && s.Report.Store.DiskFree < DefragSpaceNeeded(o.dataSize()):
-		return fmt.Errorf("%s needs %s free for a new member beside the damaged data; make room there", s.Name, DefragSpaceNeeded(o.dataSize()))
+		return fmt.Errorf("%s needs %s free for a new member beside the damaged data; %s",
+			s.Name, DefragSpaceNeeded(o.dataSize()), s.Host.Report.SetAside.Cure("make room there"))
 	}
 	return o.riskOfRemovingByHand(s)
 }

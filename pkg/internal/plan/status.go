@@ -74,6 +74,7 @@ func hostStatus(h Host) api.HostStatus {
 	notes := []string{h.ReportError, h.BrokenLink}
 	if r := h.Report; r != nil {
 		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == state.Retired
+		status.SetAside, status.SetAsideBytes = r.SetAside.Paths, int64(r.SetAside.Size)
 		notes = append(append(notes, r.Problem), r.Notes...)
 		if r.Backup.Failure != "" {
 			notes = append(notes, "its last snapshot failed: "+r.Backup.Failure)

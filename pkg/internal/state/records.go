@@ -30,12 +30,37 @@ type Record struct {
 	Alone       bool `json:"alone,omitempty"`
 	// ServedAt is a time at which the member served clients, at most some minutes before it last did.
 	ServedAt time.Time `json:"servedAt,omitzero"`
+	// RestoredAt is when the host went over to the last cluster that a restore or a recovery made, by its own clock.
+	RestoredAt time.Time `json:"restoredAt,omitzero"`
+	// Uncordoned is the cordon that the host gave back while no leader could end it.
+	Uncordoned Cordon `json:"uncordoned,omitzero"`
 }
 
 // Admits reports whether the host may follow that cluster. A host that has not finished founding its own may follow any,
 // and so may one whose cluster could have to yield.
 func (r Record) Admits(cluster Identity) bool {
 	return /* guard: unserved-founding */ r.FoundingToken != "" || /* guard: unserved-founding */ r.Provisional || r.Cluster.Follows(cluster)
+}
+
+// leaseReuse is the minute for which kube-apiserver reuses a lease, and some seconds for a request that waits for a connection.
+const leaseReuse = 75 * time.Second
+
+// Succeeding returns r with the time noted, if it takes the host from the cluster of old to a restore of that.
+// No member of a restored cluster starts before the old one is fenced, so every old lease was granted by then.
+func (r Record) Succeeding(old Record, now time.Time) Record {
+	if r.Cluster.Generation > old.Cluster.Generation && (old.Cluster.Known() || r.Restoring == r.Cluster.ID) {
+		r.RestoredAt = now
+	}
+	return r
+}
+
+// LeaseReuseLeft returns for how much longer kube-apiserver may use a lease from before the last restore.
+func (r Record) LeaseReuseLeft(now time.Time) time.Duration {
+	if now.Before(r.RestoredAt) {
+		// The clock has been set back, so the time that has passed is unknown.
+		return 0
+	}
+	return max(leaseReuse-now.Sub(r.RestoredAt), 0)
 }
 
 // HostStateCopy is a host's state, kept beside its data in case the bundle loses it.

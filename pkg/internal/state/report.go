@@ -25,6 +25,8 @@ type Report struct {
 	Phase    Phase  `json:"phase"`
 	// Terminating means that its agent has been told to end. Its member may serve for a while yet.
 	Terminating bool `json:"terminating,omitempty"`
+	// Uncordoned is that of its Record.
+	Uncordoned Cordon `json:"uncordoned,omitzero"`
 	// Problem says why the host is Blocked.
 	Problem   string        `json:"problem,omitempty"`
 	Notes     []string      `json:"notes,omitempty"`
@@ -32,6 +34,8 @@ type Report struct {
 	Publisher Publisher     `json:"publisher"`
 	// DataDir lets a command that runs on the host leave room there for etcd.
 	DataDir string `json:"dataDir,omitempty"`
+	// SetAside is the data that it has set aside.
+	SetAside SetAside `json:"setAside,omitzero"`
 	// HasData means that its data directory holds data of this cluster, or did when it was last looked at.
 	HasData bool        `json:"hasData,omitempty"`
 	Backup  BackupState `json:"backup,omitzero"`

@@ -28,7 +28,7 @@ const retireGrace = 15 * time.Second
 func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
 	f = s.store.Facts()
 	f.Cold, f.Waited = !s.startedAt.IsZero(), time.Since(s.startedAt)
-	s.readNotices()
+	s.readSetAside()
 	if f.SetAsideLabel, err = s.store.Bundle.SetAsideFile().ReadOrZero(); err != nil {
 		return f, err
 	}
@@ -102,7 +102,7 @@ func (s *Supervisor) found(ctx context.Context, f host.Facts) error {
 }
 
 func (s *Supervisor) start(ctx context.Context, f host.Facts) error {
-	if err := s.store.SetRecord(f.RecordStart()); err != nil {
+	if err := s.store.SetRecord(f.RecordStart().Succeeding(f.Record, fault.Now())); err != nil {
 		return err
 	}
 	if err := version.Fits(fault.EtcdVersion(), f.Record.Etcd); err != nil {
@@ -190,7 +190,8 @@ func (s *Supervisor) startRestored(ctx context.Context, f host.Facts) error {
 	d, r := f.State, f.State.Restore
 	if r.Digest == "" && !restore.Staged(s.store.Dir(), restore.OwnData) {
 		if _, err := process.CallIsolated(ctx, s.cfg.Log, process.Extract, s.store.Dir()); err != nil {
-			return fmt.Errorf("recovering from its data: %w; this is tried again, so make room if the disk is full, and only if the data is to blame, restore a snapshot", err)
+			const advice = "this is tried again, so make room if the disk is full, and only if the data is to blame, restore a snapshot"
+			return fmt.Errorf("recovering from its data: %w; %s", err, s.SetAside().Cure(advice))
 		}
 		fault.Point("extracted")
 	}

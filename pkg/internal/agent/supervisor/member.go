@@ -84,6 +84,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 		s.setPhase(state.Starting, "")
 	}
 	launch.Dir, launch.Settings, launch.Member = s.store.Dir(), s.store.State().Settings(), s.store.Record().MemberID
+	launch.LeaseReuse = s.store.Record().LeaseReuseLeft(fault.Now())
 	roots, _ := s.store.Bundle.Credentials().Roots()
 	err := process.Start.Send(ctx, p.Conn, launch)
 	if err == nil {
@@ -142,7 +143,7 @@ func (s *Supervisor) supervise(ctx context.Context, p *process.Process, roots []
 			continue
 		case <-check.C:
 			s.noteMember()
-			s.readNotices()
+			s.readSetAside()
 			if s.store.CopyBesideData(); !s.removed(ctx) && !s.cutOffByNewRoot(roots) {
 				continue
 			}

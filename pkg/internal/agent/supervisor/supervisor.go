@@ -83,7 +83,8 @@ type Supervisor struct {
 	startedAt time.Time
 	servedAt  time.Time
 
-	notices atomic.Pointer[[]string]
+	notices      atomic.Pointer[[]string]
+	setAsideRoom atomic.Pointer[state.SetAside]
 
 	mu      sync.Mutex
 	status  Status
@@ -138,7 +139,18 @@ func (s *Supervisor) Notices() []string {
 	return nil
 }
 
-func (s *Supervisor) readNotices() { s.notices.Store(new(s.store.Dir().Notices())) }
+// SetAside returns the room that all such data took when it was last measured. It reads no file either.
+func (s *Supervisor) SetAside() state.SetAside {
+	if room := s.setAsideRoom.Load(); room != nil {
+		return *room
+	}
+	return state.SetAside{}
+}
+
+func (s *Supervisor) readSetAside() {
+	s.notices.Store(new(s.store.Dir().Notices()))
+	s.setAsideRoom.Store(new(s.store.Dir().SetAsideRoom()))
+}
 
 // Leads reports whether the member is the raft leader, as far as is known without asking it.
 func (s *Supervisor) Leads() bool {

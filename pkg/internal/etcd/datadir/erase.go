@@ -16,7 +16,7 @@ import (
 
 // Copies lists the directory itself and each one that was set aside in it, if they hold anything.
 func (d Dir) Copies() []Dir {
-	return slices.DeleteFunc(append([]Dir{d}, d.setAsideCopies()...), func(c Dir) bool { return !c.HoldsAnything() })
+	return slices.DeleteFunc(append([]Dir{d}, d.SetAsideCopies()...), func(c Dir) bool { return !c.HoldsAnything() })
 }
 
 // CopiesOf lists those that hold nothing but what that cluster has too. Data of another cluster, or with a notice, may be the only copy.
@@ -24,8 +24,7 @@ func (d Dir) CopiesOf(cluster api.ID) []Dir {
 	return slices.DeleteFunc(d.Copies(), func(c Dir) bool {
 		var data host.Data
 		segments, _ := c.segments()
-		_, noNotice := os.Lstat(filepath.Join(c.Data, noticeFile))
-		return noNotice == nil || len(segments) == 0 || readOwner(&data, segments[0]) != nil || data.Cluster != cluster
+		return c.has(noticeFile) || len(segments) == 0 || readOwner(&data, segments[0]) != nil || data.Cluster != cluster
 	})
 }
 

@@ -1,5 +1,5 @@
 // Package datadir inspects and verifies a member's data directory for the agent, and sets data aside. Only Erase
-// deletes data.
+// deletes data that etcd would read.
 package datadir
 
 import (
@@ -187,7 +187,7 @@ func (d Dir) roomToStart() error {
 			need = api.MiB
 		}
 		if free, err := Free(root); err == nil && free < need {
-			return fmt.Errorf("the disk of %s is full: %s free, and %s are needed to start; make room", root, free, need)
+			return fmt.Errorf("the disk of %s is full: %s free, and %s are needed to start; %s", root, free, need, d.SetAsideRoomOn(root).Cure("make room"))
 		}
 	}
 	return nil

@@ -33,7 +33,7 @@ func (d Dir) SetAsideWithNotice(reason string, now time.Time) (string, error) {
 
 // Notices says of each such copy why it was made, and where it lies.
 func (d Dir) Notices() (notices []string) {
-	for _, aside := range d.setAsideCopies() {
+	for _, aside := range d.SetAsideCopies() {
 		if reason, err := os.ReadFile(filepath.Join(aside.Data, noticeFile)); err == nil {
 			notices = append(notices, fmt.Sprintf("%s; its data is kept in %s, so delete that once you no longer need it", bytes.TrimSpace(reason), aside.Data))
 		}
@@ -41,16 +41,22 @@ func (d Dir) Notices() (notices []string) {
 	return notices
 }
 
-func (d Dir) setAsideCopies() (copies []Dir) {
+// SetAsideCopies lists the dated directories, the oldest first.
+func (d Dir) SetAsideCopies() (copies []Dir) {
 	entries, _ := os.ReadDir(filepath.Join(d.Data, SetAsideDir))
 	for _, entry := range entries {
-		aside := Dir{Data: filepath.Join(d.Data, SetAsideDir, entry.Name())}
-		if d.WALRoot != "" {
-			aside.WALRoot = filepath.Join(d.WALRoot, SetAsideDir, entry.Name())
-		}
-		copies = append(copies, aside)
+		copies = append(copies, d.within(filepath.Join(SetAsideDir, entry.Name())))
 	}
 	return copies
+}
+
+// within returns the directory of the same shape that has that name in each root.
+func (d Dir) within(name string) Dir {
+	inner := Dir{Data: filepath.Join(d.Data, name)}
+	if d.WALRoot != "" {
+		inner.WALRoot = filepath.Join(d.WALRoot, name)
+	}
+	return inner
 }
 
 func (d Dir) setAside(reason string, now time.Time, files ...string) (string, error) {
@@ -73,7 +79,10 @@ func (d Dir) setAside(reason string, now time.Time, files ...string) (string, er
 			return "", err
 		}
 	}
-	return filepath.Join(d.Data, name), nil
+	// The next member may need this room at once. A failure costs only room, and the agent tries again.
+	aside := d.within(name)
+	_ = aside.DropPadding()
+	return aside.Data, nil
 }
 
 // HoldsAnything reports whether there is something to set aside, usable or not.

@@ -66,11 +66,17 @@ func (d Dir) WALIsEmpty() bool {
 	return index == 0
 }
 
+// firstIndexOf reads the raft index at which a segment begins from its name.
+func firstIndexOf(segment string) (index uint64, named bool) {
+	var sequence uint64
+	_, err := fmt.Sscanf(filepath.Base(segment), "%016x-%016x.wal", &sequence, &index)
+	return index, err == nil
+}
+
 // readToBreak returns the offset at which a segment's valid records end, and the highest raft index up to there.
 func readToBreak(segment *os.File) (offset int64, index uint64) {
-	var sequence uint64
-	if _, err := fmt.Sscanf(filepath.Base(segment.Name()), "%016x-%016x.wal", &sequence, &index); err == nil && index > 0 {
-		index--
+	if start, named := firstIndexOf(segment.Name()); named && start > 0 {
+		index = start - 1
 	}
 	decoder := wal.NewDecoder(fileutil.NewFileReader(segment))
 	for record := new(walpb.Record); decoder.Decode(record) == nil; {

@@ -47,6 +47,7 @@ const (
 	Verify           rpc.Method[datadir.Dir, rpc.None]        = "/verify"
 	Locate           rpc.Method[datadir.Dir, state.Position]  = "/locate"
 	Extract          rpc.Method[datadir.Dir, rpc.None]        = "/extract"
+	Trim             rpc.Method[datadir.Trimming, rpc.None]   = "/trim"
 	ActivateSnapshot rpc.Method[restore.Activation, rpc.None] = "/plant"
 )
 
@@ -117,6 +118,8 @@ type Launch struct {
 	Member        api.ID
 	FoundingToken string
 	Sponsor       netip.Addr
+	// LeaseReuse is for how much longer kube-apiserver may use a lease of the cluster that a restore has replaced.
+	LeaseReuse time.Duration
 }
 
 // State is the part of the member's state that the agent watches through Await.

@@ -115,7 +115,8 @@ func checkRoom(dir datadir.Dir, database, logs api.Size) error {
 			need += logs + datadir.MinFree
 		}
 		if free, err := datadir.Free(root); err == nil && free < need {
-			return fail.Unsafe.Errorf("the disk of %s has %s free, and restoring beside the old data takes %s; make room", root, free, need)
+			return fail.Unsafe.Errorf("the disk of %s has %s free, and restoring beside the old data takes %s; %s",
+				root, free, need, dir.SetAsideRoomOn(root).Cure("make room"))
 		}
 	}
 	return nil

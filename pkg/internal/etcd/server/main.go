@@ -86,6 +86,7 @@ func (c *child) routes() *http.ServeMux {
 	process.Extract.Accept(mux, func(_ context.Context, dir datadir.Dir) error {
 		return crashOnPanic(func() error { return restore.Extract(dir) })
 	})
+	process.Trim.Accept(mux, func(_ context.Context, t datadir.Trimming) error { return crashOnPanic(t.Run) })
 	process.ActivateSnapshot.Accept(mux, func(_ context.Context, p restore.Activation) error {
 		return crashOnPanic(func() error { return restore.ActivateSnapshot(p) })
 	})
