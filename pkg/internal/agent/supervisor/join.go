@@ -32,7 +32,7 @@ func (s *Supervisor) awaitInvitation(ctx context.Context) error {
 			inv.recorded <- err
 			return nil //nolint:nilerr // The refusal is the leader's to handle, and does not block this host.
 		}
-		if err = s.store.SetRecord(record); err == nil {
+		if err = s.store.SetRecord(record.Succeeding(s.store.Record(), fault.Now())); err == nil {
 			s.setPhase(state.Starting, "")
 			fault.Point("invited")
 		}

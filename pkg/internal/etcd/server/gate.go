@@ -54,6 +54,14 @@ func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, ha
 
 // settling runs after etcd's own interceptors, so that they count a write once however often it is proposed.
 func (g gate) settling(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	reply, err := g.settle(ctx, req, info, handler)
+	if g.member.regrantEventLeases(ctx, req, err) {
+		return g.settle(ctx, req, info, handler)
+	}
+	return reply, err
+}
+
+func (g gate) settle(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	switch req := req.(type) {
 	case *pb.TxnRequest:
 		return g.member.settler.Txn(ctx, req)

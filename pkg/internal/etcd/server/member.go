@@ -67,6 +67,8 @@ type member struct {
 	prefixes  atomic.Pointer[[]state.PrefixUsage]
 	startedAt time.Time
 	changed   wake.Signal
+	// leaseReuse is that of the launch.
+	leaseReuse time.Duration
 
 	// portMu is held while the port opens or drains and during a defragmentation, which can take seconds. mu is held only briefly.
 	portMu sync.Mutex
@@ -84,6 +86,7 @@ type member struct {
 
 func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m := &member{child: c, embedded: etcd, etcd: etcd.Server, space: newSpace(etcd.Server, launch.Dir), settings: launch.Settings, startedAt: time.Now()}
+	m.leaseReuse = launch.LeaseReuse
 	m.prover = newProver(m.etcd, c.peer, m.space, timing.Of(launch.Settings.Timing).Proof())
 	m.settler = settle.New(v3rpc.NewQuotaKVServer(m.etcd), m.etcd.KV(), timing.Of(launch.Settings.Timing).Proof())
 	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
