@@ -15,7 +15,7 @@ const (
 	lateRounds = 12
 )
 
-// claim has a host that speaks for its cluster call the founder's address.
+// claim has a host that speaks for its cluster call those that may be in a second one.
 func (w *world) claim(h *node) {
 	if w.now-h.claimedAt > claimMemory {
 		h.claim = state.Claim{}

@@ -14,7 +14,7 @@ import (
 const claimInterval = time.Second
 
 // Claimer keeps telling whoever has the founder's address that the cluster exists. A founder that has been
-// reinstalled may know none of today's hosts, and would found another.
+// reinstalled may know none of today's hosts, and would found another, which a reinstalled node may then join.
 type Claimer struct {
 	Store *hoststate.Store
 	// Speaks reports whether this host speaks for the cluster now.

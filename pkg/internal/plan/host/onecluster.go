@@ -67,7 +67,7 @@ func (f Facts) decideFounding() Verdict {
 	return f.unlessAwaiting(verdict(CreateCluster, "no host that answers has a record of a cluster"))
 }
 
-// Claims returns what this host tells the founder, and the addresses and names at which that may be.
+// Claims returns what this host tells the hosts that may be in a second cluster, and the addresses and names at which they may be.
 func (f Facts) Claims() (claim state.Claim, places []string) {
 	d := f.State
 	if !d.Cluster.Known() || d.Provisional {
@@ -83,6 +83,14 @@ func (f Facts) Claims() (claim state.Claim, places []string) {
 		// A founder that picks its own address may have another by now.
 		if configured, _ := d.Config.Host(founder); !configured.Address.IsValid() {
 			places = append(places, d.Config.Join...)
+		}
+	}
+	// A reinstalled node may have joined such a founder. Its old bundle takes no other call from a host that joined by token.
+	for _, n := range d.Config.Nodes {
+		if f.ByToken && d.Enrolment(n.Name).Key == "" && n.Name != f.Name {
+			for _, address := range d.Addresses(n.Name) {
+				places = append(places, address.String())
+			}
 		}
 	}
 	slices.Sort(places)
