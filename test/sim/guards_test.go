@@ -125,6 +125,8 @@ var guards = []guard{
 	byToken(without("a cordon waits for the drain", noLostRequest, never("cordon-drained"))),
 	byToken(without("a cordon waits for another leader", noLostRequest, never("cordon-leader"))),
 	byToken(without("upkeep respects a cordon", oneAtATime, never("respect-cordon"))),
+	byToken(without("a restore starts on no cordoned host", quorumKept, never("rescue-cordon"))),
+	byToken(without("a cordoned host does not raise the quorum", quorumKept, never("promote-cordoned"))),
 
 	damaged(without("wait for a silent host", oneCluster, never("await-silent"))),
 	damaged(without("heed a claim", converges, never("claim"))),

@@ -79,7 +79,7 @@ func TestTokenSchedules(t *testing.T) {
 	if *seed != 0 {
 		t.Skip("TestSchedules runs any one seed")
 	}
-	simulate(t, firstTokenSeed, *tokenSchedules, 95, "joins as a node", "joins as the standby", "joins killed", "leaves", "cordons ready", "cordons killed", "reboots")
+	simulate(t, firstTokenSeed, *tokenSchedules, 95, "joins as a node", "joins as the standby", "joins killed", "leaves", "cordons ready", "cordons killed", "reboots", "cordons restored")
 }
 
 func TestDamageSchedules(t *testing.T) {
@@ -101,6 +101,7 @@ func TestRareSchedules(t *testing.T) {
 		{"two members are outvoted, and one of them dies", "3000113192", "remove etcd-bootstrap, whose data differs"},
 		{"the quorum is lost while a removed member still has its damaged data", "3000100857", "record that the damaged member on cp-2 has been replaced"},
 		{"two nodes die while a third is leaving", "2000190959", "cp-1 does not answer; cp-2 does not answer"},
+		{"a reinstalled node joins a second cluster, and only hosts from tokens are left", "3000098523", "cp-1 sets its data aside: cluster e was founded empty"},
 	} {
 		out, err := exec.CommandContext(t.Context(), program, "-seed="+c.seed).CombinedOutput()
 		if err != nil || !strings.Contains(string(out), c.situation) {

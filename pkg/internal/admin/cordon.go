@@ -10,6 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
@@ -87,7 +88,25 @@ func (c *Cluster) Uncordon(ctx context.Context, host string, patience time.Durat
 		result.Changed = reply.Changed
 		return err
 	})
+	if fail.Locked.Is(err) {
+		result.Changed, err = c.uncordonWithoutLeader(ctx, result.Host, err)
+	}
 	return result, err
+}
+
+// uncordonWithoutLeader leaves word with the host itself, for a recovery or the next leader to find.
+// It returns the refusal if that host does not answer, or is not known to be cordoned.
+func (c *Cluster) uncordonWithoutLeader(ctx context.Context, host string, refusal error) (changed bool, _ error) {
+	o, err := c.agents.Observe(ctx)
+	if err != nil || o.Host(host).Report == nil || o.State.CordonOf(host) == 0 {
+		return false, refusal
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if changed, err = agentapi.Uncordon.Call(ctx, c.agents.Client.To(host, o.Host(host).Address), *o.State.Cordon); err != nil {
+		return false, errors.Join(refusal, err)
+	}
+	return changed, nil
 }
 
 // inTurn repeats a change until the deadline, unless it is refused for good.

@@ -15,7 +15,7 @@ import (
 
 // administrative lists the calls by which a person changes something. The leader's steps are in the history instead.
 var administrative = []string{
-	string(agentapi.Change), string(agentapi.Enrol), string(agentapi.Withdraw), string(agentapi.StoreEjectFiles),
+	string(agentapi.Change), string(agentapi.Uncordon), string(agentapi.Enrol), string(agentapi.Withdraw), string(agentapi.StoreEjectFiles),
 	string(agentapi.Stage), string(agentapi.BeginRestore), string(agentapi.RotateLeaves), string(agentapi.AcceptIssuer), string(agentapi.Retire),
 }
 

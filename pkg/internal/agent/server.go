@@ -100,6 +100,7 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Snapshots.Handle(mux, a.archive.List)
 	agentapi.SeesProbe.Handle(mux, a.archive.SeesProbe)
 	agentapi.Change.Handle(mux, a.change)
+	agentapi.Uncordon.Handle(mux, a.store.GiveBackCordon)
 	agentapi.Request.Handle(mux, a.loop.Serve)
 	agentapi.Withdraw.Accept(mux, func(ctx context.Context, _ rpc.None) error { return a.publisher.Withdraw(ctx) })
 	agentapi.Emit.Accept(mux, func(_ context.Context, history []api.Event) error {

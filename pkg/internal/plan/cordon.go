@@ -14,6 +14,47 @@ import (
 
 func (o Observation) cordoned(s MemberState) bool { return o.State.CordonOf(s.Name) != 0 }
 
+// cordonGivenBack reports whether the cordoned host was uncordoned while there was no leader.
+func (o Observation) cordonGivenBack(c state.Cordon) bool {
+	r := o.Host(c.Host).Report
+	return r != nil && r.Uncordoned.Same(c)
+}
+
+// riskOfRelyingOn says why a host that answers must not become the only voter: it may go down at any moment.
+func (o Observation) riskOfRelyingOn(h Host) error {
+	switch c := o.State.Cordon; {
+	case h.Report == nil:
+	case h.Report.Terminating:
+		return fmt.Errorf(`%s is shutting down; start it again, and run "etcdpivot uncordon %[1]s" if it is cordoned`, h.Name)
+	case c == nil || c.Host != h.Name || o.cordonGivenBack(*c):
+	// Only a leader ends a cordon that has expired. Without one, the clock of its host decides.
+	case /* guard: rescue-cordon */ o.Quorum || /* guard: rescue-cordon */ !h.Report.Clock.After(c.Until):
+		return fmt.Errorf(`%s is cordoned until %s, and may be switched off at any moment; make sure that it stays on, and run "etcdpivot uncordon %[1]s"`,
+			h.Name, c.Until.Format(time.RFC3339))
+	}
+	return nil
+}
+
+// rejoinsCordoned reports whether the member's host had a vote when it was cordoned, and has lost it in a restore.
+func (o Observation) rejoinsCordoned(s MemberState) bool {
+	return o.cordoned(s) && o.State.Cordon.Rejoins
+}
+
+// riskOfPromotingCordoned lets a cordoned host have its vote back, if that leaves the quorum as it is. The other voters
+// then need the host no more than before.
+func (o Observation) riskOfPromotingCordoned(s MemberState) error {
+	switch t := o.voterCount(); {
+	case !o.cordoned(s):
+	case !o.rejoinsCordoned(s):
+		return fmt.Errorf("%s is cordoned, and is promoted only after that", s.Name)
+	case /* guard: promote-cordoned */ Majority(t.voters+1) > Majority(t.voters), t.spare() < 0:
+		return fmt.Errorf("%s is cordoned, and is promoted only once the other voters are a quorum without it", s.Name)
+	case s.Report.Cordon != o.State.Cordon.Serial:
+		return fmt.Errorf("%s is cordoned, and would take clients if it were promoted now", s.Name)
+	}
+	return nil
+}
+
 // describeCordon tells someone whom the cordon holds up how it ends.
 func describeCordon(c state.Cordon) string {
 	return fmt.Sprintf(`%s is cordoned until %s; "etcdpivot uncordon %[1]s" ends that`, c.Host, c.Until.Format(time.RFC3339))
@@ -30,6 +71,7 @@ func (o Observation) withCordon(r state.CordonRequest) (state.ClusterState, erro
 		return d, fail.Unsafe.Errorf("%s is the only node, so switching it off pauses service; stop kube-apiserver first, and do without a cordon", r.Host)
 	}
 	d.Cordon = &state.Cordon{Host: r.Host, Serial: cmp.Or(d.CordonOf(r.Host), o.NextVersion(d).Version), Until: o.now().Add(r.TTL).UTC()}
+	d.Cordon.Rejoins = o.rejoinsCordoned(s)
 	return d, fail.Locked.Wrap(o.riskOfSwitchingOff(r.Host))
 }
 
@@ -71,7 +113,8 @@ func (o Observation) riskToCordon(host string) error {
 	return nil
 }
 
-// keepCordon takes the cordoned member out of service, and ends the cordon when its time is up or its host has left.
+// keepCordon takes the cordoned member out of service, and ends the cordon when it has expired or been given back,
+// or its host has left.
 func keepCordon(o Observation) []Step {
 	d := o.State
 	if d.Cordon == nil {
@@ -80,7 +123,7 @@ func keepCordon(o Observation) []Step {
 	host := d.Cordon.Host
 	s, member := o.MemberOn(host)
 	switch {
-	case o.now().After(d.Cordon.Until), !member && !d.Keeps(host):
+	case o.now().After(d.Cordon.Until), o.cordonGivenBack(*d.Cordon), !member && !d.Keeps(host):
 		d.Cordon = nil
 		return []Step{UpdateState{"the cordon of " + host + " has ended", d}}
 	case !s.Serving() && s.ID != o.Leader:
@@ -94,7 +137,7 @@ func keepCordon(o Observation) []Step {
 
 func (o Observation) cordonStatus() *api.CordonStatus {
 	c := o.State.Cordon
-	if c == nil {
+	if c == nil || o.cordonGivenBack(*c) {
 		return nil
 	}
 	status := &api.CordonStatus{Host: c.Host, Until: c.Until}

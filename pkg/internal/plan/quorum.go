@@ -73,7 +73,9 @@ func (o Observation) riskOfAdding(host string, address netip.Addr) error {
 func (o Observation) riskOfPromoting(target Target) error {
 	s, _ := o.MemberByID(target.ID)
 	after := o.voterCount().with(s, +1)
-	ready := o.count(func(s MemberState) bool { return s.Learner && s.Healthy && o.State.Wants(s.Name) })
+	ready := o.count(func(s MemberState) bool {
+		return s.Learner && s.Healthy && o.State.Wants(s.Name) && !s.terminating() && (!o.cordoned(s) || o.rejoinsCordoned(s))
+	})
 	switch {
 	case /* guard: promote-healthy */ !s.Healthy:
 		return errors.New(o.describe(s.Host))
@@ -81,8 +83,10 @@ func (o Observation) riskOfPromoting(target Target) error {
 		return errors.New(o.describe(s.Host))
 	case o.disputed(s) && o.inDispute():
 		return o.riskInDispute()
-	case o.cordoned(s):
-		return fmt.Errorf("%s is cordoned, and is promoted only after that", s.Name)
+	case s.terminating():
+		return fmt.Errorf("%s is shutting down, and is promoted only once it is back", s.Name)
+	case o.riskOfPromotingCordoned(s) != nil:
+		return o.riskOfPromotingCordoned(s)
 	case /* guard: promote-majority */ after.spare() < 0:
 		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
 	case /* guard: not-two-voters */ after.voters == 2 && ready < 2 && o.State.Config.NodeCount() > 1:

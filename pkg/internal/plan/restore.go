@@ -88,6 +88,8 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 		s, member := o.MemberOn(p.Host)
 		return p.Problem == "" && p.Generation == o.State.Cluster.Generation && member && !s.Learner && s.Address == s.Host.Address
 	}
+	// Of equal logs the first is taken.
+	slices.SortStableFunc(positions, func(a, b state.Position) int { return cmp.Compare(o.recoveryRank(a), o.recoveryRank(b)) })
 	best, found := MostAdvanced(positions)
 	// Never skip a log because of a problem that an operator can fix.
 	blocked := slices.IndexFunc(positions, func(p state.Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
@@ -102,8 +104,25 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p state.Position) bool { return !current(p) })) >= Majority(len(o.Voters())):
 		return restore, fail.Unsafe.Errorf("enough voters have their data to elect a leader, which loses nothing; \"etcdpivot doctor\" says what keeps them from it")
 	}
+	if risk := o.riskOfRelyingOn(o.Host(best.Host)); risk != nil {
+		return restore, fail.Unsafe.Errorf("the new cluster must start from the newest log, but %w", risk)
+	}
 	restore.Host, restore.Address = best.Host, o.Host(best.Host).Address
 	return restore, nil
+}
+
+// recoveryRank orders the hosts whose logs are equal. The lowest is the fittest to be the only voter.
+func (o Observation) recoveryRank(p state.Position) int {
+	switch {
+	case o.riskOfRelyingOn(o.Host(p.Host)) != nil:
+		return 3
+	case p.Obstacle != "":
+		return 2
+	case !o.State.Wants(p.Host):
+		// It is the standby, or it has been told that it may leave.
+		return 1
+	}
+	return 0
 }
 
 // withoutWrongData rules out the log of a member that was outvoted. Of disputed members the operator must leave only one.
@@ -138,6 +157,8 @@ func (o Observation) RestoreHost(preferred string) (Host, error) {
 	}
 	rank := func(h Host) int {
 		switch {
+		case o.riskOfRelyingOn(h) != nil:
+			return 3
 		case h.Report.Phase == state.Blocked || o.tooOld(h) != nil:
 			return 2
 		case h.Name == preferred:
@@ -145,7 +166,11 @@ func (o Observation) RestoreHost(preferred string) (Host, error) {
 		}
 		return 1
 	}
-	return slices.MinFunc(candidates, func(a, b Host) int { return cmp.Compare(rank(a), rank(b)) }), nil
+	best := slices.MinFunc(candidates, func(a, b Host) int { return cmp.Compare(rank(a), rank(b)) })
+	if risk := o.riskOfRelyingOn(best); risk != nil {
+		return Host{}, fail.Unsafe.Errorf("no other node can start the new cluster, and %w", risk)
+	}
+	return best, nil
 }
 
 // Revision returns the highest revision that any member reports.

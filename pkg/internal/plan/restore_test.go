@@ -66,3 +66,53 @@ func TestRecoveryRanksLogsAsAnElectionDoes(t *testing.T) {
 		}
 	}
 }
+
+func TestARestoreStartsOnNoHostThatMayGoDown(t *testing.T) {
+	const alone, cordoned = "; cp-2 voter silent; cp-3 voter silent", "Unsafe: no other node can start the new cluster, and cp-1 is cordoned"
+	for _, tc := range []struct{ config, given, want string }{
+		{"installed", "cp-1 voter; cp-2 voter leader; cp-3 voter", "cp-1"},
+		{"cordon cp-1", "cp-1 voter cordoned; cp-2 voter leader; cp-3 voter", "cp-2"},
+		{"cordon cp-1", "cp-1 voter cordoned; cp-2 voter terminating; cp-3 voter blocked", "cp-3"},
+		{"cordon cp-1", "cp-1 voter cordoned" + alone, cordoned},
+		{"cordon cp-1", "cp-1 voter cordoned uncordoned=1h" + alone, "cp-1"},
+		{"cordon cp-1", "cp-1 voter cordoned clock=2h" + alone, "cp-1"},
+		{"cordon cp-1", "cp-1 voter cordoned clock=2h; cp-2 voter leader; cp-3 voter", "cp-2"},
+		{"installed", "cp-1 voter terminating" + alone, "Unsafe: no other node can start the new cluster, and cp-1 is shutting down"},
+	} {
+		s := &story{t: t, cluster: defaultState()}
+		s.configure(tc.config)
+		host, err := s.observation(tc.given).RestoreHost("cp-1")
+		if got := outcome(err, host.Name); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%s; %s:\n got: %s\nwant: %s", tc.config, tc.given, got, tc.want)
+		}
+	}
+}
+
+func TestARecoveryStartsOnNoHostThatMayGoDown(t *testing.T) {
+	const refused = "Unsafe: the new cluster must start from the newest log, but cp-1 is "
+	for _, tc := range []struct {
+		config, first string
+		// lead is how many entries cp-1 has that cp-2 lacks.
+		lead uint64
+		want string
+	}{
+		{"installed", "cp-1 voter", 0, "cp-1"},
+		{"cordon cp-1", "cp-1 voter cordoned", 0, "cp-2"},
+		{"cordon cp-1", "cp-1 voter cordoned", 1, refused + "cordoned"},
+		{"cordon cp-1", "cp-1 voter cordoned uncordoned=1h", 1, "cp-1"},
+		{"installed", "cp-1 voter terminating", 0, "cp-2"},
+		{"installed", "cp-1 voter terminating", 1, refused + "shutting down"},
+		{"nodes cp-2 cp-3 cp-4", "cp-1 voter", 0, "cp-2"},
+		{"nodes cp-2 cp-3 cp-4", "cp-1 voter", 1, "cp-1"},
+	} {
+		s := &story{t: t, cluster: defaultState()}
+		s.configure("installed; nodes cp-1 cp-2 cp-3 cp-4 cp-5")
+		s.cluster = s.cluster.WithConfig(s.cluster.Config)
+		s.configure(tc.config)
+		o := s.observation(tc.first + "; cp-2 voter; cp-3 voter silent; cp-4 voter silent; cp-5 voter silent")
+		restore, err := o.PlanRecovery([]string{"cp-3", "cp-4", "cp-5"}, []state.Position{{Host: "cp-1", Index: 10 + tc.lead}, {Host: "cp-2", Index: 10}})
+		if got := outcome(err, restore.Host); !strings.HasPrefix(got, tc.want) {
+			t.Errorf("%s; %s, %d ahead:\n got: %s\nwant: %s", tc.config, tc.first, tc.lead, got, tc.want)
+		}
+	}
+}

@@ -87,6 +87,8 @@ func (s *story) configure(text string) {
 			*d = d.WithEnrolment(d.Enrolment(words[1]).Revoked())
 		case "cordon": // for an hour
 			d.Cordon = &state.Cordon{Host: words[1], Serial: serial, Until: time.Time{}.Add(time.Hour)}
+		case "restored-on": // and the new cluster runs
+			d.Cordon = d.Restored(state.Restore{Host: words[1]}, 0xa1, time.Time{}).Cordon
 		case "uncordon":
 			d.Cordon = nil
 		case "root-switched":
@@ -341,6 +343,8 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.state.Serving, k.state.DrainedFor = false, s.duration(value)
 	case "cordoned":
 		k.state.Serving, k.state.DrainedFor, k.state.Cordon = false, 10*time.Second, serial
+	case "uncordoned": // it has given back the cordon that was to last that long
+		k.report.Uncordoned = state.Cordon{Host: k.Name, Serial: serial, Until: time.Time{}.Add(s.duration(value))}
 	case "clock":
 		k.report.Clock = time.Time{}.Add(s.duration(value))
 	case "up":

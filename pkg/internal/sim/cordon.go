@@ -57,6 +57,30 @@ func (w *world) uncordon(l, h *node) {
 	w.change(l, state.Change{Uncordon: h.name})
 }
 
+// uncordonWithoutLeader is the cure that a refused restore or recovery names.
+func (w *world) uncordonWithoutLeader(c state.Cordon) {
+	w.say("the user uncordons %s without a leader", c.Host)
+	h := w.host(c.Host)
+	if w.lock.host == h {
+		w.lock = lock{}
+	}
+	h.record.Uncordoned = c
+}
+
+// checkRestoreKeepsLock is for a restore that begins on that host, and goes by d.
+func (w *world) checkRestoreKeepsLock(d state.ClusterState, first *node) {
+	switch holder := w.lockHolder(); {
+	case holder == nil:
+	case d.Cordon == nil || d.Cordon.Host != holder.name || d.Cordon.Until.Before(epoch.Add(w.lock.until)):
+		// No host that answers has heard of it. docs/reliability.md lists that as a limit.
+		w.lock = lock{}
+	case holder == first:
+		w.violate(quorumKept, "%s may be switched off, and is to be the only voter", first.name)
+	default:
+		w.tally["cordons restored"]++
+	}
+}
+
 // reboots switches the cordoned host off. It may stay off for longer than its TTL.
 var reboots = &eventKind{func(w *world, e event) {
 	if h := w.lockHolder(); h != nil {

@@ -122,7 +122,7 @@ func (h *node) admit(step state.Fence) (err error) {
 
 func (w *world) report(h *node) *state.Report {
 	r := &state.Report{
-		Name: h.name, Address: h.address, State: *h.desired, MemberID: h.record.MemberID,
+		Name: h.name, Address: h.address, State: *h.desired, MemberID: h.record.MemberID, Uncordoned: h.record.Uncordoned,
 		Phase: h.phase, Publisher: h.publisher.state(w.now), Pod: h.pod.Pod, Backup: h.backups.BackupState, Level: state.CurrentLevel, Clock: w.clock(),
 	}
 	if p := h.process; p != nil {

@@ -230,6 +230,8 @@ func (v verdict) promote(id api.ID) {
 		v.violate(quorumKept, "promoting %s leaves %d healthy of %d voters", name, healthy+1, voters+1)
 	case voters == 1 && !another && !v.mayBe(func(d *version) bool { return d.Config.NodeCount() == 1 }):
 		v.violate(quorumKept, "promoting %s makes two voters, with no third ready", name)
+	case v.lockHolder() == v.hostAt(m.Address) && v.began >= v.lock.since && spare(healthy, voters+1) < spare(healthy, voters):
+		v.violate(quorumKept, "promoting %s raises the quorum, while it may be switched off", name)
 	}
 }
 

@@ -56,6 +56,10 @@ func generateTokens(seed uint64, only invariant) schedule {
 		}
 		add(comingAndGoing[r.IntN(len(comingAndGoing))], 1<<8)
 		add(run, []int{2, 8, 20}[r.IntN(3)])
+		if seed < firstDamageSeed && seed%5 == 0 && r.IntN(4) == 0 {
+			add(disaster, 1<<8)
+			add(run, 8)
+		}
 	}
 	return s
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
@@ -61,6 +62,11 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 			(h.data != nil || h.issuerGeneration >= o.State.Enrolment(name).IssuerGeneration)
 	})
 	r, err := w.planReplacement(o, lost, fromSnapshot)
+	if c := o.State.Cordon; err != nil && c != nil && strings.Contains(err.Error(), "etcdpivot uncordon") {
+		w.uncordonWithoutLeader(*c)
+		o = w.observeAsUser(side)
+		r, err = w.planReplacement(o, lost, fromSnapshot)
+	}
 	if w.say("the user replaces the cluster; from a snapshot: %t; lost: %v", fromSnapshot, lost); err != nil {
 		w.say("    refused: %s", err)
 		return false
@@ -79,7 +85,7 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 		w.checkRecovery(o, first)
 	}
 	w.say("%s begins cluster %s once %d of %v have stopped", first.name, d.Cluster.ID, r.Need, r.Fence)
-	w.lock = lock{}
+	w.checkRestoreKeepsLock(o.State, first)
 	w.tally[map[bool]string{true: "restores", false: "recoveries"}[fromSnapshot]]++
 	founding := &entry{index: 1, term: 1, members: []state.Member{{ID: w.newID(), Name: first.name, Address: r.Address}}}
 	w.clusters = append(w.clusters, &cluster{Identity: d.Cluster, committed: founding, versions: []*version{{ClusterState: d}}})

@@ -9,6 +9,13 @@ type Cordon struct {
 	Serial uint64 `json:"serial"`
 	// Until is by the leader's clock.
 	Until time.Time `json:"until"`
+	// Rejoins means that a restore has taken the host's vote since the cordon was granted.
+	Rejoins bool `json:"rejoins,omitempty"`
+}
+
+// Same reports whether both are one grant. A renewal is a new grant.
+func (c Cordon) Same(other Cordon) bool {
+	return c.Serial == other.Serial && c.Until.Equal(other.Until)
 }
 
 // CordonRequest asks for the reboot lock, or renews it.
@@ -23,4 +30,16 @@ func (d ClusterState) CordonOf(host string) uint64 {
 		return 0
 	}
 	return d.Cordon.Serial
+}
+
+// cordonAfter returns the cordon that a restore on that host carries over. The planner picks the cordoned host only
+// once its cordon has expired or been given back.
+func (d ClusterState) cordonAfter(restoreHost string) *Cordon {
+	if d.Cordon == nil || d.Cordon.Host == restoreHost {
+		return nil
+	}
+	kept := *d.Cordon
+	// A rescue must not raise the level, which would shut out the hosts of the previous release.
+	kept.Rejoins = d.Wants(kept.Host) && d.LevelNeeded() >= LevelIntegrity
+	return &kept
 }

@@ -25,7 +25,8 @@ const (
 
 // LevelNeeded returns the lowest level that may hold d. It is never below the level that d has.
 func (d ClusterState) LevelNeeded() Level {
-	if d.Provisional || d.Founder != "" || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
+	rejoins := d.Cordon != nil && d.Cordon.Rejoins
+	if d.Provisional || d.Founder != "" || rejoins || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
 		return max(d.Level, LevelIntegrity)
 	}
 	return max(d.Level, PreviousLevel)

@@ -42,7 +42,7 @@ type Position struct {
 	Obstacle string `json:"obstacle,omitempty"`
 }
 
-// Restored returns the cluster state of the restored cluster. The config and the revocations carry over.
+// Restored returns the cluster state of the restored cluster. The config, the revocations and the cordon carry over.
 //
 // The generation is based on the clock, so that two recoveries that never heard of each other are still ordered.
 func (d ClusterState) Restored(restore Restore, id api.ID, now time.Time) ClusterState {
@@ -52,7 +52,7 @@ func (d ClusterState) Restored(restore Restore, id api.ID, now time.Time) Cluste
 	d.Term, d.Version, d.Restore, d.Defrag, d.MayPause, d.Migration = 0, d.Version+1, &restore, nil, false, nil
 	// Whoever restores has decided whose data is right.
 	d.Differences = d.Differences.Without(func(found Difference) bool { return !found.Outvoted })
-	d.Cordon, d.Provisional, d.Level = nil, false, d.LevelNeeded()
+	d.Cordon, d.Provisional, d.Level = d.cordonAfter(restore.Host), false, d.LevelNeeded()
 	return d
 }
 

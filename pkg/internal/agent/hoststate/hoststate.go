@@ -16,7 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// Store is safe for concurrent use, except that only one goroutine may change the record.
+// Store is safe for concurrent use, except that only one goroutine may call SetRecord and Note.
 type Store struct {
 	// Bundle gives the host's name, files and credentials. Its State is the one that the agent started with.
 	Bundle *bundle.Bundle
@@ -113,6 +113,7 @@ func (s *Store) Describe(r *state.Report) {
 	if r.State, r.MemberID = s.inForce, s.record.MemberID; s.inForce.Newer(s.saved) {
 		r.State, r.Unsaved = s.saved, new(s.inForce)
 	}
+	r.Uncordoned = s.record.Uncordoned
 	if s.unwritable != "" {
 		r.Notes = append(r.Notes, s.unwritable)
 	}

@@ -52,14 +52,24 @@ func (s *Store) SetRecord(record state.Record) error {
 		return nil
 	}
 	return s.disk.do(context.Background(), func() error {
+		// The caller may have read the record before a cordon was given back.
+		record.Uncordoned = s.Record().Uncordoned
 		if err := s.Bundle.RecordFile().Write(record); err != nil {
 			return err
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		record.Uncordoned = s.record.Uncordoned
 		s.record = record
 		return nil
 	})
+}
+
+// GiveBackCordon notes that the host no longer needs that cordon, and reports whether that is news.
+func (s *Store) GiveBackCordon(_ context.Context, cordon state.Cordon) (changed bool, _ error) {
+	s.Note(func(r *state.Record) { changed, r.Uncordoned = !r.Uncordoned.Same(cordon), cordon })
+	s.hooks.Changed()
+	return changed, nil
 }
 
 // TryWrite makes a write to the bundle that the host can go on without, and does not wait long for it.

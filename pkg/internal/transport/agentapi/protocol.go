@@ -25,6 +25,8 @@ const (
 	SeesProbe rpc.Method[state.StoreProbe, bool]           = "/v2/sees-probe"
 	// Change is answered by the leader alone; any other host says NotYet.
 	Change rpc.Once[state.Change, state.ChangeReply] = "/v2/amend"
+	// Uncordon has a host give that cordon back, while no leader can end it. The reply is false if the host had done so already.
+	Uncordon rpc.Method[state.Cordon, bool] = "/v2/uncordon"
 	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
 	Request rpc.Once[state.Request, bool] = "/v1/request"
 	// Withdraw deletes the published objects, once publishing is off.
