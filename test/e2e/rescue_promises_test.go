@@ -89,6 +89,12 @@ func TestRescueLetsKubernetesWriteEventsAtOnce(t *testing.T) {
 	lease, err := c.etcd().TimeToLive(c.ctx, clientv3.LeaseID(stored.Kvs[0].Lease))
 	c.must(err)
 	equal(t, "the seconds that the Event lives", lease.GrantedTTL, 3660)
+
+	// kube-apiserver may reach the members that have joined since, too.
+	for i, h := range c.Nodes() {
+		_, err := c.etcd(h).Put(c.ctx, "/registry/events/default/afterwards", string(stored.Kvs[0].Value), clientv3.WithLease(clientv3.LeaseID(i+1)))
+		c.must(err)
+	}
 }
 
 func TestRescueBringsBackNoOtherLease(t *testing.T) {
@@ -200,6 +206,11 @@ func TestRescueThreeTimesOnASmallDisk(t *testing.T) {
 	c.healthy()
 	c.seed()
 	file := c.snapshot()
+	// An earlier release set this copy aside whole.
+	c.must(h.Kill())
+	c.shell(h, `old="$0/set-aside/20260102T030405.000Z"; mkdir -p "$old"; cp -a --sparse=never "$0/member" "$old"`)
+	c.must(h.Start())
+	c.healthy()
 	c.put("/later")
 	for range 3 {
 		c.run("restore", "--from", file, "--yes")
@@ -216,20 +227,20 @@ func TestRescueThreeTimesOnASmallDisk(t *testing.T) {
 		copies = status.Hosts[0].SetAside
 		text, refused := c.run("status"), c.Etcdpivot(c.ctx, "restore", "--from", file, "--yes")
 		c.expect(refused, 3, copies...)
-		if len(copies) != 3 || size > api.MiB || !containsAll(text, "Set aside: cp-1: "+size.String()) || !containsAll(refused.Stderr, "takes "+size.String()) {
+		if len(copies) != 4 || size > api.MiB || !containsAll(text, "Set aside: cp-1: "+size.String()) || !containsAll(refused.Stderr, "takes "+size.String()) {
 			return fmt.Errorf("the copies %q take %s, and the commands say:\n%s%s", copies, size, text, refused.Stderr)
 		}
-		t.Logf("three copies take %s", size)
+		t.Logf("the copies take %s", size)
 		return nil
 	})
 	c.expect(c.on(h.Name, "doctor"), 1, copies...)
-	c.shell(h, fmt.Sprintf("until test -e %q; do sleep 0.1; done", filepath.Join(copies[0], "trimmed.txt")))
+	c.shell(h, fmt.Sprintf("until test -e %q; do sleep 0.1; done", filepath.Join(copies[1], "trimmed.txt")))
 
-	oldest := filepath.Join(t.TempDir(), "oldest")
-	c.shell(h, fmt.Sprintf("cp -a %q %q", copies[0], oldest))
-	c.whileServing(stockRelease{minor: "3.7", etcd: etcd}, oldest, func(client *clientv3.Client) {
+	first := filepath.Join(t.TempDir(), "first")
+	c.shell(h, fmt.Sprintf("cp -a %q %q", copies[1], first))
+	c.whileServing(stockRelease{minor: "3.7", etcd: etcd}, first, func(client *clientv3.Client) {
 		later, err := client.Get(c.ctx, "/later")
 		c.must(err)
-		equal(t, "copies of the write that only the oldest has", later.Count, 1)
+		equal(t, "keys that only the first restore set aside", later.Count, 1)
 	})
 }

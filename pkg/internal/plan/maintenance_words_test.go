@@ -74,6 +74,8 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 			g.Release = state.Release{Version: value, Level: state.CurrentLevel}
 		}
 		k.state.Gateways = []state.Gateway{g}
+	case "set-aside-gib":
+		k.report.SetAside = state.SetAside{Paths: []string{"/data/set-aside/1", "/data/set-aside/2"}, Size: api.Size(s.number(value)) * api.GiB}
 	case "disk":
 		store.DiskFree = s.mib(value)
 	case "quota":

@@ -125,27 +125,35 @@ func releaseFreePages(db *bolt.DB) error {
 		return err
 	}
 	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
 	pageSize := int64(db.Info().PageSize)
+	release := func(from, to int64) error {
+		if from >= to {
+			return nil
+		}
+		return punchHole(f, from, to-from)
+	}
 	err = db.View(func(tx *bolt.Tx) error {
-		// The run of free pages before the present one.
-		var run int64
-		for id := int64(0); ; id++ {
-			page, err := tx.Page(int(id))
+		// The file is free from this offset up to the present page.
+		var from int64
+		for at := int64(0); at < tx.Size(); at += pageSize {
+			page, err := tx.Page(int(at / pageSize))
 			if err != nil {
 				return err
 			}
-			if page != nil && page.Type == "free" {
-				run++
+			if page.Type == "free" {
 				continue
 			}
-			if run > 0 {
-				err = punchHole(f, (id-run)*pageSize, run*pageSize)
-			}
-			if err != nil || page == nil {
+			if err := release(from, at); err != nil {
 				return err
 			}
-			run = 0
+			from = at + pageSize
 		}
+		// The file grows ahead of its last page.
+		return release(from, info.Size())
 	})
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil
