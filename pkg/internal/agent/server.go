@@ -97,8 +97,6 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.Usage.Handle(mux, a.prefixUsage)
 	agentapi.Consumers.Handle(mux, a.consumers)
 	agentapi.Sightings.Handle(mux, a.sightings)
-	agentapi.Snapshots.Handle(mux, a.archive.List)
-	agentapi.SeesProbe.Handle(mux, a.archive.SeesProbe)
 	agentapi.Change.Handle(mux, a.change)
 	agentapi.Uncordon.Handle(mux, a.store.GiveBackCordon)
 	agentapi.Request.Handle(mux, a.loop.Serve)
@@ -109,6 +107,7 @@ func (a *Agent) routes() *http.ServeMux {
 	})
 	agentapi.StoreEjectFiles.Accept(mux, a.storeEjectFiles)
 	a.routeSteps(mux)
+	a.backups.Route(mux)
 	a.restores.Route(mux)
 	a.certs.Route(mux)
 	return mux

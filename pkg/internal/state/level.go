@@ -15,7 +15,8 @@ type Level int
 const (
 	// LevelTokens adds tokens, cordons, revocations, migrations, the archive and etcd's settings.
 	LevelTokens Level = iota + 1
-	// LevelIntegrity adds provisional clusters, members that differ, and credentials that are revoked once they are unused.
+	// LevelIntegrity adds provisional clusters, members that differ, credentials that are revoked once they are unused,
+	// retention by age, and timelines.
 	LevelIntegrity
 
 	// CurrentLevel is this release's, and PreviousLevel that of the only release that may run beside it.
@@ -25,8 +26,10 @@ const (
 
 // LevelNeeded returns the lowest level that may hold d. It is never below the level that d has.
 func (d ClusterState) LevelNeeded() Level {
+	backup := d.Config.Backup
+	retains := backup.KeepDaily != nil || backup.KeepWeekly != nil || backup.Continuous.Window != 0
 	rejoins := d.Cordon != nil && d.Cordon.Rejoins
-	if d.Provisional || d.Founder != "" || rejoins || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
+	if retains || rejoins || d.Timeline > 0 || d.Provisional || d.Founder != "" || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
 		return max(d.Level, LevelIntegrity)
 	}
 	return max(d.Level, PreviousLevel)
