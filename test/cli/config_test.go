@@ -32,9 +32,10 @@ func TestTheStarterConfigNeedsOnlyItsAddresses(t *testing.T) {
 	}
 	s.write("cluster.yaml", strings.Replace(filled, "address: 10.0.0.1", "", 1))
 	s.fails(2, "config validate --config cluster.yaml", "bootstrap.address: is missing")
-	s.write("cluster.yaml", strings.Replace(filled, "address: 10.0.0.1", "", 1)+"resourceVersion: 7\n")
-	s.fails(2, "config validate --config cluster.yaml", "validate --running")
 	s.run(0, "config validate --config cluster.yaml --running")
+	// For a running cluster's config, render picks the founder.
+	s.write("cluster.yaml", strings.Replace(filled, "address: 10.0.0.1", "", 1)+"resourceVersion: 7\n")
+	s.run(0, "config validate --config cluster.yaml")
 }
 
 func TestARerunReportsThatNoFileChanged(t *testing.T) {
