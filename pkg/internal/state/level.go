@@ -28,7 +28,8 @@ const (
 func (d ClusterState) LevelNeeded() Level {
 	backup := d.Config.Backup
 	retains := backup.KeepDaily != nil || backup.KeepWeekly != nil || backup.Continuous.Window != 0
-	if retains || d.Timeline > 0 || d.Provisional || d.Founder != "" || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
+	rejoins := d.Cordon != nil && d.Cordon.Rejoins
+	if retains || rejoins || d.Timeline > 0 || d.Provisional || d.Founder != "" || len(d.Differences)+len(d.Retirements)+len(d.Outlived) > 0 {
 		return max(d.Level, LevelIntegrity)
 	}
 	return max(d.Level, PreviousLevel)
