@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/s3server"
 )
 
 func TestAnyMachineRestoresASnapshotThatOnlyOthersHold(t *testing.T) {
@@ -90,4 +91,17 @@ func TestRestoringTheLatestDoesNotDropWhatASurvivorHolds(t *testing.T) {
 	c.says("no quorum")
 	c.expect(c.Etcdpivot(c.ctx, "restore", "--at", "latest", "--lost", "cp-2,cp-3", "--yes"), 3, "etcdpivot recover", "--from "+saved)
 	c.expect(c.Etcdpivot(c.ctx, "restore", "--from", saved, "--lost", "cp-2,cp-3", "--dry-run"), 0)
+}
+
+func TestRestoringTheLatestLooksAtTheCronJobsBucket(t *testing.T) {
+	c := start(t, sandbox.Options{Nodes: 1, Configure: with(foundOnNode, yearly)})
+	c.lastBackup()
+	server := s3server.StartOn(t, c.Client())
+	c.expect(c.apply(func(cfg *api.Cluster) { cfg.Backup.CronJob = api.CronJob{Schedule: "@daily", Store: server.URL("job")} }), 0)
+	withKeys := func(args ...string) sandbox.Result {
+		return c.Client().Run(c.ctx, sandbox.Command{Args: append([]string{binary}, args...), Env: append(c.Client().Env(), server.Env()...)})
+	}
+	c.put("/newer")
+	newer := printed[snapshotReport](c, withKeys("snapshot", "save", "--store", server.URL("job"), "--keep=1", "--keep-daily=7", "-o", "json")).Location
+	c.expect(withKeys("restore", "--at", "latest", "--yes"), 3, "the CronJob has a newer snapshot", "--from "+newer)
 }

@@ -62,7 +62,7 @@ func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, pref
 	if p.Restore, err = p.Before.PlanFence(hosts.Lost); err != nil {
 		return p, err
 	}
-	host, err := p.Before.RestoreHost(preferred)
+	host, err := p.Before.RestoreHost(preferred, hosts.Lost...)
 	p.Restore.Host, p.Restore.Address = host.Name, host.Address
 	return p, err
 }

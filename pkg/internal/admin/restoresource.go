@@ -63,7 +63,7 @@ func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observati
 	if err := c.checkOrigin(snapshot, live, source.Store, func() []api.ID { return history.Family(live.Lineage) }); err != nil {
 		return snapshot, err
 	}
-	if live.Lineage != o.State.Cluster.Lineage || !catalog.SameCluster(history.name, live.Cluster) {
+	if live.Lineage == 0 || live.Lineage != o.State.Cluster.Lineage || !catalog.SameCluster(history.name, live.Cluster) {
 		return snapshot, nil
 	}
 	return snapshot, c.checkNothingNewer(ctx, snapshot, source.Point, o, s.unlisted)
@@ -71,16 +71,16 @@ func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observati
 
 // family returns the clusters that the running one's data has come from, as far as its backups say.
 func (c *Cluster) family(ctx context.Context, o plan.Observation) []api.ID {
-	own, err := c.backupsOf(ctx, o)
+	own, err := c.backupsOf(ctx, o, "")
 	if err != nil {
 		return nil
 	}
 	return own.Family(o.State.Cluster.Lineage)
 }
 
-// backupsOf lists what can be reached of the running cluster's stores. It gives up soon, because a rescue must not wait for them.
-func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation) (catalog.Catalog, error) {
-	s := c.storesOf(ctx, o, StoreOptions{})
+// backupsOf lists what can be reached of a store, by default the nodes'. It gives up soon, because a rescue must not wait for them.
+func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation, store string) (catalog.Catalog, error) {
+	s := c.storesOf(ctx, o, StoreOptions{Store: store})
 	defer s.close()
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
@@ -89,6 +89,19 @@ func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation) (catalog.Ca
 		return catalog.Catalog{}, err
 	}
 	return all[0].Catalog, nil
+}
+
+// jobBackups returns the cluster's snapshots in the CronJob's bucket. Its volume, if it has one instead, is out of reach.
+func (c *Cluster) jobBackups(ctx context.Context, o plan.Observation) catalog.Catalog {
+	cfg := o.State.Config.Backup
+	if where, _ := api.ParseStore(cfg.CronJob.Store); where.Bucket == "" || cfg.CronJob.Store == cfg.Store {
+		return catalog.Catalog{}
+	}
+	backups, err := c.backupsOf(ctx, o, cfg.CronJob.Store)
+	if err != nil {
+		c.Report.Warn(fmt.Sprintf("the CronJob's snapshots may be newer, and cannot be read: %v", err))
+	}
+	return backups.Of(o.State.Cluster.Lineage).WithoutArchive()
 }
 
 // checkOrigin refuses to replace a running cluster with another's data, unless the user has named that other one.
@@ -123,7 +136,7 @@ func describeOrigin(s *backup.Snapshot) string {
 	return fmt.Sprintf("%s, founded as %s", s.Cluster, s.Origin.Lineage)
 }
 
-// checkNothingNewer refuses a backup if a node is known to have data that is closer to the point.
+// checkNothingNewer refuses a backup if another source is known to have data that is closer to the point.
 func (c *Cluster) checkNothingNewer(ctx context.Context, s *backup.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
 	insist := "--from " + s.Location
 	if s.Replayed != nil {
@@ -137,6 +150,12 @@ func (c *Cluster) checkNothingNewer(ctx context.Context, s *backup.Snapshot, poi
 					at.Host, at.Revision, s.Revision, insist)
 			}
 		}
+	}
+	if route, err := c.jobBackups(ctx, o).RouteTo(point); err == nil && route.Snapshot.Origin.Timeline >= s.Origin.Timeline && route.Snapshot.Revision > s.Revision {
+		return fail.Unsafe.Errorf("the CronJob has a newer snapshot; restore that one with --from %s, or do without it with %s", route.Snapshot.Location, insist)
+	}
+	if point == (catalog.Point{}) && s.Origin.Lineage != 0 && !s.Origin.SameHistory(o.State.Origin()) {
+		c.Report.Warn("the newest backup is from before the cluster was last restored or reverted.")
 	}
 	for _, h := range unlisted {
 		theirs, _ := catalog.ParseName(path.Base(h.Report.Backup.Location))
@@ -152,7 +171,7 @@ func (c *Cluster) checkNothingNewer(ctx context.Context, s *backup.Snapshot, poi
 func (c *Cluster) checkNoNewerBackup(ctx context.Context, p RestorePlan) error {
 	d := p.Before.State
 	at := p.Positions[slices.IndexFunc(p.Positions, func(at state.Position) bool { return at.Host == p.Restore.Host })]
-	backups, err := c.backupsOf(ctx, p.Before)
+	backups, err := c.backupsOf(ctx, p.Before, "")
 	if at.Revision == 0 {
 		err = fmt.Errorf("%s does not say which revision it has", at.Host)
 	}
@@ -160,9 +179,11 @@ func (c *Cluster) checkNoNewerBackup(ctx context.Context, p RestorePlan) error {
 		c.Report.Warn(fmt.Sprintf("the backups may hold newer writes, and cannot be compared: %v", err))
 		return nil
 	}
-	if end := backups.Of(d.Cluster.Lineage).End(); end.Origin.Timeline >= d.Timeline && end.Tip.Revision > at.HighestRevision() {
-		return fail.Unsafe.Errorf(`nothing was changed: the backups reach revision %d, of %s, and %s at most %d; keep those writes with "etcdpivot restore --at latest", or drop them with --ignore-backups`,
-			end.Tip.Revision, end.Time.Format(time.RFC3339), at.Host, at.HighestRevision())
+	for _, end := range []catalog.End{backups.Of(d.Cluster.Lineage).End(), c.jobBackups(ctx, p.Before).End()} {
+		if end.Origin.Timeline >= d.Timeline && end.Tip.Revision > at.HighestRevision() {
+			return fail.Unsafe.Errorf(`nothing was changed: the backups reach revision %d, of %s, and %s at most %d; keep those writes with "etcdpivot restore --at latest", or drop them with --ignore-backups`,
+				end.Tip.Revision, end.Time.Format(time.RFC3339), at.Host, at.HighestRevision())
+		}
 	}
 	return nil
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
-// administrative lists the calls by which a person changes something. The leader's steps are in the history instead.
+// administrative lists the calls by which a person changes something, and the one that reads a backup. The leader's steps are in the history instead.
 var administrative = []string{
 	string(agentapi.Change), string(agentapi.Uncordon), string(agentapi.Enrol), string(agentapi.Withdraw), string(agentapi.StoreEjectFiles),
-	string(agentapi.Stage), string(agentapi.BeginRestore), string(agentapi.RotateLeaves), string(agentapi.AcceptIssuer), string(agentapi.Retire),
+	string(agentapi.ReadStore), string(agentapi.Stage), string(agentapi.BeginRestore), string(agentapi.RotateLeaves), string(agentapi.AcceptIssuer), string(agentapi.Retire),
 }
 
 // auditedCall notes how a call ends.

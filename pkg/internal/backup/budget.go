@@ -90,7 +90,7 @@ func (b *budget) makeRoom(free, rest, floor api.Size, why string) error {
 		doomed, early, enough = own.Shed(b.policy, max(overShare, intoReserve))
 	}
 	if !enough {
-		return fmt.Errorf("the disk has %s free, and %s; make room, or put the store on another disk", free, why)
+		return fmt.Errorf("the disk has %s free, and %s; %s", free, why, b.reserve.cure("make room, or put the store on another disk"))
 	}
 	if early > 0 {
 		b.shed = &state.Shed{At: fault.Now().UTC(), Size: early, Why: why}

@@ -116,7 +116,7 @@ func (r *replayer) stopIf(there bool) {
 	}
 }
 
-func (r *replayer) read(ctx context.Context, p catalog.Piece) ([]changes.Record, error) {
+func (r *replayer) read(ctx context.Context, p *catalog.Piece) ([]changes.Record, error) {
 	stored, _, err := r.library.openerOn(p.Host, 0)(ctx, p.Name())
 	if err != nil {
 		return nil, err

@@ -25,17 +25,21 @@ type reserve struct {
 	size api.Size
 	// owners are their data directories.
 	owners []string
+	// neighbours are all that were looked at, in case one has data set aside.
+	neighbours []datadir.Dir
+	path       string
 }
 
 // reserveAt returns the space that each database on path's file system needs to double in size and then be defragmented.
 func reserveAt(path string, neighbours []datadir.Dir, quota api.Size) (r reserve) {
+	r.path = path
 	var counted []os.FileInfo
 	for _, neighbour := range neighbours {
 		db, err := os.Stat(neighbour.DB())
 		if err != nil || slices.ContainsFunc(counted, func(other os.FileInfo) bool { return os.SameFile(db, other) }) {
 			continue
 		}
-		counted = append(counted, db)
+		counted, r.neighbours = append(counted, db), append(r.neighbours, neighbour)
 		var need api.Size
 		if size := api.Size(db.Size()); sharesSpace(path, neighbour.DB()) {
 			grown := 2 * size
@@ -93,11 +97,19 @@ func (k reserveWriter) checkRoom(size api.Size) error {
 	}
 	free, err := k.free()
 	if err == nil && free < k.reserve.size+size {
-		err = fmt.Errorf("the disk has %s free, and %s; %s", free, k.reserve, k.advice)
+		err = fmt.Errorf("the disk has %s free, and %s; %s", free, k.reserve, k.reserve.cure(k.advice))
 	}
 	return err
 }
 
 func (r reserve) String() string {
 	return fmt.Sprintf("etcd in %s needs %s of it to grow and defragment", strings.Join(r.owners, " and "), r.size)
+}
+
+// cure adds to the advice the data that is set aside on the same disk.
+func (r reserve) cure(advice string) string {
+	for _, neighbour := range r.neighbours {
+		advice = neighbour.SetAsideRoomOn(r.path).Cure(advice)
+	}
+	return advice
 }

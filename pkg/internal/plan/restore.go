@@ -150,10 +150,10 @@ func (o Observation) withoutWrongData(positions []state.Position) ([]state.Posit
 }
 
 // RestoreHost picks the node to restore a snapshot on. It takes the preferred one if possible, which avoids a network transfer.
-func (o Observation) RestoreHost(preferred string) (Host, error) {
-	candidates := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool { return !o.ours(h) || !o.State.Wants(h.Name) })
+func (o Observation) RestoreHost(preferred string, lost ...string) (Host, error) {
+	candidates := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool { return !o.ours(h) || !o.State.Wants(h.Name) || slices.Contains(lost, h.Name) })
 	if len(candidates) == 0 {
-		return Host{}, fail.Unsafe.Errorf("no node answers; start etcdpivot on one")
+		return Host{}, fail.Unsafe.Errorf("no node answers that is not lost; start etcdpivot on one")
 	}
 	rank := func(h Host) int {
 		switch {

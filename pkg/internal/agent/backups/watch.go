@@ -22,7 +22,7 @@ import (
 
 const (
 	// The store is listed every lookInterval, and sooner after a failure. A listing is evidence for evidenceLife.
-	lookInterval, lookRetry, evidenceLife = 15 * time.Second, 2 * time.Second, 45 * time.Second
+	lookInterval, lookRetry, evidenceLife = 15 * time.Second, time.Second, 45 * time.Second
 	// watchLimit bounds one listing, and peerLimit one answer of another node.
 	watchLimit, peerLimit = 10 * time.Second, 1500 * time.Millisecond
 )
@@ -55,14 +55,14 @@ type peer struct {
 
 func (k *Keeper) watched() bool {
 	d := k.Host.State()
-	return d.Installed && d.Config.Backup.On() && k.Host.Name() != api.BootstrapName
+	return d.Installed && d.Config.Backup.On() && k.Host.Name() != api.BootstrapName && !k.Host.Record().Retired
 }
 
 // watch looks at the store and at the other nodes, and starts the chores that follow from that.
 func (k *Keeper) watch(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	for ctx.Err() == nil {
+	for retry := lookRetry; ctx.Err() == nil; {
 		stirred, adopted := k.stirred.Epoch(), k.Host.Adopted.Epoch()
 		pause := time.Hour
 		if k.watched() {
@@ -72,8 +72,10 @@ func (k *Keeper) watch(ctx context.Context) {
 				running.Go(func() { k.runChore(ctx, chore) })
 			}
 			k.changed()
-			if pause = lookInterval; v.problem != "" || !v.Compared {
-				pause = lookRetry
+			if v.problem != "" || !v.Compared {
+				pause, retry = retry, min(2*retry, lookInterval)
+			} else {
+				pause, retry = lookInterval, lookRetry
 			}
 		}
 		waiting, stop := k.stirred.Until(ctx, stirred)

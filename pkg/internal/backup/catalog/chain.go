@@ -117,7 +117,7 @@ type Chain struct {
 	Span
 	Base     Piece
 	Snapshot Snapshot
-	Segments []Piece
+	Segments []*Piece
 }
 
 // whole is false until the segments have reached the snapshot's revision.
@@ -136,7 +136,7 @@ func (c Catalog) Chains() (chains []Chain) {
 		for i := range c.Segments {
 			s := &c.Segments[i]
 			if s.Last > next.ToRevision && s.First <= next.ToRevision+1 && s.Origin.SameHistory(base.Origin) && !s.truncated {
-				next.Segments, next.ToRevision, next.To = append(next.Segments, *s), s.Last, s.Time
+				next.Segments, next.ToRevision, next.To = append(next.Segments, s), s.Last, s.Time
 			}
 		}
 		if next.To.Before(next.From) {

@@ -96,7 +96,7 @@ func (c Chain) distance(point Point) int64 {
 
 // checkClocks refuses a time that the archive has passed twice.
 func (c Chain) checkClocks(point Point) error {
-	after := slices.IndexFunc(c.Segments, func(p Piece) bool { return p.Time.After(point.Time) })
+	after := slices.IndexFunc(c.Segments, func(p *Piece) bool { return p.Time.After(point.Time) })
 	if point.Revision > 0 || after < 0 {
 		return nil
 	}

@@ -213,3 +213,17 @@ func TestLackOfRoomCostsTheLeastHistory(t *testing.T) {
 		t.Errorf("it gives up the newest, or others in vain: %v", doomed.Files())
 	}
 }
+
+// BenchmarkThreeDaysOfArchive is the work of one pruning, and nearly that of each of the archiver's listings.
+func BenchmarkThreeDaysOfArchive(b *testing.B) {
+	var s store
+	o, policy := originOf(1, 1, 0), Policy{For: Schedule, Keep: 4, Window: 2 * day, Interval: 2 * time.Second}
+	for n := range int64(3 * day / policy.Interval) {
+		if s.segment(o, n+2, n+2, second(2*n)); n%1800 == 0 {
+			s.snapshot(o, Schedule, n+1, second(2*n), true)
+		}
+	}
+	for b.Loop() {
+		s.read(epoch.Add(3 * day)).Of(1).Surplus(policy)
+	}
+}
