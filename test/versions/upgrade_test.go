@@ -3,6 +3,7 @@
 package versions
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -151,4 +152,30 @@ func TestOldAgentThatMissedTheNewLevelCannotUndoIt(t *testing.T) {
 	c.switchTo(current, h)
 	c.healthy()
 	c.awaitRaised(h)
+}
+
+func TestBackupsOfBothReleasesAreOneHistory(t *testing.T) {
+	c := install(t, previous, func(cfg *api.Cluster) { cfg.Backup.Continuous.Enabled = true })
+	archive := func(key string) string {
+		c.put(key)
+		c.until(key+" is archived", func(s api.Status) bool {
+			return s.Is(api.ConditionBackedUp) && strings.Contains(c.try(previous, c.Client(), "snapshot", "keys", "--at", "latest").Stdout, key)
+		})
+		return time.Now().Format(time.RFC3339Nano)
+	}
+	archive("/before")
+	between := archive("/between")
+	c.switchTo(current, c.Nodes()...)
+	archive("/after")
+	if keys := c.run(current, "snapshot", "keys", "--at", between); !strings.Contains(keys, "/before") || strings.Contains(keys, "/after") {
+		t.Errorf("before the upgrade it had %s", keys)
+	}
+	c.until("the earlier release's snapshot counts as the cluster's", func(s api.Status) bool {
+		listed := c.run(current, "snapshot", "list", "-o", "json")
+		return strings.Contains(listed, `"Found"`) && !strings.Contains(fmt.Sprint(s.Hosts), "also holds")
+	})
+	c.run(current, "restore", "--at", "latest", "--yes")
+	if !c.has("/before") || !c.has("/after") {
+		t.Error("the archive did not restore")
+	}
 }

@@ -43,7 +43,7 @@ type Catalog struct {
 // archive that an earlier release wrote for that cluster is known to be its own.
 func Read(live state.Origin, now time.Time, listings ...Listing) Catalog {
 	c := Catalog{now: now}
-	snapshots, pieces := map[string]Snapshot{}, map[string]Piece{}
+	snapshots, pieces := map[string]Snapshot{}, map[string]bool{}
 	for _, l := range listings {
 		if l.Locate == nil {
 			l.Locate = func(name string) string { return name }
@@ -52,13 +52,6 @@ func Read(live state.Origin, now time.Time, listings ...Listing) Catalog {
 		c.readPieces(live.Cluster, l, pieces)
 	}
 	c.Snapshots = slices.Collect(maps.Values(snapshots))
-	for _, p := range pieces {
-		if p.Suffix == BaseSuffix {
-			c.bases = append(c.bases, p)
-		} else {
-			c.Segments = append(c.Segments, p)
-		}
-	}
 	c.inferOrigins(live)
 	c.sort()
 	return c
@@ -162,7 +155,10 @@ func (c *Catalog) sort() {
 		}
 	}
 	byStart := func(a, b Piece) int {
-		return cmp.Or(a.start().compare(b.start()), cmp.Compare(b.Last, a.Last), a.Time.Compare(b.Time), cmp.Compare(a.Tag, b.Tag))
+		if order := a.start().compare(b.start()); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(b.Last, a.Last), a.Time.Compare(b.Time), cmp.Compare(a.Tag, b.Tag))
 	}
 	slices.SortFunc(c.bases, byStart)
 	slices.SortFunc(c.Segments, byStart)
@@ -216,7 +212,8 @@ func Names(files []state.StoredFile) (names []string) {
 // IsBackup reports whether a name in a store is that of one of the cluster's snapshots, or of a piece of its archive.
 func IsBackup(cluster, name string) bool {
 	if piece, archived := strings.CutPrefix(name, ArchiveDir(cluster)+"/"); archived {
-		return piecePattern.MatchString(piece)
+		_, ok := parsePiece(piece, state.StoredFile{})
+		return ok
 	}
 	s, ok := ParseName(name)
 	return ok && SameCluster(s.Cluster, cluster)

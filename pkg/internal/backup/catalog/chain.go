@@ -37,11 +37,7 @@ type Piece struct {
 	truncated   bool
 }
 
-var (
-	piecePattern  = regexp.MustCompile(`^([0-9a-f]{16})_(\d{19})_(\d{19})_(\d{8}T\d{6}\.\d{6}Z)_([0-9A-Z.]+)\.v1(\.base|\.log(?:\.zst)?(?:\.age)?)$`)
-	tagPattern    = regexp.MustCompile(`^([0-9A-F]+)\.(\d+)\.([0-9A-F]+)\.(\d+)\.`)
-	formatPattern = regexp.MustCompile(`\.v([1-9]\d{0,5})\.`)
-)
+var formatPattern = regexp.MustCompile(`\.v([1-9]\d{0,5})\.`)
 
 // SegmentTag puts into a segment's name what the first format had no field for. Its readers take the whole tag for a random one.
 func SegmentTag(o state.Origin, fingerprint uint64, size int, random string) string {
@@ -63,30 +59,42 @@ func (p Piece) Name() string {
 func (p Piece) start() position { return position{p.Origin.Timeline, p.First} }
 func (p Piece) end() position   { return position{p.Origin.Timeline, p.Last} }
 
+// parsePiece uses no regular expression, because the leader's host reads tens of thousands of names twice a minute.
 func parsePiece(name string, file state.StoredFile) (p Piece, ok bool) {
-	parts := piecePattern.FindStringSubmatch(name)
-	if parts == nil {
+	var fields [5]string
+	rest, suffix, _ := strings.Cut(name, ".v1.")
+	for i := range fields {
+		fields[i], rest, _ = strings.Cut(rest, "_")
+	}
+	at, err := time.Parse(timeLayout, fields[3])
+	p = Piece{Origin: state.Origin{ID: id(fields[0])}, First: decimal(fields[1]), Last: decimal(fields[2]), Time: at, Tag: fields[4], file: file}
+	if err != nil || rest != "" || len(fields[0]) != 16 || len(fields[1]) != 19 || len(fields[2]) != 19 || p.Tag == "" || strings.Contains(name, "/") {
 		return p, false
 	}
-	at, err := time.Parse(timeLayout, parts[4])
-	p = Piece{Origin: state.Origin{ID: id(parts[1])}, First: decimal(parts[2]), Last: decimal(parts[3]), Time: at, Tag: parts[5], Suffix: parts[6], file: file}
-	if tag := tagPattern.FindStringSubmatch(p.Tag); tag != nil {
-		p.Origin.Lineage, p.Origin.Timeline = id(tag[1]), int(decimal(tag[2]))
-		p.fingerprint, p.truncated = hexadecimal(tag[3]), decimal(tag[4]) != file.Size
+	p.Suffix = name[len(name)-len(suffix)-1:]
+	if tag := strings.Split(p.Tag, "."); len(tag) == 5 {
+		p.Origin.Lineage, p.Origin.Timeline = id(tag[0]), int(decimal(tag[1]))
+		p.fingerprint, p.truncated = hexadecimal(tag[2]), decimal(tag[3]) != file.Size
 	}
-	return p, err == nil && 0 < p.First && p.First <= p.Last && p.Last < MaxRevision
+	return p, slices.Contains(pieceSuffixes, p.Suffix) && p.Origin.ID != 0 && 0 < p.First && p.First <= p.Last && p.Last < MaxRevision
 }
 
-func (c *Catalog) readPieces(cluster string, l Listing, all map[string]Piece) {
+var pieceSuffixes = []string{BaseSuffix, SegmentSuffix, SegmentSuffix + ".zst", SegmentSuffix + ".age", SegmentSuffix + ".zst.age"}
+
+func (c *Catalog) readPieces(cluster string, l Listing, known map[string]bool) {
 	dir := ArchiveDir(cluster) + "/"
+	c.Segments = slices.Grow(c.Segments, max(len(l.Files)-len(c.Segments), 0))
 	for _, file := range l.Files {
 		name, archived := strings.CutPrefix(file.Name, dir)
-		if _, known := all[name]; !archived || known {
+		if !archived || known[name] {
 			continue
 		}
 		if p, ok := parsePiece(name, file); ok {
-			p.Host = l.Host
-			all[name] = p
+			if p.Host, known[name] = l.Host, true; p.Suffix == BaseSuffix {
+				c.bases = append(c.bases, p)
+			} else {
+				c.Segments = append(c.Segments, p)
+			}
 		} else if format := formatPattern.FindStringSubmatch(name); format != nil && format[1] != strconv.Itoa(archiveFormat) && name[0] != '.' {
 			c.newer = l.Locate(file.Name)
 		}

@@ -118,7 +118,7 @@ func ParseName(name string) (Snapshot, bool) {
 	return s, true
 }
 
-// The patterns of the names admit only digits that these can read. A number that overflows makes the name differ when it is written again.
+// These read a field of a name. What is not a number gives 0, which no ID or revision is.
 
 func decimal(text string) int64 {
 	n, _ := strconv.ParseInt(text, 10, 64)
