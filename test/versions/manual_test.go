@@ -26,6 +26,7 @@ const (
 	nodeDead   = "operations.md: One node dead"
 	lostQuorum = "recovery.md: Lost quorum"
 	wrongData  = "recovery.md: Wrong data"
+	allDead    = "recovery.md: All nodes dead"
 	corrupt    = "recovery.md: Corrupt data"
 	adminLeak  = "rotation.md: The admin certificate"
 	renewal    = "security.md: Renewal"
@@ -33,7 +34,7 @@ const (
 	consumers  = "security.md: Other consumers"
 )
 
-var followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, corrupt, adminLeak, renewal, revocation, consumers}
+var followed = []string{backups, encryption, settings, quotaFull, nodeDead, lostQuorum, wrongData, allDead, corrupt, adminLeak, renewal, revocation, consumers}
 
 type block struct{ section, script string }
 
@@ -76,6 +77,11 @@ func TestEveryBlockOfThePreviousManualIsAccountedFor(t *testing.T) {
 // follow runs a section's blocks with this build, on the client host. Only the addresses become the sandbox's.
 func (c *cluster) follow(section string, env ...string) {
 	c.t.Helper()
+	c.followIn(c.t.TempDir(), section, env...)
+}
+
+func (c *cluster) followIn(dir, section string, env ...string) {
+	c.t.Helper()
 	keygen, err := programs.AgeKeygen()
 	c.must(err)
 	etcdctl, err := programs.Stock("etcdctl")
@@ -87,7 +93,7 @@ func (c *cluster) follow(section string, env ...string) {
 	}
 	for _, b := range blocks {
 		c.must(c.Client().Run(c.ctx, sandbox.Command{
-			Args: []string{"bash", "-euxo", "pipefail", "-c", `cd "$0"` + "\n" + strings.ReplaceAll(b.script, "10.0.0.", "10.77.0."), c.t.TempDir()},
+			Args: []string{"bash", "-euxo", "pipefail", "-c", `cd "$0"` + "\n" + strings.ReplaceAll(b.script, "10.0.0.", "10.77.0."), dir},
 			Env:  slices.Concat(c.Client().Env(), []string{path}, env),
 		}).Err())
 	}
@@ -131,5 +137,17 @@ func TestPreviousManualOnDisasters(t *testing.T) {
 	c.healthy()
 	if c.has("/wrong") || !c.has("/kept") {
 		t.Error("the cluster does not hold what the runbook promises")
+	}
+}
+
+func TestPreviousManualOnARebuild(t *testing.T) {
+	c := install(t, current, func(cfg *api.Cluster) { cfg.Bootstrap = api.Bootstrap{Address: cfg.Nodes[0].Address.Prev()} })
+	c.until("the first snapshot is taken", func(s api.Status) bool { return s.Is(api.ConditionBackedUp) })
+	dir := t.TempDir()
+	c.must(os.WriteFile(filepath.Join(dir, "cluster.yaml"), []byte(c.run(current, "config", "get")), 0o600))
+	c.destroy(c.Nodes()...)
+	c.followIn(dir, allDead, "STORE="+c.Config().Backup.Store)
+	if _, err := os.Stat(filepath.Join(c.Config().Storage.DataDir, "restore", "founding.db")); err != nil {
+		t.Errorf("no snapshot waits for the new install: %v", err)
 	}
 }
