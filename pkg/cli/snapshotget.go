@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"strconv"
@@ -13,9 +12,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -70,10 +70,11 @@ func snapshotGetCommand() *cobra.Command {
 	return command(&cobra.Command{
 		Use:   "get [KEY...]",
 		Short: "Print objects from a snapshot, or from a point of the archive",
-		Long: "Print Kubernetes objects from a backup, in a form that \"kubectl apply\" accepts. It needs no cluster.\n" +
-			"With --prefix or --namespace it skips the objects that a controller owns. -o raw prints the stored bytes exactly.",
+		Long: "Print Kubernetes objects from a backup, in the form and order that \"kubectl apply\" needs. It needs no cluster.\n" +
+			"With --prefix or --namespace it skips what Kubernetes makes again, and finished Jobs and Pods.\n" +
+			"It exits with 1 if the output is not whole. -o raw prints the stored bytes exactly.",
 		Example: `  etcdpivot snapshot get --from backups/SNAPSHOT.db /registry/configmaps/shop/prices
-  etcdpivot snapshot get --at -10m --namespace shop | kubectl apply -f -`,
+  etcdpivot snapshot get --at -10m --namespace shop | kubectl apply --server-side -f -`,
 		Args: cobra.ArbitraryArgs,
 	}, func(cmd *cobra.Command, keys []string) error {
 		from, err := source.complete(cmd)
@@ -93,12 +94,41 @@ func snapshotGetCommand() *cobra.Command {
 			})
 		}
 		var separator string
-		return admin.ReadObjects(cmd.Context(), target(cmd), from, selection.Selection, func(o objects.Object) error {
-			_, err := io.WriteString(out, separator)
+		return admin.ReadObjects(cmd.Context(), target(cmd), from, selection.Selection, func(o *unstructured.Unstructured) error {
+			text, err := manifestText(o, output.value)
+			if err != nil {
+				return err
+			}
+			_, err = io.WriteString(out, separator+text)
 			if output.value == "yaml" {
 				separator = "---\n"
 			}
-			return errors.Join(err, write(out, output, &o.Unstructured, nil))
+			return err
 		})
 	}, &source, &selection, output)
+}
+
+// manifestText escapes the characters that JSON allows but that a terminal would obey, and that the YAML library
+// would refuse or take for the end of a line.
+func manifestText(o *unstructured.Unstructured, format string) (string, error) {
+	var plain, escaped strings.Builder
+	if err := write(&plain, newOutputFlag("json"), o.Object, nil); err != nil {
+		return "", err
+	}
+	for _, r := range plain.String() {
+		if r != '\n' && unicode.IsControl(r) || r == 0xfeff || r == 0xfffe || r == 0xffff {
+			fmt.Fprintf(&escaped, `\u%04x`, r)
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	if format == "json" {
+		return escaped.String(), nil
+	}
+	text, err := yaml.JSONToYAML([]byte(escaped.String()))
+	if err != nil {
+		// The library's error may quote the value.
+		return "", fail.Failed.Errorf("the %q named %q cannot be written as YAML; use -o json", o.GetKind(), o.GetName())
+	}
+	return string(text), nil
 }

@@ -1,73 +1,73 @@
 package admin
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// Selection names keys of a backup: one by one, or all that match the other fields.
-type Selection struct {
-	Keys   []string
-	Prefix string
-	// Namespace selects that Kubernetes namespace, and what is in it.
-	Namespace string
-}
+// Selection names keys of a backup.
+type Selection = objects.Selection
 
-// passes returns the tests for a key, in the order of the output. A namespace has to be applied before its objects.
-func (s Selection) passes() []func(key []byte) bool {
-	prefixed := func(key []byte) bool { return bytes.HasPrefix(key, []byte(s.Prefix)) }
-	switch {
-	case len(s.Keys) > 0:
-		return []func([]byte) bool{func(key []byte) bool { return slices.Contains(s.Keys, string(key)) }}
-	case s.Namespace == "":
-		return []func([]byte) bool{prefixed}
-	}
-	return []func([]byte) bool{
-		func(key []byte) bool {
-			return prefixed(key) && bytes.HasSuffix(key, []byte("/namespaces/"+s.Namespace))
-		},
-		// A key ends in the resource, the namespace and the name.
-		func(key []byte) bool {
-			parts := strings.Split(string(key), "/")
-			return prefixed(key) && len(parts) > 4 && parts[len(parts)-2] == s.Namespace
-		},
-	}
-}
-
-// ReadKeys visits the selected keys of a backup. It needs no cluster. A key that is named and absent is an error.
-func ReadKeys(ctx context.Context, t Target, source Source, selection Selection, visit func(*mvccpb.KeyValue) error) error {
+// view opens a backup for as long as read runs, and returns what point it was.
+func (t Target) view(ctx context.Context, source Source, match func(key []byte) bool, read func(backup.Index) error) (backup.Contents, error) {
 	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
 	snapshot, err := t.open(ctx, source)
 	if err != nil {
-		return err
+		return backup.Contents{}, err
 	}
 	defer snapshot.Close()
 	if snapshot.Replayed != nil {
 		t.Report.Progress(DescribeReplay(snapshot.Contents))
 	}
-	missing := slices.Clone(selection.Keys)
-	for _, match := range selection.passes() {
-		if err := snapshot.Each(match, func(kv *mvccpb.KeyValue) error {
-			missing = slices.DeleteFunc(missing, func(key string) bool { return key == string(kv.Key) })
-			return errors.Join(context.Cause(ctx), visit(kv))
-		}); err != nil {
-			return err
+	return snapshot.Contents, snapshot.View(match, read)
+}
+
+// ReadKeys visits the selected keys of a backup. It needs no cluster. A key that is named and absent is an error.
+func ReadKeys(ctx context.Context, t Target, source Source, selection Selection, visit func(*mvccpb.KeyValue) error) error {
+	var missing []string
+	point, err := t.view(ctx, source, selection.MayHold, func(index backup.Index) error {
+		missing = absent(index, selection.Keys)
+		for _, key := range selection.Pick(index.Keys()) {
+			kv, err := index.Get(key)
+			if err = cmp.Or(context.Cause(ctx), err); err != nil {
+				return err
+			}
+			if err := visit(kv); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return cmp.Or(err, missingKeys(point, missing))
+}
+
+// absent returns the keys that the index lacks.
+func absent(index backup.Index, keys []string) (missing []string) {
+	for _, key := range keys {
+		if _, found := slices.BinarySearch(index.Keys(), key); !found {
+			missing = append(missing, key)
 		}
 	}
-	if len(missing) > 0 {
-		return fail.Failed.Errorf(`revision %d has no key %s; "etcdpivot snapshot keys" lists those that it has`, snapshot.Revision, strings.Join(missing, ", "))
+	return missing
+}
+
+func missingKeys(point backup.Contents, missing []string) error {
+	if len(missing) == 0 {
+		return nil
 	}
-	return nil
+	return fail.Failed.Errorf(`revision %d has no key %s; "etcdpivot snapshot keys" lists those that it has`,
+		point.Revision, strings.Join(missing, ", "))
 }
 
 // DescribeReplay says which point of an archive has been reached, and how that was checked.
@@ -79,36 +79,72 @@ func DescribeReplay(c backup.Contents) string {
 	return text
 }
 
-// ReadObjects is ReadKeys for Kubernetes objects. Unless keys are named, it leaves out those that would come back by themselves.
-// It goes on past a value that it cannot decode, and fails at the end if one was named or is encrypted.
-func ReadObjects(ctx context.Context, t Target, source Source, selection Selection, visit func(objects.Object) error) error {
-	var found, controlled, unread int
-	named := len(selection.Keys) > 0
-	err := ReadKeys(ctx, t, source, selection, func(kv *mvccpb.KeyValue) error {
-		o, err := objects.Decode(kv.Value)
-		switch found++; {
-		case err != nil:
-			if t.Report.Warn(fmt.Sprintf("%q %v. -o raw prints its bytes.", kv.Key, err)); named || errors.Is(err, objects.ErrEncrypted) {
-				unread++
-			}
-		case selection.Namespace != "" && (o.GetKind() == "Event" || o.GetKind() != "Namespace" && o.GetNamespace() != selection.Namespace):
-		case o.Controlled && !named:
-			controlled++
-		default:
-			return visit(o)
+// ReadObjects visits the manifests that bring the selected objects back, in the order in which they are to be applied.
+// It visits all that it can, and fails at the end if the output is not whole.
+func ReadObjects(ctx context.Context, t Target, source Source, selection Selection, visit func(*unstructured.Unstructured) error) error {
+	var plan *objects.Plan
+	var present, missing []string
+	point, err := t.view(ctx, source, selection.Needs, func(index backup.Index) (err error) {
+		present, missing = index.Keys(), absent(index, selection.Keys)
+		if plan, err = objects.NewPlan(ctx, index, selection); err != nil {
+			return err
 		}
-		return nil
+		return plan.Each(func(manifest *unstructured.Unstructured) error { return cmp.Or(context.Cause(ctx), visit(manifest)) })
 	})
-	if controlled > 0 {
-		t.Report.Progress(fmt.Sprintf("Skipped the objects that a controller owns (%d), because it makes them again. Name a key to get one.", controlled))
-	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case found == 0:
+	}
+	reportPlan(t.Report, plan)
+	earlier := history{t, source, point}
+	earlier.warnOfDeletions(ctx, plan.Deletions)
+	partial := slices.ContainsFunc(plan.Deletions, func(d objects.Deletion) bool { return d.Enclosing })
+	if !partial && len(selection.Keys) == 0 {
+		earlier.warnOfSweep(ctx, selection, present, plan.Keys())
+	}
+
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case len(missing) > 0:
+		return missingKeys(point, missing)
+	case len(plan.Unreadable) > 0:
+		return fail.Failed.Errorf("the output lacks the values that could not be decoded (%d); -o raw prints the bytes of one", len(plan.Unreadable))
+	case partial:
+		return fail.Failed.Errorf("the output lacks what had been deleted by that point; choose an earlier one")
+	case plan.Selected == 0:
 		return fail.Failed.Errorf(`no key matches at that point; try an earlier one, or see "etcdpivot snapshot keys"`)
-	case unread > 0:
-		return fail.Failed.Errorf("the output lacks the values that could not be decoded (%d)", unread)
+	case len(plan.Deletions) > 0 && len(plan.Keys()) == 0:
+		return fail.Failed.Errorf("every object that matches was being deleted at that point; choose an earlier one")
 	}
 	return nil
+}
+
+func reportPlan(report Reporter, plan *objects.Plan) {
+	if total, kinds := countKinds(plan.Derived); total > 0 {
+		report.Progress(fmt.Sprintf("Skipped the objects that a controller owns and Kubernetes makes again (%d): %s. Name a key to get one.", total, kinds))
+	}
+	if total, kinds := countKinds(plan.Transient); total > 0 {
+		report.Progress(fmt.Sprintf("Skipped the records of what was happening then (%d): %s.", total, kinds))
+	}
+	if plan.Bookkeeping > 0 {
+		report.Progress(fmt.Sprintf("Skipped the keys that kube-apiserver and etcdpivot keep for themselves (%d).", plan.Bookkeeping))
+	}
+	for _, key := range plan.Finished {
+		report.Progress(fmt.Sprintf("Skipped %q, which had finished and would run again.", key))
+	}
+	for _, note := range plan.Notes {
+		report.Warn(note)
+	}
+	for _, err := range plan.Unreadable {
+		report.Warn(err.Error() + ".")
+	}
+}
+
+func countKinds(counts map[string]int) (total int, text string) {
+	var parts []string
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		total += counts[kind]
+		parts = append(parts, fmt.Sprint(counts[kind], " ", kind))
+	}
+	return total, strings.Join(parts, ", ")
 }

@@ -13,8 +13,27 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 )
 
-// Each visits the keys that exist in the snapshot and that match accepts, in order. Only one value is in memory at a time.
-func (s *Snapshot) Each(match func(key []byte) bool, visit func(*mvccpb.KeyValue) error) error {
+// Index holds keys that exist in a snapshot. Their values stay in the file until they are asked for.
+type Index struct {
+	keys    []string
+	records map[string][]byte
+}
+
+// Keys returns them in order.
+func (x Index) Keys() []string { return x.keys }
+
+// Get returns nil for a key that the index lacks.
+func (x Index) Get(key string) (*mvccpb.KeyValue, error) {
+	record, found := x.records[key]
+	if !found {
+		return nil, nil
+	}
+	var kv mvccpb.KeyValue
+	return &kv, proto.Unmarshal(record, &kv)
+}
+
+// View calls read with the keys that match accepts. The index is valid only in that goroutine, until read returns.
+func (s *Snapshot) View(match func(key []byte) bool, read func(Index) error) error {
 	data, err := unix.Mmap(int(s.file.Fd()), 0, int(s.Size), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return fmt.Errorf("the snapshot cannot be mapped into memory: %w", err)
@@ -35,15 +54,25 @@ func (s *Snapshot) Each(match func(key []byte) bool, visit func(*mvccpb.KeyValue
 				return nil
 			}
 		})
-		for _, key := range slices.Sorted(maps.Keys(current)) {
-			var kv mvccpb.KeyValue
+		if err != nil {
+			return err
+		}
+		return read(Index{slices.Sorted(maps.Keys(current)), current})
+	})
+}
+
+// Each visits the keys that exist in the snapshot and that match accepts, in order. Only one value is in memory at a time.
+func (s *Snapshot) Each(match func(key []byte) bool, visit func(*mvccpb.KeyValue) error) error {
+	return s.View(match, func(index Index) error {
+		for _, key := range index.Keys() {
+			kv, err := index.Get(key)
 			if err == nil {
-				err = proto.Unmarshal(current[key], &kv)
+				err = visit(kv)
 			}
-			if err == nil {
-				err = visit(&kv)
+			if err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }

@@ -1,0 +1,82 @@
+package objects
+
+import (
+	"bytes"
+	"path"
+	"slices"
+	"strings"
+)
+
+// Selection names keys of a backup: one by one, or all that match the other fields.
+type Selection struct {
+	Keys   []string
+	Prefix string
+	// Namespace selects that Kubernetes namespace, and what is in it.
+	Namespace string
+}
+
+func (s Selection) named() bool { return len(s.Keys) > 0 }
+
+// MayHold accepts every key that Pick can return, so that the others need not be kept in memory.
+func (s Selection) MayHold(key []byte) bool {
+	if s.named() {
+		return slices.Contains(s.Keys, string(key))
+	}
+	if s.Namespace == "" {
+		return bytes.HasPrefix(key, []byte(s.Prefix))
+	}
+	return bytes.HasPrefix(key, []byte(s.Prefix)) && bytes.Contains(key, []byte("/"+s.Namespace))
+}
+
+// Needs accepts those keys, and the keys that a Plan looks up.
+func (s Selection) Needs(key []byte) bool {
+	return s.MayHold(key) || slices.ContainsFunc(consultedDirs, func(dir string) bool { return bytes.Contains(key, []byte(dir)) })
+}
+
+// Pick returns the selected keys among these, which are in order. A namespace's own key comes before its objects.
+func (s Selection) Pick(keys []string) []string {
+	// A key ends in the directory, the namespace and the name. Before them comes a root, unless that is "/".
+	slashes := 4
+	if _, atTop := slices.BinarySearch(keys, "/"+namespacesDir+"/"+s.Namespace); atTop {
+		slashes = 3
+	}
+	var first, rest []string
+	for _, key := range keys {
+		switch {
+		case !s.MayHold([]byte(key)):
+		case s.named() || s.Namespace == "":
+			rest = append(rest, key)
+		case strings.HasSuffix(key, "/"+namespacesDir+"/"+s.Namespace):
+			first = append(first, key)
+		case strings.Count(key, "/") >= slashes && path.Base(path.Dir(key)) == s.Namespace:
+			rest = append(rest, key)
+		}
+	}
+	return append(first, rest...)
+}
+
+// holds checks the namespace again, since in a key a custom resource's plural can look like one.
+func (s Selection) holds(e envelope) bool {
+	if s.named() || s.Namespace == "" {
+		return true
+	}
+	return e.Namespace == s.Namespace || e.APIVersion == "v1" && e.Kind == "Namespace" && e.Name == s.Namespace
+}
+
+// asksForKindOf reports whether the prefix names the key's own directory, as /registry/events/ does.
+func (s Selection) asksForKindOf(c *cluster, key string) bool {
+	dir, _ := c.split(key)
+	return s.Namespace == "" && strings.HasPrefix(s.Prefix, c.key(dir))
+}
+
+// isBookkeeping reports whether a key is one that etcdpivot or kube-apiserver keeps for itself, and is no object.
+func isBookkeeping(c *cluster, inCluster bool, key string) bool {
+	dir, rest := c.split(key)
+	switch {
+	case key == "compact_rev_key", !inCluster && strings.HasPrefix(key, "/etcdpivot/"):
+		return true
+	case len(rest) == 0:
+		return dir == "health" || dir == "compact_rev_key"
+	}
+	return slices.Contains([]string{"ranges", "masterleases", "peerserverleases"}, dir)
+}
