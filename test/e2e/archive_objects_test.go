@@ -62,7 +62,7 @@ func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
 	c.must(err)
 	c.must(errors.Join(os.WriteFile(filepath.Join(dir, "shelves.yaml"), []byte(shelves), 0o600), os.WriteFile(filepath.Join(dir, "made.yaml"), []byte("# The shop.\n"+shop), 0o600)))
 	c.must(sh("kubectl apply -f shelves.yaml; kubectl wait --for condition=Established -f shelves.yaml; kubectl apply -f made.yaml").Err())
-	const look = "kubectl get -f made.yaml -o jsonpath='{range .items[*]}{.kind} {.data} {.spec.height} {.spec.clusterIP} {.metadata.deletionTimestamp};{end}'; " +
+	const look = "kubectl get -f made.yaml -o jsonpath='{range .items[*]}{.kind} {.data} {.spec.height} {.spec.ports} {.metadata.deletionTimestamp};{end}'; " +
 		"kubectl -n shop get configmap/kube-root-ca.crt endpoints/front -o name; kubectl -n shop get replicasets -o name"
 	var before string
 	c.eventually(func() error {
@@ -76,7 +76,7 @@ func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
 	c.must(sh("kubectl delete namespace shop").Err())
 	c.archived(c.put("/mark"))
 
-	_, block, _ := strings.Cut(string(c.shipped("docs/archive.md")), "## Get a deleted namespace back")
+	_, block, _ := strings.Cut(string(c.shipped("docs/objects.md")), "## Get a deleted namespace back")
 	_, block, _ = strings.Cut(block, "```sh\n")
 	block, _, _ = strings.Cut(block, "```")
 	c.expect(sh(strings.ReplaceAll(block, "-10m", healthy)), 0, "Skipped the objects that a controller owns")

@@ -1,0 +1,116 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+)
+
+// kubeShell is a user's shell, with kubectl, in a one-node cluster that has the archive on.
+type kubeShell struct {
+	*cluster
+	dir string
+}
+
+// kubeFlags are added to those that the sandbox gives.
+type kubeFlags struct{ apiServer, controllerManager string }
+
+// startKubeShell runs all of kube-controller-manager's controllers, of which a sandbox usually has only a few.
+func startKubeShell(t *testing.T, flags kubeFlags) kubeShell {
+	t.Helper()
+	programs, wrappers := os.Getenv("KUBE_BIN_DIR"), t.TempDir()
+	if programs == "" && os.Getenv("ETCDPIVOT_REQUIRE_SANDBOX") == "" {
+		t.Skip(`KUBE_BIN_DIR is not set; "make kube" prints it`)
+	}
+	const everyController = `--controllers='*' --kube-api-qps=200 --kube-api-burst=200 --pvclaimbinder-sync-period=1s ` +
+		`--service-account-private-key-file="$(dirname "${1#*=}")/serving.key" `
+	for program, added := range map[string]string{
+		sandbox.APIServer:         flags.apiServer,
+		sandbox.ControllerManager: everyController + flags.controllerManager,
+	} {
+		script := fmt.Sprintf("#!/bin/sh\nexec %q \"$@\" %s\n", filepath.Join(programs, program), added)
+		if err := os.WriteFile(filepath.Join(wrappers, program), []byte(script), 0o700); err != nil {
+			t.Fatal(err)
+		}
+	}
+	c := start(t, sandbox.Options{Nodes: 1, KubeBinDir: wrappers, Configure: with(foundOnNode, archiving)})
+	c.archived(1)
+	s := kubeShell{c, t.TempDir()}
+	s.write("shelves.yaml", shelves)
+	s.do("kubectl apply -f shelves.yaml; kubectl wait --for condition=Established -f shelves.yaml")
+	return s
+}
+
+// in returns the same shell for a subtest.
+func (s kubeShell) in(t *testing.T) kubeShell {
+	return kubeShell{&cluster{Sandbox: s.Sandbox, t: t, ctx: s.ctx}, s.dir}
+}
+
+func (s kubeShell) sh(script string) sandbox.Result {
+	path := "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("KUBE_BIN_DIR") + ":" + os.Getenv("PATH")
+	return s.Client().Run(s.ctx, sandbox.Command{
+		Args: []string{"bash", "-euo", "pipefail", "-c", `cd "$0"; ` + script, s.dir},
+		Env:  append(s.Client().Env(), path, "HOME="+s.dir),
+	})
+}
+
+// do runs a script that must succeed, and returns its output.
+func (s kubeShell) do(script string) string {
+	s.t.Helper()
+	result := s.sh(script)
+	s.must(result.Err())
+	return result.Stdout
+}
+
+// prints waits until the script's output is this.
+func (s kubeShell) prints(script, want string) {
+	s.t.Helper()
+	s.eventually(func() error {
+		if result := s.sh(script); strings.TrimSpace(result.Stdout) != want {
+			return fmt.Errorf("%s printed %q, not %q: %s", script, result.Stdout, want, result.Stderr)
+		}
+		return nil
+	})
+}
+
+func (s kubeShell) write(name, text string) {
+	s.t.Helper()
+	s.must(os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o600))
+}
+
+// namespace creates one, and applies the manifests in it.
+func (s kubeShell) namespace(name, manifests string) {
+	s.t.Helper()
+	s.write(name+"-made.yaml", "# What the user made.\n"+manifests)
+	s.do(fmt.Sprintf("kubectl create namespace %[1]s; kubectl -n %[1]s apply -f %[1]s-made.yaml", name))
+}
+
+// now returns the present revision, once the archive has it.
+func (s kubeShell) now() int64 {
+	s.t.Helper()
+	revision := s.put("/mark")
+	s.archived(revision)
+	return revision
+}
+
+// saveSnapshot returns its path.
+func (s kubeShell) saveSnapshot() string {
+	s.t.Helper()
+	var saved struct{ Location string }
+	s.must(json.Unmarshal([]byte(s.run("snapshot", "save", "--store", s.Path("by-hand"), "-o", "json")), &saved))
+	return saved.Location
+}
+
+// getAndDelete writes the namespace's objects to NAME.yaml, deletes it, and returns what "snapshot get" said.
+func (s kubeShell) getAndDelete(namespace string) sandbox.Result {
+	s.t.Helper()
+	result := s.sh(fmt.Sprintf("etcdpivot snapshot get --from %s -n %s >%[2]s.yaml", s.saveSnapshot(), namespace))
+	s.must(result.Err())
+	s.do("kubectl delete namespace " + namespace)
+	return result
+}
