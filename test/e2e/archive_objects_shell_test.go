@@ -71,7 +71,7 @@ func (s kubeShell) do(script string) string {
 func (s kubeShell) prints(script, want string) {
 	s.t.Helper()
 	s.eventually(func() error {
-		if result := s.sh(script); strings.TrimSpace(result.Stdout) != want {
+		if result := s.sh(script); result.Err() != nil || strings.TrimSpace(result.Stdout) != want {
 			return fmt.Errorf("%s printed %q, not %q: %s", script, result.Stdout, want, result.Stderr)
 		}
 		return nil

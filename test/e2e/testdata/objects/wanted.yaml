@@ -46,15 +46,16 @@ spec: {type: Limited, limited: {nominalConcurrencyShares: 5, limitResponse: {typ
 ---
 {apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: FlowSchema, metadata: {name: shoppers}, spec: {priorityLevelConfiguration: {name: shoppers}}}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: shop-part, labels: {part-of: shop-all}}
-rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]
----
+# If its part were deleted first, the controller that updates it could create it again.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: shop-all}
 aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: shop-all}}]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: shop-part, labels: {part-of: shop-all}}
+rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
