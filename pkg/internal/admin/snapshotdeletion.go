@@ -60,9 +60,10 @@ func (h history) warnOfDeletions(ctx context.Context, deletions []objects.Deleti
 				}
 				h.target.Report.Warn(text)
 			}
+			look := func(p backup.Point) (sighting, error) { return h.look(ctx, p, group) }
 			point, found := "", false
 			if searches++; searches <= maxSearches {
-				point, found = lastBefore(group, timeOf(h.asked), func(p backup.Point) (sighting, error) { return h.look(ctx, p, group) })
+				point, found = lastBefore(group, timeOf(h.asked), look)
 			}
 			if found {
 				h.target.Report.Progress(fmt.Sprintf("The last point before it is %s.", point))

@@ -108,7 +108,8 @@ func ReadObjects(ctx context.Context, t Target, source Source, selection Selecti
 	case len(missing) > 0:
 		return missingKeys(point, missing)
 	case len(plan.Unreadable) > 0:
-		return fail.Failed.Errorf("the output lacks the values that could not be decoded (%d); -o raw prints the bytes of one", len(plan.Unreadable))
+		return fail.Failed.Errorf("the output lacks the values that could not be decoded (%d); -o raw prints the bytes of one",
+			len(plan.Unreadable))
 	case partial:
 		return fail.Failed.Errorf("the output lacks what had been deleted by that point; choose an earlier one")
 	case plan.Selected == 0:
@@ -121,7 +122,8 @@ func ReadObjects(ctx context.Context, t Target, source Source, selection Selecti
 
 func reportPlan(report Reporter, plan *objects.Plan) {
 	if total, kinds := countKinds(plan.Derived); total > 0 {
-		report.Progress(fmt.Sprintf("Skipped the objects that a controller owns and Kubernetes makes again (%d): %s. Name a key to get one.", total, kinds))
+		report.Progress(fmt.Sprintf("Skipped the objects that a controller owns and Kubernetes makes again (%d): %s. Name a key to get one.",
+			total, kinds))
 	}
 	if total, kinds := countKinds(plan.Transient); total > 0 {
 		report.Progress(fmt.Sprintf("Skipped the records of what was happening then (%d): %s.", total, kinds))

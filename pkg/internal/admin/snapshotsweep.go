@@ -55,8 +55,8 @@ func (h history) warnOfSweep(ctx context.Context, selection Selection, present, 
 		_, lacking, err := h.lacks(ctx, p, selection, first)
 		return err == nil && !lacking
 	})
-	h.target.Report.Warn(fmt.Sprintf("this point lies inside the deletion of several objects. The output lacks those that had just gone (%d), such as %q.",
-		len(seen)-len(present), first[0]))
+	h.target.Report.Warn(fmt.Sprintf("this point lies inside the deletion of several objects. "+
+		"The output lacks those that had just gone (%d), such as %q.", len(seen)-len(present), first[0]))
 	h.target.Report.Progress(fmt.Sprintf("The last point before it is %s.", last))
 }
 

@@ -14,7 +14,8 @@ func accountRules(o *object, account *corev1.ServiceAccount) fate {
 	for i := range account.Secrets {
 		referByName(&account.Secrets[i])
 	}
-	settings := len(account.Labels) + len(account.Annotations) + len(account.Finalizers) + len(account.Secrets) + len(account.ImagePullSecrets)
+	settings := len(account.Labels) + len(account.Annotations) + len(account.Finalizers) +
+		len(account.Secrets) + len(account.ImagePullSecrets)
 	if account.Name != defaultAccount || settings > 0 || account.AutomountServiceAccountToken != nil {
 		return wanted
 	}
