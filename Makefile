@@ -87,7 +87,7 @@ soak: export ETCDPIVOT_HASTE = 15
 soak:
 	$(KUBE) $(TEST) -timeout 3h -parallel 4 -tags soak -v -run '^TestSoak|^TestFailovers$$' ./test/e2e
 	$(KUBE) $(TEST) -timeout 3h -parallel 4 -v -run '^TestSeededMishaps$$' ./test/e2e -mishap-runs 200
-	$(KUBE) $(TEST) -timeout 1h -v -run 'RandomRevisions|DeletedNamespace' ./test/e2e -point-restores 100 -objects-stay 1m -patience 30m
+	$(KUBE) $(TEST) -timeout 1h -v -run 'RandomRevisions|DeletedNamespace|KindComesBack' ./test/e2e -point-restores 100 -objects-stay 1m -patience 30m
 	ETCDPIVOT_REQUIRE_SANDBOX=1 go test -C test/outside -count=1 -timeout 3h -v -run '^TestRobustness$$' . -seeds 50
 
 sim:

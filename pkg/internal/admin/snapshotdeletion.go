@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 )
 
@@ -36,7 +37,7 @@ func (silent) Transfer(string) (update func(done, total int64), finish func()) {
 }
 
 // view reads a point of the store. For a snapshot that was named by its location, that is the bundle's store.
-func (h history) view(ctx context.Context, point backup.Point, match func([]byte) bool, read func(backup.Index) error) (backup.Contents, error) {
+func (h history) view(ctx context.Context, point catalog.Point, match func([]byte) bool, read func(backup.Index) error) (backup.Contents, error) {
 	h.target.Report, h.source.From, h.source.Point = silent{}, "", point
 	return h.target.view(ctx, h.source, match, read)
 }
@@ -60,7 +61,7 @@ func (h history) warnOfDeletions(ctx context.Context, deletions []objects.Deleti
 				}
 				h.target.Report.Warn(text)
 			}
-			look := func(p backup.Point) (sighting, error) { return h.look(ctx, p, group) }
+			look := func(p catalog.Point) (sighting, error) { return h.look(ctx, p, group) }
 			point, found := "", false
 			if searches++; searches <= maxSearches {
 				point, found = lastBefore(group, timeOf(h.asked), look)
@@ -97,7 +98,7 @@ type sighting struct {
 	exists bool
 }
 
-func (h history) look(ctx context.Context, point backup.Point, group []objects.Deletion) (s sighting, err error) {
+func (h history) look(ctx context.Context, point catalog.Point, group []objects.Deletion) (s sighting, err error) {
 	keys := map[string]bool{}
 	for _, d := range group {
 		keys[d.Key] = true
@@ -116,11 +117,11 @@ func (h history) look(ctx context.Context, point backup.Point, group []objects.D
 }
 
 // lastBefore returns the flag for the last point at which none of the deletions had begun.
-func lastBefore(group []objects.Deletion, asked time.Time, look func(backup.Point) (sighting, error)) (flag string, found bool) {
+func lastBefore(group []objects.Deletion, asked time.Time, look func(catalog.Point) (sighting, error)) (flag string, found bool) {
 	inside := slices.MinFunc(group, func(a, b objects.Deletion) int { return cmp.Compare(a.Revision, b.Revision) }).Revision
 	// An object changes only a few times while it is deleted, so going back change by change is usually shortest.
 	for range maxStepsBack {
-		point := backup.Point{Revision: inside - 1}
+		point := catalog.Point{Revision: inside - 1}
 		s, err := look(point)
 		if err != nil || s.Revision != point.Revision {
 			break
@@ -133,7 +134,7 @@ func lastBefore(group []objects.Deletion, asked time.Time, look func(backup.Poin
 
 	// The store has no archive of that time, or the object has changed often. Began is rounded down, so a snapshot
 	// of the same second may still be before it. Later steps grow, in case the clocks differ.
-	point := backup.Point{Time: group[len(group)-1].Began.Add(time.Second)}
+	point := catalog.Point{Time: group[len(group)-1].Began.Add(time.Second)}
 	if !asked.IsZero() && asked.Before(point.Time) {
 		point.Time = asked
 	}
@@ -145,7 +146,7 @@ func lastBefore(group []objects.Deletion, asked time.Time, look func(backup.Poin
 		case s.begunBy == 0 && s.Replayed == nil:
 			return fmt.Sprintf("%s, the snapshot of revision %d", point, s.Revision), true
 		case s.begunBy == 0:
-			return bisect(s.Revision, inside, func(p backup.Point) bool {
+			return bisect(s.Revision, inside, func(p catalog.Point) bool {
 				s, err := look(p)
 				return err == nil && s.begunBy == 0
 			}).String(), true
@@ -159,13 +160,13 @@ func lastBefore(group []objects.Deletion, asked time.Time, look func(backup.Poin
 }
 
 // bisect returns the last revision that is before something, given one that is and a later one that is not.
-func bisect(before, after int64, isBefore func(backup.Point) bool) backup.Point {
+func bisect(before, after int64, isBefore func(catalog.Point) bool) catalog.Point {
 	for after-before > 1 {
-		if middle := before + (after-before)/2; isBefore(backup.Point{Revision: middle}) {
+		if middle := before + (after-before)/2; isBefore(catalog.Point{Revision: middle}) {
 			before = middle
 		} else {
 			after = middle
 		}
 	}
-	return backup.Point{Revision: before}
+	return catalog.Point{Revision: before}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 )
 
@@ -29,7 +30,7 @@ func timeOfRevision(revision int64) time.Time {
 	return timelineStart.Add(time.Duration(revision) * tick)
 }
 
-func (l timeline) look(point backup.Point) (s sighting, err error) {
+func (l timeline) look(point catalog.Point) (s sighting, err error) {
 	s.Revision, s.exists = point.Revision, !l.otherCluster
 	if point.Revision == 0 {
 		s.Revision = int64(point.Time.Sub(timelineStart) / tick)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -19,7 +20,7 @@ const sweepPause = time.Second
 // warnOfSweep warns if wanted objects go both just after the point and just before it.
 // The keys that are present include those that were skipped, such as that of a Job that has just finished.
 func (h history) warnOfSweep(ctx context.Context, selection Selection, present, printed []string) {
-	latest := h.source.Point == backup.Point{}
+	latest := h.source.Point == catalog.Point{}
 	if h.asked.Replayed == nil || latest || len(printed) == 0 || !h.losesSoon(ctx, selection, printed) {
 		return
 	}
@@ -33,7 +34,7 @@ func (h history) warnOfSweep(ctx context.Context, selection Selection, present, 
 	// Each step goes twice as far back, until the deletions have paused or the archive begins.
 	later, began := h.asked, timeOf(h.asked)
 	for back := int64(1); back < h.asked.Revision && began.Sub(timeOf(later)) <= sweepPause; back *= 2 {
-		earlier, keys, err := h.wantedAt(ctx, backup.Point{Revision: h.asked.Revision - back}, selection)
+		earlier, keys, err := h.wantedAt(ctx, catalog.Point{Revision: h.asked.Revision - back}, selection)
 		if err != nil {
 			break
 		}
@@ -51,7 +52,7 @@ func (h history) warnOfSweep(ctx context.Context, selection Selection, present, 
 	if len(first) == 0 {
 		return
 	}
-	last := bisect(before, after, func(p backup.Point) bool {
+	last := bisect(before, after, func(p catalog.Point) bool {
 		_, lacking, err := h.lacks(ctx, p, selection, first)
 		return err == nil && !lacking
 	})
@@ -63,16 +64,16 @@ func (h history) warnOfSweep(ctx context.Context, selection Selection, present, 
 // losesSoon reports whether one of the keys is deleted just after the point.
 func (h history) losesSoon(ctx context.Context, selection Selection, keys []string) bool {
 	soon := timeOf(h.asked).Add(sweepPause)
-	there, lacking, err := h.lacks(ctx, backup.Point{Time: soon}, selection, keys)
+	there, lacking, err := h.lacks(ctx, catalog.Point{Time: soon}, selection, keys)
 	if fail.Unsafe.Is(err) {
 		// The archive ends sooner.
-		there, lacking, err = h.lacks(ctx, backup.Point{}, selection, keys)
+		there, lacking, err = h.lacks(ctx, catalog.Point{}, selection, keys)
 	}
 	return err == nil && lacking && there.Revision > h.asked.Revision && !timeOf(there).After(soon)
 }
 
 // lacks reports whether one of the keys does not exist at that point.
-func (h history) lacks(ctx context.Context, point backup.Point, selection Selection, keys []string) (c backup.Contents, lacking bool, err error) {
+func (h history) lacks(ctx context.Context, point catalog.Point, selection Selection, keys []string) (c backup.Contents, lacking bool, err error) {
 	c, err = h.view(ctx, point, selection.MayHold, func(index backup.Index) error {
 		lacking = len(absent(index, keys)) > 0
 		return nil
@@ -81,7 +82,7 @@ func (h history) lacks(ctx context.Context, point backup.Point, selection Select
 }
 
 // wantedAt returns the keys of the objects that would be printed at that point.
-func (h history) wantedAt(ctx context.Context, point backup.Point, selection Selection) (c backup.Contents, keys []string, err error) {
+func (h history) wantedAt(ctx context.Context, point catalog.Point, selection Selection) (c backup.Contents, keys []string, err error) {
 	c, err = h.view(ctx, point, selection.Needs, func(index backup.Index) error {
 		plan, err := objects.NewPlan(ctx, index, selection)
 		if err == nil {
