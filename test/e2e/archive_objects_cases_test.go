@@ -168,6 +168,9 @@ func pointInsideNamespaceDeletion(s kubeShell) {
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: slow, finalizers: [example.test/hold]}}`)
 	s.now()
+	snapshots := s.Path("without-archive")
+	s.run("snapshot", "save", "--store", snapshots)
+	before := s.snapshotReport("verify", "--store", snapshots).Revision
 	changes := s.etcd().Watch(s.ctx, "/registry/namespaces/half", clientv3.WithRev(s.put("/mark")))
 	s.do("kubectl delete namespace half --wait=false")
 	first := <-changes
@@ -187,6 +190,10 @@ func pointInsideNamespaceDeletion(s kubeShell) {
 	}
 	s.expect(s.sh(fmt.Sprint("etcdpivot snapshot get -n half --revision ", began-1)), 0, "name: quick", "name: slow")
 	s.expect(s.sh(inside+" -n default"), 0)
+
+	// A store without an archive has only its snapshots to go back to.
+	s.run("snapshot", "save", "--store", snapshots)
+	s.expect(s.sh("etcdpivot snapshot get -n half --at latest --store "+snapshots), 1, "inside the deletion", fmt.Sprint("the snapshot of revision ", before))
 }
 
 func pointBetweenDeletions(s kubeShell) {

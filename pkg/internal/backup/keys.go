@@ -60,19 +60,3 @@ func (s *Snapshot) View(match func(key []byte) bool, read func(Index) error) err
 		return read(Index{slices.Sorted(maps.Keys(current)), current})
 	})
 }
-
-// Each visits the keys that exist in the snapshot and that match accepts, in order. Only one value is in memory at a time.
-func (s *Snapshot) Each(match func(key []byte) bool, visit func(*mvccpb.KeyValue) error) error {
-	return s.View(match, func(index Index) error {
-		for _, key := range index.Keys() {
-			kv, err := index.Get(key)
-			if err == nil {
-				err = visit(kv)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}

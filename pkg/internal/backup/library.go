@@ -3,8 +3,10 @@ package backup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
@@ -137,5 +139,8 @@ func (s Shelf) Read(ctx context.Context, name string) (io.ReadCloser, error) {
 		return nil, fail.Invalid.Errorf("%q is not a backup of %s", name, s.Origin.Cluster)
 	}
 	content, _, err := directory{path: s.Locate("")}.open(ctx, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fail.Stale.Wrap(err)
+	}
 	return content, err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -28,6 +29,11 @@ const (
 // chores is the state of the work that the store needs between snapshots. One chore runs at a time.
 type chores struct {
 	running bool
+	// inheriting means that the last chore began while the snapshots of an earlier release had no notes.
+	inheriting bool
+	// ended is when the last one did, and last is its name. The next is chosen only from a look that shows what it has done.
+	ended time.Time
+	last  string
 	// resting has the chores that have failed lately, by their names.
 	resting map[string]failure
 	// leaving is when the host was first seen to leave. HandedOver means that no copy of its snapshots was missing at the last look since.
@@ -65,12 +71,15 @@ func (k *Keeper) nextChore() *chore {
 	d, r := k.Host.State(), k.datedRequest()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.view.shelf.Origin != d.Origin() || k.view.problem != "" {
+	if k.view.shelf.Origin != d.Origin() || k.view.problem != "" || k.view.began.Before(k.chores.ended) {
 		return nil
 	}
 	needed := k.copies(d, r)
 	if k.needsTidying(d, r.Options) {
 		tidy := backup.Chores{Options: r.Options, Open: k.openOptions(r.Options)}
+		if !ownStores(d) {
+			tidy.Policy.Keep, tidy.Policy.Window = 0, 0
+		}
 		if !k.last.Noted {
 			tidy.Unnoted = k.last.Location
 		}
@@ -83,8 +92,10 @@ func (k *Keeper) nextChore() *chore {
 		}})
 	}
 	for _, next := range needed {
-		if !k.chores.running && time.Since(k.chores.resting[next.name].at) > choreRest {
-			k.chores.running = true
+		// A chore that has had no effect must not run in a loop.
+		again := next.name == k.chores.last && time.Since(k.chores.ended) < lookRetry
+		if !k.chores.running && !again && time.Since(k.chores.resting[next.name].at) > choreRest {
+			k.chores.running, k.chores.inheriting = true, !k.last.Noted && k.last.Location != ""
 			return &next
 		}
 	}
@@ -93,13 +104,12 @@ func (k *Keeper) nextChore() *chore {
 
 func (k *Keeper) runChore(ctx context.Context, c *chore) {
 	err := c.do(ctx)
-	// The next chore is chosen only from a look that shows what this one has done.
-	k.lookAgain(ctx)
 	k.mu.Lock()
 	defer k.stirred.Notify()
 	defer k.mu.Unlock()
-	k.chores.running = false
-	if err == nil || ctx.Err() != nil {
+	k.chores.running, k.chores.ended, k.chores.last = false, time.Now(), c.name
+	// A snapshot that has been deleted since it was listed needs no copy.
+	if err == nil || fail.Stale.Is(err) || ctx.Err() != nil {
 		return
 	}
 	klog.ErrorS(err, "Cannot "+c.name)
@@ -118,7 +128,7 @@ func (k *Keeper) union(o backup.Options, others []catalog.Listing) catalog.Catal
 	return catalog.Read(o.Origin, fault.Now().Add(o.ClockOffset), append(mine, others...)...).Of(o.Origin.Lineage)
 }
 
-// needsTidying needs the lock. A snapshot has no note yet while it is being saved. With the archive on, only a saver prunes.
+// needsTidying needs the lock. A snapshot has no note yet while it is being saved.
 func (k *Keeper) needsTidying(d state.ClusterState, o backup.Options) bool {
 	saving := k.last.Running
 	for _, p := range k.peers {
@@ -133,14 +143,14 @@ func (k *Keeper) needsTidying(d state.ClusterState, o backup.Options) bool {
 	case slices.ContainsFunc(k.view.catalog.Snapshots, unread):
 		return true
 	}
-	return d.Config.Backup.Dir() != "" && o.Policy.Window == 0 && len(k.union(o, o.Elsewhere).Surplus(o.Policy).Files()) > 0
+	return ownStores(d) && len(k.union(o, o.Elsewhere).Surplus(o.Policy).Files()) > 0
 }
 
 // copies returns those that fall to this host, and notes whether a host that leaves must wait for others. It needs the lock.
 func (k *Keeper) copies(d state.ClusterState, r process.BackupRequest) (mine []chore) {
 	self, o := k.Host.Name(), r.Options
 	all := k.union(o, k.listings(rebootTime))
-	kept := all.Without(all.Surplus(catalog.Policy{For: o.Policy.For, Keep: o.Policy.Keep, Daily: o.Policy.Daily, Weekly: o.Policy.Weekly}))
+	kept := all.Without(all.Surplus(o.Policy))
 	var staying []string
 	for _, n := range d.Config.Nodes {
 		staying = append(staying, n.Name)
@@ -171,9 +181,14 @@ func (k *Keeper) copies(d state.ClusterState, r process.BackupRequest) (mine []c
 	return mine
 }
 
+// ownStores reports whether each node may have a store of its own. A shared one needs no copies, and only a saver prunes it.
+func ownStores(d state.ClusterState) bool {
+	return d.Config.Backup.Dir() != "" && !d.Config.Backup.Continuous.Enabled
+}
+
 // takers lists the nodes that can store a copy. The leader comes last, because its disk is on the path of every write.
 func (k *Keeper) takers(d state.ClusterState) (takers []string) {
-	if d.Config.Backup.Dir() == "" {
+	if !ownStores(d) {
 		return nil
 	}
 	var leader []string
@@ -202,7 +217,7 @@ func (k *Keeper) confirmCopies(d state.ClusterState, own catalog.Catalog) *chore
 			held = append(held, s)
 		}
 	}
-	if len(held) == 0 || k.chores.confirmed == len(held) {
+	if !ownStores(d) || len(held) == 0 || k.chores.confirmed == len(held) {
 		return nil
 	}
 	return &chore{name: "confirm the copies of its snapshots", do: func(ctx context.Context) error {

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// helperIdle is how long a helper waits for another call. A restore from another machine reads thousands of segments.
+	// helperIdle is how long a helper waits for another read, once two have come that close together. A restore from another
+	// machine reads thousands of segments, and a snapshot is followed by several listings.
 	helperIdle = 5 * time.Second
 	// maxStuck bounds the helpers that have been killed, and that a hung file system keeps from exiting.
 	maxStuck = 8
@@ -31,7 +32,9 @@ type helper struct {
 	// shared takes the reads that come now. Killed are those of the present store that have yet to exit.
 	shared *lease
 	store  string
-	killed []*process.Process
+	// lastRead is when one last ended.
+	lastRead time.Time
+	killed   []*process.Process
 }
 
 // lease counts the calls that a process has under way.
@@ -46,7 +49,7 @@ func spawn(ctx context.Context, log io.Writer) (*process.Process, error) {
 	return process.SpawnWith(ctx, log, os.Environ())
 }
 
-// with runs one of a command's reads. It does not wait for a process that is stuck, and gives the next call another.
+// with runs a call that only reads. It does not wait for a process that is stuck, and gives the next call another.
 func (h *helper) with(ctx context.Context, store string, call func(rpc.Conn) error) error {
 	l, err := h.acquire(ctx, store)
 	if err != nil {
@@ -55,9 +58,10 @@ func (h *helper) with(ctx context.Context, store string, call func(rpc.Conn) err
 	err = call(l.Conn)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if ctx.Err() != nil && h.shared == l {
+	if h.shared == l && (ctx.Err() != nil || time.Since(h.lastRead) > helperIdle) {
 		h.shared = nil
 	}
+	h.lastRead = time.Now()
 	if l.calls--; l.calls == 0 && h.shared == l {
 		l.idle.Reset(helperIdle)
 	} else if l.calls == 0 {

@@ -30,7 +30,7 @@ func (k *Keeper) Report() state.BackupState {
 		return r
 	}
 	// The snapshots of an earlier release count once they have their notes.
-	inheriting := !last.Noted && last.Location != "" && k.chores.running
+	inheriting := k.chores.inheriting && (k.chores.running || v.began.Before(k.chores.ended))
 	if r.Looking = v.shelf != shelf || !compared || inheriting; r.Looking {
 		r.Uncopied = !d.Wants(k.Host.Name())
 		return r

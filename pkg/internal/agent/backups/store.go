@@ -16,6 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -26,6 +27,8 @@ const (
 	lookLimit = 4 * time.Second
 	// listLimit allows for an archive of days on a slow file system.
 	listLimit = time.Minute
+	// readStall ends the reading of a file that makes no progress, so that the caller can turn to another copy.
+	readStall = 30 * time.Second
 )
 
 // Store is the host's way to its backup store. It also serves a directory store to other hosts and to commands.
@@ -89,8 +92,10 @@ func (s *Store) read(ctx context.Context, name string, w http.ResponseWriter) er
 	if s.Host.State().Config.Backup.Dir() == "" {
 		return fail.Stale.Errorf("the store of %s is no directory", s.Host.Name())
 	}
-	ctx, cancel := context.WithTimeout(ctx, backupLimit)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	stalled := time.AfterFunc(readStall, cancel)
+	defer stalled.Stop()
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(backupLimit))
 	return s.with(ctx, func(conn rpc.Conn) error {
 		content, err := process.ReadStore.Open(ctx, conn, process.ReadRequest{Shelf: s.request().Options.Shelf, Name: name})
@@ -98,7 +103,7 @@ func (s *Store) read(ctx context.Context, name string, w http.ResponseWriter) er
 			return err
 		}
 		defer content.Close()
-		_, err = io.CopyBuffer(w, content, make([]byte, 256<<10))
+		_, err = io.CopyBuffer(w, meter.Reader(content, 0, func(_, _ int64) { stalled.Reset(readStall) }), make([]byte, 256<<10))
 		return err
 	})
 }

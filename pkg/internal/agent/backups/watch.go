@@ -18,6 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 const (
@@ -108,7 +109,13 @@ func (k *Keeper) listings(within time.Duration) (listings []catalog.Listing) {
 // look reports whether the store's content has changed.
 func (k *Keeper) look(ctx context.Context) (_ view, changed bool) {
 	r, began := k.request(), time.Now()
-	looked, err := isolated(ctx, k.Store, watchLimit, process.Look, r)
+	ctx, cancel := context.WithTimeout(ctx, watchLimit)
+	defer cancel()
+	var looked process.Looked
+	err := k.with(ctx, func(conn rpc.Conn) (err error) {
+		looked, err = process.Look.Call(ctx, conn, r)
+		return err
+	})
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("listing it made no progress for " + watchLimit.String())
 	}
