@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -207,12 +208,7 @@ func (t *trial) restoreLatest() {
 			restored = t.on(t.nodesBut(t.unlucky)[0].Name, "restore", "--at", "latest", "--yes")
 			return restored.Err()
 		})
-		var keys int
-		var revision int64
-		_, described, _ := strings.Cut(strings.Replace(restored.Stdout, "is sound: ", "gives ", 1), "gives ")
-		_, err := fmt.Sscanf(described, "%d keys at revision %d", &keys, &revision)
-		t.must(err)
-		t.explained("the restored cluster", t.eras, revision, t.beginEra())
+		t.explained("the restored cluster", t.eras, t.revisionIn(restored.Stdout), t.beginEra())
 	})
 }
 
@@ -227,8 +223,23 @@ func (t *trial) revertMachines() {
 			t.archiveAll()
 		}
 		revert()
+		lost := *t.present()
 		t.beginEra()
+		// What came before the images is part of the new era too.
+		e := t.present()
+		shared := slices.DeleteFunc(slices.Clone(lost.acknowledged), func(c counted) bool { return c.revision >= e.acknowledged[0].revision })
+		e.acknowledged, e.unknown = append(shared, e.acknowledged...), slices.Clone(lost.unknown)
 	})
+}
+
+// revisionIn reads what a command says of the data that it has opened, which must have the seeded keys.
+func (t *trial) revisionIn(said string) (revision int64) {
+	t.t.Helper()
+	var keys int
+	if _, err := fmt.Sscanf(regexp.MustCompile(`\d+ keys at revision \d+`).FindString(said), "%d keys at revision %d", &keys, &revision); err != nil || keys <= seeded {
+		t.t.Fatalf("the data lacks keys, or is not described: %s", said)
+	}
+	return revision
 }
 
 func (t *trial) explained(what string, eras []era, revision int64, value string) {
@@ -238,21 +249,19 @@ func (t *trial) explained(what string, eras []era, revision int64, value string)
 	}
 }
 
-// holds checks the data that those flags choose, and returns the counter's value.
-func (t *trial) holds(eras []era, flags ...string) string {
+// holds checks the data that the flag chooses, and returns the counter's value.
+func (t *trial) holds(eras []era, flag, source string) string {
 	t.t.Helper()
-	verify := append([]string{"verify"}, flags...)
-	if flags[0] == "--from" {
-		verify = []string{"verify", flags[1]}
+	got := t.Etcdpivot(t.ctx, "snapshot", "get", "-o", "raw", counterKey, flag, source)
+	t.must(got.Err())
+	// Only a replay says which revision it has reached.
+	said := got.Stderr
+	if !strings.Contains(said, "keys at revision") {
+		snapshot := t.snapshotReport("verify", strings.TrimPrefix(flag+"="+source, "--from="))
+		said = fmt.Sprintf("%d keys at revision %d", snapshot.Keys, snapshot.Revision)
 	}
-	var revision int64
-	if _, err := fmt.Sscan(flags[1], &revision); err != nil || flags[0] != "--revision" {
-		revision = t.snapshotReport(verify...).Revision
-	}
-	value := t.run(append([]string{"snapshot", "get", "-o", "raw", counterKey}, flags...)...)
-	t.explained(strings.Join(flags, " "), eras, revision, value)
-	equal(t.t, "the seeded keys of "+flags[1], strings.Count(t.run(append([]string{"snapshot", "keys", "--prefix", "/seed/"}, flags...)...), "\n"), seeded)
-	return value
+	t.explained(flag+" "+source, eras, t.revisionIn(said), got.Stdout)
+	return got.Stdout
 }
 
 // restoresWhatIsClaimed reads every snapshot and span that is listed, and then restores the latest. It returns how many points it has read.
@@ -303,5 +312,6 @@ func (t *trial) restoresWhatIsClaimed() (points int) {
 	}
 	t.run("restore", "--at", "latest", "--yes")
 	equal(t.t, "the value after the restore", t.beginEra(), latest)
+	t.holdsSeed(t.leader())
 	return points + 3
 }

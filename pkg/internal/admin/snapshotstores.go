@@ -83,7 +83,7 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 	c, err := t.connect(b)
 	if err != nil {
 		// The store can be read without a certificate.
-		return s, nil //nolint:nilerr // As above.
+		return s, nil
 	}
 	s.connection, s.shelf.Origin.Lineage = c, c.agents.Client.Lineage()
 	if s.shelf.Store != b.Config().Backup.Store {
