@@ -30,8 +30,9 @@ type oracle struct {
 	writes int
 	// anchor is the point from before the faults that must still be there at the end.
 	anchor struct {
-		snapshot, value string
-		revision        int64
+		// base is the snapshot that the archive rebuilds the revision from.
+		snapshot, base, value string
+		revision              int64
 	}
 }
 
@@ -137,7 +138,7 @@ func (t *trial) beginBackups() {
 	})
 	t.awaitTwoCopies(t.anchor.snapshot, t.Nodes()...)
 	if t.archives {
-		t.anchor.revision = t.archiveAll()
+		t.anchor.revision, t.anchor.base = t.archiveAll(), t.snapshotsIn(t.storeOf(t.unlucky))[1]
 	}
 }
 
@@ -158,7 +159,7 @@ func (t *trial) beforeLossOfDisk(h *sandbox.Host) {
 	})
 }
 
-// deleteBackup deletes or truncates every copy of the newest snapshot, or the newest segment. It spares what the anchor needs.
+// deleteBackup deletes or truncates every copy of the newest snapshot, or the newest segment. It spares the anchor's snapshot.
 func (t *trial) deleteBackup() {
 	var files []string
 	for _, h := range t.Nodes() {
@@ -176,7 +177,7 @@ func (t *trial) deleteBackup() {
 		}
 		t.t.Log(file, truncate)
 		// The file may be one that the anchor's revision is rebuilt from.
-		if t.archives && (strings.HasSuffix(file, ".db") && !t.often || file == t.segmentOf(t.anchor.revision)) {
+		if t.archives && t.anchor.revision > 0 && (file == t.anchor.base || file == t.segmentOf(t.anchor.revision)) {
 			t.anchor.revision = 0
 		}
 		if truncate {

@@ -80,14 +80,20 @@ func (b *budget) makeRoom(free, rest, floor api.Size, why string) error {
 	if err != nil {
 		return err
 	}
-	doomed, early, enough := own.Shed(b.policy, floor+rest-free)
+	var doomed catalog.Catalog
+	var early api.Size
+	var enough bool
+	forFloor, intoReserve := floor+rest-free, b.reserve.size+rest-free
+	forShare := max(own.Size()+b.written+rest-b.headroom-b.disk/crampedShare, intoReserve)
+	// Other files that grow slowly would otherwise take the whole history, a little at each write, and gain nothing by it.
+	if takenByOthers := floor > b.reserve.size && free+b.written < floor+b.headroom; !takenByOthers || forFloor <= forShare {
+		doomed, early, enough = own.Shed(b.policy, forFloor)
+	}
 	if !enough && floor > b.reserve.size {
-		overShare, intoReserve := own.Size()+b.written+rest-b.disk/crampedShare, b.reserve.size+rest-free
-		if intoReserve > 0 && b.reserve.size > 0 {
+		if b.cramped = true; intoReserve > 0 && b.reserve.size > 0 {
 			why = b.reserve.String()
 		}
-		b.cramped = true
-		doomed, early, enough = own.Shed(b.policy, max(overShare, intoReserve))
+		doomed, early, enough = own.Shed(b.policy, forShare)
 	}
 	if !enough {
 		return fmt.Errorf("the disk has %s free, and %s; %s", free, why, b.reserve.cure("make room, or put the store on another disk"))

@@ -59,14 +59,16 @@ func TestBackupsArePrunedForRoomOnlyIfThatIsEnough(t *testing.T) {
 		pruned              int
 		refusal             string
 	}{
-		"there is room":                       {size: 100, free: 2100},
-		"one makes room":                      {size: 100, free: 2099, pruned: 1},
-		"all but the newest make room":        {size: 100, free: 1800, pruned: 3},
-		"none would keep the fifth free":      {size: 500, free: 900, refusal: "a fifth"},
-		"small ones fit beside other files":   {size: 40, free: 900},
-		"they then stay within a fiftieth":    {size: 50, free: 900, pruned: 1},
-		"the reserve is more than the fifth":  {size: 100, free: 3000, reserve: 3000, pruned: 1},
-		"none would keep etcd's reserve free": {size: 10, free: 900, reserve: 1000, refusal: "to grow and defragment"},
+		"there is room":                         {size: 100, free: 2100},
+		"one makes room":                        {size: 100, free: 2099, pruned: 1},
+		"all but the newest make room":          {size: 100, free: 1800, pruned: 3},
+		"none would keep the fifth free":        {size: 500, free: 900, refusal: "a fifth"},
+		"small ones fit beside other files":     {size: 40, free: 900},
+		"nor do other files nibble at them":     {size: 40, free: 1999},
+		"they do not take the fifth themselves": {size: 40, free: 2000, pruned: 1},
+		"they then stay within a fiftieth":      {size: 50, free: 900, pruned: 1},
+		"the reserve is more than the fifth":    {size: 100, free: 3000, reserve: 3000, pruned: 1},
+		"none would keep etcd's reserve free":   {size: 10, free: 900, reserve: 1000, refusal: "to grow and defragment"},
 	} {
 		var listing catalog.Listing
 		for day := range 4 {
