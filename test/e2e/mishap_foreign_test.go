@@ -70,7 +70,7 @@ func TestRestoreRefusesANewerEtcdAndRaisesATightQuota(t *testing.T) {
 	other.expect(other.on(h.Name, "restore", "--from", large, "--data-dir", h.DataDir()), 3, "storage.quota", "render")
 	other.must(other.Resume(other.ctx))
 	other.healthy()
-	other.expect(other.Etcdpivot(other.ctx, "restore", "--from", large, "--yes"), 0, "storage.quota is raised")
+	other.expect(other.Etcdpivot(other.ctx, "restore", "--from", large, "--cluster", before.ClusterID.String(), "--yes"), 0, "storage.quota is raised")
 	other.put("/afterwards")
 	equal(t, "alarms", other.healthy().Alarms, nil)
 }

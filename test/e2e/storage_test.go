@@ -184,7 +184,8 @@ func TestColdStartWithAnUnmountedDisk(t *testing.T) {
 }
 
 func TestMemberIsRestartedAndDiesWithItsAgent(t *testing.T) {
-	c := installed(t)
+	// Without backups the member is the agent's only child.
+	c := installed(t, withoutSchedule)
 	h := c.follower()
 	agent, err := h.Process()
 	c.must(err)

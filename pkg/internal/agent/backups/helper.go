@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// helperIdle is how long a helper waits for another read, once two have come that close together. A restore from another
-	// machine reads thousands of segments, and a snapshot is followed by several listings.
-	helperIdle = 5 * time.Second
+	// helperIdle is how long a helper waits for another read, once busyReads have come that close together. A restore from
+	// another machine reads thousands of segments. Otherwise no helper stays, and the member is the agent's only child.
+	helperIdle, busyReads = 5 * time.Second, 16
 	// maxStuck bounds the helpers that have been killed, and that a hung file system keeps from exiting.
 	maxStuck = 8
 )
@@ -32,8 +32,9 @@ type helper struct {
 	// shared takes the reads that come now. Killed are those of the present store that have yet to exit.
 	shared *lease
 	store  string
-	// lastRead is when one last ended.
+	// lastRead is when one last ended, and reads counts those since the last pause.
 	lastRead time.Time
+	reads    int
 	killed   []*process.Process
 }
 
@@ -58,10 +59,13 @@ func (h *helper) with(ctx context.Context, store string, call func(rpc.Conn) err
 	err = call(l.Conn)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.shared == l && (ctx.Err() != nil || time.Since(h.lastRead) > helperIdle) {
+	if time.Since(h.lastRead) > helperIdle {
+		h.reads = 0
+	}
+	h.lastRead, h.reads = time.Now(), h.reads+1
+	if h.shared == l && (ctx.Err() != nil || h.reads < busyReads) {
 		h.shared = nil
 	}
-	h.lastRead = time.Now()
 	if l.calls--; l.calls == 0 && h.shared == l {
 		l.idle.Reset(helperIdle)
 	} else if l.calls == 0 {

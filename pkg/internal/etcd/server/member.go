@@ -144,6 +144,10 @@ func (m *member) run() error {
 		select {
 		case <-m.etcd.StopNotify():
 			// etcd stops by itself only when it learns of its removal. The agent confirms that with the quorum.
+			// The client that has asked for the removal may still be waiting for its reply.
+			for began := time.Now(); m.isDraining() && time.Since(began) < relayTimeout; {
+				time.Sleep(fastPoll)
+			}
 			return errDone
 		case <-leaderChanged:
 		case <-time.After(interval):
