@@ -24,13 +24,13 @@ func (r *rig) firstWrite(hosts ...*sandbox.Host) {
 }
 
 // Both restores are of one node, so that neither shares the machine with members that catch up.
-func ourRestore(b *testing.B, file string) float64 {
+func ourRestore(b *testing.B, file string, of api.ID) float64 {
 	r := newRig(b, sandbox.Options{NoKube: true, Nodes: 1, Configure: onDemandOnly})
 	defer r.close()
 	r.healthy()
 	syscall.Sync()
 	began := time.Now()
-	r.must(r.Etcdpivot(r.ctx, "restore", "--from", file, "--yes").Err())
+	r.must(r.Etcdpivot(r.ctx, "restore", "--from", file, "--cluster", of.String(), "--yes").Err())
 	r.firstWrite()
 	return time.Since(began).Seconds()
 }
@@ -58,11 +58,12 @@ func BenchmarkRestore(b *testing.B) {
 	r := newRig(b, sandbox.Options{NoKube: true, Nodes: 1, Configure: onDemandOnly})
 	r.fill(r.etcd(), api.GiB)
 	r.must(r.Etcdpivot(r.ctx, "snapshot", "save", "--store", store).Err())
+	of := r.healthy().ClusterID
 	r.close()
 	files, _ := filepath.Glob(filepath.Join(store, "*.db"))
 	var ours, stock samples
 	for range *largeRuns {
-		ours, stock = append(ours, ourRestore(b, files[0])), append(stock, stockRestore(b, files[0]))
+		ours, stock = append(ours, ourRestore(b, files[0], of)), append(stock, stockRestore(b, files[0]))
 	}
 	ratio := ours.median() / stock.median()
 	figure("restoring 1 GiB, to the first write, s", fmt.Sprintf("%s; etcdutl %s; ratio %.2f", ours, stock, ratio), "ratio ≤ 1.5", ratio <= 1.5)

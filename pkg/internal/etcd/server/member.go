@@ -63,10 +63,12 @@ type member struct {
 	relists  atomic.Pointer[[]netip.Addr]
 	relisted wake.Signal
 	// relaying counts the calls that the leader's agent is carrying out for clients.
-	relaying  atomic.Int32
-	prefixes  atomic.Pointer[[]state.PrefixUsage]
-	startedAt time.Time
-	changed   wake.Signal
+	relaying atomic.Int32
+	// clientsGone is closed once the clients of the last drain have gone.
+	clientsGone atomic.Pointer[<-chan struct{}]
+	prefixes    atomic.Pointer[[]state.PrefixUsage]
+	startedAt   time.Time
+	changed     wake.Signal
 	// leaseReuse is that of the launch.
 	leaseReuse time.Duration
 
@@ -144,10 +146,7 @@ func (m *member) run() error {
 		select {
 		case <-m.etcd.StopNotify():
 			// etcd stops by itself only when it learns of its removal. The agent confirms that with the quorum.
-			// The client that has asked for the removal may still be waiting for its reply.
-			for began := time.Now(); m.isDraining() && time.Since(began) < relayTimeout; {
-				time.Sleep(fastPoll)
-			}
+			m.awaitLastClients()
 			return errDone
 		case <-leaderChanged:
 		case <-time.After(interval):
@@ -225,13 +224,23 @@ func (m *member) drain(context.Context, rpc.None) error {
 	// Tell the gateways the latest membership before they have to choose another member.
 	m.changed.Notify()
 	if port != nil {
-		port.drain(&m.relaying)
+		m.clientsGone.Store(new(port.drain(&m.relaying)))
 	}
 	m.mu.Lock()
 	m.drainedUntil, m.draining = time.Now().Add(drainTTL), false
 	m.mu.Unlock()
 	m.changed.Notify()
 	return nil
+}
+
+// awaitLastClients lets a client that has asked for the member's removal have its reply.
+func (m *member) awaitLastClients() {
+	if gone := m.clientsGone.Load(); gone != nil {
+		select {
+		case <-*gone:
+		case <-time.After(relayTimeout):
+		}
+	}
 }
 
 func (m *member) isDraining() bool {

@@ -195,7 +195,8 @@ func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
 // drain sends every client elsewhere: it sends GOAWAY, lets calls in flight finish, and ends watches so that they resume on
 // another member. A relayed call may have asked for the drain, so it keeps its connection until it has its reply.
-func (p *clientPort) drain(relaying *atomic.Int32) {
+// The channel is closed once the last client has gone.
+func (p *clientPort) drain(relaying *atomic.Int32) <-chan struct{} {
 	p.listener.Refuse()
 	select {
 	case <-p.arrived:
@@ -216,7 +217,7 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 	}
 	if relaying.Load() == 0 {
 		finish(drainLimit)
-		return
+		return stopped
 	}
 	await(relayGrace)
 	_ = p.http.Close()
@@ -226,4 +227,5 @@ func (p *clientPort) drain(relaying *atomic.Int32) {
 		}
 		finish(drainLimit)
 	}()
+	return stopped
 }
