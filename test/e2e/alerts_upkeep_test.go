@@ -78,7 +78,8 @@ var upkeepIncidents = []incident{
 		configure: []func(*api.Cluster){schedule("@every 48h"), func(cfg *api.Cluster) { cfg.Backup.Drill.Schedule = "@every 3s" }},
 		stage: func(c *cluster) (fault, cure func()) {
 			fault = func() {
-				c.must(os.Truncate(c.until("a snapshot is saved", backedUp).LastBackup.Location, 8192))
+				// No listing shows damage that keeps the file's size and time.
+				c.inDir(c.lastBackup(), `time=$(stat -c %y "$0"); cp "$0" "$0.part"; printf damage | dd of="$0.part" bs=1 seek=8192 conv=notrunc; touch -d "$time" "$0.part"; mv "$0.part" "$0"`)
 				c.says("DrillFailed")
 			}
 			return fault, func() { c.expect(c.on("cp-1", "snapshot", "save"), 0) }
