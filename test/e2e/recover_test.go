@@ -93,7 +93,8 @@ func TestRecoverAfterTheOnlyVoterIsLost(t *testing.T) {
 }
 
 func TestTwoRecoveriesThatNeverMetEndAsOneCluster(t *testing.T) {
-	c := installed(t)
+	// A snapshot of the first recovery, in the store that the hosts share, would rightly stop the second.
+	c := installed(t, withoutSchedule)
 	c.seed()
 	c.holdsSeed(c.Nodes()...)
 	first, second, third := c.Host("cp-1"), c.Host("cp-2"), c.Host("cp-3")
