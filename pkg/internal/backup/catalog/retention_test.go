@@ -180,6 +180,15 @@ func TestWhatWasDeletedOnFridayCanBeRestoredOnMonday(t *testing.T) {
 	}
 }
 
+func TestOneDayAndOneWeekKeepNothingBesideTheNewest(t *testing.T) {
+	l := weekOfSnapshots(t, 0)
+	l.policy.Daily, l.policy.Weekly = 1, 1
+	l.save(Schedule)
+	if kept := l.read(l.now).Snapshots; len(kept) != l.policy.Keep || kept[0].Name != l.scheduled[len(l.scheduled)-l.policy.Keep].Name {
+		t.Errorf("it keeps %v", kept)
+	}
+}
+
 func TestEachPrunerLeavesTheOthersTheirSnapshots(t *testing.T) {
 	l := weekOfSnapshots(t, 0)
 	scheduled := len(l.read(l.now).Snapshots)
