@@ -15,7 +15,7 @@ import (
 
 // runCases runs them one after another in one cluster, each in a namespace of its own.
 func runCases(t *testing.T, cases map[string]func(kubeShell)) {
-	s := startKubeShell(t, kubeFlags{})
+	s := startKubeShell(t)
 	for name, run := range cases {
 		t.Run(name, func(t *testing.T) { run(s.in(t)) })
 	}

@@ -18,11 +18,11 @@ const optionalGates = "--feature-gates=ClusterTrustBundle=true,CoordinatedLeader
 	"MutatingAdmissionPolicy=true,PodCertificateRequest=true,StorageVersionAPI=true,StorageVersionMigrator=true"
 
 func TestEveryKindComesBackWithServerSideApply(t *testing.T) {
-	roundTrip{prefix: "/registry/", apply: "kubectl apply --server-side"}.run(startKubeShell(t, kubeFlags{}))
+	roundTrip{prefix: "/registry/", apply: "kubectl apply --server-side"}.run(startKubeShell(t))
 }
 
 func TestEveryOptionalKindComesBackFromAnotherPrefixWithClientSideApply(t *testing.T) {
-	s := startKubeShell(t, kubeFlags{apiServer: "--etcd-prefix=/clusters/one --runtime-config=api/all=true " + optionalGates})
+	s := startKubeShell(t, "--etcd-prefix=/clusters/one", "--runtime-config=api/all=true", optionalGates)
 	roundTrip{prefix: "/clusters/one/", apply: "kubectl apply", optional: true}.run(s)
 }
 

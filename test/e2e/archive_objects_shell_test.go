@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,21 +16,18 @@ type kubeShell struct {
 	dir string
 }
 
-// kubeFlags are added to those that the sandbox gives.
-type kubeFlags struct{ apiServer, controllerManager string }
-
 // startKubeShell runs all of kube-controller-manager's controllers, of which a sandbox usually has only a few.
-func startKubeShell(t *testing.T, flags kubeFlags) kubeShell {
+func startKubeShell(t *testing.T, apiServerFlags ...string) kubeShell {
 	t.Helper()
 	programs, wrappers := os.Getenv("KUBE_BIN_DIR"), t.TempDir()
 	if programs == "" && os.Getenv("ETCDPIVOT_REQUIRE_SANDBOX") == "" {
 		t.Skip(`KUBE_BIN_DIR is not set; "make kube" prints it`)
 	}
 	const everyController = `--controllers='*' --kube-api-qps=200 --kube-api-burst=200 --pvclaimbinder-sync-period=1s ` +
-		`--service-account-private-key-file="$(dirname "${1#*=}")/serving.key" `
+		`--service-account-private-key-file="$(dirname "${1#*=}")/serving.key"`
 	for program, added := range map[string]string{
-		sandbox.APIServer:         flags.apiServer,
-		sandbox.ControllerManager: everyController + flags.controllerManager,
+		sandbox.APIServer:         strings.Join(apiServerFlags, " "),
+		sandbox.ControllerManager: everyController,
 	} {
 		script := fmt.Sprintf("#!/bin/sh\nexec %q \"$@\" %s\n", filepath.Join(programs, program), added)
 		if err := os.WriteFile(filepath.Join(wrappers, program), []byte(script), 0o700); err != nil {
@@ -51,12 +47,13 @@ func (s kubeShell) in(t *testing.T) kubeShell {
 	return kubeShell{&cluster{Sandbox: s.Sandbox, t: t, ctx: s.ctx}, s.dir}
 }
 
-func (s kubeShell) sh(script string) sandbox.Result {
+func (s kubeShell) env() []string {
 	path := "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("KUBE_BIN_DIR") + ":" + os.Getenv("PATH")
-	return s.Client().Run(s.ctx, sandbox.Command{
-		Args: []string{"bash", "-euo", "pipefail", "-c", `cd "$0"; ` + script, s.dir},
-		Env:  append(s.Client().Env(), path, "HOME="+s.dir),
-	})
+	return append(s.Client().Env(), path, "HOME="+s.dir)
+}
+
+func (s kubeShell) sh(script string) sandbox.Result {
+	return s.Client().Run(s.ctx, sandbox.Command{Args: []string{"bash", "-euo", "pipefail", "-c", `cd "$0"; ` + script, s.dir}, Env: s.env()})
 }
 
 // do runs a script that must succeed, and returns its output.
@@ -101,9 +98,7 @@ func (s kubeShell) now() int64 {
 // saveSnapshot returns its path.
 func (s kubeShell) saveSnapshot() string {
 	s.t.Helper()
-	var saved struct{ Location string }
-	s.must(json.Unmarshal([]byte(s.run("snapshot", "save", "--store", s.Path("by-hand"), "-o", "json")), &saved))
-	return saved.Location
+	return s.snapshotReport("save", "--store", s.Path("by-hand")).Location
 }
 
 // getAndDelete writes the namespace's objects to NAME.yaml, deletes it, and returns what "snapshot get" said.

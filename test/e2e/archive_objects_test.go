@@ -51,39 +51,36 @@ spec:
 func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
 	c := start(t, sandbox.Options{Nodes: 1, Configure: with(foundOnNode, archiving)})
 	c.archived(1)
-	dir := t.TempDir()
-	path := "PATH=" + filepath.Dir(binary) + ":" + os.Getenv("KUBE_BIN_DIR") + ":" + os.Getenv("PATH")
-	sh := func(script string) sandbox.Result {
-		return c.Client().Run(c.ctx, sandbox.Command{Args: []string{"bash", "-euo", "pipefail", "-c", `cd "$0"; ` + script, dir}, Env: append(c.Client().Env(), path, "HOME="+dir)})
-	}
+	s := kubeShell{c, t.TempDir()}
 	// The sandbox's own runs the garbage collector and the namespace controller.
 	const workloads = `exec kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 --controllers=deployment-controller,replicaset-controller,job-controller,serviceaccount-controller,root-ca-certificate-publisher-controller,endpoints-controller`
-	_, err := c.Client().Spawn(sandbox.Command{Name: "workloads", Args: []string{"sh", "-c", workloads}, Env: append(c.Client().Env(), path)})
+	_, err := c.Client().Spawn(sandbox.Command{Name: "workloads", Args: []string{"sh", "-c", workloads}, Env: s.env()})
 	c.must(err)
-	c.must(errors.Join(os.WriteFile(filepath.Join(dir, "shelves.yaml"), []byte(shelves), 0o600), os.WriteFile(filepath.Join(dir, "made.yaml"), []byte("# The shop.\n"+shop), 0o600)))
-	c.must(sh("kubectl apply -f shelves.yaml; kubectl wait --for condition=Established -f shelves.yaml; kubectl apply -f made.yaml").Err())
+	s.write("shelves.yaml", shelves)
+	s.write("made.yaml", "# The shop.\n"+shop)
+	s.do("kubectl apply -f shelves.yaml; kubectl wait --for condition=Established -f shelves.yaml; kubectl apply -f made.yaml")
 	const look = "kubectl get -f made.yaml -o jsonpath='{range .items[*]}{.kind} {.data} {.spec.height} {.spec.ports} {.metadata.deletionTimestamp};{end}'; " +
 		"kubectl -n shop get configmap/kube-root-ca.crt endpoints/front -o name; kubectl -n shop get replicasets -o name"
 	var before string
 	c.eventually(func() error {
-		if before = sh(look).Stdout; !strings.Contains(before, "replicaset") {
+		if before = s.sh(look).Stdout; !strings.Contains(before, "replicaset") {
 			return fmt.Errorf("the namespace has %s", before)
 		}
 		return nil
 	})
 	c.archived(c.put("/mark"))
 	healthy := time.Now().Format(time.RFC3339Nano)
-	c.must(sh("kubectl delete namespace shop").Err())
+	s.do("kubectl delete namespace shop")
 	c.archived(c.put("/mark"))
 
 	_, block, _ := strings.Cut(string(c.shipped("docs/objects.md")), "## Get a deleted namespace back")
 	_, block, _ = strings.Cut(block, "```sh\n")
 	block, _, _ = strings.Cut(block, "```")
-	c.expect(sh(strings.ReplaceAll(block, "-10m", healthy)), 0, "Skipped the objects that a controller owns")
-	c.expect(sh("! grep -E 'kind: Endpoints|kube-root-ca.crt' shop.yaml"), 0)
+	c.expect(s.sh(strings.ReplaceAll(block, "-10m", healthy)), 0, "Skipped the objects that a controller owns")
+	c.expect(s.sh("! grep -E 'kind: Endpoints|kube-root-ca.crt' shop.yaml"), 0)
 	time.Sleep(*objectsStay)
 	c.eventually(func() error {
-		if after := sh(look).Stdout; after != before {
+		if after := s.sh(look).Stdout; after != before {
 			return fmt.Errorf("it had %s, and has %s", before, after)
 		}
 		return nil

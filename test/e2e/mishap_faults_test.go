@@ -57,7 +57,7 @@ func (t *trial) skewClock() {
 
 // damageFiles spares a bundle that cannot be written, in which nothing could be mended.
 func (t *trial) damageFiles() {
-	others := slices.DeleteFunc(t.Nodes(), func(h *sandbox.Host) bool { return h.Name == t.unlucky.Name })
+	others := t.nodesBut(t.unlucky)
 	h := others[t.r.IntN(len(others))]
 	t.appears(filepath.Join(h.DataDir(), "member", "etcdpivot.json"))
 	killed := t.r.IntN(2) == 0
@@ -118,7 +118,7 @@ func (t *trial) strayCall() {
 func (t *trial) fillDataDisk() {
 	t.mayCrash = true
 	t.inDir(t.unlucky.DataDir(), fillDisk)
-	others := slices.DeleteFunc(t.Nodes(), func(h *sandbox.Host) bool { return h.Name == t.unlucky.Name })
+	others := t.nodesBut(t.unlucky)
 	client := t.etcd(others...)
 	for range 4 {
 		t.eventually(func() error {

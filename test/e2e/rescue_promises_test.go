@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -221,8 +220,7 @@ func TestRescueThreeTimesOnASmallDisk(t *testing.T) {
 	var copies []string
 	c.shell(h, `mount -o remount,size=200m "$0"`)
 	c.eventually(func() error {
-		var status api.Status
-		c.must(json.Unmarshal([]byte(c.run("status", "-o", "json")), &status))
+		status := printed[api.Status](c, c.Etcdpivot(c.ctx, "status", "-o", "json"))
 		size := api.Size(status.Hosts[0].SetAsideBytes)
 		copies = status.Hosts[0].SetAside
 		text, refused := c.run("status"), c.Etcdpivot(c.ctx, "restore", "--from", file, "--yes")

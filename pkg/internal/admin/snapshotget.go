@@ -21,7 +21,6 @@ type Selection = objects.Selection
 
 // view opens a backup for as long as read runs, and returns what point it was.
 func (t Target) view(ctx context.Context, source Source, match func(key []byte) bool, read func(backup.Index) error) (backup.Contents, error) {
-	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
 	snapshot, err := t.open(ctx, source)
 	if err != nil {
 		return backup.Contents{}, err

@@ -41,7 +41,6 @@ type Verified struct {
 
 // VerifySnapshot reads and checks a snapshot, and describes what it holds.
 func VerifySnapshot(ctx context.Context, t Target, source Source) (Verified, error) {
-	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
 	snapshot, err := t.open(ctx, source)
 	if err != nil {
 		return Verified{}, err
@@ -50,8 +49,9 @@ func VerifySnapshot(ctx context.Context, t Target, source Source) (Verified, err
 	return Verified{snapshot.Location, snapshot.Contents}, nil
 }
 
-// open verifies the snapshot, or rebuilds the point.
+// open verifies the snapshot, or rebuilds the point. It leaves room for a member on this machine.
 func (t Target) open(ctx context.Context, source Source) (*backup.Snapshot, error) {
+	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
 	if source.From != "" {
 		return t.openSnapshot(ctx, source.From, source.Open)
 	}

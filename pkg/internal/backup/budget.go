@@ -96,7 +96,7 @@ func (b *budget) makeRoom(free, rest, floor api.Size, why string) error {
 		doomed, early, enough = own.Shed(b.policy, forShare)
 	}
 	if !enough {
-		return fmt.Errorf("the disk has %s free, and %s; %s", free, why, b.reserve.cure("make room, or put the store on another disk"))
+		return b.reserve.refusal(free, why, "make room, or put the store on another disk")
 	}
 	if early > 0 {
 		b.shed = &state.Shed{At: fault.Now().UTC(), Size: early, Why: why}

@@ -97,7 +97,7 @@ func (k reserveWriter) checkRoom(size api.Size) error {
 	}
 	free, err := k.free()
 	if err == nil && free < k.reserve.size+size {
-		err = fmt.Errorf("the disk has %s free, and %s; %s", free, k.reserve, k.reserve.cure(k.advice))
+		err = k.reserve.refusal(free, k.reserve.String(), k.advice)
 	}
 	return err
 }
@@ -106,10 +106,10 @@ func (r reserve) String() string {
 	return fmt.Sprintf("etcd in %s needs %s of it to grow and defragment", strings.Join(r.owners, " and "), r.size)
 }
 
-// cure adds to the advice the data that is set aside on the same disk.
-func (r reserve) cure(advice string) string {
+// refusal says why the free space cannot be used. It adds to the advice the data that is set aside on the same disk.
+func (r reserve) refusal(free api.Size, why, advice string) error {
 	for _, neighbour := range r.neighbours {
 		advice = neighbour.SetAsideRoomOn(r.path).Cure(advice)
 	}
-	return advice
+	return fmt.Errorf("the disk has %s free, and %s; %s", free, why, advice)
 }

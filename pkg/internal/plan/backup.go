@@ -133,15 +133,15 @@ func (o Observation) lastBackup() (last *api.BackupStatus) {
 func (o Observation) backedUpButForDrill() api.Condition {
 	c := api.Condition{Type: api.ConditionBackedUp, Status: api.False}
 	failed := slices.IndexFunc(o.Hosts, func(h Host) bool { return o.ours(h) && h.Report.Backup.Failure != "" })
-	switch last := o.lastBackup(); {
-	case failed >= 0 && (o.backupDue() || o.backupMissing() != "" || o.rolloutAwaitsBackup() || o.archiveAwaitsSnapshot()):
+	switch last, missing := o.lastBackup(), o.backupMissing(); {
+	case failed >= 0 && (o.backupDue() || missing != "" || o.rolloutAwaitsBackup() || o.archiveAwaitsSnapshot()):
 		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
 	case !o.State.Config.Backup.On():
 		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
 	case o.inDispute():
 		c.Reason, c.Message = api.ReasonDataDisputed, o.riskInDispute().Error()
-	case o.backupMissing() != "":
-		c.Reason, c.Message = api.ReasonMissing, o.backupMissing()
+	case missing != "":
+		c.Reason, c.Message = api.ReasonMissing, missing
 	case o.fork() != nil:
 		c.Reason, c.Message = api.ReasonMissing, "the newest backups hold writes that the cluster has lost, and a new snapshot is to follow"
 	case last == nil:

@@ -126,7 +126,7 @@ func (k *Keeper) save(ctx context.Context, asked state.BackUpRequest) error {
 			last.Unpruned = err.Error()
 		}
 	})
-	if v := k.lookAgain(ctx); v.shelf == k.request().Options.Shelf && v.shelf.Origin == r.Options.Origin && !v.holds(saved.Name) {
+	if v := k.lookAgain(ctx); v.shelf == shelfOf(k.Host.State()) && v.shelf.Origin == r.Options.Origin && !v.holds(saved.Name) {
 		return fmt.Errorf("%s was saved, but the store does not show it; %s", saved.Location, cmp.Or(v.problem, "check what else deletes there"))
 	}
 	return nil

@@ -13,7 +13,7 @@ import (
 
 // Report claims only what the store has lately been seen to hold. It never waits for the store.
 func (k *Keeper) Report() state.BackupState {
-	d, shelf, offset := k.Host.State(), k.request().Options.Shelf, k.clock.offset()
+	d, offset := k.Host.State(), k.clock.offset()
 	watched, compared := k.watched(), k.clock.compared()
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -31,7 +31,7 @@ func (k *Keeper) Report() state.BackupState {
 	}
 	// The snapshots of an earlier release count once they have their notes.
 	inheriting := k.chores.inheriting && (k.chores.running || v.began.Before(k.chores.ended))
-	if r.Looking = v.shelf != shelf || !compared || inheriting; r.Looking {
+	if r.Looking = v.shelf != shelfOf(d) || !compared || inheriting; r.Looking {
 		r.Uncopied = !d.Wants(k.Host.Name())
 		return r
 	}

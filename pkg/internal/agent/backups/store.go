@@ -49,6 +49,10 @@ func (s *Store) with(ctx context.Context, call func(rpc.Conn) error) error {
 	return s.helper.with(ctx, s.Host.State().Config.Backup.Store, call)
 }
 
+func shelfOf(d state.ClusterState) backup.Shelf {
+	return backup.Shelf{Store: d.Config.Backup.Store, S3: d.Config.Backup.S3, Origin: d.Origin()}
+}
+
 // request describes the store and the member as they are now. It leaves the clock's offset 0.
 func (s *Store) request() process.BackupRequest {
 	d := s.Host.State()
@@ -56,7 +60,7 @@ func (s *Store) request() process.BackupRequest {
 	return process.BackupRequest{
 		Address: s.Host.Record().Address, Ports: cfg.Ports, Credentials: s.Host.Bundle.Credentials(),
 		Options: backup.Options{
-			Shelf:  backup.Shelf{Store: cfg.Backup.Store, S3: cfg.Backup.S3, Origin: d.Origin()},
+			Shelf:  shelfOf(d),
 			Policy: catalog.PolicyOf(cfg.Backup), Compress: cfg.Backup.Compress, Recipients: cfg.Backup.Recipients,
 			Neighbours: []datadir.Dir{s.Host.Dir()}, Quota: cfg.Storage.Quota, OnNode: true,
 		},
@@ -81,7 +85,7 @@ func (s *Store) list(ctx context.Context) (files []state.StoredFile, err error) 
 	ctx, cancel := context.WithTimeout(ctx, listLimit)
 	defer cancel()
 	err = s.with(ctx, func(conn rpc.Conn) error {
-		files, err = process.ListStore.Call(ctx, conn, s.request().Options.Shelf)
+		files, err = process.ListStore.Call(ctx, conn, shelfOf(s.Host.State()))
 		return err
 	})
 	return files, err
@@ -98,7 +102,7 @@ func (s *Store) read(ctx context.Context, name string, w http.ResponseWriter) er
 	defer stalled.Stop()
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(backupLimit))
 	return s.with(ctx, func(conn rpc.Conn) error {
-		content, err := process.ReadStore.Open(ctx, conn, process.ReadRequest{Shelf: s.request().Options.Shelf, Name: name})
+		content, err := process.ReadStore.Open(ctx, conn, process.ReadRequest{Shelf: shelfOf(s.Host.State()), Name: name})
 		if err != nil {
 			return err
 		}

@@ -10,12 +10,13 @@ import (
 // Shed returns what to delete from this machine's store to free that much, and how much of it the policy would have kept.
 // It reports false if even all that may go would not be enough. The newest snapshot and the newest chain never go.
 func (c Catalog) Shed(p Policy, need api.Size) (doomed Catalog, early api.Size, enough bool) {
-	if need <= 0 || p.Keep == 0 || need > c.Size() {
+	size := c.Size()
+	if need <= 0 || p.Keep == 0 || need > size {
 		return Catalog{}, 0, need <= 0
 	}
 	surplus := c.Surplus(p)
 	left := c.Without(surplus)
-	for c.Size()-left.Size() < need {
+	for size-left.Size() < need {
 		next := left.leastValuable(p)
 		if len(next.Snapshots)+len(next.Segments) == 0 {
 			return Catalog{}, 0, false

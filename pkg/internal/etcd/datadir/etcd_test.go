@@ -52,16 +52,20 @@ type etcd struct {
 	stop     func()
 }
 
-// startEtcd runs a one-member etcd on dir, and writes a few keys.
-func startEtcd(t testing.TB, dir datadir.Dir) etcd {
-	t.Helper()
+func configFor(dir datadir.Dir) *embed.Config {
 	cfg := embed.NewConfig()
 	cfg.Dir, cfg.WalDir, cfg.UnsafeNoFsync = dir.Data, dir.WAL(), true
 	cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
 	cfg.TickMs, cfg.ElectionMs = 10, 100
 	cfg.ListenPeerUrls, cfg.ListenClientUrls = []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}, nil
 	cfg.AdvertisePeerUrls, cfg.InitialCluster = cfg.ListenPeerUrls, "default=http://127.0.0.1:0"
-	e, err := embed.StartEtcd(cfg)
+	return cfg
+}
+
+// startEtcd runs a one-member etcd on dir, and writes a few keys.
+func startEtcd(t testing.TB, dir datadir.Dir) etcd {
+	t.Helper()
+	e, err := embed.StartEtcd(configFor(dir))
 	must(t, err)
 	stop := sync.OnceFunc(e.Close)
 	t.Cleanup(stop)

@@ -8,11 +8,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
-	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
-	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
@@ -113,20 +110,4 @@ func blankFrom(f *os.File, offset int64) (bool, error) {
 			return false, err
 		}
 	}
-}
-
-// applied returns the database's consistent index, or 0 if that cannot be read. etcd then reports the problem itself.
-func (d Dir) applied() (index uint64) {
-	db, err := bolt.Open(d.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
-	if err != nil {
-		return 0
-	}
-	defer db.Close()
-	_ = db.View(func(tx *bolt.Tx) error {
-		if meta := tx.Bucket(schema.Meta.Name()); meta != nil && len(meta.Get(schema.MetaConsistentIndexKeyName)) == 8 {
-			index = binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName))
-		}
-		return nil
-	})
-	return index
 }

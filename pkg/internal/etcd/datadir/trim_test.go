@@ -3,7 +3,6 @@ package datadir_test
 import (
 	"bytes"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -14,7 +13,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.uber.org/zap"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
@@ -25,11 +23,8 @@ import (
 func churned(t *testing.T, separateWAL bool) (datadir.Dir, int64) {
 	t.Helper()
 	dir := newDir(t, separateWAL)
-	cfg := embed.NewConfig()
-	cfg.Dir, cfg.WalDir, cfg.UnsafeNoFsync, cfg.SnapshotCount, cfg.MaxWalFiles = dir.Data, dir.WAL(), true, 10, 0
-	cfg.ZapLoggerBuilder, cfg.TickMs, cfg.ElectionMs = embed.NewZapLoggerBuilder(zap.NewNop()), 10, 100
-	cfg.ListenPeerUrls, cfg.ListenClientUrls = []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}, nil
-	cfg.AdvertisePeerUrls, cfg.InitialCluster = cfg.ListenPeerUrls, "default=http://127.0.0.1:0"
+	cfg := configFor(dir)
+	cfg.SnapshotCount, cfg.MaxWalFiles = 10, 0
 	e, err := embed.StartEtcd(cfg)
 	must(t, err)
 	defer e.Close()

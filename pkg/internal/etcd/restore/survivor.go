@@ -1,16 +1,12 @@
 package restore
 
 import (
-	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
-	"time"
 
-	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/server/v3/embed"
 	etcddir "go.etcd.io/etcd/server/v3/storage/datadir"
-	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
@@ -59,32 +55,8 @@ func Locate(dir datadir.Dir) (state.Position, error) {
 	if _ = log.Close(); at.Index == 0 {
 		return at, errors.New("it never caught up")
 	}
-	at.Progress = readProgress(dir)
+	at.Progress = dir.Progress()
 	return at, nil
-}
-
-// readProgress returns zero while the member runs, since that has the database locked.
-func readProgress(dir datadir.Dir) (p state.Progress) {
-	db, err := bolt.Open(dir.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Millisecond})
-	if err != nil {
-		return p
-	}
-	defer db.Close()
-	_ = db.View(func(tx *bolt.Tx) error {
-		keys, meta := tx.Bucket(schema.Key.Name()), tx.Bucket(schema.Meta.Name())
-		if keys == nil || meta == nil || len(meta.Get(schema.MetaConsistentIndexKeyName)) != 8 {
-			return nil
-		}
-		p = state.Progress{Revision: 1, Applied: binary.BigEndian.Uint64(meta.Get(schema.MetaConsistentIndexKeyName))}
-		last, _ := keys.Cursor().Last()
-		for _, at := range [][]byte{last, meta.Get(schema.ScheduledCompactKeyName)} {
-			if at != nil {
-				p.Revision = max(p.Revision, mvcc.BytesToRev(at).Main)
-			}
-		}
-		return nil
-	})
-	return p
 }
 
 // Extract stages a stopped member's own data, with all of its log applied. etcd's own way to force a new
