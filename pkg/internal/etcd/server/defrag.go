@@ -50,7 +50,7 @@ func (m *member) defragState() state.DefragState {
 	alarmed, compacted := m.alarmed(state.NoSpace), m.spaceReport().Store.Compacted
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	// What a later compaction has freed may never show in the sizes, because under NOSPACE nothing more is committed.
+	// What a later compaction has freed may not show in the sizes, because half-filled pages count as in use.
 	m.defrag.DoneUnderAlarm = m.defrag.DoneUnderAlarm && alarmed && compacted == m.defraggedAfter
 	if time.Since(m.defraggedAt) > defragCooldown {
 		m.defrag.Failure, m.defrag.DoneRecently = "", false

@@ -142,3 +142,32 @@ func TestACompactionAfterADefragmentationCallsForAnotherUnderTheAlarm(t *testing
 		t.Error("it counts for a compaction that came after it")
 	}
 }
+
+func TestPagesFreedDuringAReadCountAsFreeWithoutAnotherWrite(t *testing.T) {
+	t.Parallel()
+	const history = 8 * api.MiB
+	m := startMember(t)
+	for range history / api.MiB {
+		_, err := m.etcd.Put(t.Context(), &pb.PutRequest{Key: []byte("a"), Value: make([]byte, api.MiB)})
+		check(t, err)
+	}
+	deleted, err := m.etcd.DeleteRange(t.Context(), &pb.DeleteRangeRequest{Key: []byte("a")})
+	check(t, err)
+	reading := m.etcd.Backend().Snapshot()
+	_, err = m.etcd.Compact(t.Context(), &pb.CompactionRequest{Revision: deleted.Header.Revision, Physical: true})
+	check(t, err)
+	for store := (state.Store{}); store.Compacted == 0 || store.Compacting; store = m.spaceReport().Store {
+		m.prover.prove(t.Context())
+	}
+	during := m.spaceReport().InUse
+	check(t, reading.Close())
+	if during < history {
+		t.Fatalf("the read does not hold the pages: %s is in use", during)
+	}
+	// The limit only ends a test that hangs.
+	for limit := time.Now().Add(time.Minute); m.spaceReport().InUse > api.MiB; m.prover.prove(t.Context()) {
+		if time.Now().After(limit) {
+			t.Fatalf("%s still counts as in use", m.spaceReport().InUse)
+		}
+	}
+}

@@ -32,6 +32,8 @@ type space struct {
 	dir      datadir.Dir
 	// own is the last revision that this member compacted to.
 	own atomic.Int64
+	// uncounted is whether a compaction has freed pages that the size in use may still include.
+	uncounted bool
 
 	mu                           sync.Mutex
 	store                        state.Store
@@ -58,10 +60,9 @@ func (s *space) refresh(ctx context.Context) {
 	tx.RUnlock()
 	store.Compacting = finished < store.Compacted
 	moved := store.Compacted != old.Compacted
-	if !store.Compacting && (moved || old.Compacting) {
-		// Pages count as free only two commits after they are freed, and under NOSPACE there may be no commit.
-		backend.ForceCommit()
-		backend.ForceCommit()
+	// While there are writes, their commits do the counting.
+	if finishedNow := !store.Compacting && (moved || old.Compacting); finishedNow || s.uncounted && store.Revision == old.Revision {
+		s.uncounted = !s.countFreePages()
 	}
 	if moved && store.Compacting && len(s.etcd.Alarms()) > 0 {
 		go s.readAhead()
@@ -81,6 +82,19 @@ func (s *space) refresh(ctx context.Context) {
 	}
 	s.store, s.size, s.inUse = store, api.Size(backend.Size()), api.Size(backend.SizeInUse())
 	s.samples = s.samples.add(sample{now, store.Revision, s.inUse})
+}
+
+// countFreePages brings the size in use up to date, and reports false if an open read prevents that. bbolt counts pages as
+// free two commits after the last read that could see them has ended, and a cluster that is quiet or under NOSPACE commits nothing.
+func (s *space) countFreePages() bool {
+	backend := s.etcd.Backend()
+	// A commit also counts the open reads, among them the one that it opens for etcd.
+	if backend.ForceCommit(); backend.OpenReadTxN() > 1 {
+		return false
+	}
+	backend.ForceCommit()
+	backend.ForceCommit()
+	return true
 }
 
 // readAhead speeds up a compaction that writes are waiting for. etcd hashes the whole database through an mmap without
