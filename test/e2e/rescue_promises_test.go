@@ -205,12 +205,13 @@ func TestRescueThreeTimesOnASmallDisk(t *testing.T) {
 	c.healthy()
 	c.seed()
 	file := c.snapshot()
-	// An earlier release set this copy aside whole.
+	// An earlier release set this copy aside whole. The first restore needs its room before the agent has looked at it.
 	c.must(h.Kill())
-	c.shell(h, `old="$0/set-aside/20260102T030405.000Z"; mkdir -p "$old"; cp -a --sparse=never "$0/member" "$old"`)
+	c.shell(h, `mkdir "$0/whole" "$0/set-aside"; cp -a --sparse=never "$0/member" "$0/whole"`)
 	c.must(h.Start())
 	c.healthy()
 	c.put("/later")
+	c.shell(h, `mv "$0/whole" "$0/set-aside/20260102T030405.000Z"`)
 	for range 3 {
 		c.run("restore", "--from", file, "--yes")
 		c.healthy()

@@ -77,6 +77,7 @@ type Agent struct {
 	archive    *backups.Archive
 	drills     *backups.Drills
 	restores   *restores.Handler
+	trimmer    *trimmer.Trimmer
 	links      *links.Monitor
 	announcer  *announcer.Announcer
 	claimer    *announcer.Claimer
@@ -116,7 +117,10 @@ func New(opts Options) (_ *Agent, err error) {
 	a.links = &links.Monitor{Host: a.Name(), State: a.State, Handshake: a.client.Handshake}
 	a.announcer = &announcer.Announcer{Store: a.store, Address: a.address, Join: opts.Join, Send: a.announce, Changed: &a.changed}
 	a.claimer = &announcer.Claimer{Store: a.store, Speaks: a.speaksForCluster, Send: a.claim}
-	a.restores = &restores.Handler{Store: a.store, Member: a.Member, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, Log: opts.Log}
+	a.trimmer = &trimmer.Trimmer{Store: a.store, Log: opts.Log}
+	a.restores = &restores.Handler{
+		Store: a.store, Member: a.Member, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, AwaitTrimming: a.trimmer.CatchUp, Log: opts.Log,
+	}
 	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
 	// A direct read is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
 	a.status = statuscache.New(a.Name(), &a.clusterChanged, func() plan.Observation { return a.observe(context.Background()) }, a.registry)
@@ -168,7 +172,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		running.Go(func() { service(services) })
 	}
 	// Nothing waits for it, because it reads the data disk, which may hang.
-	go (&trimmer.Trimmer{Store: a.store, Log: a.opts.Log}).Run(services)
+	go a.trimmer.Run(services)
 	for ctx.Err() == nil {
 		epoch := a.store.Adopted.Epoch()
 		err := a.runAtAddress(ctx)

@@ -33,6 +33,8 @@ const (
 	uploadStall = 30 * time.Second
 	// progressLimit allows for the start of a member with a large database.
 	progressLimit = 10 * time.Second
+	// trimLimit bounds the wait for room, so that a disk that hangs still gets its refusal within the call's minute.
+	trimLimit = 20 * time.Second
 )
 
 // Handler owns the snapshot that is staged on the host.
@@ -43,6 +45,8 @@ type Handler struct {
 	HasQuorum func(context.Context) bool
 	// AddressUnder returns the address that the host takes under a config.
 	AddressUnder func(api.Cluster) (netip.Addr, error)
+	// AwaitTrimming returns once the data that was set aside takes no more room than it needs.
+	AwaitTrimming func(context.Context) error
 	// Log receives the log of the processes that read the data.
 	Log io.Writer
 
@@ -71,7 +75,25 @@ func (h *Handler) stage(digest string, size int64, snapshot io.Reader) error {
 			return err
 		}
 	}
+	if err := h.awaitRoom(context.Background(), func() error { return restore.CheckRoomToStage(h.Store.Dir(), size) }); err != nil {
+		return err
+	}
 	return restore.Stage(h.Store.Dir(), digest, size, snapshot)
+}
+
+// awaitRoom keeps a rescue from being refused for room that the agent is about to free by itself.
+func (h *Handler) awaitRoom(ctx context.Context, check func() error) error {
+	if check() == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, trimLimit)
+	defer cancel()
+	unfinished := h.AwaitTrimming(ctx)
+	err := check()
+	if err != nil && unfinished != nil {
+		return fmt.Errorf("%w. That data is still being trimmed, so first try again in a minute", err)
+	}
+	return err
 }
 
 func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error) {
@@ -104,7 +126,7 @@ func (h *Handler) locate(ctx context.Context, _ rpc.None) (state.Position, error
 	case err != nil:
 		at.Problem = err.Error()
 	default:
-		if err := restore.CheckRoomToExtract(dir); err != nil {
+		if err := h.awaitRoom(ctx, func() error { return restore.CheckRoomToExtract(dir) }); err != nil {
 			at.Obstacle = err.Error()
 		}
 	}

@@ -1,6 +1,7 @@
 package restores
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -35,6 +36,38 @@ func TestRestoreBeginsOnlyWhileItsSnapshotIsStaged(t *testing.T) {
 	hosttest.Must(t, h.begin(t.Context(), state.RestoreRequest{ClusterState: d}))
 	if h.ClearStaged(); !restore.Staged(store.Dir(), digest) {
 		t.Error("the snapshot of a restore that has begun was cleared")
+	}
+}
+
+func TestRoomIsCheckedAgainAfterTheTrimming(t *testing.T) {
+	const full = "the disk is full"
+	for _, tc := range []struct {
+		name          string
+		before, after bool
+		trimming      error
+		waits         int
+		want          string
+	}{
+		{"there is room", true, true, nil, 0, "<nil>"},
+		{"the trimming makes room", false, true, nil, 1, "<nil>"},
+		{"it frees too little", false, false, nil, 1, full},
+		{"it has freed enough so far", false, true, context.DeadlineExceeded, 1, "<nil>"},
+		{"it takes too long", false, false, context.DeadlineExceeded, 1, full + ". That data is still being trimmed, so first try again in a minute"},
+	} {
+		fits, waits := tc.before, 0
+		h := &Handler{AwaitTrimming: func(context.Context) error {
+			fits, waits = tc.after, waits+1
+			return tc.trimming
+		}}
+		err := h.awaitRoom(t.Context(), func() error {
+			if fits {
+				return nil
+			}
+			return errors.New(full)
+		})
+		if fmt.Sprint(err) != tc.want || waits != tc.waits {
+			t.Errorf("%s: got %v after %d waits", tc.name, err, waits)
+		}
 	}
 }
 

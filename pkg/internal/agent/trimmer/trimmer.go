@@ -23,12 +23,16 @@ type Trimmer struct {
 	Store *hoststate.Store
 	// Log receives the log of the processes that read the copies.
 	Log io.Writer
+
+	// asked cuts the pause between two passes short, and passed counts the passes that have ended.
+	asked, passed wake.Signal
 }
 
 // Run returns when ctx ends. It tries each piece of work once, so that a damaged copy is not read over and over.
 func (t *Trimmer) Run(ctx context.Context) {
 	unpadded, tried := map[datadir.Dir]bool{}, map[datadir.Trimming]bool{}
-	for wake.Sleep(ctx, lookInterval) {
+	for ctx.Err() == nil {
+		asked := t.asked.Epoch()
 		for _, aside := range t.Store.Dir().SetAsideCopies() {
 			// Someone may be running etcd on it.
 			if aside.CheckUnlocked() != nil {
@@ -44,7 +48,24 @@ func (t *Trimmer) Run(ctx context.Context) {
 				logFailure(aside, err)
 			}
 		}
+		t.passed.Notify()
+		t.asked.Wait(ctx, asked, lookInterval)
 	}
+}
+
+// CatchUp waits until the copies that exist now have been trimmed, or ctx has ended.
+func (t *Trimmer) CatchUp(ctx context.Context) error {
+	// The first pass to end may have begun before the newest copy was made.
+	for range 2 {
+		passed := t.passed.Since(t.passed.Epoch())
+		t.asked.Notify()
+		select {
+		case <-passed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
 }
 
 func logFailure(aside datadir.Dir, err error) {

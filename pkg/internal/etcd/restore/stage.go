@@ -71,7 +71,7 @@ func StageFounding(dir datadir.Dir, snapshot *io.SectionReader) error {
 }
 
 func stage(dir datadir.Dir, name, digest string, size int64, snapshot io.Reader) error {
-	if err := checkRoom(dir, api.Size(size), 0); err != nil {
+	if err := CheckRoomToStage(dir, size); err != nil {
 		return err
 	}
 	return atomicfile.Stream(File(dir, name), atomicfile.Secret, func(w io.Writer) error {
@@ -121,6 +121,9 @@ func checkRoom(dir datadir.Dir, database, logs api.Size) error {
 	}
 	return nil
 }
+
+// CheckRoomToStage checks the free space for a restore from a snapshot of that size.
+func CheckRoomToStage(dir datadir.Dir, size int64) error { return checkRoom(dir, api.Size(size), 0) }
 
 // CheckRoomToExtract checks the free space for a recovery, which copies the member's WAL too.
 func CheckRoomToExtract(dir datadir.Dir) error {
