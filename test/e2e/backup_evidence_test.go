@@ -30,6 +30,20 @@ func TestASnapshotThatIsDeletedOrDamagedIsTakenAgain(t *testing.T) {
 	equal(t, "the snapshots that are listed", snapshotLocations(c, c.Etcdpivot(c.ctx, "snapshot", "list", "-o", "json")), []string{sound})
 }
 
+// An installer runs doctor as soon as the install is complete, which is when the first snapshot is saved.
+func TestTheFirstSnapshotIsNeverTakenForMissing(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, HoldAt: api.StageStartBootstrap, Configure: with(foundOnNode, yearly)})
+	c.must(c.Resume(c.ctx))
+	// Waiting would see only the states that a host announces.
+	for status := (api.Status{}); !backedUp(status); {
+		c.must(c.ctx.Err())
+		status, _ = c.Status(c.ctx)
+		if backup := status.Condition(api.ConditionBackedUp); backup.Reason == api.ReasonMissing {
+			t.Fatal(backup.Message)
+		}
+	}
+}
+
 func TestAStoreThatHangsBetweenSnapshotsIsNoticed(t *testing.T) {
 	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: with(foundOnNode, yearly)})
 	saved := c.lastBackup()

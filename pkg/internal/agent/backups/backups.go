@@ -119,6 +119,7 @@ func (k *Keeper) save(ctx context.Context, asked state.BackUpRequest) error {
 	}
 	klog.InfoS("Saved a snapshot", "location", saved.Location, "size", api.Size(saved.Size), "reason", saved.Reason)
 	k.remember(func(last *state.BackupState) {
+		k.view.saved = time.Now()
 		last.Taken, last.Took, last.Location, last.Noted = saved.Taken, time.Since(began), saved.Location, true
 		last.Served, last.Shed, last.Unpruned = cmp.Or(asked.Value, last.Served), cmp.Or(saved.Shed, last.Shed), ""
 		if err != nil {

@@ -44,6 +44,19 @@ func TestAHostClaimsOnlyWhatItsStoreHolds(t *testing.T) {
 	}
 }
 
+func TestOnlyALaterListingShowsThatASnapshotIsGone(t *testing.T) {
+	var d state.ClusterState
+	d.Config.Backup.Schedule = "@every 1h"
+	saved := time.Now()
+	for after, want := range map[time.Duration]string{-time.Millisecond: "", time.Millisecond: "its store no longer holds a sound /backups/new"} {
+		var got state.BackupState
+		view{seen: saved.Add(after), saved: saved}.describe(&got, state.BackupState{Taken: saved, Location: "/backups/new"}, d, saved)
+		if got.Missing != want || got.Location != "" {
+			t.Errorf("an empty listing that began %s after the save gives %+v", after, got)
+		}
+	}
+}
+
 func TestOneWrongClockIsOutvoted(t *testing.T) {
 	for _, c := range []struct {
 		others []time.Duration

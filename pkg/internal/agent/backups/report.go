@@ -92,7 +92,7 @@ func (v view) describe(r *state.BackupState, last state.BackupState, d state.Clu
 		if r.Held = claim.Location != last.Location; !r.Held {
 			r.Took = last.Took
 		}
-	case last.Location != "" && !slices.ContainsFunc(v.catalog.Snapshots, held):
+	case last.Location != "" && v.seen.After(v.saved) && !slices.ContainsFunc(v.catalog.Snapshots, held):
 		r.Missing = "its store no longer holds a sound " + last.Location
 	case len(own.Snapshots) > 0:
 		r.Missing = "its store holds no snapshot of the cluster's present data"

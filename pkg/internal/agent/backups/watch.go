@@ -37,6 +37,8 @@ type view struct {
 	problem     string
 	process.Looked
 	catalog catalog.Catalog
+	// saved is when the host last saved a snapshot. A look that began before then cannot show that it is gone.
+	saved time.Time
 }
 
 func (v view) holds(name string) bool {
