@@ -34,7 +34,7 @@ func TestASnapshotThatIsDeletedOrDamagedIsTakenAgain(t *testing.T) {
 func TestTheFirstSnapshotIsNeverTakenForMissing(t *testing.T) {
 	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, HoldAt: api.StageStartBootstrap, Configure: with(foundOnNode, yearly)})
 	c.must(c.Resume(c.ctx))
-	// Waiting would see only the states that a host announces.
+	// The usual waits pause between polls, and could miss so short a moment.
 	for status := (api.Status{}); !backedUp(status); {
 		c.must(c.ctx.Err())
 		status, _ = c.Status(c.ctx)
