@@ -53,9 +53,7 @@ func (l *Loop) Change(ctx context.Context, change state.Change, admin bool) (sta
 	}
 	result := state.ChangeReply{State: to, Changed: !reflect.DeepEqual(to, o.State)}
 	for _, step := range steps {
-		if _, routine := step.(plan.ShareState); !routine {
-			result.Steps = append(result.Steps, step.String())
-		}
+		result.Steps = append(result.Steps, step.String())
 	}
 	if change.DryRun || o.AllHostsHave(to) {
 		return result, nil

@@ -13,7 +13,8 @@ import (
 const maxForecast = 400
 
 // Forecast returns the steps that Next would take to reach the nodes of to, if each step
-// worked, each new host came up, and whatever is down stayed down. Its error is what would stop it.
+// worked, each new host came up, and whatever is down stayed down. It leaves out routine steps.
+// Its error is what would stop it.
 func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 	if !o.Quorum {
 		return nil, errors.New(o.whyNoQuorum())
@@ -70,9 +71,23 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 			}
 			return steps, errors.New(wait.Why)
 		}
-		steps, o = append(steps, step), o.After(step)
+		if !routine(step) {
+			steps = append(steps, step)
+		}
+		o = o.After(step)
 	}
 	return steps, errors.New("the plan does not end")
+}
+
+// routine reports whether a step says nothing about a change: it disturbs no member, and is taken with any change or none.
+func routine(step Step) bool {
+	switch s := step.(type) {
+	case ShareState, Drill:
+		return true
+	case BackUp:
+		return s.Serial == 0
+	}
+	return false
 }
 
 // hasChangedNodesFrom reports whether every node that the state adds to old votes, and every node that it drops is no member.

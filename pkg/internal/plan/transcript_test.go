@@ -185,9 +185,7 @@ func (s *story) apply(text string) string {
 	d, steps, err := s.o.Accept(s.change(text))
 	s.applied = d
 	for _, step := range steps {
-		if _, routine := step.(plan.ShareState); !routine {
-			s.forecast = append(s.forecast, step.String())
-		}
+		s.forecast = append(s.forecast, step.String())
 	}
 	return outcome(err, fmt.Sprint("version ", d.Config.ResourceVersion))
 }
