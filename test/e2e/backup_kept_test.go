@@ -149,8 +149,9 @@ func TestBackupsLeaveTheKubeletAFifthOfTheDisk(t *testing.T) {
 	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: with(foundOnNode, withoutSchedule)})
 	c.healthy()
 	store, client := c.Config().Backup.Store, c.etcd()
-	for i := range 9 {
-		_, err := client.Put(c.ctx, fmt.Sprint("/large/", i), string(noise(api.MiB)))
+	// The next write copies the page of the last values. Large ones would make every later snapshot larger than the one measured here.
+	for i := range 300 {
+		_, err := client.Put(c.ctx, fmt.Sprint("/large/", i), string(noise(32*api.KiB)))
 		c.must(err)
 	}
 	// There is room for two snapshots and a half, beside the fifth.
