@@ -117,6 +117,7 @@ func (h *Host) KillMember(ctx context.Context) error {
 }
 
 // Freeze suspends the host's command and its member, with their connections open, until Heal.
+// It returns once both have stopped.
 func (h *Host) Freeze() error {
 	p, err := h.Process()
 	if err != nil {

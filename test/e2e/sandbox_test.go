@@ -3,6 +3,7 @@ package e2e
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
@@ -158,5 +160,33 @@ func TestKillReturnsOnceTheMemberIsGoneToo(t *testing.T) {
 			}
 		}
 		c.must(h.Start())
+	}
+}
+
+func TestFreezeReturnsOnceTheMemberHasStopped(t *testing.T) {
+	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: foundOnNode})
+	h := c.Host("cp-1")
+	c.healthy()
+	agent, err := h.Process()
+	c.must(err)
+	// The kernel hands a signal to the first thread. Here that thread waits for a core, as on a busy machine.
+	_, err = h.Spawn(sandbox.Command{Args: []string{"sh", "-ec", fmt.Sprintf(`
+		core=$(taskset -cp $$ | grep -o '[0-9]*$')
+		for process in $$ $(cat /proc/%d/task/*/children); do taskset -cp $core $process; done
+		chrt --idle -p 0 $process
+		echo starving; while :; do :; done`, agent.PID)}, Name: "rival"})
+	c.must(err)
+	c.logSays("rival", "starving")
+	client := c.etcd(h)
+	for range 10 {
+		c.eventually(func() error { _, err := client.Get(c.ctx, "/key"); return err })
+		c.must(h.Freeze())
+		ctx, cancel := context.WithTimeout(c.ctx, 50*time.Millisecond)
+		_, err := client.Get(ctx, "/key")
+		cancel()
+		if err == nil {
+			t.Error("the frozen member answered")
+		}
+		c.must(h.Heal())
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // processes starts and reaps child processes. os/exec would not do, because as PID 1 the supervisor must reap orphans too.
@@ -82,9 +84,12 @@ func (ps *processes) find(name string) (pid int, running bool) {
 }
 
 func (ps *processes) signal(req signalRequest) {
-	if ps.send(req) && req.Group && req.Signal == syscall.SIGKILL {
+	switch sent := ps.send(req); {
+	case sent && req.Group && req.Signal == syscall.SIGKILL:
 		// A child that outlasts the first process would still hold its ports and its locks.
 		killGroup(req.PID)
+	case sent && req.Group && req.Signal == syscall.SIGSTOP:
+		stopGroup(req.PID)
 	}
 }
 
@@ -105,6 +110,36 @@ func killGroup(group int) {
 	for syscall.Kill(-group, syscall.SIGKILL) == nil {
 		time.Sleep(2 * time.Millisecond)
 	}
+}
+
+// stopGroup returns once no thread of the group can act. The kernel hands a stop signal to one thread, and the
+// others go on while that one waits for a core or a disk. So each thread that is still awake gets its own.
+func stopGroup(group int) {
+	// Where the supervisor could not mount /proc, the IDs in it are another namespace's.
+	if self, err := procfs.Self(); err != nil || self.PID != os.Getpid() {
+		return
+	}
+	for stopAwakeThreads(group) {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func stopAwakeThreads(group int) (found bool) {
+	all, _ := procfs.AllProcs()
+	for _, process := range all {
+		if its, err := syscall.Getpgid(process.PID); err != nil || its != group {
+			continue
+		}
+		threads, _ := procfs.AllThreads(process.PID)
+		for _, thread := range threads {
+			// A thread in an uninterruptible wait stops as it leaves the kernel. Its wait may last as long as the freeze.
+			if stat, err := thread.Stat(); err == nil && (stat.State == "R" || stat.State == "S") {
+				_ = syscall.Tgkill(process.PID, thread.PID, syscall.SIGSTOP)
+				found = true
+			}
+		}
+	}
+	return found
 }
 
 func (ps *processes) wait(pid int) (int, error) {
