@@ -126,6 +126,8 @@ func TestSecondFoundingThatNeverServedIsGivenUp(t *testing.T) {
 			resume := k.pausedAt("started")
 			c.must(h.Heal())
 			c.appears(filepath.Join(h.Assets(), "state", "desired.json"))
+			// A snapshot's source compares its data with the voters', and must not take the other cluster's member for one.
+			c.snapshot()
 			resume()
 		}, 1},
 	} {

@@ -9,10 +9,10 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
@@ -38,12 +38,6 @@ func (m *member) clientHashKV(ctx context.Context, req *pb.HashKVRequest) (*pb.H
 }
 
 func (m *member) servePeerHashKV(w http.ResponseWriter, r *http.Request) {
-	const clusterHeader = "X-Etcd-Cluster-ID"
-	own := m.etcd.Cluster().ID().String()
-	if meant := r.Header.Get(clusterHeader); meant != "" && meant != own {
-		http.Error(w, rafthttp.ErrClusterIDMismatch.Error(), http.StatusPreconditionFailed)
-		return
-	}
 	var req pb.HashKVRequest
 	var reply *pb.HashKVResponse
 	err := rpc.Peek(r, &req)
@@ -54,7 +48,7 @@ func (m *member) servePeerHashKV(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	w.Header().Set(clusterHeader, own)
+	w.Header().Set(agentapi.ClusterHeader, m.etcd.Cluster().ID().String())
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(reply)
 }

@@ -97,6 +97,7 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
 	agentapi.Access.Handle(c.peer.own, func(context.Context, rpc.None) (state.Access, error) { return c.access.current(), nil })
 	m.peers = agentapi.NewClient(c.host.Credentials, c.host.Ports.Peer, c.check)
+	m.peers.Cluster = func() api.ID { return api.ID(m.etcd.Cluster().ID()) }
 	m.comparer = m.newComparer()
 	// A new member has no data yet, and what it receives is vouched for by its sender.
 	m.checked.Store(launch.FoundingToken != "" || launch.Sponsor.IsValid() || !*launch.Settings.Tuning.WithDefaults().CorruptionChecks.AtStart)

@@ -19,6 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 // peerPort serves etcd's peer protocol to hosts of the cluster, and to no client certificate.
@@ -96,11 +97,15 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			}
 		})
 	}
-	if handler, pattern := p.own.Handler(r); pattern != "" {
+	handler, pattern := p.own.Handler(r)
+	switch meant := r.Header.Get(agentapi.ClusterHeader); {
+	case pattern == "":
+		p.handler.ServeHTTP(w, r)
+	case meant != "" && meant != p.etcd.Cluster().ID().String():
+		http.Error(w, rafthttp.ErrClusterIDMismatch.Error(), http.StatusPreconditionFailed)
+	default:
 		handler.ServeHTTP(w, r)
-		return
 	}
-	p.handler.ServeHTTP(w, r)
 }
 
 // eachLink visits the open message streams.

@@ -28,6 +28,8 @@ type Client struct {
 
 	// Lineage, if set before the first call, returns the cluster that the calls are meant for, or 0 while any will do.
 	Lineage func() api.ID
+	// Cluster does the same for calls to the peer port, with etcd's cluster ID.
+	Cluster func() api.ID
 
 	creds pki.Credentials
 	port  uint16
@@ -63,7 +65,10 @@ func (c *Client) conn(host, where string) rpc.Conn {
 	}
 	conn := rpc.Conn{Transport: t, URL: "https://" + net.JoinHostPort(where, strconv.Itoa(int(c.port)))}
 	if c.Lineage != nil {
-		conn.Transport = pinned{t, c.Lineage}
+		conn.Transport = pinned{conn.Transport, lineageHeader, c.Lineage}
+	}
+	if c.Cluster != nil {
+		conn.Transport = pinned{conn.Transport, ClusterHeader, c.Cluster}
 	}
 	return conn
 }

@@ -11,15 +11,21 @@ import (
 // lineageHeader names the cluster that a call is meant for. Certificates cannot: two clusters may share a root and a name.
 const lineageHeader = "Etcdpivot-Lineage"
 
+// ClusterHeader is etcd's own, and names the cluster that a call between members is meant for.
+// After a wipe, a recovery or a restore, a member of another cluster can answer at a peer's address.
+const ClusterHeader = "X-Etcd-Cluster-ID"
+
+// pinned names a cluster in a header of each call, once that cluster is known.
 type pinned struct {
-	next    http.RoundTripper
-	lineage func() api.ID
+	next   http.RoundTripper
+	header string
+	id     func() api.ID
 }
 
 func (p pinned) RoundTrip(r *http.Request) (*http.Response, error) {
-	if lineage := p.lineage(); lineage != 0 {
+	if id := p.id(); id != 0 {
 		r = r.Clone(r.Context())
-		r.Header.Set(lineageHeader, lineage.String())
+		r.Header.Set(p.header, id.String())
 	}
 	return p.next.RoundTrip(r)
 }
