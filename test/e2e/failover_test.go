@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
@@ -82,6 +84,33 @@ func TestWritesOutliveTheirLeader(t *testing.T) {
 	if logs := c.Log("cp-1") + c.Log("cp-2") + c.Log("cp-3"); !containsAll(logs, "asking for an election") {
 		t.Error("no follower has noticed the end of a leader's process")
 	}
+}
+
+// etcd removes a peer under a lock that raft needs, and waits there for its last write to that peer.
+func TestRemovingAVanishedMemberKeepsTheLeader(t *testing.T) {
+	c := installed(t)
+	// etcd refuses a removal until the voters have been connected for this long, and the blocked write would be over by then.
+	time.Sleep(etcdserver.HealthInterval)
+	leader, vanished := c.leader(), c.follower()
+	id, client := member(c.healthy(), vanished.Name).ID, c.etcd(leader)
+	leadersSeen := func() (seen float64) {
+		for _, h := range c.Nodes() {
+			if h.Name != vanished.Name {
+				seen += c.metric(h, "etcd_server_leader_changes_seen_total")
+			}
+		}
+		return seen
+	}
+	before := leadersSeen()
+	c.must(vanished.Partition())
+	for range 6 {
+		_, err := client.Put(c.ctx, "/more-than-a-socket-holds", strings.Repeat("x", 1<<20))
+		c.must(err)
+	}
+	_, err := client.MemberRemove(c.ctx, uint64(id))
+	c.must(err)
+	c.put("/afterwards")
+	equal(t, "changes of leader that the others have seen", leadersSeen(), before)
 }
 
 // The first copy waits in a socket, and the old leader forwards it once it has learnt of its successor.

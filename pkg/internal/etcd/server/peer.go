@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
@@ -85,8 +87,11 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// net/http closes the body that it made.
 		r.Body = io.NopCloser(meter.Reader(p.snapshotBody(r), r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
 	}
-	if from, ok := strings.CutPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/"); ok {
-		id, _ := types.IDFromString(from)
+	id, _ := types.IDFromString(path.Base(r.URL.Path))
+	if strings.HasPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/") {
+		go p.cutOnceRemoved(r.Context(), id, http.NewResponseController(w))
+	}
+	if strings.HasPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/message/") {
 		p.linked.Store(r, api.ID(id))
 		defer p.linked.Delete(r)
 		// etcd's handler returns only when it next fails to write.
@@ -105,6 +110,16 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, rafthttp.ErrClusterIDMismatch.Error(), http.StatusPreconditionFailed)
 	default:
 		handler.ServeHTTP(w, r)
+	}
+}
+
+// cutOnceRemoved fails a write that waits on the stream of a removed member, until the stream ends. etcd applies a removal
+// under a lock that raft needs, and would wait there for seconds if the member's machine has vanished.
+func (p *peerPort) cutOnceRemoved(ctx context.Context, id types.ID, stream *http.ResponseController) {
+	for wake.Sleep(ctx, slowPoll) {
+		if p.etcd.IsIDRemoved(uint64(id)) {
+			_ = stream.SetWriteDeadline(time.Now())
+		}
 	}
 }
 
