@@ -163,5 +163,10 @@ func (c deadlineConn) Write(p []byte) (int, error) {
 	if err := c.SetWriteDeadline(time.Now().Add(rafthttp.ConnWriteTimeout)); err != nil {
 		return 0, err
 	}
-	return c.Conn.Write(p)
+	n, err := c.Conn.Write(p)
+	if err != nil {
+		// Otherwise TLS would wait as long again to send its closing alert.
+		_ = c.Close()
+	}
+	return n, err
 }
