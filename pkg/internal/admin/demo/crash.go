@@ -12,12 +12,15 @@ import (
 
 // crashLeader kills the leader under a load whose kube-apiserver is on another node.
 func (r *run) crashLeader(ctx context.Context) (c Check, err error) {
+	victim, err := r.followerWithoutClients(ctx)
+	if err != nil {
+		return c, err
+	}
 	load, err := r.StartLoad(ctx)
 	if err != nil {
 		return c, err
 	}
-	victim, err := r.leadAwayFromClients(ctx)
-	if err == nil {
+	if err = r.moveLeader(ctx, victim); err == nil {
 		err = load.AwaitWrites(ctx, warmUpWrites)
 	}
 	if err == nil {
@@ -32,19 +35,34 @@ func (r *run) crashLeader(ctx context.Context) (c Check, err error) {
 	return Check{"leader crash", evidence, report.Err()}, errors.Join(err, stopErr)
 }
 
-// leadAwayFromClients returns the new leader. The sandbox's gateway has no member of its own, and so has chosen the present one.
-func (r *run) leadAwayFromClients(ctx context.Context) (string, error) {
-	status, err := r.WaitFor(ctx, func(s api.Status) bool { return s.Unhealthy() == "" && s.WaitingFor == "" })
+func isAtRest(s api.Status) bool { return s.Unhealthy() == "" && s.WaitingFor == "" }
+
+// followerWithoutClients restarts a follower, which sends its clients to the others. The hand-over may have left them on any member.
+func (r *run) followerWithoutClients(ctx context.Context) (string, error) {
+	status, err := r.WaitFor(ctx, isAtRest)
 	if err != nil {
 		return "", err
 	}
+	follower := r.Host(status.Members[slices.IndexFunc(status.Members, func(m api.MemberStatus) bool { return !m.Leader })].Name)
+	r.say("restarting %s, so that kube-apiserver uses the other members", follower.Name)
+	if _, err := follower.Stop(ctx); err != nil {
+		return "", err
+	}
+	return follower.Name, follower.Start()
+}
+
+func (r *run) moveLeader(ctx context.Context, to string) error {
+	status, err := r.WaitFor(ctx, isAtRest)
+	if err != nil {
+		return err
+	}
 	leader, _ := status.Leader()
-	next := status.Members[slices.IndexFunc(status.Members, func(m api.MemberStatus) bool { return !m.Leader })]
+	next := status.Members[slices.IndexFunc(status.Members, func(m api.MemberStatus) bool { return m.Name == to })]
 	client, err := r.Etcd(api.URL(leader.Address, r.Config().Ports.Client))
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer client.Close()
 	_, err = client.MoveLeader(ctx, uint64(next.ID))
-	return next.Name, err
+	return err
 }
