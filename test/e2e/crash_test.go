@@ -11,7 +11,6 @@ import (
 	"sync"
 	"testing"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -163,10 +162,7 @@ func TestKilledAroundEveryStepOfUpkeep(t *testing.T) {
 	c.seed()
 
 	c.linearizably(func() {
-		client := c.etcd()
-		for err := error(nil); !errors.Is(err, rpctypes.ErrNoSpace) && c.ctx.Err() == nil; {
-			_, err = client.Put(c.ctx, "/churn", string(noise(api.MiB)))
-		}
+		c.churnUntilFull()
 		c.eventually(func() error { return k.passed("after-Disarm") })
 		c.healthy()
 		// Free pages may have filled the quota before the history did, and then nothing had to be compacted.

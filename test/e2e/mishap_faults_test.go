@@ -123,7 +123,7 @@ func (t *trial) fillDataDisk() {
 	for range 4 {
 		t.eventually(func() error {
 			// The cure for a full quota needs the disk, and so comes afterwards.
-			if _, err := client.Put(t.ctx, "/churn", string(noise(api.MiB))); !errors.Is(err, rpctypes.ErrNoSpace) {
+			if err := t.churn(client); !errors.Is(err, rpctypes.ErrNoSpace) {
 				return err
 			}
 			return nil

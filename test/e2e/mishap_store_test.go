@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
@@ -26,13 +24,6 @@ func (c *cluster) hangDir(store string) (mend func()) {
 	return func() {
 		c.must(server.Kill())
 		c.inDir(store, `umount -c -l "$0"`)
-	}
-}
-
-func (c *cluster) churnUntilFull() {
-	client := c.etcd()
-	for err := error(nil); !errors.Is(err, rpctypes.ErrNoSpace) && c.ctx.Err() == nil; {
-		_, err = client.Put(c.ctx, "/churn", string(noise(api.MiB)))
 	}
 }
 

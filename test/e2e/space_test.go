@@ -42,6 +42,25 @@ func (c *cluster) bloat(size api.Size) {
 	c.must(err)
 }
 
+// churn adds 1 MiB of history, in small values. bbolt keeps up to four values of any size in a leaf, and the next write
+// copies that leaf. With large values, the copy alone would fill the smallest quota again just after its alarm is lifted.
+func (c *cluster) churn(client *clientv3.Client) error {
+	const valueSize = 64 * api.KiB
+	var puts []clientv3.Op
+	for i := range int(api.MiB / valueSize) {
+		puts = append(puts, clientv3.OpPut(fmt.Sprint("/churn/", i), string(noise(valueSize))))
+	}
+	_, err := client.Txn(c.ctx).Then(puts...).Commit()
+	return err
+}
+
+func (c *cluster) churnUntilFull() {
+	client := c.etcd()
+	for err := error(nil); !errors.Is(err, rpctypes.ErrNoSpace) && c.ctx.Err() == nil; {
+		err = c.churn(client)
+	}
+}
+
 func (c *cluster) compactByHand() {
 	c.t.Helper()
 	resp, err := c.etcd().Get(c.ctx, "/")
