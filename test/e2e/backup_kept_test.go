@@ -145,6 +145,39 @@ func TestASaveThatCannotFitDeletesNothing(t *testing.T) {
 	equal(t, "the snapshots", c.snapshotsIn(store), kept)
 }
 
+func TestNoSnapshotIsPrunedForRoomThatTrimmingFrees(t *testing.T) {
+	c, store := onSmallDisk(t, 900)
+	h, k, client := c.Host("cp-1"), c.crashing("pause-trimming"), c.etcd()
+	c.must(h.Kill())
+	k.start(h)
+	c.healthy()
+	for i := range 300 {
+		_, err := client.Put(c.ctx, fmt.Sprint("/large/", i), string(noise(32*api.KiB)))
+		c.must(err)
+	}
+	for range 3 {
+		c.run("snapshot", "save")
+	}
+	kept := c.snapshotsIn(store)
+	// The restore sets this unfinished defragmentation aside with the data.
+	c.shell(h, `fallocate -l 100MiB "$0/member/snap/db.tmp.1"`)
+	c.run("restore", "--at", "latest", "--yes")
+	resume := k.pausedAt("trimming")
+	c.healthy()
+
+	// Beside etcd's reserve, there is room for half a snapshot.
+	var dbSize int
+	_, err := fmt.Sscan(h.Run(c.ctx, sandbox.Command{Args: []string{"stat", "-c", "%s", filepath.Join(h.DataDir(), "member/snap/db")}}).Stdout, &dbSize)
+	c.must(err)
+	c.leaveFree(store, 256+3*dbSize>>20+5)
+	c.expect(c.apply(with(withSchedule, yearly)), 0)
+	// The trimming outlasts the time that a snapshot of this size takes.
+	time.Sleep(3 * time.Second)
+	resume()
+	kept = append(kept, c.lastBackup(kept...))
+	equal(t, "the snapshots", c.snapshotsIn(store), kept)
+}
+
 func TestBackupsLeaveTheKubeletAFifthOfTheDisk(t *testing.T) {
 	c := start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: with(foundOnNode, withoutSchedule)})
 	c.healthy()

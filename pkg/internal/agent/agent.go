@@ -99,7 +99,8 @@ func New(opts Options) (_ *Agent, err error) {
 	}
 	a.client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, a.check)
 	a.anyHost = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, pki.AnyHost)
-	backupStore := backups.NewStore(a.store, a.client, opts.Log)
+	a.trimmer = &trimmer.Trimmer{Store: a.store, Log: opts.Log}
+	backupStore := backups.NewStore(a.store, a.client, a.trimmer.CatchUp, opts.Log)
 	if a.backups, err = backups.NewKeeper(backupStore, func() bool { return a.supervisor.Leads() }, a.notify); err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
@@ -117,7 +118,6 @@ func New(opts Options) (_ *Agent, err error) {
 	a.links = &links.Monitor{Host: a.Name(), State: a.State, Handshake: a.client.Handshake}
 	a.announcer = &announcer.Announcer{Store: a.store, Address: a.address, Join: opts.Join, Send: a.announce, Changed: &a.changed}
 	a.claimer = &announcer.Claimer{Store: a.store, Speaks: a.speaksForCluster, Send: a.claim}
-	a.trimmer = &trimmer.Trimmer{Store: a.store, Log: opts.Log}
 	a.restores = &restores.Handler{
 		Store: a.store, Member: a.Member, HasQuorum: a.hasQuorum, AddressUnder: a.address.Choose, AwaitTrimming: a.trimmer.CatchUp, Log: opts.Log,
 	}

@@ -78,6 +78,7 @@ func (a *Archive) Run(ctx context.Context) {
 
 // archive returns nil when the leader or the settings have changed.
 func (a *Archive) archive(ctx context.Context) error {
+	a.awaitTrimming(ctx)
 	settings := a.request()
 	if err := a.CheckShared(ctx, a.Host.State().Config.Backup.Dir()); err != nil {
 		return err

@@ -104,6 +104,7 @@ func (k *Keeper) Run(ctx context.Context) {
 
 // save succeeds once the store is seen to hold the snapshot.
 func (k *Keeper) save(ctx context.Context, asked state.BackUpRequest) error {
+	k.awaitTrimming(ctx)
 	r, began := k.datedRequest(), time.Now()
 	if r.Options.Reason = catalog.Schedule; asked.Unscheduled {
 		r.Options.Reason = catalog.Event

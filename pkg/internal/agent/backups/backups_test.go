@@ -80,7 +80,7 @@ func TestOneWrongClockIsOutvoted(t *testing.T) {
 }
 
 func TestRepeatedRequestTakesOneSnapshot(t *testing.T) {
-	keeper, err := NewKeeper(NewStore(hosttest.New(t), nil, io.Discard), nil, func() {})
+	keeper, err := NewKeeper(NewStore(hosttest.New(t), nil, nil, io.Discard), nil, func() {})
 	hosttest.Must(t, err)
 	keeper.Request(state.BackUpRequest{})
 	keeper.Request(state.BackUpRequest{})

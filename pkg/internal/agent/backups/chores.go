@@ -163,6 +163,7 @@ func (k *Keeper) copies(d state.ClusterState, r process.BackupRequest) (mine []c
 		}
 		request := process.CopyRequest{BackupRequest: r, Name: c.Snapshot.Name, From: k.peers[o.Elsewhere[from].Host].address, Listing: o.Elsewhere[from]}
 		mine = append(mine, chore{"copy " + c.Snapshot.Name, true, func(ctx context.Context) error {
+			k.awaitTrimming(ctx)
 			_, err := isolated(ctx, k.Store, backupLimit, process.Copy, request)
 			return err
 		}})

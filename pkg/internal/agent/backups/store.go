@@ -29,6 +29,8 @@ const (
 	listLimit = time.Minute
 	// readStall ends the reading of a file that makes no progress, so that the caller can turn to another copy.
 	readStall = 30 * time.Second
+	// trimLimit bounds the wait for trimming, so that a data disk that hangs does not stop the backups.
+	trimLimit = 2 * time.Minute
 )
 
 // Store is the host's way to its backup store. It also serves a directory store to other hosts and to commands.
@@ -36,13 +38,25 @@ type Store struct {
 	Host   *hoststate.Store
 	Client *agentapi.Client
 
-	helper helper
-	clock  clock
+	catchUpTrimming func(context.Context) error
+	helper          helper
+	clock           clock
 }
 
 // NewStore starts nothing. Log receives that of its helper processes.
-func NewStore(host *hoststate.Store, client *agentapi.Client, log io.Writer) *Store {
-	return &Store{Host: host, Client: client, helper: helper{log: log}}
+func NewStore(host *hoststate.Store, client *agentapi.Client, catchUpTrimming func(context.Context) error, log io.Writer) *Store {
+	return &Store{Host: host, Client: client, catchUpTrimming: catchUpTrimming, helper: helper{log: log}}
+}
+
+// awaitTrimming comes before each job that adds to the store. A directory store that is short of room prunes history early,
+// which it must not do for room that the agent is about to free.
+func (s *Store) awaitTrimming(ctx context.Context) {
+	if s.Host.State().Config.Backup.Dir() == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, trimLimit)
+	defer cancel()
+	_ = s.catchUpTrimming(ctx)
 }
 
 func (s *Store) with(ctx context.Context, call func(rpc.Conn) error) error {

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
@@ -44,6 +45,7 @@ func (t *Trimmer) Run(ctx context.Context) {
 			}
 			if work, due := aside.Trimming(t.Store.State().Replaced); due && !tried[work] {
 				tried[work] = true
+				fault.Point("trimming")
 				_, err := process.CallIsolated(ctx, t.Log, process.Trim, work)
 				logFailure(aside, err)
 			}
