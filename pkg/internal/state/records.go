@@ -17,7 +17,8 @@ type Record struct {
 	Address netip.Addr `json:"address,omitzero"`
 	// DataDir is the agent's --data-dir, if it has one, so that commands on the host look in the same place.
 	DataDir string `json:"dataDir,omitempty"`
-	// Etcd is the version that the cluster had last agreed on, such as 3.7.
+	// Etcd is the version that the cluster had last agreed on, such as 3.7. It describes the member's data, and is
+	// empty from when that is replaced until the new member has reported one.
 	Etcd string `json:"etcd,omitempty"`
 	// FoundingToken is set from when it is generated until the first member has its data on disk. Nothing is served in
 	// that time, so founding may start over.

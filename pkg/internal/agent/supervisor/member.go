@@ -17,6 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
 const (
@@ -185,6 +186,11 @@ func (s *Supervisor) stopSuperseded(ctx context.Context, p *process.Process, pol
 // noteMember keeps in the record what the next start needs to know. The version lets a binary that cannot open the data say so.
 func (s *Supervisor) noteMember() {
 	member, running := s.Status().Member, s.store.Facts().RecordRunning()
+	// A new or restored cluster may have a much older version until its leader raises that. In the record, it would
+	// keep this very binary from starting the member again.
+	if version.Fits(fault.EtcdVersion(), member.Version) != nil {
+		member.Version = ""
+	}
 	first := s.servedAt.IsZero()
 	if member.Serving {
 		s.servedAt = fault.Now().UTC()

@@ -10,10 +10,13 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/internal/hosttest"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
 // A host that has lost its log must not come back under its old ID, and must say why it waits.
@@ -44,4 +47,20 @@ func TestFormerMemberWithoutDataWaitsAndThenFollowsItsRevocation(t *testing.T) {
 			t.Errorf("once revoked: %+v", got)
 		}
 	})
+}
+
+// A restored snapshot keeps its old version until the leader raises it, and a new cluster may begin at 3.0.
+func TestNotedEtcdVersionNeverRefusesTheBinaryThatRanTheData(t *testing.T) {
+	ours, err := version.ParseMinor(fault.EtcdVersion())
+	hosttest.Must(t, err)
+	previous := version.Minor{Major: ours.Major, Minor: ours.Minor - 1}
+	for agreed, want := range map[string]string{"3.0": "", "3.4": "", previous.String(): previous.String(), ours.String(): ours.String()} {
+		store := hosttest.New(t)
+		s := New(Config{Store: store, Changed: func() {}})
+		s.setMember(nil, process.State{Version: agreed, Fresh: true})
+		s.noteMember()
+		if got := store.Record().Etcd; got != want {
+			t.Errorf("with the cluster at %s, the record has %q, want %q", agreed, got, want)
+		}
+	}
 }

@@ -47,3 +47,23 @@ func TestFoundingEndsAtWordOfAnotherCluster(t *testing.T) {
 		t.Error("it goes on to found a second cluster")
 	}
 }
+
+// Otherwise a rollback, which restores a snapshot from before the upgrade, would be refused for the data that it replaces.
+func TestEtcdVersionIsForgottenWithTheDataThatItDescribes(t *testing.T) {
+	f := Facts{Record: state.Record{Cluster: replaced, MemberID: 5, Etcd: "3.8"}, State: state.ClusterState{Cluster: successor}}
+	invited, err := f.RecordInvitation(successor, 6)
+	if err != nil || invited.Etcd != "" {
+		t.Errorf("after an invitation: %q, %v", invited.Etcd, err)
+	}
+	if got := f.RecordFounding(9, 10, "token", false).Etcd; got != "" {
+		t.Errorf("after a founding: %q", got)
+	}
+	f.State.Restore = &state.Restore{Digest: "digest"}
+	if got := f.RecordRestore().Etcd; got != "" {
+		t.Errorf("after a restore: %q", got)
+	}
+	f.State.Restore = &state.Restore{}
+	if got := f.RecordRestore().Etcd; got != "3.8" {
+		t.Errorf("after a recovery, which keeps the data: %q", got)
+	}
+}

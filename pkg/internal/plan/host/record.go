@@ -16,6 +16,7 @@ import (
 func (f Facts) RecordFounding(cluster, member api.ID, token string, empty bool) state.Record {
 	r := f.Record
 	r.Cluster, r.MemberID, r.FoundingToken, r.Provisional = state.Identity{Lineage: cluster, ID: cluster}, member, token, empty
+	r.Etcd = ""
 	return r
 }
 
@@ -26,7 +27,7 @@ func (f Facts) RecordInvitation(cluster state.Identity, member api.ID) (state.Re
 		return r, fail.Stale.Errorf("%s has run member %s before", f.Name, member)
 	}
 	r.Cluster, r.MemberID, r.FoundingToken = cluster, member, ""
-	r.Provisional, r.Alone, r.ServedAt = f.State.Provisional, false, time.Time{}
+	r.Provisional, r.Alone, r.ServedAt, r.Etcd = f.State.Provisional, false, time.Time{}, ""
 	return r, nil
 }
 
@@ -34,6 +35,10 @@ func (f Facts) RecordInvitation(cluster state.Identity, member api.ID) (state.Re
 func (f Facts) RecordRestore() state.Record {
 	r := f.Record
 	r.Restoring = f.State.Cluster.ID
+	// A recovery keeps the host's data, and with it the version.
+	if f.State.Restore.Digest != "" {
+		r.Etcd = ""
+	}
 	return r
 }
 
