@@ -3,6 +3,7 @@
 package kubelet
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -200,6 +201,12 @@ func (f *fleet) wantRunning(t testing.TB, status api.Status, image, version stri
 }
 
 func (f *fleet) saveSnapshot(t testing.TB) string {
-	f.first.Run("etcdpivot", "snapshot", "save", "--store", "/root/saved")
-	return strings.TrimSpace(f.first.Run("find", "/root/saved", "-name", "*.db*"))
+	var saved struct {
+		Location string `json:"location"`
+	}
+	out := f.first.Run("etcdpivot", "snapshot", "save", "--store", "/root/saved", "-o", "json")
+	if err := json.Unmarshal([]byte(out), &saved); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return saved.Location
 }
