@@ -118,9 +118,9 @@ zsh -fc '
 	zpty terminal zsh -fi
 	zpty -w terminal "fpath=($fpath); autoload compinit; compinit -uD; print ready\$?"
 	zpty -r terminal seen "*ready0*"
-	zpty -w terminal $(printf "etcdpivot snapshot ver\t")" --help; exit"
+	zpty -w terminal "$(printf "etcdpivot snapshot ver\t") --help; exit"
 	zpty -r terminal
-' | grep 'Check a snapshot, or the newest in a store'
+' | grep 'etcdpivot snapshot verify .*\[flags]'
 `)
 }
 
