@@ -3,7 +3,6 @@
 package kubelet
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -201,12 +200,9 @@ func (f *fleet) wantRunning(t testing.TB, status api.Status, image, version stri
 }
 
 func (f *fleet) saveSnapshot(t testing.TB) string {
-	var saved struct {
-		Location string `json:"location"`
-	}
-	out := f.first.Run("etcdpivot", "snapshot", "save", "--store", "/root/saved", "-o", "json")
-	if err := json.Unmarshal([]byte(out), &saved); err != nil {
-		t.Fatalf("%v: %s", err, out)
+	saved, err := decode[struct{ Location string }](f.first.Try("etcdpivot", "snapshot", "save", "--store", "/root/saved", "-o", "json"))
+	if err != nil {
+		t.Fatal(err)
 	}
 	return saved.Location
 }
