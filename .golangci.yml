@@ -18,7 +18,7 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # Imports point one way, as docs/architecture.md shows. Each rule lists what its layer may import of this module.
+    # Imports point one way, as docs/design/architecture.md shows. Each rule lists what its layer may import of this module.
     depguard:
       rules:
         api-and-platform:

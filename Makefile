@@ -77,7 +77,7 @@ test-dist:
 	$(TEST) -timeout 20m -tags dist -run Dist ./test/release
 
 bench:
-	$(KUBE) go test -timeout 2h -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -chart "$(CURDIR)/docs/handover.svg"
+	$(KUBE) go test -timeout 2h -tags bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/bench -chart "$(CURDIR)/docs/design/handover.svg"
 
 bench-kubelet:
 	$(NODES) go test -timeout 1h -tags kubelet,bench -run '^$$' -bench '$(BENCH)' -benchtime 1x ./test/kubelet

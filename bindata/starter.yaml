@@ -1,6 +1,6 @@
 # Replace each FILL-IN by an IP address, and check the file with
 #   etcdpivot config validate --config cluster.yaml
-# docs/config.md describes every field. Those in comments are optional.
+# docs/reference/config.md describes every field. Those in comments are optional.
 apiVersion: etcdpivot.io/v1alpha1
 kind: Cluster
 

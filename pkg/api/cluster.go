@@ -17,7 +17,7 @@ const (
 // BootstrapName names the temporary host, its bundle and its member.
 const BootstrapName = "etcd-bootstrap"
 
-// Cluster is the desired state of one etcd cluster. docs/config.md describes each field.
+// Cluster is the desired state of one etcd cluster. docs/reference/config.md describes each field.
 type Cluster struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`

@@ -12,7 +12,7 @@ import (
 
 func readDocs(t *testing.T) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/config.md")
+	page, err := os.ReadFile("../../docs/reference/config.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,7 +34,7 @@ func TestDocsGiveEveryFieldWithItsDefault(t *testing.T) {
 			}
 		default:
 			if row := "\n| `" + field + "` |" + documentedDefault(v); !strings.Contains(page, row) {
-				t.Errorf("docs/config.md has no row that starts with%s", row)
+				t.Errorf("docs/reference/config.md has no row that starts with%s", row)
 			}
 		}
 	}
@@ -60,7 +60,7 @@ func documentedDefault(v reflect.Value) string {
 func TestDocsExamplesAreValid(t *testing.T) {
 	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readDocs(t), -1)
 	if len(examples) == 0 {
-		t.Fatal("docs/config.md has no example")
+		t.Fatal("docs/reference/config.md has no example")
 	}
 	for _, example := range examples {
 		if _, err := Read(strings.NewReader(example[1]), "example", ForInstall); err != nil {

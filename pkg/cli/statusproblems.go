@@ -83,7 +83,7 @@ func cureOfDegraded(reason string) string {
 	case "MemberDown":
 		return `Start the host again. If it is gone for good, replace it with "etcdpivot apply" or "etcdpivot leave NAME".`
 	case api.ReasonDataDiffers, api.ReasonDataDisputed, "Corrupt":
-		return `Check that host's disk and memory. If the problem stays, see "Corrupt data" in docs/recovery.md.`
+		return `Check that host's disk and memory. If the problem stays, see "Corrupt data" in docs/operate/recovery.md.`
 	case "NodeMissing":
 		return `Start a machine with a token from "etcdpivot token create".`
 	case "PortUnreachable":

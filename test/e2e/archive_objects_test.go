@@ -73,7 +73,7 @@ func TestRunbookBringsADeletedNamespaceBack(t *testing.T) {
 	s.do("kubectl delete namespace shop")
 	c.archived(c.put("/mark"))
 
-	_, block, _ := strings.Cut(string(c.shipped("docs/objects.md")), "## Get a deleted namespace back")
+	_, block, _ := strings.Cut(string(c.shipped("docs/operate/objects.md")), "## Get a deleted namespace back")
 	_, block, _ = strings.Cut(block, "```sh\n")
 	block, _, _ = strings.Cut(block, "```")
 	c.expect(s.sh(strings.ReplaceAll(block, "-10m", healthy)), 0, "Skipped the objects that a controller owns")

@@ -170,7 +170,7 @@ func TestRestoreOverDamagedDataAndAnAlarm(t *testing.T) {
 	c.stop(c.Host("cp-3"))
 	c.rot(c.Host("cp-2"))
 	c.raiseCorrupt(id)
-	c.says("etcd refuses writes", "no majority says whose is right", `"Corrupt data" in docs/recovery.md`)
+	c.says("etcd refuses writes", "no majority says whose is right", `"Corrupt data" in docs/operate/recovery.md`)
 	c.expect(c.Etcdpivot(c.ctx, "defrag"), 3)
 	equal(t, "alarms", len(c.says("differs").Alarms), 1)
 	for _, h := range c.Nodes() {

@@ -26,7 +26,7 @@ func (c *cluster) follow(section, dir string, env ...string) {
 	c.t.Helper()
 	var text string
 	for _, page := range []string{"operations.md", "recovery.md", "rotation.md"} {
-		manual, err := os.ReadFile(filepath.Join(programs.Root(), "docs", page))
+		manual, err := programs.Page(programs.Root(), page)
 		c.must(err)
 		if _, rest, found := strings.Cut(string(manual), "\n## "+section+"\n"); found {
 			text, _, _ = strings.Cut(rest, "\n## ")

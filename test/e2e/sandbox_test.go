@@ -41,7 +41,7 @@ func supported(t *testing.T) {
 
 func TestShellExampleOfTheManual(t *testing.T) {
 	supported(t)
-	manual, err := os.ReadFile(filepath.Join(programs.Root(), "docs", "sandbox.md"))
+	manual, err := programs.Page(programs.Root(), "sandbox.md")
 	if err != nil {
 		t.Fatal(err)
 	}

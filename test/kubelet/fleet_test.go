@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// nextVersion is the release that docs/upgrade.md moves to.
+	// nextVersion is the release that docs/operate/upgrade.md moves to.
 	nextVersion = "0.2.0"
 	nextImage   = "localhost/etcdpivot:" + nextVersion
 	manifestDir = "/etc/kubernetes/manifests"

@@ -4,7 +4,6 @@ package kubelet
 
 import (
 	"flag"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -45,7 +44,7 @@ func readGuide(t testing.TB, site *machines.Site, name string) *guide {
 	if *fromPreviousRelease {
 		root = previousRelease(t)
 	}
-	page, err := os.ReadFile(filepath.Join(root, "docs", name))
+	page, err := programs.Page(root, name)
 	if err != nil {
 		t.Fatal(err)
 	}

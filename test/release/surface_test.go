@@ -80,13 +80,13 @@ func commands(t *testing.T, path ...string) []string {
 func TestNoCommandOrFlagIsRemoved(t *testing.T) { keeps(t, "commands.txt", commands(t)) }
 
 func TestTheManualNamesEveryCommand(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/commands.md")
+	manual, err := os.ReadFile("../../docs/reference/commands.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, line := range commands(t) {
 		if words := strings.Fields(line); len(words) == 2 && words[1][0] != '-' && !strings.Contains(string(manual), "| `"+words[1]) {
-			t.Errorf("docs/commands.md has no row for %s", line)
+			t.Errorf("docs/reference/commands.md has no row for %s", line)
 		}
 	}
 }

@@ -1,6 +1,6 @@
 //go:build versions
 
-// Package versions runs this build beside the real previous release. See docs/versions.md.
+// Package versions runs this build beside the real previous release. See docs/design/versions.md.
 package versions
 
 import (

@@ -56,7 +56,7 @@ func blocksOf(t *testing.T, pages ...string) (blocks []block) {
 }
 
 func previousBlocks(t *testing.T) []block {
-	pages, _ := filepath.Glob(filepath.Join(previousSource, "docs", "*.md"))
+	pages := programs.Pages(previousSource)
 	if len(pages) == 0 {
 		t.Fatal("the previous release's manual is missing")
 	}
@@ -64,7 +64,7 @@ func previousBlocks(t *testing.T) []block {
 }
 
 func TestEveryBlockOfThePreviousManualIsAccountedFor(t *testing.T) {
-	pages, _ := filepath.Glob(filepath.Join(programs.Root(), "docs", "*.md"))
+	pages := programs.Pages(programs.Root())
 	today := blocksOf(t, pages...)
 	for _, b := range previousBlocks(t) {
 		unchanged := slices.ContainsFunc(today, func(other block) bool { return other.script == b.script })

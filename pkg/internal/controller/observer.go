@@ -153,7 +153,7 @@ func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string,
 	}
 	h.Stalled = ob.stalled(t, h.Report)
 	if pki.IsForeign(err) && d.Root != "" {
-		h.ReportError += `; if it was off while the root was replaced, see "A host that was off" in docs/rotation.md`
+		h.ReportError += `; if it was off while the root was replaced, see "A host that was off" in docs/operate/rotation.md`
 	}
 	return h
 }

@@ -59,7 +59,7 @@ func (o Observation) withRootPrepared(r state.RootRotation, admin bool) (state.C
 			return d, err
 		}
 	case d.Rotation != nil:
-		return d, fail.Unsafe.Errorf("another copy of the admin bundle has begun to replace the root; run the command there again, or if that copy is lost, see \"Admin bundle lost\" in docs/recovery.md")
+		return d, fail.Unsafe.Errorf("another copy of the admin bundle has begun to replace the root; run the command there again, or if that copy is lost, see \"Admin bundle lost\" in docs/operate/recovery.md")
 	}
 	if d.Rotation == nil || !bytes.Equal(d.Rotation.To, r.To) {
 		d = o.withOutlived(d)

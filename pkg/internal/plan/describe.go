@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-const seeLostQuorum = `see "Lost quorum" in docs/recovery.md`
+const seeLostQuorum = `see "Lost quorum" in docs/operate/recovery.md`
 
 // describe says in a clause why a host is not serving. The text has no elapsed time in it, so that it changes only when
 // the state does.
@@ -27,7 +27,7 @@ func (o Observation) describe(h Host) string {
 	case r == nil:
 		return h.Name + " does not answer"
 	case o.State.Cluster.Known() && !o.ours(h):
-		return fmt.Sprintf("%s belongs to cluster %s, not %s; to reuse it, see \"Reusing a host\" in docs/storage.md",
+		return fmt.Sprintf("%s belongs to cluster %s, not %s; to reuse it, see \"Reusing a host\" in docs/install/storage.md",
 			h.Name, r.State.Cluster.ID, o.State.Cluster.ID)
 	case r.Phase == state.Blocked:
 		return h.Name + " is blocked: " + r.Problem

@@ -14,7 +14,7 @@ import (
 
 // This file acts on the leader's comparisons of the members' data.
 
-const seeCorruptData = `see "Corrupt data" in docs/recovery.md`
+const seeCorruptData = `see "Corrupt data" in docs/operate/recovery.md`
 
 // outvoted reports whether the member is known to differ from a majority. It still votes, because its raft log is sound.
 func (o Observation) outvoted(s MemberState) bool { return o.State.Differences.Outvoted(s.ID) }

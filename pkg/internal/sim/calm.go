@@ -183,7 +183,7 @@ func (w *world) lack(d *version) string {
 		if h.publisher.state(w.now).Assigned != nil {
 			publishers++
 		}
-		// A restore may go by a config from before the bundle was issued. docs/reliability.md lists that as a limit.
+		// A restore may go by a config from before the bundle was issued. docs/design/reliability.md lists that as a limit.
 		if h.issued != nil && !replaces(d.Cluster, h.issued.Cluster) && !h.isBootstrap() && !d.Keeps(h.name) && d.Enrolment(h.name).IssuerGeneration <= h.issuerGeneration &&
 			slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.Name == h.name }) {
 			return "the bundle of " + h.name + " is not revoked"

@@ -72,7 +72,7 @@ func (w *world) checkRestoreKeepsLock(d state.ClusterState, first *node) {
 	switch holder := w.lockHolder(); {
 	case holder == nil:
 	case d.Cordon == nil || d.Cordon.Host != holder.name || d.Cordon.Until.Before(epoch.Add(w.lock.until)):
-		// No host that answers has heard of it. docs/reliability.md lists that as a limit.
+		// No host that answers has heard of it. docs/design/reliability.md lists that as a limit.
 		w.lock = lock{}
 	case holder == first:
 		w.violate(quorumKept, "%s may be switched off, and is to be the only voter", first.name)

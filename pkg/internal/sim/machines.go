@@ -187,7 +187,7 @@ func (w *world) operateMachines(d *version) {
 			w.joinByToken(l, h, w.newToken(1, time.Hour), false)
 			return
 		}
-		// It lets in none of the hosts that are there now. docs/machines.md lists that as a limit, with this cure.
+		// It lets in none of the hosts that are there now. docs/operate/machines.md lists that as a limit, with this cure.
 		if d.Keeps(h.name) && h.up && h != l && !h.knows(l) && w.stranded(h) {
 			w.tally["hosts stranded"]++
 			if !w.leave(l, h, true) && d.Cordon != nil {

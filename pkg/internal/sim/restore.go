@@ -47,7 +47,7 @@ func (w *world) observeAsUser(side int) (o plan.Observation) {
 // replaceCluster is "etcdpivot restore" or "etcdpivot recover". The user passes --lost only for hosts that will never run their member again.
 func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun bool) {
 	o := w.observeAsUser(side)
-	// A user does not begin a second restore out of sight of a host that has the first. docs/reliability.md lists that as a limit.
+	// A user does not begin a second restore out of sight of a host that has the first. docs/design/reliability.md lists that as a limit.
 	if slices.ContainsFunc(w.hosts[:], func(h *node) bool {
 		return h.issued != nil && !h.record.Retired && replaces(h.desired.Cluster, o.State.Cluster)
 	}) {
@@ -169,7 +169,7 @@ func (w *world) outOfTouch(h *node, d state.ClusterState) bool {
 	return h.data == nil && h.desired != nil && h.desired.Cluster != d.Cluster && !slices.ContainsFunc(h.desired.ExpectedHosts(), couldTell)
 }
 
-// unheardOf reports whether d is so old that it names none of the voters. No command could fence them, and docs/reliability.md lists that as a limit.
+// unheardOf reports whether d is so old that it names none of the voters. No command could fence them, and docs/design/reliability.md lists that as a limit.
 func (w *world) unheardOf(d state.ClusterState) bool {
 	return slices.ContainsFunc(w.clusters, func(c *cluster) bool {
 		return c.Identity == d.Cluster && !slices.ContainsFunc(c.committed.members, func(m state.Member) bool { return slices.Contains(d.ExpectedHosts(), m.Name) })

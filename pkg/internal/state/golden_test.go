@@ -158,7 +158,7 @@ func TestGoldenFilesHoldEveryField(t *testing.T) {
 		}
 		got, _ := os.ReadFile(path)
 		if diff := cmp.Diff(string(got), string(want)); diff != "" {
-			t.Errorf("%s is out of date; read \"Add a field\" in docs/versions.md, and run go test ./pkg/internal/state -update:\n%s", path, diff)
+			t.Errorf("%s is out of date; read \"Add a field\" in docs/design/versions.md, and run go test ./pkg/internal/state -update:\n%s", path, diff)
 		}
 	}
 }

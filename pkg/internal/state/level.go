@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// Level is the one number that says what a cluster state may hold, and so which releases may use it. See docs/versions.md.
+// Level is the one number that says what a cluster state may hold, and so which releases may use it. See docs/design/versions.md.
 type Level int
 
 // The levels. The zero level is that of the first release.

@@ -39,7 +39,7 @@ func (d Dir) FollowRoots(s state.ClusterState) error {
 			slices.Reverse(presented)
 		}
 		if issuer.Chain = signedBy(certs, presented); len(presented) == 0 || len(signedBy(certs, presented[:1])) == 0 && (s.Rotation == nil || s.Switched()) {
-			return errors.New(`the cluster's root has been replaced, and this host has no certificate from the new one; see "A host that was off" in docs/rotation.md`)
+			return errors.New(`the cluster's root has been replaced, and this host has no certificate from the new one; see "A host that was off" in docs/operate/rotation.md`)
 		}
 		if err := d.Issuer().Save(issuer); err != nil {
 			return err

@@ -2,7 +2,7 @@
 //
 // Such a write may still lie in a socket or a queue, and be applied at any later time. So each write is proposed on the condition
 // that the fence key is unchanged. After a change of the leader the member writes that key. From then on no old copy can take
-// effect, and the member's own store shows whether one already has. docs/failover.md has the whole argument.
+// effect, and the member's own store shows whether one already has. docs/design/failover.md has the whole argument.
 package settle
 
 import (

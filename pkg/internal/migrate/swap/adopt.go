@@ -72,7 +72,7 @@ func (s *swap) planAdoption(ctx context.Context) (err error) {
 	case len(found) > 1:
 		return fail.Unsafe.Errorf("both %s and %s run member %s; remove the copy, which the kubelet takes for a pod too", found[0].Manifest, found[1].Manifest, s.member.Name)
 	case !found[0].Exists():
-		return fail.Unsafe.Errorf(`this host's etcd is neither a static pod in %s nor the main process of a systemd unit; see "By hand" in docs/adopt.md`, cfg.Paths.Manifests)
+		return fail.Unsafe.Errorf(`this host's etcd is neither a static pod in %s nor the main process of a systemd unit; see "By hand" in docs/install/adopt.md`, cfg.Paths.Manifests)
 	}
 	server := s.findAPIServer(ctx)
 	s.host = state.StockHost{Etcd: found[0], APIServer: server, StockAPIServer: server, Runner: state.RunnerStock}

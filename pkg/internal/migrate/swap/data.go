@@ -58,7 +58,7 @@ var errOtherFileSystem = errors.New("on another file system")
 // checkMove says why the data cannot be renamed from p to the other place.
 func (p place) checkMove(to place) error {
 	if _, err := os.Stat(p.dir().DB()); err != nil {
-		return fail.Unsafe.Errorf("the member's data is not in %s (%w); give etcd an absolute --data-dir on the host, or swap it by hand as docs/adopt.md says", p.root, err)
+		return fail.Unsafe.Errorf("the member's data is not in %s (%w); give etcd an absolute --data-dir on the host, or swap it by hand as docs/install/adopt.md says", p.root, err)
 	}
 	if len(p.parts()) != len(to.parts()) {
 		return fail.Unsafe.Errorf("only one of stock etcd's --wal-dir and the config's storage.walDir is set; set both, or neither")

@@ -71,7 +71,7 @@ func Eject(ctx context.Context, b *bundle.Bundle, image string, opts Options) (s
 // planEjection fills in the journal, and finds what would spoil the swap. It changes nothing.
 func (s *swap) planEjection(ctx context.Context, image string) (*stockSetup, error) {
 	if !s.node().Defined(ctx) || !s.bundle.State.Migration.Eject && !s.host.Etcd.Exists() {
-		return nil, fail.Unsafe.Errorf(`"etcdpivot install" has not set this host's member up; see "By hand" in docs/eject.md`)
+		return nil, fail.Unsafe.Errorf(`"etcdpivot install" has not set this host's member up; see "By hand" in docs/operate/eject.md`)
 	}
 	own, err := s.checkAhead(ctx)
 	if err != nil {

@@ -35,7 +35,7 @@ func (s *swap) check(ctx context.Context) (members.Cluster, error) {
 		return cluster, fail.Unsafe.Wrap(err)
 	}
 	if own, _ := cluster.Member(s.member.Name); own.ID != s.member.ID {
-		return cluster, fail.Unsafe.Errorf(`member %s has been removed from the cluster; see "When a node fails" in docs/adopt.md`, s.member.ID)
+		return cluster, fail.Unsafe.Errorf(`member %s has been removed from the cluster; see "When a node fails" in docs/install/adopt.md`, s.member.ID)
 	}
 	if n := len(cluster.Members); n < 3 && !s.MayPause {
 		return cluster, fail.Unsafe.Errorf("a cluster of %d cannot spare this node, so service pauses for a moment; accept that with --yes", n)

@@ -56,7 +56,7 @@ func (f Facts) unlessAwaiting(v Verdict) Verdict {
 func (f Facts) decideFounding() Verdict {
 	switch {
 	case f.Witness != "":
-		return verdict(Wait, `%s has a record of a cluster, so this host founds no second one; see "Reusing a host" in docs/storage.md`, f.Witness)
+		return verdict(Wait, `%s has a record of a cluster, so this host founds no second one; see "Reusing a host" in docs/install/storage.md`, f.Witness)
 	case f.claimed():
 		return f.waitForClaimant()
 	case f.Cold && f.Waited < listenFor && len(f.others()) == 0 && (f.State.Config.HasBootstrapHost() || f.State.Config.NodeCount() > 1):

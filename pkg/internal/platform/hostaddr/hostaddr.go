@@ -74,7 +74,7 @@ func (l Local) Choose(cfg *api.Cluster, host string, recorded netip.Addr) (netip
 	}
 	const (
 		nat       = "an address that reaches it only through NAT cannot be used"
-		ifAllMove = `if most nodes have new addresses, see "New addresses" in docs/recovery.md`
+		ifAllMove = `if most nodes have new addresses, see "New addresses" in docs/operate/recovery.md`
 	)
 	switch {
 	case found:

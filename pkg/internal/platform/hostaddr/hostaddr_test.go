@@ -22,7 +22,7 @@ func config(t *testing.T, text string) *api.Cluster {
 func TestAMissingAddressNamesItsCauses(t *testing.T) {
 	for _, text := range []string{"nodes: [{name: me, address: 203.0.113.7}]", "nodes: [{name: me}]\nmachineNetworks: [203.0.113.0/24]"} {
 		_, err := hostaddr.Local{}.Choose(config(t, text), "me", netip.Addr{})
-		for _, want := range []string{"NAT", `see "New addresses" in docs/recovery.md`} {
+		for _, want := range []string{"NAT", `see "New addresses" in docs/operate/recovery.md`} {
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("got %v, want it to say %s", err, want)
 			}
