@@ -4,7 +4,6 @@ package kubelet
 
 import (
 	"flag"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
