@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [kubelet, bench, soak, dist, versions, migration, alerts]
+  build-tags: [heavy, dist]
   timeout: 15m
 linters:
   default: standard

@@ -1,4 +1,4 @@
-//go:build bench
+//go:build heavy
 
 // Package bench measures etcdpivot beside stock etcd of the same version. Each benchmark
 // prints its figures against their targets; a missed target is reported, and fails nothing.

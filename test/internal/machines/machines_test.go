@@ -1,4 +1,4 @@
-//go:build kubelet
+//go:build heavy
 
 package machines
 
