@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 )
 
 type restoreOptions struct {
@@ -50,7 +50,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
 		ReplaceOptions: o.complete(cmd, restorePlanText),
 		Source:         source,
 		DataDir:        o.dataDir.path,
-		Verified:       func(s *backup.Snapshot) { soundSnapshotText(o.output.aside(cmd), s) },
+		Verified:       func(s *snapshot.Snapshot) { soundSnapshotText(o.output.aside(cmd), s) },
 	})
 	if err != nil {
 		return err
@@ -58,7 +58,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
 	return o.print(cmd, result)
 }
 
-func soundSnapshotText(w io.Writer, s *backup.Snapshot) {
+func soundSnapshotText(w io.Writer, s *snapshot.Snapshot) {
 	defer restoreChangesText(w, s.Contents)
 	if s.Replayed != nil {
 		fmt.Fprintln(w, admin.DescribeReplay(s.Contents))

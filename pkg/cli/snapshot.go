@@ -12,8 +12,9 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -65,14 +66,14 @@ func (o *storeOptions) complete(cmd *cobra.Command) error {
 }
 
 // snapshotReadOptions are those of the commands that read a snapshot.
-type snapshotReadOptions struct{ backup.OpenOptions }
+type snapshotReadOptions struct{ snapshot.OpenOptions }
 
 func (o *snapshotReadOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringArrayVar(&o.IdentityFiles, "identity", nil, "a `file` with age private keys, for an encrypted snapshot (repeatable)")
 	fs.BoolVar(&o.SkipHashCheck, "skip-hash-check", false, "accept a sound database without a matching SHA-256, such as a copy of member/snap/db")
 }
 
-func (o *snapshotReadOptions) complete(cmd *cobra.Command) backup.OpenOptions {
+func (o *snapshotReadOptions) complete(cmd *cobra.Command) snapshot.OpenOptions {
 	o.Stdin = cmd.InOrStdin()
 	return o.OpenOptions
 }
@@ -168,7 +169,7 @@ func verifiedText(w io.Writer, v admin.Verified) {
 }
 
 // restoreChangesText says what a restore changes so that the cluster can serve.
-func restoreChangesText(w io.Writer, snapshot backup.Contents) {
+func restoreChangesText(w io.Writer, snapshot dbfile.Contents) {
 	if snapshot.AuthEnabled {
 		fmt.Fprintln(w, "It has etcd's authentication enabled. A restore turns that off, since etcdpivot admits clients by their certificates.")
 	}

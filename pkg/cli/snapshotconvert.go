@@ -9,7 +9,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
@@ -58,7 +58,7 @@ func (o *snapshotConvertOptions) run(cmd *cobra.Command, _ []string) (err error)
 
 type conversion struct {
 	Changed bool `json:"changed"`
-	backup.Converted
+	snapshot.Converted
 }
 
 func convertedText(w io.Writer, c conversion) {

@@ -4,7 +4,8 @@ import (
 	"context"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
@@ -19,7 +20,7 @@ type RestoreOptions struct {
 	// DataDir overrides the config's on a founding host.
 	DataDir string
 	// Verified is shown the snapshot once it has been checked.
-	Verified func(*backup.Snapshot)
+	Verified func(*snapshot.Snapshot)
 }
 
 // Restored says how a restore ended. Both fields are empty after a dry run.
@@ -38,7 +39,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 	if brandNew := !b.State.Cluster.Known() && !p.Before.State.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 		return c.stageForInstall(ctx, opts)
 	}
-	if opts.From == backup.Stdin && opts.Confirm != nil && !opts.DryRun {
+	if opts.From == snapshot.Stdin && opts.Confirm != nil && !opts.DryRun {
 		return Restored{}, fail.Invalid.Errorf("standard input holds the snapshot, and so cannot confirm the restore; pass --yes, or --dry-run")
 	}
 	if c.warnOfUnnamedNodes(p); err != nil {
@@ -64,7 +65,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 }
 
 // quotaFor returns a quota with room for the snapshot's data, or 0 if the config's has enough.
-func quotaFor(snapshot backup.Contents, cfg api.Cluster) api.Size {
+func quotaFor(snapshot dbfile.Contents, cfg api.Cluster) api.Size {
 	// NOSPACE is lifted only below this share of the quota.
 	const fullPercent = 90
 	cfg.Default()

@@ -10,8 +10,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -22,12 +22,12 @@ import (
 // This file makes sure that a rescue takes the right data: of this cluster, and the newest that was asked for.
 
 // openForRestore opens the source, and refuses the wrong one. On a founding host, o has no cluster.
-func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o plan.Observation) (_ *backup.Snapshot, err error) {
+func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o plan.Observation) (_ *snapshot.Snapshot, err error) {
 	// A real restore keeps no room for the member that it replaces, so that a nearly full disk cannot stop it.
 	if opts.DryRun {
 		opts.Open.Neighbours, opts.Open.Quota = c.localNeighbours()
 	}
-	var snapshot *backup.Snapshot
+	var snapshot *snapshot.Snapshot
 	if opts.From == "" {
 		snapshot, err = c.openPoint(ctx, opts.Source, o)
 	} else if snapshot, err = c.openSnapshot(ctx, opts.From, opts.Open); err == nil {
@@ -44,7 +44,7 @@ func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o pla
 }
 
 // openPoint may return a snapshot beside the reason for refusing it.
-func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observation) (*backup.Snapshot, error) {
+func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observation) (*snapshot.Snapshot, error) {
 	s := c.storesOf(ctx, o, source.Store)
 	defer s.close()
 	history, err := s.history(ctx, true)
@@ -105,7 +105,7 @@ func (c *Cluster) jobBackups(ctx context.Context, o plan.Observation) catalog.Ca
 }
 
 // checkOrigin refuses to replace a running cluster with another's data, unless the user has named that other one.
-func (c *Cluster) checkOrigin(s *backup.Snapshot, live state.Origin, named StoreOptions, family func() []api.ID) error {
+func (c *Cluster) checkOrigin(s *snapshot.Snapshot, live state.Origin, named StoreOptions, family func() []api.ID) error {
 	theirs, sameName := s.Origin, s.Cluster == "" || catalog.SameCluster(s.Cluster, live.Cluster)
 	byID := named.id() != 0 && (named.id() == theirs.Lineage || named.id() == theirs.ID)
 	byName := catalog.SameCluster(named.Cluster, cmp.Or(s.Cluster, named.Cluster))
@@ -129,7 +129,7 @@ func (c *Cluster) checkOrigin(s *backup.Snapshot, live state.Origin, named Store
 	return nil
 }
 
-func describeOrigin(s *backup.Snapshot) string {
+func describeOrigin(s *snapshot.Snapshot) string {
 	if s.Origin.Lineage == 0 {
 		return s.Cluster + " by its file's name"
 	}
@@ -137,7 +137,7 @@ func describeOrigin(s *backup.Snapshot) string {
 }
 
 // checkNothingNewer refuses a backup if another source is known to have data that is closer to the point.
-func (c *Cluster) checkNothingNewer(ctx context.Context, s *backup.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
+func (c *Cluster) checkNothingNewer(ctx context.Context, s *snapshot.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
 	insist := "--from " + s.Location
 	if s.Replayed != nil {
 		insist = fmt.Sprint("--revision ", s.Revision)

@@ -3,40 +3,40 @@ package admin
 import (
 	"context"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
 // ConvertOptions say which snapshot is converted, for which stock etcd, and where the result goes.
 type ConvertOptions struct {
 	From string
-	Read backup.OpenOptions
+	Read snapshot.OpenOptions
 	Etcd version.Minor
 	Out  string
 }
 
 // ConvertSnapshot writes a plain snapshot that stock etcd of that version restores. It needs no cluster.
-func ConvertSnapshot(ctx context.Context, t Target, opts ConvertOptions) (backup.Converted, error) {
+func ConvertSnapshot(ctx context.Context, t Target, opts ConvertOptions) (snapshot.Converted, error) {
 	opts.Read.Neighbours, opts.Read.Quota = t.localNeighbours()
-	conversion := backup.Conversion{Etcd: opts.Etcd, Out: opts.Out, Neighbours: opts.Read.Neighbours, Quota: opts.Read.Quota}
+	conversion := snapshot.Conversion{Etcd: opts.Etcd, Out: opts.Out, Neighbours: opts.Read.Neighbours, Quota: opts.Read.Quota}
 	if err := conversion.Check(opts.From); err != nil {
-		return backup.Converted{}, err
+		return snapshot.Converted{}, err
 	}
-	snapshot, err := t.openSnapshot(ctx, opts.From, opts.Read)
+	opened, err := t.openSnapshot(ctx, opts.From, opts.Read)
 	if err != nil {
-		return backup.Converted{}, err
+		return snapshot.Converted{}, err
 	}
-	defer snapshot.Close()
+	defer opened.Close()
 	var finish func()
 	conversion.Progress, finish = t.Report.Transfer("Converting")
-	converted, err := conversion.Write(ctx, snapshot)
+	converted, err := conversion.Write(ctx, opened)
 	if finish(); err != nil {
-		return backup.Converted{}, err
+		return snapshot.Converted{}, err
 	}
-	if snapshot.Downgrading {
+	if opened.Downgrading {
 		t.Report.Warn("the snapshot was taken during a downgrade of etcd. The converted one has no record of that.")
 	}
-	if snapshot.Alarmed {
+	if opened.Alarmed {
 		t.Report.Warn("the snapshot was taken under an alarm. The converted one has none.")
 	}
 	return converted, nil

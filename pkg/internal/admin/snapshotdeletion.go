@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 )
 
@@ -23,7 +23,7 @@ const (
 type history struct {
 	target Target
 	source Source
-	asked  backup.Contents
+	asked  dbfile.Contents
 }
 
 // silent hides the progress of a look at another point, which would seem to be about the one that was asked for.
@@ -37,12 +37,12 @@ func (silent) Transfer(string) (update func(done, total int64), finish func()) {
 }
 
 // view reads a point of the store. For a snapshot that was named by its location, that is the bundle's store.
-func (h history) view(ctx context.Context, point catalog.Point, match func([]byte) bool, read func(backup.Index) error) (backup.Contents, error) {
+func (h history) view(ctx context.Context, point catalog.Point, match func([]byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
 	h.target.Report, h.source.From, h.source.Point = silent{}, "", point
 	return h.target.view(ctx, h.source, match, read)
 }
 
-func timeOf(c backup.Contents) time.Time {
+func timeOf(c dbfile.Contents) time.Time {
 	if c.Replayed != nil {
 		return c.Replayed.Time
 	}
@@ -91,7 +91,7 @@ func accidents(all []objects.Deletion, enclosing bool) (groups [][]objects.Delet
 
 // sighting is what one point shows of a group of deletions.
 type sighting struct {
-	backup.Contents
+	dbfile.Contents
 	// begunBy is a revision by which one of them had begun, or 0 if none had.
 	begunBy int64
 	// exists is false at a point before the objects were made, and at any point of another cluster.
@@ -103,7 +103,7 @@ func (h history) look(ctx context.Context, point catalog.Point, group []objects.
 	for _, d := range group {
 		keys[d.Key] = true
 	}
-	s.Contents, err = h.view(ctx, point, func(key []byte) bool { return keys[string(key)] }, func(index backup.Index) error {
+	s.Contents, err = h.view(ctx, point, func(key []byte) bool { return keys[string(key)] }, func(index dbfile.Index) error {
 		for _, d := range group {
 			there, exists, underWay := d.At(index)
 			s.exists = s.exists || exists

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 )
 
@@ -36,7 +36,7 @@ func (l timeline) look(point catalog.Point) (s sighting, err error) {
 		s.Revision = int64(point.Time.Sub(timelineStart) / tick)
 	}
 	if l.snapshots == nil {
-		s.Replayed = &backup.Replayed{Time: timeOfRevision(s.Revision)}
+		s.Replayed = &dbfile.Replayed{Time: timeOfRevision(s.Revision)}
 	} else {
 		after, _ := slices.BinarySearch(l.snapshots, s.Revision+1)
 		if point.Revision > 0 || after == 0 {

@@ -11,7 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -20,10 +20,10 @@ import (
 type Selection = objects.Selection
 
 // view opens a backup for as long as read runs, and returns what point it was.
-func (t Target) view(ctx context.Context, source Source, match func(key []byte) bool, read func(backup.Index) error) (backup.Contents, error) {
+func (t Target) view(ctx context.Context, source Source, match func(key []byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
 	snapshot, err := t.open(ctx, source)
 	if err != nil {
-		return backup.Contents{}, err
+		return dbfile.Contents{}, err
 	}
 	defer snapshot.Close()
 	if snapshot.Replayed != nil {
@@ -35,7 +35,7 @@ func (t Target) view(ctx context.Context, source Source, match func(key []byte) 
 // ReadKeys visits the selected keys of a backup. It needs no cluster. A key that is named and absent is an error.
 func ReadKeys(ctx context.Context, t Target, source Source, selection Selection, visit func(*mvccpb.KeyValue) error) error {
 	var missing []string
-	point, err := t.view(ctx, source, selection.MayHold, func(index backup.Index) error {
+	point, err := t.view(ctx, source, selection.MayHold, func(index dbfile.Index) error {
 		missing = absent(index, selection.Keys)
 		for _, key := range selection.Pick(index.Keys()) {
 			kv, err := index.Get(key)
@@ -52,7 +52,7 @@ func ReadKeys(ctx context.Context, t Target, source Source, selection Selection,
 }
 
 // absent returns the keys that the index lacks.
-func absent(index backup.Index, keys []string) (missing []string) {
+func absent(index dbfile.Index, keys []string) (missing []string) {
 	for _, key := range keys {
 		if _, found := slices.BinarySearch(index.Keys(), key); !found {
 			missing = append(missing, key)
@@ -61,7 +61,7 @@ func absent(index backup.Index, keys []string) (missing []string) {
 	return missing
 }
 
-func missingKeys(point backup.Contents, missing []string) error {
+func missingKeys(point dbfile.Contents, missing []string) error {
 	if len(missing) == 0 {
 		return nil
 	}
@@ -70,7 +70,7 @@ func missingKeys(point backup.Contents, missing []string) error {
 }
 
 // DescribeReplay says which point of an archive has been reached, and how that was checked.
-func DescribeReplay(c backup.Contents) string {
+func DescribeReplay(c dbfile.Contents) string {
 	text := fmt.Sprintf("The archive gives %d keys at revision %d, of %s.", c.Keys, c.Revision, c.Replayed.Time.Format("2006-01-02T15:04:05.000Z07:00"))
 	if c.Replayed.Confirmed > 0 {
 		text += fmt.Sprintf(" The replay matches the live cluster's hash of revision %d.", c.Replayed.Confirmed)
@@ -83,7 +83,7 @@ func DescribeReplay(c backup.Contents) string {
 func ReadObjects(ctx context.Context, t Target, source Source, selection Selection, visit func(*unstructured.Unstructured) error) error {
 	var plan *objects.Plan
 	var present, missing []string
-	point, err := t.view(ctx, source, selection.Needs, func(index backup.Index) (err error) {
+	point, err := t.view(ctx, source, selection.Needs, func(index dbfile.Index) (err error) {
 		present, missing = index.Keys(), absent(index, selection.Keys)
 		if plan, err = objects.NewPlan(ctx, index, selection); err != nil {
 			return err

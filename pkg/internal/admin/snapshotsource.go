@@ -8,8 +8,10 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/archive"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -22,7 +24,7 @@ type Source struct {
 	Point catalog.Point
 	// SnapshotOnly takes the newest snapshot from before the point, even if the archive goes further.
 	SnapshotOnly bool
-	Open         backup.OpenOptions
+	Open         snapshot.OpenOptions
 }
 
 // String names it for a message.
@@ -36,7 +38,7 @@ func (s Source) String() string {
 // Verified is a snapshot that has been read and checked.
 type Verified struct {
 	Location string `json:"location"`
-	backup.Contents
+	dbfile.Contents
 }
 
 // VerifySnapshot reads and checks a snapshot, and describes what it holds.
@@ -50,7 +52,7 @@ func VerifySnapshot(ctx context.Context, t Target, source Source) (Verified, err
 }
 
 // open verifies the snapshot, or rebuilds the point. It leaves room for a member on this machine.
-func (t Target) open(ctx context.Context, source Source) (*backup.Snapshot, error) {
+func (t Target) open(ctx context.Context, source Source) (*snapshot.Snapshot, error) {
 	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
 	if source.From != "" {
 		return t.openSnapshot(ctx, source.From, source.Open)
@@ -67,12 +69,12 @@ func (t Target) open(ctx context.Context, source Source) (*backup.Snapshot, erro
 	return t.openAt(ctx, history, source)
 }
 
-func (t Target) openAt(ctx context.Context, history shelved, source Source) (*backup.Snapshot, error) {
+func (t Target) openAt(ctx context.Context, history shelved, source Source) (*snapshot.Snapshot, error) {
 	if source.SnapshotOnly {
 		history.Catalog = history.WithoutArchive()
 	}
-	return t.read(source.Open, func(opts backup.OpenOptions) (*backup.Snapshot, error) {
-		return history.OpenAt(ctx, source.Point, opts)
+	return t.read(source.Open, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+		return archive.OpenAt(ctx, history.Library, source.Point, opts)
 	})
 }
 
@@ -80,7 +82,7 @@ func (t Target) openAt(ctx context.Context, history shelved, source Source) (*ba
 var onNode = regexp.MustCompile(`^[^/:]+:(/[^/].*)$`)
 
 // openSnapshot looks on the nodes for a snapshot of their store that this machine does not have.
-func (t Target) openSnapshot(ctx context.Context, location string, opts backup.OpenOptions) (*backup.Snapshot, error) {
+func (t Target) openSnapshot(ctx context.Context, location string, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
 	file, namesNode := location, onNode.FindStringSubmatch(location)
 	if namesNode != nil {
 		file = namesNode[1]
@@ -92,7 +94,7 @@ func (t Target) openSnapshot(ctx context.Context, location string, opts backup.O
 			all, _ := s.browse(ctx)
 			for _, found := range all {
 				if i := slices.IndexFunc(found.Snapshots, func(s catalog.Snapshot) bool { return s.Location == file }); i >= 0 {
-					return t.read(opts, func(opts backup.OpenOptions) (*backup.Snapshot, error) {
+					return t.read(opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
 						return found.Open(ctx, found.Snapshots[i], opts)
 					})
 				}
@@ -102,11 +104,11 @@ func (t Target) openSnapshot(ctx context.Context, location string, opts backup.O
 			return nil, fail.Invalid.Errorf(`no node that answers has %s; name one that "etcdpivot snapshot list" shows`, file)
 		}
 	}
-	return t.read(opts, func(opts backup.OpenOptions) (*backup.Snapshot, error) { return backup.Open(ctx, location, opts) })
+	return t.read(opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) { return snapshot.Open(ctx, location, opts) })
 }
 
 // read reports the progress of open, and warns of a hash that was not checked.
-func (t Target) read(opts backup.OpenOptions, open func(backup.OpenOptions) (*backup.Snapshot, error)) (*backup.Snapshot, error) {
+func (t Target) read(opts snapshot.OpenOptions, open func(snapshot.OpenOptions) (*snapshot.Snapshot, error)) (*snapshot.Snapshot, error) {
 	opts.S3 = bundle.S3Of(t.Assets)
 	var finish func()
 	opts.Progress, finish = t.Report.Transfer("Verifying")
@@ -115,9 +117,9 @@ func (t Target) read(opts backup.OpenOptions, open func(backup.OpenOptions) (*ba
 		return nil, err
 	}
 	switch s.HashProblem {
-	case backup.HashMissing:
+	case dbfile.HashMissing:
 		t.Report.Warn("the snapshot has no SHA-256. Its pages and records are sound, but a changed byte within a value cannot be seen.")
-	case backup.HashMismatch:
+	case dbfile.HashMismatch:
 		t.Report.Warn("the snapshot does not match its SHA-256. Its pages and records are sound, but some value is probably damaged.")
 	}
 	return s, nil

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -73,8 +73,8 @@ func (h history) losesSoon(ctx context.Context, selection Selection, keys []stri
 }
 
 // lacks reports whether one of the keys does not exist at that point.
-func (h history) lacks(ctx context.Context, point catalog.Point, selection Selection, keys []string) (c backup.Contents, lacking bool, err error) {
-	c, err = h.view(ctx, point, selection.MayHold, func(index backup.Index) error {
+func (h history) lacks(ctx context.Context, point catalog.Point, selection Selection, keys []string) (c dbfile.Contents, lacking bool, err error) {
+	c, err = h.view(ctx, point, selection.MayHold, func(index dbfile.Index) error {
 		lacking = len(absent(index, keys)) > 0
 		return nil
 	})
@@ -82,8 +82,8 @@ func (h history) lacks(ctx context.Context, point catalog.Point, selection Selec
 }
 
 // wantedAt returns the keys of the objects that would be printed at that point.
-func (h history) wantedAt(ctx context.Context, point catalog.Point, selection Selection) (c backup.Contents, keys []string, err error) {
-	c, err = h.view(ctx, point, selection.Needs, func(index backup.Index) error {
+func (h history) wantedAt(ctx context.Context, point catalog.Point, selection Selection) (c dbfile.Contents, keys []string, err error) {
+	c, err = h.view(ctx, point, selection.Needs, func(index dbfile.Index) error {
 		plan, err := objects.NewPlan(ctx, index, selection)
 		if err == nil {
 			keys = plan.Keys()

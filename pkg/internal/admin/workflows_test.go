@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 )
 
 func TestAGoalIsMetOnlyWithItsVersionAndEndsOnARollback(t *testing.T) {
@@ -67,7 +67,7 @@ func TestARestoreRaisesTheQuotaOnlyForDataThatWouldFillIt(t *testing.T) {
 	} {
 		var cfg api.Cluster
 		cfg.Storage.Quota, cfg.Maintenance.Compaction.Mode = 100*api.MiB, c.compaction
-		if got := quotaFor(backup.Contents{LiveSize: c.live, Size: int64(4 * api.GiB)}, cfg); got != c.want {
+		if got := quotaFor(dbfile.Contents{LiveSize: c.live, Size: int64(4 * api.GiB)}, cfg); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

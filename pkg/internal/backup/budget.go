@@ -1,12 +1,14 @@
 package backup
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -23,7 +25,7 @@ const (
 
 // budget decides whether a directory store has room for one more object, and makes room if that is enough.
 type budget struct {
-	reserve reserve
+	reserve store.Reserve
 	// disk is the size of the file system, if a share of it is to stay free. Headroom is left beside both.
 	disk, headroom api.Size
 	free           func() (api.Size, error)
@@ -40,13 +42,13 @@ type budget struct {
 }
 
 // budgetFor returns one that admits everything if the store is not a directory.
-func (o Options) budgetFor(s store, own func() (catalog.Catalog, error), remove func(catalog.Catalog) error) *budget {
+func (o Options) budgetFor(s store.Store, own func() (catalog.Catalog, error), remove func(catalog.Catalog) error) *budget {
 	b := &budget{own: own, policy: o.Policy, remove: remove}
-	if dir, local := s.(directory); local {
-		at := datadir.NearestExisting(dir.path)
-		b.reserve, b.free = reserveAt(at, o.Neighbours, o.Quota), func() (api.Size, error) { return datadir.Free(at) }
+	if dir, local := s.(store.Directory); local {
+		at := datadir.NearestExisting(dir.Path)
+		b.reserve, b.free = store.ReserveAt(at, o.Neighbours, o.Quota), func() (api.Size, error) { return datadir.Free(at) }
 		if o.OnNode {
-			b.disk = nodeDiskSize(at)
+			b.disk = store.NodeDiskSize(at)
 		}
 	}
 	return b
@@ -54,10 +56,10 @@ func (o Options) budgetFor(s store, own func() (catalog.Catalog, error), remove 
 
 // floor is what must stay free, and why.
 func (b *budget) floor() (api.Size, string) {
-	if share := b.disk / freeShare; share > b.reserve.size && !b.cramped {
+	if share := b.disk / freeShare; share > b.reserve.Size && !b.cramped {
 		return share, fmt.Sprintf("a fifth of it (%s) stays free, so that the kubelet evicts no pod", share)
 	}
-	return b.reserve.size, b.reserve.String()
+	return b.reserve.Size, b.reserve.String()
 }
 
 // admit makes sure of room for the next write. Rest estimates all that is still to be written, that write included.
@@ -83,20 +85,20 @@ func (b *budget) makeRoom(free, rest, floor api.Size, why string) error {
 	var doomed catalog.Catalog
 	var early api.Size
 	var enough bool
-	forFloor, intoReserve := floor+rest-free, b.reserve.size+rest-free
+	forFloor, intoReserve := floor+rest-free, b.reserve.Size+rest-free
 	forShare := max(own.Size()+b.written+rest-b.headroom-b.disk/crampedShare, intoReserve)
 	// Other files that grow slowly would otherwise take the whole history, a little at each write, and gain nothing by it.
-	if takenByOthers := floor > b.reserve.size && free+b.written < floor+b.headroom; !takenByOthers || forFloor <= forShare {
+	if takenByOthers := floor > b.reserve.Size && free+b.written < floor+b.headroom; !takenByOthers || forFloor <= forShare {
 		doomed, early, enough = own.Shed(b.policy, forFloor)
 	}
-	if !enough && floor > b.reserve.size {
-		if b.cramped = true; intoReserve > 0 && b.reserve.size > 0 {
+	if !enough && floor > b.reserve.Size {
+		if b.cramped = true; intoReserve > 0 && b.reserve.Size > 0 {
 			why = b.reserve.String()
 		}
 		doomed, early, enough = own.Shed(b.policy, forShare)
 	}
 	if !enough {
-		return b.reserve.refusal(free, why, "make room, or put the store on another disk")
+		return b.reserve.Refusal(free, why, "make room, or put the store on another disk")
 	}
 	if early > 0 {
 		b.shed = &state.Shed{At: fault.Now().UTC(), Size: early, Why: why}
@@ -132,3 +134,17 @@ func (b *budget) guard(w io.Writer, progress func() (done, total int64)) io.Writ
 type writerFunc func([]byte) (int, error)
 
 func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
+
+// MakeRoom prunes own, if it must, so that the store has room for an object of that size and for the headroom.
+// It returns the backups that it has begun to remove, even beside an error, and whether any went before their time.
+func (o Options) MakeRoom(
+	ctx context.Context, s store.Store, own catalog.Catalog, size, headroom api.Size,
+) (removed catalog.Catalog, shed *state.Shed, err error) {
+	room := o.budgetFor(s, func() (catalog.Catalog, error) { return own, nil }, func(doomed catalog.Catalog) error {
+		removed = doomed
+		return (&writer{store: s}).remove(ctx, doomed)
+	})
+	room.headroom = headroom
+	err = room.admit(size, size)
+	return removed, room.shed, err
+}

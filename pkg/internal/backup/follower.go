@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -49,7 +50,7 @@ func (a Access) Follower(ctx context.Context, members []netip.AddrPort) (netip.A
 		}
 	}
 	if !leader.IsValid() {
-		return leader, causeOf(ctx, fmt.Errorf("no member serves (%s)", strings.Join(failures, "; ")))
+		return leader, store.CauseOf(ctx, fmt.Errorf("no member serves (%s)", strings.Join(failures, "; ")))
 	}
 	return leader, nil
 }

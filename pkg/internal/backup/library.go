@@ -3,14 +3,12 @@ package backup
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -28,22 +26,22 @@ type Library struct {
 	// Unlisted is why only the nodes' stores are in the catalog.
 	Unlisted error
 	shelf    Shelf
-	store    store
-	watchdog watchdog
+	store    store.Store
+	watchdog store.Watchdog
 	nodes    []Node
 }
 
 // OpenLibrary sends no request.
 func OpenLibrary(shelf Shelf, nodes ...Node) (l Library, err error) {
-	l = Library{shelf: shelf, watchdog: newWatchdog(), nodes: nodes}
-	l.store, err = shelf.open(l.watchdog)
+	l = Library{shelf: shelf, watchdog: store.NewWatchdog(), nodes: nodes}
+	l.store, err = shelf.Open(l.watchdog)
 	return l, err
 }
 
 // list gives up on a directory that hangs, which must not keep a rescue from the nodes' own stores.
 func (l Library) list(ctx context.Context, cluster string) (catalog.Listing, error) {
 	listed := make(chan catalog.Listing, 1)
-	if err := l.watchdog.run(ctx, func(ctx context.Context) error {
+	if err := l.watchdog.Run(ctx, func(ctx context.Context) error {
 		listing, err := list(ctx, l.store, cluster, true)
 		listed <- listing
 		return err
@@ -68,17 +66,17 @@ func (l Library) Browse(ctx context.Context, cluster state.Origin) (Library, err
 	for _, n := range l.nodes {
 		listings = append(listings, catalog.Listing{Host: n.Host, Files: n.Files, Locate: l.shelf.Locate})
 	}
-	l.Catalog = catalog.Read(cluster, l.shelf.now(), listings...)
+	l.Catalog = catalog.Read(cluster, l.shelf.Now(), listings...)
 	return l, nil
 }
 
 // Close ends the connections to the store.
-func (l Library) Close() { l.store.close() }
+func (l Library) Close() { l.store.Close() }
 
-func (l Library) openerOn(host string, size int64) opener {
+func (l Library) openerOn(host string, size int64) snapshot.Opener {
 	i := slices.IndexFunc(l.nodes, func(n Node) bool { return n.Host == host })
 	if i < 0 {
-		return l.store.open
+		return l.store.Open
 	}
 	return func(ctx context.Context, name string) (io.ReadCloser, int64, error) {
 		content, err := l.nodes[i].Open(ctx, name)
@@ -86,17 +84,17 @@ func (l Library) openerOn(host string, size int64) opener {
 	}
 }
 
-// Open is like the function, for a snapshot of the catalog. If one copy cannot be read, it tries the next.
-func (l Library) Open(ctx context.Context, s catalog.Snapshot, opts OpenOptions) (*Snapshot, error) {
-	identities, err := readIdentities(opts.IdentityFiles)
+// Open is like snapshot.Open, for a snapshot of the catalog. If one copy cannot be read, it tries the next.
+func (l Library) Open(ctx context.Context, s catalog.Snapshot, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+	identities, err := snapshot.ReadIdentities(opts.IdentityFiles)
 	if err != nil {
 		return nil, err
 	}
 	first := s.Host
 	for _, s.Host = range append([]string{first}, slices.DeleteFunc(slices.Clone(s.Holders), func(host string) bool { return host == first })...) {
-		snapshot, failure := openFrom(ctx, l.openerOn(s.Host, s.Size), s.Name, s.Address(), identities, opts)
+		opened, failure := snapshot.OpenFrom(ctx, l.openerOn(s.Host, s.Size), s.Name, s.Address(), identities, opts)
 		if failure == nil {
-			return snapshot, nil
+			return opened, nil
 		}
 		if err = cmp.Or(err, failure); ctx.Err() != nil {
 			break
@@ -105,42 +103,11 @@ func (l Library) Open(ctx context.Context, s catalog.Snapshot, opts OpenOptions)
 	return nil, err
 }
 
-// OpenAt returns the data at a point. One in the archive is rebuilt in the temporary directory, and has no history.
-func (l Library) OpenAt(ctx context.Context, point catalog.Point, opts OpenOptions) (*Snapshot, error) {
-	route, err := l.RouteTo(point)
-	if err != nil {
-		return nil, err
-	}
-	if len(route.Chains) == 0 {
-		return l.Open(ctx, route.Snapshot, opts)
-	}
-	segments, err := newUnwrapper(opts.IdentityFiles)
-	if err != nil {
-		return nil, err
-	}
-	defer segments.close()
-	// An older snapshot may do if a newer one is damaged.
-	for _, chain := range route.Chains {
-		r := replayer{library: l, segments: segments, point: route.Point, opts: opts}
-		snapshot, failure := r.run(ctx, chain)
-		if failure == nil {
-			return snapshot, nil
-		}
-		if err = cmp.Or(err, fmt.Errorf("%s cannot be reached: %w", point, failure)); r.keys != nil || fail.Invalid.Is(failure) || ctx.Err() != nil {
-			break
-		}
-	}
-	return nil, causeOf(ctx, err)
+// OpenPiece opens a piece of the archive as it is stored.
+func (l Library) OpenPiece(ctx context.Context, p *catalog.Piece) (io.ReadCloser, error) {
+	stored, _, err := l.openerOn(p.Host, 0)(ctx, p.Name())
+	return stored, err
 }
 
-// Read opens a snapshot or a segment as it is stored, for another machine. It opens no other file.
-func (s Shelf) Read(ctx context.Context, name string) (io.ReadCloser, error) {
-	if !catalog.IsBackup(s.Origin.Cluster, name) {
-		return nil, fail.Invalid.Errorf("%q is not a backup of %s", name, s.Origin.Cluster)
-	}
-	content, _, err := directory{path: s.Locate("")}.open(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = fail.Stale.Wrap(err)
-	}
-	return content, err
-}
+// LocatePiece returns the path or URL of a piece of the archive.
+func (l Library) LocatePiece(p *catalog.Piece) string { return l.store.Locate(p.Name()) }

@@ -20,6 +20,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // window bounds how far a member may send ahead of the store, and so the saver's memory.
@@ -101,3 +102,13 @@ func (m *memberStream) Read(p []byte) (int, error) {
 }
 
 func (m *memberStream) Close() error { return m.conn.Close() }
+
+// Label is what a member says of the snapshot that it is about to send. It is zero for stock etcd.
+type Label struct {
+	Origin state.Origin `json:"origin"`
+	// Tip is one that the snapshot has reached.
+	Tip state.Tip `json:"tip"`
+}
+
+// LabelHeader is the gRPC header in which a member sends its snapshot's Label.
+const LabelHeader = "etcdpivot-label-bin"

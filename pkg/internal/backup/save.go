@@ -13,6 +13,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
@@ -48,9 +50,8 @@ type Options struct {
 	OnNode bool `json:"onNode,omitempty"`
 	// Progress is told how much of the source has been read.
 	Progress func(done, total int64) `json:"-"`
-
-	// saved, if set, must succeed too for the snapshot to count.
-	saved func(context.Context, store, catalog.Snapshot) error
+	// AfterSave, if set, runs before the pruning. It must succeed too for the snapshot to count.
+	AfterSave func(context.Context, store.Store, catalog.Snapshot) error `json:"-"`
 }
 
 // Saved is a snapshot that has been stored and read back.
@@ -70,15 +71,15 @@ func Save(ctx context.Context, source Source, opts Options) (Saved, error) {
 	if err != nil {
 		return Saved{}, err
 	}
-	defer w.store.close()
+	defer w.store.Close()
 	return w.save(ctx, source)
 }
 
 // writer is one job that changes a store.
 type writer struct {
 	Options
-	store    store
-	watchdog watchdog
+	store    store.Store
+	watchdog store.Watchdog
 
 	// result is what has been done so far. The work may still be running when it is read.
 	mu     sync.Mutex
@@ -86,8 +87,8 @@ type writer struct {
 }
 
 func newWriter(opts Options) (w *writer, err error) {
-	w = &writer{Options: opts, watchdog: newWatchdog()}
-	w.store, err = opts.open(w.watchdog)
+	w = &writer{Options: opts, watchdog: store.NewWatchdog()}
+	w.store, err = opts.Open(w.watchdog)
 	return w, err
 }
 
@@ -95,7 +96,7 @@ func (w *writer) note(change func(result *Saved)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change(&w.result)
-	w.watchdog.reset()
+	w.watchdog.Reset()
 }
 
 func (w *writer) save(ctx context.Context, source Source) (Saved, error) {
@@ -103,19 +104,19 @@ func (w *writer) save(ctx context.Context, source Source) (Saved, error) {
 	if err != nil {
 		return Saved{}, fail.Invalid.Wrap(err)
 	}
-	snapshot, ok := catalog.NewSnapshot(w.Origin.Cluster, w.now(), w.Compress, len(recipients) > 0)
+	snapshot, ok := catalog.NewSnapshot(w.Origin.Cluster, w.Now(), w.Compress, len(recipients) > 0)
 	if !ok {
 		return Saved{}, fail.Invalid.Errorf("%q cannot name a snapshot; give the cluster's name as its config has it", w.Origin.Cluster)
 	}
-	snapshot.Location, snapshot.Reason = w.store.locate(snapshot.Name), w.Reason
+	snapshot.Location, snapshot.Reason = w.store.Locate(snapshot.Name), w.Reason
 
-	err = w.watchdog.run(ctx, func(ctx context.Context) error {
+	err = w.watchdog.Run(ctx, func(ctx context.Context) error {
 		err := w.put(ctx, &snapshot, func(dst io.Writer, room *budget) error { return w.fill(ctx, dst, room, source, &snapshot, recipients) })
-		if err == nil && w.saved != nil {
-			err = w.saved(ctx, w.store, snapshot)
+		if err == nil && w.AfterSave != nil {
+			err = w.AfterSave(ctx, w.store, snapshot)
 		}
 		if err != nil {
-			return causeOf(ctx, err)
+			return store.CauseOf(ctx, err)
 		}
 		w.note(func(result *Saved) { result.Snapshot = snapshot })
 		return w.prune(ctx, snapshot.Name)
@@ -128,9 +129,9 @@ func (w *writer) save(ctx context.Context, source Source) (Saved, error) {
 	case result.Location != "":
 		return result, fmt.Errorf("%s was saved, but older snapshots were not pruned: %w", result.Location, err)
 	case len(result.Pruned) > 0:
-		return result, fmt.Errorf("no snapshot was saved to %s, though older ones were pruned to make room (%d): %w", w.store.locate(""), len(result.Pruned), err)
+		return result, fmt.Errorf("no snapshot was saved to %s, though older ones were pruned to make room (%d): %w", w.store.Locate(""), len(result.Pruned), err)
 	}
-	return w.result, fmt.Errorf("no snapshot was saved to %s, and none was pruned: %w", w.store.locate(""), err)
+	return w.result, fmt.Errorf("no snapshot was saved to %s, and none was pruned: %w", w.store.Locate(""), err)
 }
 
 // fill opens the source only once the store has proved writable: an open stream holds up defragmentation.
@@ -150,18 +151,18 @@ func (w *writer) fill(ctx context.Context, dst io.Writer, room *budget, source S
 	var read int64
 	counted := meter.Reader(meter.Reader(stream, stream.Size, w.Progress), 0, func(done, _ int64) { read = done })
 	dst = room.guard(dst, func() (int64, int64) { return read, stream.Size })
-	return pack(ctx, dst, w.watchdog.reader(counted), w.Compress, recipients)
+	return pack(ctx, dst, w.watchdog.Reader(counted), w.Compress, recipients)
 }
 
 // put stores a snapshot, reads it back, and writes its note. If the snapshot has a sum already, the bytes must match it.
 func (w *writer) put(ctx context.Context, s *catalog.Snapshot, fill func(io.Writer, *budget) error) error {
 	written := xxhash.New()
-	err := w.store.put(ctx, s.Name, func(dst io.Writer) error {
+	err := w.store.Put(ctx, s.Name, func(dst io.Writer) error {
 		room := w.budgetFor(w.store, func() (catalog.Catalog, error) { return w.own(ctx) }, func(doomed catalog.Catalog) error { return w.remove(ctx, doomed) })
 		defer w.note(func(result *Saved) { result.Shed = room.shed })
 		return fill(io.MultiWriter(dst, written), room)
 	}, func(stored io.Reader) error {
-		sum, size, err := hashAll(ctx, w.watchdog.reader(stored))
+		sum, size, err := hashAll(ctx, w.watchdog.Reader(stored))
 		switch {
 		case err != nil:
 			return fmt.Errorf("reading it back: %w", err)
@@ -177,12 +178,12 @@ func (w *writer) put(ctx context.Context, s *catalog.Snapshot, fill func(io.Writ
 	if err != nil || s.Origin.Lineage == 0 {
 		return err
 	}
-	return w.store.write(ctx, s.NoteName(), nil)
+	return w.store.Write(ctx, s.NoteName(), nil)
 }
 
 // own returns the backups that are the writer's to prune. A command also prunes those that do not say whose they are, as it always has.
 func (w *writer) own(ctx context.Context) (catalog.Catalog, error) {
-	c, err := w.read(ctx, w.store, w.Policy.Window > 0, w.Elsewhere...)
+	c, err := w.ReadCatalog(ctx, w.store, w.Policy.Window > 0, w.Elsewhere...)
 	if w.Policy.For == catalog.Schedule {
 		return c.Of(w.Origin.Lineage), err
 	}
@@ -214,32 +215,24 @@ func (w *writer) remove(ctx context.Context, doomed catalog.Catalog) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if err := w.store.remove(ctx, file.Name); err != nil {
+		if err := w.store.Remove(ctx, file.Name); err != nil {
 			return err
 		}
 		w.note(func(result *Saved) {
 			if _, isSnapshot := catalog.ParseName(file.Name); isSnapshot {
-				result.Pruned = append(result.Pruned, w.store.locate(file.Name))
+				result.Pruned = append(result.Pruned, w.store.Locate(file.Name))
 			}
 		})
 	}
 	return nil
 }
 
-// causeOf prefers the reason for an interruption to whatever broke because of it.
-func causeOf(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
-}
-
 // hashAll hashes stored bytes, which needs no private key. It guards against accidents, so a fast hash will do.
 func hashAll(ctx context.Context, stored io.Reader) (sum uint64, size int64, err error) {
-	hash, buf := xxhash.New(), make([]byte, chunk)
-	for n := chunk; n == chunk; size += int64(n) {
-		if n, err = readChunk(stored, buf); err != nil || ctx.Err() != nil {
-			return 0, 0, causeOf(ctx, err)
+	hash, buf := xxhash.New(), make([]byte, dbfile.Chunk)
+	for n := dbfile.Chunk; n == dbfile.Chunk; size += int64(n) {
+		if n, err = dbfile.ReadChunk(stored, buf); err != nil || ctx.Err() != nil {
+			return 0, 0, store.CauseOf(ctx, err)
 		}
 		_, _ = hash.Write(buf[:n])
 	}

@@ -3,6 +3,7 @@ package backup
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"net/url"
@@ -13,19 +14,22 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/backuptest"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // roundTrips saves in each of the four forms, and fetches each back.
 func roundTrips(t *testing.T, store string, keys int) {
-	snapshot := startEtcd(t, keys).snapshot(t)
-	recipient, identity := newKey(t)
-	other, _ := newKey(t)
+	snapshot := streamed(t, backuptest.StartEtcd(t, keys))
+	recipient, identity := backuptest.NewKey(t)
+	other, _ := backuptest.NewKey(t)
 	for i, opts := range []Options{{}, {Compress: true}, {Recipients: []string{other, recipient}}, {Compress: true, Recipients: []string{recipient}}} {
 		var saved, fetched int64
 		opts.Progress = func(done, _ int64) { saved = done }
-		info, err := saveTo(t.Context(), store, replay(snapshot), opts)
+		info, err := saveTo(t.Context(), store, replaying(snapshot), opts)
 		must(t, err)
 		if small := info.Size < int64(len(snapshot))*3/4; small != opts.Compress || saved != int64(len(snapshot)) {
 			t.Errorf("%s takes %d bytes of %d, and progress ended at %d", info.Name, info.Size, len(snapshot), saved)
@@ -36,8 +40,8 @@ func roundTrips(t *testing.T, store string, keys int) {
 		to := filepath.Join(t.TempDir(), "plain.db")
 		contents, err := fetchTo(t.Context(), info.Location, []string{identity}, to, func(done, _ int64) { fetched = done })
 		must(t, err)
-		want := Contents{Revision: int64(keys) + 1, Keys: keys, Size: int64(len(snapshot)), LiveSize: contents.LiveSize, Taken: info.Taken, Cluster: "prod"}
-		if contents != want || fetched != info.Size || !bytes.Equal(readFile(t, to), snapshot) {
+		want := dbfile.Contents{Revision: int64(keys) + 1, Keys: keys, Size: int64(len(snapshot)), LiveSize: contents.LiveSize, Taken: info.Taken, Cluster: "prod"}
+		if contents != want || fetched != info.Size || !bytes.Equal(backuptest.ReadFile(t, to), snapshot) {
 			t.Errorf("%s came back changed, as %+v after %d bytes; want %+v", info.Name, contents, fetched, want)
 		}
 		if _, err := verifyAt(t, info.Location); fail.Invalid.Is(err) != info.Encrypted {
@@ -57,10 +61,10 @@ func TestEveryFormComesBackFromADirectory(t *testing.T) {
 }
 
 func TestAPlainSnapshotIsEtcdsOwnBytesAndSecret(t *testing.T) {
-	snapshot, dir := startEtcd(t, 3).snapshot(t), filepath.Join(t.TempDir(), "new")
-	info, err := saveTo(t.Context(), dir, replay(snapshot), Options{})
+	snapshot, dir := streamed(t, backuptest.StartEtcd(t, 3)), filepath.Join(t.TempDir(), "new")
+	info, err := saveTo(t.Context(), dir, replaying(snapshot), Options{})
 	must(t, err)
-	if !bytes.Equal(readFile(t, info.Location), snapshot) {
+	if !bytes.Equal(backuptest.ReadFile(t, info.Location), snapshot) {
 		t.Error("the file differs from etcd's stream")
 	}
 	for path, want := range map[string]os.FileMode{dir: 0o700, info.Location: 0o600} {
@@ -87,7 +91,7 @@ const (
 )
 
 func TestRetention(t *testing.T) {
-	snapshot := startEtcd(t, 1).snapshot(t)
+	snapshot := streamed(t, backuptest.StartEtcd(t, 1))
 	foreign := []string{
 		"notes.txt", oldest + ".sha256", "copy of " + oldest, "prod_20201399T000000.000000Z.v1.db",
 		"prod-2_20200101T000000.000000Z.v1.db", "prod_eu_20200101T000000.000000Z.v1.db", "prod_20190101T000000.000000Z.v2.tar",
@@ -104,9 +108,9 @@ func TestRetention(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := dirWith(t, append(c.before, foreign...)...)
-			info, err := saveTo(t.Context(), dir, replay(snapshot), keeping(c.keep, Options{}))
+			info, err := saveTo(t.Context(), dir, replaying(snapshot), keeping(c.keep, Options{}))
 			must(t, err)
-			holds(t, dir, append(append(c.left, info.Name), foreign...)...)
+			backuptest.Holds(t, dir, append(append(c.left, info.Name), foreign...)...)
 			if len(info.Pruned) != len(c.before)-len(c.left) {
 				t.Errorf("it reports having pruned %q", info.Pruned)
 			}
@@ -118,39 +122,39 @@ func TestRetention(t *testing.T) {
 }
 
 func TestAFailedSaveLeavesNothingAndPrunesNothing(t *testing.T) {
-	e := startEtcd(t, 40)
-	snapshot := e.snapshot(t)
+	e := backuptest.StartEtcd(t, 40)
+	snapshot := streamed(t, e)
 	flipped := bytes.Clone(snapshot)
 	flipped[len(flipped)/2] ^= 1
 	stranger := e
-	stranger.creds = startEtcd(t, 0).creds
+	stranger.Credentials = backuptest.StartEtcd(t, 0).Credentials
 	for want, source := range map[string]Source{
-		"cut short":         replay(snapshot[:len(snapshot)/2]),
-		"damaged":           replay(flipped),
-		"not an etcd":       replay(nil),
-		"cable pulled":      replay(snapshot[:chunk+1], iotest.ErrReader(errors.New("cable pulled"))),
-		"gives no snapshot": stranger.source(),
+		"cut short":         replaying(snapshot[:len(snapshot)/2]),
+		"damaged":           replaying(flipped),
+		"not an etcd":       replaying(nil),
+		"cable pulled":      replaying(snapshot[:dbfile.Chunk+1], iotest.ErrReader(errors.New("cable pulled"))),
+		"gives no snapshot": sourceOf(stranger),
 	} {
 		dir := dirWith(t, old)
 		_, err := saveTo(t.Context(), dir, source, keeping(1, Options{Compress: true}))
-		failsWith(t, err, want, "none was pruned")
-		holds(t, dir, old)
+		backuptest.FailsWith(t, err, want, "none was pruned")
+		backuptest.Holds(t, dir, old)
 	}
 }
 
 func TestAnInterruptedSaveSaysWhy(t *testing.T) {
 	ctx, interrupt := context.WithCancelCause(t.Context())
 	dir := dirWith(t, old)
-	_, err := saveTo(ctx, dir, startEtcd(t, 40).source(), keeping(1, Options{Progress: func(_, _ int64) { interrupt(errors.New("enough")) }}))
-	failsWith(t, err, "enough")
-	holds(t, dir, old)
+	_, err := saveTo(ctx, dir, sourceOf(backuptest.StartEtcd(t, 40)), keeping(1, Options{Progress: func(_, _ int64) { interrupt(errors.New("enough")) }}))
+	backuptest.FailsWith(t, err, "enough")
+	backuptest.Holds(t, dir, old)
 }
 
 // lossy is a store that acknowledges more than it keeps.
-type lossy struct{ store }
+type lossy struct{ store.Store }
 
-func (l lossy) put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
-	return l.store.put(ctx, name, func(w io.Writer) error {
+func (l lossy) Put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
+	return l.Store.Put(ctx, name, func(w io.Writer) error {
 		var all bytes.Buffer
 		if err := fill(&all); err != nil {
 			return err
@@ -162,41 +166,75 @@ func (l lossy) put(ctx context.Context, name string, fill func(io.Writer) error,
 }
 
 func TestReadingBackCatchesAStoreThatChangesBytes(t *testing.T) {
-	recipient, _ := newKey(t)
+	recipient, _ := backuptest.NewKey(t)
 	dir := dirWith(t, old)
-	w := writer{store: lossy{directory{path: dir}}, Options: keeping(1, Options{Shelf: shelfOf(dir, "prod"), Recipients: []string{recipient}})}
-	_, err := w.save(t.Context(), startEtcd(t, 1).source())
-	failsWith(t, err, "read back differs")
-	holds(t, dir, old)
-}
-
-func TestOnlyAnAbandonedPartialFileIsSwept(t *testing.T) {
-	dir := dirWith(t, pendingPrefix+"killed")
-	busy, err := createPending(filepath.Join(dir, old))
-	must(t, err)
-	defer busy.discard()
-	_, err = busy.WriteString("under way")
-	must(t, err)
-	info, err := saveTo(t.Context(), dir, startEtcd(t, 1).source(), Options{})
-	must(t, err)
-	holds(t, dir, filepath.Base(busy.Name()), info.Name)
+	w := writer{store: lossy{store.Directory{Path: dir}}, Options: keeping(1, Options{Shelf: shelfOf(dir, "prod"), Recipients: []string{recipient}})}
+	_, err := w.save(t.Context(), sourceOf(backuptest.StartEtcd(t, 1)))
+	backuptest.FailsWith(t, err, "read back differs")
+	backuptest.Holds(t, dir, old)
 }
 
 func TestAClusterNameCannotLeaveTheStore(t *testing.T) {
 	for _, cluster := range []string{"", "../prod", "a/b"} {
-		_, err := Save(t.Context(), replay(nil), Options{Shelf: shelfOf(t.TempDir(), cluster)})
-		failsWith(t, err, "cannot name a snapshot")
+		_, err := Save(t.Context(), replaying(nil), Options{Shelf: shelfOf(t.TempDir(), cluster)})
+		backuptest.FailsWith(t, err, "cannot name a snapshot")
 	}
 }
 
 func TestEveryLengthOfClusterNameFitsAFileName(t *testing.T) {
-	recipient, _ := newKey(t)
+	recipient, _ := backuptest.NewKey(t)
 	for _, length := range []int{217, 218, 253} {
 		dir, cluster := t.TempDir(), strings.Repeat("A", length)
-		saved, err := Save(t.Context(), replay(fixture(t, "3.6.5")), Options{Shelf: shelfOf(dir, cluster), Reason: catalog.Manual, Compress: true, Recipients: []string{recipient}})
+		saved, err := Save(t.Context(), replaying(backuptest.Fixture(t, "3.6.5")), Options{Shelf: shelfOf(dir, cluster), Reason: catalog.Manual, Compress: true, Recipients: []string{recipient}})
 		must(t, err)
 		if all := listed(t, dir, cluster); len(all) != 1 || all[0].Cluster != cluster || all[0].Reason == "" || saved.Cluster != cluster {
 			t.Errorf("after saving %+v the store lists %+v", saved, all)
+		}
+	}
+}
+
+func TestDamageToAnyFormIsAnErrorAndWritesNothing(t *testing.T) {
+	snapshot := streamed(t, backuptest.StartEtcd(t, 20))
+	recipient, identity := backuptest.NewKey(t)
+	for _, opts := range []Options{{}, {Compress: true}, {Recipients: []string{recipient}}, {Compress: true, Recipients: []string{recipient}}} {
+		info, err := saveTo(t.Context(), t.TempDir(), replaying(snapshot), opts)
+		must(t, err)
+		whole, out := backuptest.ReadFile(t, info.Location), t.TempDir()
+		// The name says nothing of the form.
+		_, err = verifyAt(t, backuptest.WriteFile(t, "renamed", whole), identity)
+		must(t, err)
+		for _, at := range []int{0, 3, 17, 100, 4096, len(whole) / 2, len(whole) - sha256.Size, len(whole) - 1} {
+			flipped := bytes.Clone(whole)
+			flipped[at] ^= 0x40
+			for _, bad := range [][]byte{whole[:at], flipped} {
+				t.Setenv("TMPDIR", out)
+				_, err := verifyAt(t, backuptest.WriteFile(t, "bad", bad), identity)
+				backuptest.FailsWith(t, err, "bad: it", "; ")
+				backuptest.Holds(t, out)
+			}
+		}
+	}
+}
+
+func TestOpenRefusals(t *testing.T) {
+	e := backuptest.StartEtcd(t, 1)
+	recipient, identity := backuptest.NewKey(t)
+	_, wrong := backuptest.NewKey(t)
+	secret := strings.TrimSpace(string(backuptest.ReadFile(t, identity)))
+	dir := t.TempDir()
+	info, err := saveTo(t.Context(), dir, sourceOf(e), Options{Recipients: []string{recipient}})
+	must(t, err)
+	for _, c := range []struct{ from, identity, want string }{
+		{backuptest.WriteFile(t, "prod_20200101T000000.000000Z.v2.db", streamed(t, e)), identity, "has format 2"},
+		{dir, identity, "a store, not a snapshot"},
+		{filepath.Join(dir, "absent"), identity, "there is no snapshot"},
+		{info.Location, wrong, "encrypted to other keys"},
+		{info.Location, secret, "the path of a file"},
+		{info.Location, backuptest.WriteFile(t, "mistyped", []byte("x"+secret)), "not a file of age private keys"},
+	} {
+		_, err := verifyAt(t, c.from, c.identity)
+		if backuptest.FailsWith(t, err, c.want); strings.Contains(err.Error(), secret) {
+			t.Errorf("the error holds the private key: %v", err)
 		}
 	}
 }

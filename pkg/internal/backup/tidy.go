@@ -13,13 +13,15 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 )
 
 // Chores is what a node does to its store between snapshots.
 type Chores struct {
 	Options
 	// Open says how a snapshot that has no note is read.
-	Open OpenOptions
+	Open snapshot.OpenOptions
 	// Unnoted is the location of the last snapshot that this host saved with an earlier release, if that is its last of all.
 	Unnoted string
 }
@@ -30,8 +32,8 @@ func Tidy(ctx context.Context, chores Chores) error {
 	if err != nil {
 		return err
 	}
-	defer w.store.close()
-	c, err := w.read(ctx, w.store, false)
+	defer w.store.Close()
+	c, err := w.ReadCatalog(ctx, w.store, false)
 	if err != nil {
 		return err
 	}
@@ -56,7 +58,7 @@ func Tidy(ctx context.Context, chores Chores) error {
 }
 
 func (w *writer) judge(ctx context.Context, s catalog.Snapshot) error {
-	stored, _, err := w.store.open(ctx, s.Name)
+	stored, _, err := w.store.Open(ctx, s.Name)
 	if err != nil {
 		return err
 	}
@@ -65,19 +67,19 @@ func (w *writer) judge(ctx context.Context, s catalog.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	return w.store.write(ctx, s.VerdictName(sum == s.Sum), nil)
+	return w.store.Write(ctx, s.VerdictName(sum == s.Sum), nil)
 }
 
 // identify gives even a snapshot that cannot be read a note, so that it is downloaded only once.
-func (w *writer) identify(ctx context.Context, s catalog.Snapshot, inherited bool, opts OpenOptions) error {
-	identities, err := readIdentities(opts.IdentityFiles)
+func (w *writer) identify(ctx context.Context, s catalog.Snapshot, inherited bool, opts snapshot.OpenOptions) error {
+	identities, err := snapshot.ReadIdentities(opts.IdentityFiles)
 	if err != nil {
 		return err
 	}
 	s.Reason = catalog.Found
-	opened, err := openFrom(ctx, w.store.open, s.Name, s.Location, identities, opts)
+	opened, err := snapshot.OpenFrom(ctx, w.store.Open, s.Name, s.Location, identities, opts)
 	switch {
-	case ctx.Err() != nil || errors.Is(err, ErrNoSnapshot):
+	case ctx.Err() != nil || errors.Is(err, snapshot.ErrNoSnapshot):
 		return ctx.Err()
 	case err != nil:
 		klog.InfoS("Cannot tell whose a snapshot is", "reason", err)
@@ -89,7 +91,7 @@ func (w *writer) identify(ctx context.Context, s catalog.Snapshot, inherited boo
 	if s.Origin.Lineage == 0 && inherited {
 		s.Origin.Lineage, s.Origin.ID = w.Origin.Lineage, w.Origin.ID
 	}
-	return w.store.write(ctx, s.NoteName(), nil)
+	return w.store.Write(ctx, s.NoteName(), nil)
 }
 
 // Copy stores another node's snapshot with its note. It never makes room for it.
@@ -99,8 +101,8 @@ func Copy(ctx context.Context, name string, from catalog.Listing, content io.Rea
 	if err != nil {
 		return err
 	}
-	defer w.store.close()
-	c, err := w.read(ctx, w.store, false, from)
+	defer w.store.Close()
+	c, err := w.ReadCatalog(ctx, w.store, false, from)
 	i := slices.IndexFunc(c.Snapshots, func(s catalog.Snapshot) bool { return s.Name == name })
 	if err != nil || i < 0 || c.Snapshots[i].Host == "" {
 		// In a store that the nodes share, it is here already.
@@ -108,9 +110,9 @@ func Copy(ctx context.Context, name string, from catalog.Listing, content io.Rea
 	}
 	s := c.Snapshots[i]
 	s.Reason = cmp.Or(s.Reason, catalog.Found)
-	return w.watchdog.run(ctx, func(ctx context.Context) error {
+	return w.watchdog.Run(ctx, func(ctx context.Context) error {
 		return w.put(ctx, &s, func(dst io.Writer, room *budget) error {
-			size, err := io.CopyBuffer(room.guard(dst, func() (int64, int64) { return max(int64(room.written), 1), s.Size }), w.watchdog.reader(content), make([]byte, chunk))
+			size, err := io.CopyBuffer(room.guard(dst, func() (int64, int64) { return max(int64(room.written), 1), s.Size }), w.watchdog.Reader(content), make([]byte, dbfile.Chunk))
 			if err == nil && size != s.Size {
 				err = io.ErrUnexpectedEOF
 			}

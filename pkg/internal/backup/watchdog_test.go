@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/backuptest"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -20,19 +22,19 @@ func TestASaveFromASilentMemberIsAbandoned(t *testing.T) {
 		defer cancel()
 		context.AfterFunc(ctx, func() { silent.Close() })
 		_, err := saveTo(ctx, dir, func(context.Context) (Stream, error) { return Stream{ReadCloser: silent}, nil }, keeping(1, Options{}))
-		failsWith(t, err, "no progress for 30s")
+		backuptest.FailsWith(t, err, "no progress for 30s")
 	})
-	holds(t, dir, old)
+	backuptest.Holds(t, dir, old)
 }
 
 // sluggish is a store whose writes and listings first wait for those functions, whatever becomes of their context.
 type sluggish struct {
-	store
+	store.Store
 	beforeWrite, beforeList func()
 }
 
-func (s sluggish) put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
-	return s.store.put(ctx, name, func(w io.Writer) error {
+func (s sluggish) Put(ctx context.Context, name string, fill func(io.Writer) error, check func(io.Reader) error) error {
+	return s.Store.Put(ctx, name, func(w io.Writer) error {
 		return fill(writerFunc(func(p []byte) (int, error) {
 			s.beforeWrite()
 			return w.Write(p)
@@ -40,11 +42,11 @@ func (s sluggish) put(ctx context.Context, name string, fill func(io.Writer) err
 	}, check)
 }
 
-func (s sluggish) list(ctx context.Context, dir string) ([]state.StoredFile, error) {
+func (s sluggish) List(ctx context.Context, dir string) ([]state.StoredFile, error) {
 	if dir == "" {
 		s.beforeList()
 	}
-	return s.store.list(ctx, dir)
+	return s.Store.List(ctx, dir)
 }
 
 // closeNoted is a stream that tells when it is closed.
@@ -61,13 +63,13 @@ func (c closeNoted) Close() error {
 func TestAHungStoreIsAbandonedAndASlowOneIsNot(t *testing.T) {
 	// Under synctest the year is 2000.
 	const earlier = "prod_19990101T000000.000000Z.v1.db"
-	snapshot := startEtcd(t, 40).snapshot(t)
+	snapshot := streamed(t, backuptest.StartEtcd(t, 40))
 	synctest.Test(t, func(t *testing.T) {
 		dir, thaw := dirWith(t, earlier), make(chan struct{})
-		hang, crawl := func() { <-thaw }, func() { time.Sleep(stallLimit - time.Second) }
+		hang, crawl := func() { <-thaw }, func() { time.Sleep(store.StallLimit - time.Second) }
 		save := func(beforeWrite, beforeList func()) (Saved, error) {
 			var closed atomic.Bool
-			w := writer{store: sluggish{directory{path: dir}, beforeWrite, beforeList}, watchdog: newWatchdog(), Options: keeping(1, Options{Shelf: shelfOf(dir, "prod")})}
+			w := writer{store: sluggish{store.Directory{Path: dir}, beforeWrite, beforeList}, watchdog: store.NewWatchdog(), Options: keeping(1, Options{Shelf: shelfOf(dir, "prod")})}
 			info, err := w.save(t.Context(), func(context.Context) (Stream, error) {
 				return Stream{ReadCloser: closeNoted{bytes.NewReader(snapshot), &closed}}, nil
 			})
@@ -77,15 +79,15 @@ func TestAHungStoreIsAbandonedAndASlowOneIsNot(t *testing.T) {
 			return info, err
 		}
 		_, err := save(hang, crawl)
-		failsWith(t, err, "no snapshot was saved", "no progress")
+		backuptest.FailsWith(t, err, "no snapshot was saved", "no progress")
 		unpruned, err := save(crawl, hang)
-		failsWith(t, err, "was saved, but", "no progress")
+		backuptest.FailsWith(t, err, "was saved, but", "no progress")
 
 		close(thaw)
 		synctest.Wait()
-		holds(t, dir, earlier, unpruned.Name)
+		backuptest.Holds(t, dir, earlier, unpruned.Name)
 		slow, err := save(crawl, crawl)
 		must(t, err)
-		holds(t, dir, slow.Name)
+		backuptest.Holds(t, dir, slow.Name)
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -82,9 +83,9 @@ func (s *Store) request() process.BackupRequest {
 }
 
 // openOptions says how the host reads a backup. It has a private key only if the user has put one there for drills.
-func (s *Store) openOptions(o backup.Options) backup.OpenOptions {
+func (s *Store) openOptions(o backup.Options) snapshot.OpenOptions {
 	// The data directory is the one place that a node's pod can always write to. The reserve protects the member.
-	opts := backup.OpenOptions{S3: o.S3, Neighbours: o.Neighbours, Quota: o.Quota, TempDir: s.Host.Dir().Data}
+	opts := snapshot.OpenOptions{S3: o.S3, Neighbours: o.Neighbours, Quota: o.Quota, TempDir: s.Host.Dir().Data}
 	if _, err := os.Stat(s.Host.Bundle.DrillIdentity()); err == nil {
 		opts.IdentityFiles = []string{s.Host.Bundle.DrillIdentity()}
 	}

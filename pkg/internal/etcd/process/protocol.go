@@ -9,6 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -180,7 +181,7 @@ type CopyRequest struct {
 // DrillRequest is a trial restore of a cluster's newest backup.
 type DrillRequest struct {
 	Shelf   backup.Shelf
-	Options backup.OpenOptions
+	Options snapshot.OpenOptions
 }
 
 // SaveReply may have both a snapshot and a failure, if only the pruning failed.

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -60,7 +61,7 @@ func (m *member) label(stream grpc.ServerStream) error {
 	if origin.ID != api.ID(m.etcd.Cluster().ID()) {
 		return status.Error(codes.FailedPrecondition, "the member's cluster has been replaced")
 	}
-	label := backup.Label{Origin: backup.Stamp(m.etcd.Backend(), origin, api.ID(m.etcd.MemberID())), Tip: changes.TipAt(m.etcd, 0)}
+	label := backup.Label{Origin: dbfile.Stamp(m.etcd.Backend(), origin, api.ID(m.etcd.MemberID())), Tip: changes.TipAt(m.etcd, 0)}
 	text, err := json.Marshal(label)
 	if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/archive"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -25,9 +26,9 @@ import (
 // routeBackups serves the calls to a helper process that touch the backup store.
 func routeBackups(mux *http.ServeMux) {
 	process.Save.Handle(mux, save)
-	var archiver atomic.Pointer[backup.Archiver]
+	var archiver atomic.Pointer[archive.Archiver]
 	process.Archive.Accept(mux, func(_ context.Context, r process.BackupRequest) error {
-		a, err := backup.NewArchiver(memberOf(r), r.Options)
+		a, err := archive.NewArchiver(memberOf(r), r.Options)
 		if err == nil {
 			archiver.Store(a)
 			// It ends with the process.
@@ -77,7 +78,7 @@ func save(ctx context.Context, r process.BackupRequest) (reply process.SaveReply
 	} else {
 		member := memberOf(r)
 		defer member.client.Close()
-		reply.Saved, err = backup.SaveBase(ctx, source, member, r.Options)
+		reply.Saved, err = archive.SaveBase(ctx, source, member, r.Options)
 	}
 	if err != nil {
 		reply.Failure = err.Error()
@@ -95,7 +96,7 @@ func drill(ctx context.Context, r process.DrillRequest) (int64, error) {
 		return 0, err
 	}
 	library.Catalog = library.Of(r.Shelf.Origin.Lineage)
-	snapshot, err := library.OpenAt(ctx, catalog.Point{}, r.Options)
+	snapshot, err := archive.OpenAt(ctx, library, catalog.Point{}, r.Options)
 	if err != nil {
 		return 0, err
 	}
@@ -113,7 +114,7 @@ func look(ctx context.Context, r process.BackupRequest) (looked process.Looked, 
 	ctx, cancel := context.WithTimeout(ctx, memberLimit)
 	defer cancel()
 	own := catalog.Read(live, time.Now(), catalog.Listing{Files: looked.Files}).Of(live.Lineage)
-	looked.Fork, err = backup.FindFork(ctx, own, live, member)
+	looked.Fork, err = archive.FindFork(ctx, own, live, member)
 	looked.Compared = err == nil
 	return looked, nil
 }
