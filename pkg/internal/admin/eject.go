@@ -17,6 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
@@ -164,7 +165,7 @@ func (c *Cluster) awaitStorageVersion(ctx context.Context, d state.ClusterState,
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.Config.RolloutTimeout))
 	defer cancel()
 	client := members.Client{Credentials: c.bundle.ClientCredentials(), Cluster: d.Cluster.ID}
-	err := service.Await(ctx, func() error {
+	err := wake.Until(ctx, service.PollInterval, func() error {
 		cluster, err := client.Read(ctx, members.Endpoints(&d.Config, d.Migration.Members))
 		if err != nil {
 			return err

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -52,7 +53,7 @@ func (p Pod) Stop(ctx context.Context) error {
 	if err := rename(p.file(), p.stopped()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return Await(ctx, func() error {
+	return wake.Until(ctx, PollInterval, func() error {
 		if p.Running(ctx) {
 			return fmt.Errorf("%s still runs; check that the kubelet does", p)
 		}

@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// lookInterval is how often a wait looks at the host's processes.
-const lookInterval = 20 * time.Millisecond
+// PollInterval is how often a wait looks at a program. It is short, because a member may be down meanwhile.
+const PollInterval = 20 * time.Millisecond
 
 // Service is a program together with what keeps it running.
 type Service interface {
@@ -36,21 +35,4 @@ func Of(p state.Program, kind Kind) Service {
 		return Pod{p.Manifest, kind}
 	}
 	return Unit(p.Unit)
-}
-
-// Await calls check until it returns nil. If ctx ends first, the error includes the last one of check.
-func Await(ctx context.Context, check func() error) error {
-	var last error
-	for {
-		err := check()
-		if err == nil {
-			return nil
-		}
-		if last == nil || ctx.Err() == nil {
-			last = err
-		}
-		if !wake.Sleep(ctx, lookInterval) {
-			return fmt.Errorf("%w: %w", context.Cause(ctx), last)
-		}
-	}
 }

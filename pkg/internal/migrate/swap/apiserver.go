@@ -21,6 +21,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -123,7 +124,8 @@ func runAPIServer(ctx context.Context, program state.Program) error {
 	if err := service.Of(program, service.APIServer).Start(ctx); err != nil {
 		return err
 	}
-	if err := service.Await(ctx, func() error { return apiServerReady(ctx, program.Flags) }); err != nil {
+	ready := func() error { return apiServerReady(ctx, program.Flags) }
+	if err := wake.Until(ctx, service.PollInterval, ready); err != nil {
 		return fmt.Errorf("kube-apiserver is not ready: %w", err)
 	}
 	return nil

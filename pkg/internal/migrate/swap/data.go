@@ -14,6 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -87,7 +88,7 @@ func isDir(path string) bool {
 func (p place) moveTo(ctx context.Context, to place) error {
 	for i, from := range p.parts() {
 		if target := to.parts()[i]; from != target && isDir(from) {
-			if err := service.Await(ctx, p.dir().CheckUnlocked); err != nil {
+			if err := wake.Until(ctx, service.PollInterval, p.dir().CheckUnlocked); err != nil {
 				return err
 			}
 			if err := moveDir(from, target); err != nil {

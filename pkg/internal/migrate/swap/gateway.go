@@ -13,6 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -117,7 +118,7 @@ func (s *swap) runGateway(ctx context.Context) error {
 	if err := s.gateway().Start(ctx); err != nil {
 		return err
 	}
-	return service.Await(ctx, func() error {
+	return wake.Until(ctx, service.PollInterval, func() error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.config().GatewayAddress().String())
 		if err != nil {
 			return fmt.Errorf("%s has not started: %w", s.gateway(), err)

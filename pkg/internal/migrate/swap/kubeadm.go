@@ -15,6 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -49,7 +50,7 @@ func (s *swap) updateKubeadm(ctx context.Context, ours bool) {
 		_, err = os.Stat(adminKubeconfig)
 	}
 	if err == nil {
-		err = service.Await(ctx, func() error { return s.editKubeadmConfig(ctx, section, ours) })
+		err = wake.Until(ctx, service.PollInterval, func() error { return s.editKubeadmConfig(ctx, section, ours) })
 	}
 	if err != nil {
 		text, _ := yaml.JSONToYAML(fmt.Appendf(nil, `{"etcd": %s}`, section))

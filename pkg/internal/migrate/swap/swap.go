@@ -19,6 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -166,7 +167,7 @@ func (s *swap) replace(ctx context.Context, from, to side) error {
 		return err
 	}
 	fault.Point("swap-started")
-	if err := service.Await(ctx, func() error { return s.serves(ctx, to) }); err != nil {
+	if err := wake.Until(ctx, service.PollInterval, func() error { return s.serves(ctx, to) }); err != nil {
 		return fmt.Errorf("the member does not serve under %s: %w%s", to, err, s.agentsProblem(ctx))
 	}
 	return nil

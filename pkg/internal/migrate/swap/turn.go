@@ -55,28 +55,26 @@ func (s *swap) checkAhead(ctx context.Context) (members.Member, error) {
 
 // takeTurn waits while another node has the turn.
 func (s *swap) takeTurn(ctx context.Context) error {
-	for waiting := error(nil); ; {
+	waited := false
+	say := func(reason error) { s.say("Waiting: %v.", reason) }
+	return wake.UntilSaying(ctx, turnPause, say, func() error {
 		cluster, err := s.check(ctx)
 		if err == nil {
 			err = s.client.TakeTurn(ctx, cluster, s.member.Name)
 		}
-		switch {
-		case err != nil && waiting != nil && ctx.Err() != nil:
-			return fmt.Errorf("%w: %w", context.Cause(ctx), waiting)
-		case !fail.NotYet.Is(err):
+		// If ctx has cut this try short, the error should name what the earlier ones waited for.
+		if fail.NotYet.Is(err) || waited && ctx.Err() != nil {
+			waited = true
 			return err
-		case waiting == nil || err.Error() != waiting.Error():
-			waiting = err
-			s.say("Waiting: %v.", waiting)
 		}
-		wake.Sleep(ctx, turnPause)
-	}
+		return wake.Final(err)
+	})
 }
 
 func (s *swap) releaseTurn(ctx context.Context) error {
 	ctx, cancel := s.limit(context.WithoutCancel(ctx))
 	defer cancel()
-	err := service.Await(ctx, func() error {
+	err := wake.Until(ctx, service.PollInterval, func() error {
 		cluster, err := s.read(ctx)
 		if err != nil || cluster.Turn != s.member.Name {
 			return err
@@ -149,7 +147,7 @@ func (s *swap) moveLeader(ctx context.Context, to string) error {
 	agents := s.agents()
 	defer agents.Close()
 	s.say("Moving leadership to %s.", to)
-	err := service.Await(ctx, func() error {
+	err := wake.Until(ctx, service.PollInterval, func() error {
 		cluster, err := s.read(ctx)
 		successor, _ := cluster.Member(to)
 		leader := slices.IndexFunc(cluster.Members, func(m members.Member) bool { return m.ID == cluster.Leader })
