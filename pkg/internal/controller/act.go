@@ -2,9 +2,7 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
@@ -76,28 +74,13 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 // moveLeader holds writes wherever there are clients, for just as long as the transfer takes.
 func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn, to plan.Target) error {
 	leader, _ := o.MemberByID(o.Leader)
-	hold := func(ctx context.Context, on bool) error {
-		req, voters := state.HoldRequest{Fenced: fenced(o, on), Timing: leader.Report.Settings.Timing}, o.Voters()
-		errs := make([]error, len(voters))
-		var holding sync.WaitGroup
-		for i, s := range voters {
-			if s.Serving() {
-				holding.Go(func() { errs[i] = agentapi.Hold.Send(ctx, l.agent(o, s.Name), req) })
-			}
+	hold := agentapi.WriteHold{Fence: o.Fence(), Timing: leader.Report.Settings.Timing, SlowLeader: leader.Report.Limp != ""}
+	for _, s := range o.Voters() {
+		if s.Serving() {
+			hold.Hosts = append(hold.Hosts, l.agent(o, s.Name))
 		}
-		holding.Wait()
-		return errors.Join(errs...)
 	}
-	err := hold(ctx, true)
-	// Under a leader that limps, the writes in flight may never finish in time. The members settle them afterwards.
-	if err == nil || leader.Report.Limp != "" {
-		err = process.Transfer.Send(ctx, etcd, fenced(o, to.ID))
-	}
-	// After a transfer, each member releases its hold when it learns of the new leader. Releasing sooner would drop writes.
-	if err != nil {
-		_ = hold(ctx, false)
-	}
-	return err
+	return hold.During(ctx, func() error { return process.Transfer.Send(ctx, etcd, fenced(o, to.ID)) })
 }
 
 // Resign transfers leadership before the host stops, if it leads and another member can take over. It does not check

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
@@ -140,7 +139,7 @@ func (s *swap) leadIfFirstStock(ctx context.Context) {
 	}
 }
 
-// moveLeader has every etcdpivot member hold its writes meanwhile. A member ends its hold when it learns of the new leader.
+// moveLeader has every etcdpivot member hold its writes meanwhile.
 func (s *swap) moveLeader(ctx context.Context, to string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*s.bundle.State.Timing().Step())
 	defer cancel()
@@ -156,25 +155,13 @@ func (s *swap) moveLeader(ctx context.Context, to string) error {
 		} else if leader < 0 {
 			return errors.New("there is no leader")
 		}
-		hold := func(on bool) error {
-			request := state.HoldRequest{Fenced: state.Fenced[bool]{Fence: state.Fence{Cluster: s.bundle.State.Cluster, Term: cluster.Term}, Value: on}}
-			errs := make([]error, len(cluster.Members))
-			var holding sync.WaitGroup
-			for i, m := range cluster.Members {
-				if m.Ours {
-					holding.Go(func() { errs[i] = agentapi.Hold.Send(ctx, agents.To(m.Name, m.Address), request) })
-				}
+		hold := agentapi.WriteHold{Fence: state.Fence{Cluster: s.bundle.State.Cluster, Term: cluster.Term}}
+		for _, m := range cluster.Members {
+			if m.Ours {
+				hold.Hosts = append(hold.Hosts, agents.To(m.Name, m.Address))
 			}
-			holding.Wait()
-			return errors.Join(errs...)
 		}
-		if err = hold(true); err == nil {
-			err = s.client.MoveLeader(ctx, cluster.Members[leader], successor)
-		}
-		if err != nil {
-			_ = hold(false)
-		}
-		return err
+		return hold.During(ctx, func() error { return s.client.MoveLeader(ctx, cluster.Members[leader], successor) })
 	})
 	if err != nil {
 		return fmt.Errorf("leadership did not move to %s: %w", to, err)
