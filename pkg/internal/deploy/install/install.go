@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/image"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -228,8 +228,8 @@ func enable(ctx context.Context, target fileSystem, dir string, workloads []rend
 		// By its name alone, systemd finds a unit only in its own directories.
 		args = append(args, filepath.Join(dir, w.File))
 	}
-	if out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("the units are in place, but systemctl could not enable them (%w): %s", err, out)
+	if err := service.Systemctl(ctx, args...); err != nil {
+		return fmt.Errorf("the units are in place, but %w", err)
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (u Unit) Define(ctx context.Context, write func(path string) error) error {
 	if err := write(string(u)); err != nil {
 		return err
 	}
-	return systemctl(ctx, "enable", "--", string(u))
+	return Systemctl(ctx, "enable", "--", string(u))
 }
 
 func (u Unit) Defined(ctx context.Context) bool { return u.property(ctx, "LoadState") == "loaded" }
@@ -52,10 +52,10 @@ func (u Unit) Start(ctx context.Context) error {
 		return err
 	}
 	// Without the file its condition is met, so the reload need not delay the start. Stock etcd's start would block until it has a quorum.
-	if err := systemctl(ctx, "start", "--no-block", "--", u.name()); err != nil {
+	if err := Systemctl(ctx, "start", "--no-block", "--", u.name()); err != nil {
 		return err
 	}
-	return systemctl(ctx, "daemon-reload")
+	return Systemctl(ctx, "daemon-reload")
 }
 
 func (u Unit) Stop(ctx context.Context) error {
@@ -65,14 +65,14 @@ func (u Unit) Stop(ctx context.Context) error {
 	if err := u.hold(); err != nil {
 		return err
 	}
-	if err := systemctl(ctx, "daemon-reload"); err != nil {
+	if err := Systemctl(ctx, "daemon-reload"); err != nil {
 		return err
 	}
-	if err := systemctl(ctx, "stop", "--", u.name()); err != nil {
+	if err := Systemctl(ctx, "stop", "--", u.name()); err != nil {
 		return err
 	}
 	// A unit that has reached its limit of restarts would refuse the next start. This fails if it has not failed.
-	_ = systemctl(ctx, "reset-failed", "--", u.name())
+	_ = Systemctl(ctx, "reset-failed", "--", u.name())
 	return nil
 }
 
@@ -88,10 +88,10 @@ func (u Unit) Remove(ctx context.Context) error {
 	if err := u.Stop(ctx); err != nil {
 		return err
 	}
-	if err := systemctl(ctx, "disable", "--", u.name()); err != nil {
+	if err := Systemctl(ctx, "disable", "--", u.name()); err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(string(u)), removeDropIn(u.dropIn("stopped")), systemctl(ctx, "daemon-reload"))
+	return errors.Join(os.RemoveAll(string(u)), removeDropIn(u.dropIn("stopped")), Systemctl(ctx, "daemon-reload"))
 }
 
 // CommandFile is the drop-in that SetCommand writes.
@@ -108,7 +108,7 @@ func (u Unit) SetCommand(ctx context.Context, args []string) (err error) {
 	if err != nil {
 		return err
 	}
-	return systemctl(ctx, "daemon-reload")
+	return Systemctl(ctx, "daemon-reload")
 }
 
 func removeDropIn(path string) error {
@@ -128,7 +128,8 @@ func (u Unit) property(ctx context.Context, name string) string {
 	return strings.TrimSpace(string(out))
 }
 
-func systemctl(ctx context.Context, args ...string) error {
+// Systemctl runs that command, and puts its output into the error.
+func Systemctl(ctx context.Context, args ...string) error {
 	if out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("systemctl %s failed (%w): %s", strings.Join(args, " "), err, strings.TrimSpace(string(out)))
 	}
