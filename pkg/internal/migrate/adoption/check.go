@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/coreos/go-semver/semver"
 
@@ -38,7 +37,7 @@ func (s *Stock) check() error {
 	for _, m := range s.Members {
 		version, err := semver.NewVersion(m.Version)
 		switch {
-		case strings.Contains(m.Problem, "alarm:"):
+		case m.Alarmed:
 			return fmt.Errorf(`%s reports an alarm (%s); remove its cause, and run "etcdctl alarm disarm"`, m.Name, m.Problem)
 		case m.Problem != "" || err != nil:
 			return fmt.Errorf("%s is not healthy (%s); bring it back, or replace it", m.Name, m.Problem)

@@ -55,6 +55,8 @@ type Member struct {
 	Version, StorageVersion string
 	Size, Quota             api.Size
 	Downgrading             bool
+	// Alarmed means that the cluster has an active alarm, which Problem then names.
+	Alarmed bool
 
 	term         uint64
 	leader       api.ID
@@ -184,6 +186,8 @@ func (c Client) fill(ctx context.Context, conn *grpc.ClientConn, m *Member) erro
 	m.Version, m.StorageVersion, m.Size, m.Quota = s.Version, s.StorageVersion, api.Size(s.DbSize), api.Size(max(s.DbSizeQuota, 0))
 	m.term, m.leader, m.Downgrading = s.RaftTerm, api.ID(s.Leader), s.GetDowngradeInfo().GetEnabled()
 	if m.Problem = strings.Join(strings.Fields(strings.Join(s.Errors, "; ")), " "); m.Problem != "" {
+		// The list of alarms goes through raft, so asking a member without a leader would only cost time.
+		m.Alarmed = m.leader != 0 && hasAlarm(ctx, conn)
 		return nil
 	}
 	turn, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(state.TurnKey)})
@@ -191,6 +195,12 @@ func (c Client) fill(ctx context.Context, conn *grpc.ClientConn, m *Member) erro
 		m.turn, m.turnRevision = string(turn.Kvs[0].Value), turn.Kvs[0].ModRevision
 	}
 	return err
+}
+
+// hasAlarm is false if the member does not say.
+func hasAlarm(ctx context.Context, conn *grpc.ClientConn) bool {
+	list, _ := pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	return len(list.GetAlarms()) > 0
 }
 
 // AddressOf returns the IP address and the port of an https URL. It takes localhost for 127.0.0.1, as etcd does.
