@@ -22,7 +22,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -70,14 +69,6 @@ func (c Cluster) Member(name string) (Member, bool) {
 		return c.Members[i], true
 	}
 	return Member{}, false
-}
-
-// Peers returns the members as the quorum check takes them.
-func (c Cluster) Peers() (peers []plan.Peer) {
-	for _, m := range c.Members {
-		peers = append(peers, plan.Peer{Name: m.Name, Learner: m.Learner, Problem: m.Problem})
-	}
-	return peers
 }
 
 // Read asks the endpoints for the membership, and then each member about itself. It fails if no endpoint has a quorum.

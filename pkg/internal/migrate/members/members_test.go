@@ -91,7 +91,7 @@ func TestTheCallersOwnTimeoutIsBlamedOnNoMember(t *testing.T) {
 	member := &slowMember{timeUp: func() { end(timedOut) }}
 	client := serve(t, member, &member.url)
 	if cluster, err := client.Read(ctx, []string{member.url}); !errors.Is(err, timedOut) {
-		t.Errorf("the read gives %+v and the error %v", cluster.Peers(), err)
+		t.Errorf("the read gives %+v and the error %v", cluster.Members, err)
 	}
 }
 

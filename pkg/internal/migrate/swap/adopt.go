@@ -26,15 +26,16 @@ const readoptCure = "in the cluster.yaml that adopt wrote, run adopt again, and 
 
 // Adopt takes over the stock member of a host that b's Migration lists. It does nothing if that has been done.
 func Adopt(ctx context.Context, b *bundle.Bundle, to install.Options, opts Options) error {
-	s, unlock, err := begin(b, opts)
+	own, all := migrating(b)
+	s, unlock, err := begin(b, own, all, opts)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	switch {
 	case s.host.Runner == state.RunnerEtcdpivot:
-		// An eject may have been killed just after it took the turn.
-		return s.releaseTurn(ctx)
+		// No more than the turn is left to give up.
+		return s.steps().Run(ctx, s.host.Runner, state.RunnerEtcdpivot)
 	case s.host.Runner == "" && b.State.Migration.Eject:
 		return nil
 	case s.host.Runner != state.RunnerSwapping:
@@ -46,11 +47,11 @@ func Adopt(ctx context.Context, b *bundle.Bundle, to install.Options, opts Optio
 		return err
 	}
 	s.from, s.to = s.stockSide(), s.ourSide()
-	if err = s.record(s.host.Runner); err == nil {
+	if err = s.Record(s.host.Runner); err == nil {
 		err = s.startGateway(ctx)
 	}
 	if err == nil {
-		err = s.run(ctx)
+		err = s.steps().Run(ctx, s.host.Runner, state.RunnerEtcdpivot)
 	}
 	if err != nil && s.host.Runner == state.RunnerStock {
 		return errors.Join(err, s.removeOurs(ctx))
@@ -93,8 +94,7 @@ func (s *swap) planAdoption(ctx context.Context) (err error) {
 			return fmt.Errorf(`%w, from the archive that "etcdpivot image save" writes`, err)
 		}
 	}
-	_, err = s.checkAhead(ctx)
-	return err
+	return s.steps().CheckAhead(ctx)
 }
 
 // checkAddresses refuses to drop an address that clients may use, or to take a port that is in use.

@@ -90,7 +90,7 @@ func (s *swap) findAPIServer(ctx context.Context) state.Program {
 	return found[0]
 }
 
-func (s *swap) stopAPIServer(ctx context.Context) error {
+func (s *swap) StopAPIServer(ctx context.Context) error {
 	if !s.host.APIServer.Exists() {
 		return nil
 	}
@@ -100,14 +100,14 @@ func (s *swap) stopAPIServer(ctx context.Context) error {
 	return service.Of(s.host.APIServer, service.APIServer).Stop(ctx)
 }
 
-// startAPIServer returns once kube-apiserver is ready, with the flags for that runner.
-func (s *swap) startAPIServer(ctx context.Context, runner state.Runner) error {
+// StartAPIServer returns once kube-apiserver is ready, with the flags for that runner.
+func (s *swap) StartAPIServer(ctx context.Context, runner state.Runner) error {
 	program, flags := s.host.APIServer, s.flagsFor(runner)
 	if !program.Exists() {
 		return nil
 	}
 	if service.APIServer.Runs() && !service.APIServer.Runs(flags...) {
-		if err := s.stopAPIServer(ctx); err != nil {
+		if err := s.StopAPIServer(ctx); err != nil {
 			return err
 		}
 	}

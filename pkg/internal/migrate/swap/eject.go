@@ -31,7 +31,8 @@ func Ejected(assets string) bool {
 // Eject hands the member of an installed bundle to stock etcd, and takes etcdpivot off the host. During an adoption it
 // undoes this host's part. Image, if set, is that of the stock pod. It returns the manifest or unit that runs the member.
 func Eject(ctx context.Context, b *bundle.Bundle, image string, opts Options) (string, error) {
-	s, unlock, err := begin(b, opts)
+	own, all := migrating(b)
+	s, unlock, err := begin(b, own, all, opts)
 	if err != nil {
 		return "", err
 	}
@@ -56,13 +57,7 @@ func Eject(ctx context.Context, b *bundle.Bundle, image string, opts Options) (s
 		}
 		fault.Point("swap-stock-defined")
 	}
-	if s.host.Runner == state.RunnerStock {
-		// An install may have been killed just after it took the turn.
-		err = s.releaseTurn(ctx)
-	} else {
-		err = s.run(ctx)
-	}
-	if err != nil {
+	if err := s.steps().Run(ctx, s.host.Runner, state.RunnerStock); err != nil {
 		return "", err
 	}
 	return runs, s.uninstall(ctx)
@@ -73,10 +68,10 @@ func (s *swap) planEjection(ctx context.Context, image string) (*stockSetup, err
 	if !s.node().Defined(ctx) || !s.bundle.State.Migration.Eject && !s.host.Etcd.Exists() {
 		return nil, fail.Unsafe.Errorf(`"etcdpivot install" has not set this host's member up; see "By hand" in docs/operate/eject.md`)
 	}
-	own, err := s.checkAhead(ctx)
-	if err != nil {
+	if err := s.steps().CheckAhead(ctx); err != nil {
 		return nil, err
 	}
+	own, _ := s.cluster.last.Member(s.member.Name)
 	if server := s.findAPIServer(ctx); server.Exists() || !s.host.APIServer.Exists() || !service.Of(s.host.APIServer, service.APIServer).Defined(ctx) {
 		s.host.APIServer = server
 	}

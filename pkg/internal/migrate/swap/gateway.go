@@ -20,12 +20,11 @@ import (
 // ReplaceGateway restarts the gateway of an installed bundle with the config's image, or with the binary that is on the host.
 // It stops kube-apiserver meanwhile, so that a load balancer takes the requests elsewhere. It reports whether there was anything to do.
 func ReplaceGateway(ctx context.Context, b *bundle.Bundle, own state.Member, all []state.Member, opts Options) (bool, error) {
-	s, unlock, err := begin(b, opts)
+	s, unlock, err := begin(b, own, all, opts)
 	if err != nil {
 		return false, err
 	}
 	defer unlock()
-	s.member, s.all = own, all
 	journal := b.GatewayReplacementFile()
 	before, begun, err := journal.Read()
 	if err != nil {
@@ -37,17 +36,17 @@ func ReplaceGateway(ctx context.Context, b *bundle.Bundle, own state.Member, all
 			return due, err
 		} else if !due {
 			// A run may have been killed just before it gave the turn up.
-			return false, s.releaseTurn(ctx)
+			return false, s.steps().ReleaseTurn(ctx)
 		}
-		if err := s.takeTurn(ctx); err != nil {
+		if err := s.steps().TakeTurn(ctx); err != nil {
 			return false, err
 		}
 		if err := journal.Write(before); err != nil {
-			return false, errors.Join(err, s.releaseTurn(ctx))
+			return false, errors.Join(err, s.steps().ReleaseTurn(ctx))
 		}
 	}
 	s.host.APIServer = before.APIServer
-	failure := s.stopAPIServer(ctx)
+	failure := s.StopAPIServer(ctx)
 	fault.Point("gateway-apiserver-stopped")
 	if failure == nil {
 		failure = s.restartGateway(ctx, func(path string) error { return s.gateway().Write(path, s.config(), b.HostName) })
@@ -66,7 +65,7 @@ func ReplaceGateway(ctx context.Context, b *bundle.Bundle, own state.Member, all
 	if err != nil {
 		return true, fail.Failed.Errorf("%w. This node keeps the turn; mend that, and run this again", err)
 	}
-	return true, errors.Join(failure, os.Remove(string(journal)), s.releaseTurn(ctx))
+	return true, errors.Join(failure, os.Remove(string(journal)), s.steps().ReleaseTurn(ctx))
 }
 
 // planReplacement changes nothing.
@@ -92,8 +91,7 @@ func (s *swap) planReplacement(ctx context.Context) (before state.GatewayReplace
 	if before.APIServer = s.findAPIServer(ctx); !before.APIServer.Exists() && !s.MayPause {
 		return before, true, fail.Unsafe.Errorf("this host has no kube-apiserver that could be stopped first, so any client of its gateway is cut off for a moment; accept that with --yes")
 	}
-	_, err = s.checkAhead(ctx)
-	return before, true, err
+	return before, true, s.steps().CheckAhead(ctx)
 }
 
 // restartGateway writes a pod's manifest with write. A unit keeps its file.

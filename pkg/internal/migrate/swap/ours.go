@@ -52,11 +52,11 @@ func (s *swap) define(ctx context.Context, w workload) error {
 }
 
 func (s *swap) ourSide() side {
-	return side{s.node(), state.RunnerEtcdpivot, ourPlace(datadir.Of(s.config(), s.bundle.HostName, ""))}
+	return side{s.node(), state.RunnerEtcdpivot, ourPlace(datadir.Of(s.config(), s.bundle.HostName, "")), s.cluster}
 }
 
 func (s *swap) stockSide() side {
-	return side{service.Of(s.host.Etcd, service.Etcd(s.config().Ports.Peer)), state.RunnerStock, stockPlace(s.host)}
+	return side{service.Of(s.host.Etcd, service.Etcd(s.config().Ports.Peer)), state.RunnerStock, stockPlace(s.host), s.cluster}
 }
 
 // removeOurs deletes the node's and the gateway's manifests or units. It leaves the directories only if they hold something.

@@ -142,7 +142,7 @@ func (s *swap) stockImage(target version.Minor, original bool) string {
 
 // setUp writes the journal, the certificates, and the manifest or unit in its stopped state.
 func (s *swap) setUp(ctx context.Context, setup *stockSetup) error {
-	if err := s.record(s.host.Runner); err != nil || !s.bundle.State.Migration.Eject {
+	if err := s.Record(s.host.Runner); err != nil || !s.bundle.State.Migration.Eject {
 		return err
 	}
 	if err := s.ensureCertificates(setup); err != nil {
