@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/rescue"
 )
 
 type restoreOptions struct {
@@ -80,7 +81,7 @@ func restorePlanText(w io.Writer, p admin.RestorePlan) {
 		fmt.Fprintf(w, "Its data would leave no room in %s, so storage.quota is raised to %s. Write that into your config file too.\n", cfg.Storage.Quota, p.Quota)
 	}
 	fmt.Fprintf(w, "Every write to %s since then will be lost", cfg.Name)
-	if newest := p.Before.Revision(); newest > 0 {
+	if newest := rescue.NewestRevision(p.Before); newest > 0 {
 		fmt.Fprintf(w, "; it is now at revision %d", newest)
 	}
 	fmt.Fprintf(w, ".\n%s starts the new cluster. Each host sets its old data aside.\n", p.Restore.Host)

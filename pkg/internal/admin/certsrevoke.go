@@ -9,7 +9,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -57,7 +57,7 @@ func (c *Cluster) revoke(ctx context.Context, r state.Revocation) error {
 	if err != nil {
 		return err
 	}
-	o, err := c.awaitHosts(ctx, "has yet to learn of the revocation", func(_ plan.Observation, r *state.Report) bool {
+	o, err := c.awaitHosts(ctx, "has yet to learn of the revocation", func(_ view.Observation, r *state.Report) bool {
 		return r.EffectiveState().Version >= reply.State.Version && (r.Member == nil || r.Member.AccessVersion >= reply.State.Version)
 	})
 	if off := silentHosts(o); len(off) > 0 && err == nil {
@@ -66,12 +66,12 @@ func (c *Cluster) revoke(ctx context.Context, r state.Revocation) error {
 	return err
 }
 
-func silentHosts(o plan.Observation) []string {
+func silentHosts(o view.Observation) []string {
 	return slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool { return o.Host(name).Report != nil })
 }
 
 // awaitHosts returns the first observation in which every host of the cluster that answers is done. It gives each hostTimeout.
-func (c *Cluster) awaitHosts(ctx context.Context, lack string, done func(plan.Observation, *state.Report) bool) (plan.Observation, error) {
+func (c *Cluster) awaitHosts(ctx context.Context, lack string, done func(view.Observation, *state.Report) bool) (view.Observation, error) {
 	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
 	defer cancel()
 	for last := error(nil); ; {

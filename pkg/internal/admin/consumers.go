@@ -10,7 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -27,7 +27,7 @@ type Consumer struct {
 const consumerValid = "Valid"
 
 // consumers merges what the hosts that answer know with what this bundle and the rendered ones beside it do. Each name has its newest last.
-func (c *Cluster) consumers(ctx context.Context, o plan.Observation) []Consumer {
+func (c *Cluster) consumers(ctx context.Context, o view.Observation) []Consumer {
 	seen := issuedBy(c.bundle)
 	for _, name := range o.State.ExpectedHosts() {
 		if c.bundle.HostName == "" {

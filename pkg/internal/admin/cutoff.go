@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -18,7 +18,7 @@ import (
 const usedLately = 8 * 24 * time.Hour
 
 // changeRevoking makes a change that revokes those hosts' bundles. Without consent it refuses if that cuts off a consumer that is in use.
-func (c *Cluster) changeRevoking(ctx context.Context, before plan.Observation, change state.Change, hosts []string, consent bool) (state.ChangeReply, error) {
+func (c *Cluster) changeRevoking(ctx context.Context, before view.Observation, change state.Change, hosts []string, consent bool) (state.ChangeReply, error) {
 	var inUse []string
 	for _, host := range hosts {
 		all, used := c.dependents(ctx, before, host)
@@ -40,7 +40,7 @@ func (c *Cluster) changeRevoking(ctx context.Context, before plan.Observation, c
 }
 
 // dependents names the clients of etcd that stop working when the host's bundle is revoked, and those of them that are in use.
-func (c *Cluster) dependents(ctx context.Context, o plan.Observation, host string) (all, inUse []string) {
+func (c *Cluster) dependents(ctx context.Context, o view.Observation, host string) (all, inUse []string) {
 	// The connections of a node that has died linger for a while.
 	dead := host != api.BootstrapName && o.Host(host).Report == nil
 	connected := slices.DeleteFunc(c.agents.CutOff(ctx, o, host), func(consumer state.Consumer) bool { return !consumer.From.IsValid() })

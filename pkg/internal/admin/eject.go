@@ -14,7 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -73,7 +73,7 @@ func Eject(ctx context.Context, t Target, opts EjectOptions) (Ejection, error) {
 		return Ejection{}, fail.Invalid.Errorf("--image belongs to a node's own step; leave it out here")
 	case opts.Cancel:
 		return Ejection{Changed: m != nil && m.Eject}, c.cancelEjection(ctx, o, opts.DryRun)
-	case m != nil && !m.Eject && slices.ContainsFunc(o.MemberStates(), func(s plan.MemberState) bool { return s.Report == nil }):
+	case m != nil && !m.Eject && slices.ContainsFunc(o.MemberStates(), func(s view.MemberState) bool { return s.Report == nil }):
 		c.Report.Progress("The adoption is half done, so each node can go back as it is.")
 		return Ejection{Etcd: m.Etcd, Nodes: runningNodes(o)}, nil
 	}
@@ -99,7 +99,7 @@ func (t Target) ejectNode(ctx context.Context, b *bundle.Bundle, opts EjectOptio
 	return result, err
 }
 
-func runningNodes(o plan.Observation) (names []string) {
+func runningNodes(o view.Observation) (names []string) {
 	for _, s := range o.MemberStates() {
 		if s.Report != nil {
 			names = append(names, s.Name)
@@ -108,7 +108,7 @@ func runningNodes(o plan.Observation) (names []string) {
 	return names
 }
 
-func (c *Cluster) beginEjection(ctx context.Context, o plan.Observation, opts EjectOptions) (Ejection, error) {
+func (c *Cluster) beginEjection(ctx context.Context, o view.Observation, opts EjectOptions) (Ejection, error) {
 	embedded, _ := version.ParseMinor(fault.EtcdVersion())
 	previous, d := version.Minor{Major: embedded.Major, Minor: embedded.Minor - 1}, o.State
 	begun := d.Migration != nil && d.Migration.Eject
@@ -192,7 +192,7 @@ func (c *Cluster) awaitStorageVersion(ctx context.Context, d state.ClusterState,
 	return nil
 }
 
-func (c *Cluster) cancelEjection(ctx context.Context, o plan.Observation, dryRun bool) error {
+func (c *Cluster) cancelEjection(ctx context.Context, o view.Observation, dryRun bool) error {
 	change := state.Change{CancelEject: true, DryRun: true}
 	if _, err := c.agents.Change(ctx, change); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
 		return err

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
@@ -76,10 +76,10 @@ func (t Target) takeOver(ctx context.Context, b *bundle.Bundle, opts install.Opt
 }
 
 // observe asks the agents once.
-func (t Target) observe(ctx context.Context, b *bundle.Bundle) (plan.Observation, error) {
+func (t Target) observe(ctx context.Context, b *bundle.Bundle) (view.Observation, error) {
 	c, err := t.connect(b)
 	if err != nil {
-		return plan.Observation{}, err
+		return view.Observation{}, err
 	}
 	defer c.Close()
 	return c.agents.Observe(ctx)

@@ -4,7 +4,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 )
 
 // kubeadmDataDir is where a stock etcd usually keeps its data.
@@ -22,7 +22,7 @@ func (t Target) localNeighbours() (dirs []datadir.Dir, quota api.Size) {
 }
 
 // observedNeighbours lists every host's data directory, since this machine may be any of them.
-func observedNeighbours(o plan.Observation, cfg *api.Cluster) (dirs []datadir.Dir) {
+func observedNeighbours(o view.Observation, cfg *api.Cluster) (dirs []datadir.Dir) {
 	for _, h := range o.Hosts {
 		if h.Report != nil {
 			dirs = append(dirs, datadir.Of(cfg, h.Name, h.Report.DataDir))

@@ -8,8 +8,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -93,7 +93,7 @@ func (c *Cluster) stageForInstall(ctx context.Context, opts RestoreOptions) (Res
 	if contents := dir.Inspect(); contents.State != host.Empty {
 		return Restored{}, fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
-	snapshot, err := c.openForRestore(ctx, opts, plan.Observation{State: b.State})
+	snapshot, err := c.openForRestore(ctx, opts, view.Observation{State: b.State})
 	if err != nil {
 		return Restored{}, err
 	}

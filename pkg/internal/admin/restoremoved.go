@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -24,7 +24,7 @@ func (p *RestorePlan) findMoved(ctx context.Context) error {
 }
 
 // withMoves puts the hosts at their new addresses. Each still reports its old one, since it goes by the config.
-func withMoves(o plan.Observation, moved []api.Node) (plan.Observation, error) {
+func withMoves(o view.Observation, moved []api.Node) (view.Observation, error) {
 	if len(moved) == 0 {
 		return o, nil
 	}

@@ -5,18 +5,19 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
 // inferNodes repairs a config that has lost track of the nodes, and returns those that it did not name.
 // Going by such a config, the cluster would shrink, and hosts that could form a quorum would not be fenced.
-func inferNodes(ctx context.Context, o plan.Observation) (d state.ClusterState, unnamed []string) {
+func inferNodes(ctx context.Context, o view.Observation) (d state.ClusterState, unnamed []string) {
 	if d = o.State; !d.Unconfirmed() {
 		return d, nil
 	}
-	found, err := replicas.OfNodes(ctx, o.Status(), nil, nil)
+	found, err := replicas.OfNodes(ctx, status.Of(o), nil, nil)
 	if err != nil || found.Source == replicas.None {
 		return d, nil
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/server"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/rescue"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
@@ -31,7 +32,7 @@ const callTimeout = 5 * time.Second
 // RestorePlan is a replacement of the cluster that has been checked, and not begun.
 type RestorePlan struct {
 	// Before is what the hosts said.
-	Before plan.Observation
+	Before view.Observation
 	// Restore names the host that starts the new cluster.
 	Restore state.Restore
 	// Positions are the survivors' logs, for a recovery.
@@ -59,10 +60,10 @@ func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, pref
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
 	}
-	if p.Restore, err = p.Before.PlanFence(hosts.Lost); err != nil {
+	if p.Restore, err = rescue.PlanFence(p.Before, hosts.Lost); err != nil {
 		return p, err
 	}
-	host, err := p.Before.RestoreHost(preferred, hosts.Lost...)
+	host, err := rescue.RestoreHost(p.Before, preferred, hosts.Lost...)
 	p.Restore.Host, p.Restore.Address = host.Name, host.Address
 	return p, err
 }
@@ -82,13 +83,13 @@ func planRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p 
 		}
 		slices.SortFunc(p.Positions, func(a, b state.Position) int { return cmp.Compare(a.Host, b.Host) })
 	}
-	p.Restore, err = p.Before.PlanRecovery(hosts.Lost, p.Positions)
+	p.Restore, err = rescue.PlanRecovery(p.Before, hosts.Lost, p.Positions)
 	return p, err
 }
 
-func (p *RestorePlan) observe(ctx context.Context) (plan.Observation, error) {
+func (p *RestorePlan) observe(ctx context.Context) (view.Observation, error) {
 	if err := p.findMoved(ctx); err != nil {
-		return plan.Observation{}, err
+		return view.Observation{}, err
 	}
 	o, err := p.cluster.Observe(ctx)
 	if err != nil {
@@ -138,7 +139,7 @@ func (p *RestorePlan) commit(ctx context.Context) (api.ID, error) {
 		return 0, err
 	}
 	now := p.Before
-	p.Restore.Token, p.Restore.Revision = rand.Text(), restore.Revision(now.Revision(), time.Now())
+	p.Restore.Token, p.Restore.Revision = rand.Text(), restore.Revision(rescue.NewestRevision(now), time.Now())
 	id, _, err := server.FoundingIDs(process.Host{Name: p.Restore.Host, Address: p.Restore.Address, Ports: now.State.Config.Ports}, p.Restore.Token)
 	if err != nil {
 		return 0, err

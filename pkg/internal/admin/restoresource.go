@@ -12,7 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -22,7 +22,7 @@ import (
 // This file makes sure that a rescue takes the right data: of this cluster, and the newest that was asked for.
 
 // openForRestore opens the source, and refuses the wrong one. On a founding host, o has no cluster.
-func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o plan.Observation) (_ *snapshot.Snapshot, err error) {
+func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o view.Observation) (_ *snapshot.Snapshot, err error) {
 	// A real restore keeps no room for the member that it replaces, so that a nearly full disk cannot stop it.
 	if opts.DryRun {
 		opts.Open.Neighbours, opts.Open.Quota = c.localNeighbours()
@@ -44,7 +44,7 @@ func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o pla
 }
 
 // openPoint may return a snapshot beside the reason for refusing it.
-func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observation) (*snapshot.Snapshot, error) {
+func (c *Cluster) openPoint(ctx context.Context, source Source, o view.Observation) (*snapshot.Snapshot, error) {
 	s := c.storesOf(ctx, o, source.Store)
 	defer s.close()
 	history, err := s.history(ctx, true)
@@ -70,7 +70,7 @@ func (c *Cluster) openPoint(ctx context.Context, source Source, o plan.Observati
 }
 
 // family returns the clusters that the running one's data has come from, as far as its backups say.
-func (c *Cluster) family(ctx context.Context, o plan.Observation) []api.ID {
+func (c *Cluster) family(ctx context.Context, o view.Observation) []api.ID {
 	own, err := c.backupsOf(ctx, o, "")
 	if err != nil {
 		return nil
@@ -79,7 +79,7 @@ func (c *Cluster) family(ctx context.Context, o plan.Observation) []api.ID {
 }
 
 // backupsOf lists what can be reached of a store, by default the nodes'. It gives up soon, because a rescue must not wait for them.
-func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation, store string) (catalog.Catalog, error) {
+func (c *Cluster) backupsOf(ctx context.Context, o view.Observation, store string) (catalog.Catalog, error) {
 	s := c.storesOf(ctx, o, StoreOptions{Store: store})
 	defer s.close()
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
@@ -92,7 +92,7 @@ func (c *Cluster) backupsOf(ctx context.Context, o plan.Observation, store strin
 }
 
 // jobBackups returns the cluster's snapshots in the CronJob's bucket. Its volume, if it has one instead, is out of reach.
-func (c *Cluster) jobBackups(ctx context.Context, o plan.Observation) catalog.Catalog {
+func (c *Cluster) jobBackups(ctx context.Context, o view.Observation) catalog.Catalog {
 	cfg := o.State.Config.Backup
 	if where, _ := api.ParseStore(cfg.CronJob.Store); where.Bucket == "" || cfg.CronJob.Store == cfg.Store {
 		return catalog.Catalog{}
@@ -137,7 +137,7 @@ func describeOrigin(s *snapshot.Snapshot) string {
 }
 
 // checkNothingNewer refuses a backup if another source is known to have data that is closer to the point.
-func (c *Cluster) checkNothingNewer(ctx context.Context, s *snapshot.Snapshot, point catalog.Point, o plan.Observation, unlisted []plan.Host) error {
+func (c *Cluster) checkNothingNewer(ctx context.Context, s *snapshot.Snapshot, point catalog.Point, o view.Observation, unlisted []view.Host) error {
 	insist := "--from " + s.Location
 	if s.Replayed != nil {
 		insist = fmt.Sprint("--revision ", s.Revision)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -106,7 +106,7 @@ func cutOff(consumers []Consumer, root string) (names []string) {
 }
 
 // prepare returns once every host that answers accepts both roots, and presents both chains. The admin bundle then has the new root.
-func (r *rotation) prepare(ctx context.Context, o plan.Observation) (plan.Observation, error) {
+func (r *rotation) prepare(ctx context.Context, o view.Observation) (view.Observation, error) {
 	if err := r.keepNewRoot(o.State); err != nil {
 		return o, err
 	}
@@ -146,9 +146,9 @@ func (r *rotation) prepare(ctx context.Context, o plan.Observation) (plan.Observ
 			return o, fmt.Errorf("%s: %w", at, err)
 		}
 	}
-	if o, err = r.awaitHosts(ctx, "is not ready for the new root", func(o plan.Observation, report *state.Report) bool {
+	if o, err = r.awaitHosts(ctx, "is not ready for the new root", func(o view.Observation, report *state.Report) bool {
 		answers := !slices.ContainsFunc(late, func(at agentapi.Contact) bool { return o.Host(at.Host).Report == nil })
-		return answers && o.State.Rotation != nil && o.ReadyForRoot(o.Host(report.Name))
+		return answers && o.State.Rotation != nil && view.ReadyForRoot(o, o.Host(report.Name))
 	}); err != nil {
 		return o, err
 	}
@@ -173,7 +173,7 @@ func (r *rotation) recertify(ctx context.Context, host rpc.Conn, e state.Enrolme
 	return nil, err
 }
 
-func (r *rotation) switchOver(ctx context.Context, root string) (o plan.Observation, err error) {
+func (r *rotation) switchOver(ctx context.Context, root string) (o view.Observation, err error) {
 	fault.Point("root-promoted")
 	// The connections so far were made with the old admin certificate.
 	r.Close()
@@ -185,7 +185,7 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o plan.Observat
 		return o, err
 	}
 	fault.Point("root-switched")
-	return r.awaitHosts(ctx, "still accepts the old root", func(o plan.Observation, report *state.Report) bool {
+	return r.awaitHosts(ctx, "still accepts the old root", func(o view.Observation, report *state.Report) bool {
 		return slices.Equal(report.Trust.Accepts, []string{root}) && (report.Member == nil || report.Member.AccessVersion >= o.State.Version)
 	})
 }
@@ -202,7 +202,7 @@ func (c *Cluster) FinishRotation(ctx context.Context, patience time.Duration) (c
 		return false, err
 	}
 	fault.Point("root-finished")
-	if _, err = c.awaitHosts(ctx, "still presents the old chain", func(_ plan.Observation, r *state.Report) bool { return len(r.Trust.Presents) == 0 }); err != nil {
+	if _, err = c.awaitHosts(ctx, "still presents the old chain", func(_ view.Observation, r *state.Report) bool { return len(r.Trust.Presents) == 0 }); err != nil {
 		return changed, err
 	}
 	return changed, os.RemoveAll(string(c.bundle.Former()))

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -42,20 +43,20 @@ func (c *Cluster) SaveSnapshot(ctx context.Context, opts SaveOptions) (*Saved, e
 	if err != nil {
 		return nil, err
 	}
-	status, cfg := o.Status(), o.State.Config
+	current, cfg := status.Of(o), o.State.Config
 	cfg.Default()
 	opts.Store, opts.Compress = cmp.Or(opts.Store, cfg.Backup.Store), cmp.Or(opts.Compress, &cfg.Backup.Compress)
 	if opts.Recipients == nil {
 		opts.Recipients = cfg.Backup.Recipients
 	}
 	var members []netip.AddrPort
-	for _, m := range status.Members {
+	for _, m := range current.Members {
 		if m.Role == api.RoleVoter {
 			members = append(members, netip.AddrPortFrom(m.Address, cfg.Ports.Client))
 		}
 	}
 	if len(members) == 0 {
-		return nil, fmt.Errorf(`there is no member to take a snapshot from (%s); see "etcdpivot status"`, remote.Summary(status))
+		return nil, fmt.Errorf(`there is no member to take a snapshot from (%s); see "etcdpivot status"`, remote.Summary(current))
 	}
 	access := backup.Access{Cluster: o.State.Cluster.ID}
 	if access.TLS, err = c.bundle.Credentials().ClientTLS(pki.AnyHost); err != nil {

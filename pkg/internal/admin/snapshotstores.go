@@ -18,7 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -53,7 +53,7 @@ type stores struct {
 	shelf backup.Shelf
 	nodes []backup.Node
 	// unlisted are the nodes that have a snapshot by their own report, and that have not listed their stores.
-	unlisted []plan.Host
+	unlisted []view.Host
 	// connection and library are set if they are the caller's to close.
 	connection *Cluster
 	library    *backup.Library
@@ -101,7 +101,7 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 }
 
 // storesOf goes by the running config, because the bundle's may name a store that is no longer written to.
-func (c *Cluster) storesOf(ctx context.Context, o plan.Observation, opts StoreOptions) *stores {
+func (c *Cluster) storesOf(ctx context.Context, o view.Observation, opts StoreOptions) *stores {
 	cfg := o.State.Config
 	cfg.Default()
 	s := &stores{Target: c.Target, opts: opts}

@@ -27,8 +27,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/controller"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -123,7 +123,7 @@ func New(opts Options) (_ *Agent, err error) {
 	}
 	a.observer = controller.NewObserver(a, a.client, a.clusterChanged.Notify)
 	// A direct read is shared by many callers, so it ends with none of them. Its calls have their own time-outs.
-	a.status = statuscache.New(a.Name(), &a.clusterChanged, func() plan.Observation { return a.observe(context.Background()) }, a.registry)
+	a.status = statuscache.New(a.Name(), &a.clusterChanged, func() view.Observation { return a.observe(context.Background()) }, a.registry)
 	a.supervisor = supervisor.New(supervisor.Config{
 		Store: a.store, Observe: a.observe, Started: a.restores.ClearStaged, Superseded: func() { a.publisher.Assign(nil) },
 		Survey: func(ctx context.Context, f host.Facts) host.Facts { return survey.Hosts(ctx, f, a.client, opts.Join) },

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -38,5 +39,5 @@ func (a *Agent) hearClaim(ctx context.Context, claim state.Claim) error {
 // confirmRemoval tells a caller nothing but whether its own data is still needed.
 func (a *Agent) confirmRemoval(ctx context.Context, member api.ID) (state.Identity, error) {
 	o := a.observe(ctx)
-	return o.State.Cluster, o.RiskOfErasing(agentapi.CallerOf(ctx).Host, member)
+	return o.State.Cluster, plan.RiskOfErasing(o, agentapi.CallerOf(ctx).Host, member)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -69,7 +69,7 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	return r, nil
 }
 
-func (a *Agent) observe(ctx context.Context) plan.Observation {
+func (a *Agent) observe(ctx context.Context) view.Observation {
 	return a.observer.Observe(ctx, state.ReportRequest{})
 }
 
@@ -104,7 +104,7 @@ func (a *Agent) hear(ctx context.Context, message state.Announcement) (state.Clu
 }
 
 // observed receives each observation of the controller.
-func (a *Agent) observed(o plan.Observation, epoch wake.Epoch, began time.Time) {
+func (a *Agent) observed(o view.Observation, epoch wake.Epoch, began time.Time) {
 	a.status.Put(o, epoch, began)
 	if a.store.Facts().ReplacedBy(o.State) {
 		a.store.Adopt(o.State)

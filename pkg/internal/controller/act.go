@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -13,15 +14,15 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-func fenced[T any](o plan.Observation, value T) state.Fenced[T] {
+func fenced[T any](o view.Observation, value T) state.Fenced[T] {
 	return state.Fenced[T]{Fence: o.Fence(), Value: value}
 }
 
-func (l *Loop) agent(o plan.Observation, host string) rpc.Conn {
+func (l *Loop) agent(o view.Observation, host string) rpc.Conn {
 	return l.client.To(host, o.Host(host).Address)
 }
 
-func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) error {
+func (l *Loop) act(ctx context.Context, o view.Observation, step plan.Step) error {
 	ctx, cancel := context.WithTimeout(ctx, o.State.Timing().Step())
 	defer cancel()
 	etcd, err := l.host.Member()
@@ -72,7 +73,7 @@ func (l *Loop) act(ctx context.Context, o plan.Observation, step plan.Step) erro
 }
 
 // moveLeader holds writes wherever there are clients, for just as long as the transfer takes.
-func (l *Loop) moveLeader(ctx context.Context, o plan.Observation, etcd rpc.Conn, to plan.Target) error {
+func (l *Loop) moveLeader(ctx context.Context, o view.Observation, etcd rpc.Conn, to plan.Target) error {
 	leader, _ := o.MemberByID(o.Leader)
 	hold := agentapi.WriteHold{Fence: o.Fence(), Timing: leader.Report.Settings.Timing, SlowLeader: leader.Report.Limp != ""}
 	for _, s := range o.Voters() {
@@ -94,7 +95,7 @@ func (l *Loop) Resign(ctx context.Context) {
 	for {
 		o := l.cfg.Observer.Observe(ctx, state.ReportRequest{})
 		leader, _ := o.MemberByID(o.Leader)
-		to, ok := o.Successor(leader.ID)
+		to, ok := plan.Successor(o, leader.ID)
 		if leader.Name != l.host.Name() || leader.Report == nil || !ok {
 			return
 		}

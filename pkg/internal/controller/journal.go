@@ -9,6 +9,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -30,7 +31,7 @@ func newJournal(host Host, client *agentapi.Client) *journal {
 	return &journal{host: host, client: client, queue: make(chan state.Fenced[api.Event], 100)}
 }
 
-func (j *journal) add(o plan.Observation, step plan.Step) {
+func (j *journal) add(o view.Observation, step plan.Step) {
 	select {
 	case j.queue <- fenced(o, api.Event{Time: time.Now().UTC(), Host: j.host.Name(), Reason: step.Kind(), Message: step.String()}):
 	default:

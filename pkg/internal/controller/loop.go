@@ -10,6 +10,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -28,7 +29,7 @@ type Config struct {
 	// Leads reports whether the host's member is the raft leader, as far as is known without asking.
 	Leads func() bool
 	// Observed receives each observation, with the epoch of ClusterChanged and the time from just before it began.
-	Observed func(plan.Observation, wake.Epoch, time.Time)
+	Observed func(view.Observation, wake.Epoch, time.Time)
 	// Stepped is called after each step that changed something.
 	Stepped func()
 	Metrics prometheus.Registerer
@@ -96,7 +97,7 @@ func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 	l.maintenance.review(o)
 	l.cfg.Observed(o, epoch, began)
 	cooling := o.WithFailures(l.host.Name(), l.failures.cooling())
-	if recent, step, due := cooling.Relief(l.host.Name()); due {
+	if recent, step, due := plan.Relief(cooling, l.host.Name()); due {
 		_ = l.take(ctx, recent, step)
 		return true
 	}
@@ -111,7 +112,7 @@ func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
 	return true
 }
 
-func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
+func (l *Loop) observeAsLeader(ctx context.Context) (view.Observation, error) {
 	o := l.cfg.Observer.Observe(ctx, state.ReportRequest{Leading: true})
 	o.LastSentVersion = l.lastSentVersion
 	if self, _ := o.MemberByID(o.Leader); !o.Quorum || self.Name != l.host.Name() || !self.Healthy {
@@ -121,7 +122,7 @@ func (l *Loop) observeAsLeader(ctx context.Context) (plan.Observation, error) {
 }
 
 // take carries out a step, and records the result in the log, the metrics and the history.
-func (l *Loop) take(ctx context.Context, o plan.Observation, step plan.Step) error {
+func (l *Loop) take(ctx context.Context, o view.Observation, step plan.Step) error {
 	fault.Point("before-" + step.Kind())
 	began := time.Now()
 	l.maintenance.begin(step)

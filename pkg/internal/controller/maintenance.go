@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -39,7 +40,7 @@ func (m *maintenance) begin(step plan.Step) {
 }
 
 // review ends the maintenance once the member is back in service.
-func (m *maintenance) review(o plan.Observation) {
+func (m *maintenance) review(o view.Observation) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s, _ := o.MemberOn(m.of.Host); s.Healthy && s.Serving() && !s.Host.Report.Pod.Switching && time.Until(m.until) > maintenanceLinger {

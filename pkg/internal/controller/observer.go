@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -86,8 +86,8 @@ func (ob *Observer) track(name string) *track {
 }
 
 // Observe reads the cluster afresh.
-func (ob *Observer) Observe(ctx context.Context, req state.ReportRequest) plan.Observation {
-	o := plan.Observation{State: ob.host.State()}
+func (ob *Observer) Observe(ctx context.Context, req state.ReportRequest) view.Observation {
+	o := view.Observation{State: ob.host.State()}
 	names := o.State.ExpectedHosts()
 	ob.mu.Lock()
 	for _, m := range ob.members {
@@ -99,7 +99,7 @@ func (ob *Observer) Observe(ctx context.Context, req state.ReportRequest) plan.O
 	slices.Sort(names)
 	names = slices.Compact(names)
 
-	o.Hosts = make([]plan.Host, len(names))
+	o.Hosts = make([]view.Host, len(names))
 	var asking sync.WaitGroup
 	for i, name := range names {
 		asking.Go(func() { o.Hosts[i] = ob.look(ctx, o.State, name, req) })
@@ -136,9 +136,9 @@ func (ob *Observer) addresses(d state.ClusterState, name string) (*track, []neti
 	return t, distinct
 }
 
-func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string, req state.ReportRequest) plan.Host {
+func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string, req state.ReportRequest) view.Host {
 	t, addresses := ob.addresses(d, name)
-	h := plan.Host{Name: name}
+	h := view.Host{Name: name}
 	report, err := t.report.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (state.Report, error) {
 		return ob.fetch(ctx, name, addresses, req)
 	}, ob.clusterChanged)
@@ -201,7 +201,7 @@ func (ob *Observer) twins(t *track, r state.Report) []string {
 }
 
 // checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.
-func (ob *Observer) checkLink(ctx context.Context, t *track, h plan.Host, d state.ClusterState) string {
+func (ob *Observer) checkLink(ctx context.Context, t *track, h view.Host, d state.ClusterState) string {
 	r := h.Report
 	if lagging := r.Phase == state.Running && r.Member != nil && !r.Member.Fresh; !lagging && r.Phase != state.NoData {
 		t.link.forget()

@@ -8,13 +8,16 @@ import (
 	"sync/atomic"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 // updateState writes a new cluster state the way raft commits an entry. The old state was read from a majority in this
 // leader's term (see Risk). The new one is committed once a majority has it and is still in that term.
-func (l *Loop) updateState(ctx context.Context, o plan.Observation, to state.ClusterState) error {
+func (l *Loop) updateState(ctx context.Context, o view.Observation, to state.ClusterState) error {
 	to = o.NextVersion(to)
 	l.lastSentVersion = to.Version
 	var accepted atomic.Int32
@@ -33,21 +36,21 @@ func (l *Loop) updateState(ctx context.Context, o plan.Observation, to state.Clu
 		})
 	}
 	sharing.Wait()
-	if need := plan.Majority(len(o.Voters())); int(accepted.Load()) < need {
+	if need := quorum.Majority(len(o.Voters())); int(accepted.Load()) < need {
 		return fmt.Errorf("only %d of the %d hosts needed confirmed it, so it may or may not take effect; see \"etcdpivot config get\"", accepted.Load(), need)
 	}
 	return nil
 }
 
 // Change makes a user's change, between two steps and on a fresh observation.
-func (l *Loop) Change(ctx context.Context, change state.Change, admin bool) (state.ChangeReply, error) {
+func (l *Loop) Change(ctx context.Context, c state.Change, admin bool) (state.ChangeReply, error) {
 	l.turn.Lock()
 	defer l.turn.Unlock()
 	o, err := l.observeAsLeader(ctx)
 	if err != nil {
 		return state.ChangeReply{}, err
 	}
-	to, steps, err := o.Accept(change, admin)
+	to, steps, err := change.Accept(o, c, admin)
 	if err != nil {
 		return state.ChangeReply{}, err
 	}
@@ -55,12 +58,12 @@ func (l *Loop) Change(ctx context.Context, change state.Change, admin bool) (sta
 	for _, step := range steps {
 		result.Steps = append(result.Steps, step.String())
 	}
-	if change.DryRun || o.AllHostsHave(to) {
+	if c.DryRun || o.AllHostsHave(to) {
 		return result, nil
 	}
 	result.State = o.NextVersion(to)
 	// A caller who hangs up must not leave the write half done.
-	return result, l.take(context.WithoutCancel(ctx), o, plan.UpdateState{What: change.Describe(to), To: to})
+	return result, l.take(context.WithoutCancel(ctx), o, plan.UpdateState{What: c.Describe(to), To: to})
 }
 
 // Serve takes the next step of a client's request, and reports whether that was the last.
@@ -71,7 +74,7 @@ func (l *Loop) Serve(ctx context.Context, r state.Request) (last bool, err error
 	if err != nil {
 		return false, err
 	}
-	step, last, err := o.StepFor(r)
+	step, last, err := plan.StepFor(o, r)
 	if step == nil {
 		return last, err
 	}

@@ -18,7 +18,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -105,12 +106,12 @@ func (h Host) checkClocks(ctx context.Context, f *findings) {
 			continue
 		}
 		compared++
-		if skew := answer.Reply.Clock.Sub(fault.Now()); skew.Abs() > plan.MaxSkew {
-			f.warn(fmt.Sprintf("the clock of %s is %s", answer.Reply.Name, plan.DescribeSkew(skew)), "run a time service, such as chrony, on every host")
+		if skew := answer.Reply.Clock.Sub(fault.Now()); skew.Abs() > view.MaxSkew {
+			f.warn(fmt.Sprintf("the clock of %s is %s", answer.Reply.Name, status.DescribeSkew(skew)), "run a time service, such as chrony, on every host")
 		}
 	}
 	if len(*f) == 0 && compared > 0 {
-		f.ok("within %s of %d other hosts", plan.MaxSkew, compared)
+		f.ok("within %s of %d other hosts", view.MaxSkew, compared)
 	}
 }
 

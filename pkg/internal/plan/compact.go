@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -14,26 +15,26 @@ const (
 	batchGap = 10 * time.Second
 	// minCompactRevisions exceeds what a compaction itself writes. Otherwise an idle cluster would compact forever.
 	minCompactRevisions = 2
-	// nearQuota is the percentage of the quota at which a database counts as nearly full.
-	nearQuota = 80
+	// NearQuota is the percentage of the quota at which a database counts as nearly full.
+	NearQuota = 80
 )
 
 // compact drops the history that is no longer retained, one batch at a time.
-func compact(o Observation) []Step {
-	store := o.store()
-	to := o.compactionGoal()
-	if to <= store.Compacted || o.alarmed(state.Corrupt) {
+func compact(o view.Observation) []Step {
+	store := o.Store()
+	to := compactionGoal(o)
+	if to <= store.Compacted || o.Alarmed(state.Corrupt) {
 		return nil
 	}
-	if s, busy := o.findMember(func(s MemberState) bool { return s.Healthy && s.Report.Store.Compacting }); busy {
+	if s, busy := o.FindMember(func(s view.MemberState) bool { return s.Healthy && s.Report.Store.Compacting }); busy {
 		return waitf("%s is compacting", s.Name)
 	}
 	return []Step{Compact{min(to, store.Compacted+compactBatch)}}
 }
 
 // compactionGoal returns the highest revision that the policy, the quota or a defrag request calls for compacting to.
-func (o Observation) compactionGoal() (goal int64) {
-	leader, cfg := o.leaderState(), o.State.Config.Maintenance.Compaction
+func compactionGoal(o view.Observation) (goal int64) {
+	leader, cfg := o.LeaderState(), o.State.Config.Maintenance.Compaction
 	store, retention := leader.Store, time.Duration(cfg.Retention)
 	consider := func(revision, least int64, pause time.Duration) {
 		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactBatch) {
@@ -42,15 +43,15 @@ func (o Observation) compactionGoal() (goal int64) {
 	}
 	// Leave recent revisions for lagging watchers. NOSPACE blocks writes, so then they cannot be waited for and must relist.
 	head := store.Recent
-	if /* guard: watchers-first */ o.alarmed(state.NoSpace) {
+	if /* guard: watchers-first */ o.Alarmed(state.NoSpace) {
 		head = store.Revision
 	}
-	if asked := o.askedRevision(); asked <= head {
+	if asked := askedRevision(o); asked <= head {
 		consider(asked, 0, 0)
 	}
-	switch nearlyFull := leader.ReachesQuotaPercent(leader.InUse, nearQuota); {
+	switch nearlyFull := leader.ReachesQuotaPercent(leader.InUse, NearQuota); {
 	case /* guard: compaction-off */ cfg.Mode == api.CompactionOff:
-	case nearlyFull && o.alarmed(state.NoSpace):
+	case nearlyFull && o.Alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)
 	case nearlyFull:
 		consider(head, minCompactRevisions, 30*time.Second)
@@ -69,8 +70,8 @@ func (o Observation) compactionGoal() (goal int64) {
 }
 
 // askedRevision is the revision that "etcdpivot defrag" compacts to. It is 0 if a recovery has lost that revision.
-func (o Observation) askedRevision() int64 {
-	if asked := o.State.Defrag; asked != nil && asked.Revision <= o.store().Revision {
+func askedRevision(o view.Observation) int64 {
+	if asked := o.State.Defrag; asked != nil && asked.Revision <= o.Store().Revision {
 		return asked.Revision
 	}
 	return 0

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -20,7 +21,7 @@ const (
 )
 
 // wantsDefrag reports whether the member is due for a defragmentation, whether or not that is safe now.
-func (o Observation) wantsDefrag(s MemberState) bool {
+func wantsDefrag(o view.Observation, s view.MemberState) bool {
 	if s.Report == nil {
 		return false
 	}
@@ -31,18 +32,18 @@ func (o Observation) wantsDefrag(s MemberState) bool {
 		return true
 	case !cfg.On():
 		return false
-	case o.alarmed(state.NoSpace):
+	case o.Alarmed(state.NoSpace):
 		// Half-filled pages count as in use, so defragment once even if the sizes promise no gain.
 		return m.ReachesQuotaPercent(m.Size, disarmBelow) && ( /* guard: defragment-once */ !m.Store.Defrag.DoneUnderAlarm || !m.ReachesQuotaPercent(m.InUse, disarmBelow) && /* guard: worth-again */ m.ReachesQuotaPercent(free, minGainUnderAlarm))
 	case m.Store.Defrag.DoneRecently && !m.ReachesQuotaPercent(free, 50):
 		return false
-	case m.ReachesQuotaPercent(m.Size, nearQuota) && m.ReachesQuotaPercent(free, minGainNearQuota):
+	case m.ReachesQuotaPercent(m.Size, NearQuota) && m.ReachesQuotaPercent(free, minGainNearQuota):
 		return true
 	}
 	return o.State.Installed && o.InWindow && free >= cfg.MinFree && free*100 >= m.Size*api.Size(cfg.FreePercent)
 }
 
-func whyNoDefragSpace(s MemberState) string {
+func whyNoDefragSpace(s view.MemberState) string {
 	return WhyNoDefragSpace(s.Name, s.Report.InUse, s.Report.Store.DiskFree, s.Host.Report.SetAside)
 }
 
@@ -57,42 +58,42 @@ func WhyNoDefragSpace(host string, inUse, diskFree api.Size, aside state.SetAsid
 	return ""
 }
 
-func defragTask(o Observation, s MemberState) maintenanceTask {
-	if !o.wantsDefrag(s) || whyNoDefragSpace(s) != "" {
+func defragTask(o view.Observation, s view.MemberState) maintenanceTask {
+	if !wantsDefrag(o, s) || whyNoDefragSpace(s) != "" {
 		return maintenanceTask{}
 	}
 	store, asked := s.Report.Store, cmp.Or(o.State.Defrag, &state.DefragRequest{})
-	task := maintenanceTask{step: Defragment{s.target(), asked.Serial, o.pause(s)}}
-	failed, anyFailed := o.findMember(func(s MemberState) bool { return s.Report != nil && s.Report.Store.Defrag.Failure != "" })
+	task := maintenanceTask{step: Defragment{targetOf(s), asked.Serial, pauseOf(o, s)}}
+	failed, anyFailed := o.FindMember(func(s view.MemberState) bool { return s.Report != nil && s.Report.Store.Defrag.Failure != "" })
 	switch {
 	case anyFailed:
 		task.prerequisite = Wait{fmt.Sprintf("defragmentation has stopped because it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
 	case store.Compacting:
 		task.prerequisite = Wait{s.Name + " is compacting"}
-	case store.Compacted < o.askedRevision(), o.compactsForAlarm():
+	case store.Compacted < askedRevision(o), compactsForAlarm(o):
 		task.prerequisite = Wait{"the history is compacted first"}
 	}
 	return task
 }
 
-func (o Observation) compactsForAlarm() bool {
-	leader := o.leaderState()
-	return o.alarmed(state.NoSpace) && o.State.Config.Maintenance.Compaction.Mode != api.CompactionOff &&
-		leader.ReachesQuotaPercent(leader.InUse, nearQuota) && leader.Store.Compacted < leader.Store.Revision
+func compactsForAlarm(o view.Observation) bool {
+	leader := o.LeaderState()
+	return o.Alarmed(state.NoSpace) && o.State.Config.Maintenance.Compaction.Mode != api.CompactionOff &&
+		leader.ReachesQuotaPercent(leader.InUse, NearQuota) && leader.Store.Compacted < leader.Store.Revision
 }
 
 // finishDefrag reports the members that are skipped for lack of disk space, and ends a request once all others have served it.
-func finishDefrag(o Observation) []Step {
+func finishDefrag(o view.Observation) []Step {
 	var steps []Step
 	pending := false
-	for _, s := range o.membersWhere(o.mustWaitFor) {
-		if o.wantsDefrag(s) && whyNoDefragSpace(s) != "" {
+	for _, s := range o.MembersWhere(o.MustWaitFor) {
+		if wantsDefrag(o, s) && whyNoDefragSpace(s) != "" {
 			steps = append(steps, Wait{whyNoDefragSpace(s)})
-		} else if o.wantsDefrag(s) || !s.Healthy || !s.Learner && !s.Serving() {
+		} else if wantsDefrag(o, s) || !s.Healthy || !s.Learner && !s.Serving() {
 			pending = true
 		}
 	}
-	if d := o.State; d.Defrag != nil && (!pending || d.Defrag.ForAlarm && !o.alarmed(state.NoSpace)) {
+	if d := o.State; d.Defrag != nil && (!pending || d.Defrag.ForAlarm && !o.Alarmed(state.NoSpace)) {
 		d.Defrag = nil
 		steps = append(steps, UpdateState{"the defragmentation that was asked for is done", d})
 	}

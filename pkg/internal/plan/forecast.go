@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -15,16 +16,16 @@ const maxForecast = 400
 // Forecast returns the steps that Next would take to reach the nodes of to, if each step
 // worked, each new host came up, and whatever is down stayed down. It leaves out routine steps.
 // Its error is what would stop it.
-func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
+func Forecast(o view.Observation, to state.ClusterState) ([]Step, error) {
 	if !o.Quorum {
-		return nil, errors.New(o.whyNoQuorum())
+		return nil, errors.New(view.WhyNoQuorum(o))
 	}
 	old := o.State
-	o = o.After(UpdateState{To: to})
-	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil }) {
+	o = After(o, UpdateState{To: to})
+	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return s.Report != nil }) {
 		// Work that is under way counts as done.
-		o.update(s.Name, func(r *state.Report) {
-			if s.busy() {
+		o.Update(s.Name, func(r *state.Report) {
+			if s.Busy() {
 				r.Member.Fresh, r.Member.Serving, r.Member.DrainedFor = true, !s.Learner, 0
 			}
 			r.Member.Store.Defrag.Running, r.Member.Store.Compacting, r.Member.Store.Streams = false, false, 0
@@ -34,26 +35,26 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 	for _, h := range o.Hosts {
 		// A host that is joining does not count as down.
 		s, member := o.MemberOn(h.Name)
-		switch joining := o.in(h, state.Starting) || o.in(h, state.Running); {
+		switch joining := o.In(h, state.Starting) || o.In(h, state.Running); {
 		case joining && !member && to.Wants(h.Name):
-			o.update(h.Name, func(r *state.Report) { r.Phase, r.Member = state.NoData, nil })
-		case joining && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < deadAfter:
-			o = o.After(Join{s.target()})
+			o.Update(h.Name, func(r *state.Report) { r.Phase, r.Member = state.NoData, nil })
+		case joining && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < view.DeadAfter:
+			o = After(o, Join{targetOf(s)})
 		}
 	}
 	for i := range o.Hosts {
 		if s, _ := o.MemberOn(o.Hosts[i].Name); !s.Healthy {
-			o.Hosts[i].Stalled = max(o.Hosts[i].Stalled, deadAfter)
+			o.Hosts[i].Stalled = max(o.Hosts[i].Stalled, view.DeadAfter)
 		}
-		o.update(o.Hosts[i].Name, func(r *state.Report) { r.Failures = nil })
+		o.Update(o.Hosts[i].Name, func(r *state.Report) { r.Failures = nil })
 	}
 	for i, n := range to.Config.Nodes {
 		if _, member := o.MemberOn(n.Name); !member && o.Host(n.Name).Report == nil {
 			if !n.Address.IsValid() {
 				n.Address = netip.AddrFrom4([4]byte{0, 0, 0, byte(i + 1)})
 			}
-			o.Hosts = slices.DeleteFunc(o.Hosts, func(h Host) bool { return h.Name == n.Name })
-			o.Hosts = append(o.Hosts, Host{Name: n.Name, Address: n.Address, Report: &state.Report{Phase: state.NoData, State: to, Level: state.CurrentLevel}})
+			o.Hosts = slices.DeleteFunc(o.Hosts, func(h view.Host) bool { return h.Name == n.Name })
+			o.Hosts = append(o.Hosts, view.Host{Name: n.Name, Address: n.Address, Report: &state.Report{Phase: state.NoData, State: to, Level: state.CurrentLevel}})
 		}
 	}
 
@@ -62,11 +63,11 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 		step := Next(o)
 		// A long backlog would be hundreds of steps.
 		if _, compacts := step.(Compact); compacts {
-			step = Compact{o.compactionGoal()}
+			step = Compact{compactionGoal(o)}
 		}
 		if wait, done := step.(Wait); done {
 			// An install that still lacks nodes may get no further, and that is no fault of this change.
-			if o.hasChangedNodesFrom(old) || !to.Installed && to.Vacancies() > 0 {
+			if hasChangedNodesFrom(o, old) || !to.Installed && to.Vacancies() > 0 {
 				return steps, nil
 			}
 			return steps, errors.New(wait.Why)
@@ -74,7 +75,7 @@ func Forecast(o Observation, to state.ClusterState) ([]Step, error) {
 		if !routine(step) {
 			steps = append(steps, step)
 		}
-		o = o.After(step)
+		o = After(o, step)
 	}
 	return steps, errors.New("the plan does not end")
 }
@@ -92,7 +93,7 @@ func routine(step Step) bool {
 
 // hasChangedNodesFrom reports whether every node that the state adds to old votes, and every node that it drops is no member.
 // What an earlier change has left undone does not count, or two dead nodes could each keep the other from being removed.
-func (o Observation) hasChangedNodesFrom(old state.ClusterState) bool {
+func hasChangedNodesFrom(o view.Observation, old state.ClusterState) bool {
 	toAdd := func(n api.Node) bool {
 		s, member := o.MemberOn(n.Name)
 		return !old.Wants(n.Name) && (!member || s.Learner)
@@ -105,51 +106,30 @@ func (o Observation) hasChangedNodesFrom(old state.ClusterState) bool {
 }
 
 // After returns the observation as it would be once the step has worked.
-func (o Observation) After(step Step) Observation {
-	o.Members, o.Hosts, o.memberStates = slices.Clone(o.Members), slices.Clone(o.Hosts), nil
+func After(o view.Observation, step Step) view.Observation {
+	o = o.Clone()
 	step.predict(&o)
 	return o
 }
 
-// entry returns the member's entry in the membership, for a prediction to change.
-func (o Observation) entry(id api.ID) *state.Member {
+// entryOf returns the member's entry in the membership, for a prediction to change.
+func entryOf(o view.Observation, id api.ID) *state.Member {
 	return &o.Members[slices.IndexFunc(o.Members, func(m state.Member) bool { return m.ID == id })]
 }
 
-func (o Observation) backInService(host string, change func(*state.Report)) {
+func backInService(o view.Observation, host string, change func(*state.Report)) {
 	s, _ := o.MemberOn(host)
-	o.update(host, func(r *state.Report) {
+	o.Update(host, func(r *state.Report) {
 		r.Member.Serving, r.Member.DrainedFor = !s.Learner, 0
 		change(r)
 	})
 }
 
-// WithFailures returns the observation with the failures that the host reported replaced.
-func (o Observation) WithFailures(host string, failures []state.Failure) Observation {
-	o.Hosts = slices.Clone(o.Hosts)
-	o.update(host, func(r *state.Report) { r.Failures = failures })
-	return o
-}
-
-// update changes a copy of the host's report, so that the observation it came from stays as it was.
-func (o Observation) update(host string, change func(*state.Report)) {
-	for i, h := range o.Hosts {
-		if h.Name == host && h.Report != nil {
-			r := *h.Report
-			if r.Member != nil {
-				r.Member = new(*r.Member)
-			}
-			change(&r)
-			o.Hosts[i].Report = &r
-		}
-	}
-}
-
-func (o Observation) unusedID() api.ID {
+func unusedID(o view.Observation) api.ID {
 	for id := api.ID(1); ; id++ {
 		_, taken := o.MemberByID(id)
 		_, remembered := o.State.Differences.Of(id)
-		if !taken && !remembered && !slices.ContainsFunc(o.Hosts, func(h Host) bool { return h.Report != nil && h.Report.MemberID == id }) {
+		if !taken && !remembered && !slices.ContainsFunc(o.Hosts, func(h view.Host) bool { return h.Report != nil && h.Report.MemberID == id }) {
 			return id
 		}
 	}

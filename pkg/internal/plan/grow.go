@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -13,8 +14,8 @@ import (
 const EtcdSettleTime = 5 * time.Second
 
 // joiners lists the nodes that could be added now, and after them the standby.
-func (o Observation) joiners() []Host {
-	var hosts []Host
+func joiners(o view.Observation) []view.Host {
+	var hosts []view.Host
 	nodes := o.State.Config.Nodes
 	if standby, waits := o.State.Standby(); waits {
 		nodes = append(slices.Clip(nodes), api.Node{Name: standby.Name})
@@ -22,7 +23,7 @@ func (o Observation) joiners() []Host {
 	for _, n := range nodes {
 		h := o.Host(n.Name)
 		// Behind a broken link a learner could never catch up, and would slow every other join.
-		if _, member := o.MemberOn(n.Name); !member && o.in(h, state.NoData) && h.BrokenLink == "" && o.tooOld(h) == nil {
+		if _, member := o.MemberOn(n.Name); !member && o.In(h, state.NoData) && h.BrokenLink == "" && o.TooOld(h) == nil {
 			hosts = append(hosts, h)
 		}
 	}
@@ -30,9 +31,9 @@ func (o Observation) joiners() []Host {
 }
 
 // addLearners adds every waiting node before any is promoted, because etcd lets a single voter add members without a delay.
-func addLearners(o Observation) []Step {
+func addLearners(o view.Observation) []Step {
 	var steps []Step
-	for _, h := range o.joiners() {
+	for _, h := range joiners(o) {
 		steps = append(steps, AddLearner{Host: h.Name, Address: h.Address})
 	}
 	return steps
@@ -40,58 +41,58 @@ func addLearners(o Observation) []Step {
 
 // unclaimed reports whether the member is a learner that no host has run. Only such a member may start on an empty
 // directory: any other has acknowledged raft entries or votes that the directory lacks.
-func (o Observation) unclaimed(s MemberState) bool {
-	return /* guard: new-learner */ !s.started && o.in(s.Host, state.NoData) && /* guard: new-member-id */ s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
+func unclaimed(o view.Observation, s view.MemberState) bool {
+	return /* guard: new-learner */ !s.Started && o.In(s.Host, state.NoData) && /* guard: new-member-id */ s.Host.Report.MemberID != s.ID && s.Host.Address == s.Address
 }
 
-func startLearners(o Observation) []Step {
+func startLearners(o view.Observation) []Step {
 	var steps []Step
-	for _, s := range o.membersWhere(o.unclaimed) {
+	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return unclaimed(o, s) }) {
 		if o.State.Keeps(s.Name) {
-			steps = append(steps, Join{s.target()})
+			steps = append(steps, Join{targetOf(s)})
 		}
 	}
 	return steps
 }
 
-func promoteLearners(o Observation) []Step {
+func promoteLearners(o view.Observation) []Step {
 	var steps []Step
-	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Learner && o.State.Wants(s.Name) }) {
+	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return s.Learner && o.State.Wants(s.Name) }) {
 		// Once there is a second voter, etcd refuses to add members until the connections have settled. Waiting that
 		// long for a late node therefore delays nothing, and may let it be added without that wait.
-		if len(o.Voters()) == 1 && (!o.allNodesAdded() || o.State.Vacancies() > 0) && s.Healthy && s.Report.Uptime < EtcdSettleTime {
+		if len(o.Voters()) == 1 && (!allNodesAdded(o) || o.State.Vacancies() > 0) && s.Healthy && s.Report.Uptime < EtcdSettleTime {
 			continue
 		}
-		if d := o.State; errors.Is(o.riskOfPromoting(s.target()), errProvisional) {
+		if d := o.State; errors.Is(riskOfPromoting(o, targetOf(s)), errProvisional) {
 			d.Provisional = false
 			return []Step{UpdateState{"the cluster is getting a second voter, and yields to no other", d}}
 		}
-		steps = append(steps, Promote{s.target()})
+		steps = append(steps, Promote{targetOf(s)})
 	}
 	return steps
 }
 
-func (o Observation) allNodesAdded() bool {
-	return o.count(func(s MemberState) bool { return o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
+func allNodesAdded(o view.Observation) bool {
+	return o.Count(func(s view.MemberState) bool { return o.State.Wants(s.Name) }) == len(o.State.Config.Nodes)
 }
 
-// awaitNodes only reports why each node is not serving yet.
-func awaitNodes(o Observation) []Step {
+// AwaitNodes only reports why each node is not serving yet.
+func AwaitNodes(o view.Observation) []Step {
 	var steps []Step
 	for _, n := range o.State.Config.Nodes {
 		if s, _ := o.MemberOn(n.Name); !s.Serving() {
-			steps = append(steps, Wait{o.describe(o.Host(n.Name))})
-		} else if o.unnamed(s) {
+			steps = append(steps, Wait{o.Describe(o.Host(n.Name))})
+		} else if unnamed(o, s) {
 			steps = append(steps, Wait{"etcd has yet to list " + n.Name + " by its name"})
 		}
 	}
 	if o.State.Vacancies() > 0 {
-		steps = append(steps, Wait{o.describeVacancies()})
+		steps = append(steps, Wait{view.DescribeVacancies(o)})
 	}
 	return steps
 }
 
 // unnamed reports whether etcd lists the member without a name. That can last 7 s past its promotion if raft drops its first proposal.
-func (o Observation) unnamed(s MemberState) bool {
+func unnamed(o view.Observation, s view.MemberState) bool {
 	return slices.ContainsFunc(o.Members, func(m state.Member) bool { return m.ID == s.ID && m.Name == "" })
 }

@@ -5,15 +5,17 @@ package plan
 import (
 	"slices"
 	"strings"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 )
 
 // A rule proposes steps, the most urgent first, or says what it is waiting for. It need not check the quorum: Next
 // passes every proposal through Risk.
-type rule func(Observation) []Step
+type rule func(view.Observation) []Step
 
 var rules = []rule{
 	shareState,
-	recordDifferences,
+	RecordDifferences,
 	replaceOutvoted,
 	removeDead,
 	followAddresses,
@@ -34,16 +36,16 @@ var rules = []rule{
 	drill,
 	raiseLevel,
 	retireCredentials,
-	awaitNodes,
+	AwaitNodes,
 }
 
 // Next returns the first step that is due and safe, or a Wait with every reason why none is.
 // A step that has just failed is passed over, so that one bad host cannot block the rest.
-func Next(o Observation) Step {
+func Next(o view.Observation) Step {
 	if !o.Quorum {
-		return Wait{o.whyNoQuorum()}
+		return Wait{view.WhyNoQuorum(o)}
 	}
-	o.memberStates = o.MemberStates()
+	o = o.Cached()
 	active := rules
 	if /* guard: migration-rules */ o.State.Migration != nil {
 		active = migrationRules
@@ -51,7 +53,7 @@ func Next(o Observation) Step {
 	var reasons []string
 	for _, propose := range active {
 		for _, step := range propose(o) {
-			why := o.whyBlocked(step)
+			why := whyBlocked(o, step)
 			if why == "" {
 				return step
 			}
@@ -64,11 +66,11 @@ func Next(o Observation) Step {
 	return Wait{strings.Join(reasons, "; ")}
 }
 
-func (o Observation) whyBlocked(step Step) string {
+func whyBlocked(o view.Observation, step Step) string {
 	if wait, ok := step.(Wait); ok {
 		return wait.Why
 	}
-	if risk := o.Risk(step); risk != nil {
+	if risk := Risk(o, step); risk != nil {
 		return risk.Error()
 	}
 	leader, _ := o.MemberByID(o.Leader)

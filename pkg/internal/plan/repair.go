@@ -1,65 +1,50 @@
 package plan
 
 import (
-	"time"
-
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
-)
-
-const (
-	// deadAfter is longer than a process restart. After it, an unwanted member that is down is no longer waited for.
-	deadAfter = 10 * time.Second
-	// A learner shows no progress while it opens the snapshot that it received, and larger snapshots take longer.
-	stallAfter  = 30 * time.Second
-	stallPerGiB = 30 * time.Second
 )
 
 // removeDead removes the members that will never serve again. It never removes a voter in the config just because it is
 // down: that takes a report from the voter's own host that the data is gone.
-func removeDead(o Observation) []Step {
+func removeDead(o view.Observation) []Step {
 	var steps []Step
 	for _, s := range o.MemberStates() {
-		if why := o.whyDead(s); why != "" {
-			steps = append(steps, Remove{s.target(), why})
+		if why := whyDead(o, s); why != "" {
+			steps = append(steps, Remove{targetOf(s), why})
 		}
 	}
 	return steps
 }
 
-func (o Observation) whyDead(s MemberState) string {
+func whyDead(o view.Observation, s view.MemberState) string {
 	wanted := o.State.Keeps(s.Name)
 	switch {
 	case /* guard: unwanted-learner */ s.Learner && /* guard: unwanted-learner */ !wanted:
 		return "which is not in the config"
 	case s.Healthy:
 		return ""
-	case /* guard: no-data */ o.in(s.Host, state.NoData) && !o.unclaimed(s):
+	case /* guard: no-data */ o.In(s.Host, state.NoData) && !unclaimed(o, s):
 		return "whose data is gone"
-	case s.Learner && /* guard: stalled-learner */ s.Host.Stalled > o.stallLimit():
+	case s.Learner && /* guard: stalled-learner */ s.Host.Stalled > view.StallLimit(o):
 		return "a learner that has stalled"
-	case /* guard: wanted-voter */ wanted, s.Host.Name != "" && s.Host.Stalled < deadAfter:
+	case /* guard: wanted-voter */ wanted, s.Host.Name != "" && s.Host.Stalled < view.DeadAfter:
 		return ""
 	case /* guard: dead-node */ s.Name != api.BootstrapName:
 		return "which is down and not in the config"
-	case /* guard: dead-bootstrap-held */ !o.State.AwaitsRelease() && ( /* guard: nodes-serve */ o.fullyServing() || /* guard: joiner-waits */ len(o.joiners()) > 0):
+	case /* guard: dead-bootstrap-held */ !o.State.AwaitsRelease() && ( /* guard: nodes-serve */ o.FullyServing() || /* guard: joiner-waits */ len(joiners(o)) > 0):
 		// Keep the bootstrap member until it is not needed or blocks a join, because it may come back and vote.
 		return "which is down and no longer needed"
 	}
 	return ""
 }
 
-func (o Observation) stallLimit() time.Duration {
-	return stallAfter + time.Duration(float64(stallPerGiB)*float64(o.dataSize())/float64(api.GiB))
-}
-
-func (o Observation) dataSize() api.Size { return o.leaderState().Size }
-
 // followAddresses updates the peer address of a member whose host has moved, so that the member keeps its data.
-func followAddresses(o Observation) []Step {
+func followAddresses(o view.Observation) []Step {
 	var steps []Step
-	for _, s := range o.membersWhere(func(s MemberState) bool { return s.Report != nil && /* guard: moved */ s.Host.Address != s.Address }) {
-		steps = append(steps, Readdress{s.target(), s.Host.Address})
+	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return s.Report != nil && /* guard: moved */ s.Host.Address != s.Address }) {
+		steps = append(steps, Readdress{targetOf(s), s.Host.Address})
 	}
 	return steps
 }

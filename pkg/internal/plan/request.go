@@ -1,13 +1,14 @@
 package plan
 
 import (
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // StepFor returns the next step of a request, and whether that is the last. It is nil if nothing is left to do.
 // A refusal of kind NotYet may pass within seconds.
-func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) {
+func StepFor(o view.Observation, r state.Request) (step Step, last bool, err error) {
 	s, member := o.MemberByID(r.Member)
 	if !member {
 		return nil, false, fail.Unsafe.Errorf("%s is not a member", r.Member)
@@ -18,26 +19,26 @@ func (o Observation) StepFor(r state.Request) (step Step, last bool, err error) 
 		if s.ID == o.Leader {
 			return nil, true, nil
 		} else if !s.Healthy || !s.Serving() {
-			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
+			return nil, false, fail.NotYet.Errorf("%s", o.Describe(s.Host))
 		}
-		return MoveLeader{s.target()}, true, nil
+		return MoveLeader{targetOf(s)}, true, nil
 	case state.ActionRemove:
-		if risk := o.riskOfRemovingByHand(s); risk != nil {
+		if risk := riskOfRemovingByHand(o, s); risk != nil {
 			return nil, false, fail.NotYet.Wrap(risk)
 		}
-		step = Remove{s.target(), "as a client asked"}
+		step = Remove{targetOf(s), "as a client asked"}
 		if steps = []Step{step}; s.Healthy && !s.Learner {
-			steps = o.takeOutOfService(s, step)
+			steps = takeOutOfService(o, s, step)
 		}
 	case state.ActionDefragment:
 		if s.Report == nil {
-			return nil, false, fail.NotYet.Errorf("%s", o.describe(s.Host))
+			return nil, false, fail.NotYet.Errorf("%s", o.Describe(s.Host))
 		} else if why := whyNoDefragSpace(s); why != "" {
 			return nil, false, fail.Unsafe.Errorf("%s", why)
 		}
-		step = Defragment{s.target(), s.Report.Store.Defrag.Served, o.pause(s)}
-		if steps = o.beginTask(maintenanceTask{step: step}, s); o.whyBlocked(steps[0]) != "" {
-			return nil, false, fail.NotYet.Errorf("%s", o.whyBlocked(steps[0]))
+		step = Defragment{targetOf(s), s.Report.Store.Defrag.Served, pauseOf(o, s)}
+		if steps = beginTask(o, maintenanceTask{step: step}, s); whyBlocked(o, steps[0]) != "" {
+			return nil, false, fail.NotYet.Errorf("%s", whyBlocked(o, steps[0]))
 		}
 	default:
 		return nil, false, fail.Invalid.Errorf("%q is not an action that this etcdpivot supports", r.Action)

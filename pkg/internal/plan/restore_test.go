@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/rescue"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -27,7 +28,7 @@ func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
 	} {
 		s := &story{t: t, cluster: defaultState()}
 		s.configure(tc.config)
-		restore, err := s.observation(tc.given).PlanFence(strings.Fields(tc.lost))
+		restore, err := rescue.PlanFence(s.observation(tc.given), strings.Fields(tc.lost))
 		if got := outcome(err, fmt.Sprint(restore.Need, " of ", restore.Fence)); !strings.HasPrefix(got, tc.want) {
 			t.Errorf("%s, with %q lost:\n got: %s\nwant: %s", tc.given, tc.lost, got, tc.want)
 		}
@@ -60,7 +61,7 @@ func TestRecoveryRanksLogsAsAnElectionDoes(t *testing.T) {
 		s := &story{t: t, cluster: defaultState()}
 		s.cluster.Config.Nodes = nodes("cp-1", "cp-2", "cp-3", "cp-4", "cp-5")[:strings.Count(tc.given, "voter")]
 		s.cluster = s.cluster.WithConfig(s.cluster.Config)
-		restore, err := s.observation(tc.given).PlanRecovery(strings.Fields(tc.lost), tc.positions)
+		restore, err := rescue.PlanRecovery(s.observation(tc.given), strings.Fields(tc.lost), tc.positions)
 		if got := outcome(err, restore.Host); !strings.HasPrefix(got, tc.want) {
 			t.Errorf("%v, with %q lost:\n got: %s\nwant: %s", tc.positions, tc.lost, got, tc.want)
 		}
@@ -81,7 +82,7 @@ func TestARestoreStartsOnNoHostThatMayGoDown(t *testing.T) {
 	} {
 		s := &story{t: t, cluster: defaultState()}
 		s.configure(tc.config)
-		host, err := s.observation(tc.given).RestoreHost("cp-1")
+		host, err := rescue.RestoreHost(s.observation(tc.given), "cp-1")
 		if got := outcome(err, host.Name); !strings.HasPrefix(got, tc.want) {
 			t.Errorf("%s; %s:\n got: %s\nwant: %s", tc.config, tc.given, got, tc.want)
 		}
@@ -110,7 +111,7 @@ func TestARecoveryStartsOnNoHostThatMayGoDown(t *testing.T) {
 		s.cluster = s.cluster.WithConfig(s.cluster.Config)
 		s.configure(tc.config)
 		o := s.observation(tc.first + "; cp-2 voter; cp-3 voter silent; cp-4 voter silent; cp-5 voter silent")
-		restore, err := o.PlanRecovery([]string{"cp-3", "cp-4", "cp-5"}, []state.Position{{Host: "cp-1", Index: 10 + tc.lead}, {Host: "cp-2", Index: 10}})
+		restore, err := rescue.PlanRecovery(o, []string{"cp-3", "cp-4", "cp-5"}, []state.Position{{Host: "cp-1", Index: 10 + tc.lead}, {Host: "cp-2", Index: 10}})
 		if got := outcome(err, restore.Host); !strings.HasPrefix(got, tc.want) {
 			t.Errorf("%s; %s, %d ahead:\n got: %s\nwant: %s", tc.config, tc.first, tc.lead, got, tc.want)
 		}

@@ -1,87 +1,87 @@
 package plan
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// nextToRemove returns the next voter to remove: the bootstrap member, or a node that is no longer in the config. It
-// returns none until every node serves, so a replacement is always added first, and none while it may hold the right data.
-func (o Observation) nextToRemove() (MemberState, bool) {
-	if /* guard: add-first */ !o.nodesServing() || o.inDispute() {
-		return MemberState{}, false
-	}
-	leaving := func(s MemberState) bool {
-		if s.Name == api.BootstrapName {
-			return /* guard: hand-over-held */ !o.State.AwaitsRelease() && /* guard: all-joined */ o.State.Vacancies() == 0 && !o.awaitsFirstPublication()
-		}
-		return !s.Learner && !o.State.Wants(s.Name)
-	}
-	// Finish with a member that is already drained, or it would block the others.
-	if s, ok := o.findMember(func(s MemberState) bool { return leaving(s) && s.drained() }); ok {
-		return s, true
-	}
-	return o.findMember(leaving)
-}
-
 // removeLeaving takes a live member out once nothing depends on it.
-func removeLeaving(o Observation) []Step {
-	s, ok := o.nextToRemove()
+func removeLeaving(o view.Observation) []Step {
+	s, ok := view.NextToRemove(o)
 	if !ok {
-		return o.awaitRelease()
+		return awaitRelease(o)
 	}
 	switch {
 	case !s.Healthy:
-		return waitf("%s", o.describe(s.Host))
-	case /* guard: unlist-first */ o.mayBeListed(s):
+		return waitf("%s", o.Describe(s.Host))
+	case /* guard: unlist-first */ view.MayBeListed(o, s):
 		return waitf("the Endpoints may still list %s", s.Name)
 	case s.Host.Report.Backup.Uncopied:
 		return waitf("the other nodes are copying the snapshots of %s", s.Name)
 	}
-	return o.takeOutOfService(s, Remove{s.target(), "which has handed over"})
+	return takeOutOfService(o, s, Remove{targetOf(s), "which has handed over"})
 }
 
 // takeOutOfService returns the next step of the only way out of service: move leadership, drain, and then the given step.
-func (o Observation) takeOutOfService(s MemberState, then Step) []Step {
+func takeOutOfService(o view.Observation, s view.MemberState, then Step) []Step {
 	switch {
 	case /* guard: leader-moves */ s.ID == o.Leader:
 		// Move leadership before the clients, because watches that reopen during an election would fail.
-		if to, ok := o.Successor(s.ID); ok {
+		if to, ok := Successor(o, s.ID); ok {
 			return []Step{MoveLeader{to}}
 		}
 		return waitf("no node is fresh enough to lead")
 	case /* guard: drain-planned */ s.Report.DrainedFor < drainMargin:
-		return []Step{Drain{s.target()}}
+		return []Step{Drain{targetOf(s)}}
 	}
 	return []Step{then}
 }
 
 // awaitRelease reports a Wait if progress depends on the user releasing the bootstrap member.
-func (o Observation) awaitRelease() []Step {
+func awaitRelease(o view.Observation) []Step {
 	switch boot, member := o.MemberOn(api.BootstrapName); {
 	case !member || !o.State.AwaitsRelease():
-	case o.fullyServing():
+	case o.FullyServing():
 		return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
-	case boot.Host.Stalled >= deadAfter && len(o.joiners()) > 0:
+	case boot.Host.Stalled >= view.DeadAfter && len(joiners(o)) > 0:
 		return waitf(`%s is down, and bootstrap.removal is Manual; start it, or run "etcdpivot release" to go on without it`, boot.Name)
 	}
 	return nil
 }
 
 // RiskOfErasing says why a host that has left must keep its copy of the data, or returns nil.
-func (o Observation) RiskOfErasing(host string, member api.ID) error {
+func RiskOfErasing(o view.Observation, host string, member api.ID) error {
 	_, listed := o.MemberByID(member)
 	_, runs := o.MemberOn(host)
 	switch {
-	case /* guard: erase-quorum */ !o.Quorum || /* guard: erase-quorum */ o.voterCount().spare() < 0:
+	case /* guard: erase-quorum */ !o.Quorum || /* guard: erase-quorum */ CountVoters(o).spare() < 0:
 		return fail.NotYet.Errorf("no healthy majority of the voters answers")
 	case listed || runs || o.State.Keeps(host):
 		return fail.Unsafe.Errorf("%s has not left the cluster", host)
 	case !o.State.Installed:
 		return fail.NotYet.Errorf("the install is not complete")
-	case o.inDispute() || o.alarmed(state.Corrupt):
+	case o.InDispute() || o.Alarmed(state.Corrupt):
 		return fail.Unsafe.Errorf("the members' data differs")
 	}
 	return nil
+}
+
+// Successor picks the next leader after the given member. It prefers a node that stays, then one that does not limp, and then
+// the one connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
+func Successor(o view.Observation, after api.ID) (Target, bool) {
+	candidates := o.MembersWhere(func(s view.MemberState) bool {
+		return s.ID != after && !o.Cordoned(s) && !o.Outvoted(s) && o.TooOld(s.Host) == nil && /* guard: successor-serves */ s.Healthy && /* guard: successor-serves */ s.Serving()
+	})
+	if len(candidates) == 0 {
+		return Target{}, false
+	}
+	slices.SortStableFunc(candidates, func(a, b view.MemberState) int { return cmp.Compare(b.Report.Uptime, a.Report.Uptime) })
+	candidates = slices.Concat(slices.DeleteFunc(slices.Clone(candidates), view.MemberState.Slow), candidates)
+	staying := slices.IndexFunc(candidates, func(s view.MemberState) bool { return o.State.Wants(s.Name) && !s.Terminating() })
+	return targetOf(candidates[max(staying, 0)]), true
 }

@@ -1,15 +1,20 @@
 package plan
 
+import (
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+)
+
 // Indispensable reports whether stopping the host's member would lose quorum, counting the other hosts that are shutting down.
-func (o Observation) Indispensable(host string) bool {
+func Indispensable(o view.Observation, host string) bool {
 	s, _ := o.MemberOn(host)
-	staying := o.count(func(other MemberState) bool {
-		return other.ID != s.ID && !other.Learner && !other.terminating() && (other.Healthy || other.Serving())
+	staying := o.Count(func(other view.MemberState) bool {
+		return other.ID != s.ID && !other.Learner && !other.Terminating() && (other.Healthy || other.Serving())
 	})
-	return (s.Serving() || s.Healthy && !s.Learner) && staying < Majority(len(o.Voters()))
+	return (s.Serving() || s.Healthy && !s.Learner) && staying < quorum.Majority(len(o.Voters()))
 }
 
 // HasClients reports whether a consumer is connected to any member.
-func (o Observation) HasClients() bool {
-	return o.count(func(s MemberState) bool { return s.Report != nil && s.Report.Clients > 0 }) > 0
+func HasClients(o view.Observation) bool {
+	return o.Count(func(s view.MemberState) bool { return s.Report != nil && s.Report.Clients > 0 }) > 0
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 )
 
 // Step is one thing to do next. Each kind of step is a type that has its description, its risk
@@ -16,9 +17,9 @@ type Step interface {
 	// Kind names the step in metrics and events, and keeps its spelling in every release.
 	Kind() string
 	// risk says why the step is unsafe now, or returns nil. Only Observation.Risk calls it, and only with a quorum.
-	risk(o Observation) error
+	risk(o view.Observation) error
 	// predict changes o to what would be observed once the step has worked. Only Observation.After calls it.
-	predict(o *Observation)
+	predict(o *view.Observation)
 }
 
 // Target is the member that a step acts on.
@@ -39,9 +40,11 @@ func (t Target) Member() Target { return t }
 // Wait does nothing. An empty Why means that nothing is left to do.
 type Wait struct{ Why string }
 
-func (s Wait) String() string       { return s.Why }
-func (Wait) Kind() string           { return "Wait" }
-func (Wait) risk(Observation) error { return nil }
-func (Wait) predict(*Observation)   {}
+func (s Wait) String() string            { return s.Why }
+func (Wait) Kind() string                { return "Wait" }
+func (Wait) risk(view.Observation) error { return nil }
+func (Wait) predict(*view.Observation)   {}
 
 func waitf(format string, args ...any) []Step { return []Step{Wait{fmt.Sprintf(format, args...)}} }
+
+func targetOf(s view.MemberState) Target { return Target{ID: s.ID, Host: s.Name} }

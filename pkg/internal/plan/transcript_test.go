@@ -10,6 +10,9 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -75,7 +78,7 @@ type story struct {
 	asserted bool
 	cluster  state.ClusterState
 	inWindow bool
-	o        plan.Observation
+	o        view.Observation
 	last     plan.Step
 	applied  state.ClusterState
 	forecast []string
@@ -112,43 +115,43 @@ func (s *story) read(line string) {
 		leader, _ := s.o.MemberByID(s.o.Leader)
 		s.o = s.o.WithFailures(leader.Name, []state.Failure{{Step: step, Why: why}})
 	case "then":
-		s.o = s.o.After(s.last)
+		s.o = plan.After(s.o, s.last)
 		fallthrough
 	case "next":
 		s.last = plan.Next(s.o)
 		s.expect(wording(s.last), rest)
 	case "relieve":
-		_, step, due := s.o.Relief(question)
+		_, step, due := plan.Relief(s.o, question)
 		s.expect(map[bool]string{true: step.String(), false: "nothing"}[due], answer)
 	case "old":
 		var hosts []string
-		for _, g := range s.o.Status().Gateways {
+		for _, g := range status.Of(s.o).Gateways {
 			if g.Outdated {
 				hosts = append(hosts, g.Host)
 			}
 		}
 		s.expect(cmp.Or(strings.Join(hosts, " "), "none"), rest)
 	case "risk":
-		s.expect(outcome(s.o.Risk(s.step(question)), "safe"), answer)
+		s.expect(outcome(plan.Risk(s.o, s.step(question)), "safe"), answer)
 	case "ask":
 		action, host, _ := strings.Cut(question, " ")
-		step, last, err := s.o.StepFor(state.Request{Action: state.Action(action), Member: idOf(host)})
+		step, last, err := plan.StepFor(s.o, state.Request{Action: state.Action(action), Member: idOf(host)})
 		s.last = step
 		s.expect(outcome(err, fmt.Sprintf("%v; last: %t", step, last)), answer)
 		if step != nil {
-			s.o = s.o.After(step)
+			s.o = plan.After(s.o, step)
 		}
 	case "stop":
-		s.expect(fmt.Sprintf("indispensable: %t; clients: %t", s.o.Indispensable(question), s.o.HasClients()), answer)
+		s.expect(fmt.Sprintf("indispensable: %t; clients: %t", plan.Indispensable(s.o, question), plan.HasClients(s.o)), answer)
 	case "lock":
-		s.expect(cmp.Or(s.o.Status().Cordon.WaitingFor, "ready"), rest)
+		s.expect(cmp.Or(status.Of(s.o).Cordon.WaitingFor, "ready"), rest)
 	case "stage":
-		s.expect(string(s.o.Status().Stage), rest)
+		s.expect(string(status.Of(s.o).Stage), rest)
 	case "cond":
-		c := s.o.Status().Condition(api.ConditionType(question))
+		c := status.Of(s.o).Condition(api.ConditionType(question))
 		s.expect(fmt.Sprintf("%s %s: %s", c.Status, c.Reason, c.Message), answer)
 	case "notes":
-		s.expect(notes(s.o.Status(), question), answer)
+		s.expect(notes(status.Of(s.o), question), answer)
 	case "apply":
 		s.endForecast()
 		s.expect(s.apply(question), answer)
@@ -159,15 +162,15 @@ func (s *story) read(line string) {
 		s.expect(s.forecast[0], rest)
 		s.forecast = s.forecast[1:]
 	case "valid":
-		s.expect(whyValid(s.o.Status()), rest)
+		s.expect(whyValid(status.Of(s.o)), rest)
 	case "erase":
-		s.expect(outcome(s.o.RiskOfErasing(question, idOf(question)), "safe"), answer)
+		s.expect(outcome(plan.RiskOfErasing(s.o, question, idOf(question)), "safe"), answer)
 	case "gateway":
 		s.expect(s.applied.Config.GatewayImage, rest)
 	case "moves":
 		s.expect(migrationWording(s.applied.Migration), rest)
 	case "stock":
-		s.expect(stockMembers(s.o.Status()), rest)
+		s.expect(stockMembers(status.Of(s.o)), rest)
 	case "swap":
 		s.expect(outcome(riskOfSwapping(clauses(question)), "safe"), answer)
 	case "admit":
@@ -182,7 +185,8 @@ func (s *story) read(line string) {
 }
 
 func (s *story) apply(text string) string {
-	d, steps, err := s.o.Accept(s.change(text))
+	asked, admin := s.change(text)
+	d, steps, err := change.Accept(s.o, asked, admin)
 	s.applied = d
 	for _, step := range steps {
 		s.forecast = append(s.forecast, step.String())

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -241,7 +242,7 @@ func (s *story) copies(text string) (first, second state.ClusterState) {
 
 // hostBuilder collects the words that describe one host.
 type hostBuilder struct {
-	plan.Host
+	view.Host
 	report            state.Report
 	member            *state.Member
 	state             state.MemberReport
@@ -251,13 +252,13 @@ type hostBuilder struct {
 }
 
 // observation goes through Merged, as the control loop's does.
-func (s *story) observation(text string) plan.Observation {
+func (s *story) observation(text string) view.Observation {
 	var builders []*hostBuilder
 	var members []state.Member
 	var leader api.ID
 	for _, words := range clauses(text) {
 		name := words[0]
-		k := &hostBuilder{Host: plan.Host{Name: name, Address: addressOf(name, 0)}}
+		k := &hostBuilder{Host: view.Host{Name: name, Address: addressOf(name, 0)}}
 		k.report = state.Report{Name: name, State: s.cluster, Phase: state.NoData, Level: state.CurrentLevel}
 		if s.cluster.Switched() {
 			k.report.Trust.Accepts = []string{s.cluster.Root}
@@ -275,7 +276,7 @@ func (s *story) observation(text string) plan.Observation {
 	}
 	slices.SortFunc(members, func(a, b state.Member) int { return strings.Compare(a.Name, b.Name) })
 
-	o := plan.Observation{State: s.cluster, InWindow: s.inWindow}
+	o := view.Observation{State: s.cluster, InWindow: s.inWindow}
 	for _, k := range builders {
 		if k.runs {
 			k.state.Members, k.state.Leader, k.state.Fresh = members, leader, k.state.Fresh && leader != 0

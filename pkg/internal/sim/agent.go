@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -80,7 +81,7 @@ func (w *world) stopMember(h *node) {
 	if h.leads() && !h.stock {
 		t := w.beginTurn(h)
 		o := w.observe(t)
-		if to, ok := o.Successor(o.Leader); ok && o.Leader == h.data.id {
+		if to, ok := plan.Successor(o, o.Leader); ok && o.Leader == h.data.id {
 			w.checkSuccessor(w.host(to.Host))
 			w.campaign(w.host(to.Host), true)
 		}
@@ -201,7 +202,7 @@ func (w *world) runMember(h *node) {
 
 // erase is the last thing that the bootstrap host does.
 func (w *world) erase(h *node) {
-	if o := w.observeAsUser(h.side); h.data != nil && !h.agentBlocked && o.State.Cluster == h.data.cluster.Identity && o.RiskOfErasing(h.name, h.data.id) == nil {
+	if o := w.observeAsUser(h.side); h.data != nil && !h.agentBlocked && o.State.Cluster == h.data.cluster.Identity && plan.RiskOfErasing(o, h.name, h.data.id) == nil {
 		w.say("%s erases its data", h.name)
 		w.checkErase(h)
 		w.tally["bootstrap hosts erased"]++

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -32,7 +33,7 @@ var cordons = onLeader("a script runs cordon", func(w *world, l *node, e event) 
 		return
 	}
 	for range e.who / 2 % 8 {
-		if c := w.observeAsUser(0).Status().Cordon; c != nil && c.Host == h.name && c.Ready && w.now < began+ttl {
+		if c := status.Of(w.observeAsUser(0)).Cordon; c != nil && c.Host == h.name && c.Ready && w.now < began+ttl {
 			w.say("%s can be switched off", h.name)
 			w.checkCanBeSwitchedOff(h)
 			w.lock = lock{h, w.now, began + ttl}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -40,7 +41,7 @@ type failure struct {
 // A turn is one pass of observe, plan, act. Anything may happen between its parts.
 type turn struct {
 	by    *node
-	o     plan.Observation
+	o     view.Observation
 	asked hostSet
 	step  plan.Step
 	fence state.Fence
@@ -77,7 +78,7 @@ func (w *world) beginTurn(h *node) *turn {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	t.o = plan.Observation{State: *h.desired, Hosts: make([]plan.Host, len(names)), InWindow: true, LastSentVersion: h.loop.lastSent}
+	t.o = view.Observation{State: *h.desired, Hosts: make([]view.Host, len(names)), InWindow: true, LastSentVersion: h.loop.lastSent}
 	for i, name := range names {
 		t.o.Hosts[i].Name = name
 	}
@@ -136,7 +137,7 @@ func (t *track) stalled(r *state.Report, now time.Duration) time.Duration {
 	return now - t.movingAt
 }
 
-func (w *world) observe(t *turn) plan.Observation {
+func (w *world) observe(t *turn) view.Observation {
 	w.ask(t, everyHost)
 	if t.o = t.o.Merged(); len(t.o.Members) > 0 {
 		t.by.loop.members = t.o.Members

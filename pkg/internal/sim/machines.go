@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -78,7 +79,7 @@ var comingAndGoing = []*eventKind{
 		// Only the leader's own copy is sure to be no newer than what it will observe.
 		twin := state.Applicant{Token: w.newToken(1, time.Hour).Token, Name: h.name, Key: "twin", Address: addressOf(h.index, 2)}
 		if t := w.beginTurn(l); l.loop.turn == nil && w.observeAsLeader(t) && slices.Contains(t.o.State.ExpectedHosts(), h.name) {
-			if _, _, err := t.o.Accept(state.Change{Enrol: &twin}, false); err == nil {
+			if _, _, err := change.Accept(t.o, state.Change{Enrol: &twin}, false); err == nil {
 				w.violate(asAsked, "a second machine is enrolled as %s", h.name)
 			}
 		}

@@ -6,8 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/rescue"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -26,7 +27,7 @@ var disaster = &eventKind{func(w *world, e event) {
 }}
 
 // observeAsUser reads the hosts that a command on that side of a partition reaches.
-func (w *world) observeAsUser(side int) (o plan.Observation) {
+func (w *world) observeAsUser(side int) (o view.Observation) {
 	reached := func(h *node) bool { return h.awake() && h.side == side && !h.agentBlocked }
 	for _, h := range w.hosts {
 		if reached(h) && !w.isRival(h.desired.Cluster) && h.desired.Newer(o.State) {
@@ -35,7 +36,7 @@ func (w *world) observeAsUser(side int) (o plan.Observation) {
 	}
 	for _, name := range o.State.ExpectedHosts() {
 		h := w.host(name)
-		seen := plan.Host{Name: name, Address: h.address}
+		seen := view.Host{Name: name, Address: h.address}
 		if reached(h) && h.issuerGeneration >= o.State.Enrolment(name).IssuerGeneration {
 			seen.Report = w.report(h)
 		}
@@ -97,10 +98,10 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 	return true
 }
 
-func (w *world) planReplacement(o plan.Observation, lost []string, fromSnapshot bool) (state.Restore, error) {
+func (w *world) planReplacement(o view.Observation, lost []string, fromSnapshot bool) (state.Restore, error) {
 	if fromSnapshot {
-		r, err := o.PlanFence(lost)
-		first, none := o.RestoreHost("")
+		r, err := rescue.PlanFence(o, lost)
+		first, none := rescue.RestoreHost(o, "")
 		r.Host, r.Address, r.Digest = first.Name, first.Address, "snapshot"
 		return r, cmp.Or(err, none)
 	}
@@ -110,7 +111,7 @@ func (w *world) planReplacement(o plan.Observation, lost []string, fromSnapshot 
 			positions = append(positions, h.position())
 		}
 	}
-	return o.PlanRecovery(lost, positions)
+	return rescue.PlanRecovery(o, lost, positions)
 }
 
 func (h *node) position() state.Position {
@@ -145,7 +146,7 @@ func (w *world) activate(h *node) {
 }
 
 // checkRecovery wants every acknowledged write that a host that answered still has.
-func (w *world) checkRecovery(o plan.Observation, chosen *node) {
+func (w *world) checkRecovery(o view.Observation, chosen *node) {
 	if o.State.Differences.Outvoted(chosen.data.id) {
 		w.violate(rightData, "the recovery goes on from %s, which has been outvoted", chosen.name)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -170,7 +171,7 @@ func (w *world) updateState(t *turn, to state.ClusterState, send sender) error {
 			return err
 		})
 	}
-	if accepted < plan.Majority(len(t.o.Voters())) {
+	if accepted < quorum.Majority(len(t.o.Voters())) {
 		return errors.New("too few hosts confirmed it")
 	}
 	w.checkConfirmed(c, v)

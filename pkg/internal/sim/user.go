@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -38,7 +39,7 @@ func (w *world) changeAs(h *node, c state.Change, admin bool) (d *state.ClusterS
 	if !w.observeAsLeader(t) {
 		return nil, false
 	}
-	to, _, err := t.o.Accept(c, admin)
+	to, _, err := change.Accept(t.o, c, admin)
 	if err != nil {
 		w.say("    refused: %s", err)
 		return nil, false

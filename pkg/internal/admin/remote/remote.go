@@ -13,7 +13,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
@@ -129,7 +129,7 @@ func InTurn[Req, Reply any](ctx context.Context, c *Cluster, m rpc.Method[Req, R
 }
 
 // Observe reads each agent's own report, never a cache. It needs no quorum.
-func (c *Cluster) Observe(ctx context.Context) (o plan.Observation, err error) {
+func (c *Cluster) Observe(ctx context.Context) (o view.Observation, err error) {
 	// This finds the hosts that the bundle does not name.
 	if _, err := c.Status(ctx); final(err) || errors.Is(err, errOnlyRemoved) {
 		return o, err
@@ -143,13 +143,13 @@ func (c *Cluster) Observe(ctx context.Context) (o plan.Observation, err error) {
 			unanswered.Add(answer.From, answer.Err)
 		} else if o.Host(r.Name).Report == nil {
 			o.State.Config = r.State.Config
-			o.Hosts = append(o.Hosts, plan.Host{Name: r.Name, Address: r.Address, Report: &r})
+			o.Hosts = append(o.Hosts, view.Host{Name: r.Name, Address: r.Address, Report: &r})
 		}
 	}
 	if len(o.Hosts) == 0 {
 		return o, unanswered.Err()
 	}
-	slices.SortFunc(o.Hosts, func(a, b plan.Host) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(o.Hosts, func(a, b view.Host) int { return cmp.Compare(a.Name, b.Name) })
 	return o.Merged(), nil
 }
 

@@ -10,7 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
@@ -28,7 +29,7 @@ const (
 type Cache struct {
 	host           string
 	clusterChanged *wake.Signal
-	observe        func() plan.Observation
+	observe        func() view.Observation
 	outcomes       *prometheus.CounterVec
 
 	mu     sync.Mutex
@@ -41,7 +42,7 @@ type Cache struct {
 }
 
 // New returns a cache that calls observe for a direct read, and is outdated by each signal of clusterChanged.
-func New(host string, clusterChanged *wake.Signal, observe func() plan.Observation, registry prometheus.Registerer) *Cache {
+func New(host string, clusterChanged *wake.Signal, observe func() view.Observation, registry prometheus.Registerer) *Cache {
 	c := &Cache{host: host, clusterChanged: clusterChanged, observe: observe}
 	c.outcomes = promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "etcdpivot_status_requests_total",
@@ -54,7 +55,7 @@ func New(host string, clusterChanged *wake.Signal, observe func() plan.Observati
 }
 
 // Put takes an observation that began at that epoch of clusterChanged, and at that time.
-func (c *Cache) Put(o plan.Observation, epoch wake.Epoch, began time.Time) {
+func (c *Cache) Put(o view.Observation, epoch wake.Epoch, began time.Time) {
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -63,9 +64,9 @@ func (c *Cache) Put(o plan.Observation, epoch wake.Epoch, began time.Time) {
 	}
 	c.epoch, c.began, c.at = epoch, began, now
 	c.latest = sync.OnceValue(func() api.Status {
-		status := o.Status()
-		status.ObservedBy, status.ObservedAt = c.host, now.UTC()
-		return status
+		observed := status.Of(o)
+		observed.ObservedBy, observed.ObservedAt = c.host, now.UTC()
+		return observed
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
@@ -26,7 +26,7 @@ type watched struct {
 	reads    atomic.Uint64
 }
 
-func numbered(n uint64) (o plan.Observation) {
+func numbered(n uint64) (o view.Observation) {
 	o.State.Config.ResourceVersion = n
 	return o
 }
@@ -35,7 +35,7 @@ func withCache(t *testing.T, test func(*testing.T, *watched)) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	synctest.Test(t, func(t *testing.T) {
 		c := &watched{t: t, registry: prometheus.NewRegistry()}
-		c.Cache = New("cp-1", &wake.Signal{}, func() plan.Observation {
+		c.Cache = New("cp-1", &wake.Signal{}, func() view.Observation {
 			n := c.reads.Add(1)
 			time.Sleep(time.Second)
 			return numbered(n)

@@ -7,6 +7,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -61,10 +62,10 @@ func (s *Supervisor) linger(ctx context.Context) {
 	// One look may fall between a client's leaving a drained member and its reaching the next.
 	for idle, told := 0, false; ; {
 		o := s.cfg.Observe(ctx)
-		if idle++; o.HasClients() {
+		if idle++; plan.HasClients(o) {
 			idle = 0
 		}
-		if !o.Indispensable(s.store.Name()) || idle > 1 {
+		if !plan.Indispensable(o, s.store.Name()) || idle > 1 {
 			return
 		}
 		if idle == 0 && !told {

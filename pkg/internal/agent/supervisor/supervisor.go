@@ -17,8 +17,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -39,7 +39,7 @@ type Config struct {
 	Store *hoststate.Store
 	// Survey adds what the other hosts know to the facts, and Observe reads the whole cluster.
 	Survey  func(context.Context, host.Facts) host.Facts
-	Observe func(context.Context) plan.Observation
+	Observe func(context.Context) view.Observation
 	// ConfirmRemoval fails unless the cluster can do without this host's data.
 	ConfirmRemoval func(context.Context, host.Facts) error
 	// Resign hands leadership to another member.

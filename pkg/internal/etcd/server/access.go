@@ -6,7 +6,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -73,7 +73,7 @@ func (m *member) confirmAccess(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timing.Of(m.settings.Timing).Proof())
 	defer cancel()
-	missing := plan.Majority(len(others)+1) - 1
+	missing := quorum.Majority(len(others)+1) - 1
 	for answer := range agentapi.AskAll(ctx, m.peers, others, agentapi.Access, rpc.None{}) {
 		if answer.Err == nil {
 			m.access.learn(answer.Reply)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/pace"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -23,7 +23,7 @@ func (m *member) followPace(ctx context.Context) {
 	for wake.Sleep(ctx, pace.Interval) {
 		sample, before := disk.Sample(), m.pace.Limp()
 		others := slices.DeleteFunc(m.members(), func(v state.Member) bool { return v.Learner || v.ID == api.ID(m.etcd.MemberID()) })
-		quorum := plan.Majority(len(others) + 1)
+		quorum := quorum.Majority(len(others) + 1)
 		peers, trips := askPace(ctx, m.peers, others)
 		if quorum > 1 && len(trips) >= quorum-1 {
 			sample.Links = trips[quorum-2]

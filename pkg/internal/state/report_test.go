@@ -1,4 +1,4 @@
-package plan_test
+package state_test
 
 import (
 	"encoding/json"

@@ -1,4 +1,4 @@
-package plan
+package change
 
 import (
 	"fmt"
@@ -6,12 +6,14 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // withTokenChange registers or revokes a token.
-func (o Observation) withTokenChange(c state.Change, admin bool) (state.ClusterState, error) {
+func withTokenChange(o view.Observation, c state.Change, admin bool) (state.ClusterState, error) {
 	d := o.State
 	switch {
 	case !admin:
@@ -19,17 +21,17 @@ func (o Observation) withTokenChange(c state.Change, admin bool) (state.ClusterS
 	case d.Config.Replicas == 0:
 		return d, state.ErrNoReplicas
 	case c.AddToken != nil:
-		return d.WithToken(d.Token(*c.AddToken), o.now()), nil
+		return d.WithToken(d.Token(*c.AddToken), o.Now()), nil
 	}
 	t := d.Token(*c.RevokeToken)
 	t.Revoked = true
-	return d.WithToken(t, o.now()), nil
+	return d.WithToken(t, o.Now()), nil
 }
 
 // withApplicant enrols a machine as a node, or as the standby if every place is taken.
-func (o Observation) withApplicant(a state.Applicant) (state.ClusterState, error) {
+func withApplicant(o view.Observation, a state.Applicant) (state.ClusterState, error) {
 	d := o.State
-	if err := d.CheckApplicant(a, o.now()); err != nil {
+	if err := d.CheckApplicant(a, o.Now()); err != nil {
 		return d, err
 	}
 	if e, again := d.EnrolledWith(a.Key); again && e.Name == a.Name {
@@ -57,7 +59,7 @@ func (o Observation) withApplicant(a state.Applicant) (state.ClusterState, error
 	}
 	t := d.Token(a.Token)
 	t.Used++
-	return d.WithEnrolment(e).WithToken(t, o.now()).WithVacancyFilled(), nil
+	return d.WithEnrolment(e).WithToken(t, o.Now()).WithVacancyFilled(), nil
 }
 
 // checkAsNode refuses a name or an address that the config could not hold, now or when a place is free.
@@ -74,13 +76,13 @@ func checkAsNode(d state.ClusterState, e state.Enrolment) error {
 }
 
 // withoutHost takes a host's place from it, and gives that to the standby. The ordinary rules then change the membership.
-func (o Observation) withoutHost(name string, mayShrink bool) (state.ClusterState, error) {
+func withoutHost(o view.Observation, name string, mayShrink bool) (state.ClusterState, error) {
 	d := o.State
 	switch {
 	case name == api.BootstrapName:
 		return d, fail.Invalid.Errorf(`%s leaves by itself; "etcdpivot status" says what it waits for`, name)
 	case !slices.ContainsFunc(d.Hosts, func(e state.Enrolment) bool { return e.Name == name }):
-		return d, o.errNoSuchHost(name)
+		return d, errNoSuchHost(o, name)
 	case !d.Keeps(name):
 		return d, nil
 	case d.Config.Replicas == 0:
@@ -95,18 +97,18 @@ func (o Observation) withoutHost(name string, mayShrink bool) (state.ClusterStat
 	case !member || s.Learner:
 	case left == 0:
 		return d, fail.Unsafe.Errorf("%s is the last node; let another machine join first", name)
-	case /* guard: leave-majority */ left < Majority(cfg.Replicas) && !mayShrink:
+	case /* guard: leave-majority */ left < quorum.Majority(cfg.Replicas) && !mayShrink:
 		return d, fail.Unsafe.Errorf("without %s, only %d of %d nodes would be left; let another machine join first, or pass --yes if you are about to lower replicas", name, left, cfg.Replicas)
 	}
 	return d, nil
 }
 
-func (o Observation) errNoSuchHost(name string) error {
+func errNoSuchHost(o view.Observation, name string) error {
 	return fail.Invalid.Errorf("%q is no host of this cluster; name one of %s", name, strings.Join(o.State.ExpectedHosts(), ", "))
 }
 
 // withJoinedNodes adds to an applied config the nodes that joined by token, since its author cannot know them.
-func (o Observation) withJoinedNodes(cfg api.Cluster) (api.Cluster, error) {
+func withJoinedNodes(o view.Observation, cfg api.Cluster) (api.Cluster, error) {
 	var kept []string
 	for _, e := range o.State.Hosts {
 		if e.Key == "" || !o.State.Keeps(e.Name) {
@@ -132,12 +134,4 @@ func (o Observation) withJoinedNodes(cfg api.Cluster) (api.Cluster, error) {
 		slices.SortStableFunc(cfg.Nodes, func(a, b api.Node) int { return position(a) - position(b) })
 	}
 	return cfg, nil
-}
-
-// describeVacancies is empty if every place is taken.
-func (o Observation) describeVacancies() string {
-	if o.State.Vacancies() == 0 {
-		return ""
-	}
-	return fmt.Sprintf(`%d of %d nodes have joined; run "etcdpivot join" on another machine`, len(o.State.Config.Nodes), o.State.Config.Replicas)
 }

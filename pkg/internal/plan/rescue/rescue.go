@@ -1,10 +1,15 @@
-package plan
+// Package rescue plans a restore or a recovery: which hosts must stop, and where the new cluster starts.
+package rescue
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -21,14 +26,14 @@ func MostAdvanced(positions []state.Position) (state.Position, bool) {
 }
 
 // formerVoters returns the possible voters of the cluster that is being replaced, and the size of their quorum.
-func (o Observation) formerVoters() (names []string, quorum int) {
+func formerVoters(o view.Observation) (names []string, need int) {
 	// Without a quorum the member list may be out of date, unless it left the planner nothing to change.
-	staying := o.count(func(s MemberState) bool { return !s.Learner && o.State.Wants(s.Name) })
+	staying := o.Count(func(s view.MemberState) bool { return !s.Learner && o.State.Wants(s.Name) })
 	if o.Quorum || len(o.Members) > 0 && /* guard: stale-members */ (staying == len(o.Members) && staying == len(o.State.Config.Nodes)) {
 		for _, s := range o.Voters() {
 			names = append(names, s.Name)
 		}
-		return names, Majority(len(names))
+		return names, quorum.Majority(len(names))
 	}
 	// The voters are the config's nodes, unless a host was still to join or to leave.
 	names = o.State.ExpectedHosts()
@@ -43,11 +48,11 @@ func (o Observation) formerVoters() (names []string, quorum int) {
 		// Any one host may then be the only voter.
 		return names, 1
 	}
-	return names, Majority(len(names))
+	return names, quorum.Majority(len(names))
 }
 
 // PlanFence returns a Restore with the hosts that must stop first. It refuses if the old cluster could keep a quorum.
-func (o Observation) PlanFence(lost []string) (restore state.Restore, err error) {
+func PlanFence(o view.Observation, lost []string) (restore state.Restore, err error) {
 	if !o.State.Cluster.Known() {
 		return restore, fail.Unsafe.Errorf("no host that answers has been in a cluster; to begin one from a snapshot, run restore on %s with its own bundle, before starting it", o.State.Config.Founder())
 	}
@@ -56,31 +61,31 @@ func (o Observation) PlanFence(lost []string) (restore state.Restore, err error)
 			return restore, fail.Invalid.Errorf("--lost: %q is no host of this cluster; name some of %s", name, strings.Join(o.State.ExpectedHosts(), ", "))
 		}
 	}
-	voters, quorum := o.formerVoters()
+	voters, need := formerVoters(o)
 	restore.Fence = slices.DeleteFunc(voters, func(name string) bool { return slices.Contains(lost, name) })
-	restore.Need = max(len(restore.Fence)-quorum+1, 0)
-	if silent := o.silentAmong(restore.Fence); len(silent) >= quorum {
+	restore.Need = max(len(restore.Fence)-need+1, 0)
+	if silent := silentAmong(o, restore.Fence); len(silent) >= need {
 		return restore, fail.Unsafe.Errorf("%s cannot be reached, and could go on as a second cluster; bring back the hosts that you can, or make sure that it stays off and pass --lost %s",
 			strings.Join(silent, ", "), strings.Join(silent, ","))
 	}
 	return restore, nil
 }
 
-func (o Observation) silentAmong(names []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return o.ours(o.Host(name)) })
+func silentAmong(o view.Observation, names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return o.Ours(o.Host(name)) })
 }
 
 // PlanRecovery picks the log to recover from. It refuses while an option that loses less remains.
-func (o Observation) PlanRecovery(lost []string, positions []state.Position) (state.Restore, error) {
+func PlanRecovery(o view.Observation, lost []string, positions []state.Position) (state.Restore, error) {
 	if o.Quorum {
 		return state.Restore{}, fail.Unsafe.Errorf("the cluster has a quorum, and needs no recovery; replace a dead node with \"etcdpivot apply\"")
 	}
-	restore, err := o.PlanFence(lost)
+	restore, err := PlanFence(o, lost)
 	if err != nil {
 		return restore, err
 	}
 	positions = slices.DeleteFunc(slices.Clone(positions), func(p state.Position) bool { return slices.Contains(lost, p.Host) })
-	if positions, err = o.withoutWrongData(positions); err != nil {
+	if positions, err = withoutWrongData(o, positions); err != nil {
 		return restore, err
 	}
 	current := func(p state.Position) bool {
@@ -89,11 +94,11 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 		return p.Problem == "" && p.Generation == o.State.Cluster.Generation && member && !s.Learner && s.Address == s.Host.Address
 	}
 	// Of equal logs the first is taken.
-	slices.SortStableFunc(positions, func(a, b state.Position) int { return cmp.Compare(o.recoveryRank(a), o.recoveryRank(b)) })
+	slices.SortStableFunc(positions, func(a, b state.Position) int { return cmp.Compare(recoveryRank(o, a), recoveryRank(o, b)) })
 	best, found := MostAdvanced(positions)
 	// Never skip a log because of a problem that an operator can fix.
 	blocked := slices.IndexFunc(positions, func(p state.Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
-	switch silent := o.silentAmong(restore.Fence); {
+	switch silent := silentAmong(o, restore.Fence); {
 	case len(silent) > 0:
 		return restore, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back the hosts that you can, name new addresses with --moved, or pass --lost %s",
 			strings.Join(silent, ", "), strings.Join(slices.Concat(lost, silent), ","))
@@ -101,10 +106,10 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 		return restore, fail.Unsafe.Errorf("%s may hold the newest writes, but %s; to do without them, add it to --lost", positions[blocked].Host, positions[blocked].Obstacle)
 	case !found:
 		return restore, fail.Unsafe.Errorf("no host that is left has sound data; use \"etcdpivot restore\"")
-	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p state.Position) bool { return !current(p) })) >= Majority(len(o.Voters())):
+	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p state.Position) bool { return !current(p) })) >= quorum.Majority(len(o.Voters())):
 		return restore, fail.Unsafe.Errorf("enough voters have their data to elect a leader, which loses nothing; \"etcdpivot doctor\" says what keeps them from it")
 	}
-	if risk := o.riskOfRelyingOn(o.Host(best.Host)); risk != nil {
+	if risk := riskOfRelyingOn(o, o.Host(best.Host)); risk != nil {
 		return restore, fail.Unsafe.Errorf("the new cluster must start from the newest log, but %w", risk)
 	}
 	restore.Host, restore.Address = best.Host, o.Host(best.Host).Address
@@ -112,9 +117,9 @@ func (o Observation) PlanRecovery(lost []string, positions []state.Position) (st
 }
 
 // recoveryRank orders the hosts whose logs are equal. The lowest is the fittest to be the only voter.
-func (o Observation) recoveryRank(p state.Position) int {
+func recoveryRank(o view.Observation, p state.Position) int {
 	switch {
-	case o.riskOfRelyingOn(o.Host(p.Host)) != nil:
+	case riskOfRelyingOn(o, o.Host(p.Host)) != nil:
 		return 3
 	case p.Obstacle != "":
 		return 2
@@ -126,7 +131,7 @@ func (o Observation) recoveryRank(p state.Position) int {
 }
 
 // withoutWrongData rules out the log of a member that was outvoted. Of disputed members the operator must leave only one.
-func (o Observation) withoutWrongData(positions []state.Position) ([]state.Position, error) {
+func withoutWrongData(o view.Observation, positions []state.Position) ([]state.Position, error) {
 	var disputed []string
 	for _, found := range o.State.Differences {
 		i := slices.IndexFunc(positions, func(p state.Position) bool { return p.Host == found.Host && p.Problem == "" })
@@ -150,35 +155,50 @@ func (o Observation) withoutWrongData(positions []state.Position) ([]state.Posit
 }
 
 // RestoreHost picks the node to restore a snapshot on. It takes the preferred one if possible, which avoids a network transfer.
-func (o Observation) RestoreHost(preferred string, lost ...string) (Host, error) {
-	candidates := slices.DeleteFunc(slices.Clone(o.Hosts), func(h Host) bool { return !o.ours(h) || !o.State.Wants(h.Name) || slices.Contains(lost, h.Name) })
+func RestoreHost(o view.Observation, preferred string, lost ...string) (view.Host, error) {
+	candidates := slices.DeleteFunc(slices.Clone(o.Hosts), func(h view.Host) bool { return !o.Ours(h) || !o.State.Wants(h.Name) || slices.Contains(lost, h.Name) })
 	if len(candidates) == 0 {
-		return Host{}, fail.Unsafe.Errorf("no node answers that is not lost; start etcdpivot on one")
+		return view.Host{}, fail.Unsafe.Errorf("no node answers that is not lost; start etcdpivot on one")
 	}
-	rank := func(h Host) int {
+	rank := func(h view.Host) int {
 		switch {
-		case o.riskOfRelyingOn(h) != nil:
+		case riskOfRelyingOn(o, h) != nil:
 			return 3
-		case h.Report.Phase == state.Blocked || o.tooOld(h) != nil:
+		case h.Report.Phase == state.Blocked || o.TooOld(h) != nil:
 			return 2
 		case h.Name == preferred:
 			return 0
 		}
 		return 1
 	}
-	best := slices.MinFunc(candidates, func(a, b Host) int { return cmp.Compare(rank(a), rank(b)) })
-	if risk := o.riskOfRelyingOn(best); risk != nil {
-		return Host{}, fail.Unsafe.Errorf("no other node can start the new cluster, and %w", risk)
+	best := slices.MinFunc(candidates, func(a, b view.Host) int { return cmp.Compare(rank(a), rank(b)) })
+	if risk := riskOfRelyingOn(o, best); risk != nil {
+		return view.Host{}, fail.Unsafe.Errorf("no other node can start the new cluster, and %w", risk)
 	}
 	return best, nil
 }
 
-// Revision returns the highest revision that any member reports.
-func (o Observation) Revision() (newest int64) {
+// NewestRevision returns the highest revision that any member reports.
+func NewestRevision(o view.Observation) (newest int64) {
 	for _, h := range o.Hosts {
-		if o.ours(h) && h.Report.Member != nil {
+		if o.Ours(h) && h.Report.Member != nil {
 			newest = max(newest, h.Report.Member.Store.Revision)
 		}
 	}
 	return newest
+}
+
+// riskOfRelyingOn says why a host that answers must not become the only voter: it may go down at any moment.
+func riskOfRelyingOn(o view.Observation, h view.Host) error {
+	switch c := o.State.Cordon; {
+	case h.Report == nil:
+	case h.Report.Terminating:
+		return fmt.Errorf(`%s is shutting down; start it again, and run "etcdpivot uncordon %[1]s" if it is cordoned`, h.Name)
+	case c == nil || c.Host != h.Name || view.CordonGivenBack(o, *c):
+	// Only a leader ends a cordon that has expired. Without one, the clock of its host decides.
+	case /* guard: rescue-cordon */ o.Quorum || /* guard: rescue-cordon */ !h.Report.Clock.After(c.Until):
+		return fmt.Errorf(`%s is cordoned until %s, and may be switched off at any moment; make sure that it stays on, and run "etcdpivot uncordon %[1]s"`,
+			h.Name, c.Until.Format(time.RFC3339))
+	}
+	return nil
 }
