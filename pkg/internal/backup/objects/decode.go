@@ -25,8 +25,12 @@ var (
 	errNewerFields = errors.New("has fields that this etcdpivot does not know, and would lose; use a newer etcdpivot")
 )
 
-// A stored value begins with one of these, unless it is JSON.
-const encryptedMagic, protobufMagic, cborMagic = "k8s:enc:", "k8s\x00", "\xd9\xd9\xf7"
+// A value that kube-apiserver stores begins with one of these, unless it is JSON.
+const (
+	EncryptedMagic = "k8s:enc:"
+	ProtobufMagic  = "k8s\x00"
+	cborMagic      = "\xd9\xd9\xf7"
+)
 
 // builtIn has the Go types of the built-in kinds. It is built on first use, since few commands need it.
 var builtIn = sync.OnceValue(func() *runtime.Scheme {
@@ -58,12 +62,12 @@ type envelope struct {
 
 func openEnvelope(value []byte) (e envelope, err error) {
 	switch {
-	case bytes.HasPrefix(value, []byte(encryptedMagic)):
-		provider, _, _ := bytes.Cut(value[len(encryptedMagic):], []byte(":"))
+	case bytes.HasPrefix(value, []byte(EncryptedMagic)):
+		provider, _, _ := bytes.Cut(value[len(EncryptedMagic):], []byte(":"))
 		return e, fmt.Errorf("%w (%.20q), and only a kube-apiserver with that EncryptionConfiguration can read it", errEncrypted, provider)
-	case bytes.HasPrefix(value, []byte(protobufMagic)):
+	case bytes.HasPrefix(value, []byte(ProtobufMagic)):
 		var wrapper runtime.Unknown
-		err = wrapper.Unmarshal(value[len(protobufMagic):])
+		err = wrapper.Unmarshal(value[len(ProtobufMagic):])
 		err = errors.Join(err, e.Unmarshal(wrapper.Raw))
 		e.APIVersion, e.Kind, e.protobuf = wrapper.APIVersion, wrapper.Kind, wrapper.Raw
 	default:

@@ -64,7 +64,7 @@ func TestAValueThatCannotBeReadWholeIsNamedAndNeverQuoted(t *testing.T) {
 		"text":                      "hunter2",
 		"JSON without a kind":       `{hunter2: 1}`,
 		"JSON of the wrong type":    `{apiVersion: v1, kind: Pod, ` + inShop + `, spec: hunter2}`,
-		"damaged protobuf":          protobufMagic + "hunter2",
+		"damaged protobuf":          ProtobufMagic + "hunter2",
 		"damaged CBOR":              cborMagic + "hunter2",
 		"an encrypted value":        "k8s:enc:kms:v2:hunter2",
 		"a truncated message":       asProtobuf(barePod, func(m []byte) []byte { return m[:len(m)-3] }),

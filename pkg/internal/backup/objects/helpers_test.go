@@ -81,7 +81,7 @@ func asProtobuf(text string, change func([]byte) []byte) string {
 	e := must(openEnvelope(named(text)))
 	raw := must(must(e.decode()).(protobufMessage).Marshal())
 	wrapper := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: e.APIVersion, Kind: e.Kind}, Raw: change(raw)}
-	return protobufMagic + string(must(wrapper.Marshal()))
+	return ProtobufMagic + string(must(wrapper.Marshal()))
 }
 
 func equal[T comparable](t *testing.T, what string, got []T, want ...T) {

@@ -7,18 +7,12 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 )
 
-const (
-	// logReserve is four more segments of a member's WAL.
-	logReserve = 256 * api.MiB
-	// poolTolerance is how much may be written to a storage pool between reading the free space of two of its volumes.
-	poolTolerance = 16 * api.MiB
-)
+// logReserve is four more segments of a member's WAL.
+const logReserve = 256 * api.MiB
 
 // Reserve is the free space that the members on a file system need.
 type Reserve struct {
@@ -41,14 +35,14 @@ func ReserveAt(path string, neighbours []datadir.Dir, quota api.Size) (r Reserve
 		}
 		counted, r.neighbours = append(counted, db), append(r.neighbours, neighbour)
 		var need api.Size
-		if size := api.Size(db.Size()); sharesSpace(path, neighbour.DB()) {
+		if size := api.Size(db.Size()); datadir.SharesSpace(path, neighbour.DB()) {
 			grown := 2 * size
 			if quota > 0 {
 				grown = max(min(grown, quota), size)
 			}
 			need += (grown - size) + grown
 		}
-		if sharesSpace(path, datadir.NearestExisting(neighbour.WAL())) {
+		if datadir.SharesSpace(path, neighbour.WAL()) {
 			need += logReserve
 		}
 		if need > 0 {
@@ -56,19 +50,6 @@ func ReserveAt(path string, neighbours []datadir.Dir, quota api.Size) (r Reserve
 		}
 	}
 	return r
-}
-
-// sharesSpace reports whether writing at one path takes room from the other. The volumes
-// of a btrfs or ZFS pool are devices of their own, and have only their free space in common.
-func sharesSpace(a, b string) bool {
-	var fileA, fileB unix.Stat_t
-	var systemA, systemB unix.Statfs_t
-	if unix.Stat(a, &fileA) != nil || unix.Stat(b, &fileB) != nil || unix.Statfs(a, &systemA) != nil || unix.Statfs(b, &systemB) != nil {
-		return false
-	}
-	freeA, _ := datadir.Free(a)
-	freeB, _ := datadir.Free(b)
-	return fileA.Dev == fileB.Dev || systemA.Type == systemB.Type && max(freeA-freeB, freeB-freeA) < poolTolerance
 }
 
 // ReserveWriter is a writer that never uses the reserved space. It checks before each write, so the total size need not be known.

@@ -1,6 +1,8 @@
 package datadir
 
 import (
+	"cmp"
+	"golang.org/x/sys/unix"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,15 +13,19 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// blockSize is the unit in which the kernel counts what a file takes.
-const blockSize = 512
+const (
+	// blockSize is the unit in which the kernel counts what a file takes.
+	blockSize = 512
+	// poolTolerance is how much may be written to a storage pool between reading the free space of two of its volumes.
+	poolTolerance = 16 * api.MiB
+)
 
 // SetAsideRoom measures everything that has been set aside.
 func (d Dir) SetAsideRoom() state.SetAside { return measureSetAside(d.Roots()) }
 
 // SetAsideRoomOn measures what has been set aside on the disk of that root.
 func (d Dir) SetAsideRoomOn(root string) state.SetAside {
-	return measureSetAside(slices.DeleteFunc(d.Roots(), func(other string) bool { return !sameDisk(root, other) }))
+	return measureSetAside(slices.DeleteFunc(d.Roots(), func(other string) bool { return !SharesSpace(root, other) }))
 }
 
 func measureSetAside(roots []string) (s state.SetAside) {
@@ -44,7 +50,15 @@ func allocated(root string) (size api.Size) {
 	return size
 }
 
-func sameDisk(a, b string) bool {
-	var statA, statB syscall.Stat_t
-	return syscall.Stat(NearestExisting(a), &statA) == nil && syscall.Stat(NearestExisting(b), &statB) == nil && statA.Dev == statB.Dev
+// SharesSpace reports whether writing at one path takes room from the other. Neither needs to exist yet.
+// The volumes of a btrfs or ZFS pool are devices of their own, and have only their free space in common.
+func SharesSpace(a, b string) bool {
+	a, b = NearestExisting(a), NearestExisting(b)
+	var fileA, fileB unix.Stat_t
+	var systemA, systemB unix.Statfs_t
+	if cmp.Or(unix.Stat(a, &fileA), unix.Stat(b, &fileB), unix.Statfs(a, &systemA), unix.Statfs(b, &systemB)) != nil {
+		return false
+	}
+	freeA, freeB := available(&systemA), available(&systemB)
+	return fileA.Dev == fileB.Dev || systemA.Type == systemB.Type && max(freeA-freeB, freeB-freeA) < poolTolerance
 }

@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
 )
 
@@ -26,8 +27,8 @@ const eventTTL = time.Hour + time.Minute
 // eventKey matches PREFIX/events/NAMESPACE/NAME.
 var eventKey = regexp.MustCompile(`^(.*)/events/[^/]+/[^/]+$`)
 
-// How kube-apiserver begins its keys by default, and its values in protobuf and when they are encrypted at rest.
-const defaultPrefix, protobufMagic, encryptedMagic = "/registry", "k8s\x00", "k8s:enc:"
+// defaultPrefix is how kube-apiserver begins its keys, unless it is given another prefix.
+const defaultPrefix = "/registry"
 
 // isEvent reports whether the put stores a Kubernetes Event. Outside the default prefix any program may have
 // such a key, so there the value must be kube-apiserver's too.
@@ -36,12 +37,12 @@ func isEvent(put *pb.PutRequest) bool {
 	if match == nil {
 		return false
 	}
-	if string(match[1]) == defaultPrefix || bytes.HasPrefix(put.Value, []byte(encryptedMagic)) {
+	if string(match[1]) == defaultPrefix || bytes.HasPrefix(put.Value, []byte(objects.EncryptedMagic)) {
 		return true
 	}
 	var object runtime.Unknown
 	var err error
-	if encoded, is := bytes.CutPrefix(put.Value, []byte(protobufMagic)); is {
+	if encoded, is := bytes.CutPrefix(put.Value, []byte(objects.ProtobufMagic)); is {
 		err = object.Unmarshal(encoded)
 	} else {
 		err = json.Unmarshal(put.Value, &object.TypeMeta)

@@ -6,6 +6,8 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 )
 
 func TestAnEventIsKnownByItsKeyAndOutsideTheDefaultPrefixByItsValue(t *testing.T) {
@@ -14,7 +16,7 @@ func TestAnEventIsKnownByItsKeyAndOutsideTheDefaultPrefixByItsValue(t *testing.T
 		if err != nil {
 			t.Fatal(err)
 		}
-		return protobufMagic + string(encoded)
+		return objects.ProtobufMagic + string(encoded)
 	}
 	for _, c := range []struct {
 		key, value string
@@ -26,7 +28,7 @@ func TestAnEventIsKnownByItsKeyAndOutsideTheDefaultPrefixByItsValue(t *testing.T
 		{"/tenants/a/events/default/a", `{"kind":"Event","apiVersion":"v1"}`, true},
 		{"/kubernetes.io/events/default/a", "k8s:enc:kms:v2:name:sealed", true},
 		{"/kubernetes.io/events/default/a", inProtobuf("Endpoints"), false},
-		{"/kubernetes.io/events/default/a", protobufMagic + "\xff", false},
+		{"/kubernetes.io/events/default/a", objects.ProtobufMagic + "\xff", false},
 		{"/registry/example.test/events/default/a", `{"kind":"Event","apiVersion":"example.test/v1"}`, false},
 		{"/registry/masterleases/10.0.0.1", inProtobuf("Endpoints"), false},
 		{"/registry/pods/events/a", "k8s:enc:kms:v2:name:sealed", false},
