@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -58,6 +59,8 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value, field string) {
 		d.decodeList(n, v, field)
 	case n.Kind != yaml.ScalarNode:
 		d.fail(n, field, "is a list or a map; write a single value, without brackets")
+	case strings.ContainsRune(n.Value, utf8.RuneError):
+		d.fail(n, field, "has a letter that is not valid UTF-8; save the file as UTF-8, or type the value again")
 	default:
 		if err := setScalar(v, n.Value); err != nil {
 			d.fail(n, field, "%v", err)

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"encoding/binary"
 	"errors"
 	"strings"
 	"testing"
@@ -57,7 +58,9 @@ func TestProblemsNameFileLineFieldAndCure(t *testing.T) {
 		{"relative path", minimal + "storage: {dataDir: data}\n", "9: storage.dataDir ~ write an absolute path"},
 		{"path that climbs", minimal + "paths: {units: /a/../b}\n", `9: paths.units ~ without ".."`},
 		{"no-break space in a path", minimal + "storage: {dataDir: /mnt/ssd\u00a0}\n", `9: storage.dataDir ~ "/mnt/ssd\u00a0" has an invisible`},
-		{"garbled path", minimal + "storage: {dataDir: /donn\ufffdes}\n", "9: storage.dataDir ~ type the path again"},
+		{"garbled path", minimal + "storage: {dataDir: /donn\ufffdes}\n", "9: storage.dataDir ~ type the value again"},
+		{"path in Windows-1252", minimal + "storage: {dataDir: /donn\xe9es}\n", "9: storage.dataDir ~ save the file as UTF-8"},
+		{"name in Windows-1252", "\ufeff" + edit(minimal, "cp-2", "cp-\xe9"), "7: nodes[1].name ~ save the file as UTF-8"},
 		{"data in the bundle", minimal + "storage: {dataDir: /etc/etcdpivot/d}\n", "9: storage.dataDir ~ keep them apart"},
 		{"log in the bundle", minimal + "storage: {walDir: /etc/etcdpivot}\n", "9: storage.walDir ~ keep them apart"},
 		{"log in the data", edit(minimal, "0.12}", "0.12, storage: {walDir: /var/lib/etcdpivot/w}}"), "7: nodes[1].storage.walDir ~ choose a separate one"},
@@ -73,7 +76,10 @@ func TestProblemsNameFileLineFieldAndCure(t *testing.T) {
 		{"code fence", "```yaml\n" + minimal + "```\n", "1 ~ code fence"},
 		{"no-break space", edit(minimal, "kind: ", "kind:\u00a0"), "2 ~ type a plain space"},
 		{"tab", edit(minimal, "  - {name: cp-2", "\t- {name: cp-2"), "7 ~ with a tab"},
-		{"two encodings", "\ufeff" + minimal + "# donn\xe9es\n", "9 ~ save it as UTF-8"},
+		{"UTF-16LE without its mark", asUTF16(binary.LittleEndian, minimal), "1 ~ save it as UTF-8"},
+		{"UTF-16BE without its mark", asUTF16(binary.BigEndian, minimal), "1 ~ save it as UTF-8"},
+		{"no-break space in Windows-1252", edit(minimal, "kind: ", "kind:\xa0"), "2 ~ save it as UTF-8"},
+		{"open quote after a comment in Windows-1252", minimal + "# donn\xe9es\nimage: 'x\n", "10 ~ check brackets"},
 		{"control character", edit(minimal, "prod", "prod\x00"), "3 ~ control character"},
 		{"line after a JSON comment", "/* a\nb */\n" + edit(sampleJSON, "cp-2", "cp-1"), "8: nodes[1].name ~ its own name"},
 

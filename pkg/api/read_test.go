@@ -125,17 +125,14 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 		"JSON last comma":  edit(sampleJSON, "}\n  ]", "},\n  ]"),
 	}
 	encodings := map[string]func(string) string{
-		"UTF-8":            func(s string) string { return s },
-		"BOM":              func(s string) string { return "\ufeff" + s },
-		"CRLF":             func(s string) string { return edit(s, "\n", "\r\n") },
-		"CR":               func(s string) string { return edit(s, "\n", "\r") },
-		"no last newline":  strings.TrimSpace,
-		"DOS end mark":     func(s string) string { return s + "\x1a" },
-		"Windows-1252":     func(s string) string { return edit(s, "é", "\xe9") },
-		"PowerShell":       func(s string) string { return asUTF16(binary.LittleEndian, "\ufeff"+edit(s, "\n", "\r\n")) },
-		"UTF-16BE":         func(s string) string { return asUTF16(binary.BigEndian, "\ufeff"+s) },
-		"UTF-16LE, no BOM": func(s string) string { return asUTF16(binary.LittleEndian, s) },
-		"UTF-16BE, no BOM": func(s string) string { return asUTF16(binary.BigEndian, s) },
+		"UTF-8":           func(s string) string { return s },
+		"BOM":             func(s string) string { return "\ufeff" + s },
+		"CRLF":            func(s string) string { return edit(s, "\n", "\r\n") },
+		"CR":              func(s string) string { return edit(s, "\n", "\r") },
+		"no last newline": strings.TrimSpace,
+		"DOS end mark":    func(s string) string { return s + "\x1a" },
+		"PowerShell":      func(s string) string { return asUTF16(binary.LittleEndian, "\ufeff"+edit(s, "\n", "\r\n")) },
+		"UTF-16BE":        func(s string) string { return asUTF16(binary.BigEndian, "\ufeff"+s) },
 	}
 	for spelling, text := range spellings {
 		for encoding, encode := range encodings {
@@ -144,6 +141,22 @@ func TestEveryWayOfSavingReadsTheSame(t *testing.T) {
 				t.Errorf("%s as %s: %v", spelling, encoding, err)
 			} else if diff := cmp.Diff(want, got, byValue); diff != "" {
 				t.Errorf("%s as %s (-want +got):\n%s", spelling, encoding, diff)
+			}
+		}
+	}
+}
+
+func TestACommentInAnotherEncodingDoesNoHarm(t *testing.T) {
+	want := mustRead(t, sampleYAML)
+	// These are words in Windows-1252, and in Shift JIS, where the second byte of a letter may be a backslash.
+	for _, word := range []string{"donn\xe9es", "\x95\x5c\x8e\xa6"} {
+		for _, text := range []string{
+			"# " + word + "\n" + edit(sampleYAML, "\n", " # "+word+"\n"),
+			"\ufeff" + sampleYAML + "# " + word,
+			"/* " + word + " */\n" + edit(sampleJSON, "},\n", "}, // "+word+"\n"),
+		} {
+			if diff := cmp.Diff(want, mustRead(t, text), byValue); diff != "" {
+				t.Errorf("%q (-want +got):\n%s", text, diff)
 			}
 		}
 	}

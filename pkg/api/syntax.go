@@ -18,7 +18,10 @@ var slips = []struct {
 	{regexp.MustCompile("(?m)^ *```"), "a Markdown code fence was copied with the config; remove the lines that start with ```"},
 	{regexp.MustCompile(`(?m)^[^#\n]*[\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`), "has a no-break or other special space, as text copied from a web page does; type a plain space"},
 	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "is indented with a tab, which YAML forbids; indent with spaces"},
-	{regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\x{fffd}]`), "has a control character or a garbled letter; check that it is the right file, and save it as UTF-8 text"},
+	{
+		regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|(?m)^[^#\n]*\x{fffd}`),
+		"has a control character or a garbled letter; check that it is the right file, and save it as UTF-8 text",
+	},
 }
 
 func syntaxProblem(err error, text []byte) *Problem {

@@ -38,6 +38,14 @@ func TestTheStarterConfigNeedsOnlyItsAddresses(t *testing.T) {
 	s.run(0, "config validate --config cluster.yaml")
 }
 
+func TestOnlyAValueMustBeValidText(t *testing.T) {
+	s := newShell(t)
+	s.write("cluster.yaml", "# donn\xe9es\n"+s.config(false))
+	s.run(0, "config validate --config cluster.yaml")
+	s.write("cluster.yaml", "# donn\xe9es\npaths: {units: /unit\xe9s}\n"+s.config(false))
+	s.fails(2, "config validate --config cluster.yaml", "cluster.yaml:2: paths.units: ", "save the file as UTF-8")
+}
+
 func TestARerunReportsThatNoFileChanged(t *testing.T) {
 	s := newShell(t)
 	s.write("cluster.yaml", s.config(false))
