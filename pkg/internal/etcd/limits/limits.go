@@ -171,10 +171,11 @@ func (s scope) lease(req any) error {
 	case *pb.LeaseLeasesRequest:
 		return allowIf(len(s.Prefixes) == 0)
 	case *pb.LeaseGrantRequest:
-		if req.ID == 0 {
-			req.ID = s.leaseTag()<<32 | int64(rand.Uint32())
+		if s.ReadOnly || req.ID != 0 {
+			return ErrNoRule
 		}
-		return cmp.Or(allowIf(!s.ReadOnly), s.owns(req.ID))
+		req.ID = s.leaseTag()<<32 | int64(rand.Uint32())
+		return nil
 	case *pb.LeaseKeepAliveRequest:
 		return cmp.Or(allowIf(!s.ReadOnly), s.owns(req.ID))
 	case *pb.LeaseRevokeRequest:

@@ -78,7 +78,7 @@ func eventLeases(req any) (leases []int64) {
 }
 
 // regrantEventLeases grants the leases of a write that has failed for lack of one, and reports whether to make it again.
-// Such a write has had no effect. The caller's limits have admitted it, and so allow it to grant those leases itself.
+// Such a write has had no effect. The caller's limits have admitted it, so those leases are its own.
 func (m *member) regrantEventLeases(ctx context.Context, req any, failure error) bool {
 	if !errors.Is(failure, rpctypes.ErrGRPCLeaseNotFound) || time.Since(m.startedAt) >= m.leaseReuse {
 		return false
