@@ -12,11 +12,13 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/noproxy"
@@ -25,6 +27,9 @@ import (
 
 // Command is the hidden command under which this binary runs server.Main.
 const Command = "run-member"
+
+// LogFormatVar is the environment variable with the format that a child process logs in until SetLogFormat.
+const LogFormatVar = "ETCDPIVOT_MEMBER_LOG_FORMAT"
 
 // Process is the agent's handle on a member process.
 type Process struct {
@@ -47,14 +52,17 @@ func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, erro
 		return nil, err
 	}
 	defer theirs.Close()
+	format := logsink.Format()
 	// This path is the running program even after an upgrade has replaced the file.
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], Command, "-v", strconv.Itoa(logsink.Verbosity())}}
 	cmd.ExtraFiles = []*os.File{theirs}
-	cmd.Env = env
+	cmd.Env = append(slices.Clip(env), LogFormatVar+"="+string(format))
 	cmd.SysProcAttr = dieWithParent()
 	p, started := &Process{cmd: cmd, exited: make(chan struct{})}, make(chan error)
+	alive, ended := context.WithCancel(context.Background())
 	go func() {
 		defer close(p.exited)
+		defer ended()
 		defer conn.Close()
 		p.err = run(cmd, log, started)
 	}()
@@ -72,6 +80,11 @@ func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, erro
 		return nil, err
 	}
 	p.Conn = rpc.Conn{Transport: client, URL: "http://member"}
+	go logsink.FollowFormat(alive, func(now api.LogFormat) {
+		if now != format && SetLogFormat.Send(alive, p.Conn, now) == nil {
+			format = now
+		}
+	})
 	return p, nil
 }
 

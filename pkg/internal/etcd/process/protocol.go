@@ -18,6 +18,9 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
+// SetLogFormat is a call to any child process, so that it logs in the agent's format.
+const SetLogFormat rpc.Method[api.LogFormat, rpc.None] = "/log-format"
+
 // The calls that the agent makes to its member. Both are one binary, so these may change freely.
 const (
 	// Listen opens the peer port. It comes first, so that links can be checked before a join.

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
@@ -48,6 +50,8 @@ func Main() error {
 	if err != nil {
 		return fail.Invalid.Errorf("%s is run by the agent; use \"etcdpivot node\"", process.Command)
 	}
+	logsink.Install(os.Stderr, slog.LevelInfo)
+	logsink.SetFormat(api.LogFormat(os.Getenv(process.LogFormatVar)))
 	ctx, exit := context.WithCancelCause(context.Background())
 	c := &child{exit: exit}
 	server := http.Server{Handler: c.routes(), Protocols: process.PlainHTTP2(), ReadHeaderTimeout: -1}
@@ -75,6 +79,10 @@ func (c *agentConn) Close() error {
 
 func (c *child) routes() *http.ServeMux {
 	mux := http.NewServeMux()
+	process.SetLogFormat.Accept(mux, func(_ context.Context, format api.LogFormat) error {
+		logsink.SetFormat(format)
+		return nil
+	})
 	process.Listen.Accept(mux, c.listen)
 	process.Start.Accept(mux, c.start)
 	process.Configure.Accept(mux, c.configure)

@@ -3,8 +3,11 @@
 package logsink
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
+	"strings"
 	"sync"
 	"time"
 )
@@ -54,9 +57,10 @@ func (s *sink) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// formatted keeps a JSON log valid when text reaches it that no logger has written, such as a child process's panic.
 func formatted(entry []byte) []byte {
-	if asJSON.Load() {
-		return toJSON(entry)
+	if !asJSON.Load() || len(entry) == 0 || entry[0] == '{' && json.Valid(entry) {
+		return entry
 	}
-	return entry
+	return jsonLine(slog.LevelInfo, strings.TrimSuffix(string(entry), "\n"))
 }

@@ -1,6 +1,7 @@
 package logsink
 
 import (
+	"context"
 	"flag"
 	"strconv"
 	"sync"
@@ -9,10 +10,14 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
-// asJSON is global, as klog's own settings are.
-var asJSON atomic.Bool
+// The format is global, as klog's own settings are.
+var (
+	asJSON        atomic.Bool
+	formatChanged wake.Signal
+)
 
 // KlogFlags returns the flags through which alone klog's settings can be changed.
 func KlogFlags() *flag.FlagSet {
@@ -46,5 +51,32 @@ func VerbosityFor(cfg api.Log) int { return max(startedWith(), cfg.Level.Verbosi
 // Configure makes this process log as the config says.
 func Configure(cfg api.Log) {
 	SetVerbosity(VerbosityFor(cfg))
-	asJSON.Store(cfg.Format == api.LogJSON)
+	SetFormat(cfg.Format)
+}
+
+// Format returns the present format of this process's log.
+func Format() api.LogFormat {
+	if asJSON.Load() {
+		return api.LogJSON
+	}
+	return api.LogText
+}
+
+// SetFormat changes the format while the process runs.
+func SetFormat(format api.LogFormat) {
+	if wanted := format == api.LogJSON; asJSON.Swap(wanted) != wanted {
+		formatChanged.Notify()
+	}
+}
+
+// FollowFormat calls tell with the present format, and again after each change, until ctx ends.
+func FollowFormat(ctx context.Context, tell func(api.LogFormat)) {
+	for ctx.Err() == nil {
+		changed := formatChanged.Since(formatChanged.Epoch())
+		tell(Format())
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
 }
