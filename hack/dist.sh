@@ -12,15 +12,17 @@ fi
 dist=${DIST:-dist}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-mkdir -p "$dist" "$work/out"
+mkdir -p "$dist" "$work/out" "$work/man"
 
-# build OS ARCH FILE
+# build OS ARCH FILE [PACKAGE]
 build() {
 	CGO_ENABLED=0 GOOS=$1 GOARCH=$2 GOFLAGS='' go build -trimpath -buildvcs=false -o "$3" \
-		-ldflags "-s -w -buildid= -X github.com/etcdpivot/etcdpivot/pkg/internal/version.Version=$version" ./cmd/etcdpivot
+		-ldflags "-s -w -buildid= -X github.com/etcdpivot/etcdpivot/pkg/internal/version.Version=$version" "${4:-./cmd/etcdpivot}"
 }
 
 build "$(go env GOHOSTOS)" "$(go env GOHOSTARCH)" "$work/packer"
+build "$(go env GOHOSTOS)" "$(go env GOHOSTARCH)" "$work/manpages" ./hack/manpages
+"$work/manpages" "$work/man"
 CGO_ENABLED=0 GOFLAGS='' go build -C hack/sbom -trimpath -buildvcs=false -o "$work/sbom" .
 for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
 	name=etcdpivot-$version-${platform/\//-}
@@ -31,7 +33,7 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64};
 	"$work/sbom" "$work/$name/etcdpivot" "$version" >"$work/out/$name.cdx.json"
 	if [[ $platform == linux/* ]]; then
 		"$work/packer" image save --binary "$work/$name/etcdpivot" --out "$work/out/$name.oci.tar" >/dev/null
-		hack/package.sh "$work/$name/etcdpivot" "${platform#*/}" "$version" "$work/packer" "$work/out/$name"
+		hack/package.sh "$work/$name/etcdpivot" "${platform#*/}" "$version" "$work/packer" "$work/man" "$work/out/$name"
 	fi
 done
 (cd "$work/out" && sha256sum -- * >"$work/SHA256SUMS")

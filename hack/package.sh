@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# package.sh BINARY ARCH VERSION PACKER OUT writes OUT.deb and OUT.rpm, for dist.sh. The paths are absolute.
-# BINARY may be for another architecture, so PACKER, the same build for this machine, writes the man pages and completions.
+# package.sh BINARY ARCH VERSION PACKER MAN OUT writes OUT.deb and OUT.rpm, for dist.sh. The paths are absolute.
+# BINARY may be for another architecture, so PACKER, the same build for this machine, writes the completions.
+# MAN is the directory of the man pages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-binary=$1 arch=$2 version=$3 packer=$4 out=$5
+binary=$1 arch=$2 version=$3 packer=$4 man=$5 out=$6
 
 nfpm=$(hack/tool.sh nfpm)
 config=$PWD/hack/nfpm.yaml
@@ -17,7 +18,7 @@ cp -r README.md docs manifests "$stage/doc"
 cp LICENSE "$stage"
 cp "$binary" "$stage/etcdpivot"
 cd "$stage"
-"$packer" man-pages man
+cp -r "$man" man
 gzip -9n man/*.1
 for shell in bash fish zsh; do
 	"$packer" completion $shell >completion.$shell

@@ -136,6 +136,6 @@ func newRoot() *cobra.Command {
 			root.AddCommand(cmd)
 		}
 	}
-	root.AddCommand(versionCommand(), completionCommand(), manPagesCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
+	root.AddCommand(versionCommand(), completionCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
 	return root
 }
