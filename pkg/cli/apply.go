@@ -49,20 +49,20 @@ func applyCommand() *cobra.Command {
 	}, o.run, &o, o.output, new(timeoutFlag))
 }
 
-func (o *applyOptions) run(cmd *cobra.Command, cluster *admin.Cluster) (err error) {
+func (o *applyOptions) run(cmd *cobra.Command, c *admin.Cluster) (err error) {
 	if cmd.Flags().Changed("config") {
 		if o.Config, err = readConfig(cmd, o.configPath, api.ForRunning); err != nil {
 			return err
 		}
 	}
-	applied, err := cluster.Apply(cmd.Context(), o.ApplyOptions)
+	applied, err := admin.Apply(cmd.Context(), c, o.ApplyOptions)
 	if applied != nil {
 		err = cmp.Or(err, write(cmd.OutOrStdout(), o.output, applied, o.print))
 	}
 	if err != nil || !o.wait || o.DryRun {
 		return err
 	}
-	if err := cluster.WaitForRollout(cmd.Context(), applied); err != nil {
+	if err := admin.WaitForRollout(cmd.Context(), c, applied); err != nil {
 		return err
 	}
 	fmt.Fprintln(o.output.aside(cmd), "The cluster is up to date.")

@@ -170,11 +170,11 @@ func certsRevokeCommand() *cobra.Command {
 			}
 			return errors.New("give one name that a certificate was issued under, or else --admin")
 		},
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) (err error) {
+	}, func(cmd *cobra.Command, c *admin.Cluster) (err error) {
 		if o.admin {
-			err = cluster.RevokeOtherAdmins(cmd.Context())
+			err = admin.RevokeOtherAdmins(cmd.Context(), c)
 		} else {
-			err = cluster.Revoke(cmd.Context(), cmd.Flags().Arg(0))
+			err = admin.Revoke(cmd.Context(), c, cmd.Flags().Arg(0))
 		}
 		if err != nil {
 			return err

@@ -118,8 +118,8 @@ func (o *certsRotateOptions) rotateRoot(cmd *cobra.Command) error {
 	}))
 }
 
-func (o *certsRotateOptions) finishRoot(cmd *cobra.Command, cluster *admin.Cluster) error {
-	changed, err := cluster.FinishRotation(cmd.Context(), restartPatience)
+func (o *certsRotateOptions) finishRoot(cmd *cobra.Command, c *admin.Cluster) error {
+	changed, err := admin.FinishRotation(cmd.Context(), c, restartPatience)
 	if err != nil {
 		return err
 	}

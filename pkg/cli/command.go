@@ -51,12 +51,12 @@ func clusterCommand(cmd *cobra.Command, run func(*cobra.Command, *admin.Cluster)
 }
 
 func withCluster(cmd *cobra.Command, join []string, run func(*cobra.Command, *admin.Cluster) error) error {
-	cluster, err := admin.Connect(cmd.Context(), target(cmd, join...))
+	c, err := admin.Connect(cmd.Context(), target(cmd, join...))
 	if err != nil {
 		return err
 	}
-	defer cluster.Close()
-	return run(cmd, cluster)
+	defer c.Close()
+	return run(cmd, c)
 }
 
 // target points a workflow at the command's bundle, and has it report on stderr.

@@ -21,8 +21,8 @@ func configGetCommand() *cobra.Command {
 		Use:     "get",
 		Short:   "Print the running cluster's config, with the version that makes a later apply safe",
 		Example: "  etcdpivot config get --assets prod/admin > cluster.yaml",
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		cfg, err := cluster.Config(cmd.Context())
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		cfg, err := c.Config(cmd.Context())
 		if err != nil {
 			return err
 		}

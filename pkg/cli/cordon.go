@@ -36,8 +36,8 @@ func cordonCommand() *cobra.Command {
 			"It exits 0 once leadership and clients have moved, and 3 with the reason if the cluster cannot spare the node.",
 		Example: "  sudo etcdpivot cordon --timeout 30m && sudo reboot",
 		Args:    optionalHost,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		lock, err := cluster.Cordon(cmd.Context(), admin.CordonOptions{Host: cmd.Flags().Arg(0), TTL: time.Duration(ttl.Duration), Patience: time.Duration(patience.timeoutFlag)})
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		lock, err := admin.Cordon(cmd.Context(), c, admin.CordonOptions{Host: cmd.Flags().Arg(0), TTL: time.Duration(ttl.Duration), Patience: time.Duration(patience.timeoutFlag)})
 		if err != nil {
 			return err
 		}
@@ -55,8 +55,8 @@ func uncordonCommand() *cobra.Command {
 		Short:   "Give the reboot lock back, and let the node serve again",
 		Example: "  sudo etcdpivot uncordon --timeout 10m",
 		Args:    optionalHost,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		lock, err := cluster.Uncordon(cmd.Context(), cmd.Flags().Arg(0), time.Duration(patience.timeoutFlag))
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		lock, err := admin.Uncordon(cmd.Context(), c, cmd.Flags().Arg(0), time.Duration(patience.timeoutFlag))
 		if err != nil {
 			return err
 		}

@@ -29,8 +29,8 @@ func defragCommand() *cobra.Command {
 		Long: "Compact, defragment member by member, and lift a NOSPACE alarm. Each member is drained first, and the leader goes last.\n" +
 			"The cluster carries on with it if this command is stopped.",
 		Example: "  etcdpivot defrag --timeout 30m",
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		result, err := cluster.Defragment(cmd.Context(), o.mayPause)
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		result, err := admin.Defragment(cmd.Context(), c, o.mayPause)
 		if result == nil {
 			return err
 		}

@@ -16,8 +16,8 @@ func envCommand() *cobra.Command {
 		Short: "Print the exports that make stock etcdctl work with this bundle",
 		Example: `  eval "$(etcdpivot env)"
   etcdctl member list`,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		env, err := cluster.Env(cmd.Context())
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		env, err := admin.Env(cmd.Context(), c)
 		printExports(cmd.OutOrStdout(), env)
 		return err
 	})

@@ -39,9 +39,9 @@ func leaveCommand() *cobra.Command {
 		Example: `  sudo etcdpivot leave
   sudo etcdpivot leave cp-2   # from another node, if cp-2 is gone`,
 		Args: optionalHost,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
 		o.Host = cmd.Flags().Arg(0)
-		left, err := cluster.Leave(cmd.Context(), o.LeaveOptions)
+		left, err := admin.Leave(cmd.Context(), c, o.LeaveOptions)
 		if err != nil {
 			return err
 		}

@@ -22,8 +22,8 @@ func recoverCommand() *cobra.Command {
 		Example: `  etcdpivot recover --lost cp-2,cp-3 --dry-run
   etcdpivot recover --lost cp-2,cp-3
   etcdpivot recover --moved cp-1=10.0.0.21,cp-2=10.0.0.22   # after their addresses changed`,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		id, err := cluster.Recover(cmd.Context(), admin.RecoverOptions{
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		id, err := admin.Recover(cmd.Context(), c, admin.RecoverOptions{
 			ReplaceOptions: o.complete(cmd, recoveryPlanText),
 			IgnoreBackups:  ignoreBackups,
 			Compared:       func(positions []state.Position) { positionsText(o.output.aside(cmd), positions) },

@@ -13,8 +13,8 @@ func releaseCommand() *cobra.Command {
 		Short: "Let the hand-over begin, under bootstrap.removal: Manual",
 		Example: `  etcdpivot wait --for condition=NodesServing
   etcdpivot release`,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		changed, err := cluster.Release(cmd.Context())
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		changed, err := admin.Release(cmd.Context(), c)
 		if err != nil {
 			return err
 		}

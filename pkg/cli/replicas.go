@@ -62,8 +62,8 @@ func (o *replicasOptions) run(cmd *cobra.Command, _ []string) error {
 	if name := firstGiven(cmd, "namespace", "port", "command-timeout", "cacert", "cert", "tls-server-name", "insecure-skip-tls-verify", "insecure-transport"); name != "" {
 		return fail.Invalid.Errorf("--%s is for a StatefulSet; add --statefulset, --service and --selector, or leave it out", name)
 	}
-	return withCluster(cmd, o.join, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		result, err := cluster.CountNodes(cmd.Context(), o.Kubeconfig)
+	return withCluster(cmd, o.join, func(cmd *cobra.Command, c *admin.Cluster) error {
+		result, err := admin.CountNodes(cmd.Context(), c, o.Kubeconfig)
 		if err != nil {
 			return err
 		}

@@ -42,12 +42,12 @@ func restoreCommand() *cobra.Command {
 	}, o.run, &o, new(timeoutFlag))
 }
 
-func (o *restoreOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
+func (o *restoreOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 	source, err := o.source.complete(cmd)
 	if err != nil {
 		return err
 	}
-	result, err := cluster.Restore(cmd.Context(), admin.RestoreOptions{
+	result, err := admin.Restore(cmd.Context(), c, admin.RestoreOptions{
 		ReplaceOptions: o.complete(cmd, restorePlanText),
 		Source:         source,
 		DataDir:        o.dataDir.path,

@@ -87,8 +87,8 @@ func (o *snapshotSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if cmd.Flags().Changed("endpoint") {
 		saved, err = admin.SaveSnapshotFrom(cmd.Context(), target(cmd), o.endpoint, o.store.Cluster, o.SaveOptions)
 	} else {
-		err = withCluster(cmd, o.join, func(cmd *cobra.Command, cluster *admin.Cluster) (err error) {
-			saved, err = cluster.SaveSnapshot(cmd.Context(), o.SaveOptions)
+		err = withCluster(cmd, o.join, func(cmd *cobra.Command, c *admin.Cluster) (err error) {
+			saved, err = admin.SaveSnapshot(cmd.Context(), c, o.SaveOptions)
 			return err
 		})
 	}

@@ -48,14 +48,14 @@ func tokenCreateCommand() *cobra.Command {
 	}, o.run, &o)
 }
 
-func (o *tokenCreateOptions) run(cmd *cobra.Command, cluster *admin.Cluster) error {
+func (o *tokenCreateOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 	if o.uses < 1 && cmd.Flags().Changed("uses") {
 		return fail.Invalid.Errorf("--uses is %d; write 1 or more", o.uses)
 	}
 	if info, err := os.Stat(o.out); o.out == "" || err == nil && info.IsDir() {
 		return fail.Invalid.Errorf("--out is %q; name a file", o.out)
 	}
-	created, content, err := cluster.CreateToken(cmd.Context(), admin.TokenOptions{TTL: time.Duration(o.ttl), Uses: o.uses, Format: token.Format(o.format.value)})
+	created, content, err := admin.CreateToken(cmd.Context(), c, admin.TokenOptions{TTL: time.Duration(o.ttl), Uses: o.uses, Format: token.Format(o.format.value)})
 	if err != nil {
 		return err
 	}
@@ -84,8 +84,8 @@ func tokenListCommand() *cobra.Command {
 		Use:     "list",
 		Short:   "List the tokens, with how often each has been used",
 		Example: "  etcdpivot token list",
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		tokens, err := cluster.Tokens(cmd.Context())
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		tokens, err := admin.Tokens(cmd.Context(), c)
 		if err != nil {
 			return err
 		}
@@ -107,8 +107,8 @@ func tokenRevokeCommand() *cobra.Command {
 		Short:   "Let no further machine join with a token; those that have joined stay",
 		Example: "  etcdpivot token revoke k3xq7mfa --assets prod/admin",
 		Args:    cobra.ExactArgs(1),
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		changed, err := cluster.RevokeToken(cmd.Context(), cmd.Flags().Arg(0))
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		changed, err := admin.RevokeToken(cmd.Context(), c, cmd.Flags().Arg(0))
 		if err != nil {
 			return err
 		}

@@ -23,8 +23,8 @@ func unpublishCommand() *cobra.Command {
 		Short:   "Stop publishing, then delete the published objects, the Service last",
 		Long:    "Stop publishing, then delete the published objects, the Service last.\nTo publish again, apply a config with publish.enabled: true.",
 		Example: "  etcdpivot unpublish --assets prod/admin",
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		published, changed, err := cluster.Unpublish(cmd.Context(), o.kubeconfig)
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		published, changed, err := admin.Unpublish(cmd.Context(), c, o.kubeconfig)
 		if err != nil {
 			return err
 		}

@@ -44,8 +44,8 @@ func waitCommand() *cobra.Command {
 		Short: "Block until a stage has begun or passed, or a condition is true",
 		Example: `  etcdpivot wait --for Complete --timeout 30m
   etcdpivot wait --for condition=Available`,
-	}, func(cmd *cobra.Command, cluster *admin.Cluster) error {
-		_, err := cluster.Wait(cmd.Context(), goal.Goal)
+	}, func(cmd *cobra.Command, c *admin.Cluster) error {
+		_, err := c.Wait(cmd.Context(), goal.Goal)
 		if err == nil {
 			fmt.Fprintln(cmd.OutOrStdout(), goal.Goal)
 		}

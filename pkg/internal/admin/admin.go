@@ -36,23 +36,23 @@ type Target struct {
 // Cluster is a running cluster, reached with one bundle. It is safe for concurrent use.
 type Cluster struct {
 	Target
-	bundle *bundle.Bundle
-	agents *remote.Cluster
+	Bundle *bundle.Bundle
+	Agents *remote.Cluster
 }
 
 // Connect opens the bundle. It calls no host, unless the bundle's config is damaged.
 func Connect(ctx context.Context, t Target) (*Cluster, error) {
-	b, err := t.openOrBorrowConfig(ctx)
+	b, err := t.OpenBundle(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := t.checkAdminCertificates(b); err != nil {
+	if err := t.CheckAdminCertificates(b); err != nil {
 		return nil, err
 	}
-	return t.connect(b)
+	return t.ConnectWith(b)
 }
 
-func (t Target) connect(b *bundle.Bundle) (*Cluster, error) {
+func (t Target) ConnectWith(b *bundle.Bundle) (*Cluster, error) {
 	agents, err := remote.New(b, t.Join)
 	if err != nil {
 		return nil, err
@@ -61,10 +61,10 @@ func (t Target) connect(b *bundle.Bundle) (*Cluster, error) {
 }
 
 // Close ends the connections to the hosts.
-func (c *Cluster) Close() { c.agents.Client.Close() }
+func (c *Cluster) Close() { c.Agents.Client.Close() }
 
-// openOrBorrowConfig takes the config from the hosts if the bundle's own is damaged, so that the damage cannot prevent a recovery.
-func (t Target) openOrBorrowConfig(ctx context.Context) (*bundle.Bundle, error) {
+// OpenBundle takes the config from the hosts if the bundle's own is damaged, so that the damage cannot prevent a recovery.
+func (t Target) OpenBundle(ctx context.Context) (*bundle.Bundle, error) {
 	b, damage := bundle.Open(t.Assets)
 	if damage == nil {
 		return b, nil
@@ -73,12 +73,12 @@ func (t Target) openOrBorrowConfig(ctx context.Context) (*bundle.Bundle, error) 
 	if err != nil {
 		return nil, damage
 	}
-	c, err := t.connect(b)
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		return nil, damage
 	}
 	defer c.Close()
-	o, err := c.agents.Observe(ctx)
+	o, err := c.Agents.Observe(ctx)
 	if err != nil {
 		t.Report.Progress(fmt.Sprintf("The bundle's config is damaged, and the hosts' own cannot stand in: %v.", err))
 		return nil, damage
@@ -88,8 +88,8 @@ func (t Target) openOrBorrowConfig(ctx context.Context) (*bundle.Bundle, error) 
 	return b, nil
 }
 
-// checkAdminCertificates refuses an expired admin bundle, and warns of one that expires soon. No agent monitors that bundle.
-func (t Target) checkAdminCertificates(b *bundle.Bundle) error {
+// CheckAdminCertificates refuses an expired admin bundle, and warns of one that expires soon. No agent monitors that bundle.
+func (t Target) CheckAdminCertificates(b *bundle.Bundle) error {
 	if b.HostName != "" {
 		return nil
 	}

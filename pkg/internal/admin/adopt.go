@@ -176,7 +176,7 @@ func (o *AdoptOptions) nextState(ctx context.Context, stock *adoption.Stock, cfg
 	}
 	taken := slices.DeleteFunc(slices.Clone(stock.Members), func(m members.Member) bool { return !m.Ours })
 	if b, err := bundle.Open(string(o.Out.Admin())); err == nil {
-		if seen, err := (Target{Report: report}).observe(ctx, b); err == nil && seen.State.Newer(b.State) {
+		if seen, err := (Target{Report: report}).Observe(ctx, b); err == nil && seen.State.Newer(b.State) {
 			b.State = seen.State
 		}
 		if d = b.State; d.Cluster.ID != stock.ID {

@@ -44,18 +44,18 @@ type Applied struct {
 
 // Apply changes the cluster, and writes the bundles of new nodes if it has the admin bundle.
 // If only that writing fails, it returns the result beside the error.
-func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error) {
-	cfg := c.bundle.Config()
+func Apply(ctx context.Context, c *Cluster, opts ApplyOptions) (*Applied, error) {
+	cfg := c.Bundle.Config()
 	if opts.Config != nil {
 		cfg = opts.Config.config
 	}
 	// The root key is read first, because the cluster would wait for ever for a node that is enrolled but has no bundle.
-	enroller, err := render.NewEnroller(c.bundle, cfg)
+	enroller, err := render.NewEnroller(c.Bundle, cfg)
 	if err != nil {
 		return nil, err
 	}
 	change := state.Change{Reissue: opts.Reissue, RevokeBootstrap: opts.RevokeBootstrap, MayPause: opts.Yes, DryRun: opts.DryRun}
-	before, err := c.agents.Observe(ctx)
+	before, err := c.Agents.Observe(ctx)
 	if err == nil && opts.Config != nil {
 		change.Config, err = opts.Config.over(&before.State.Config)
 	}
@@ -66,7 +66,7 @@ func (c *Cluster) Apply(ctx context.Context, opts ApplyOptions) (*Applied, error
 	if opts.RevokeBootstrap {
 		revoked = append(revoked, api.BootstrapName)
 	}
-	reply, err := c.changeRevoking(ctx, before, change, slices.Concat(revoked, removedNodes(before.State, change.Config)), opts.Yes)
+	reply, err := c.ChangeRevoking(ctx, before, change, slices.Concat(revoked, removedNodes(before.State, change.Config)), opts.Yes)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func diffOf(running, next api.Cluster) (string, error) {
 }
 
 // WaitForRollout returns once the cluster is UpToDate with the applied change.
-func (c *Cluster) WaitForRollout(ctx context.Context, applied *Applied) error {
+func WaitForRollout(ctx context.Context, c *Cluster, applied *Applied) error {
 	if _, err := c.Wait(ctx, Goal{Condition: api.ConditionUpToDate, MinVersion: applied.Version}); err != nil {
 		return fail.Failed.Errorf("the cluster has the change, but is not up to date: %w", err)
 	}

@@ -26,13 +26,13 @@ type hostOutcome struct {
 }
 
 // callEachHost calls one host after another, and goes on past those that fail.
-func (t Target) callEachHost(ctx context.Context, b *bundle.Bundle, call hostCall) ([]hostOutcome, error) {
-	c, err := t.connect(b)
+func callEachHost(ctx context.Context, t Target, b *bundle.Bundle, call hostCall) ([]hostOutcome, error) {
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
-	o, err := c.agents.Observe(ctx)
+	o, err := c.Agents.Observe(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (t Target) callEachHost(ctx context.Context, b *bundle.Bundle, call hostCal
 		err := errors.New("its agent does not answer")
 		if h := o.Host(name); h.Report != nil {
 			ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-			err = agentapi.StableError(call(ctx, name, c.agents.Client.To(name, h.Address), o.State))
+			err = agentapi.StableError(call(ctx, name, c.Agents.Client.To(name, h.Address), o.State))
 			cancel()
 		}
 		outcomes = append(outcomes, hostOutcome{name, err})

@@ -17,13 +17,13 @@ import (
 )
 
 // Revoke ends every certificate that has been issued under that name so far. It returns once the running members refuse them.
-func (c *Cluster) Revoke(ctx context.Context, name string) error {
-	o, err := c.agents.Observe(ctx)
+func Revoke(ctx context.Context, c *Cluster, name string) error {
+	o, err := c.Agents.Observe(ctx)
 	if err != nil {
 		return err
 	}
 	r, known := state.Revocation{Name: name, Until: fault.Now().UTC()}, false
-	for _, consumer := range c.consumers(ctx, o) {
+	for _, consumer := range c.Consumers(ctx, o) {
 		// The clock of the machine that issued it may be ahead of this one's.
 		if known = known || consumer.Name == name; consumer.Name == name && consumer.IssuedAt.After(r.Until) {
 			r.Until = consumer.IssuedAt
@@ -37,27 +37,27 @@ func (c *Cluster) Revoke(ctx context.Context, name string) error {
 	case !known:
 		c.Report.Warn(fmt.Sprintf(`no member has seen a certificate for %q, so check the name with "etcdpivot certs status". It is revoked all the same.`, name))
 	}
-	return c.revoke(ctx, r)
+	return revoke(ctx, c, r)
 }
 
 // RevokeOtherAdmins is Revoke for every admin certificate but the bundle's own.
-func (c *Cluster) RevokeOtherAdmins(ctx context.Context) error {
-	if c.bundle.HostName != "" {
+func RevokeOtherAdmins(ctx context.Context, c *Cluster) error {
+	if c.Bundle.HostName != "" {
 		return fail.Denied.Errorf("revoking admin certificates takes the admin bundle; point --assets at it")
 	}
-	own, err := pki.ReadCert(c.bundle.Admin().Cert)
+	own, err := pki.ReadCert(c.Bundle.Admin().Cert)
 	if err != nil {
 		return fail.Invalid.Wrap(err)
 	}
-	return c.revoke(ctx, state.Revocation{Admin: true, Until: fault.Now().UTC(), Except: pki.KeyOf(own)})
+	return revoke(ctx, c, state.Revocation{Admin: true, Until: fault.Now().UTC(), Except: pki.KeyOf(own)})
 }
 
-func (c *Cluster) revoke(ctx context.Context, r state.Revocation) error {
-	reply, err := c.agents.Change(ctx, state.Change{Revoke: &r})
+func revoke(ctx context.Context, c *Cluster, r state.Revocation) error {
+	reply, err := c.Agents.Change(ctx, state.Change{Revoke: &r})
 	if err != nil {
 		return err
 	}
-	o, err := c.awaitHosts(ctx, "has yet to learn of the revocation", func(_ view.Observation, r *state.Report) bool {
+	o, err := awaitHosts(ctx, c, "has yet to learn of the revocation", func(_ view.Observation, r *state.Report) bool {
 		return r.EffectiveState().Version >= reply.State.Version && (r.Member == nil || r.Member.AccessVersion >= reply.State.Version)
 	})
 	if off := silentHosts(o); len(off) > 0 && err == nil {
@@ -71,11 +71,11 @@ func silentHosts(o view.Observation) []string {
 }
 
 // awaitHosts returns the first observation in which every host of the cluster that answers is done. It gives each hostTimeout.
-func (c *Cluster) awaitHosts(ctx context.Context, lack string, done func(view.Observation, *state.Report) bool) (view.Observation, error) {
+func awaitHosts(ctx context.Context, c *Cluster, lack string, done func(view.Observation, *state.Report) bool) (view.Observation, error) {
 	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
 	defer cancel()
 	for last := error(nil); ; {
-		o, err := c.agents.Observe(ctx)
+		o, err := c.Agents.Observe(ctx)
 		for _, name := range o.State.ExpectedHosts() {
 			if r := o.Host(name).Report; r != nil && !done(o, r) {
 				err = fmt.Errorf("%s %s%s", name, lack, strings.Join(slices.Concat([]string{""}, r.Notes), "; "))

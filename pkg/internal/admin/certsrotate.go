@@ -24,19 +24,19 @@ func RotateLeaves(ctx context.Context, t Target) (done []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.rotateHosts(ctx, b, func(ctx context.Context, _ string, conn rpc.Conn, _ state.ClusterState) error {
+	return rotateHosts(ctx, t, b, func(ctx context.Context, _ string, conn rpc.Conn, _ state.ClusterState) error {
 		return agentapi.RotateLeaves.Send(ctx, conn, rpc.None{})
 	})
 }
 
 // RotateIssuers is RotateLeaves that replaces each host's issuer too. It needs the admin bundle.
 func RotateIssuers(ctx context.Context, t Target) (done []string, err error) {
-	b, root, err := t.openWithRootKey()
+	b, root, err := openWithRootKey(t)
 	if err != nil {
 		return nil, err
 	}
 	var hosts []string
-	done, err = t.rotateHosts(ctx, b, func(ctx context.Context, name string, conn rpc.Conn, d state.ClusterState) error {
+	done, err = rotateHosts(ctx, t, b, func(ctx context.Context, name string, conn rpc.Conn, d state.ClusterState) error {
 		hosts = d.ExpectedHosts()
 		request, err := agentapi.RequestIssuer.Call(ctx, conn, rpc.None{})
 		if err != nil {
@@ -49,7 +49,7 @@ func RotateIssuers(ctx context.Context, t Target) (done []string, err error) {
 		return agentapi.AcceptIssuer.Send(ctx, conn, cert.Raw)
 	})
 	if len(done) > 0 {
-		t.retire(ctx, b, formerIssuers(b, hosts, done), `"etcdpivot apply --reissue" revokes a host's older bundles`)
+		retire(ctx, t, b, formerIssuers(b, hosts, done), `"etcdpivot apply --reissue" revokes a host's older bundles`)
 	}
 	return done, err
 }
@@ -72,14 +72,14 @@ func formerIssuers(b *bundle.Bundle, hosts, done []string) (former []state.Retir
 }
 
 // retire has the cluster revoke credentials once they are unused. The rotation is done either way, so a failure is only a warning.
-func (t Target) retire(ctx context.Context, b *bundle.Bundle, replaced []state.Retirement, cure string) {
+func retire(ctx context.Context, t Target, b *bundle.Bundle, replaced []state.Retirement, cure string) {
 	if len(replaced) == 0 {
 		return
 	}
-	c, err := t.connect(b)
+	c, err := t.ConnectWith(b)
 	if err == nil {
 		defer c.Close()
-		_, err = remote.InTurn(ctx, c.agents, agentapi.Retire, replaced)
+		_, err = remote.InTurn(ctx, c.Agents, agentapi.Retire, replaced)
 	}
 	if err != nil {
 		t.Report.Warn(fmt.Sprintf("the cluster could not be told what has been replaced (%v), so that stays valid; %s.", err, cure))
@@ -88,7 +88,7 @@ func (t Target) retire(ctx context.Context, b *bundle.Bundle, replaced []state.R
 
 // RotateAdmin renews the admin certificate from the root key, even if it has expired.
 func RotateAdmin(ctx context.Context, t Target) (certFile string, notAfter time.Time, err error) {
-	b, root, err := t.openWithRootKey()
+	b, root, err := openWithRootKey(t)
 	if err != nil {
 		return "", time.Time{}, err
 	}
@@ -100,12 +100,12 @@ func RotateAdmin(ctx context.Context, t Target) (certFile string, notAfter time.
 	warnOfExpiry(t.Report, b.AdminCertificates())
 	// A bundle that has never seen its cluster has nobody to tell.
 	if pin, _ := b.PinFile().ReadOrZero(); former != nil && !pki.Expired(former) && (pin.Lineage != 0 || b.State.Cluster.Known() || len(t.Join) > 0) {
-		t.retire(ctx, b, []state.Retirement{bundle.RetirementOf(state.CredentialLeaf, "", former)}, `run "etcdpivot certs revoke --admin" once it answers`)
+		retire(ctx, t, b, []state.Retirement{bundle.RetirementOf(state.CredentialLeaf, "", former)}, `run "etcdpivot certs revoke --admin" once it answers`)
 	}
 	return b.Admin().Cert, chainExpiry(pair, root.Cert()), nil
 }
 
-func (t Target) openWithRootKey() (b *bundle.Bundle, root pki.Pair, err error) {
+func openWithRootKey(t Target) (b *bundle.Bundle, root pki.Pair, err error) {
 	if b, err = bundle.Open(t.Assets); err != nil {
 		return nil, root, err
 	}
@@ -116,11 +116,11 @@ func (t Target) openWithRootKey() (b *bundle.Bundle, root pki.Pair, err error) {
 	return b, root, err
 }
 
-func (t Target) rotateHosts(ctx context.Context, b *bundle.Bundle, rotate hostCall) (done []string, err error) {
-	if err := t.checkAdminCertificates(b); err != nil {
+func rotateHosts(ctx context.Context, t Target, b *bundle.Bundle, rotate hostCall) (done []string, err error) {
+	if err := t.CheckAdminCertificates(b); err != nil {
 		return nil, err
 	}
-	outcomes, err := t.callEachHost(ctx, b, rotate)
+	outcomes, err := callEachHost(ctx, t, b, rotate)
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func (c *Certificates) addPublisher(ctx context.Context, b *bundle.Bundle) error
 
 func (c *Certificates) addHosts(ctx context.Context, t Target, b *bundle.Bundle) error {
 	answers := map[string][]pki.Summary{}
-	outcomes, err := t.callEachHost(ctx, b, func(ctx context.Context, name string, conn rpc.Conn, _ state.ClusterState) (err error) {
+	outcomes, err := callEachHost(ctx, t, b, func(ctx context.Context, name string, conn rpc.Conn, _ state.ClusterState) (err error) {
 		answers[name], err = agentapi.Certificates.Call(ctx, conn, rpc.None{})
 		return err
 	})
@@ -71,13 +71,13 @@ func (c *Certificates) addHosts(ctx context.Context, t Target, b *bundle.Bundle)
 	if err != nil {
 		return err
 	}
-	cluster, err := t.connect(b)
+	cluster, err := t.ConnectWith(b)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	o, err := cluster.agents.Observe(ctx)
-	c.Consumers = cluster.consumers(ctx, o)
+	o, err := cluster.Agents.Observe(ctx)
+	c.Consumers = cluster.Consumers(ctx, o)
 	return err
 }
 

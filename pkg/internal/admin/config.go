@@ -34,6 +34,6 @@ func (f *ConfigFile) over(running *api.Cluster) (*api.Cluster, error) {
 
 // Config returns the config that the cluster runs with.
 func (c *Cluster) Config(ctx context.Context) (api.Cluster, error) {
-	o, err := c.agents.Observe(ctx)
+	o, err := c.Agents.Observe(ctx)
 	return o.State.Config, err
 }

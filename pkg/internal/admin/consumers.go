@@ -26,17 +26,17 @@ type Consumer struct {
 
 const consumerValid = "Valid"
 
-// consumers merges what the hosts that answer know with what this bundle and the rendered ones beside it do. Each name has its newest last.
-func (c *Cluster) consumers(ctx context.Context, o view.Observation) []Consumer {
-	seen := issuedBy(c.bundle)
+// Consumers merges what the hosts that answer know with what this bundle and the rendered ones beside it do. Each name has its newest last.
+func (c *Cluster) Consumers(ctx context.Context, o view.Observation) []Consumer {
+	seen := issuedBy(c.Bundle)
 	for _, name := range o.State.ExpectedHosts() {
-		if c.bundle.HostName == "" {
-			seen = append(seen, render.Out(filepath.Dir(string(c.bundle.Dir))).Host(name).IssuedSightings()...)
+		if c.Bundle.HostName == "" {
+			seen = append(seen, render.Out(filepath.Dir(string(c.Bundle.Dir))).Host(name).IssuedSightings()...)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
 	defer cancel()
-	for answer := range agentapi.AskAll(ctx, c.agents.Client, remote.Answering(o), agentapi.Sightings, rpc.None{}) {
+	for answer := range agentapi.AskAll(ctx, c.Agents.Client, remote.Answering(o), agentapi.Sightings, rpc.None{}) {
 		seen = append(seen, answer.Reply...)
 	}
 	return judge(seen, o.State)

@@ -38,14 +38,14 @@ type Cordoned struct {
 }
 
 // Cordon returns nil only when the host can be switched off. If it fails, it gives back a lock that it has taken.
-func (c *Cluster) Cordon(ctx context.Context, opts CordonOptions) (result Cordoned, err error) {
-	if result.Host, err = c.hostOrOwn(opts.Host); err != nil {
+func Cordon(ctx context.Context, c *Cluster, opts CordonOptions) (result Cordoned, err error) {
+	if result.Host, err = hostOrOwn(c, opts.Host); err != nil {
 		return result, err
 	}
 	deadline := time.Now().Add(opts.Patience)
 	var reply state.ChangeReply
-	err = c.inTurn(ctx, deadline, func() (err error) {
-		reply, err = c.agents.Change(ctx, state.Change{Cordon: &state.CordonRequest{Host: result.Host, TTL: opts.TTL}})
+	err = c.InTurn(ctx, deadline, func() (err error) {
+		reply, err = c.Agents.Change(ctx, state.Change{Cordon: &state.CordonRequest{Host: result.Host, TTL: opts.TTL}})
 		return err
 	})
 	if err != nil {
@@ -55,16 +55,16 @@ func (c *Cluster) Cordon(ctx context.Context, opts CordonOptions) (result Cordon
 	result.Changed, result.Until = reply.State.Cordon.Serial == reply.State.Version, reply.State.Cordon.Until
 	draining, cancel := context.WithTimeout(ctx, max(time.Until(deadline), drainPatience))
 	defer cancel()
-	if err = c.awaitDrained(draining, result.Host); err != nil && result.Changed {
-		_, undone := c.agents.Change(context.WithoutCancel(ctx), state.Change{Uncordon: result.Host})
+	if err = awaitDrained(draining, c, result.Host); err != nil && result.Changed {
+		_, undone := c.Agents.Change(context.WithoutCancel(ctx), state.Change{Uncordon: result.Host})
 		err = errors.Join(err, undone)
 	}
 	return result, err
 }
 
-func (c *Cluster) awaitDrained(ctx context.Context, host string) error {
+func awaitDrained(ctx context.Context, c *Cluster, host string) error {
 	why := "no agent answers"
-	status, err := c.agents.Await(ctx, func(s api.Status) bool {
+	status, err := c.Agents.Await(ctx, func(s api.Status) bool {
 		if s.Cordon == nil || s.Cordon.Host != host {
 			why = "its cordon has expired or been lifted"
 			return s.Is(api.ConditionAvailable)
@@ -79,38 +79,38 @@ func (c *Cluster) awaitDrained(ctx context.Context, host string) error {
 }
 
 // Uncordon gives the host's lock back, if it has it. Patience is for a cluster that cannot be reached yet, as just after a boot.
-func (c *Cluster) Uncordon(ctx context.Context, host string, patience time.Duration) (result Cordoned, err error) {
-	if result.Host, err = c.hostOrOwn(host); err != nil {
+func Uncordon(ctx context.Context, c *Cluster, host string, patience time.Duration) (result Cordoned, err error) {
+	if result.Host, err = hostOrOwn(c, host); err != nil {
 		return result, err
 	}
-	err = c.inTurn(ctx, time.Now().Add(patience), func() error {
-		reply, err := c.agents.Change(ctx, state.Change{Uncordon: result.Host})
+	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
+		reply, err := c.Agents.Change(ctx, state.Change{Uncordon: result.Host})
 		result.Changed = reply.Changed
 		return err
 	})
 	if fail.Locked.Is(err) {
-		result.Changed, err = c.uncordonWithoutLeader(ctx, result.Host, err)
+		result.Changed, err = uncordonWithoutLeader(ctx, c, result.Host, err)
 	}
 	return result, err
 }
 
 // uncordonWithoutLeader leaves word with the host itself, for a recovery or the next leader to find.
 // It returns the refusal if that host does not answer, or is not known to be cordoned.
-func (c *Cluster) uncordonWithoutLeader(ctx context.Context, host string, refusal error) (changed bool, _ error) {
-	o, err := c.agents.Observe(ctx)
+func uncordonWithoutLeader(ctx context.Context, c *Cluster, host string, refusal error) (changed bool, _ error) {
+	o, err := c.Agents.Observe(ctx)
 	if err != nil || o.Host(host).Report == nil || o.State.CordonOf(host) == 0 {
 		return false, refusal
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if changed, err = agentapi.Uncordon.Call(ctx, c.agents.Client.To(host, o.Host(host).Address), *o.State.Cordon); err != nil {
+	if changed, err = agentapi.Uncordon.Call(ctx, c.Agents.Client.To(host, o.Host(host).Address), *o.State.Cordon); err != nil {
 		return false, errors.Join(refusal, err)
 	}
 	return changed, nil
 }
 
-// inTurn repeats a change until the deadline, unless it is refused for good.
-func (c *Cluster) inTurn(ctx context.Context, deadline time.Time, change func() error) error {
+// InTurn repeats a change until the deadline, unless it is refused for good.
+func (c *Cluster) InTurn(ctx context.Context, deadline time.Time, change func() error) error {
 	for reported := ""; ; {
 		err := change()
 		if !fail.Locked.Is(err) && !fail.Failed.Is(err) || time.Now().After(deadline) {

@@ -17,8 +17,8 @@ import (
 // usedLately is how long after its last connection a consumer counts as in use. It covers a job that runs weekly.
 const usedLately = 8 * 24 * time.Hour
 
-// changeRevoking makes a change that revokes those hosts' bundles. Without consent it refuses if that cuts off a consumer that is in use.
-func (c *Cluster) changeRevoking(ctx context.Context, before view.Observation, change state.Change, hosts []string, consent bool) (state.ChangeReply, error) {
+// ChangeRevoking makes a change that revokes those hosts' bundles. Without consent it refuses if that cuts off a consumer that is in use.
+func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, change state.Change, hosts []string, consent bool) (state.ChangeReply, error) {
 	var inUse []string
 	for _, host := range hosts {
 		all, used := c.dependents(ctx, before, host)
@@ -29,11 +29,11 @@ func (c *Cluster) changeRevoking(ctx context.Context, before view.Observation, c
 		inUse = append(inUse, used...)
 	}
 	if len(inUse) == 0 || consent || change.DryRun {
-		return c.agents.Change(ctx, change)
+		return c.Agents.Change(ctx, change)
 	}
 	// The cluster's own refusal comes first, since --yes would not get past that.
 	change.DryRun = true
-	if reply, err := c.agents.Change(ctx, change); err != nil || !reply.Changed {
+	if reply, err := c.Agents.Change(ctx, change); err != nil || !reply.Changed {
 		return reply, err
 	}
 	return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, because that would cut off %s; move them to another host or certificate, or pass --yes", strings.Join(inUse, ", "))
@@ -43,7 +43,7 @@ func (c *Cluster) changeRevoking(ctx context.Context, before view.Observation, c
 func (c *Cluster) dependents(ctx context.Context, o view.Observation, host string) (all, inUse []string) {
 	// The connections of a node that has died linger for a while.
 	dead := host != api.BootstrapName && o.Host(host).Report == nil
-	connected := slices.DeleteFunc(c.agents.CutOff(ctx, o, host), func(consumer state.Consumer) bool { return !consumer.From.IsValid() })
+	connected := slices.DeleteFunc(c.Agents.CutOff(ctx, o, host), func(consumer state.Consumer) bool { return !consumer.From.IsValid() })
 	for _, consumer := range connected {
 		name := fmt.Sprintf("%s (connected from %s)", consumer.Name, consumer.From)
 		all = append(all, name)
@@ -51,7 +51,7 @@ func (c *Cluster) dependents(ctx context.Context, o view.Observation, host strin
 			inUse = append(inUse, name)
 		}
 	}
-	for _, consumer := range c.consumers(ctx, o) {
+	for _, consumer := range c.Consumers(ctx, o) {
 		named := slices.ContainsFunc(connected, func(other state.Consumer) bool { return other.Name == consumer.Name })
 		if consumer.Issuer != host || consumer.State != consumerValid || named {
 			continue

@@ -14,7 +14,7 @@ type Defragmented struct{ Before, After api.Status }
 
 // Defragment compacts, defragments member by member, and lifts a NOSPACE alarm. With mayPause it accepts that
 // lifting the alarm pauses service. If an alarm remains or a member was skipped, it returns the result beside the error.
-func (c *Cluster) Defragment(ctx context.Context, mayPause bool) (*Defragmented, error) {
+func Defragment(ctx context.Context, c *Cluster, mayPause bool) (*Defragmented, error) {
 	before, err := c.Status(ctx)
 	if err != nil {
 		return nil, err
@@ -22,10 +22,10 @@ func (c *Cluster) Defragment(ctx context.Context, mayPause bool) (*Defragmented,
 	if len(before.Members) == 1 {
 		c.Report.Progress("There is only one member, so service pauses while it is defragmented.")
 	}
-	if _, err := c.agents.Change(ctx, state.Change{Defrag: true, MayPause: mayPause}); err != nil {
+	if _, err := c.Agents.Change(ctx, state.Change{Defrag: true, MayPause: mayPause}); err != nil {
 		return nil, err
 	}
-	after, err := c.await(ctx, func(s api.Status) bool { return !s.Defragmenting && s.Is(api.ConditionAvailable) })
+	after, err := c.Await(ctx, func(s api.Status) bool { return !s.Defragmenting && s.Is(api.ConditionAvailable) })
 	if err != nil {
 		return nil, err
 	}

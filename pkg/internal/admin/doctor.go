@@ -11,17 +11,17 @@ import (
 // Doctor checks this host before an install, or every host of a running cluster.
 // A dataDir or kubeconfig that is not empty overrides the config's.
 func Doctor(ctx context.Context, t Target, dataDir, kubeconfig string) ([]api.Finding, error) {
-	b, err := t.openOrBorrowConfig(ctx)
+	b, err := t.OpenBundle(ctx)
 	if err != nil {
 		return nil, err
 	}
 	local := doctor.Host{Bundle: b, Dir: dataDirOf(b, dataDir), Join: t.Join, Kubeconfig: cmp.Or(kubeconfig, b.Config().Publish.Kubeconfig)}
-	c, err := t.connect(b)
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		return doctor.Unusable(local, err), nil
 	}
 	defer c.Close()
-	local.Client = c.agents.Client
+	local.Client = c.Agents.Client
 	status, statusErr := c.Status(ctx)
 	return doctor.Examine(ctx, local, status, statusErr), nil
 }

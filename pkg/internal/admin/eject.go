@@ -58,34 +58,34 @@ func Eject(ctx context.Context, t Target, opts EjectOptions) (Ejection, error) {
 		return Ejection{}, nil
 	}
 	if err == nil && b.HostName != "" && !opts.Cancel {
-		return t.ejectNode(ctx, b, opts)
+		return ejectNode(ctx, t, b, opts)
 	}
 	c, err := Connect(ctx, t)
 	if err != nil {
 		return Ejection{}, err
 	}
 	defer c.Close()
-	o, err := c.agents.Observe(ctx)
+	o, err := c.Agents.Observe(ctx)
 	switch m := o.State.Migration; {
 	case err != nil:
 		return Ejection{}, err
 	case opts.Image != "":
 		return Ejection{}, fail.Invalid.Errorf("--image belongs to a node's own step; leave it out here")
 	case opts.Cancel:
-		return Ejection{Changed: m != nil && m.Eject}, c.cancelEjection(ctx, o, opts.DryRun)
+		return Ejection{Changed: m != nil && m.Eject}, cancelEjection(ctx, c, o, opts.DryRun)
 	case m != nil && !m.Eject && slices.ContainsFunc(o.MemberStates(), func(s view.MemberState) bool { return s.Report == nil }):
 		c.Report.Progress("The adoption is half done, so each node can go back as it is.")
 		return Ejection{Etcd: m.Etcd, Nodes: runningNodes(o)}, nil
 	}
-	return c.beginEjection(ctx, o, opts)
+	return beginEjection(ctx, c, o, opts)
 }
 
-func (t Target) ejectNode(ctx context.Context, b *bundle.Bundle, opts EjectOptions) (Ejection, error) {
+func ejectNode(ctx context.Context, t Target, b *bundle.Bundle, opts EjectOptions) (Ejection, error) {
 	installed, err := bundle.OpenHost(b.Config().Paths.Assets)
 	if err != nil || installed.HostName != b.HostName {
 		return Ejection{}, fail.Invalid.Errorf("%s is not installed on this host; run eject there, or use the admin bundle for the first step", b.HostName)
 	}
-	if o, err := t.observe(ctx, installed); err == nil && o.State.Newer(installed.State) {
+	if o, err := t.Observe(ctx, installed); err == nil && o.State.Newer(installed.State) {
 		installed.State = o.State
 	}
 	// A finished ejection takes the bundle away, so there is always something left to do here.
@@ -108,7 +108,7 @@ func runningNodes(o view.Observation) (names []string) {
 	return names
 }
 
-func (c *Cluster) beginEjection(ctx context.Context, o view.Observation, opts EjectOptions) (Ejection, error) {
+func beginEjection(ctx context.Context, c *Cluster, o view.Observation, opts EjectOptions) (Ejection, error) {
 	embedded, _ := version.ParseMinor(fault.EtcdVersion())
 	previous, d := version.Minor{Major: embedded.Major, Minor: embedded.Minor - 1}, o.State
 	begun := d.Migration != nil && d.Migration.Eject
@@ -120,7 +120,7 @@ func (c *Cluster) beginEjection(ctx context.Context, o view.Observation, opts Ej
 	if opts.Etcd != embedded && opts.Etcd != previous {
 		return Ejection{}, fail.Invalid.Errorf(`a running cluster can go to etcd %s or %s; for an older one, use "etcdpivot snapshot convert"`, previous, embedded)
 	}
-	root, err := c.bundle.LoadRoot(&d.Config)
+	root, err := c.Bundle.LoadRoot(&d.Config)
 	if err != nil {
 		return Ejection{}, err
 	}
@@ -128,7 +128,7 @@ func (c *Cluster) beginEjection(ctx context.Context, o view.Observation, opts Ej
 	change := state.Change{EjectTo: opts.Etcd.String(), DryRun: true}
 	due := !begun || d.Migration.Etcd != change.EjectTo
 	if due {
-		if _, err := c.agents.Change(ctx, change); err != nil {
+		if _, err := c.Agents.Change(ctx, change); err != nil {
 			return Ejection{}, err
 		}
 	}
@@ -139,7 +139,7 @@ func (c *Cluster) beginEjection(ctx context.Context, o view.Observation, opts Ej
 		return result, fail.Unsafe.Errorf("nothing was changed; pass --yes to give that up")
 	}
 	if change.DryRun = false; due {
-		reply, err := c.agents.Change(ctx, change)
+		reply, err := c.Agents.Change(ctx, change)
 		if err != nil {
 			return result, err
 		}
@@ -150,21 +150,21 @@ func (c *Cluster) beginEjection(ctx context.Context, o view.Observation, opts Ej
 		m, _ := d.Migration.MemberOn(name)
 		files, err := render.EjectFiles(root, d, m)
 		if err == nil {
-			err = agentapi.StoreEjectFiles.Send(ctx, c.agents.Client.To(m.Name, m.Address), files)
+			err = agentapi.StoreEjectFiles.Send(ctx, c.Agents.Client.To(m.Name, m.Address), files)
 		}
 		if err != nil {
 			return result, fail.Failed.Errorf("%s did not get its files: %w; run this again", name, err)
 		}
 	}
 	fault.Point("eject-files-stored")
-	return result, c.awaitStorageVersion(ctx, d, opts.Etcd, embedded)
+	return result, awaitStorageVersion(ctx, c, d, opts.Etcd, embedded)
 }
 
 // awaitStorageVersion has etcd rewrite the data for an older version, or stop doing so. It returns once stock etcd could open each copy.
-func (c *Cluster) awaitStorageVersion(ctx context.Context, d state.ClusterState, target, embedded version.Minor) error {
+func awaitStorageVersion(ctx context.Context, c *Cluster, d state.ClusterState, target, embedded version.Minor) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.Config.RolloutTimeout))
 	defer cancel()
-	client := members.Client{Credentials: c.bundle.ClientCredentials(), Cluster: d.Cluster.ID}
+	client := members.Client{Credentials: c.Bundle.ClientCredentials(), Cluster: d.Cluster.ID}
 	err := wake.Until(ctx, service.PollInterval, func() error {
 		cluster, err := client.Read(ctx, members.Endpoints(&d.Config, d.Migration.Members))
 		if err != nil {
@@ -192,24 +192,24 @@ func (c *Cluster) awaitStorageVersion(ctx context.Context, d state.ClusterState,
 	return nil
 }
 
-func (c *Cluster) cancelEjection(ctx context.Context, o view.Observation, dryRun bool) error {
+func cancelEjection(ctx context.Context, c *Cluster, o view.Observation, dryRun bool) error {
 	change := state.Change{CancelEject: true, DryRun: true}
-	if _, err := c.agents.Change(ctx, change); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
+	if _, err := c.Agents.Change(ctx, change); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
 		return err
 	}
 	// The members take a downgrade's calls only during the ejection, so this comes first.
 	embedded, _ := version.ParseMinor(fault.EtcdVersion())
-	if err := c.awaitStorageVersion(ctx, o.State, embedded, embedded); err != nil {
+	if err := awaitStorageVersion(ctx, c, o.State, embedded, embedded); err != nil {
 		return err
 	}
 	for _, s := range o.MemberStates() {
 		// The files may hold the root's key.
-		if err := agentapi.StoreEjectFiles.Send(ctx, c.agents.Client.To(s.Name, s.Address), nil); err != nil {
+		if err := agentapi.StoreEjectFiles.Send(ctx, c.Agents.Client.To(s.Name, s.Address), nil); err != nil {
 			return fail.Failed.Errorf("%s keeps the files of the ejection: %w; run this again", s.Name, err)
 		}
 	}
 	change.DryRun = false
-	_, err := c.agents.Change(ctx, change)
+	_, err := c.Agents.Change(ctx, change)
 	return err
 }
 

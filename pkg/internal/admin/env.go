@@ -11,12 +11,12 @@ import (
 )
 
 // Env returns the variables that point stock etcdctl at the cluster, each as NAME=VALUE.
-func (c *Cluster) Env(ctx context.Context) ([]string, error) {
-	endpoints, err := c.endpoints(ctx)
+func Env(ctx context.Context, c *Cluster) ([]string, error) {
+	endpoints, err := endpoints(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	env, creds := []string{"ETCDCTL_ENDPOINTS=" + strings.Join(endpoints, ",")}, c.bundle.ClientCredentials()
+	env, creds := []string{"ETCDCTL_ENDPOINTS=" + strings.Join(endpoints, ",")}, c.Bundle.ClientCredentials()
 	for _, v := range []struct{ name, file string }{{"CACERT", creds.RootsFile()}, {"CERT", creds.Own.Cert}, {"KEY", creds.Own.Key}} {
 		// The shell may change its directory later.
 		path, err := filepath.Abs(v.file)
@@ -29,8 +29,8 @@ func (c *Cluster) Env(ctx context.Context) ([]string, error) {
 }
 
 // endpoints are the voters. If no agent answers they are the config's nodes, because etcdctl is wanted most in an outage.
-func (c *Cluster) endpoints(ctx context.Context) (urls []string, _ error) {
-	cfg := c.bundle.Config()
+func endpoints(ctx context.Context, c *Cluster) (urls []string, _ error) {
+	cfg := c.Bundle.Config()
 	status, err := c.Status(ctx)
 	if fail.Refusal(err) {
 		return nil, err

@@ -24,7 +24,7 @@ func ReplaceGateway(ctx context.Context, t Target, opts swap.Options) (result Ga
 	if !b.Is(b.Config().Paths.Assets) {
 		return result, fail.Invalid.Errorf("%s is not this host's installed bundle; run this on the node, without --assets", b.Dir)
 	}
-	o, err := t.observe(ctx, b)
+	o, err := t.Observe(ctx, b)
 	if err != nil {
 		return result, err
 	}

@@ -27,11 +27,11 @@ func Install(ctx context.Context, t Target, opts install.Options) (Installed, er
 		return Installed{}, err
 	}
 	changed := install.Track(b.Config(), opts.Root)
-	files, err := t.install(ctx, b, opts)
+	files, err := installBundle(ctx, t, b, opts)
 	return Installed{changed(), files}, err
 }
 
-func (t Target) install(ctx context.Context, b *bundle.Bundle, opts install.Options) (_ []string, err error) {
+func installBundle(ctx context.Context, t Target, b *bundle.Bundle, opts install.Options) (_ []string, err error) {
 	switch {
 	case opts.Binary != "":
 		err = self.Check(opts.Binary)
@@ -41,7 +41,7 @@ func (t Target) install(ctx context.Context, b *bundle.Bundle, opts install.Opti
 	if err != nil {
 		return nil, err
 	}
-	if b, err = t.takeOver(ctx, b, opts); err != nil {
+	if b, err = takeOver(ctx, t, b, opts); err != nil {
 		return nil, err
 	}
 	files, err := install.Run(ctx, b, opts)
@@ -56,7 +56,7 @@ func (t Target) install(ctx context.Context, b *bundle.Bundle, opts install.Opti
 
 // takeOver swaps the host's stock member, if it has one. It returns b with the newest cluster state, because a bundle
 // from adopt may be used again long after the adoption.
-func (t Target) takeOver(ctx context.Context, b *bundle.Bundle, opts install.Options) (*bundle.Bundle, error) {
+func takeOver(ctx context.Context, t Target, b *bundle.Bundle, opts install.Options) (*bundle.Bundle, error) {
 	if b.State.Migration == nil {
 		return b, nil
 	}
@@ -66,7 +66,7 @@ func (t Target) takeOver(ctx context.Context, b *bundle.Bundle, opts install.Opt
 	if installed, err := bundle.OpenHost(b.Config().Paths.Assets); err == nil && installed.State.Newer(b.State) {
 		b.State = installed.State
 	}
-	if o, err := t.observe(ctx, b); err == nil && o.State.Newer(b.State) {
+	if o, err := t.Observe(ctx, b); err == nil && o.State.Newer(b.State) {
 		b.State = o.State
 	}
 	if _, listed := b.State.Migration.MemberOn(b.HostName); !listed {
@@ -75,12 +75,12 @@ func (t Target) takeOver(ctx context.Context, b *bundle.Bundle, opts install.Opt
 	return b, swap.Adopt(ctx, b, opts, swap.Options{MayPause: opts.MayPause, Report: t.Report})
 }
 
-// observe asks the agents once.
-func (t Target) observe(ctx context.Context, b *bundle.Bundle) (view.Observation, error) {
-	c, err := t.connect(b)
+// Observe asks the agents once.
+func (t Target) Observe(ctx context.Context, b *bundle.Bundle) (view.Observation, error) {
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		return view.Observation{}, err
 	}
 	defer c.Close()
-	return c.agents.Observe(ctx)
+	return c.Agents.Observe(ctx)
 }

@@ -29,24 +29,24 @@ type Left struct {
 }
 
 // hostOrOwn returns the host that a command names, or else the bundle's.
-func (c *Cluster) hostOrOwn(name string) (string, error) {
-	if name = cmp.Or(name, c.bundle.HostName); name == "" {
-		return "", fail.Invalid.Errorf("%s is no host's bundle, so name the host", c.bundle.Dir)
+func hostOrOwn(c *Cluster, name string) (string, error) {
+	if name = cmp.Or(name, c.Bundle.HostName); name == "" {
+		return "", fail.Invalid.Errorf("%s is no host's bundle, so name the host", c.Bundle.Dir)
 	}
 	return name, nil
 }
 
 // Leave returns once the host is no member and its bundle is revoked. The cluster finishes by itself if the call is cut short.
-func (c *Cluster) Leave(ctx context.Context, opts LeaveOptions) (*Left, error) {
-	name, err := c.hostOrOwn(opts.Host)
+func Leave(ctx context.Context, c *Cluster, opts LeaveOptions) (*Left, error) {
+	name, err := hostOrOwn(c, opts.Host)
 	if err != nil {
 		return nil, err
 	}
-	left, self := &Left{Host: name}, name == c.bundle.HostName
-	if self && c.agents.IsGone(ctx, name, c.bundle.State.Enrolment(name).IssuerGeneration, self) {
+	left, self := &Left{Host: name}, name == c.Bundle.HostName
+	if self && c.Agents.IsGone(ctx, name, c.Bundle.State.Enrolment(name).IssuerGeneration, self) {
 		return left, nil
 	}
-	before, err := c.agents.Observe(ctx)
+	before, err := c.Agents.Observe(ctx)
 	if err != nil || before.State.Enrolment(name).Gone {
 		return left, err
 	}
@@ -54,13 +54,13 @@ func (c *Cluster) Leave(ctx context.Context, opts LeaveOptions) (*Left, error) {
 	if before.State.Keeps(name) {
 		revoked = append(revoked, name)
 	}
-	reply, err := c.changeRevoking(ctx, before, state.Change{Leave: name, MayShrink: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
+	reply, err := c.ChangeRevoking(ctx, before, state.Change{Leave: name, MayShrink: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
 	if left.Changed, left.Steps = true, reply.Steps; err != nil || opts.DryRun {
 		return left, err
 	}
 	waiting := "the leader has yet to act"
-	for !c.agents.IsGone(ctx, name, before.State.Enrolment(name).IssuerGeneration, self) {
-		if status, _ := c.agents.Status(ctx); status.WaitingFor != "" && status.WaitingFor != waiting && status.Is(api.ConditionAvailable) {
+	for !c.Agents.IsGone(ctx, name, before.State.Enrolment(name).IssuerGeneration, self) {
+		if status, _ := c.Agents.Status(ctx); status.WaitingFor != "" && status.WaitingFor != waiting && status.Is(api.ConditionAvailable) {
 			waiting = status.WaitingFor
 			c.Report.Progress(waiting)
 		}

@@ -12,7 +12,7 @@ const kubeadmDataDir = "/var/lib/etcd"
 
 // localNeighbours lists the directories where an etcd on this machine may keep its data, and the bundle's quota.
 // A snapshot must leave them room to grow. No room is kept for a directory that holds no database.
-func (t Target) localNeighbours() (dirs []datadir.Dir, quota api.Size) {
+func localNeighbours(t Target) (dirs []datadir.Dir, quota api.Size) {
 	var defaults api.Cluster
 	defaults.Default()
 	if b, err := bundle.Open(t.Assets); err == nil {

@@ -18,21 +18,21 @@ type RecoverOptions struct {
 }
 
 // Recover starts a new cluster from the most advanced survivor's log, and returns its ID. A dry run returns 0.
-func (c *Cluster) Recover(ctx context.Context, opts RecoverOptions) (api.ID, error) {
-	p, err := planRecovery(ctx, c.agents, opts.Hosts)
-	c.warnOfUnnamedNodes(p)
+func Recover(ctx context.Context, c *Cluster, opts RecoverOptions) (api.ID, error) {
+	p, err := planRecovery(ctx, c.Agents, opts.Hosts)
+	warnOfUnnamedNodes(c, p)
 	if opts.Compared(p.Positions); err != nil {
 		return 0, err
 	}
 	if !opts.IgnoreBackups {
-		if err := c.checkNoNewerBackup(ctx, p); err != nil {
+		if err := checkNoNewerBackup(ctx, c, p); err != nil {
 			return 0, err
 		}
 	}
 	if approved, err := opts.approve(p); !approved {
 		return 0, err
 	}
-	return c.replace(ctx, &p)
+	return replace(ctx, c, &p)
 }
 
 // Lossless reports whether a recovery has compared every voter's log, and so loses no write.

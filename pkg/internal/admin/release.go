@@ -7,7 +7,7 @@ import (
 )
 
 // Release lets the hand-over begin under bootstrap.removal: Manual. It reports whether that changed anything.
-func (c *Cluster) Release(ctx context.Context) (bool, error) {
-	reply, err := c.agents.Change(ctx, state.Change{Release: true})
+func Release(ctx context.Context, c *Cluster) (bool, error) {
+	reply, err := c.Agents.Change(ctx, state.Change{Release: true})
 	return reply.Changed, err
 }

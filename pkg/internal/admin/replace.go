@@ -30,17 +30,17 @@ func (o ReplaceOptions) approve(p RestorePlan) (bool, error) {
 }
 
 // replace fences the old cluster, and returns the ID of the new one once that serves.
-func (c *Cluster) replace(ctx context.Context, p *RestorePlan) (api.ID, error) {
+func replace(ctx context.Context, c *Cluster, p *RestorePlan) (api.ID, error) {
 	id, err := p.commit(ctx)
 	if err != nil {
 		return 0, err
 	}
 	c.Report.Progress("The old cluster is fenced. The hosts now go on by themselves, even if this command is stopped.")
-	_, err = c.await(ctx, func(s api.Status) bool { return s.ClusterID == id && s.Is(api.ConditionAvailable) })
+	_, err = c.Await(ctx, func(s api.Status) bool { return s.ClusterID == id && s.Is(api.ConditionAvailable) })
 	return id, err
 }
 
-func (c *Cluster) warnOfUnnamedNodes(p RestorePlan) {
+func warnOfUnnamedNodes(c *Cluster, p RestorePlan) {
 	if len(p.Unnamed) == 0 {
 		return
 	}

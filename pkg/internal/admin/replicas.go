@@ -18,7 +18,7 @@ import (
 )
 
 // CountNodes infers how many members the cluster should have. With a kubeconfig it works even if no agent answers.
-func (c *Cluster) CountNodes(ctx context.Context, kubeconfig string) (result replicas.Result, err error) {
+func CountNodes(ctx context.Context, c *Cluster, kubeconfig string) (result replicas.Result, err error) {
 	var core coreclient.CoreV1Interface
 	if kubeconfig != "" {
 		if core, _, err = connectKubernetes(kubeconfig); err != nil {
@@ -29,7 +29,7 @@ func (c *Cluster) CountNodes(ctx context.Context, kubeconfig string) (result rep
 	if statusErr != nil && (core == nil || fail.Invalid.Is(statusErr)) {
 		return result, statusErr
 	}
-	if result, err = replicas.OfNodes(ctx, status, core, c.bundle.Config()); err != nil {
+	if result, err = replicas.OfNodes(ctx, status, core, c.Bundle.Config()); err != nil {
 		return result, errors.Join(err, statusErr)
 	}
 	return result, nil

@@ -33,20 +33,20 @@ type Restored struct {
 
 // Restore replaces the cluster's data with a snapshot. On a founding host that has never been
 // started, it stages the snapshot for the install instead.
-func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, error) {
-	b := c.bundle
-	p, err := planRestore(ctx, c.agents, opts.Hosts, b.HostName)
+func Restore(ctx context.Context, c *Cluster, opts RestoreOptions) (Restored, error) {
+	b := c.Bundle
+	p, err := planRestore(ctx, c.Agents, opts.Hosts, b.HostName)
 	if brandNew := !b.State.Cluster.Known() && !p.Before.State.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
-		return c.stageForInstall(ctx, opts)
+		return stageForInstall(ctx, c, opts)
 	}
 	if opts.From == snapshot.Stdin && opts.Confirm != nil && !opts.DryRun {
 		return Restored{}, fail.Invalid.Errorf("standard input holds the snapshot, and so cannot confirm the restore; pass --yes, or --dry-run")
 	}
-	if c.warnOfUnnamedNodes(p); err != nil {
+	if warnOfUnnamedNodes(c, p); err != nil {
 		return Restored{}, err
 	}
 	cfg := p.Before.State.Config
-	snapshot, err := c.openForRestore(ctx, opts, p.Before)
+	snapshot, err := openForRestore(ctx, c, opts, p.Before)
 	if err != nil {
 		return Restored{}, err
 	}
@@ -60,7 +60,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (Restored, e
 	if finish(); err != nil {
 		return Restored{}, err
 	}
-	id, err := c.replace(ctx, &p)
+	id, err := replace(ctx, c, &p)
 	return Restored{ClusterID: id}, err
 }
 
@@ -84,8 +84,8 @@ func quotaFor(snapshot dbfile.Contents, cfg api.Cluster) api.Size {
 }
 
 // stageForInstall puts the snapshot where this host will found the cluster from it. No data is lost, so it asks for no confirmation.
-func (c *Cluster) stageForInstall(ctx context.Context, opts RestoreOptions) (Restored, error) {
-	b, cfg := c.bundle, c.bundle.Config()
+func stageForInstall(ctx context.Context, c *Cluster, opts RestoreOptions) (Restored, error) {
+	b, cfg := c.Bundle, c.Bundle.Config()
 	dir := datadir.Of(cfg, b.HostName, opts.DataDir)
 	if volume := cfg.VolumeOf(b.HostName).Type; volume != api.VolumeHostPath && b.HostName != api.BootstrapName {
 		return Restored{}, fail.Unsafe.Errorf("the pod of %s would not find the snapshot in its %s volume; install the cluster empty, and restore then", b.HostName, volume)
@@ -93,7 +93,7 @@ func (c *Cluster) stageForInstall(ctx context.Context, opts RestoreOptions) (Res
 	if contents := dir.Inspect(); contents.State != host.Empty {
 		return Restored{}, fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
-	snapshot, err := c.openForRestore(ctx, opts, view.Observation{State: b.State})
+	snapshot, err := openForRestore(ctx, c, opts, view.Observation{State: b.State})
 	if err != nil {
 		return Restored{}, err
 	}

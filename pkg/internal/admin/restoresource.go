@@ -22,16 +22,16 @@ import (
 // This file makes sure that a rescue takes the right data: of this cluster, and the newest that was asked for.
 
 // openForRestore opens the source, and refuses the wrong one. On a founding host, o has no cluster.
-func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o view.Observation) (_ *snapshot.Snapshot, err error) {
+func openForRestore(ctx context.Context, c *Cluster, opts RestoreOptions, o view.Observation) (_ *snapshot.Snapshot, err error) {
 	// A real restore keeps no room for the member that it replaces, so that a nearly full disk cannot stop it.
 	if opts.DryRun {
-		opts.Open.Neighbours, opts.Open.Quota = c.localNeighbours()
+		opts.Open.Neighbours, opts.Open.Quota = localNeighbours(c.Target)
 	}
 	var snapshot *snapshot.Snapshot
 	if opts.From == "" {
-		snapshot, err = c.openPoint(ctx, opts.Source, o)
-	} else if snapshot, err = c.openSnapshot(ctx, opts.From, opts.Open); err == nil {
-		err = c.checkOrigin(snapshot, o.State.Origin(), opts.Store, func() []api.ID { return c.family(ctx, o) })
+		snapshot, err = openPoint(ctx, c, opts.Source, o)
+	} else if snapshot, err = openSnapshot(ctx, c.Target, opts.From, opts.Open); err == nil {
+		err = checkOrigin(c, snapshot, o.State.Origin(), opts.Store, func() []api.ID { return family(ctx, c, o) })
 	}
 	if err != nil {
 		if snapshot != nil {
@@ -44,34 +44,34 @@ func (c *Cluster) openForRestore(ctx context.Context, opts RestoreOptions, o vie
 }
 
 // openPoint may return a snapshot beside the reason for refusing it.
-func (c *Cluster) openPoint(ctx context.Context, source Source, o view.Observation) (*snapshot.Snapshot, error) {
-	s := c.storesOf(ctx, o, source.Store)
-	defer s.close()
-	history, err := s.history(ctx, true)
+func openPoint(ctx context.Context, c *Cluster, source Source, o view.Observation) (*snapshot.Snapshot, error) {
+	s := storesOf(ctx, c, o, source.Store)
+	defer s.Close()
+	history, err := s.History(ctx, true)
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := c.openAt(ctx, history, source)
+	snapshot, err := openAt(ctx, c.Target, history, source)
 	if err != nil {
 		return nil, err
 	}
 	live := o.State.Origin()
-	if history.chosen != 0 {
+	if history.Chosen != 0 {
 		// The user has named a cluster, and so its past too.
-		live, source.Store.Cluster = state.Origin{Cluster: history.name, Lineage: history.chosen}, ""
+		live, source.Store.Cluster = state.Origin{Cluster: history.Name, Lineage: history.Chosen}, ""
 	}
-	if err := c.checkOrigin(snapshot, live, source.Store, func() []api.ID { return history.Family(live.Lineage) }); err != nil {
+	if err := checkOrigin(c, snapshot, live, source.Store, func() []api.ID { return history.Family(live.Lineage) }); err != nil {
 		return snapshot, err
 	}
-	if live.Lineage == 0 || live.Lineage != o.State.Cluster.Lineage || !catalog.SameCluster(history.name, live.Cluster) {
+	if live.Lineage == 0 || live.Lineage != o.State.Cluster.Lineage || !catalog.SameCluster(history.Name, live.Cluster) {
 		return snapshot, nil
 	}
-	return snapshot, c.checkNothingNewer(ctx, snapshot, source.Point, o, s.unlisted)
+	return snapshot, checkNothingNewer(ctx, c, snapshot, source.Point, o, s.Unlisted)
 }
 
 // family returns the clusters that the running one's data has come from, as far as its backups say.
-func (c *Cluster) family(ctx context.Context, o view.Observation) []api.ID {
-	own, err := c.backupsOf(ctx, o, "")
+func family(ctx context.Context, c *Cluster, o view.Observation) []api.ID {
+	own, err := backupsOf(ctx, c, o, "")
 	if err != nil {
 		return nil
 	}
@@ -79,12 +79,12 @@ func (c *Cluster) family(ctx context.Context, o view.Observation) []api.ID {
 }
 
 // backupsOf lists what can be reached of a store, by default the nodes'. It gives up soon, because a rescue must not wait for them.
-func (c *Cluster) backupsOf(ctx context.Context, o view.Observation, store string) (catalog.Catalog, error) {
-	s := c.storesOf(ctx, o, StoreOptions{Store: store})
-	defer s.close()
+func backupsOf(ctx context.Context, c *Cluster, o view.Observation, store string) (catalog.Catalog, error) {
+	s := storesOf(ctx, c, o, StoreOptions{Store: store})
+	defer s.Close()
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	all, err := s.browse(ctx)
+	all, err := s.Browse(ctx)
 	if err != nil {
 		return catalog.Catalog{}, err
 	}
@@ -92,12 +92,12 @@ func (c *Cluster) backupsOf(ctx context.Context, o view.Observation, store strin
 }
 
 // jobBackups returns the cluster's snapshots in the CronJob's bucket. Its volume, if it has one instead, is out of reach.
-func (c *Cluster) jobBackups(ctx context.Context, o view.Observation) catalog.Catalog {
+func jobBackups(ctx context.Context, c *Cluster, o view.Observation) catalog.Catalog {
 	cfg := o.State.Config.Backup
 	if where, _ := api.ParseStore(cfg.CronJob.Store); where.Bucket == "" || cfg.CronJob.Store == cfg.Store {
 		return catalog.Catalog{}
 	}
-	backups, err := c.backupsOf(ctx, o, cfg.CronJob.Store)
+	backups, err := backupsOf(ctx, c, o, cfg.CronJob.Store)
 	if err != nil {
 		c.Report.Warn(fmt.Sprintf("the CronJob's snapshots may be newer, and cannot be read: %v", err))
 	}
@@ -105,9 +105,9 @@ func (c *Cluster) jobBackups(ctx context.Context, o view.Observation) catalog.Ca
 }
 
 // checkOrigin refuses to replace a running cluster with another's data, unless the user has named that other one.
-func (c *Cluster) checkOrigin(s *snapshot.Snapshot, live state.Origin, named StoreOptions, family func() []api.ID) error {
+func checkOrigin(c *Cluster, s *snapshot.Snapshot, live state.Origin, named StoreOptions, family func() []api.ID) error {
 	theirs, sameName := s.Origin, s.Cluster == "" || catalog.SameCluster(s.Cluster, live.Cluster)
-	byID := named.id() != 0 && (named.id() == theirs.Lineage || named.id() == theirs.ID)
+	byID := named.ID() != 0 && (named.ID() == theirs.Lineage || named.ID() == theirs.ID)
 	byName := catalog.SameCluster(named.Cluster, cmp.Or(s.Cluster, named.Cluster))
 	switch {
 	case named.Cluster != "" && !byID && !byName:
@@ -137,21 +137,21 @@ func describeOrigin(s *snapshot.Snapshot) string {
 }
 
 // checkNothingNewer refuses a backup if another source is known to have data that is closer to the point.
-func (c *Cluster) checkNothingNewer(ctx context.Context, s *snapshot.Snapshot, point catalog.Point, o view.Observation, unlisted []view.Host) error {
+func checkNothingNewer(ctx context.Context, c *Cluster, s *snapshot.Snapshot, point catalog.Point, o view.Observation, unlisted []view.Host) error {
 	insist := "--from " + s.Location
 	if s.Replayed != nil {
 		insist = fmt.Sprint("--revision ", s.Revision)
 	}
 	// With a quorum the user is rolling the cluster back, and so has asked to drop its newer writes.
 	if point == (catalog.Point{}) && !o.Quorum {
-		for answer := range agentapi.AskAll(ctx, c.agents.Client, remote.Answering(o), agentapi.Locate, rpc.None{}) {
+		for answer := range agentapi.AskAll(ctx, c.Agents.Client, remote.Answering(o), agentapi.Locate, rpc.None{}) {
 			if at := answer.Reply; at.Problem == "" && at.Revision > s.Revision {
 				return fail.Unsafe.Errorf(`%s has revision %d, and the newest backup only %d; keep those writes with "etcdpivot recover", or drop them with %s`,
 					at.Host, at.Revision, s.Revision, insist)
 			}
 		}
 	}
-	if route, err := c.jobBackups(ctx, o).RouteTo(point); err == nil && route.Snapshot.Origin.Timeline >= s.Origin.Timeline && route.Snapshot.Revision > s.Revision {
+	if route, err := jobBackups(ctx, c, o).RouteTo(point); err == nil && route.Snapshot.Origin.Timeline >= s.Origin.Timeline && route.Snapshot.Revision > s.Revision {
 		return fail.Unsafe.Errorf("the CronJob has a newer snapshot; restore that one with --from %s, or do without it with %s", route.Snapshot.Location, insist)
 	}
 	if point == (catalog.Point{}) && s.Origin.Lineage != 0 && !s.Origin.SameHistory(o.State.Origin()) {
@@ -168,10 +168,10 @@ func (c *Cluster) checkNothingNewer(ctx context.Context, s *snapshot.Snapshot, p
 }
 
 // checkNoNewerBackup refuses a recovery from a log that lacks writes which the backups have.
-func (c *Cluster) checkNoNewerBackup(ctx context.Context, p RestorePlan) error {
+func checkNoNewerBackup(ctx context.Context, c *Cluster, p RestorePlan) error {
 	d := p.Before.State
 	at := p.Positions[slices.IndexFunc(p.Positions, func(at state.Position) bool { return at.Host == p.Restore.Host })]
-	backups, err := c.backupsOf(ctx, p.Before, "")
+	backups, err := backupsOf(ctx, c, p.Before, "")
 	if at.Revision == 0 {
 		err = fmt.Errorf("%s does not say which revision it has", at.Host)
 	}
@@ -179,7 +179,7 @@ func (c *Cluster) checkNoNewerBackup(ctx context.Context, p RestorePlan) error {
 		c.Report.Warn(fmt.Sprintf("the backups may hold newer writes, and cannot be compared: %v", err))
 		return nil
 	}
-	for _, end := range []catalog.End{backups.Of(d.Cluster.Lineage).End(), c.jobBackups(ctx, p.Before).End()} {
+	for _, end := range []catalog.End{backups.Of(d.Cluster.Lineage).End(), jobBackups(ctx, c, p.Before).End()} {
 		if end.Origin.Timeline >= d.Timeline && end.Tip.Revision > at.HighestRevision() {
 			return fail.Unsafe.Errorf(`nothing was changed: the backups reach revision %d, of %s, and %s at most %d; keep those writes with "etcdpivot restore --at latest", or drop them with --ignore-backups`,
 				end.Tip.Revision, end.Time.Format(time.RFC3339), at.Host, at.HighestRevision())

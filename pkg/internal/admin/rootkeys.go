@@ -26,25 +26,25 @@ const (
 
 // newRootDir is where the new root is kept until the hosts accept it.
 func (r *rotation) newRootDir() bundle.Dir {
-	if r.bundle.HostName != "" {
+	if r.Bundle.HostName != "" {
 		return bundle.Dir(r.Out)
 	}
-	return r.bundle.Next()
+	return r.Bundle.Next()
 }
 
 // chooseRoots finds the root that is being replaced, and the one that replaces it: that of an earlier run, a supplied one, or a new one.
 func (r *rotation) chooseRoots(d state.ClusterState) (err error) {
-	switch onHost := r.bundle.HostName != ""; {
+	switch onHost := r.Bundle.HostName != ""; {
 	case onHost && r.Out == "":
 		return fail.Denied.Errorf("replacing the root takes the admin bundle; point --assets at it, or if it is lost, name a directory for a new one with --out")
 	case !onHost && r.Out != "":
 		return fail.Invalid.Errorf("--out is for replacing a lost admin bundle from a node; this admin bundle changes in place, so leave it out")
 	}
-	if r.from, err = pki.ReadCert(r.bundle.CAFile()); err != nil {
+	if r.from, err = pki.ReadCert(r.Bundle.CAFile()); err != nil {
 		return fail.Invalid.Wrap(err)
 	}
 	r.to, err = r.newRootDir().Root().Load()
-	if own, ownErr := r.bundle.Root().Load(); d.Rotation != nil && ownErr == nil && bytes.Equal(own.Cert().Raw, d.Rotation.To) {
+	if own, ownErr := r.Bundle.Root().Load(); d.Rotation != nil && ownErr == nil && bytes.Equal(own.Cert().Raw, d.Rotation.To) {
 		r.to, err = own, nil
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -82,7 +82,7 @@ func (r *rotation) chooseRoots(d state.ClusterState) (err error) {
 
 // keepNewRoot has the key on disk before any host hears of it.
 func (r *rotation) keepNewRoot(d state.ClusterState) error {
-	if own, err := pki.ReadCert(r.bundle.CAFile()); r.bundle.HostName == "" && err == nil && own.Equal(r.to.Cert()) {
+	if own, err := pki.ReadCert(r.Bundle.CAFile()); r.Bundle.HostName == "" && err == nil && own.Equal(r.to.Cert()) {
 		return nil
 	}
 	dir := r.newRootDir()
@@ -96,7 +96,7 @@ func (r *rotation) keepNewRoot(d state.ClusterState) error {
 		return err
 	}
 	// Whoever runs this is root on this node, and wants the new root.
-	return errors.Join(dir.WriteConfig(d.Config), consent(r.bundle, state.Fingerprint(r.to.Cert().Raw)))
+	return errors.Join(dir.WriteConfig(d.Config), consent(r.Bundle, state.Fingerprint(r.to.Cert().Raw)))
 }
 
 // promoteNewRoot makes the admin bundle one of the new root.
@@ -104,15 +104,15 @@ func (r *rotation) promoteNewRoot(d state.ClusterState) error {
 	if r.Out != "" {
 		return bundle.Dir(r.Out).StateFile().Write(d)
 	}
-	if _, err := os.Stat(r.bundle.Next().CAFile()); err != nil {
-		return os.RemoveAll(string(r.bundle.Next()))
+	if _, err := os.Stat(r.Bundle.Next().CAFile()); err != nil {
+		return os.RemoveAll(string(r.Bundle.Next()))
 	}
-	return r.bundle.PromoteNext()
+	return r.Bundle.PromoteNext()
 }
 
 // formerClient calls the hosts with the admin certificate from before the rotation. Its calls fail if the bundle has none.
 func (r *rotation) formerClient() *agentapi.Client {
-	former := bundle.Bundle{Dir: r.bundle.Former(), State: r.bundle.State}
+	former := bundle.Bundle{Dir: r.Bundle.Former(), State: r.Bundle.State}
 	return agentapi.NewClient(former.Credentials(), former.Config().Ports.Agent, pki.AnyHost)
 }
 

@@ -59,7 +59,7 @@ func RotateRoot(ctx context.Context, t Target, opts RootOptions) (*RootRotated, 
 		return nil, err
 	}
 	defer c.Close()
-	o, err := c.agents.Observe(ctx)
+	o, err := c.Agents.Observe(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func RotateRoot(ctx context.Context, t Target, opts RootOptions) (*RootRotated, 
 		return result, nil
 	}
 	switched := o.State.Root == result.Root
-	if result.Consumers = cutOff(c.consumers(ctx, o), result.Root); len(result.Consumers) > 0 && !opts.MayCutOff && !opts.PrepareOnly && !switched {
+	if result.Consumers = cutOff(c.Consumers(ctx, o), result.Root); len(result.Consumers) > 0 && !opts.MayCutOff && !opts.PrepareOnly && !switched {
 		return nil, fail.Unsafe.Errorf("a new root would cut these consumers off: %s; pass --yes to accept that, or pass --prepare and issue them new certificates before you go on",
 			strings.Join(result.Consumers, ", "))
 	}
@@ -117,7 +117,7 @@ func (r *rotation) prepare(ctx context.Context, o view.Observation) (view.Observ
 	var late []agentapi.Contact
 	for _, name := range o.State.ExpectedHosts() {
 		// A host that has missed the switch trusts only the old root, and only the former admin certificate reaches it.
-		client, at := r.agents.Client, agentapi.Contact{Host: name, Where: o.Host(name).Address.String()}
+		client, at := r.Agents.Client, agentapi.Contact{Host: name, Where: o.Host(name).Address.String()}
 		if addresses := o.State.Addresses(name); o.Host(name).Report == nil && len(addresses) > 0 {
 			client, at.Where = former, addresses[0].String()
 		}
@@ -132,8 +132,8 @@ func (r *rotation) prepare(ctx context.Context, o view.Observation) (view.Observ
 		}
 	}
 	var reply state.ChangeReply
-	err := r.inTurn(ctx, time.Now().Add(consentDelay), func() (err error) {
-		reply, err = r.agents.Change(ctx, state.Change{Root: &state.RootChange{Prepare: &prepared}})
+	err := r.InTurn(ctx, time.Now().Add(consentDelay), func() (err error) {
+		reply, err = r.Agents.Change(ctx, state.Change{Root: &state.RootChange{Prepare: &prepared}})
 		return err
 	})
 	if err != nil {
@@ -146,7 +146,7 @@ func (r *rotation) prepare(ctx context.Context, o view.Observation) (view.Observ
 			return o, fmt.Errorf("%s: %w", at, err)
 		}
 	}
-	if o, err = r.awaitHosts(ctx, "is not ready for the new root", func(o view.Observation, report *state.Report) bool {
+	if o, err = awaitHosts(ctx, r.Cluster, "is not ready for the new root", func(o view.Observation, report *state.Report) bool {
 		answers := !slices.ContainsFunc(late, func(at agentapi.Contact) bool { return o.Host(at.Host).Report == nil })
 		return answers && o.State.Rotation != nil && view.ReadyForRoot(o, o.Host(report.Name))
 	}); err != nil {
@@ -166,7 +166,7 @@ func (r *rotation) recertify(ctx context.Context, host rpc.Conn, e state.Enrolme
 	certs, err := x509.ParseCertificates(slices.Concat(chain...))
 	for _, cert := range certs {
 		if cert.CheckSignatureFrom(r.from) == nil {
-			issuer, err := r.to.Recertify(cert, r.from, r.bundle.Config().Name, e)
+			issuer, err := r.to.Recertify(cert, r.from, r.Bundle.Config().Name, e)
 			return &issuer, err
 		}
 	}
@@ -177,24 +177,24 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o view.Observat
 	fault.Point("root-promoted")
 	// The connections so far were made with the old admin certificate.
 	r.Close()
-	err = r.inTurn(ctx, time.Now().Add(hostTimeout), func() error {
-		_, err := r.agents.Change(ctx, state.Change{Root: &state.RootChange{Switch: root}})
+	err = r.InTurn(ctx, time.Now().Add(hostTimeout), func() error {
+		_, err := r.Agents.Change(ctx, state.Change{Root: &state.RootChange{Switch: root}})
 		return err
 	})
 	if err != nil {
 		return o, err
 	}
 	fault.Point("root-switched")
-	return r.awaitHosts(ctx, "still accepts the old root", func(o view.Observation, report *state.Report) bool {
+	return awaitHosts(ctx, r.Cluster, "still accepts the old root", func(o view.Observation, report *state.Report) bool {
 		return slices.Equal(report.Trust.Accepts, []string{root}) && (report.Member == nil || report.Member.AccessVersion >= o.State.Version)
 	})
 }
 
 // FinishRotation has the hosts stop presenting the old root's chain, once their members have been restarted, and deletes that root's key.
-func (c *Cluster) FinishRotation(ctx context.Context, patience time.Duration) (changed bool, err error) {
-	err = c.inTurn(ctx, time.Now().Add(patience), func() error {
+func FinishRotation(ctx context.Context, c *Cluster, patience time.Duration) (changed bool, err error) {
+	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
 		// A time-out ends the wait between two tries. In the middle of one it would hide the reason, and leave the outcome unknown.
-		reply, err := c.agents.Change(context.WithoutCancel(ctx), state.Change{Root: &state.RootChange{Finish: true}})
+		reply, err := c.Agents.Change(context.WithoutCancel(ctx), state.Change{Root: &state.RootChange{Finish: true}})
 		changed = changed || reply.Changed
 		return err
 	})
@@ -202,8 +202,8 @@ func (c *Cluster) FinishRotation(ctx context.Context, patience time.Duration) (c
 		return false, err
 	}
 	fault.Point("root-finished")
-	if _, err = c.awaitHosts(ctx, "still presents the old chain", func(_ view.Observation, r *state.Report) bool { return len(r.Trust.Presents) == 0 }); err != nil {
+	if _, err = awaitHosts(ctx, c, "still presents the old chain", func(_ view.Observation, r *state.Report) bool { return len(r.Trust.Presents) == 0 }); err != nil {
 		return changed, err
 	}
-	return changed, os.RemoveAll(string(c.bundle.Former()))
+	return changed, os.RemoveAll(string(c.Bundle.Former()))
 }

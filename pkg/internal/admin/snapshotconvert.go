@@ -17,12 +17,12 @@ type ConvertOptions struct {
 
 // ConvertSnapshot writes a plain snapshot that stock etcd of that version restores. It needs no cluster.
 func ConvertSnapshot(ctx context.Context, t Target, opts ConvertOptions) (snapshot.Converted, error) {
-	opts.Read.Neighbours, opts.Read.Quota = t.localNeighbours()
+	opts.Read.Neighbours, opts.Read.Quota = localNeighbours(t)
 	conversion := snapshot.Conversion{Etcd: opts.Etcd, Out: opts.Out, Neighbours: opts.Read.Neighbours, Quota: opts.Read.Quota}
 	if err := conversion.Check(opts.From); err != nil {
 		return snapshot.Converted{}, err
 	}
-	opened, err := t.openSnapshot(ctx, opts.From, opts.Read)
+	opened, err := openSnapshot(ctx, t, opts.From, opts.Read)
 	if err != nil {
 		return snapshot.Converted{}, err
 	}

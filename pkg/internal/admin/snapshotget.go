@@ -20,8 +20,8 @@ import (
 type Selection = objects.Selection
 
 // view opens a backup for as long as read runs, and returns what point it was.
-func (t Target) view(ctx context.Context, source Source, match func(key []byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
-	snapshot, err := t.open(ctx, source)
+func view(ctx context.Context, t Target, source Source, match func(key []byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
+	snapshot, err := open(ctx, t, source)
 	if err != nil {
 		return dbfile.Contents{}, err
 	}
@@ -35,7 +35,7 @@ func (t Target) view(ctx context.Context, source Source, match func(key []byte) 
 // ReadKeys visits the selected keys of a backup. It needs no cluster. A key that is named and absent is an error.
 func ReadKeys(ctx context.Context, t Target, source Source, selection Selection, visit func(*mvccpb.KeyValue) error) error {
 	var missing []string
-	point, err := t.view(ctx, source, selection.MayHold, func(index dbfile.Index) error {
+	point, err := view(ctx, t, source, selection.MayHold, func(index dbfile.Index) error {
 		missing = absent(index, selection.Keys)
 		for _, key := range selection.Pick(index.Keys()) {
 			kv, err := index.Get(key)
@@ -83,7 +83,7 @@ func DescribeReplay(c dbfile.Contents) string {
 func ReadObjects(ctx context.Context, t Target, source Source, selection Selection, visit func(*unstructured.Unstructured) error) error {
 	var plan *objects.Plan
 	var present, missing []string
-	point, err := t.view(ctx, source, selection.Needs, func(index dbfile.Index) (err error) {
+	point, err := view(ctx, t, source, selection.Needs, func(index dbfile.Index) (err error) {
 		present, missing = index.Keys(), absent(index, selection.Keys)
 		if plan, err = objects.NewPlan(ctx, index, selection); err != nil {
 			return err

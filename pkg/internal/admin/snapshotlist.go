@@ -10,12 +10,12 @@ import (
 // ListSnapshots returns the sound snapshots in a store and on the nodes, oldest first. Those of other clusters with the
 // bundle's name come before its own, so that the last is the one that "--at latest" starts from.
 func ListSnapshots(ctx context.Context, t Target, opts StoreOptions) ([]catalog.Snapshot, error) {
-	s, err := t.findStores(ctx, opts)
+	s, err := findStores(ctx, t, opts)
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
-	all, err := s.browse(ctx)
+	defer s.Close()
+	all, err := s.Browse(ctx)
 	listed := []catalog.Snapshot{}
 	for _, found := range all {
 		listed = append(listed, s.list(found)...)
@@ -31,10 +31,10 @@ func ListSnapshots(ctx context.Context, t Target, opts StoreOptions) ([]catalog.
 
 func (s *stores) list(found shelved) []catalog.Snapshot {
 	snapshots := found.WithSpans()
-	if found.chosen != 0 {
-		history, _ := found.HistoryOf(found.chosen)
+	if found.Chosen != 0 {
+		history, _ := found.HistoryOf(found.Chosen)
 		snapshots = history.WithSpans()
-	} else if own := s.shelf.Origin; own.Lineage != 0 && own.Cluster == found.name {
+	} else if own := s.shelf.Origin; own.Lineage != 0 && own.Cluster == found.Name {
 		history, others := found.HistoryOf(own.Lineage)
 		snapshots = append(found.Without(history).WithSpans(), history.WithSpans()...)
 		if len(history.Snapshots) > 0 {
@@ -43,7 +43,7 @@ func (s *stores) list(found shelved) []catalog.Snapshot {
 	}
 	return slices.DeleteFunc(snapshots, func(snapshot catalog.Snapshot) bool {
 		if snapshot.Misdated {
-			s.warnOfMisdated(snapshot.Address())
+			warnOfMisdated(s.Target, snapshot.Address())
 		}
 		if snapshot.Damaged {
 			s.Report.Warn(snapshot.Address() + " is damaged, and is left out. Check the store's disk.")
@@ -52,6 +52,6 @@ func (s *stores) list(found shelved) []catalog.Snapshot {
 	})
 }
 
-func (t Target) warnOfMisdated(location string) {
+func warnOfMisdated(t Target, location string) {
 	t.Report.Warn(location + " is dated in the future. Check this host's clock; if that is right, rename or delete the snapshot.")
 }

@@ -37,9 +37,9 @@ type Saved struct {
 }
 
 // SaveSnapshot takes a snapshot from a follower.
-func (c *Cluster) SaveSnapshot(ctx context.Context, opts SaveOptions) (*Saved, error) {
+func SaveSnapshot(ctx context.Context, c *Cluster, opts SaveOptions) (*Saved, error) {
 	// The running config decides, because the bundle's may lack recipients that were added since.
-	o, err := c.agents.Observe(ctx)
+	o, err := c.Agents.Observe(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -59,14 +59,14 @@ func (c *Cluster) SaveSnapshot(ctx context.Context, opts SaveOptions) (*Saved, e
 		return nil, fmt.Errorf(`there is no member to take a snapshot from (%s); see "etcdpivot status"`, remote.Summary(current))
 	}
 	access := backup.Access{Cluster: o.State.Cluster.ID}
-	if access.TLS, err = c.bundle.Credentials().ClientTLS(pki.AnyHost); err != nil {
+	if access.TLS, err = c.Bundle.Credentials().ClientTLS(pki.AnyHost); err != nil {
 		return nil, err
 	}
 	member, err := access.Follower(ctx, members)
 	if err != nil {
 		return nil, fmt.Errorf(`%w; see "etcdpivot status", and check that the bundle's certificate is current`, err)
 	}
-	return c.save(ctx, access, member, opts, backup.Options{Shelf: backup.Shelf{S3: cfg.Backup.S3, Origin: o.State.Origin()}, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
+	return save(ctx, c.Target, access, member, opts, backup.Options{Shelf: backup.Shelf{S3: cfg.Backup.S3, Origin: o.State.Origin()}, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
 }
 
 // SaveSnapshotFrom takes a snapshot from a follower of any etcd, and stores it under that cluster name. It needs no bundle.
@@ -82,12 +82,12 @@ func SaveSnapshotFrom(ctx context.Context, t Target, endpoint Endpoint, cluster 
 	if err != nil {
 		return nil, fmt.Errorf("%w; check --endpoint, --cacert and --cert, and that the cluster has a quorum", err)
 	}
-	return t.save(ctx, access, member, opts, backup.Options{Shelf: backup.Shelf{Origin: state.Origin{Cluster: cluster}}})
+	return save(ctx, t, access, member, opts, backup.Options{Shelf: backup.Shelf{Origin: state.Origin{Cluster: cluster}}})
 }
 
 // save stores the member's snapshot. The caller puts in settings what it knows of the cluster.
-func (t Target) save(ctx context.Context, access backup.Access, member netip.AddrPort, opts SaveOptions, settings backup.Options) (*Saved, error) {
-	neighbours, quota := t.localNeighbours()
+func save(ctx context.Context, t Target, access backup.Access, member netip.AddrPort, opts SaveOptions, settings backup.Options) (*Saved, error) {
+	neighbours, quota := localNeighbours(t)
 	settings.Neighbours, settings.Quota = append(settings.Neighbours, neighbours...), cmp.Or(settings.Quota, quota)
 	if settings.Reason = catalog.Manual; opts.Job {
 		settings.Reason = catalog.Job
@@ -101,7 +101,7 @@ func (t Target) save(ctx context.Context, access backup.Access, member netip.Add
 		return nil, err
 	}
 	for _, location := range info.MisdatedOthers {
-		t.warnOfMisdated(location)
+		warnOfMisdated(t, location)
 	}
 	return &Saved{info, member.Addr()}, nil
 }

@@ -43,7 +43,7 @@ type Verified struct {
 
 // VerifySnapshot reads and checks a snapshot, and describes what it holds.
 func VerifySnapshot(ctx context.Context, t Target, source Source) (Verified, error) {
-	snapshot, err := t.open(ctx, source)
+	snapshot, err := open(ctx, t, source)
 	if err != nil {
 		return Verified{}, err
 	}
@@ -52,28 +52,28 @@ func VerifySnapshot(ctx context.Context, t Target, source Source) (Verified, err
 }
 
 // open verifies the snapshot, or rebuilds the point. It leaves room for a member on this machine.
-func (t Target) open(ctx context.Context, source Source) (*snapshot.Snapshot, error) {
-	source.Open.Neighbours, source.Open.Quota = t.localNeighbours()
+func open(ctx context.Context, t Target, source Source) (*snapshot.Snapshot, error) {
+	source.Open.Neighbours, source.Open.Quota = localNeighbours(t)
 	if source.From != "" {
-		return t.openSnapshot(ctx, source.From, source.Open)
+		return openSnapshot(ctx, t, source.From, source.Open)
 	}
-	s, err := t.findStores(ctx, source.Store)
+	s, err := findStores(ctx, t, source.Store)
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
-	history, err := s.history(ctx, false)
+	defer s.Close()
+	history, err := s.History(ctx, false)
 	if err != nil {
 		return nil, err
 	}
-	return t.openAt(ctx, history, source)
+	return openAt(ctx, t, history, source)
 }
 
-func (t Target) openAt(ctx context.Context, history shelved, source Source) (*snapshot.Snapshot, error) {
+func openAt(ctx context.Context, t Target, history shelved, source Source) (*snapshot.Snapshot, error) {
 	if source.SnapshotOnly {
 		history.Catalog = history.WithoutArchive()
 	}
-	return t.read(source.Open, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+	return read(t, source.Open, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
 		return archive.OpenAt(ctx, history.Library, source.Point, opts)
 	})
 }
@@ -82,19 +82,19 @@ func (t Target) openAt(ctx context.Context, history shelved, source Source) (*sn
 var onNode = regexp.MustCompile(`^[^/:]+:(/[^/].*)$`)
 
 // openSnapshot looks on the nodes for a snapshot of their store that this machine does not have.
-func (t Target) openSnapshot(ctx context.Context, location string, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+func openSnapshot(ctx context.Context, t Target, location string, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
 	file, namesNode := location, onNode.FindStringSubmatch(location)
 	if namesNode != nil {
 		file = namesNode[1]
 	}
 	_, isNamed := catalog.ParseName(path.Base(file))
 	if _, err := os.Stat(location); err != nil && isNamed && path.IsAbs(file) {
-		if s, err := t.findStores(ctx, StoreOptions{}); err == nil {
-			defer s.close()
-			all, _ := s.browse(ctx)
+		if s, err := findStores(ctx, t, StoreOptions{}); err == nil {
+			defer s.Close()
+			all, _ := s.Browse(ctx)
 			for _, found := range all {
 				if i := slices.IndexFunc(found.Snapshots, func(s catalog.Snapshot) bool { return s.Location == file }); i >= 0 {
-					return t.read(opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+					return read(t, opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
 						return found.Open(ctx, found.Snapshots[i], opts)
 					})
 				}
@@ -104,11 +104,11 @@ func (t Target) openSnapshot(ctx context.Context, location string, opts snapshot
 			return nil, fail.Invalid.Errorf(`no node that answers has %s; name one that "etcdpivot snapshot list" shows`, file)
 		}
 	}
-	return t.read(opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) { return snapshot.Open(ctx, location, opts) })
+	return read(t, opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) { return snapshot.Open(ctx, location, opts) })
 }
 
 // read reports the progress of open, and warns of a hash that was not checked.
-func (t Target) read(opts snapshot.OpenOptions, open func(snapshot.OpenOptions) (*snapshot.Snapshot, error)) (*snapshot.Snapshot, error) {
+func read(t Target, opts snapshot.OpenOptions, open func(snapshot.OpenOptions) (*snapshot.Snapshot, error)) (*snapshot.Snapshot, error) {
 	opts.S3 = bundle.S3Of(t.Assets)
 	var finish func()
 	opts.Progress, finish = t.Report.Transfer("Verifying")

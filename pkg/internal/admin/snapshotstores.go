@@ -36,8 +36,8 @@ type StoreOptions struct {
 	RequireBundle bool
 }
 
-// id is 0 unless Cluster could be an ID.
-func (o StoreOptions) id() (id api.ID) {
+// ID is 0 unless Cluster could be an ID.
+func (o StoreOptions) ID() (id api.ID) {
 	const shortest = 8
 	if len(o.Cluster) >= shortest {
 		_ = id.UnmarshalText([]byte(o.Cluster))
@@ -52,14 +52,14 @@ type stores struct {
 	// shelf has the bundle's cluster as its origin, as far as that is known.
 	shelf backup.Shelf
 	nodes []backup.Node
-	// unlisted are the nodes that have a snapshot by their own report, and that have not listed their stores.
-	unlisted []view.Host
+	// Unlisted are the nodes that have a snapshot by their own report, and that have not listed their stores.
+	Unlisted []view.Host
 	// connection and library are set if they are the caller's to close.
 	connection *Cluster
 	library    *backup.Library
 }
 
-func (s *stores) close() {
+func (s *stores) Close() {
 	if s.connection != nil {
 		s.connection.Close()
 	}
@@ -69,7 +69,7 @@ func (s *stores) close() {
 }
 
 // findStores asks the bundle's cluster, unless the options name a store that is not its own.
-func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, error) {
+func findStores(ctx context.Context, t Target, opts StoreOptions) (*stores, error) {
 	s := &stores{Target: t, opts: opts, shelf: backup.Shelf{Store: opts.Store, S3: bundle.S3Of(t.Assets)}}
 	b, err := bundle.Open(t.Assets)
 	if err != nil {
@@ -80,19 +80,19 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 		return s, nil
 	}
 	s.shelf.Store, s.shelf.Origin = cmp.Or(opts.Store, b.Config().Backup.Store), b.State.Origin()
-	c, err := t.connect(b)
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		// The store can be read without a certificate.
 		return s, nil
 	}
-	s.connection, s.shelf.Origin.Lineage = c, c.agents.Client.Lineage()
+	s.connection, s.shelf.Origin.Lineage = c, c.Agents.Client.Lineage()
 	if s.shelf.Store != b.Config().Backup.Store {
 		return s, nil
 	}
 	asking, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if o, err := c.agents.Observe(asking); err == nil {
-		s = c.storesOf(ctx, o, opts)
+	if o, err := c.Agents.Observe(asking); err == nil {
+		s = storesOf(ctx, c, o, opts)
 		s.connection = c
 	} else if b.Config().Backup.Dir() != "" {
 		t.Report.Progress("No node answers, so only this machine's store is read.")
@@ -101,7 +101,7 @@ func (t Target) findStores(ctx context.Context, opts StoreOptions) (*stores, err
 }
 
 // storesOf goes by the running config, because the bundle's may name a store that is no longer written to.
-func (c *Cluster) storesOf(ctx context.Context, o view.Observation, opts StoreOptions) *stores {
+func storesOf(ctx context.Context, c *Cluster, o view.Observation, opts StoreOptions) *stores {
 	cfg := o.State.Config
 	cfg.Default()
 	s := &stores{Target: c.Target, opts: opts}
@@ -111,10 +111,10 @@ func (c *Cluster) storesOf(ctx context.Context, o view.Observation, opts StoreOp
 	}
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	for answer := range agentapi.AskAll(ctx, c.agents.Client, remote.Answering(o), agentapi.ListStore, state.StoreRequest{}) {
+	for answer := range agentapi.AskAll(ctx, c.Agents.Client, remote.Answering(o), agentapi.ListStore, state.StoreRequest{}) {
 		if answer.Err == nil {
 			s.nodes = append(s.nodes, backup.Node{Host: answer.From.Host, Files: answer.Reply, Open: func(ctx context.Context, name string) (io.ReadCloser, error) {
-				return agentapi.ReadStore.Open(ctx, c.agents.Client.Via(answer.From), name)
+				return agentapi.ReadStore.Open(ctx, c.Agents.Client.Via(answer.From), name)
 			}})
 		}
 	}
@@ -127,7 +127,7 @@ func (c *Cluster) storesOf(ctx context.Context, o view.Observation, opts StoreOp
 			c.Report.Progress(n.Name + " has not listed its snapshots.")
 		}
 		if h := o.Host(n.Name); h.Report != nil && h.Report.Backup.Location != "" {
-			s.unlisted = append(s.unlisted, h)
+			s.Unlisted = append(s.Unlisted, h)
 		}
 	}
 	return s
@@ -136,7 +136,7 @@ func (c *Cluster) storesOf(ctx context.Context, o view.Observation, opts StoreOp
 // names returns those of the clusters that the options may mean.
 func (s *stores) names(ctx context.Context) ([]string, error) {
 	own := s.shelf.Origin.Cluster
-	if name := cmp.Or(s.opts.Cluster, own); name != "" && (s.opts.id() == 0 || name == own) {
+	if name := cmp.Or(s.opts.Cluster, own); name != "" && (s.opts.ID() == 0 || name == own) {
 		return []string{name}, nil
 	}
 	names, err := s.library.Names(ctx)
@@ -155,13 +155,13 @@ func (s *stores) names(ctx context.Context) ([]string, error) {
 // shelved is the backups under one name.
 type shelved struct {
 	backup.Library
-	name string
-	// chosen is the lineage that the options name by an ID, if they do.
-	chosen api.ID
+	Name string
+	// Chosen is the lineage that the options name by an ID, if they do.
+	Chosen api.ID
 }
 
-// browse returns the backups under each name that the options may mean.
-func (s *stores) browse(ctx context.Context) (all []shelved, _ error) {
+// Browse returns the backups under each name that the options may mean.
+func (s *stores) Browse(ctx context.Context) (all []shelved, _ error) {
 	opened, err := backup.OpenLibrary(s.shelf, s.nodes...)
 	if err != nil {
 		return nil, err
@@ -177,9 +177,9 @@ func (s *stores) browse(ctx context.Context) (all []shelved, _ error) {
 		if err != nil {
 			return all, err
 		}
-		found := shelved{Library: library, name: origin.Cluster}
+		found := shelved{Library: library, Name: origin.Cluster}
 		if s.opts.Cluster != "" && s.opts.Cluster != name {
-			if found.chosen = library.LineageOf(s.opts.id()); found.chosen == 0 {
+			if found.Chosen = library.LineageOf(s.opts.ID()); found.Chosen == 0 {
 				continue
 			}
 		}
@@ -190,14 +190,14 @@ func (s *stores) browse(ctx context.Context) (all []shelved, _ error) {
 	return all, err
 }
 
-// history returns the backups of the one cluster that the options mean. A rescue must not guess between two clusters of one name.
-func (s *stores) history(ctx context.Context, rescue bool) (shelved, error) {
-	all, err := s.browse(ctx)
+// History returns the backups of the one cluster that the options mean. A rescue must not guess between two clusters of one name.
+func (s *stores) History(ctx context.Context, rescue bool) (shelved, error) {
+	all, err := s.Browse(ctx)
 	switch {
 	case err != nil:
 		return shelved{}, err
 	case len(all) > 1:
-		return shelved{}, fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", s.shelf.Store, all[0].name, all[1].name)
+		return shelved{}, fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", s.shelf.Store, all[0].Name, all[1].Name)
 	case len(all) == 0 || len(all[0].Snapshots) == 0:
 		return shelved{}, fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, s.whyEmpty())
 	}
@@ -210,13 +210,13 @@ func (s *stores) history(ctx context.Context, rescue bool) (shelved, error) {
 func (s *stores) lineageIn(found shelved, rescue bool) (api.ID, error) {
 	heir, hasHeir := found.Heir()
 	own := s.shelf.Origin.Lineage
-	if !catalog.SameCluster(found.name, s.shelf.Origin.Cluster) {
+	if !catalog.SameCluster(found.Name, s.shelf.Origin.Cluster) {
 		own = 0
 	}
 	history, others := found.HistoryOf(own)
 	switch {
-	case found.chosen != 0:
-		return found.chosen, nil
+	case found.Chosen != 0:
+		return found.Chosen, nil
 	case own != 0 && len(others) == 0:
 		return own, nil
 	case hasHeir && (own == 0 || heir == 0 && len(history.Snapshots) == 0):

@@ -16,16 +16,16 @@ import (
 )
 
 // Status returns the cluster's status, which may come from an agent's cache.
-func (c *Cluster) Status(ctx context.Context) (api.Status, error) { return c.agents.Status(ctx) }
+func (c *Cluster) Status(ctx context.Context) (api.Status, error) { return c.Agents.Status(ctx) }
 
 // FreshStatus returns a status that was observed after the call began, so a program may act on it.
 func (c *Cluster) FreshStatus(ctx context.Context) (api.Status, error) {
-	return c.agents.FreshStatus(ctx)
+	return c.Agents.FreshStatus(ctx)
 }
 
 // History returns the last steps that the cluster took.
 func (c *Cluster) History(ctx context.Context) ([]api.Event, error) {
-	return remote.InTurn(ctx, c.agents, agentapi.History, rpc.None{})
+	return remote.InTurn(ctx, c.Agents, agentapi.History, rpc.None{})
 }
 
 // Watch calls changed with the status, or with the reason why there is none, each time that differs from the last.

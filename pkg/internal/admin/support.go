@@ -47,7 +47,7 @@ func WriteSupportArchive(ctx context.Context, t Target, findings []api.Finding, 
 		history, historyErr := c.History(ctx)
 		config, configErr := c.Config(ctx)
 		files = append(files, supportFileOf("status", status, statusErr), supportFileOf("history", history, historyErr),
-			supportFileOf("config", config, configErr), supportFileOf("bundle-config", c.bundle.Config(), nil))
+			supportFileOf("config", config, configErr), supportFileOf("bundle-config", c.Bundle.Config(), nil))
 	}
 	return atomicfile.Stream(path, atomicfile.Public, func(w io.Writer) error {
 		compressed := gzip.NewWriter(w)

@@ -45,17 +45,17 @@ func describeToken(t state.Token) Token {
 }
 
 // CreateToken returns a new token and its content. Before the install it needs no cluster, which learns of the token at its first use.
-func (c *Cluster) CreateToken(ctx context.Context, opts TokenOptions) (Token, []byte, error) {
-	_, root, err := c.openWithRootKey()
+func CreateToken(ctx context.Context, c *Cluster, opts TokenOptions) (Token, []byte, error) {
+	_, root, err := openWithRootKey(c.Target)
 	if err != nil {
 		return Token{}, nil, err
 	}
-	d := c.bundle.State
-	o, err := c.agents.Observe(ctx)
+	d := c.Bundle.State
+	o, err := c.Agents.Observe(ctx)
 	running := o.State.Cluster.Known()
 	if running {
 		d = o.State
-	} else if c.agents.Pinned() || fail.Refusal(err) {
+	} else if c.Agents.Pinned() || fail.Refusal(err) {
 		return Token{}, nil, cmp.Or(err, fail.Unsafe.Errorf("no host that answers has been in this bundle's cluster; name one with --join"))
 	}
 	terms := state.Token{ID: token.NewID(), Lineage: d.Cluster.Lineage, Expires: fault.Now().Add(opts.TTL).UTC().Round(time.Second), Uses: cmp.Or(opts.Uses, d.Config.Replicas)}
@@ -75,33 +75,33 @@ func (c *Cluster) CreateToken(ctx context.Context, opts TokenOptions) (Token, []
 		return Token{}, nil, err
 	}
 	if running {
-		_, err = c.agents.Change(ctx, state.Change{AddToken: &terms})
+		_, err = c.Agents.Change(ctx, state.Change{AddToken: &terms})
 	} else {
-		err = c.noteEarlyToken(terms)
+		err = noteEarlyToken(c, terms)
 	}
 	return describeToken(terms), content, err
 }
 
 // noteEarlyToken lets a token be listed and revoked before the cluster has heard of it.
-func (c *Cluster) noteEarlyToken(t state.Token) error {
-	if c.bundle.Config().Replicas == 0 {
+func noteEarlyToken(c *Cluster, t state.Token) error {
+	if c.Bundle.Config().Replicas == 0 {
 		return fail.Unsafe.Errorf("the config has no replicas, so its list of nodes is the cluster; set replicas, and render again")
 	}
 	c.Report.Progress("No cluster answers yet. It will learn of the token when the first machine joins with it.")
-	early, _, err := c.bundle.TokensFile().Read()
+	early, _, err := c.Bundle.TokensFile().Read()
 	if err != nil {
 		return fail.Invalid.Wrap(err)
 	}
-	return c.bundle.TokensFile().Write(append(early, t))
+	return c.Bundle.TokensFile().Write(append(early, t))
 }
 
-func (c *Cluster) tokens(ctx context.Context) ([]state.Token, error) {
-	early, _, err := c.bundle.TokensFile().Read()
+func knownTokens(ctx context.Context, c *Cluster) ([]state.Token, error) {
+	early, _, err := c.Bundle.TokensFile().Read()
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	o, err := c.agents.Observe(ctx)
-	if err != nil && (c.agents.Pinned() || len(early) == 0) {
+	o, err := c.Agents.Observe(ctx)
+	if err != nil && (c.Agents.Pinned() || len(early) == 0) {
 		return nil, err
 	} else if err != nil {
 		c.Report.Warn("no cluster answers, so these tokens may have been used more often")
@@ -113,8 +113,8 @@ func (c *Cluster) tokens(ctx context.Context) ([]state.Token, error) {
 }
 
 // Tokens lists those that are valid, and those that have ended in the last weeks.
-func (c *Cluster) Tokens(ctx context.Context) ([]Token, error) {
-	tokens, err := c.tokens(ctx)
+func Tokens(ctx context.Context, c *Cluster) ([]Token, error) {
+	tokens, err := knownTokens(ctx, c)
 	described := []Token{}
 	for _, t := range tokens {
 		described = append(described, describeToken(t))
@@ -123,8 +123,8 @@ func (c *Cluster) Tokens(ctx context.Context) ([]Token, error) {
 }
 
 // RevokeToken lets no further machine join with that token. Those that have joined stay.
-func (c *Cluster) RevokeToken(ctx context.Context, id string) (changed bool, err error) {
-	tokens, err := c.tokens(ctx)
+func RevokeToken(ctx context.Context, c *Cluster, id string) (changed bool, err error) {
+	tokens, err := knownTokens(ctx, c)
 	if err != nil {
 		return false, err
 	}
@@ -132,6 +132,6 @@ func (c *Cluster) RevokeToken(ctx context.Context, id string) (changed bool, err
 	if i < 0 {
 		return false, fail.Invalid.Errorf(`there is no token %.20q; give an ID that "etcdpivot token list" prints`, id)
 	}
-	_, err = c.agents.Change(ctx, state.Change{RevokeToken: &tokens[i]})
+	_, err = c.Agents.Change(ctx, state.Change{RevokeToken: &tokens[i]})
 	return !tokens[i].Revoked, err
 }

@@ -69,7 +69,7 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 		}
 	}
 	if err == nil && !opts.Force {
-		err = t.checkOutOfCluster(ctx, b, data)
+		err = checkOutOfCluster(ctx, t, b, data)
 	}
 	if err != nil {
 		return nil, err
@@ -83,7 +83,7 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 		return done, fail.Unsafe.Errorf("%w, and run uninstall again", err)
 	}
 	if !opts.Force && !opts.KeepData {
-		if done.Erased, err = t.erase(ctx, b, data, opts.Root); err != nil {
+		if done.Erased, err = erase(ctx, t, b, data, opts.Root); err != nil {
 			return done, err
 		}
 	}
@@ -100,17 +100,17 @@ func Uninstall(ctx context.Context, t Target, opts UninstallOptions) (*Uninstall
 }
 
 // erase deletes nothing unless a healthy quorum confirms the host's removal now.
-func (t Target) erase(ctx context.Context, b *bundle.Bundle, data datadir.Dir, root string) ([]string, error) {
+func erase(ctx context.Context, t Target, b *bundle.Bundle, data datadir.Dir, root string) ([]string, error) {
 	if len(data.CopiesOf(b.State.Cluster.ID)) == 0 {
 		return nil, nil
 	}
-	c, err := t.connect(b)
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		return nil, err
 	}
 	defer c.Close()
 	record, _ := b.RecordFile().ReadOrZero()
-	if err := survey.ConfirmRemoval(ctx, host.Facts{Name: b.HostName, State: b.State, Record: record}, c.agents.Client, t.Join); err != nil {
+	if err := survey.ConfirmRemoval(ctx, host.Facts{Name: b.HostName, State: b.State, Record: record}, c.Agents.Client, t.Join); err != nil {
 		t.Report.Warn(fmt.Sprintf("the data is kept, because %v.", err))
 		return nil, nil
 	}
@@ -192,7 +192,7 @@ func installedBundle(assets, root string) (*bundle.Bundle, error) {
 }
 
 // checkOutOfCluster wants proof, because the host's vote may be one that the quorum depends on.
-func (t Target) checkOutOfCluster(ctx context.Context, b *bundle.Bundle, data datadir.Dir) error {
+func checkOutOfCluster(ctx context.Context, t Target, b *bundle.Bundle, data datadir.Dir) error {
 	record, _, err := b.RecordFile().Read()
 	if err != nil {
 		return fail.Invalid.Wrap(err)
@@ -201,15 +201,15 @@ func (t Target) checkOutOfCluster(ctx context.Context, b *bundle.Bundle, data da
 	if neverRan := record.MemberID == 0 && !data.HoldsAnything(); neverRan || e.Gone || record.Retired {
 		return nil
 	}
-	c, err := t.connect(b)
+	c, err := t.ConnectWith(b)
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	if c.agents.IsGone(ctx, b.HostName, e.IssuerGeneration, true) {
+	if c.Agents.IsGone(ctx, b.HostName, e.IssuerGeneration, true) {
 		return nil
 	}
-	o, _ := c.agents.Observe(ctx)
+	o, _ := c.Agents.Observe(ctx)
 	switch s, member := o.MemberOn(b.HostName); {
 	case !o.Quorum:
 		return fail.Unsafe.Errorf(`no quorum answers, so %s may still be a voter; bring the cluster back and run "etcdpivot leave", or pass --force to take the whole cluster down`, b.HostName)

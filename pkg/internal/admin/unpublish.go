@@ -14,20 +14,20 @@ import (
 
 // Unpublish turns publishing off, deletes the published objects, and returns the settings that named them and whether publishing was on.
 // A host deletes them, unless a kubeconfig is given.
-func (c *Cluster) Unpublish(ctx context.Context, kubeconfig string) (_ api.Publish, changed bool, _ error) {
+func Unpublish(ctx context.Context, c *Cluster, kubeconfig string) (_ api.Publish, changed bool, _ error) {
 	if kubeconfig != "" {
-		if _, err := publisher.Connect(kubeconfig, c.bundle.PublisherTokenFile(), c.bundle.Config()); err != nil {
+		if _, err := publisher.Connect(kubeconfig, c.Bundle.PublisherTokenFile(), c.Bundle.Config()); err != nil {
 			return api.Publish{}, false, fail.Invalid.Wrap(err)
 		}
 	}
-	reply, err := c.agents.Change(ctx, state.Change{Unpublish: true})
+	reply, err := c.Agents.Change(ctx, state.Change{Unpublish: true})
 	if err != nil {
 		return api.Publish{}, false, err
 	}
 	if kubeconfig == "" {
-		_, err = remote.InTurn(ctx, c.agents, agentapi.Withdraw, rpc.None{})
+		_, err = remote.InTurn(ctx, c.Agents, agentapi.Withdraw, rpc.None{})
 	} else {
-		err = publisher.Withdraw(ctx, kubeconfig, c.bundle.PublisherTokenFile(), &reply.State.Config)
+		err = publisher.Withdraw(ctx, kubeconfig, c.Bundle.PublisherTokenFile(), &reply.State.Config)
 	}
 	if err != nil {
 		return api.Publish{}, reply.Changed, fail.Failed.Errorf("publishing is off, but the objects remain: %w; run unpublish again, with --kubeconfig if no host has one", err)

@@ -58,17 +58,17 @@ func (g Goal) check(s api.Status) (met bool, err error) {
 // Wait returns the first status that meets the goal.
 func (c *Cluster) Wait(ctx context.Context, goal Goal) (api.Status, error) {
 	var unreachable error
-	status, err := c.await(ctx, func(s api.Status) (met bool) {
+	status, err := c.Await(ctx, func(s api.Status) (met bool) {
 		met, unreachable = goal.check(s)
 		return met || unreachable != nil
 	})
 	return status, cmp.Or(err, unreachable)
 }
 
-// await polls until done accepts a status. It reports what it is waiting for each time that changes.
-func (c *Cluster) await(ctx context.Context, done func(api.Status) bool) (api.Status, error) {
+// Await polls until done accepts a status. It reports what it is waiting for each time that changes.
+func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool) (api.Status, error) {
 	var reported string
-	return c.agents.Await(ctx, done, func(waiting string) {
+	return c.Agents.Await(ctx, done, func(waiting string) {
 		if waiting != reported {
 			reported = waiting
 			c.Report.Progress(waiting)
