@@ -11,13 +11,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/migrate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 type adoptOptions struct {
-	admin.AdoptOptions
+	migrate.AdoptOptions
 	output *outputFlag
 }
 
@@ -61,14 +61,14 @@ func (o *adoptOptions) run(cmd *cobra.Command, _ []string) error {
 	}
 	creds := &o.Credentials
 	creds.CA, creds.Own.Cert, creds.Own.Key = cmp.Or(creds.CA, os.Getenv("ETCDCTL_CACERT")), cmp.Or(creds.Own.Cert, os.Getenv("ETCDCTL_CERT")), cmp.Or(creds.Own.Key, os.Getenv("ETCDCTL_KEY"))
-	plan, err := admin.Adopt(cmd.Context(), o.AdoptOptions, console{cmd.ErrOrStderr()})
+	plan, err := migrate.Adopt(cmd.Context(), o.AdoptOptions, console{cmd.ErrOrStderr()})
 	if err != nil {
 		return err
 	}
 	return write(cmd.OutOrStdout(), o.output, plan, o.planText)
 }
 
-func (o *adoptOptions) planText(w io.Writer, a *admin.Adoption) {
+func (o *adoptOptions) planText(w io.Writer, a *migrate.Adoption) {
 	cfg := &a.Config
 	fmt.Fprintf(w, "Cluster %s can be adopted. Copy each bundle to its node, and run \"etcdpivot install --assets BUNDLE\" there, in this order:\n\n", a.ClusterID)
 	table := newTable(w)

@@ -11,10 +11,11 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 )
 
 type applyOptions struct {
-	admin.ApplyOptions
+	cluster.ApplyOptions
 	configPath string
 	wait       bool
 	output     *outputFlag
@@ -55,21 +56,21 @@ func (o *applyOptions) run(cmd *cobra.Command, c *admin.Cluster) (err error) {
 			return err
 		}
 	}
-	applied, err := admin.Apply(cmd.Context(), c, o.ApplyOptions)
+	applied, err := cluster.Apply(cmd.Context(), c, o.ApplyOptions)
 	if applied != nil {
 		err = cmp.Or(err, write(cmd.OutOrStdout(), o.output, applied, o.print))
 	}
 	if err != nil || !o.wait || o.DryRun {
 		return err
 	}
-	if err := admin.WaitForRollout(cmd.Context(), c, applied); err != nil {
+	if err := cluster.WaitForRollout(cmd.Context(), c, applied); err != nil {
 		return err
 	}
 	fmt.Fprintln(o.output.aside(cmd), "The cluster is up to date.")
 	return nil
 }
 
-func (o *applyOptions) print(w io.Writer, applied *admin.Applied) {
+func (o *applyOptions) print(w io.Writer, applied *cluster.Applied) {
 	if o.DryRun {
 		fmt.Fprint(w, cmp.Or(applied.Diff, "The config would stay as it is.\n"))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/certs"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -42,7 +43,7 @@ func certsStatusCommand() *cobra.Command {
 		Example: `  etcdpivot certs status --assets prod/admin
   etcdpivot certs status --local -o json`,
 	}, func(cmd *cobra.Command, _ []string) error {
-		certs, err := admin.CertificateStatus(cmd.Context(), target(cmd, o.join...), o.local)
+		certs, err := certs.CertificateStatus(cmd.Context(), target(cmd, o.join...), o.local)
 		if certs == nil {
 			return err
 		}
@@ -52,7 +53,7 @@ func certsStatusCommand() *cobra.Command {
 	return cmd
 }
 
-func certsText(w io.Writer, certs *admin.Certificates) {
+func certsText(w io.Writer, certs *certs.Certificates) {
 	table := newTable(w)
 	defer table.Flush()
 	moment := func(t time.Time) string {
@@ -105,7 +106,7 @@ func limitsText(l state.Limits) string {
 }
 
 type certsIssueOptions struct {
-	admin.IssueOptions
+	certs.IssueOptions
 	output *outputFlag
 }
 
@@ -136,11 +137,11 @@ func certsIssueCommand() *cobra.Command {
 }
 
 func (o *certsIssueOptions) run(cmd *cobra.Command, _ []string) error {
-	issued, err := admin.IssueCertificate(target(cmd), o.IssueOptions)
+	issued, err := certs.IssueCertificate(target(cmd), o.IssueOptions)
 	if err != nil {
 		return err
 	}
-	return write(cmd.OutOrStdout(), o.output, issued, func(w io.Writer, issued *admin.Issued) {
+	return write(cmd.OutOrStdout(), o.output, issued, func(w io.Writer, issued *certs.Issued) {
 		fmt.Fprintf(w, "%s\n%s\n%s\nIt can %s until %s, and nothing renews it. \"etcdpivot certs revoke\" ends it sooner.\n",
 			issued.CAFile, issued.Files.Cert, issued.Files.Key, limitsText(o.Limits), issued.NotAfter.Format(time.RFC3339))
 		if issued.Host != "" {
@@ -172,9 +173,9 @@ func certsRevokeCommand() *cobra.Command {
 		},
 	}, func(cmd *cobra.Command, c *admin.Cluster) (err error) {
 		if o.admin {
-			err = admin.RevokeOtherAdmins(cmd.Context(), c)
+			err = certs.RevokeOtherAdmins(cmd.Context(), c)
 		} else {
-			err = admin.Revoke(cmd.Context(), c, cmd.Flags().Arg(0))
+			err = certs.Revoke(cmd.Context(), c, cmd.Flags().Arg(0))
 		}
 		if err != nil {
 			return err

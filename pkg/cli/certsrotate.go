@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/certs"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -19,7 +20,7 @@ import (
 const restartPatience = 5 * time.Minute
 
 type certsRotateOptions struct {
-	admin.RootOptions
+	certs.RootOptions
 	join                         joinFlag
 	output                       *outputFlag
 	issuers, admin, root, finish bool
@@ -69,15 +70,15 @@ func (o *certsRotateOptions) run(cmd *cobra.Command, _ []string) error {
 	case o.root:
 		return o.rotateRoot(cmd)
 	case o.admin:
-		file, notAfter, err := admin.RotateAdmin(cmd.Context(), target(cmd, o.join...))
+		file, notAfter, err := certs.RotateAdmin(cmd.Context(), target(cmd, o.join...))
 		if err != nil {
 			return err
 		}
 		return writeChanged(cmd, o.output, true, fmt.Sprintf("%s has a new key, and runs until %s.", file, notAfter.Format(time.DateOnly)))
 	}
-	rotate, what := admin.RotateLeaves, "new leaves"
+	rotate, what := certs.RotateLeaves, "new leaves"
 	if o.issuers {
-		rotate, what = admin.RotateIssuers, "a new issuer and new leaves"
+		rotate, what = certs.RotateIssuers, "a new issuer and new leaves"
 	}
 	done, err := rotate(cmd.Context(), target(cmd, o.join...))
 	if len(done) == 0 {
@@ -95,11 +96,11 @@ func (o *certsRotateOptions) run(cmd *cobra.Command, _ []string) error {
 }
 
 func (o *certsRotateOptions) rotateRoot(cmd *cobra.Command) error {
-	rotated, err := admin.RotateRoot(cmd.Context(), target(cmd, o.join...), o.RootOptions)
+	rotated, err := certs.RotateRoot(cmd.Context(), target(cmd, o.join...), o.RootOptions)
 	if rotated == nil {
 		return err
 	}
-	return cmp.Or(err, write(cmd.OutOrStdout(), o.output, rotated, func(w io.Writer, r *admin.RootRotated) {
+	return cmp.Or(err, write(cmd.OutOrStdout(), o.output, rotated, func(w io.Writer, r *certs.RootRotated) {
 		switch r.Stage {
 		case api.RotationPrepared:
 			fmt.Fprintf(w, "The hosts accept the new root %.12s beside the old one. Run this again without --prepare to end the old one.\n", r.Root)
@@ -119,7 +120,7 @@ func (o *certsRotateOptions) rotateRoot(cmd *cobra.Command) error {
 }
 
 func (o *certsRotateOptions) finishRoot(cmd *cobra.Command, c *admin.Cluster) error {
-	changed, err := admin.FinishRotation(cmd.Context(), c, restartPatience)
+	changed, err := certs.FinishRotation(cmd.Context(), c, restartPatience)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func certsConsentCommand() *cobra.Command {
 		Example: "  sudo etcdpivot certs consent \"$FINGERPRINT\"   # which \"certs rotate --root --out\" has printed",
 		Args:    cobra.ExactArgs(1),
 	}, func(cmd *cobra.Command, args []string) error {
-		if err := admin.Consent(target(cmd), args[0]); err != nil {
+		if err := certs.Consent(target(cmd), args[0]); err != nil {
 			return err
 		}
 		return writeChanged(cmd, output, true, "This node consents to that root for the next hour.")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 )
 
 // patienceFlag is a --timeout that limits only the wait for a turn, and without which there is no wait.
@@ -37,11 +38,11 @@ func cordonCommand() *cobra.Command {
 		Example: "  sudo etcdpivot cordon --timeout 30m && sudo reboot",
 		Args:    optionalHost,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		lock, err := admin.Cordon(cmd.Context(), c, admin.CordonOptions{Host: cmd.Flags().Arg(0), TTL: time.Duration(ttl.Duration), Patience: time.Duration(patience.timeoutFlag)})
+		lock, err := machines.Cordon(cmd.Context(), c, machines.CordonOptions{Host: cmd.Flags().Arg(0), TTL: time.Duration(ttl.Duration), Patience: time.Duration(patience.timeoutFlag)})
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, lock, func(w io.Writer, lock admin.Cordoned) {
+		return write(cmd.OutOrStdout(), output, lock, func(w io.Writer, lock machines.Cordoned) {
 			fmt.Fprintf(w, "%s can be switched off. It is cordoned until %s, or until \"etcdpivot uncordon\".\n", lock.Host, lock.Until.Format(time.RFC3339))
 		})
 	}, &ttl, &patience, output)
@@ -56,10 +57,10 @@ func uncordonCommand() *cobra.Command {
 		Example: "  sudo etcdpivot uncordon --timeout 10m",
 		Args:    optionalHost,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		lock, err := admin.Uncordon(cmd.Context(), c, cmd.Flags().Arg(0), time.Duration(patience.timeoutFlag))
+		lock, err := machines.Uncordon(cmd.Context(), c, cmd.Flags().Arg(0), time.Duration(patience.timeoutFlag))
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, lock, func(w io.Writer, lock admin.Cordoned) { fmt.Fprintf(w, "%s is not cordoned.\n", lock.Host) })
+		return write(cmd.OutOrStdout(), output, lock, func(w io.Writer, lock machines.Cordoned) { fmt.Fprintf(w, "%s is not cordoned.\n", lock.Host) })
 	}, &patience, output)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 )
 
 const mayPauseUsage = "accept that lifting a NOSPACE alarm pauses service, as it does with a node down"
@@ -30,7 +31,7 @@ func defragCommand() *cobra.Command {
 			"The cluster carries on with it if this command is stopped.",
 		Example: "  etcdpivot defrag --timeout 30m",
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		result, err := admin.Defragment(cmd.Context(), c, o.mayPause)
+		result, err := cluster.Defragment(cmd.Context(), c, o.mayPause)
 		if result == nil {
 			return err
 		}
@@ -50,7 +51,7 @@ type defragmentedMember struct {
 	AfterBytes  int64  `json:"afterBytes"`
 }
 
-func defragResultOf(d *admin.Defragmented) defragResult {
+func defragResultOf(d *cluster.Defragmented) defragResult {
 	result := defragResult{Changed: true}
 	for _, now := range d.After.Members {
 		for _, was := range d.Before.Members {

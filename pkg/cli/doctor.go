@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -41,7 +41,7 @@ func doctorCommand() *cobra.Command {
 		if _, err := os.Lstat(o.archive); err == nil {
 			return fail.Invalid.Errorf("%s exists already; give --support-archive the name of a new file", o.archive)
 		}
-		findings, err := admin.Doctor(cmd.Context(), target(cmd, o.join...), o.dataDir.path, o.kubeconfig)
+		findings, err := cluster.Doctor(cmd.Context(), target(cmd, o.join...), o.dataDir.path, o.kubeconfig)
 		if err != nil {
 			return err
 		}
@@ -49,7 +49,7 @@ func doctorCommand() *cobra.Command {
 			return err
 		}
 		if o.archive != "" {
-			if err := admin.WriteSupportArchive(cmd.Context(), target(cmd, o.join...), findings, o.archive); err != nil {
+			if err := cluster.WriteSupportArchive(cmd.Context(), target(cmd, o.join...), findings, o.archive); err != nil {
 				return fmt.Errorf("the support archive could not be written: %w", err)
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s.\n", o.archive)

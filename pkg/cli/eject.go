@@ -8,13 +8,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/migrate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
 type ejectOptions struct {
-	admin.EjectOptions
+	migrate.EjectOptions
 	etcd   string
 	join   joinFlag
 	output *outputFlag
@@ -50,17 +50,17 @@ func (o *ejectOptions) run(cmd *cobra.Command, _ []string) (err error) {
 			return fail.Invalid.Errorf("--etcd-version: %w", err)
 		}
 	}
-	o.Review = func(e admin.Ejection) {
+	o.Review = func(e migrate.Ejection) {
 		fmt.Fprintf(o.output.aside(cmd), "With stock etcd %s you give up this:\n- %s\n", e.Etcd, strings.Join(e.Losses, "\n- "))
 	}
-	result, err := admin.Eject(cmd.Context(), target(cmd, o.join...), o.EjectOptions)
+	result, err := migrate.Eject(cmd.Context(), target(cmd, o.join...), o.EjectOptions)
 	if err != nil {
 		return err
 	}
 	return write(cmd.OutOrStdout(), o.output, result, o.resultText)
 }
 
-func (o *ejectOptions) resultText(w io.Writer, e admin.Ejection) {
+func (o *ejectOptions) resultText(w io.Writer, e migrate.Ejection) {
 	switch {
 	case o.DryRun:
 		fmt.Fprintln(w, dryRunText)

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 )
 
 func envCommand() *cobra.Command {
@@ -17,7 +18,7 @@ func envCommand() *cobra.Command {
 		Example: `  eval "$(etcdpivot env)"
   etcdctl member list`,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		env, err := admin.Env(cmd.Context(), c)
+		env, err := cluster.Env(cmd.Context(), c)
 		printExports(cmd.OutOrStdout(), env)
 		return err
 	})

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -109,14 +109,14 @@ func openInput(cmd *cobra.Command, path string) (io.ReadCloser, string, error) {
 }
 
 // readConfig reads the file of --config.
-func readConfig(cmd *cobra.Command, path string, purpose api.Purpose) (*admin.ConfigFile, error) {
+func readConfig(cmd *cobra.Command, path string, purpose api.Purpose) (*cluster.ConfigFile, error) {
 	const cure = "%w; give --config the path of a config file"
 	source, name, err := openInput(cmd, path)
 	if err != nil {
 		return nil, fail.Invalid.Errorf(cure, err)
 	}
 	defer source.Close()
-	config, err := admin.ReadConfig(source, name, purpose, console{cmd.ErrOrStderr()})
+	config, err := cluster.ReadConfig(source, name, purpose, console{cmd.ErrOrStderr()})
 	if _, bad := errors.AsType[api.Problems](err); err != nil && !bad {
 		return nil, fail.Invalid.Errorf(cure, err)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
@@ -62,11 +62,11 @@ func gatewayReplaceCommand() *cobra.Command {
 			"binary, and start kube-apiserver again. Nodes take turns, so it may be run on all of them at once.",
 		Example: "  sudo etcdpivot gateway replace",
 	}, func(cmd *cobra.Command, _ []string) error {
-		result, err := admin.ReplaceGateway(cmd.Context(), target(cmd), o.Options)
+		result, err := machines.ReplaceGateway(cmd.Context(), target(cmd), o.Options)
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), o.output, result, func(w io.Writer, r admin.GatewayReplacement) {
+		return write(cmd.OutOrStdout(), o.output, result, func(w io.Writer, r machines.GatewayReplacement) {
 			switch {
 			case !r.Changed:
 				fmt.Fprintf(w, "The gateway on %s is up to date.\n", r.Host)

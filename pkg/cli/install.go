@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
 )
 
@@ -31,10 +31,10 @@ func installCommand() *cobra.Command {
 			"With a bundle from adopt, it takes over the host's stock member and switches its kube-apiserver to the gateway.",
 		Example: "  sudo etcdpivot install --assets prod/hosts/cp-1",
 	}, func(cmd *cobra.Command, _ []string) error {
-		installed, err := admin.Install(cmd.Context(), target(cmd), o.Options)
+		installed, err := machines.Install(cmd.Context(), target(cmd), o.Options)
 		if len(installed.Files) == 0 {
 			return err
 		}
-		return cmp.Or(err, write(cmd.OutOrStdout(), output, installed, func(w io.Writer, i admin.Installed) { fmt.Fprintln(w, strings.Join(i.Files, "\n")) }))
+		return cmp.Or(err, write(cmd.OutOrStdout(), output, installed, func(w io.Writer, i machines.Installed) { fmt.Fprintln(w, strings.Join(i.Files, "\n")) }))
 	}, &o, output, new(timeoutFlag))
 }

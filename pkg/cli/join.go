@@ -9,13 +9,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/token"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 type joinOptions struct {
-	admin.JoinOptions
+	machines.JoinOptions
 	tokenPath string
 	join      joinFlag
 	output    *outputFlag
@@ -58,11 +58,11 @@ func (o *joinOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if o.Token, err = token.Read(source, name); err != nil {
 		return err
 	}
-	joined, err := admin.Join(cmd.Context(), target(cmd, o.join...), o.JoinOptions)
+	joined, err := machines.Join(cmd.Context(), target(cmd, o.join...), o.JoinOptions)
 	if err != nil {
 		return err
 	}
-	return write(cmd.OutOrStdout(), o.output, joined, func(w io.Writer, j *admin.Joined) {
+	return write(cmd.OutOrStdout(), o.output, joined, func(w io.Writer, j *machines.Joined) {
 		fmt.Fprintf(w, "This machine has joined as %s, at %s. Its bundle is %s.\n", j.Name, j.Address, j.Bundle)
 		if j.Standby {
 			fmt.Fprintln(w, `Every place is taken, so it waits as a learner until a node runs "etcdpivot leave".`)

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 )
 
 // optionalHost accepts one name or none. An empty one is most likely an unset shell variable, and must not mean this host.
@@ -21,7 +22,7 @@ func optionalHost(cmd *cobra.Command, args []string) error {
 	return cobra.MaximumNArgs(1)(cmd, args)
 }
 
-type leaveOptions struct{ admin.LeaveOptions }
+type leaveOptions struct{ machines.LeaveOptions }
 
 func (o *leaveOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.BoolVar(&o.DryRun, "dry-run", false, "print the steps, and change nothing")
@@ -41,11 +42,11 @@ func leaveCommand() *cobra.Command {
 		Args: optionalHost,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
 		o.Host = cmd.Flags().Arg(0)
-		left, err := admin.Leave(cmd.Context(), c, o.LeaveOptions)
+		left, err := machines.Leave(cmd.Context(), c, o.LeaveOptions)
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, left, func(w io.Writer, left *admin.Left) {
+		return write(cmd.OutOrStdout(), output, left, func(w io.Writer, left *machines.Left) {
 			if printSteps(w, left.Steps); o.DryRun {
 				fmt.Fprintln(w, dryRunText)
 				return
@@ -56,7 +57,7 @@ func leaveCommand() *cobra.Command {
 }
 
 type uninstallOptions struct {
-	admin.UninstallOptions
+	machines.UninstallOptions
 	join joinFlag
 }
 
@@ -76,11 +77,11 @@ func uninstallCommand() *cobra.Command {
 		Short:   "Remove this host's pods or units and its bundle, and erase its copy of the data",
 		Example: "  sudo etcdpivot leave && sudo etcdpivot uninstall",
 	}, func(cmd *cobra.Command, _ []string) error {
-		done, err := admin.Uninstall(cmd.Context(), target(cmd, o.join...), o.UninstallOptions)
+		done, err := machines.Uninstall(cmd.Context(), target(cmd, o.join...), o.UninstallOptions)
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, done, func(w io.Writer, done *admin.Uninstalled) {
+		return write(cmd.OutOrStdout(), output, done, func(w io.Writer, done *machines.Uninstalled) {
 			if !done.Changed {
 				fmt.Fprintf(w, "Nothing is installed at %s.\n", assets(cmd))
 			}

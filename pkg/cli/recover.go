@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -23,7 +24,7 @@ func recoverCommand() *cobra.Command {
   etcdpivot recover --lost cp-2,cp-3
   etcdpivot recover --moved cp-1=10.0.0.21,cp-2=10.0.0.22   # after their addresses changed`,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		id, err := admin.Recover(cmd.Context(), c, admin.RecoverOptions{
+		id, err := restore.Recover(cmd.Context(), c, restore.RecoverOptions{
 			ReplaceOptions: o.complete(cmd, recoveryPlanText),
 			IgnoreBackups:  ignoreBackups,
 			Compared:       func(positions []state.Position) { positionsText(o.output.aside(cmd), positions) },
@@ -31,13 +32,13 @@ func recoverCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return o.print(cmd, admin.Restored{ClusterID: id})
+		return o.print(cmd, restore.Restored{ClusterID: id})
 	}, &o, new(timeoutFlag))
 	cmd.Flags().BoolVar(&ignoreBackups, "ignore-backups", false, "go on although the backups hold newer writes than the survivor")
 	return cmd
 }
 
-func recoveryPlanText(w io.Writer, p admin.RestorePlan) {
+func recoveryPlanText(w io.Writer, p restore.RestorePlan) {
 	fmt.Fprintf(w, "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Restore.Host, len(p.Before.State.Config.Nodes))
 	loss := "Writes that only the other voters held will be lost."
 	if p.Lossless() {

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 )
 
 func releaseCommand() *cobra.Command {
@@ -14,7 +15,7 @@ func releaseCommand() *cobra.Command {
 		Example: `  etcdpivot wait --for condition=NodesServing
   etcdpivot release`,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		changed, err := admin.Release(cmd.Context(), c)
+		changed, err := cluster.Release(cmd.Context(), c)
 		if err != nil {
 			return err
 		}

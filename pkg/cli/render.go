@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -45,7 +45,7 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 	}
 	out := render.Out(o.dir)
 	changed := out.Track()
-	bundles, err := admin.Render(file, out, console{cmd.ErrOrStderr()})
+	bundles, err := cluster.Render(file, out, console{cmd.ErrOrStderr()})
 	if err != nil {
 		return err
 	}

@@ -11,13 +11,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/restore"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 // replaceOptions are those of restore and recover, which both replace the cluster.
 type replaceOptions struct {
-	admin.ReplaceOptions
+	restore.ReplaceOptions
 	yes    bool
 	output *outputFlag
 }
@@ -32,9 +32,9 @@ func (o *replaceOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 // complete returns the workflow's options, which print the plan with planText and then ask the user.
-func (o *replaceOptions) complete(cmd *cobra.Command, planText func(io.Writer, admin.RestorePlan)) admin.ReplaceOptions {
+func (o *replaceOptions) complete(cmd *cobra.Command, planText func(io.Writer, restore.RestorePlan)) restore.ReplaceOptions {
 	opts := o.ReplaceOptions
-	opts.Review = func(p admin.RestorePlan) { planText(o.output.aside(cmd), p) }
+	opts.Review = func(p restore.RestorePlan) { planText(o.output.aside(cmd), p) }
 	if !o.yes {
 		opts.Confirm = func(name string) error { return confirm(cmd, name) }
 	}
@@ -66,7 +66,7 @@ type replacement struct {
 	Founder   string `json:"founder,omitempty"`
 }
 
-func (o *replaceOptions) print(cmd *cobra.Command, r admin.Restored) error {
+func (o *replaceOptions) print(cmd *cobra.Command, r restore.Restored) error {
 	return write(cmd.OutOrStdout(), o.output, replacement{true, r.ClusterID, r.Founder}, o.resultText)
 }
 

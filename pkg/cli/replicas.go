@@ -10,12 +10,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/replicas"
 )
 
 type replicasOptions struct {
-	admin.StatefulSetOptions
+	cluster.StatefulSetOptions
 	join   joinFlag
 	output *outputFlag
 }
@@ -63,7 +64,7 @@ func (o *replicasOptions) run(cmd *cobra.Command, _ []string) error {
 		return fail.Invalid.Errorf("--%s is for a StatefulSet; add --statefulset, --service and --selector, or leave it out", name)
 	}
 	return withCluster(cmd, o.join, func(cmd *cobra.Command, c *admin.Cluster) error {
-		result, err := admin.CountNodes(cmd.Context(), c, o.Kubeconfig)
+		result, err := cluster.CountNodes(cmd.Context(), c, o.Kubeconfig)
 		if err != nil {
 			return err
 		}
@@ -75,7 +76,7 @@ func (o *replicasOptions) countStatefulSet(cmd *cobra.Command) error {
 	if name := firstGiven(cmd, "assets", "join"); name != "" {
 		return fail.Invalid.Errorf("--%s is for etcdpivot's own nodes, and --statefulset for pods; give one of them", name)
 	}
-	result, err := admin.CountStatefulSet(cmd.Context(), o.StatefulSetOptions)
+	result, err := cluster.CountStatefulSet(cmd.Context(), o.StatefulSetOptions)
 	if err != nil {
 		return err
 	}

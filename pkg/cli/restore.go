@@ -10,6 +10,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/restore"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/rescue"
 )
@@ -47,7 +49,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 	if err != nil {
 		return err
 	}
-	result, err := admin.Restore(cmd.Context(), c, admin.RestoreOptions{
+	result, err := restore.Restore(cmd.Context(), c, restore.RestoreOptions{
 		ReplaceOptions: o.complete(cmd, restorePlanText),
 		Source:         source,
 		DataDir:        o.dataDir.path,
@@ -62,7 +64,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 func soundSnapshotText(w io.Writer, s *snapshot.Snapshot) {
 	defer restoreChangesText(w, s.Contents)
 	if s.Replayed != nil {
-		fmt.Fprintln(w, admin.DescribeReplay(s.Contents))
+		fmt.Fprintln(w, snapshots.DescribeReplay(s.Contents))
 		return
 	}
 	fmt.Fprintf(w, "The snapshot is sound: %d keys at revision %d, %s", s.Keys, s.Revision, api.Size(s.Size))
@@ -75,7 +77,7 @@ func soundSnapshotText(w io.Writer, s *snapshot.Snapshot) {
 	}
 }
 
-func restorePlanText(w io.Writer, p admin.RestorePlan) {
+func restorePlanText(w io.Writer, p restore.RestorePlan) {
 	cfg := p.Before.State.Config
 	if p.Quota > 0 {
 		fmt.Fprintf(w, "Its data would leave no room in %s, so storage.quota is raised to %s. Write that into your config file too.\n", cfg.Storage.Quota, p.Quota)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 )
 
@@ -26,7 +26,7 @@ func setAsideCommand() *cobra.Command {
 			return nil
 		},
 	}, func(cmd *cobra.Command, args []string) error {
-		path, hasData, err := admin.SetAside(target(cmd), dataDir.path, args[0])
+		path, hasData, err := machines.SetAside(target(cmd), dataDir.path, args[0])
 		switch {
 		case err != nil:
 			return err

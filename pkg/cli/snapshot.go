@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
@@ -47,7 +47,7 @@ func useBundleS3Credentials(cmd *cobra.Command, _ []string) error {
 
 // storeOptions are --store and --cluster.
 type storeOptions struct {
-	admin.StoreOptions
+	snapshots.StoreOptions
 	clusterUsage string
 }
 
@@ -90,7 +90,7 @@ func snapshotListCommand() *cobra.Command {
 		if err := o.complete(cmd); err != nil {
 			return err
 		}
-		infos, err := admin.ListSnapshots(cmd.Context(), target(cmd), o.StoreOptions)
+		infos, err := snapshots.ListSnapshots(cmd.Context(), target(cmd), o.StoreOptions)
 		if err != nil {
 			return err
 		}
@@ -140,13 +140,13 @@ func snapshotVerifyCommand() *cobra.Command {
 		if err = cmp.Or(err, store.complete(cmd)); err != nil {
 			return err
 		}
-		source := admin.Source{Store: store.StoreOptions, Point: point, SnapshotOnly: at == "", Open: read.complete(cmd)}
+		source := snapshots.Source{Store: store.StoreOptions, Point: point, SnapshotOnly: at == "", Open: read.complete(cmd)}
 		if len(args) > 0 {
 			if source.From = args[0]; store.Store+store.Cluster+at != "" || source.From == "" {
 				return fail.Invalid.Errorf("a snapshot is named beside --store, --cluster or --at, or its name is empty; give its whole location, or only the flags")
 			}
 		}
-		verified, err := admin.VerifySnapshot(cmd.Context(), target(cmd), source)
+		verified, err := snapshots.VerifySnapshot(cmd.Context(), target(cmd), source)
 		if err != nil {
 			return err
 		}
@@ -156,7 +156,7 @@ func snapshotVerifyCommand() *cobra.Command {
 	return cmd
 }
 
-func verifiedText(w io.Writer, v admin.Verified) {
+func verifiedText(w io.Writer, v snapshots.Verified) {
 	verdict := "is intact"
 	if v.Replayed != nil {
 		verdict = "and the archive after it are intact"

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -16,7 +16,7 @@ import (
 )
 
 type snapshotConvertOptions struct {
-	admin.ConvertOptions
+	snapshots.ConvertOptions
 	etcdVersion string
 	read        snapshotReadOptions
 	output      *outputFlag
@@ -49,7 +49,7 @@ func (o *snapshotConvertOptions) run(cmd *cobra.Command, _ []string) (err error)
 	}
 	o.Read = o.read.complete(cmd)
 	changed := atomicfile.Track(o.Out)
-	converted, err := admin.ConvertSnapshot(cmd.Context(), target(cmd), o.ConvertOptions)
+	converted, err := snapshots.ConvertSnapshot(cmd.Context(), target(cmd), o.ConvertOptions)
 	if err != nil {
 		return err
 	}

@@ -15,11 +15,11 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-type selectionOptions struct{ admin.Selection }
+type selectionOptions struct{ snapshots.Selection }
 
 func (o *selectionOptions) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Prefix, "prefix", "", "only the keys that begin with this `text`")
@@ -41,7 +41,7 @@ func snapshotKeysCommand() *cobra.Command {
 			return err
 		}
 		keys := []string{}
-		if err := admin.ReadKeys(cmd.Context(), target(cmd), from, selection.Selection, func(kv *mvccpb.KeyValue) error {
+		if err := snapshots.ReadKeys(cmd.Context(), target(cmd), from, selection.Selection, func(kv *mvccpb.KeyValue) error {
 			keys = append(keys, string(kv.Key))
 			return nil
 		}); err != nil {
@@ -88,13 +88,13 @@ func snapshotGetCommand() *cobra.Command {
 		}
 		out := cmd.OutOrStdout()
 		if output.value == "raw" {
-			return admin.ReadKeys(cmd.Context(), target(cmd), from, selection.Selection, func(kv *mvccpb.KeyValue) error {
+			return snapshots.ReadKeys(cmd.Context(), target(cmd), from, selection.Selection, func(kv *mvccpb.KeyValue) error {
 				_, err := out.Write(kv.Value)
 				return err
 			})
 		}
 		var separator string
-		return admin.ReadObjects(cmd.Context(), target(cmd), from, selection.Selection, func(o *unstructured.Unstructured) error {
+		return snapshots.ReadObjects(cmd.Context(), target(cmd), from, selection.Selection, func(o *unstructured.Unstructured) error {
 			text, err := manifestText(o, output.value)
 			if err != nil {
 				return err

@@ -9,14 +9,15 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
 type snapshotSaveOptions struct {
-	admin.SaveOptions
+	snapshots.SaveOptions
 	store    storeOptions
 	compress bool
-	endpoint admin.Endpoint
+	endpoint snapshots.Endpoint
 	join     joinFlag
 	output   *outputFlag
 }
@@ -83,12 +84,12 @@ func (o *snapshotSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	if err := o.complete(cmd); err != nil {
 		return err
 	}
-	var saved *admin.Saved
+	var saved *snapshots.Saved
 	if cmd.Flags().Changed("endpoint") {
-		saved, err = admin.SaveSnapshotFrom(cmd.Context(), target(cmd), o.endpoint, o.store.Cluster, o.SaveOptions)
+		saved, err = snapshots.SaveSnapshotFrom(cmd.Context(), target(cmd), o.endpoint, o.store.Cluster, o.SaveOptions)
 	} else {
 		err = withCluster(cmd, o.join, func(cmd *cobra.Command, c *admin.Cluster) (err error) {
-			saved, err = admin.SaveSnapshot(cmd.Context(), c, o.SaveOptions)
+			saved, err = snapshots.SaveSnapshot(cmd.Context(), c, o.SaveOptions)
 			return err
 		})
 	}
@@ -97,7 +98,7 @@ func (o *snapshotSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	}
 	type result struct {
 		Changed bool `json:"changed"`
-		*admin.Saved
+		*snapshots.Saved
 	}
 	return write(cmd.OutOrStdout(), o.output, result{true, saved}, func(w io.Writer, saved result) {
 		fmt.Fprintf(w, "Saved %s (%s, from %s)\n", saved.Location, api.Size(saved.Size), saved.Member)

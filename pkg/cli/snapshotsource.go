@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -35,7 +35,7 @@ func (o *sourceOptions) check(cmd *cobra.Command, _ []string) error {
 	return err
 }
 
-func (o *sourceOptions) complete(cmd *cobra.Command) (s admin.Source, err error) {
+func (o *sourceOptions) complete(cmd *cobra.Command) (s snapshots.Source, err error) {
 	point := firstGiven(cmd, "at", "revision")
 	switch other := firstGiven(cmd, "at", "revision", "store"); {
 	case o.from == "" && point == "":

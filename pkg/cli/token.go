@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/token"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -55,7 +56,7 @@ func (o *tokenCreateOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 	if info, err := os.Stat(o.out); o.out == "" || err == nil && info.IsDir() {
 		return fail.Invalid.Errorf("--out is %q; name a file", o.out)
 	}
-	created, content, err := admin.CreateToken(cmd.Context(), c, admin.TokenOptions{TTL: time.Duration(o.ttl), Uses: o.uses, Format: token.Format(o.format.value)})
+	created, content, err := machines.CreateToken(cmd.Context(), c, machines.TokenOptions{TTL: time.Duration(o.ttl), Uses: o.uses, Format: token.Format(o.format.value)})
 	if err != nil {
 		return err
 	}
@@ -71,7 +72,7 @@ func (o *tokenCreateOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 	}
 	type result struct {
 		Changed bool `json:"changed"`
-		admin.Token
+		machines.Token
 	}
 	return write(report, o.output, result{true, created}, func(w io.Writer, r result) {
 		fmt.Fprintf(w, "The token %s can be used %d times, until %s. Keep it as secret as a host's bundle.\n", r.ID, r.Uses, r.Expires.Format(time.RFC3339))
@@ -85,11 +86,11 @@ func tokenListCommand() *cobra.Command {
 		Short:   "List the tokens, with how often each has been used",
 		Example: "  etcdpivot token list",
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		tokens, err := admin.Tokens(cmd.Context(), c)
+		tokens, err := machines.Tokens(cmd.Context(), c)
 		if err != nil {
 			return err
 		}
-		return write(cmd.OutOrStdout(), output, tokens, func(w io.Writer, tokens []admin.Token) {
+		return write(cmd.OutOrStdout(), output, tokens, func(w io.Writer, tokens []machines.Token) {
 			table := newTable(w)
 			defer table.Flush()
 			fmt.Fprintln(table, "ID\tSTATE\tUSED\tEXPIRES")
@@ -108,7 +109,7 @@ func tokenRevokeCommand() *cobra.Command {
 		Example: "  etcdpivot token revoke k3xq7mfa --assets prod/admin",
 		Args:    cobra.ExactArgs(1),
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		changed, err := admin.RevokeToken(cmd.Context(), c, cmd.Flags().Arg(0))
+		changed, err := machines.RevokeToken(cmd.Context(), c, cmd.Flags().Arg(0))
 		if err != nil {
 			return err
 		}

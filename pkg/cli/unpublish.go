@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 )
 
 type unpublishOptions struct{ kubeconfig string }
@@ -24,7 +25,7 @@ func unpublishCommand() *cobra.Command {
 		Long:    "Stop publishing, then delete the published objects, the Service last.\nTo publish again, apply a config with publish.enabled: true.",
 		Example: "  etcdpivot unpublish --assets prod/admin",
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {
-		published, changed, err := admin.Unpublish(cmd.Context(), c, o.kubeconfig)
+		published, changed, err := cluster.Unpublish(cmd.Context(), c, o.kubeconfig)
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
 )
 
@@ -30,6 +31,6 @@ func Install(ctx context.Context, opts InstallOptions) ([]string, error) {
 		return nil, classify(ctx, err)
 	}
 	target := admin.Target{Assets: cmp.Or(opts.Assets, api.DefaultAssets), Report: reporter{warn: opts.Warn}}
-	installed, err := admin.Install(ctx, target, install.Options{Root: cmp.Or(opts.Root, "/"), Binary: opts.Binary, MayPause: opts.MayPause})
+	installed, err := machines.Install(ctx, target, install.Options{Root: cmp.Or(opts.Root, "/"), Binary: opts.Binary, MayPause: opts.MayPause})
 	return installed.Files, classify(ctx, err)
 }

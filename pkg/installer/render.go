@@ -7,7 +7,7 @@ import (
 	"errors"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -51,7 +51,7 @@ func Render(ctx context.Context, opts RenderOptions) (_ Rendered, err error) {
 	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
 		return Rendered{}, err
 	}
-	rendered, err := admin.Render(file, out, report)
+	rendered, err := cluster.Render(file, out, report)
 	if err != nil {
 		return Rendered{}, err
 	}
@@ -63,13 +63,13 @@ func Render(ctx context.Context, opts RenderOptions) (_ Rendered, err error) {
 }
 
 // validate reads the config back from its YAML, so that it passes exactly the checks that a file does.
-func validate(cfg api.Cluster, report reporter) (*admin.ConfigFile, error) {
+func validate(cfg api.Cluster, report reporter) (*cluster.ConfigFile, error) {
 	cfg.APIVersion, cfg.Kind = cmp.Or(cfg.APIVersion, api.APIVersion), cmp.Or(cfg.Kind, api.Kind)
 	text, err := cfg.YAML()
 	if err != nil {
 		return nil, fail.Invalid.Wrap(err)
 	}
-	file, err := admin.ReadConfig(bytes.NewReader(text), "", api.ForInstall, report)
+	file, err := cluster.ReadConfig(bytes.NewReader(text), "", api.ForInstall, report)
 	if problems, ok := errors.AsType[api.Problems](err); ok {
 		// The caller has never seen that YAML, so its line numbers would mislead.
 		for i := range problems {

@@ -1,16 +1,19 @@
-// Package admin holds the workflows behind the commands, one to a file. A workflow takes options, returns a
-// result, and tells a Reporter what happens on the way. Parsing flags and printing results are left to the caller.
+// Package admin is what the workflows behind the commands share: a bundle, the cluster that it reaches, and the waits.
+// The workflows are in the packages below it. Each takes options, returns a result, and tells a Reporter what happens
+// on the way. Parsing flags and printing results are left to the caller.
 package admin
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
@@ -99,11 +102,11 @@ func (t Target) CheckAdminCertificates(b *bundle.Bundle) error {
 			return fail.Invalid.Errorf("%s", cert.Warning())
 		}
 	}
-	warnOfExpiry(t.Report, certs)
+	WarnOfExpiry(t.Report, certs)
 	return nil
 }
 
-func warnOfExpiry(report Reporter, certs []pki.Summary) {
+func WarnOfExpiry(report Reporter, certs []pki.Summary) {
 	for _, cert := range certs {
 		if cert.Problem != "" && !cert.NotAfter.IsZero() {
 			report.Warn(cert.Warning())
@@ -111,8 +114,24 @@ func warnOfExpiry(report Reporter, certs []pki.Summary) {
 	}
 }
 
-// dataDirOf returns the directory that the host's agent last used, unless override names another.
-func dataDirOf(b *bundle.Bundle, override string) datadir.Dir {
+// DataDirOf returns the directory that the host's agent last used, unless override names another.
+func DataDirOf(b *bundle.Bundle, override string) datadir.Dir {
 	record, _, _ := b.RecordFile().Read()
 	return datadir.Of(b.Config(), b.HostName, cmp.Or(override, record.DataDir))
 }
+
+// Observe asks the agents once.
+func (t Target) Observe(ctx context.Context, b *bundle.Bundle) (view.Observation, error) {
+	c, err := t.ConnectWith(b)
+	if err != nil {
+		return view.Observation{}, err
+	}
+	defer c.Close()
+	return c.Agents.Observe(ctx)
+}
+
+// CallTimeout limits a call to a host that has just answered.
+const CallTimeout = 5 * time.Second
+
+// HostTimeout limits one host's part in a certificate workflow.
+const HostTimeout = 30 * time.Second

@@ -58,3 +58,9 @@ func fingerprint(s api.Status) string {
 	text, _ := json.Marshal(s)
 	return string(text)
 }
+
+// Config returns the config that the cluster runs with.
+func (c *Cluster) Config(ctx context.Context) (api.Cluster, error) {
+	o, err := c.Agents.Observe(ctx)
+	return o.State.Config, err
+}

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
 // ErrRolledBack is in the error of a wait for UpToDate whose rollout was undone. Only another apply can meet that goal.
@@ -75,3 +78,22 @@ func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool) (api.St
 		}
 	})
 }
+
+// InTurn repeats a change until the deadline, unless it is refused for good.
+func (c *Cluster) InTurn(ctx context.Context, deadline time.Time, change func() error) error {
+	for reported := ""; ; {
+		err := change()
+		if !fail.Locked.Is(err) && !fail.Failed.Is(err) || time.Now().After(deadline) {
+			return err
+		}
+		if err.Error() != reported {
+			reported = err.Error()
+			c.Report.Progress("Waiting: " + reported)
+		}
+		if !wake.Sleep(ctx, turnInterval) {
+			return err
+		}
+	}
+}
+
+const turnInterval = 500 * time.Millisecond

@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+)
+
+// Rendered describes the bundles in a directory.
+type Rendered struct {
+	Config *api.Cluster
+	// Founder is the host that founds the cluster. It is empty if the directory's cluster has been founded already.
+	Founder string
+}
+
+// Render writes the bundles of a config into out.
+func Render(file *ConfigFile, out render.Out, report admin.Reporter) (Rendered, error) {
+	running := runningConfig(out)
+	cfg, err := file.over(running)
+	if err != nil {
+		return Rendered{}, err
+	}
+	rendered := Rendered{Config: cfg}
+	switch {
+	case running == nil:
+		ensureFounder(cfg, report)
+		warnOfHiddenFounder(cfg, report)
+		rendered.Founder = cfg.Founder()
+	case cfg.ResourceVersion != 0:
+		// A new founder among these keys could found a second cluster beside the one that runs.
+		report.Warn("these bundles belong to a cluster that has been founded; to rebuild it from a snapshot, give --out a new directory")
+	}
+	if err := out.All(cfg); err != nil {
+		return Rendered{}, err
+	}
+	admin.WarnOfExpiry(report, out.Admin().AdminCertificates())
+	if out.Overridden(*cfg) {
+		report.Warn(`this directory's cluster runs with another config, which only apply changes; "etcdpivot config get" prints it`)
+	}
+	return rendered, nil
+}
+
+// ensureFounder has a node found the cluster if the config names no founder, as after an adoption or once the founder was replaced.
+func ensureFounder(cfg *api.Cluster, report admin.Reporter) {
+	if _, named := cfg.Host(cfg.Founder()); named {
+		return
+	}
+	rank := func(n api.Node) int {
+		switch {
+		case cfg.VolumeOf(n.Name).Type != api.VolumeHostPath:
+			// Its pod would not find the snapshot that restore stages.
+			return 2
+		case !n.Address.IsValid():
+			return 1
+		}
+		return 0
+	}
+	founder := slices.MinFunc(cfg.Nodes, func(a, b api.Node) int { return cmp.Compare(rank(a), rank(b)) })
+	cfg.Bootstrap = api.Bootstrap{Node: founder.Name, Removal: api.RemovalAutomatic}
+	report.Warn(fmt.Sprintf("none of the config's hosts is its founder, so %s founds the cluster; to choose another node, set bootstrap.node", founder.Name))
+}
+
+// warnOfHiddenFounder is for a running cluster's config. Its nodes may have found each other through a token, or through a host that is gone.
+func warnOfHiddenFounder(cfg *api.Cluster, report admin.Reporter) {
+	founder, _ := cfg.Host(cfg.Founder())
+	mustCall := func(n api.Node) bool { return n.Name != founder.Name && !n.Address.IsValid() }
+	if cfg.ResourceVersion != 0 && !founder.Address.IsValid() && slices.ContainsFunc(cfg.Nodes, mustCall) {
+		report.Warn(fmt.Sprintf("%s has no address in the config, so the other nodes find it only through join or --join; check that one of those leads to it", founder.Name))
+	}
+}
+
+// runningConfig returns the config of the cluster that was installed from this directory, if its admin bundle has seen one.
+func runningConfig(out render.Out) *api.Cluster {
+	b, err := bundle.Open(string(out.Admin()))
+	if err != nil {
+		return nil
+	}
+	if pin, _ := b.PinFile().ReadOrZero(); pin.Lineage == 0 && !b.State.Cluster.Known() {
+		return nil
+	}
+	return b.Config()
+}

@@ -1,0 +1,108 @@
+package machines
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+)
+
+const (
+	// drainPatience is how long a cordon that has been granted gets to become ready, however soon the wait for a turn ends.
+	drainPatience = 30 * time.Second
+)
+
+// CordonOptions ask for the reboot lock.
+type CordonOptions struct {
+	// Host is the bundle's own if it is empty.
+	Host string
+	TTL  time.Duration
+	// Patience is how long to wait for a turn. Without any, the first refusal stands.
+	Patience time.Duration
+}
+
+// Cordoned is the reboot lock of a host after Cordon or Uncordon.
+type Cordoned struct {
+	// Changed is false if the host had the lock already, or had none to give back.
+	Changed bool      `json:"changed"`
+	Host    string    `json:"host"`
+	Until   time.Time `json:"until,omitzero"`
+}
+
+// Cordon returns nil only when the host can be switched off. If it fails, it gives back a lock that it has taken.
+func Cordon(ctx context.Context, c *admin.Cluster, opts CordonOptions) (result Cordoned, err error) {
+	if result.Host, err = hostOrOwn(c, opts.Host); err != nil {
+		return result, err
+	}
+	deadline := time.Now().Add(opts.Patience)
+	var reply state.ChangeReply
+	err = c.InTurn(ctx, deadline, func() (err error) {
+		reply, err = c.Agents.Change(ctx, state.Change{Cordon: &state.CordonRequest{Host: result.Host, TTL: opts.TTL}})
+		return err
+	})
+	if err != nil {
+		return result, err
+	}
+	fault.Point("cordon-granted")
+	result.Changed, result.Until = reply.State.Cordon.Serial == reply.State.Version, reply.State.Cordon.Until
+	draining, cancel := context.WithTimeout(ctx, max(time.Until(deadline), drainPatience))
+	defer cancel()
+	if err = awaitDrained(draining, c, result.Host); err != nil && result.Changed {
+		_, undone := c.Agents.Change(context.WithoutCancel(ctx), state.Change{Uncordon: result.Host})
+		err = errors.Join(err, undone)
+	}
+	return result, err
+}
+
+func awaitDrained(ctx context.Context, c *admin.Cluster, host string) error {
+	why := "no agent answers"
+	status, err := c.Agents.Await(ctx, func(s api.Status) bool {
+		if s.Cordon == nil || s.Cordon.Host != host {
+			why = "its cordon has expired or been lifted"
+			return s.Is(api.ConditionAvailable)
+		}
+		why = s.Cordon.WaitingFor
+		return s.Cordon.Ready
+	}, func(string) {})
+	if err != nil || status.Cordon == nil || status.Cordon.Host != host {
+		return fail.Locked.Errorf("%s cannot be switched off: %s", host, why)
+	}
+	return nil
+}
+
+// Uncordon gives the host's lock back, if it has it. Patience is for a cluster that cannot be reached yet, as just after a boot.
+func Uncordon(ctx context.Context, c *admin.Cluster, host string, patience time.Duration) (result Cordoned, err error) {
+	if result.Host, err = hostOrOwn(c, host); err != nil {
+		return result, err
+	}
+	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
+		reply, err := c.Agents.Change(ctx, state.Change{Uncordon: result.Host})
+		result.Changed = reply.Changed
+		return err
+	})
+	if fail.Locked.Is(err) {
+		result.Changed, err = uncordonWithoutLeader(ctx, c, result.Host, err)
+	}
+	return result, err
+}
+
+// uncordonWithoutLeader leaves word with the host itself, for a recovery or the next leader to find.
+// It returns the refusal if that host does not answer, or is not known to be cordoned.
+func uncordonWithoutLeader(ctx context.Context, c *admin.Cluster, host string, refusal error) (changed bool, _ error) {
+	o, err := c.Agents.Observe(ctx)
+	if err != nil || o.Host(host).Report == nil || o.State.CordonOf(host) == 0 {
+		return false, refusal
+	}
+	ctx, cancel := context.WithTimeout(ctx, admin.CallTimeout)
+	defer cancel()
+	if changed, err = agentapi.Uncordon.Call(ctx, c.Agents.Client.To(host, o.Host(host).Address), *o.State.Cordon); err != nil {
+		return false, errors.Join(refusal, err)
+	}
+	return changed, nil
+}

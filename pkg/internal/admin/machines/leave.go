@@ -1,0 +1,73 @@
+package machines
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+// LeaveOptions say who leaves.
+type LeaveOptions struct {
+	// Host is the bundle's own if it is empty.
+	Host string
+	// Yes accepts that fewer than a majority of replicas are left, and that consumers that are in use are cut off.
+	Yes    bool
+	DryRun bool
+}
+
+// Left is a host that has left, or in a dry run would.
+type Left struct {
+	Changed bool     `json:"changed"`
+	Host    string   `json:"host"`
+	Steps   []string `json:"steps,omitempty"`
+}
+
+// hostOrOwn returns the host that a command names, or else the bundle's.
+func hostOrOwn(c *admin.Cluster, name string) (string, error) {
+	if name = cmp.Or(name, c.Bundle.HostName); name == "" {
+		return "", fail.Invalid.Errorf("%s is no host's bundle, so name the host", c.Bundle.Dir)
+	}
+	return name, nil
+}
+
+// Leave returns once the host is no member and its bundle is revoked. The cluster finishes by itself if the call is cut short.
+func Leave(ctx context.Context, c *admin.Cluster, opts LeaveOptions) (*Left, error) {
+	name, err := hostOrOwn(c, opts.Host)
+	if err != nil {
+		return nil, err
+	}
+	left, self := &Left{Host: name}, name == c.Bundle.HostName
+	if self && c.Agents.IsGone(ctx, name, c.Bundle.State.Enrolment(name).IssuerGeneration, self) {
+		return left, nil
+	}
+	before, err := c.Agents.Observe(ctx)
+	if err != nil || before.State.Enrolment(name).Gone {
+		return left, err
+	}
+	var revoked []string
+	if before.State.Keeps(name) {
+		revoked = append(revoked, name)
+	}
+	reply, err := c.ChangeRevoking(ctx, before, state.Change{Leave: name, MayShrink: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
+	if left.Changed, left.Steps = true, reply.Steps; err != nil || opts.DryRun {
+		return left, err
+	}
+	waiting := "the leader has yet to act"
+	for !c.Agents.IsGone(ctx, name, before.State.Enrolment(name).IssuerGeneration, self) {
+		if status, _ := c.Agents.Status(ctx); status.WaitingFor != "" && status.WaitingFor != waiting && status.Is(api.ConditionAvailable) {
+			waiting = status.WaitingFor
+			c.Report.Progress(waiting)
+		}
+		if !wake.Sleep(ctx, remote.PollInterval) {
+			return left, fmt.Errorf("%w: %s; the cluster goes on removing %s, so keep that machine until leave has succeeded", context.Cause(ctx), waiting, name)
+		}
+	}
+	return left, nil
+}

@@ -1,0 +1,44 @@
+package snapshots
+
+import (
+	"context"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
+)
+
+// ConvertOptions say which snapshot is converted, for which stock etcd, and where the result goes.
+type ConvertOptions struct {
+	From string
+	Read snapshot.OpenOptions
+	Etcd version.Minor
+	Out  string
+}
+
+// ConvertSnapshot writes a plain snapshot that stock etcd of that version restores. It needs no cluster.
+func ConvertSnapshot(ctx context.Context, t admin.Target, opts ConvertOptions) (snapshot.Converted, error) {
+	opts.Read.Neighbours, opts.Read.Quota = LocalNeighbours(t)
+	conversion := snapshot.Conversion{Etcd: opts.Etcd, Out: opts.Out, Neighbours: opts.Read.Neighbours, Quota: opts.Read.Quota}
+	if err := conversion.Check(opts.From); err != nil {
+		return snapshot.Converted{}, err
+	}
+	opened, err := OpenSnapshot(ctx, t, opts.From, opts.Read)
+	if err != nil {
+		return snapshot.Converted{}, err
+	}
+	defer opened.Close()
+	var finish func()
+	conversion.Progress, finish = t.Report.Transfer("Converting")
+	converted, err := conversion.Write(ctx, opened)
+	if finish(); err != nil {
+		return snapshot.Converted{}, err
+	}
+	if opened.Downgrading {
+		t.Report.Warn("the snapshot was taken during a downgrade of etcd. The converted one has no record of that.")
+	}
+	if opened.Alarmed {
+		t.Report.Warn("the snapshot was taken under an alarm. The converted one has none.")
+	}
+	return converted, nil
+}
