@@ -135,3 +135,15 @@ const CallTimeout = 5 * time.Second
 
 // HostTimeout limits one host's part in a certificate workflow.
 const HostTimeout = 30 * time.Second
+
+// OpenWithRootKey opens the admin bundle, and refuses a host's.
+func (t Target) OpenWithRootKey() (b *bundle.Bundle, root pki.Pair, err error) {
+	if b, err = bundle.Open(t.Assets); err != nil {
+		return nil, root, err
+	}
+	if b.HostName != "" {
+		return nil, root, fail.Denied.Errorf("%s is the bundle of %s, and this takes the root key; point --assets at the admin bundle", b.Dir, b.HostName)
+	}
+	root, err = b.LoadRoot(b.Config())
+	return b, root, err
+}

@@ -13,7 +13,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -32,7 +31,7 @@ func RotateLeaves(ctx context.Context, t admin.Target) (done []string, err error
 
 // RotateIssuers is RotateLeaves that replaces each host's issuer too. It needs the admin bundle.
 func RotateIssuers(ctx context.Context, t admin.Target) (done []string, err error) {
-	b, root, err := OpenWithRootKey(t)
+	b, root, err := t.OpenWithRootKey()
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +88,7 @@ func retire(ctx context.Context, t admin.Target, b *bundle.Bundle, replaced []st
 
 // RotateAdmin renews the admin certificate from the root key, even if it has expired.
 func RotateAdmin(ctx context.Context, t admin.Target) (certFile string, notAfter time.Time, err error) {
-	b, root, err := OpenWithRootKey(t)
+	b, root, err := t.OpenWithRootKey()
 	if err != nil {
 		return "", time.Time{}, err
 	}
@@ -104,17 +103,6 @@ func RotateAdmin(ctx context.Context, t admin.Target) (certFile string, notAfter
 		retire(ctx, t, b, []state.Retirement{bundle.RetirementOf(state.CredentialLeaf, "", former)}, `run "etcdpivot certs revoke --admin" once it answers`)
 	}
 	return b.Admin().Cert, chainExpiry(pair, root.Cert()), nil
-}
-
-func OpenWithRootKey(t admin.Target) (b *bundle.Bundle, root pki.Pair, err error) {
-	if b, err = bundle.Open(t.Assets); err != nil {
-		return nil, root, err
-	}
-	if b.HostName != "" {
-		return nil, root, fail.Denied.Errorf("%s is the bundle of %s, and this takes the root key; point --assets at the admin bundle", b.Dir, b.HostName)
-	}
-	root, err = b.LoadRoot(b.Config())
-	return b, root, err
 }
 
 func rotateHosts(ctx context.Context, t admin.Target, b *bundle.Bundle, rotate hostCall) (done []string, err error) {

@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -84,4 +86,28 @@ func runningConfig(out render.Out) *api.Cluster {
 		return nil
 	}
 	return b.Config()
+}
+
+// ConfigFile is a valid config together with its text, which shows what the author left out.
+type ConfigFile struct {
+	config *api.Cluster
+	text   []byte
+}
+
+// ReadConfig validates a config and reports its warnings. Messages call the source by name.
+func ReadConfig(source io.Reader, name string, purpose api.Purpose, report admin.Reporter) (*ConfigFile, error) {
+	var text bytes.Buffer
+	cfg, err := api.Read(io.TeeReader(source, &text), name, purpose)
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range cfg.Warnings() {
+		report.Warn(warning)
+	}
+	return &ConfigFile{cfg, text.Bytes()}, nil
+}
+
+// over returns the config with the images of the running one where the file leaves them out.
+func (f *ConfigFile) over(running *api.Cluster) (*api.Cluster, error) {
+	return api.ReadOver(bytes.NewReader(f.text), "", api.ForRunning, running)
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/certs"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/token"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
@@ -48,7 +47,7 @@ func describeToken(t state.Token) Token {
 
 // CreateToken returns a new token and its content. Before the install it needs no cluster, which learns of the token at its first use.
 func CreateToken(ctx context.Context, c *admin.Cluster, opts TokenOptions) (Token, []byte, error) {
-	_, root, err := certs.OpenWithRootKey(c.Target)
+	_, root, err := c.OpenWithRootKey()
 	if err != nil {
 		return Token{}, nil, err
 	}

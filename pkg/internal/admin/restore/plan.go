@@ -44,14 +44,6 @@ type RestorePlan struct {
 	hosts   Hosts
 }
 
-// Hosts holds what only the operator knows about the hosts.
-type Hosts struct {
-	// Lost are gone, or sure to stay off.
-	Lost []string
-	// Moved have new addresses.
-	Moved []api.Node
-}
-
 // planRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
 func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p RestorePlan, err error) {
 	p.cluster, p.hosts = cluster, hosts
