@@ -43,7 +43,7 @@ func certsStatusCommand() *cobra.Command {
 		Example: `  etcdpivot certs status --assets prod/admin
   etcdpivot certs status --local -o json`,
 	}, func(cmd *cobra.Command, _ []string) error {
-		certs, err := certs.CertificateStatus(cmd.Context(), target(cmd, o.join...), o.local)
+		certs, err := certs.Status(cmd.Context(), target(cmd, o.join...), o.local)
 		if certs == nil {
 			return err
 		}
@@ -137,7 +137,7 @@ func certsIssueCommand() *cobra.Command {
 }
 
 func (o *certsIssueOptions) run(cmd *cobra.Command, _ []string) error {
-	issued, err := certs.IssueCertificate(target(cmd), o.IssueOptions)
+	issued, err := certs.Issue(target(cmd), o.IssueOptions)
 	if err != nil {
 		return err
 	}

@@ -32,9 +32,9 @@ func (o *replaceOptions) AddFlags(fs *pflag.FlagSet) {
 }
 
 // complete returns the workflow's options, which print the plan with planText and then ask the user.
-func (o *replaceOptions) complete(cmd *cobra.Command, planText func(io.Writer, restore.RestorePlan)) restore.ReplaceOptions {
+func (o *replaceOptions) complete(cmd *cobra.Command, planText func(io.Writer, restore.Plan)) restore.ReplaceOptions {
 	opts := o.ReplaceOptions
-	opts.Review = func(p restore.RestorePlan) { planText(o.output.aside(cmd), p) }
+	opts.Review = func(p restore.Plan) { planText(o.output.aside(cmd), p) }
 	if !o.yes {
 		opts.Confirm = func(name string) error { return confirm(cmd, name) }
 	}
@@ -66,7 +66,7 @@ type replacement struct {
 	Founder   string `json:"founder,omitempty"`
 }
 
-func (o *replaceOptions) print(cmd *cobra.Command, r restore.Restored) error {
+func (o *replaceOptions) print(cmd *cobra.Command, r restore.Result) error {
 	return write(cmd.OutOrStdout(), o.output, replacement{true, r.ClusterID, r.Founder}, o.resultText)
 }
 

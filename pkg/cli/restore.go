@@ -51,7 +51,7 @@ func (o *restoreOptions) run(cmd *cobra.Command, c *admin.Cluster) error {
 	if err != nil {
 		return err
 	}
-	result, err := restore.Restore(cmd.Context(), c, restore.RestoreOptions{
+	result, err := restore.Restore(cmd.Context(), c, restore.Options{
 		ReplaceOptions: o.complete(cmd, restorePlanText),
 		Source:         source,
 		DataDir:        o.dataDir.path,
@@ -79,7 +79,7 @@ func soundSnapshotText(w io.Writer, s *snapshot.Snapshot) {
 	}
 }
 
-func restorePlanText(w io.Writer, p restore.RestorePlan) {
+func restorePlanText(w io.Writer, p restore.Plan) {
 	cfg := p.Before.State.Config
 	if p.Quota > 0 {
 		fmt.Fprintf(w, "Its data would leave no room in %s, so storage.quota is raised to %s. Write that into your config file too.\n", cfg.Storage.Quota, p.Quota)
@@ -111,13 +111,13 @@ func recoverCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return o.print(cmd, restore.Restored{ClusterID: id})
+		return o.print(cmd, restore.Result{ClusterID: id})
 	}, &o, new(timeoutFlag))
 	cmd.Flags().BoolVar(&ignoreBackups, "ignore-backups", false, "go on although the backups hold newer writes than the survivor")
 	return cmd
 }
 
-func recoveryPlanText(w io.Writer, p restore.RestorePlan) {
+func recoveryPlanText(w io.Writer, p restore.Plan) {
 	fmt.Fprintf(w, "%s starts the new cluster with all of its log, which then grows back to %d nodes.\n", p.Restore.Host, len(p.Before.State.Config.Nodes))
 	loss := "Writes that only the other voters held will be lost."
 	if p.Lossless() {

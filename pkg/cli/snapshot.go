@@ -90,7 +90,7 @@ func snapshotListCommand() *cobra.Command {
 		if err := o.complete(cmd); err != nil {
 			return err
 		}
-		infos, err := snapshots.ListSnapshots(cmd.Context(), target(cmd), o.StoreOptions)
+		infos, err := snapshots.List(cmd.Context(), target(cmd), o.StoreOptions)
 		if err != nil {
 			return err
 		}
@@ -146,7 +146,7 @@ func snapshotVerifyCommand() *cobra.Command {
 				return fail.Invalid.Errorf("a snapshot is named beside --store, --cluster or --at, or its name is empty; give its whole location, or only the flags")
 			}
 		}
-		verified, err := snapshots.VerifySnapshot(cmd.Context(), target(cmd), source)
+		verified, err := snapshots.Verify(cmd.Context(), target(cmd), source)
 		if err != nil {
 			return err
 		}

@@ -49,7 +49,7 @@ func (o *snapshotConvertOptions) run(cmd *cobra.Command, _ []string) (err error)
 	}
 	o.Read = o.read.complete(cmd)
 	changed := atomicfile.Track(o.Out)
-	converted, err := snapshots.ConvertSnapshot(cmd.Context(), target(cmd), o.ConvertOptions)
+	converted, err := snapshots.Convert(cmd.Context(), target(cmd), o.ConvertOptions)
 	if err != nil {
 		return err
 	}

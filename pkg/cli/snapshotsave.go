@@ -86,10 +86,10 @@ func (o *snapshotSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
 	}
 	var saved *snapshots.Saved
 	if cmd.Flags().Changed("endpoint") {
-		saved, err = snapshots.SaveSnapshotFrom(cmd.Context(), target(cmd), o.endpoint, o.store.Cluster, o.SaveOptions)
+		saved, err = snapshots.SaveFrom(cmd.Context(), target(cmd), o.endpoint, o.store.Cluster, o.SaveOptions)
 	} else {
 		err = withCluster(cmd, o.join, func(cmd *cobra.Command, c *admin.Cluster) (err error) {
-			saved, err = snapshots.SaveSnapshot(cmd.Context(), c, o.SaveOptions)
+			saved, err = snapshots.Save(cmd.Context(), c, o.SaveOptions)
 			return err
 		})
 	}

@@ -46,8 +46,8 @@ type Issued struct {
 	Host string `json:"host,omitempty"`
 }
 
-// IssueCertificate writes a certificate that opens etcd's client port, and no other. A rerun renews it.
-func IssueCertificate(t admin.Target, opts IssueOptions) (*Issued, error) {
+// Issue writes a certificate that opens etcd's client port, and no other. A rerun renews it.
+func Issue(t admin.Target, opts IssueOptions) (*Issued, error) {
 	switch {
 	case opts.Name == "" || len(opts.Name) > maxCommonName:
 		return nil, fail.Invalid.Errorf("--name has %d characters; write 1 to %d", len(opts.Name), maxCommonName)

@@ -29,9 +29,9 @@ type HostCertificates struct {
 	Error        string        `json:"error,omitempty"`
 }
 
-// CertificateStatus reads the bundle's certificates and, unless localOnly is set, those of every host.
+// Status reads the bundle's certificates and, unless localOnly is set, those of every host.
 // If one has expired or cannot be read, or a host does not answer, it returns the result beside the error.
-func CertificateStatus(ctx context.Context, t admin.Target, localOnly bool) (*Certificates, error) {
+func Status(ctx context.Context, t admin.Target, localOnly bool) (*Certificates, error) {
 	b, err := bundle.Open(t.Assets)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 )
 
 // findMoved checks that each host answers at its new address, under its own name.
-func (p *RestorePlan) findMoved(ctx context.Context) error {
+func (p *Plan) findMoved(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, admin.CallTimeout)
 	defer cancel()
 	for _, h := range p.hosts.Moved {

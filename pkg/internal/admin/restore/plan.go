@@ -27,8 +27,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// RestorePlan is a replacement of the cluster that has been checked, and not begun.
-type RestorePlan struct {
+// Plan is a replacement of the cluster that has been checked, and not begun.
+type Plan struct {
 	// Before is what the hosts said.
 	Before view.Observation
 	// Restore names the host that starts the new cluster.
@@ -45,7 +45,7 @@ type RestorePlan struct {
 }
 
 // planRestore checks that the cluster can be fenced, and picks a host, the preferred one if it can.
-func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p RestorePlan, err error) {
+func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, preferred string) (p Plan, err error) {
 	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
@@ -59,7 +59,7 @@ func planRestore(ctx context.Context, cluster *remote.Cluster, hosts Hosts, pref
 }
 
 // planRecovery asks each host how far its log goes. It returns those positions even if it refuses the recovery.
-func planRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p RestorePlan, err error) {
+func planRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p Plan, err error) {
 	p.cluster, p.hosts = cluster, hosts
 	if p.Before, err = p.observe(ctx); err != nil {
 		return p, err
@@ -77,7 +77,7 @@ func planRecovery(ctx context.Context, cluster *remote.Cluster, hosts Hosts) (p 
 	return p, err
 }
 
-func (p *RestorePlan) observe(ctx context.Context) (view.Observation, error) {
+func (p *Plan) observe(ctx context.Context) (view.Observation, error) {
 	if err := p.findMoved(ctx); err != nil {
 		return view.Observation{}, err
 	}
@@ -90,8 +90,8 @@ func (p *RestorePlan) observe(ctx context.Context) (view.Observation, error) {
 }
 
 // replan checks the plan again, because the voters may have changed while the operator confirmed or the snapshot was sent.
-func (p *RestorePlan) replan(ctx context.Context) error {
-	var now RestorePlan
+func (p *Plan) replan(ctx context.Context) error {
+	var now Plan
 	var err error
 	if p.Restore.Digest == "" {
 		now, err = planRecovery(ctx, p.cluster, p.hosts)
@@ -112,7 +112,7 @@ func (p *RestorePlan) replan(ctx context.Context) error {
 }
 
 // stage sends a verified snapshot to the host that starts the new cluster, which checks it once more.
-func (p *RestorePlan) stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
+func (p *Plan) stage(ctx context.Context, snapshot *io.SectionReader, report func(done, total int64)) (err error) {
 	if p.Restore.Digest, err = etcdrestore.Digest(snapshot); err != nil {
 		return err
 	}
@@ -124,7 +124,7 @@ func (p *RestorePlan) stage(ctx context.Context, snapshot *io.SectionReader, rep
 }
 
 // commit fences the old cluster, and returns the ID of the new one.
-func (p *RestorePlan) commit(ctx context.Context) (api.ID, error) {
+func (p *Plan) commit(ctx context.Context) (api.ID, error) {
 	if err := p.replan(ctx); err != nil {
 		return 0, err
 	}

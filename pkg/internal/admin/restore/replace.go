@@ -14,7 +14,7 @@ import (
 type ReplaceOptions struct {
 	Hosts
 	// Review is shown the plan once every check has passed.
-	Review func(RestorePlan)
+	Review func(Plan)
 	// DryRun ends the workflow after Review.
 	DryRun bool
 	// Confirm is called after Review with the cluster's name. An error ends the workflow, and a nil Confirm asks nobody.
@@ -22,7 +22,7 @@ type ReplaceOptions struct {
 }
 
 // approve reports whether the plan may be carried out.
-func (o ReplaceOptions) approve(p RestorePlan) (bool, error) {
+func (o ReplaceOptions) approve(p Plan) (bool, error) {
 	if o.Review(p); o.DryRun || o.Confirm == nil {
 		return !o.DryRun, nil
 	}
@@ -31,7 +31,7 @@ func (o ReplaceOptions) approve(p RestorePlan) (bool, error) {
 }
 
 // replace fences the old cluster, and returns the ID of the new one once that serves.
-func replace(ctx context.Context, c *admin.Cluster, p *RestorePlan) (api.ID, error) {
+func replace(ctx context.Context, c *admin.Cluster, p *Plan) (api.ID, error) {
 	id, err := p.commit(ctx)
 	if err != nil {
 		return 0, err
@@ -41,7 +41,7 @@ func replace(ctx context.Context, c *admin.Cluster, p *RestorePlan) (api.ID, err
 	return id, err
 }
 
-func warnOfUnnamedNodes(c *admin.Cluster, p RestorePlan) {
+func warnOfUnnamedNodes(c *admin.Cluster, p Plan) {
 	if len(p.Unnamed) == 0 {
 		return
 	}

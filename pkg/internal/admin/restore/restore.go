@@ -18,8 +18,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// RestoreOptions say which snapshot replaces the cluster's data.
-type RestoreOptions struct {
+// Options say which snapshot replaces the cluster's data.
+type Options struct {
 	ReplaceOptions
 	snapshots.Source
 	// DataDir overrides the config's on a founding host.
@@ -28,8 +28,8 @@ type RestoreOptions struct {
 	Verified func(*snapshot.Snapshot)
 }
 
-// Restored says how a restore ended. Both fields are empty after a dry run.
-type Restored struct {
+// Result says how a restore ended. Both fields are empty after a dry run.
+type Result struct {
 	// ClusterID is that of the new cluster, which serves.
 	ClusterID api.ID
 	// Founder is set instead if there was no cluster yet. That host will start the install from the snapshot.
@@ -38,35 +38,35 @@ type Restored struct {
 
 // Restore replaces the cluster's data with a snapshot. On a founding host that has never been
 // started, it stages the snapshot for the install instead.
-func Restore(ctx context.Context, c *admin.Cluster, opts RestoreOptions) (Restored, error) {
+func Restore(ctx context.Context, c *admin.Cluster, opts Options) (Result, error) {
 	b := c.Bundle
 	p, err := planRestore(ctx, c.Agents, opts.Hosts, b.HostName)
 	if brandNew := !b.State.Cluster.Known() && !p.Before.State.Cluster.Known(); brandNew && b.HostName == b.Config().Founder() {
 		return stageForInstall(ctx, c, opts)
 	}
 	if opts.From == snapshot.Stdin && opts.Confirm != nil && !opts.DryRun {
-		return Restored{}, fail.Invalid.Errorf("standard input holds the snapshot, and so cannot confirm the restore; pass --yes, or --dry-run")
+		return Result{}, fail.Invalid.Errorf("standard input holds the snapshot, and so cannot confirm the restore; pass --yes, or --dry-run")
 	}
 	if warnOfUnnamedNodes(c, p); err != nil {
-		return Restored{}, err
+		return Result{}, err
 	}
 	cfg := p.Before.State.Config
 	snapshot, err := openForRestore(ctx, c, opts, p.Before)
 	if err != nil {
-		return Restored{}, err
+		return Result{}, err
 	}
 	defer snapshot.Close()
 	p.Quota = quotaFor(snapshot.Contents, cfg)
 	if approved, err := opts.approve(p); !approved {
-		return Restored{}, err
+		return Result{}, err
 	}
 	update, finish := c.Report.Transfer("Sending to " + p.Restore.Host)
 	err = p.stage(ctx, snapshot.Reader(), update)
 	if finish(); err != nil {
-		return Restored{}, err
+		return Result{}, err
 	}
 	id, err := replace(ctx, c, &p)
-	return Restored{ClusterID: id}, err
+	return Result{ClusterID: id}, err
 }
 
 // quotaFor returns a quota with room for the snapshot's data, or 0 if the config's has enough.
@@ -89,33 +89,33 @@ func quotaFor(snapshot dbfile.Contents, cfg api.Cluster) api.Size {
 }
 
 // stageForInstall puts the snapshot where this host will found the cluster from it. No data is lost, so it asks for no confirmation.
-func stageForInstall(ctx context.Context, c *admin.Cluster, opts RestoreOptions) (Restored, error) {
+func stageForInstall(ctx context.Context, c *admin.Cluster, opts Options) (Result, error) {
 	b, cfg := c.Bundle, c.Bundle.Config()
 	dir := datadir.Of(cfg, b.HostName, opts.DataDir)
 	if volume := cfg.VolumeOf(b.HostName).Type; volume != api.VolumeHostPath && b.HostName != api.BootstrapName {
-		return Restored{}, fail.Unsafe.Errorf("the pod of %s would not find the snapshot in its %s volume; install the cluster empty, and restore then", b.HostName, volume)
+		return Result{}, fail.Unsafe.Errorf("the pod of %s would not find the snapshot in its %s volume; install the cluster empty, and restore then", b.HostName, volume)
 	}
 	if contents := dir.Inspect(); contents.State != host.Empty {
-		return Restored{}, fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
+		return Result{}, fail.Unsafe.Errorf("%s is not an empty data directory that can be used; \"etcdpivot doctor\" says why", dir.Data)
 	}
 	snapshot, err := openForRestore(ctx, c, opts, view.Observation{State: b.State})
 	if err != nil {
-		return Restored{}, err
+		return Result{}, err
 	}
 	defer snapshot.Close()
 	// The other hosts' bundles hold the quota too, so it cannot be raised from here.
 	if quota := quotaFor(snapshot.Contents, *cfg); quota > 0 {
 		field, _ := quota.MarshalText()
-		return Restored{}, fail.Unsafe.Errorf("nothing was changed: its data would leave no room in %s; set storage.quota to %s or more, and render the bundles again", cfg.Storage.Quota, field)
+		return Result{}, fail.Unsafe.Errorf("nothing was changed: its data would leave no room in %s; set storage.quota to %s or more, and render the bundles again", cfg.Storage.Quota, field)
 	}
 	if opts.DryRun {
-		return Restored{}, nil
+		return Result{}, nil
 	}
 	// The record is written first, so that a host which then lacks the snapshot does not found an empty cluster.
 	if err := b.FoundingSnapshotFile().Write(opts.String()); err != nil {
-		return Restored{}, err
+		return Result{}, err
 	}
-	return Restored{Founder: b.HostName}, etcdrestore.StageFounding(dir, snapshot.Reader())
+	return Result{Founder: b.HostName}, etcdrestore.StageFounding(dir, snapshot.Reader())
 }
 
 // RecoverOptions say how a lost quorum is regained.
@@ -146,6 +146,6 @@ func Recover(ctx context.Context, c *admin.Cluster, opts RecoverOptions) (api.ID
 }
 
 // Lossless reports whether a recovery has compared every voter's log, and so loses no write.
-func (p RestorePlan) Lossless() bool {
+func (p Plan) Lossless() bool {
 	return len(p.hosts.Lost) == 0 && !slices.ContainsFunc(p.Positions, func(at state.Position) bool { return at.Problem != "" })
 }

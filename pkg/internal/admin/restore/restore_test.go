@@ -23,8 +23,8 @@ func TestAPlanIsReviewedAndThenNeedsConfirmation(t *testing.T) {
 		"a dry run confirmed in advance": {ReplaceOptions{DryRun: true}, false, nil},
 	} {
 		var reviewed bool
-		c.opts.Review = func(RestorePlan) { reviewed = true }
-		if approved, err := c.opts.approve(RestorePlan{}); !reviewed || approved != c.approved || !errors.Is(err, c.err) {
+		c.opts.Review = func(Plan) { reviewed = true }
+		if approved, err := c.opts.approve(Plan{}); !reviewed || approved != c.approved || !errors.Is(err, c.err) {
 			t.Errorf("%s: reviewed %t, approved %t, error %v", name, reviewed, approved, err)
 		}
 	}

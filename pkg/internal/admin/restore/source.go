@@ -24,7 +24,7 @@ import (
 // This file makes sure that a rescue takes the right data: of this cluster, and the newest that was asked for.
 
 // openForRestore opens the source, and refuses the wrong one. On a founding host, o has no cluster.
-func openForRestore(ctx context.Context, c *admin.Cluster, opts RestoreOptions, o view.Observation) (_ *snapshot.Snapshot, err error) {
+func openForRestore(ctx context.Context, c *admin.Cluster, opts Options, o view.Observation) (_ *snapshot.Snapshot, err error) {
 	// A real restore keeps no room for the member that it replaces, so that a nearly full disk cannot stop it.
 	if opts.DryRun {
 		opts.Open.Neighbours, opts.Open.Quota = snapshots.LocalNeighbours(c.Target)
@@ -32,7 +32,7 @@ func openForRestore(ctx context.Context, c *admin.Cluster, opts RestoreOptions, 
 	var snapshot *snapshot.Snapshot
 	if opts.From == "" {
 		snapshot, err = openPoint(ctx, c, opts.Source, o)
-	} else if snapshot, err = snapshots.OpenSnapshot(ctx, c.Target, opts.From, opts.Open); err == nil {
+	} else if snapshot, err = snapshots.OpenLocation(ctx, c.Target, opts.From, opts.Open); err == nil {
 		err = checkOrigin(c, snapshot, o.State.Origin(), opts.Store, func() []api.ID { return family(ctx, c, o) })
 	}
 	if err != nil {
@@ -170,7 +170,7 @@ func checkNothingNewer(ctx context.Context, c *admin.Cluster, s *snapshot.Snapsh
 }
 
 // checkNoNewerBackup refuses a recovery from a log that lacks writes which the backups have.
-func checkNoNewerBackup(ctx context.Context, c *admin.Cluster, p RestorePlan) error {
+func checkNoNewerBackup(ctx context.Context, c *admin.Cluster, p Plan) error {
 	d := p.Before.State
 	at := p.Positions[slices.IndexFunc(p.Positions, func(at state.Position) bool { return at.Host == p.Restore.Host })]
 	backups, err := backupsOf(ctx, c, p.Before, "")

@@ -16,14 +16,14 @@ type ConvertOptions struct {
 	Out  string
 }
 
-// ConvertSnapshot writes a plain snapshot that stock etcd of that version restores. It needs no cluster.
-func ConvertSnapshot(ctx context.Context, t admin.Target, opts ConvertOptions) (snapshot.Converted, error) {
+// Convert writes a plain snapshot that stock etcd of that version restores. It needs no cluster.
+func Convert(ctx context.Context, t admin.Target, opts ConvertOptions) (snapshot.Converted, error) {
 	opts.Read.Neighbours, opts.Read.Quota = LocalNeighbours(t)
 	conversion := snapshot.Conversion{Etcd: opts.Etcd, Out: opts.Out, Neighbours: opts.Read.Neighbours, Quota: opts.Read.Quota}
 	if err := conversion.Check(opts.From); err != nil {
 		return snapshot.Converted{}, err
 	}
-	opened, err := OpenSnapshot(ctx, t, opts.From, opts.Read)
+	opened, err := OpenLocation(ctx, t, opts.From, opts.Read)
 	if err != nil {
 		return snapshot.Converted{}, err
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 )
 
-// ListSnapshots returns the sound snapshots in a store and on the nodes, oldest first. Those of other clusters with the
+// List returns the sound snapshots in a store and on the nodes, oldest first. Those of other clusters with the
 // bundle's name come before its own, so that the last is the one that "--at latest" starts from.
-func ListSnapshots(ctx context.Context, t admin.Target, opts StoreOptions) ([]catalog.Snapshot, error) {
+func List(ctx context.Context, t admin.Target, opts StoreOptions) ([]catalog.Snapshot, error) {
 	s, err := findStores(ctx, t, opts)
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func ListSnapshots(ctx context.Context, t admin.Target, opts StoreOptions) ([]ca
 	return listed, err
 }
 
-func (s *stores) list(found shelved) []catalog.Snapshot {
+func (s *Stores) list(found Shelved) []catalog.Snapshot {
 	snapshots := found.WithSpans()
 	if found.Chosen != 0 {
 		history, _ := found.HistoryOf(found.Chosen)

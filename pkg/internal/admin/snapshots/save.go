@@ -40,8 +40,8 @@ type Saved struct {
 	Member netip.Addr `json:"member"`
 }
 
-// SaveSnapshot takes a snapshot from a follower.
-func SaveSnapshot(ctx context.Context, c *admin.Cluster, opts SaveOptions) (*Saved, error) {
+// Save takes a snapshot from a follower.
+func Save(ctx context.Context, c *admin.Cluster, opts SaveOptions) (*Saved, error) {
 	// The running config decides, because the bundle's may lack recipients that were added since.
 	o, err := c.Agents.Observe(ctx)
 	if err != nil {
@@ -73,8 +73,8 @@ func SaveSnapshot(ctx context.Context, c *admin.Cluster, opts SaveOptions) (*Sav
 	return save(ctx, c.Target, access, member, opts, backup.Options{Shelf: backup.Shelf{S3: cfg.Backup.S3, Origin: o.State.Origin()}, Neighbours: observedNeighbours(o, &cfg), Quota: cfg.Storage.Quota})
 }
 
-// SaveSnapshotFrom takes a snapshot from a follower of any etcd, and stores it under that cluster name. It needs no bundle.
-func SaveSnapshotFrom(ctx context.Context, t admin.Target, endpoint Endpoint, cluster string, opts SaveOptions) (*Saved, error) {
+// SaveFrom takes a snapshot from a follower of any etcd, and stores it under that cluster name. It needs no bundle.
+func SaveFrom(ctx context.Context, t admin.Target, endpoint Endpoint, cluster string, opts SaveOptions) (*Saved, error) {
 	if opts.Store == "" {
 		return nil, fail.Invalid.Errorf("with --endpoint no config names a store; give --store")
 	}

@@ -43,8 +43,8 @@ type Verified struct {
 	dbfile.Contents
 }
 
-// VerifySnapshot reads and checks a snapshot, and describes what it holds.
-func VerifySnapshot(ctx context.Context, t admin.Target, source Source) (Verified, error) {
+// Verify reads and checks a snapshot, and describes what it holds.
+func Verify(ctx context.Context, t admin.Target, source Source) (Verified, error) {
 	snapshot, err := open(ctx, t, source)
 	if err != nil {
 		return Verified{}, err
@@ -57,7 +57,7 @@ func VerifySnapshot(ctx context.Context, t admin.Target, source Source) (Verifie
 func open(ctx context.Context, t admin.Target, source Source) (*snapshot.Snapshot, error) {
 	source.Open.Neighbours, source.Open.Quota = LocalNeighbours(t)
 	if source.From != "" {
-		return OpenSnapshot(ctx, t, source.From, source.Open)
+		return OpenLocation(ctx, t, source.From, source.Open)
 	}
 	s, err := findStores(ctx, t, source.Store)
 	if err != nil {
@@ -71,7 +71,7 @@ func open(ctx context.Context, t admin.Target, source Source) (*snapshot.Snapsho
 	return OpenAt(ctx, t, history, source)
 }
 
-func OpenAt(ctx context.Context, t admin.Target, history shelved, source Source) (*snapshot.Snapshot, error) {
+func OpenAt(ctx context.Context, t admin.Target, history Shelved, source Source) (*snapshot.Snapshot, error) {
 	if source.SnapshotOnly {
 		history.Catalog = history.WithoutArchive()
 	}
@@ -83,8 +83,8 @@ func OpenAt(ctx context.Context, t admin.Target, history shelved, source Source)
 // onNode matches a location as "snapshot list" prints one that only other nodes have.
 var onNode = regexp.MustCompile(`^[^/:]+:(/[^/].*)$`)
 
-// OpenSnapshot looks on the nodes for a snapshot of their store that this machine does not have.
-func OpenSnapshot(ctx context.Context, t admin.Target, location string, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+// OpenLocation looks on the nodes for a snapshot of their store that this machine does not have.
+func OpenLocation(ctx context.Context, t admin.Target, location string, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
 	file, namesNode := location, onNode.FindStringSubmatch(location)
 	if namesNode != nil {
 		file = namesNode[1]

@@ -45,8 +45,8 @@ func (o StoreOptions) ID() (id api.ID) {
 	return id
 }
 
-// stores is every place that a command can reach and that may hold backups: one store, and the nodes' own directories.
-type stores struct {
+// Stores is every place that a command can reach and that may hold backups: one store, and the nodes' own directories.
+type Stores struct {
 	admin.Target
 	opts StoreOptions
 	// shelf has the bundle's cluster as its origin, as far as that is known.
@@ -59,7 +59,7 @@ type stores struct {
 	library    *backup.Library
 }
 
-func (s *stores) Close() {
+func (s *Stores) Close() {
 	if s.connection != nil {
 		s.connection.Close()
 	}
@@ -69,8 +69,8 @@ func (s *stores) Close() {
 }
 
 // findStores asks the bundle's cluster, unless the options name a store that is not its own.
-func findStores(ctx context.Context, t admin.Target, opts StoreOptions) (*stores, error) {
-	s := &stores{Target: t, opts: opts, shelf: backup.Shelf{Store: opts.Store, S3: bundle.S3Of(t.Assets)}}
+func findStores(ctx context.Context, t admin.Target, opts StoreOptions) (*Stores, error) {
+	s := &Stores{Target: t, opts: opts, shelf: backup.Shelf{Store: opts.Store, S3: bundle.S3Of(t.Assets)}}
 	b, err := bundle.Open(t.Assets)
 	if err != nil {
 		_, absent := os.Stat(bundle.Dir(t.Assets).ConfigFile())
@@ -101,10 +101,10 @@ func findStores(ctx context.Context, t admin.Target, opts StoreOptions) (*stores
 }
 
 // StoresOf goes by the running config, because the bundle's may name a store that is no longer written to.
-func StoresOf(ctx context.Context, c *admin.Cluster, o view.Observation, opts StoreOptions) *stores {
+func StoresOf(ctx context.Context, c *admin.Cluster, o view.Observation, opts StoreOptions) *Stores {
 	cfg := o.State.Config
 	cfg.Default()
-	s := &stores{Target: c.Target, opts: opts}
+	s := &Stores{Target: c.Target, opts: opts}
 	s.shelf = backup.Shelf{Store: cmp.Or(opts.Store, cfg.Backup.Store), S3: cfg.Backup.S3, Origin: o.State.Origin()}
 	if dir := (api.Backup{Store: s.shelf.Store}).Dir(); dir == "" || filepath.Clean(dir) != filepath.Clean(cfg.Backup.Dir()) {
 		return s
@@ -134,7 +134,7 @@ func StoresOf(ctx context.Context, c *admin.Cluster, o view.Observation, opts St
 }
 
 // names returns those of the clusters that the options may mean.
-func (s *stores) names(ctx context.Context) ([]string, error) {
+func (s *Stores) names(ctx context.Context) ([]string, error) {
 	own := s.shelf.Origin.Cluster
 	if name := cmp.Or(s.opts.Cluster, own); name != "" && (s.opts.ID() == 0 || name == own) {
 		return []string{name}, nil
@@ -152,8 +152,8 @@ func (s *stores) names(ctx context.Context) ([]string, error) {
 	return names, nil
 }
 
-// shelved is the backups under one name.
-type shelved struct {
+// Shelved is the backups under one name.
+type Shelved struct {
 	backup.Library
 	Name string
 	// Chosen is the lineage that the options name by an ID, if they do.
@@ -161,7 +161,7 @@ type shelved struct {
 }
 
 // Browse returns the backups under each name that the options may mean.
-func (s *stores) Browse(ctx context.Context) (all []shelved, _ error) {
+func (s *Stores) Browse(ctx context.Context) (all []Shelved, _ error) {
 	opened, err := backup.OpenLibrary(s.shelf, s.nodes...)
 	if err != nil {
 		return nil, err
@@ -177,7 +177,7 @@ func (s *stores) Browse(ctx context.Context) (all []shelved, _ error) {
 		if err != nil {
 			return all, err
 		}
-		found := shelved{Library: library, Name: origin.Cluster}
+		found := Shelved{Library: library, Name: origin.Cluster}
 		if s.opts.Cluster != "" && s.opts.Cluster != name {
 			if found.Chosen = library.LineageOf(s.opts.ID()); found.Chosen == 0 {
 				continue
@@ -191,15 +191,15 @@ func (s *stores) Browse(ctx context.Context) (all []shelved, _ error) {
 }
 
 // History returns the backups of the one cluster that the options mean. A rescue must not guess between two clusters of one name.
-func (s *stores) History(ctx context.Context, rescue bool) (shelved, error) {
+func (s *Stores) History(ctx context.Context, rescue bool) (Shelved, error) {
 	all, err := s.Browse(ctx)
 	switch {
 	case err != nil:
-		return shelved{}, err
+		return Shelved{}, err
 	case len(all) > 1:
-		return shelved{}, fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", s.shelf.Store, all[0].Name, all[1].Name)
+		return Shelved{}, fail.Invalid.Errorf("%s holds snapshots of both %s and %s; choose with --cluster", s.shelf.Store, all[0].Name, all[1].Name)
 	case len(all) == 0 || len(all[0].Snapshots) == 0:
-		return shelved{}, fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, s.whyEmpty())
+		return Shelved{}, fmt.Errorf(`%s; check --store, or run "etcdpivot snapshot save"`, s.whyEmpty())
 	}
 	found := all[0]
 	lineage, err := s.lineageIn(found, rescue)
@@ -207,7 +207,7 @@ func (s *stores) History(ctx context.Context, rescue bool) (shelved, error) {
 	return found, err
 }
 
-func (s *stores) lineageIn(found shelved, rescue bool) (api.ID, error) {
+func (s *Stores) lineageIn(found Shelved, rescue bool) (api.ID, error) {
 	heir, hasHeir := found.Heir()
 	own := s.shelf.Origin.Lineage
 	if !catalog.SameCluster(found.Name, s.shelf.Origin.Cluster) {
@@ -239,13 +239,13 @@ func (s *stores) lineageIn(found shelved, rescue bool) (api.ID, error) {
 	return 0, fail.Unsafe.Errorf("%s holds backups of another cluster with the same name, so choose whose data you want: it has %s%s", s.shelf.Store, strings.Join(choices, ", and "), which)
 }
 
-func (s *stores) warnOfOthers(others []catalog.Lineage) {
+func (s *Stores) warnOfOthers(others []catalog.Lineage) {
 	for _, other := range others {
 		s.Report.Warn(fmt.Sprintf("the store also holds %s.", other))
 	}
 }
 
-func (s *stores) whyEmpty() string {
+func (s *Stores) whyEmpty() string {
 	whose := cmp.Or(s.opts.Cluster, s.shelf.Origin.Cluster, "any cluster")
 	if dir := (api.Backup{Store: s.shelf.Store}).Dir(); dir != "" {
 		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
