@@ -40,7 +40,7 @@ func (silent) Transfer(string) (update func(done, total int64), finish func()) {
 // view reads a point of the store. For a snapshot that was named by its location, that is the bundle's store.
 func (h history) view(ctx context.Context, point catalog.Point, match func([]byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
 	h.target.Report, h.source.From, h.source.Point = silent{}, "", point
-	return view(ctx, h.target, h.source, match, read)
+	return inspect(ctx, h.target, h.source, match, read)
 }
 
 func timeOf(c dbfile.Contents) time.Time {

@@ -20,8 +20,8 @@ import (
 // Selection names keys of a backup.
 type Selection = objects.Selection
 
-// view opens a backup for as long as read runs, and returns what point it was.
-func view(ctx context.Context, t admin.Target, source Source, match func(key []byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
+// inspect opens a backup for as long as read runs, and returns what point it was.
+func inspect(ctx context.Context, t admin.Target, source Source, match func(key []byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
 	snapshot, err := open(ctx, t, source)
 	if err != nil {
 		return dbfile.Contents{}, err
@@ -36,7 +36,7 @@ func view(ctx context.Context, t admin.Target, source Source, match func(key []b
 // ReadKeys visits the selected keys of a backup. It needs no cluster. A key that is named and absent is an error.
 func ReadKeys(ctx context.Context, t admin.Target, source Source, selection Selection, visit func(*mvccpb.KeyValue) error) error {
 	var missing []string
-	point, err := view(ctx, t, source, selection.MayHold, func(index dbfile.Index) error {
+	point, err := inspect(ctx, t, source, selection.MayHold, func(index dbfile.Index) error {
 		missing = absent(index, selection.Keys)
 		for _, key := range selection.Pick(index.Keys()) {
 			kv, err := index.Get(key)
@@ -84,7 +84,7 @@ func DescribeReplay(c dbfile.Contents) string {
 func ReadObjects(ctx context.Context, t admin.Target, source Source, selection Selection, visit func(*unstructured.Unstructured) error) error {
 	var plan *objects.Plan
 	var present, missing []string
-	point, err := view(ctx, t, source, selection.Needs, func(index dbfile.Index) (err error) {
+	point, err := inspect(ctx, t, source, selection.Needs, func(index dbfile.Index) (err error) {
 		present, missing = index.Keys(), absent(index, selection.Keys)
 		if plan, err = objects.NewPlan(ctx, index, selection); err != nil {
 			return err
