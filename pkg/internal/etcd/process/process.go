@@ -214,3 +214,10 @@ func (p *Process) Kill() {
 
 // FatalPrefix starts the line from which the agent learns why its member died.
 const FatalPrefix = "etcd cannot go on: "
+
+// CrashOnPanic lets a panic end the process. In a handler net/http would recover it, and leave etcd half started.
+func CrashOnPanic(fn func() error) error {
+	result := make(chan error)
+	go func() { result <- fn() }()
+	return <-result
+}

@@ -1,3 +1,4 @@
+// Package server is the entry of the agent's child process, which becomes a member or a helper by the calls that it gets.
 package server
 
 import (
@@ -8,39 +9,21 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
-	"go.etcd.io/etcd/server/v3/embed"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/helper"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/member"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/restore"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
-
-// child is the member process: idle at first, then listening, then running etcd.
-type child struct {
-	exit context.CancelCauseFunc
-
-	host   process.Host
-	policy atomic.Pointer[process.Policy]
-	access access
-	// roots are the fingerprints of those that etcd was started with.
-	roots   []string
-	peer    *peerPort
-	running atomic.Pointer[member]
-}
-
-var errDone = errors.New("done")
 
 // Main is the agent's child process: a member, or a helper for one call. It returns when etcd stops or the agent is gone.
 func Main() error {
@@ -53,17 +36,33 @@ func Main() error {
 	logsink.Install(os.Stderr, slog.LevelInfo)
 	logsink.SetFormat(api.LogFormat(os.Getenv(process.LogFormatVar)))
 	ctx, exit := context.WithCancelCause(context.Background())
-	c := &child{exit: exit}
-	server := http.Server{Handler: c.routes(), Protocols: process.PlainHTTP2(), ReadHeaderTimeout: -1}
-	conns := newConnQueue(conn.LocalAddr())
-	go conns.push(&agentConn{Conn: conn, closed: sync.OnceFunc(func() { exit(errDone) })})
+	server := http.Server{Handler: routes(exit), Protocols: process.PlainHTTP2(), ReadHeaderTimeout: -1}
+	conns := listen.NewQueue(conn.LocalAddr())
+	go conns.Push(&agentConn{Conn: conn, closed: sync.OnceFunc(func() { exit(nil) })})
 	go func() { exit(server.Serve(conns)) }()
 
 	<-ctx.Done()
-	if err := context.Cause(ctx); !errors.Is(err, errDone) {
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
 		return err
 	}
 	return nil
+}
+
+// FoundingIDs returns the IDs that a cluster founded with this token will have, so that they can be recorded beforehand.
+func FoundingIDs(host process.Host, token string) (cluster, founder api.ID, err error) {
+	return member.FoundingIDs(host, token)
+}
+
+func routes(exit context.CancelCauseFunc) *http.ServeMux {
+	mux := http.NewServeMux()
+	process.SetLogFormat.Accept(mux, func(_ context.Context, format api.LogFormat) error {
+		logsink.SetFormat(format)
+		return nil
+	})
+	process.Metrics.HandleStream(mux, writeMetrics)
+	member.Route(mux, exit)
+	helper.Route(mux)
+	return mux
 }
 
 // agentConn ends the process with the connection, so that a member never outlives its agent.
@@ -77,135 +76,12 @@ func (c *agentConn) Close() error {
 	return c.Conn.Close()
 }
 
-func (c *child) routes() *http.ServeMux {
-	mux := http.NewServeMux()
-	process.SetLogFormat.Accept(mux, func(_ context.Context, format api.LogFormat) error {
-		logsink.SetFormat(format)
-		return nil
-	})
-	process.Listen.Accept(mux, c.listen)
-	process.Start.Accept(mux, c.start)
-	process.Configure.Accept(mux, c.configure)
-	process.Verify.Accept(mux, func(_ context.Context, dir datadir.Dir) error { return classifyDataError(crashOnPanic(dir.Verify)) })
-	process.Locate.Handle(mux, func(_ context.Context, dir datadir.Dir) (state.Position, error) {
-		at, err := restore.Locate(dir)
-		return at, classifyDataError(err)
-	})
-	process.Extract.Accept(mux, func(_ context.Context, dir datadir.Dir) error {
-		return crashOnPanic(func() error { return restore.Extract(dir) })
-	})
-	process.Trim.Accept(mux, func(_ context.Context, t datadir.Trimming) error { return crashOnPanic(t.Run) })
-	process.ActivateSnapshot.Accept(mux, func(_ context.Context, p restore.Activation) error {
-		return crashOnPanic(func() error { return restore.ActivateSnapshot(p) })
-	})
-	routeBackups(mux)
-	process.Metrics.HandleStream(mux, writeMetrics)
-
-	process.Report.Handle(mux, ask(c, (*member).report))
-	process.Progress.Handle(mux, ask(c, (*member).progress))
-	process.Await.Handle(mux, ask(c, (*member).await))
-	process.History.Handle(mux, ask(c, (*member).history))
-	process.Sightings.Handle(mux, ask(c, (*member).listSightings))
-	process.Record.Accept(mux, tell(c, (*member).record))
-	process.Hold.Accept(mux, tell(c, (*member).holdWrites))
-	process.Drain.Accept(mux, tell(c, (*member).drain))
-	process.Stop.Accept(mux, tell(c, (*member).stop))
-	process.AddLearner.Accept(mux, tell(c, (*member).addLearner))
-	process.Promote.Accept(mux, tell(c, (*member).promote))
-	process.Remove.Accept(mux, tell(c, (*member).remove))
-	process.Readdress.Accept(mux, tell(c, (*member).readdress))
-	process.Transfer.Accept(mux, tell(c, (*member).transfer))
-	process.Compact.Accept(mux, tell(c, (*member).compact))
-	process.Disarm.Accept(mux, tell(c, (*member).disarm))
-	process.Defragment.Accept(mux, tell(c, (*member).defragment))
-	process.Usage.Handle(mux, ask(c, (*member).usage))
-	process.Consumers.Handle(mux, ask(c, (*member).consumers))
-	return mux
-}
-
-// ask and tell route a call to the running member.
-func ask[Req, Reply any](c *child, fn func(*member, context.Context, Req) (Reply, error)) func(context.Context, Req) (Reply, error) {
-	return func(ctx context.Context, req Req) (reply Reply, err error) {
-		m := c.running.Load()
-		if m == nil {
-			return reply, fail.NotYet.Errorf("etcd has not started")
+func writeMetrics(_ context.Context, _ rpc.None, w http.ResponseWriter) error {
+	families, err := prometheus.DefaultGatherer.Gather()
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(w, family); err != nil {
+			return err
 		}
-		return fn(m, ctx, req)
-	}
-}
-
-func tell[Req any](c *child, fn func(*member, context.Context, Req) error) func(context.Context, Req) error {
-	asked := ask(c, func(m *member, ctx context.Context, req Req) (rpc.None, error) { return rpc.None{}, fn(m, ctx, req) })
-	return func(ctx context.Context, req Req) error {
-		_, err := asked(ctx, req)
-		return err
-	}
-}
-
-func (c *child) listen(_ context.Context, host process.Host) (err error) {
-	c.host = host
-	c.policy.Store(&host.Policy)
-	logsink.SetVerbosity(host.Policy.Verbosity)
-	c.access.learn(host.Policy.Access)
-	// The client port opens later, but the operator should learn now if it is in use.
-	probe, err := listenTCP(host.Address, host.Ports.Client, "client")
-	if err != nil {
-		return err
-	}
-	if err := probe.Close(); err != nil {
-		return err
-	}
-	c.peer, err = c.openPeerPort()
-	return err
-}
-
-func (c *child) configure(_ context.Context, policy process.Policy) error {
-	before := c.policy.Swap(&policy)
-	if m := c.running.Load(); m != nil {
-		m.followDifferences(before.Differences, policy.Differences)
-		m.followRetiring(before.Retiring, policy.Retiring)
-	}
-	logsink.SetVerbosity(policy.Verbosity)
-	c.access.follow(policy.Access)
-	c.cutRevoked()
-	return nil
-}
-
-func (c *child) start(ctx context.Context, launch process.Launch) error {
-	fault.Point("member-starting")
-	if os.Getenv("GOGC") == "" {
-		// This lets the heap grow a quarter larger than stock etcd's, and buys about a tenth more reads.
-		debug.SetGCPercent(150)
-	}
-	// They are read first, so that a root that changes meanwhile costs a restart too many and never one too few.
-	roots, _ := c.host.Credentials.Roots()
-	c.roots = pki.Fingerprints(roots)
-	var etcd *embed.Etcd
-	err := crashOnPanic(func() (err error) {
-		etcd, err = startEtcd(ctx, c.host, launch)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	m := newMember(c, etcd, launch)
-	c.peer.serve(etcd.Server, m.vouchedSnapshot)
-	c.running.Store(m)
-	go func() { c.exit(m.run()) }()
-	return nil
-}
-
-// classifyDataError marks a failure that is no evidence of damaged data, so that process.CallIsolated can tell the difference.
-func classifyDataError(err error) error {
-	if datadir.IsSystemError(err) {
-		return fail.NotYet.Wrap(err)
 	}
 	return err
-}
-
-// crashOnPanic lets a panic end the process. In a handler net/http would recover it, and leave etcd half started.
-func crashOnPanic(fn func() error) error {
-	result := make(chan error)
-	go func() { result <- fn() }()
-	return <-result
 }

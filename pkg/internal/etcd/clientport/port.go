@@ -1,0 +1,241 @@
+package clientport
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"math"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+const (
+	// arrivalGrace lets a connecting client finish its handshake, so that it gets a GOAWAY and does not back off.
+	arrivalGrace = 200 * time.Millisecond
+	// drainLimit is when a client that stops reading is cut off.
+	drainLimit = 5 * time.Second
+	// relayGrace is how long other calls get to finish when a relayed call keeps the servers from stopping.
+	relayGrace     = 500 * time.Millisecond
+	relayPoll      = 100 * time.Millisecond
+	prefaceTimeout = 10 * time.Second
+	// reservedFiles is how many file descriptors stock etcd keeps from clients, for its log, its database and its peers.
+	reservedFiles = 150
+	// streamWorkers spare each call the growing of a new stack. kube-apiserver's watches keep about half of them.
+	streamWorkers = 64
+)
+
+// Port is etcd's open client port. It cannot be reopened after Drain: the member creates a new one.
+type Port struct {
+	listener *pki.Listener
+	clients  *clients
+	http     *http.Server
+	opened   time.Time
+	relaying *atomic.Int32
+	// unbound says which extra addresses it could not listen on.
+	unbound []string
+	// arrived is closed once every accepted connection is with one of the servers.
+	arrived chan struct{}
+}
+
+func (s *Service) newGRPCServer(draining context.Context) *grpc.Server {
+	gate := gate{s, draining}
+	return v3rpc.Server(s.cfg.Etcd, nil, gate.settling,
+		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream), grpc.NumStreamWorkers(streamWorkers),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
+	)
+}
+
+// Open begins to serve clients.
+func (s *Service) Open() (*Port, error) {
+	raw, unbound, err := listen.ForClients(listen.ClientAddresses(s.cfg.Host, s.cfg.Settings))
+	if err != nil {
+		return nil, err
+	}
+	tlsPolicy := func() api.TLS { return s.cfg.Member.Policy().TLS }
+	// gRPC offers h2 alone, and every HTTP client offers HTTP/1.1, so this order tells them apart.
+	// Mounting gRPC under net/http instead would rule out a graceful stop.
+	l, err := pki.Listen(limitClients(raw), pki.Policy{
+		Port: "client", TLS: tlsPolicy, Seen: s.notePeer, Credentials: s.cfg.Host.Credentials, Check: s.cfg.Member.Check, Protocols: []string{"http/1.1", "h2"},
+		Roles: []pki.Role{pki.RoleClient, pki.RoleHost, pki.RoleAdmin},
+	})
+	if err != nil {
+		return nil, err
+	}
+	p := &Port{listener: l, unbound: unbound, opened: time.Now(), relaying: &s.relaying, arrived: make(chan struct{})}
+	p.clients = &clients{newServer: s.newGRPCServer, hasGateway: s.gateways.at, groups: map[netip.Addr]*group{}}
+	mux := http.NewServeMux()
+	etcdhttp.HandleVersion(mux, s.cfg.Etcd)
+	etcdhttp.HandleHealth(s.cfg.Etcd.Logger(), mux, s.cfg.Etcd)
+	etcdhttp.HandleMetrics(mux)
+	agentapi.Probe.Handle(mux, s.cfg.Member.Probe)
+	agentapi.Shed.Accept(mux, func(ctx context.Context, _ rpc.None) error {
+		p.clients.shed(pki.PeerOf(ctx).From)
+		return nil
+	})
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		peer := pki.PeerOf(r.Context())
+		if peer.Identity.Leaf.Limits.Any() && r.URL.Path != "/version" && r.URL.Path != etcdhttp.PathHealth {
+			peer.Caller().Refusal(r.URL.Path, limits.ErrNoRule)
+			http.Error(w, limits.ErrNoRule.Error(), http.StatusForbidden)
+			return
+		}
+		if r.URL.Path == string(agentapi.Probe) {
+			s.gateways.note(state.Gateway{Host: peer.Identity.Host, Address: peer.From, Release: agentapi.ReleaseOf(r)})
+		}
+		mux.ServeHTTP(w, r)
+	})
+	p.http = &http.Server{Handler: handler, ConnContext: pki.WithPeer, ErrorLog: s.cfg.ErrorLog, ReadTimeout: prefaceTimeout, IdleTimeout: time.Minute}
+
+	toHTTP := listen.NewQueue(l.Addr())
+	go func() { _ = p.http.Serve(toHTTP) }()
+	go p.dispatch(toHTTP)
+	return p, nil
+}
+
+func limitClients(l net.Listener) net.Listener {
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil {
+		return l
+	}
+	limit := int(min(files.Cur, math.MaxInt32))
+	return netutil.LimitListener(l, max(limit-reservedFiles, limit/4))
+}
+
+// usesEtcd leaves out the probes of gateways, and the hosts' own snapshots.
+func usesEtcd(peer *pki.Peer) bool {
+	return peer.Protocol == "h2" && peer.Identity.Role != pki.RoleHost
+}
+
+// notePeer is called when a connection to the client port begins and when it ends.
+func (s *Service) notePeer(peer *pki.Peer) {
+	s.sightings.note(peer)
+	s.served.note(peer)
+	s.noteUse(peer)
+}
+
+// peers lists who is connected. A nil port is one that is closed.
+func (p *Port) peers() []*pki.Peer {
+	if p == nil {
+		return nil
+	}
+	return p.listener.Peers()
+}
+
+// CutRevoked closes the connections whose certificates have been revoked since their handshake.
+func (p *Port) CutRevoked() { p.listener.CutRevoked() }
+
+// Consumers lists the clients of etcd that are connected.
+func (p *Port) Consumers() (consumers []state.Consumer) {
+	for _, peer := range p.listener.Peers() {
+		if id := peer.Identity; usesEtcd(peer) {
+			consumers = append(consumers, state.Consumer{Name: id.Leaf.Name, Issuer: id.Host, From: peer.From})
+		}
+	}
+	return consumers
+}
+
+func (p *Port) dispatch(toHTTP *listen.Queue) {
+	var arriving sync.WaitGroup
+	defer close(p.arrived)
+	defer arriving.Wait()
+	for {
+		conn, err := p.listener.Accept()
+		if err != nil {
+			return
+		}
+		arriving.Go(func() {
+			if tlsConn, ok := conn.(*tls.Conn); ok && tlsConn.ConnectionState().NegotiatedProtocol != "h2" {
+				toHTTP.Push(conn)
+			} else if greeted, err := awaitPreface(conn); err == nil {
+				p.clients.serve(greeted)
+			} else {
+				_ = conn.Close()
+			}
+		})
+	}
+}
+
+// awaitPreface withholds a connection from gRPC until the client has sent the HTTP/2 preface and its first frame. One
+// silent connection would otherwise block the graceful stop, and every other client's GOAWAY.
+func awaitPreface(conn net.Conn) (net.Conn, error) {
+	const frameHeader = 9
+	r := bufio.NewReaderSize(conn, 1024)
+	if err := conn.SetReadDeadline(time.Now().Add(prefaceTimeout)); err != nil {
+		return nil, err
+	}
+	head, err := r.Peek(len(http2.ClientPreface) + frameHeader)
+	if err != nil {
+		return nil, err
+	}
+	length := head[len(http2.ClientPreface):]
+	if _, err := r.Peek(len(head) + int(length[0])<<16 + int(length[1])<<8 + int(length[2])); err != nil {
+		return nil, err
+	}
+	return peekedConn{conn, r}, conn.SetReadDeadline(time.Time{})
+}
+
+type peekedConn struct {
+	net.Conn
+	r *bufio.Reader
+}
+
+func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
+
+// Drain sends every client elsewhere: it sends GOAWAY, lets calls in flight finish, and ends watches so that they resume on
+// another member. A relayed call may have asked for the drain, so it keeps its connection until it has its reply.
+// The channel is closed once the last client has gone.
+func (p *Port) Drain() <-chan struct{} {
+	p.listener.Refuse()
+	select {
+	case <-p.arrived:
+	case <-time.After(arrivalGrace):
+	}
+	stopped := p.clients.close()
+	await := func(limit time.Duration) {
+		select {
+		case <-stopped:
+		case <-time.After(limit):
+		}
+	}
+	finish := func(limit time.Duration) {
+		await(limit)
+		_ = p.listener.Close()
+		p.listener.CutAll()
+		_ = p.http.Close()
+	}
+	if p.relaying.Load() == 0 {
+		finish(drainLimit)
+		return stopped
+	}
+	await(relayGrace)
+	_ = p.http.Close()
+	go func() {
+		for p.relaying.Load() > 0 {
+			time.Sleep(relayPoll)
+		}
+		finish(drainLimit)
+	}()
+	return stopped
+}

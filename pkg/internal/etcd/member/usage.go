@@ -1,0 +1,77 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
+)
+
+const (
+	// maxPrefixes bounds the memory that keys without a common prefix could take.
+	maxPrefixes = 10_000
+	topPrefixes = 3
+)
+
+// prefixOf names a Kubernetes resource, with its group if it has one, or else the first part of the key.
+func prefixOf(key string) string {
+	parts := strings.SplitAfterN(key, "/", 5)
+	n := 1
+	if parts[0] == "/" {
+		n = 2
+	}
+	if strings.HasPrefix(key, "/registry/") {
+		if n = 3; strings.Contains(parts[2], ".") {
+			n = 4
+		}
+	}
+	prefix := strings.Join(parts[:min(n, len(parts))], "")
+	return state.PrintableKey(prefix[:min(len(prefix), 100)])
+}
+
+// usage sums every revision, since history holds space too.
+func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
+	ctx, cancel := m.beginScan(ctx)
+	defer cancel()
+	view := scan.Open(m.etcd)
+	defer view.Close()
+	sums := map[string]state.PrefixUsage{}
+	err := view.Stored(ctx, -1, view.Newest, func(r scan.Record) {
+		prefix := prefixOf(string(r.Key()))
+		if _, known := sums[prefix]; !known && len(sums) >= maxPrefixes {
+			prefix = "other keys"
+		}
+		sums[prefix] = state.PrefixUsage{Prefix: prefix, Size: sums[prefix].Size + api.Size(len(r.Data)), Revisions: sums[prefix].Revisions + 1}
+	})
+	if err != nil {
+		return nil, err
+	}
+	prefixes := slices.SortedFunc(maps.Values(sums), func(a, b state.PrefixUsage) int {
+		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Prefix, b.Prefix))
+	})
+	return prefixes[:min(len(prefixes), topPrefixes)], nil
+}
+
+// followPrefixes measures the largest prefixes while this member leads under NOSPACE, so that the status can name them.
+func (m *member) followPrefixes(ctx context.Context) {
+	for counted := int64(-1); wake.Sleep(ctx, time.Second); {
+		var prefixes []state.PrefixUsage
+		if !m.leads() || !m.alarmed(state.NoSpace) {
+			counted = -1
+		} else if store := m.spaceReport().Store; store.Compacted == counted || store.Compacting {
+			continue
+		} else {
+			prefixes, _ = m.usage(ctx, rpc.None{})
+			counted = store.Compacted
+		}
+		m.prefixes.Store(&prefixes)
+	}
+}
