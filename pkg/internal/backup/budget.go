@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -106,13 +108,28 @@ func (b *budget) makeRoom(free, rest, floor api.Size, why string) error {
 	if err := b.remove(doomed); err != nil {
 		return err
 	}
-	// Some file systems give the room back late, which must not cost more files.
-	for patience := time.Now().Add(freeingTime); doomed.Size() > 0 && time.Now().Before(patience); time.Sleep(freeingTime / 100) {
-		if now, err := b.free(); err != nil || now >= free+doomed.Size()/2 {
-			return err
-		}
+	if doomed.Size() == 0 {
+		return nil
 	}
-	return nil
+	return b.awaitFree(free + doomed.Size()/2)
+}
+
+// awaitFree waits because some file systems give the room back late, which must not cost more files.
+// Running out of patience is no failure.
+func (b *budget) awaitFree(wanted api.Size) error {
+	patience, cancel := context.WithTimeout(context.Background(), freeingTime)
+	defer cancel()
+	err := wake.Until(patience, freeingTime/100, func() error {
+		free, err := b.free()
+		if err == nil && free < wanted {
+			return errors.New("the room has not come back")
+		}
+		return wake.Final(err)
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil
+	}
+	return err
 }
 
 // guard returns a writer that admits each write. Progress says how much of the source has been read, and of how much.

@@ -179,9 +179,8 @@ func (a *Archiver) upload(ctx context.Context) {
 			continue
 		}
 		segment := changes.Seal(changes.AppendOrigin(append(b.records, hashes.next(ctx, b.Last)...), a.opts.Origin))
-		for err := a.write(ctx, b, segment); err != nil && wake.Sleep(ctx, retryPause); {
-			err = a.write(ctx, b, segment)
-		}
+		// State reports each failure.
+		_ = wake.Until(ctx, retryPause, func() error { return a.write(ctx, b, segment) })
 	}
 }
 

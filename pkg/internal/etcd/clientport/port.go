@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"math"
 	"net"
 	"net/http"
@@ -25,6 +26,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -232,9 +234,12 @@ func (p *Port) Drain() <-chan struct{} {
 	await(relayGrace)
 	_ = p.http.Close()
 	go func() {
-		for p.relaying.Load() > 0 {
-			time.Sleep(relayPoll)
-		}
+		_ = wake.Until(context.Background(), relayPoll, func() error {
+			if p.relaying.Load() > 0 {
+				return errors.New("a relayed call has no reply yet")
+			}
+			return nil
+		})
 		finish(drainLimit)
 	}()
 	return stopped

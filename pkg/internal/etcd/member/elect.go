@@ -80,13 +80,15 @@ func localMessage(kind raftpb.MessageType, self api.ID) *raftpb.Message {
 func refuses(ctx context.Context, at netip.AddrPort, limit time.Duration) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for {
+	return wake.Until(ctx, limit/20, func() error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", at.String())
-		if err == nil {
-			_ = conn.Close()
+		switch {
+		case errors.Is(err, syscall.ECONNREFUSED):
+			return nil
+		case err != nil:
+			return err
 		}
-		if refused := errors.Is(err, syscall.ECONNREFUSED); refused || !wake.Sleep(ctx, limit/20) {
-			return refused
-		}
-	}
+		_ = conn.Close()
+		return errors.New("the port accepts connections")
+	}) == nil
 }

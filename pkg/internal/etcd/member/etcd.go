@@ -84,11 +84,15 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 		return nil, err
 	}
 	// The agent treats the reply as the end of the founding. Only an election proves that the membership is on disk.
-	for launch.FoundingToken != "" && etcd.Server.Lead() == 0 {
-		if !wake.Sleep(ctx, fastPoll) {
-			etcd.Close()
-			return nil, ctx.Err()
+	err = wake.Until(ctx, fastPoll, func() error {
+		if launch.FoundingToken != "" && etcd.Server.Lead() == 0 {
+			return errors.New("the founding member has not elected itself")
 		}
+		return nil
+	})
+	if err != nil {
+		etcd.Close()
+		return nil, err
 	}
 	return etcd, nil
 }

@@ -91,10 +91,18 @@ func (m *member) routeComparisons(mux *http.ServeMux) {
 // Mark is the member's part in choosing a revision to compare at.
 func (m *member) Mark(ctx context.Context) (state.Mark, error) {
 	// The prover's timeout bounds this, where a read would wait for a whole defragmentation.
-	for !m.prover.prove(ctx) {
-		if m.etcd.Lead() == 0 || !wake.Sleep(ctx, slowPoll) {
-			return state.Mark{}, fail.NotYet.Errorf("the member cannot prove that it is current")
+	notCurrent := fail.NotYet.Errorf("the member cannot prove that it is current")
+	err := wake.Until(ctx, slowPoll, func() error {
+		switch {
+		case m.prover.prove(ctx):
+			return nil
+		case m.etcd.Lead() == 0:
+			return wake.Final(notCurrent)
 		}
+		return notCurrent
+	})
+	if err != nil {
+		return state.Mark{}, notCurrent
 	}
 	store, last := m.spaceReport().Store, m.comparer.Last()
 	mark := state.Mark{Revision: store.Revision, Compacted: store.Compacted, Doubts: last != nil && last.Differs()}

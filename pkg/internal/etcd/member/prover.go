@@ -138,9 +138,13 @@ func (p *prover) awaitLink(ctx context.Context) {
 	if p.etcd.Leader() == p.etcd.MemberID() {
 		return
 	}
-	for !p.peer.linkedTo(p.etcd.Leader()) && wake.Sleep(ctx, fastPoll) {
-		continue
-	}
+	// Without the stream the proof is tried all the same.
+	_ = wake.Until(ctx, fastPoll, func() error {
+		if !p.peer.linkedTo(p.etcd.Leader()) {
+			return errors.New("the leader has no stream open")
+		}
+		return nil
+	})
 	// The stream in the other direction cannot be seen from here, and is dialled at about the same time.
 	wake.Sleep(ctx, p.timeout/5)
 }
