@@ -35,14 +35,14 @@ const (
 	TakeLeadership Step = "take leadership"
 	StartAPIServer Step = "start kube-apiserver"
 	TidyUp         Step = "tidy up"
-	ReleaseTurn    Step = "release the turn"
 	ClearJournal   Step = "clear the journal"
+	ReleaseTurn    Step = "release the turn"
 )
 
 // All lists the steps in their order. A run leaves out those that it does not need.
 var All = []Step{
 	ReadCluster, TakeTurn, WriteJournal, StopAPIServer, CheckAgain, Resign, StopProgram, MoveData,
-	StartProgram, EndTrial, TakeLeadership, StartAPIServer, TidyUp, ReleaseTurn, ClearJournal,
+	StartProgram, EndTrial, TakeLeadership, StartAPIServer, TidyUp, ClearJournal, ReleaseTurn,
 }
 
 // pollInterval is short, because the member or its kube-apiserver is down during most waits.
@@ -101,7 +101,7 @@ type Swap struct {
 // If Run fails and the host is as it was, the journal names the former runner again.
 func (s *Swap) Run(ctx context.Context, journal, to state.Runner) error {
 	if journal == to {
-		// The opposite command may have been killed just after it took the turn.
+		// An earlier run may have been killed just before it released the turn, or the opposite command just after it took it.
 		return s.ReleaseTurn(ctx)
 	}
 	from := opposite(to)
@@ -211,12 +211,17 @@ func (s *Swap) finish(ctx context.Context, running state.Runner) error {
 	fault.Point("swap-apiserver-started")
 	s.begin(TidyUp)
 	s.Host.TidyUp(ctx, running)
+	// The journal goes before the turn. A rerun that finds a swap in it acts without asking for the turn,
+	// and stops the member if its trial fails.
+	s.begin(ClearJournal)
+	if err := s.Host.Record(running); err != nil {
+		return fail.Failed.Errorf("the member serves, but %w. %s", err, keepsTurn)
+	}
 	if err := s.ReleaseTurn(ctx); err != nil {
 		return err
 	}
 	fault.Point("swap-released")
-	s.begin(ClearJournal)
-	return s.Host.Record(running)
+	return nil
 }
 
 func (s *Swap) begin(step Step) {

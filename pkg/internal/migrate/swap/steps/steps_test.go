@@ -48,14 +48,14 @@ func TestOrderOfActions(t *testing.T) {
 		wantList(t, f.actions,
 			"take the turn", "record Swapping", "stop kube-apiserver", "move leadership to cp-3",
 			"stop Stock", "move to Etcdpivot", "start Etcdpivot",
-			"start kube-apiserver on Etcdpivot", "tidy up for Etcdpivot", "release the turn", "record Etcdpivot")
+			"start kube-apiserver on Etcdpivot", "tidy up for Etcdpivot", "record Etcdpivot", "release the turn")
 	})
 	story(t, "the first to be ejected leads before its kube-apiserver starts", ours, func(t *testing.T, f *fake) {
 		must(t, f.run(stock))
 		wantList(t, f.actions,
 			"take the turn", "record Swapping", "stop kube-apiserver", "move leadership to cp-2",
 			"stop Etcdpivot", "move to Stock", "start Stock", "move leadership to cp-1",
-			"start kube-apiserver on Stock", "tidy up for Stock", "release the turn", "record Stock")
+			"start kube-apiserver on Stock", "tidy up for Stock", "record Stock", "release the turn")
 		wantList(t, f.steps, All...)
 	})
 	story(t, "a later one leaves leadership where it is", ours, func(t *testing.T, f *fake) {
@@ -63,7 +63,7 @@ func TestOrderOfActions(t *testing.T) {
 		must(t, f.run(stock))
 		wantList(t, f.actions,
 			"take the turn", "record Swapping", "stop kube-apiserver", "stop Etcdpivot", "move to Stock", "start Stock",
-			"start kube-apiserver on Stock", "tidy up for Stock", "release the turn", "record Stock")
+			"start kube-apiserver on Stock", "tidy up for Stock", "record Stock", "release the turn")
 	})
 	story(t, "a host that has arrived leaves another's turn alone", ours, func(t *testing.T, f *fake) {
 		f.turn = "cp-2"
@@ -138,7 +138,7 @@ func TestAFailureIsUndone(t *testing.T) {
 		wantList(t, f.actions,
 			"take the turn", "record Swapping", "stop kube-apiserver", "stop Stock", "move to Etcdpivot", "start Etcdpivot",
 			"stop Etcdpivot", "move to Stock", "start Stock",
-			"start kube-apiserver on Stock", "tidy up for Stock", "release the turn", "record Stock")
+			"start kube-apiserver on Stock", "tidy up for Stock", "record Stock", "release the turn")
 	})
 	story(t, "another member dies while kube-apiserver stops", stock, func(t *testing.T, f *fake) {
 		f.before = func(step Step) {
@@ -171,6 +171,9 @@ func TestTheTurnIsKeptUntilTheHostServesAgain(t *testing.T) {
 		{"It could not be put back either", func(f *fake) { f.broken[ours], f.broken[stock] = true, true }},
 		{"the member serves, but not ready", func(f *fake) {
 			f.failing["start kube-apiserver on Etcdpivot"] = errors.New("not ready")
+		}},
+		{"the member serves, but the disk is full", func(f *fake) {
+			f.failing["record Etcdpivot"] = errors.New("the disk is full")
 		}},
 		{"this node still has the turn", func(f *fake) { f.failing["release the turn"] = errors.New("no answer") }},
 	} {
@@ -219,6 +222,21 @@ func TestTheOppositeCommandGoesOnAfterAKill(t *testing.T) {
 			f.wantSettled(from)
 		})
 	}
+}
+
+// The fake fails the test if the member is stopped while this host does not have the turn.
+func TestARerunWhoseTrialFailsStopsNoMemberOutOfTurn(t *testing.T) {
+	afterEachKill(t, false, func(t *testing.T, f *fake, from, to state.Runner) {
+		finished := f.journal == to
+		f.broken[to] = !finished
+		if err := f.run(to); finished {
+			must(t, err)
+			f.wantSettled(to)
+		} else {
+			wantError(t, err, fail.Failed, "The member runs as it did before")
+			f.wantSettled(from)
+		}
+	})
 }
 
 func TestNoCheckKeepsARerunFromStartingTheMember(t *testing.T) {
