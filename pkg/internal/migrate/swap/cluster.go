@@ -67,6 +67,11 @@ func (c *cluster) askAgent(ctx context.Context, m state.Member) (state.Report, e
 	return agentapi.Report.Call(ctx, agents.To(m.Name, m.Address), state.ReportRequest{})
 }
 
+func (c *cluster) Migration(ctx context.Context, of state.Member) (*state.Migration, error) {
+	report, err := c.askAgent(ctx, of)
+	return report.State.Migration, err
+}
+
 // MoveLeader has every etcdpivot member hold its writes meanwhile.
 func (c *cluster) MoveLeader(ctx context.Context, to string) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*c.bundle.State.Timing().Step())

@@ -2,6 +2,7 @@ package steps
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,8 +16,12 @@ import (
 
 // This file has the steps that involve the other members.
 
-// turnInterval is how often a host that waits for the turn reads the cluster.
-const turnInterval = 500 * time.Millisecond
+const (
+	// turnInterval is how often a host that waits for the other members asks them again.
+	turnInterval = 500 * time.Millisecond
+	// confirmPatience lets the leader send the ejection again to a host that has missed it.
+	confirmPatience = 10 * time.Second
+)
 
 // Cluster is what a swap asks of the members, whichever program runs them.
 type Cluster interface {
@@ -26,6 +31,8 @@ type Cluster interface {
 	TakeTurn(ctx context.Context) error
 	// ReleaseTurn does nothing unless this host has the turn. It too follows a Read.
 	ReleaseTurn(ctx context.Context) error
+	// Migration returns the one in the cluster state that the agent on that member's host holds, or nil.
+	Migration(ctx context.Context, of state.Member) (*state.Migration, error)
 	// MoveLeader returns once the member of that name leads.
 	MoveLeader(ctx context.Context, to string) error
 }
@@ -104,6 +111,39 @@ func (s *Swap) TakeTurn(ctx context.Context) error {
 		}
 		return wake.Final(err)
 	})
+}
+
+// confirmEjection comes before the first member goes to stock etcd, and while the host has the turn. The command has
+// read the cluster state before it waited. An adoption or a cancelled ejection may have ended since, or its leader may
+// be about to end it, and a member that knows of no migration shuts stock peers out. Once every member has the
+// ejection, only a cancellation can follow, and that waits for the turn.
+func (s *Swap) confirmEjection(ctx context.Context) error {
+	s.begin(ConfirmEjection)
+	view, err := s.check(ctx)
+	if err != nil || !s.othersAreOurs(view) {
+		return err
+	}
+	patient, cancel := context.WithTimeoutCause(ctx, confirmPatience, errors.New("the ejection is not confirmed"))
+	defer cancel()
+	err = s.Wait(patient, turnInterval, func(error) {}, func() error {
+		for _, m := range view.Members {
+			// Only this host's own member can be down, and it is about to be replaced.
+			if !m.Ours {
+				continue
+			}
+			switch migration, err := s.Cluster.Migration(patient, m.Member); {
+			case err != nil:
+				return fmt.Errorf("the agent on %s does not answer (%w)", m.Name, err)
+			case migration == nil || !migration.Eject:
+				return fmt.Errorf("%s knows of no ejection", m.Name)
+			}
+		}
+		return nil
+	})
+	if err != nil && ctx.Err() == nil {
+		return fail.Unsafe.Errorf(`%w; run "etcdpivot eject" with the admin bundle, and then this again`, err)
+	}
+	return err
 }
 
 // ReleaseTurn gives the turn up if this host has it, even if ctx has ended.

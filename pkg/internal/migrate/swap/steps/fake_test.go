@@ -40,6 +40,8 @@ type fake struct {
 	ownID    api.ID
 	mayPause bool
 
+	// migrations has the migration of each host that does not know of an ejection.
+	migrations map[string]*state.Migration
 	// broken is a program under which the member never serves.
 	broken map[state.Runner]bool
 	// failing has the error of each action that fails.
@@ -174,6 +176,13 @@ func (f *fake) TakeTurn(context.Context) error {
 
 func (f *fake) ReleaseTurn(context.Context) error {
 	return f.act("release the turn", func() { f.turn = "" })
+}
+
+func (f *fake) Migration(_ context.Context, of state.Member) (*state.Migration, error) {
+	if migration, differs := f.migrations[of.Name]; differs {
+		return migration, nil
+	}
+	return &state.Migration{Eject: true}, f.failing["ask "+of.Name]
 }
 
 func (f *fake) MoveLeader(_ context.Context, to string) error {

@@ -22,26 +22,27 @@ type Step string
 
 // The steps, in their order.
 const (
-	ReadCluster    Step = "read the cluster"
-	TakeTurn       Step = "take the turn"
-	WriteJournal   Step = "write the journal"
-	StopAPIServer  Step = "stop kube-apiserver"
-	CheckAgain     Step = "check again"
-	Resign         Step = "hand leadership on"
-	StopProgram    Step = "stop the program"
-	MoveData       Step = "move the data"
-	StartProgram   Step = "start the program"
-	EndTrial       Step = "end the trial"
-	TakeLeadership Step = "take leadership"
-	StartAPIServer Step = "start kube-apiserver"
-	TidyUp         Step = "tidy up"
-	ClearJournal   Step = "clear the journal"
-	ReleaseTurn    Step = "release the turn"
+	ReadCluster     Step = "read the cluster"
+	TakeTurn        Step = "take the turn"
+	ConfirmEjection Step = "confirm the ejection"
+	WriteJournal    Step = "write the journal"
+	StopAPIServer   Step = "stop kube-apiserver"
+	CheckAgain      Step = "check again"
+	Resign          Step = "hand leadership on"
+	StopProgram     Step = "stop the program"
+	MoveData        Step = "move the data"
+	StartProgram    Step = "start the program"
+	EndTrial        Step = "end the trial"
+	TakeLeadership  Step = "take leadership"
+	StartAPIServer  Step = "start kube-apiserver"
+	TidyUp          Step = "tidy up"
+	ClearJournal    Step = "clear the journal"
+	ReleaseTurn     Step = "release the turn"
 )
 
 // All lists the steps in their order. A run leaves out those that it does not need.
 var All = []Step{
-	ReadCluster, TakeTurn, WriteJournal, StopAPIServer, CheckAgain, Resign, StopProgram, MoveData,
+	ReadCluster, TakeTurn, ConfirmEjection, WriteJournal, StopAPIServer, CheckAgain, Resign, StopProgram, MoveData,
 	StartProgram, EndTrial, TakeLeadership, StartAPIServer, TidyUp, ClearJournal, ReleaseTurn,
 }
 
@@ -107,13 +108,8 @@ func (s *Swap) Run(ctx context.Context, journal, to state.Runner) error {
 	from := opposite(to)
 	// Once an earlier run has taken the member down, no check must stand in the way of bringing it back.
 	if old := s.Host.Program(from); journal != state.RunnerSwapping || old.Running(ctx) && old.Serves(ctx) == nil {
-		if err := s.TakeTurn(ctx); err != nil {
+		if err := s.enter(ctx, journal, to); err != nil {
 			return err
-		}
-		fault.Point("swap-turn")
-		s.begin(WriteJournal)
-		if err := s.Host.Record(state.RunnerSwapping); err != nil {
-			return errors.Join(err, s.ReleaseTurn(ctx))
 		}
 	}
 	err := s.prepare(ctx, from, to)
@@ -128,6 +124,27 @@ func (s *Swap) Run(ctx context.Context, journal, to state.Runner) error {
 		s.leadIfFirstStock(ctx)
 	}
 	return s.finish(ctx, to)
+}
+
+// enter returns nil once the host has the turn, and its journal says that it swaps.
+func (s *Swap) enter(ctx context.Context, journal, to state.Runner) error {
+	err := s.TakeTurn(ctx)
+	if err != nil {
+		return err
+	}
+	fault.Point("swap-turn")
+	// A host that is in the middle of a swap has kept the turn, and so has kept the migration from ending.
+	if to == state.RunnerStock && journal != state.RunnerSwapping {
+		err = s.confirmEjection(ctx)
+	}
+	if err == nil {
+		s.begin(WriteJournal)
+		err = s.Host.Record(state.RunnerSwapping)
+	}
+	if err != nil {
+		return errors.Join(err, s.ReleaseTurn(ctx))
+	}
+	return nil
 }
 
 // prepare takes the clients and the leadership off the member.

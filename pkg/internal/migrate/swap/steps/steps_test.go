@@ -130,6 +130,41 @@ func TestTheTurn(t *testing.T) {
 	})
 }
 
+func TestTheFirstStockMemberNeedsAnEjectionThatEveryHostKnows(t *testing.T) {
+	adoption := &state.Migration{}
+	for _, c := range []struct {
+		says  string
+		given func(f *fake)
+	}{
+		{"cp-3 knows of no ejection", func(f *fake) { f.migrations = map[string]*state.Migration{"cp-3": nil} }},
+		{"cp-1 knows of no ejection", func(f *fake) { f.migrations = map[string]*state.Migration{self: adoption} }},
+		{"the agent on cp-2 does not answer", func(f *fake) { f.failing["ask cp-2"] = errors.New("no route") }},
+	} {
+		story(t, c.says, ours, func(t *testing.T, f *fake) {
+			c.given(f)
+			wantError(t, f.run(stock), fail.Unsafe, c.says, "with the admin bundle")
+			wantList(t, f.actions, "take the turn", "release the turn")
+		})
+	}
+	story(t, "a half-done adoption is undone without one", ours, func(t *testing.T, f *fake) {
+		f.migrations, f.others[1].Ours = map[string]*state.Migration{self: adoption, "cp-2": adoption}, false
+		must(t, f.run(stock))
+		f.wantSettled(stock)
+	})
+	story(t, "so is that of the last node, while it has the turn", stock, func(t *testing.T, f *fake) {
+		f.migrations = map[string]*state.Migration{self: adoption, "cp-2": adoption, "cp-3": adoption}
+		f.others[0].Ours, f.others[1].Ours = true, true
+		f.kill(ours, func(step Step) bool { return step == ClearJournal })
+		must(t, f.run(stock))
+		f.wantSettled(stock)
+	})
+	story(t, "the host's own agent may be down", ours, func(t *testing.T, f *fake) {
+		f.running, f.leader, f.failing["ask cp-1"] = "", "cp-2", errors.New("refused")
+		must(t, f.run(stock))
+		f.wantSettled(stock)
+	})
+}
+
 func TestAFailureIsUndone(t *testing.T) {
 	story(t, "the trial fails", stock, func(t *testing.T, f *fake) {
 		f.broken[ours], f.leader = true, "cp-2"
