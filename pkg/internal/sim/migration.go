@@ -79,7 +79,7 @@ var moves = []*eventKind{
 		w.say("the user wants stock etcd: %t", w.toStock)
 	}},
 	onLeader("the user begins an ejection", func(w *world, l *node, _ event) {
-		w.toStock = w.change(l, state.Change{EjectTo: stockVersion}) || w.toStock
+		w.toStock = w.beginEjection(l) || w.toStock
 	}),
 	onLeader("the user cancels the ejection", func(w *world, l *node, _ event) { w.cancelEjection(l) }),
 }
@@ -101,6 +101,15 @@ func (w *world) swapAs(h *node, e event) {
 		s.killAt = swapSteps[i]
 	}
 	w.beginSwap(h, s)
+}
+
+// beginEjection is the step with the admin bundle, which ends by downgrading the data.
+func (w *world) beginEjection(l *node) (begun bool) {
+	begun = w.change(l, state.Change{EjectTo: stockVersion})
+	if begun && w.raftLeader() == l {
+		w.propose(l, func(s *store) { s.raised = false })
+	}
+	return begun
 }
 
 func (w *world) cancelEjection(l *node) {
@@ -150,7 +159,12 @@ func (w *world) operateMigration(n int) {
 		w.removeByHand(lost)
 	}
 	ejecting := migrating && d.Migration.Eject
+	ready := ejecting && !w.latest().committed.db().raised
 	switch h, l := w.nextToSwap(n), w.leader(n); {
+	case h != nil && w.endsStock() && !mixed && !w.midSwap(h) && !ready:
+		if l != nil && (migrating || w.lack(d) == "") {
+			w.beginEjection(l)
+		}
 	case h != nil && (mixed || ejecting || w.midSwap(h) || d != nil && w.lack(d) == ""):
 		w.beginSwap(h, swap{toStock: w.direction(h)})
 	case ejecting && l != nil && !w.endsStock():

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap/steps"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -21,7 +22,7 @@ func (w *world) endangers(h *node) bool {
 
 func (w *world) checkSwapStop(h *node, s *swap) {
 	if other := w.memberHost(func(o *node, _ api.ID) bool {
-		return o != h && o.swapping && (o.disabled || o.swap != nil && o.swap.next == runTrial)
+		return o != h && o.swapping && (o.disabled || o.swap != nil && o.swap.step == steps.EndTrial)
 	}); other != nil {
 		w.violate(oneAtATime, "a swap stops %s while another has %s down", h.name, other.name)
 	}

@@ -106,6 +106,9 @@ func (s schedule) play(narrate bool) (w *world) {
 		if cause := recover(); cause != nil {
 			w.violate(noPanic, "%v", cause)
 		}
+		for _, cleanup := range w.cleanups {
+			cleanup()
+		}
 	}()
 	for _, e := range s.events {
 		e.kind.do(w, e)

@@ -42,6 +42,9 @@ type world struct {
 	tokens  []*token
 	lock    lock
 
+	// cleanups end the coroutines of the commands.
+	cleanups []func()
+
 	broken     *violation
 	tally      tally
 	transcript *strings.Builder
