@@ -106,6 +106,8 @@ var guards = []guard{
 	mixed(without("an adoption waits for every member", stockLetIn, never("all-adopted"))),
 	mixed(without("one swap at a time", oneAtATime, never("swap-turn"))),
 	mixed(without("no swap beside a member that is down", quorumKept, never("swap-others"))),
+	mixed(without("no swap of a member that only votes", quorumKept, always("swap-silent-voter"))),
+	mixed(without("confirm the ejection first", stockLetIn, never("swap-confirm"))),
 	mixed(without("a migration suspends the other rules", stockLeftAlone, never("migration-rules"))),
 	mixed(without("a migrating host starts without a record", converges, never("migrating-host"))),
 	mixed(without("a migrating host keeps damaged data", dataKept, never("migrated-before"))),

@@ -67,8 +67,9 @@ func TestMixedSchedules(t *testing.T) {
 		"ejections cancelled", "trials failed", "members removed by hand",
 	}
 	for _, step := range []string{
-		"read the cluster", "take the turn", "confirm the ejection", "write the journal", "check again", "stop the program",
-		"move the data", "start the program", "end the trial", "clear the journal", "release the turn",
+		"read the cluster", "take the turn", "confirm the ejection", "write the journal", "check again",
+		"hand leadership on", "stop the program", "move the data", "start the program", "end the trial",
+		"take leadership", "clear the journal", "release the turn",
 	} {
 		wanted = append(wanted, "swaps killed before they "+step)
 	}

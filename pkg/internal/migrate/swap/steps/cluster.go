@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -83,6 +84,14 @@ func (s *Swap) check(ctx context.Context) (View, error) {
 		peers = append(peers, plan.Peer{Name: m.Name, Learner: m.Learner, Problem: m.Problem})
 	}
 	return view, plan.RiskOfSwapping(s.Member.Name, view.Turn, peers)
+}
+
+// quorumNeedsOwnVote is for a member that does not serve, which may still vote, as it does just after it has started.
+// That shows when the cluster has a quorum although the other members that serve are none.
+func (s *Swap) quorumNeedsOwnVote(ctx context.Context) bool {
+	view, err := s.Cluster.Read(ctx)
+	serving := slices.DeleteFunc(s.others(view), func(m Member) bool { return m.Problem != "" })
+	return err == nil && len(view.Members) >= 3 && len(serving) < quorum.Majority(len(view.Members))
 }
 
 // CheckAhead says why Run would refuse, and changes nothing. It does not mind that another node has the turn.

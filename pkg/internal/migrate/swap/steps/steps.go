@@ -134,7 +134,7 @@ func (s *Swap) enter(ctx context.Context, journal, to state.Runner) error {
 	}
 	fault.Point("swap-turn")
 	// A host that is in the middle of a swap has kept the turn, and so has kept the migration from ending.
-	if to == state.RunnerStock && journal != state.RunnerSwapping {
+	if /* guard: swap-confirm */ to == state.RunnerStock && journal != state.RunnerSwapping {
 		err = s.confirmEjection(ctx)
 	}
 	if err == nil {
@@ -160,8 +160,8 @@ func (s *Swap) prepare(ctx context.Context, from, to state.Runner) error {
 	fault.Point("swap-apiserver-stopped")
 	// kube-apiserver can take half a minute to stop, so the other members are looked at again.
 	s.begin(CheckAgain)
-	if err := old.Serves(ctx); err != nil {
-		// A member that is down neither leads nor counts for the quorum.
+	if old.Serves(ctx) != nil && /* guard: swap-silent-voter */ !s.quorumNeedsOwnVote(ctx) {
+		// The member is down, and so has no leadership to hand on.
 		return nil
 	}
 	view, err := s.check(ctx)

@@ -198,6 +198,37 @@ func TestAFailureIsUndone(t *testing.T) {
 	}
 }
 
+func TestAMemberThatDoesNotServe(t *testing.T) {
+	failAtSecondCheck := func(f *fake, also func()) {
+		f.leader = "cp-3"
+		f.before = func(step Step) {
+			if step == CheckAgain {
+				f.broken[stock] = true
+				also()
+			}
+		}
+	}
+	story(t, "is swapped while the others are a quorum", stock, func(t *testing.T, f *fake) {
+		failAtSecondCheck(f, func() {})
+		must(t, f.run(ours))
+		f.wantSettled(ours)
+	})
+	story(t, "is swapped while there is no quorum to lose", stock, func(t *testing.T, f *fake) {
+		failAtSecondCheck(f, func() { f.failing["read"] = errors.New("no quorum") })
+		_ = f.run(ours)
+		if f.machine != settled(ours) {
+			t.Errorf("the host is %+v", f.machine)
+		}
+	})
+	story(t, "keeps running while the quorum needs its vote", stock, func(t *testing.T, f *fake) {
+		failAtSecondCheck(f, func() { f.others[0].Problem = "it is off" })
+		wantError(t, f.run(ours), fail.Failed, "cp-2 is not healthy")
+		if slices.Contains(f.actions, "stop Stock") {
+			t.Errorf("the member was stopped: %q", f.actions)
+		}
+	})
+}
+
 func TestTheTurnIsKeptUntilTheHostServesAgain(t *testing.T) {
 	for _, c := range []struct {
 		says  string
