@@ -2,6 +2,7 @@ package limits
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -123,6 +124,15 @@ func TestEachRangeComparisonAndWatchMustLieWithinOnePrefix(t *testing.T) {
 				admitsAnywhere(t, "putting "+c.name, &pb.PutRequest{Key: key, PrevKv: prevKV}, writers)
 			}
 		}
+	}
+}
+
+func TestAnAllowedOperationDoesNotHideARefusedOneBeforeIt(t *testing.T) {
+	own, other := []byte("a/1"), []byte("b/1")
+	for _, allowed := range []proto.Message{
+		&pb.RangeRequest{Key: own}, &pb.PutRequest{Key: own}, &pb.DeleteRangeRequest{Key: own}, txn(),
+	} {
+		admits(t, fmt.Sprintf("a %T after a put outside", allowed), txn(op(&pb.PutRequest{Key: other}), op(allowed)), nobody)
 	}
 }
 
