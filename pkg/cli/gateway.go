@@ -59,7 +59,7 @@ func gatewayReplaceCommand() *cobra.Command {
 		Use:   "replace",
 		Short: "Restart this host's gateway with the config's gatewayImage, or with the installed binary",
 		Long: "Stop this host's kube-apiserver gracefully, restart the gateway with the config's gatewayImage or the installed\n" +
-			"binary, and start kube-apiserver again. Nodes take turns, so it may be run on all of them at once.",
+			"binary, and start kube-apiserver again. The node is cordoned meanwhile, so it may be run on all nodes at once.",
 		Example: "  sudo etcdpivot gateway replace",
 	}, func(cmd *cobra.Command, _ []string) error {
 		result, err := machines.ReplaceGateway(cmd.Context(), target(cmd), o.Options)

@@ -1,6 +1,9 @@
 package state
 
-import "net/netip"
+import (
+	"net/netip"
+	"time"
+)
 
 // Release is a gateway's version and level. The first release reports neither.
 type Release struct {
@@ -21,4 +24,9 @@ type GatewayReplacement struct {
 	APIServer Program `json:"apiServer,omitzero"`
 	// Manifest is the old gateway's, if that is a static pod.
 	Manifest string `json:"manifest,omitempty"`
+	// Cordoning means that the replacement has asked for the cordon, and has not yet recorded the answer.
+	Cordoning bool `json:"cordoning,omitempty"`
+	// CordonedUntil identifies the cordon that the replacement has taken, and so has to give back.
+	// It is zero if the host was cordoned by somebody else.
+	CordonedUntil time.Time `json:"cordonedUntil,omitzero"`
 }

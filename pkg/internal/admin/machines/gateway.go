@@ -2,11 +2,16 @@ package machines
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // GatewayReplacement is the result of ReplaceGateway.
@@ -25,7 +30,12 @@ func ReplaceGateway(ctx context.Context, t admin.Target, opts swap.Options) (res
 	if !b.Is(b.Config().Paths.Assets) {
 		return result, fail.Invalid.Errorf("%s is not this host's installed bundle; run this on the node, without --assets", b.Dir)
 	}
-	o, err := t.Observe(ctx, b)
+	c, err := t.ConnectWith(b)
+	if err != nil {
+		return result, err
+	}
+	defer c.Close()
+	o, err := c.Agents.Observe(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -33,13 +43,50 @@ func ReplaceGateway(ctx context.Context, t admin.Target, opts swap.Options) (res
 		b.State = o.State
 	}
 	own, member := o.MemberOn(b.HostName)
-	switch {
-	case b.State.Migration != nil:
-		return result, fail.Unsafe.Errorf("the cluster is being adopted or ejected; finish that first")
-	case !member:
+	if !member && b.State.Migration == nil {
 		return result, fail.Unsafe.Errorf(`%s is not a member yet; wait until "etcdpivot status" shows that it serves`, b.HostName)
 	}
 	opts.Report, result.Host = t.Report, b.HostName
-	result.Changed, err = swap.ReplaceGateway(ctx, b, own.Member, o.Members, opts)
+	result.Changed, err = swap.ReplaceGateway(ctx, b, own.Member, o.Members, hostCordon{c, b.HostName}, opts)
 	return result, err
+}
+
+// uncordonPatience is how long the cluster gets to take a cordon back, and then the member to serve again.
+const uncordonPatience = 30 * time.Second
+
+// hostCordon is the swap.Cordon of one host.
+type hostCordon struct {
+	cluster *admin.Cluster
+	host    string
+}
+
+func (h hostCordon) Held(ctx context.Context) (*api.CordonStatus, error) {
+	status, err := h.cluster.Agents.FreshStatus(ctx)
+	return status.Cordon, err
+}
+
+func (h hostCordon) Check(ctx context.Context) error {
+	request := &state.CordonRequest{Host: h.host, TTL: time.Minute}
+	_, err := h.cluster.Agents.Change(ctx, state.Change{Cordon: request, DryRun: true})
+	return err
+}
+
+func (h hostCordon) Take(ctx context.Context, ttl time.Duration) (until time.Time, renewed bool, err error) {
+	granted, err := Cordon(ctx, h.cluster, CordonOptions{Host: h.host, TTL: ttl})
+	return granted.Until, !granted.Changed, err
+}
+
+// Release waits until the member serves again, so that the next command of a script finds the cluster whole.
+func (h hostCordon) Release(ctx context.Context) error {
+	if _, err := Uncordon(ctx, h.cluster, h.host, uncordonPatience); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, uncordonPatience)
+	defer cancel()
+	out := func(m api.MemberStatus) bool { return m.Name == h.host && m.Role == api.RoleVoter && !m.Serving }
+	back := func(s api.Status) bool { return !slices.ContainsFunc(s.Members, out) }
+	if _, err := h.cluster.Agents.Await(ctx, back, func(string) {}); err != nil {
+		h.cluster.Report.Warn(fmt.Sprintf(`%s does not serve again yet; "etcdpivot status" shows why.`, h.host))
+	}
+	return nil
 }

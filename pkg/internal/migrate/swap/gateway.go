@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
@@ -17,58 +19,82 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// ReplaceGateway restarts the gateway of an installed bundle with the config's image, or with the binary that is on the host.
-// It stops kube-apiserver meanwhile, so that a load balancer takes the requests elsewhere. It reports whether there was anything to do.
-func ReplaceGateway(ctx context.Context, b *bundle.Bundle, own state.Member, all []state.Member, opts Options) (bool, error) {
+// cordonMargin is what a cordon must last beside the parts of a replacement: for the drain, and until it is given back.
+const cordonMargin = 2 * time.Minute
+
+// ReplaceGateway restarts the gateway of an installed bundle with the config's image, or with the binary that is on the
+// host. It cordons the host and stops kube-apiserver meanwhile, so that a load balancer takes the requests elsewhere.
+// It reports whether there was anything to do. During a migration it only finishes what an earlier run has begun.
+func ReplaceGateway(
+	ctx context.Context, b *bundle.Bundle, own state.Member, all []state.Member, cordon Cordon, opts Options,
+) (bool, error) {
+	migration := b.State.Migration != nil
+	if migration {
+		own, all = migrating(b)
+	}
 	s, unlock, err := begin(b, own, all, opts)
 	if err != nil {
 		return false, err
 	}
 	defer unlock()
-	journal := b.GatewayReplacementFile()
-	before, begun, err := journal.Read()
-	if err != nil {
-		return false, fail.Invalid.Wrap(err)
+	if migration && s.host.Runner == state.RunnerSwapping {
+		// The turn and kube-apiserver belong to the swap of this host's member.
+		return false, errMigrating
 	}
-	if !begun {
-		var due bool
-		if before, due, err = s.planReplacement(ctx); err != nil || s.DryRun {
-			return due, err
-		} else if !due {
-			// A run may have been killed just before it gave the turn up.
-			return false, s.steps().ReleaseTurn(ctx)
-		}
-		if err := s.steps().TakeTurn(ctx); err != nil {
-			return false, err
-		}
-		if err := journal.Write(before); err != nil {
-			return false, errors.Join(err, s.steps().ReleaseTurn(ctx))
-		}
+	if migration || !s.canSpareVoter() {
+		cordon = nil
 	}
+	// Each of four parts has its limit: stopping kube-apiserver, the new gateway, the old one, and starting kube-apiserver.
+	ttl := 4*time.Duration(s.config().RolloutTimeout) + cordonMargin
+	r := replacement{
+		Options: opts, name: b.HostName, host: s, file: b.GatewayReplacementFile(), cordon: cordon, ttl: ttl, migrating: migration,
+	}
+	return r.run(ctx)
+}
+
+func (s *swap) canSpareVoter() bool {
+	voters := slices.DeleteFunc(slices.Clone(s.cluster.all), func(m state.Member) bool { return m.Learner })
+	return len(voters) >= 3
+}
+
+func (s *swap) inService(ctx context.Context, before state.GatewayReplacement) bool {
+	server := before.APIServer
+	return s.gateway().Running(ctx) && (!server.Exists() || service.Of(server, service.APIServer).Running(ctx))
+}
+
+// releaseLeftoverTurn does not wait for a cluster that cannot be read, since there is hardly ever such a turn.
+func (s *swap) releaseLeftoverTurn(ctx context.Context) error {
+	if view, _ := s.cluster.Read(ctx); view.Turn != s.bundle.HostName {
+		return nil
+	}
+	return s.steps().ReleaseTurn(ctx)
+}
+
+func (s *swap) restart(ctx context.Context, before state.GatewayReplacement) (failure, stuck error) {
 	s.host.APIServer = before.APIServer
-	failure := s.StopAPIServer(ctx)
+	failure = s.StopAPIServer(ctx)
 	fault.Point("gateway-apiserver-stopped")
 	if failure == nil {
-		failure = s.restartGateway(ctx, func(path string) error { return s.gateway().Write(path, s.config(), b.HostName) })
+		failure = s.restartGateway(ctx, func(path string) error {
+			return s.gateway().Write(path, s.config(), s.bundle.HostName)
+		})
 	}
 	ctx = context.WithoutCancel(ctx)
 	if failure != nil {
 		s.say("Starting the gateway as it was: %v.", failure)
-		err = s.restartGateway(ctx, func(path string) error { return atomicfile.Write(path, []byte(before.Manifest), atomicfile.Public) })
+		stuck = s.restartGateway(ctx, func(path string) error {
+			return atomicfile.Write(path, []byte(before.Manifest), atomicfile.Public)
+		})
 	}
-	if err == nil && before.APIServer.Exists() {
-		s.say("Starting kube-apiserver.")
-		starting, cancel := s.limit(ctx)
-		defer cancel()
-		err = runAPIServer(starting, before.APIServer)
+	if stuck != nil || !before.APIServer.Exists() {
+		return failure, stuck
 	}
-	if err != nil {
-		return true, fail.Failed.Errorf("%w. This node keeps the turn; mend that, and run this again", err)
-	}
-	return true, errors.Join(failure, os.Remove(string(journal)), s.steps().ReleaseTurn(ctx))
+	s.say("Starting kube-apiserver.")
+	ctx, cancel := s.limit(ctx)
+	defer cancel()
+	return failure, runAPIServer(ctx, before.APIServer)
 }
 
-// planReplacement changes nothing.
 func (s *swap) planReplacement(ctx context.Context) (before state.GatewayReplacement, due bool, err error) {
 	cfg, gateway := s.config(), s.gateway()
 	if !gateway.Defined(ctx) {
@@ -90,6 +116,10 @@ func (s *swap) planReplacement(ctx context.Context) (before state.GatewayReplace
 	}
 	if before.APIServer = s.findAPIServer(ctx); !before.APIServer.Exists() && !s.MayPause {
 		return before, true, fail.Unsafe.Errorf("this host has no kube-apiserver that could be stopped first, so any client of its gateway is cut off for a moment; accept that with --yes")
+	}
+	if s.canSpareVoter() {
+		// The leader judges the other members when it grants the cordon.
+		return before, true, nil
 	}
 	return before, true, s.steps().CheckAhead(ctx)
 }

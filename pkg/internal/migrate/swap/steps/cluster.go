@@ -102,8 +102,8 @@ func (s *Swap) CheckAhead(ctx context.Context) error {
 	return nil
 }
 
-// TakeTurn waits while another node has the turn.
-func (s *Swap) TakeTurn(ctx context.Context) error {
+// takeTurn waits while another node has the turn.
+func (s *Swap) takeTurn(ctx context.Context) error {
 	waited := false
 	say := func(reason error) { s.Report.Progress(fmt.Sprintf("Waiting: %v.", reason)) }
 	return s.Wait(ctx, turnInterval, say, func() error {

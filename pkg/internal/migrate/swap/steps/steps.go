@@ -128,7 +128,7 @@ func (s *Swap) Run(ctx context.Context, journal, to state.Runner) error {
 
 // enter returns nil once the host has the turn, and its journal says that it swaps.
 func (s *Swap) enter(ctx context.Context, journal, to state.Runner) error {
-	err := s.TakeTurn(ctx)
+	err := s.takeTurn(ctx)
 	if err != nil {
 		return err
 	}
