@@ -47,7 +47,8 @@ func ReplaceGateway(
 	// Each of four parts has its limit: stopping kube-apiserver, the new gateway, the old one, and starting kube-apiserver.
 	ttl := 4*time.Duration(s.config().RolloutTimeout) + cordonMargin
 	r := replacement{
-		Options: opts, name: b.HostName, host: s, file: b.GatewayReplacementFile(), cordon: cordon, ttl: ttl, migrating: migration,
+		Options: opts, name: b.HostName, host: s, file: b.GatewayReplacementFile(),
+		cordon: cordon, ttl: ttl, migrating: migration,
 	}
 	return r.run(ctx)
 }
