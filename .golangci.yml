@@ -18,14 +18,15 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # Imports point one way, as docs/design/architecture.md shows. Each rule lists what its layer may import of this module.
+    # Imports point one way, as CONTRIBUTING.md shows. Each rule lists what its layer may import of this module.
     depguard:
       rules:
         api-and-platform:
-          files: ["**/pkg/api/**", "**/pkg/internal/platform/**", "**/pkg/internal/version/**", "!$test"]
+          files: ["**/pkg/api/**", "**/pkg/internal/platform/**", "**/pkg/internal/version/**", "**/pkg/internal/problem/**", "!$test"]
           list-mode: lax
           allow:
             - github.com/etcdpivot/etcdpivot/pkg/api
+            - github.com/etcdpivot/etcdpivot/pkg/internal/problem
             - github.com/etcdpivot/etcdpivot/pkg/internal/platform
             - github.com/etcdpivot/etcdpivot/pkg/internal/version
           deny:
@@ -36,6 +37,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/etcdpivot/etcdpivot/pkg/api
+            - github.com/etcdpivot/etcdpivot/pkg/internal/problem
             - github.com/etcdpivot/etcdpivot/pkg/internal/platform
             - github.com/etcdpivot/etcdpivot/pkg/internal/version
             - github.com/etcdpivot/etcdpivot/pkg/internal/state
@@ -47,6 +49,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/etcdpivot/etcdpivot/pkg/api
+            - github.com/etcdpivot/etcdpivot/pkg/internal/problem
             - github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail
             - github.com/etcdpivot/etcdpivot/pkg/internal/state
             - github.com/etcdpivot/etcdpivot/pkg/internal/plan
@@ -68,6 +71,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/etcdpivot/etcdpivot/pkg/api
+            - github.com/etcdpivot/etcdpivot/pkg/internal/problem
             - github.com/etcdpivot/etcdpivot/pkg/internal/platform
             - github.com/etcdpivot/etcdpivot/pkg/internal/version
             - github.com/etcdpivot/etcdpivot/pkg/internal/state

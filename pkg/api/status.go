@@ -40,10 +40,12 @@ type Status struct {
 	Members    []MemberStatus `json:"members"`
 	Hosts      []HostStatus   `json:"hosts"`
 	Conditions []Condition    `json:"conditions"`
-	Alarms     []Alarm        `json:"alarms,omitempty"`
+	// Problems are what is wrong, the worst first, each with its cure.
+	Problems []Finding `json:"problems"`
+	Alarms   []Alarm   `json:"alarms,omitempty"`
 	// Gateways are those that the members have just heard from.
 	Gateways []GatewayStatus `json:"gateways,omitempty"`
-	// Cordon is set while a node holds the reboot lock.
+	// Cordon is set while a node holds the cordon, which is the lock for taking a host out of service.
 	Cordon       *CordonStatus `json:"cordon,omitempty"`
 	RootRotation RootRotation  `json:"rootRotation,omitempty"`
 	// Defragmenting is true from "etcdpivot defrag" until the last member is done.
@@ -108,7 +110,7 @@ type RetiringStatus struct {
 	Why string `json:"why"`
 }
 
-// CordonStatus is the reboot lock.
+// CordonStatus says which host holds the cordon.
 type CordonStatus struct {
 	Host  string    `json:"host"`
 	Until time.Time `json:"until"`

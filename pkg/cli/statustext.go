@@ -15,9 +15,9 @@ import (
 // statusText fits the columns, and has the problems first.
 func statusText(w io.Writer, s api.Status) {
 	for _, p := range problemsOf(s) {
-		if writeWrapped(w, "Problem: ", p.text); p.cure != "" {
-			writeWrapped(w, "Cure:    ", p.cure)
-		}
+		writeWrapped(w, "Problem: ", p.text())
+		writeWrapped(w, "Cure:    ", p.cure)
+		writeWrapped(w, "Code:    ", string(p.code))
 		fmt.Fprintln(w)
 	}
 	for _, f := range factsOf(s) {
@@ -59,10 +59,7 @@ func wideStatusText(w io.Writer, s api.Status) {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.Type, c.Status, c.Reason, c.Message)
 	}
 	for _, p := range problemsOf(s) {
-		fmt.Fprintf(table, "\nProblem: %s\n", p.text)
-		if p.cure != "" {
-			fmt.Fprintf(table, "Cure:    %s\n", p.cure)
-		}
+		fmt.Fprintf(table, "\nProblem: %s\nCure:    %s\nCode:    %s\n", p.text(), p.cure, p.code)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 func TestStatusFitsAndHasTheProblemFirst(t *testing.T) {
@@ -20,11 +22,12 @@ func TestStatusFitsAndHasTheProblemFirst(t *testing.T) {
 			{Type: api.ConditionPublished, Status: api.False, Reason: api.ReasonDisabled, Message: "publishing is off"},
 			{Type: api.ConditionDegraded, Status: api.True, Reason: "MemberDown", Message: name + " is down"},
 		}
+		s.Problems = []api.Finding{problem.AgentStopped.On(name, "%s is down", name).Finding(status.CheckConditions, api.SeverityError)}
 		var narrow, wide strings.Builder
 		statusText(&narrow, s)
 		wideStatusText(&wide, s)
 		text := narrow.String()
-		if !strings.HasPrefix(text, "Problem: "+name+" is down\nCure:    Start") || strings.Count(text, "Problem:") != 1 || !strings.Contains(text, " fedcba9876543210 ") {
+		if !strings.HasPrefix(text, "Problem: "+name+" is down\nCure:    start") || strings.Count(text, "Problem:") != 1 || !strings.Contains(text, " fedcba9876543210 ") {
 			t.Errorf("got\n%s", text)
 		}
 		for line := range strings.SplitSeq(text, "\n") {
@@ -39,18 +42,23 @@ func TestStatusFitsAndHasTheProblemFirst(t *testing.T) {
 }
 
 func TestStatusSaysEachThingOnceAndWithItsCure(t *testing.T) {
-	full := []string{"its last snapshot failed: the store is full"}
+	full := problem.BackupFailing.New("its last snapshot failed: the store is full").Finding(status.CheckHosts, api.SeverityWarning)
+	second, third := full, full
+	second.Host, third.Host = "cp-2", "cp-3"
 	var text strings.Builder
 	statusText(&text, api.Status{
 		Stage: api.StageScaleUp, Archive: &api.ArchiveStatus{UnsavedSeconds: 40},
-		Members:    []api.MemberStatus{{Name: "cp-1", Stock: true}},
-		Hosts:      []api.HostStatus{{Name: "cp-1", Notes: []string{"it runs stock etcd"}}, {Name: "cp-2", Notes: full}, {Name: "cp-3", Notes: full}},
-		Conditions: []api.Condition{{Type: api.ConditionUpToDate, Status: api.False, Reason: api.ReasonAdopting, Message: "the adoption has not ended"}},
+		Members:  []api.MemberStatus{{Name: "cp-1", Stock: true}},
+		Problems: []api.Finding{problem.Adopting.New("the adoption has not ended").Finding(status.CheckConditions, api.SeverityWarning), second, third},
 	})
 	const want = `Problem: the adoption has not ended
-Cure:    Run "etcdpivot install" on each node that has not been taken over.
+Cure:    run "etcdpivot install" on each node that has not been taken over
+Code:    Adopting
 
 Problem: cp-2, cp-3: its last snapshot failed: the store is full
+Cure:    check the store's free space, permissions, address and credentials, and
+         try it with "etcdpivot snapshot save"
+Code:    BackupFailing
 
 Cluster:`
 	if !strings.HasPrefix(text.String(), want) || strings.Contains(text.String(), "would be lost") {

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
@@ -83,7 +84,7 @@ func Judge(seen []state.Sighting, d state.ClusterState) []Consumer {
 const usedLately = 8 * 24 * time.Hour
 
 // ChangeRevoking makes a change that revokes those hosts' bundles. Without consent it refuses if that cuts off a consumer that is in use.
-func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, change state.Change, hosts []string, consent bool) (state.ChangeReply, error) {
+func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, request change.Request, hosts []string, consent bool) (state.ChangeReply, error) {
 	var inUse []string
 	for _, host := range hosts {
 		all, used := c.dependents(ctx, before, host)
@@ -93,12 +94,12 @@ func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, c
 		}
 		inUse = append(inUse, used...)
 	}
-	if len(inUse) == 0 || consent || change.DryRun {
-		return c.Agents.Change(ctx, change)
+	if len(inUse) == 0 || consent || request.DryRun {
+		return c.Agents.Change(ctx, request)
 	}
 	// The cluster's own refusal comes first, since --yes would not get past that.
-	change.DryRun = true
-	if reply, err := c.Agents.Change(ctx, change); err != nil || !reply.Changed {
+	request.DryRun = true
+	if reply, err := c.Agents.Change(ctx, request); err != nil || !reply.Changed {
 		return reply, err
 	}
 	return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, because that would cut off %s; move them to another host or certificate, or pass --yes", strings.Join(inUse, ", "))

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
@@ -75,9 +76,9 @@ func audited(next http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
-func describeChange(c state.Change, d state.ClusterState) string {
+func describeChange(c change.Request, d state.ClusterState) string {
 	what := "record that " + c.Describe(d)
-	if c.Config != nil {
+	if _, configures := change.Find[change.Configure](c); configures {
 		what = fmt.Sprintf("apply a config to version %d", d.Config.ResourceVersion)
 	}
 	if c.DryRun {

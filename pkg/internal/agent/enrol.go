@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -45,6 +46,6 @@ func (a *Agent) knock(ctx context.Context, who state.Applicant) (state.ClusterSt
 }
 
 func (a *Agent) enrol(ctx context.Context, who state.Applicant) (state.ClusterState, error) {
-	reply, err := a.change(ctx, state.Change{Enrol: &who})
+	reply, err := a.change(ctx, change.Of(change.Enrol(who)))
 	return reply.State, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -46,7 +47,7 @@ func TestChangeThatOnlyOneHostStoresIsNotConfirmed(t *testing.T) {
 	c.cfg.Storage.Quota = api.GiB
 	// The second try finds the change on the one host, which is no more of a confirmation.
 	for try := range 2 {
-		if _, err := c.Change(c.ctx, state.Change{Config: c.cfg}); !strings.Contains(fmt.Sprint(err), "only 1 of the 2 hosts needed confirmed it") {
+		if _, err := c.Change(c.ctx, change.Of(change.Configure{Cluster: *c.cfg})); !strings.Contains(fmt.Sprint(err), "only 1 of the 2 hosts needed confirmed it") {
 			t.Errorf("try %d: got %v", try, err)
 		}
 	}
@@ -58,11 +59,11 @@ func TestFailedChangeUsesUpItsVersion(t *testing.T) {
 	before, err := c.Observe(c.ctx)
 	must(t, err)
 	mend := c.breakDisks(c.cfg.Nodes)
-	if _, err := c.Change(c.ctx, state.Change{Defrag: true}); !strings.Contains(fmt.Sprint(err), "only 0 of the 2") {
+	if _, err := c.Change(c.ctx, change.Of(change.Defrag{})); !strings.Contains(fmt.Sprint(err), "only 0 of the 2") {
 		t.Fatalf("got %v", err)
 	}
 	mend()
-	amended, err := c.Change(c.ctx, state.Change{Defrag: true})
+	amended, err := c.Change(c.ctx, change.Of(change.Defrag{}))
 	must(t, err)
 	if d := amended.State; d.Term == before.Term && d.Version <= before.State.Version+1 {
 		t.Errorf("version %d follows %d and a failed write", d.Version, before.State.Version)

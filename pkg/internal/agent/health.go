@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/rollout"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
@@ -39,7 +41,9 @@ func (a *Agent) serveHealth(ctx context.Context, addr netip.Addr) {
 		fmt.Fprintln(w, "ok")
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if why := a.supervisor.Status().WhyNotReady(); why != "" {
+		status := a.supervisor.Status()
+		if why := status.WhyNotReady(); why != "" {
+			w.Header().Set(rollout.CauseHeader, cmp.Or(status.Obstacle.Cause, why))
 			http.Error(w, why, http.StatusServiceUnavailable)
 			return
 		}

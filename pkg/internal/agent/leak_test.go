@@ -15,7 +15,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/gateway"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 )
 
 // The agents and the gateway run in this process, where their goroutines can be seen. The members are real.
@@ -41,7 +41,7 @@ func TestAgentsAndGatewayLeaveNoGoroutine(t *testing.T) {
 
 	// A new quota moves the leader, and drains and restarts every member.
 	cfg.Storage.Quota = api.GiB
-	amended, err := c.Change(ctx, state.Change{Config: cfg})
+	amended, err := c.Change(ctx, change.Of(change.Configure{Cluster: *cfg}))
 	must(t, err)
 	if steps := strings.Join(amended.Steps, "; "); strings.Count(steps, "restart") != len(cfg.Nodes) {
 		t.Fatalf("the steps are: %s", steps)

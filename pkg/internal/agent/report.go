@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -37,13 +38,17 @@ func (a *Agent) hasQuorum(ctx context.Context) bool {
 // Report collects what each component knows now.
 func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Report, error) {
 	r := state.Report{Version: version.Version, Level: state.CurrentLevel}
+	var problems []problem.Problem
 	if etcd, err := a.Member(); err == nil {
 		ctx, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 		defer cancel()
 		if m, err := process.Report.Call(ctx, etcd, rpc.None{}); err == nil {
-			r.Member, r.Notes = &m, m.Notes
+			r.Member = &m
+			for _, note := range m.Notes {
+				problems = append(problems, problem.ExtraAddressUnbound.New("%s", note))
+			}
 		} else {
-			r.Notes = append(r.Notes, "its member does not answer")
+			problems = append(problems, problem.HostUnresponsive.On(a.Name(), "its member does not answer").Brief())
 		}
 	}
 	if a.opts.Pod != nil {
@@ -58,8 +63,15 @@ func (a *Agent) Report(ctx context.Context, req state.ReportRequest) (state.Repo
 	// So are the backups: a host whose state says that it leaves must say whether its snapshots have been copied.
 	r.Backup = a.backups.Report()
 	s := a.supervisor.Status()
-	r.Phase, r.Problem, r.Terminating, r.HasData = s.Phase, s.Problem, s.Terminating, s.HasData
-	r.Notes, r.Trust = slices.Concat(r.Notes, a.certs.Problems(), a.supervisor.Notices()), a.certs.Trust()
+	r.Phase, r.Terminating, r.HasData = s.Phase, s.Terminating, s.HasData
+	r.Obstacle, r.Problem = s.Obstacle, s.Problem
+	for _, notice := range a.supervisor.Notices() {
+		problems = append(problems, problem.DataSetAside.New("%s", notice))
+	}
+	for _, p := range slices.Concat(a.certs.Problems(), problems) {
+		r.AddProblem(p)
+	}
+	r.Trust = a.certs.Trust()
 	r.SetAside = a.supervisor.SetAside()
 	r.Replaced, r.Uses = a.certs.Replaced(), a.usage.Report(a.State().Retiring(), nil)
 	if req.Leading {

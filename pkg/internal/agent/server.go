@@ -15,6 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/doctor"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -151,20 +152,20 @@ func (a *Agent) sightings(ctx context.Context, _ rpc.None) ([]state.Sighting, er
 	return append(seen, a.opts.Bundle.IssuedSightings()...), nil
 }
 
-func (a *Agent) change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
-	describeCall(ctx, describeChange(change, a.State()))
+func (a *Agent) change(ctx context.Context, request change.Request) (state.ChangeReply, error) {
+	describeCall(ctx, describeChange(request, a.State()))
 	if !a.supervisor.Leads() {
 		return state.ChangeReply{}, fail.NotYet.Errorf("%s does not lead", a.Name())
 	}
-	if to, now := change.Config, a.State().Config.Backup; to != nil && to.Backup.Continuous.Enabled {
-		cfg := *to
+	if to, _ := change.Find[change.Configure](request); to.Backup.Continuous.Enabled {
+		cfg, now := to.Cluster, a.State().Config.Backup
 		if cfg.Default(); !now.Continuous.Enabled || cfg.Backup.Store != now.Store {
 			if err := a.archive.CheckShared(ctx, cfg.Backup.Dir()); err != nil {
 				return state.ChangeReply{}, err
 			}
 		}
 	}
-	return a.loop.Change(ctx, change, agentapi.CallerOf(ctx).Role == pki.RoleAdmin)
+	return a.loop.Change(ctx, request, agentapi.CallerOf(ctx).Role == pki.RoleAdmin)
 }
 
 func (a *Agent) storeEjectFiles(ctx context.Context, files []state.EjectFile) error {

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/netip"
 	"sync"
@@ -98,7 +97,7 @@ func (a *Agent) join(ctx context.Context, step state.Fenced[state.Invitation]) e
 	link, cancel := context.WithTimeout(ctx, a.State().Timing().MemberReport())
 	defer cancel()
 	if err := a.client.Handshake(link, leader, at); err != nil {
-		return errors.New(agentapi.BrokenLink(a.Name(), leader, "peer", at, err))
+		return agentapi.BrokenLink(a.Name(), leader, "peer", at, err)
 	}
 	return a.supervisor.Invite(ctx, step)
 }

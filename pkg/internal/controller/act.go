@@ -88,8 +88,8 @@ func (l *Loop) moveLeader(ctx context.Context, o view.Observation, etcd rpc.Conn
 // whether stopping is safe, because the host has been signalled and stops anyway.
 func (l *Loop) Resign(ctx context.Context) {
 	l.resigning.Notify()
-	l.turn.Lock()
-	defer l.turn.Unlock()
+	l.stepping.Lock()
+	defer l.stepping.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, l.host.State().Timing().Resign())
 	defer cancel()
 	for {

@@ -45,8 +45,8 @@ type Loop struct {
 	journal     *journal
 	steps       *prometheus.HistogramVec
 
-	// turn is held from an observation to the end of the step decided on it.
-	turn sync.Mutex
+	// stepping is held from an observation to the end of the step decided on it.
+	stepping sync.Mutex
 	// resigning cuts the step under way short, for a leader that must hand over now.
 	resigning wake.Signal
 	// lastSentVersion is the last version sent. It need not be saved, because after a restart this host can lead only in a later term.
@@ -85,8 +85,8 @@ func (l *Loop) Run(ctx context.Context) {
 
 // step reports whether it attempted a step. If so, the loop observes the cluster again at once.
 func (l *Loop) step(ctx context.Context, epoch wake.Epoch) bool {
-	l.turn.Lock()
-	defer l.turn.Unlock()
+	l.stepping.Lock()
+	defer l.stepping.Unlock()
 	ctx, cancel := l.resigning.Until(ctx, l.resigning.Epoch())
 	defer cancel()
 	began := time.Now()

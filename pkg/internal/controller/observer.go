@@ -9,11 +9,14 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -140,22 +143,51 @@ func (ob *Observer) look(ctx context.Context, d state.ClusterState, name string,
 	t, addresses := ob.addresses(d, name)
 	h := view.Host{Name: name}
 	report, err := t.report.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (state.Report, error) {
-		return ob.fetch(ctx, name, addresses, req)
+		return ob.fetchOrExplain(ctx, d, name, addresses, req)
 	}, ob.clusterChanged)
 	if err != nil {
-		if h.ReportError = err.Error(); len(addresses) > 0 {
+		h.Silence = new(problem.HostUnreachable.Of(err))
+		if len(addresses) > 0 {
 			h.Address = addresses[0]
 		}
 	} else {
 		h.Report, h.Address, h.Skew = &report, report.Address, report.Clock.Sub(fault.Now())
-		report.Notes = append(slices.Clip(report.Notes), ob.twins(t, report)...)
+		h.Twin = ob.twin(t, report)
 		h.BrokenLink = ob.checkLink(ctx, t, h, d)
 	}
 	h.Stalled = ob.stalled(t, h.Report)
-	if pki.IsForeign(err) && d.Root != "" {
-		h.ReportError += `; if it was off while the root was replaced, see "A host that was off" in docs/operate/rotation.md`
-	}
 	return h
+}
+
+// fetchOrExplain fails with a problem whose cure fits: a host that is slow or cut off must not be taken for one that is off.
+func (ob *Observer) fetchOrExplain(ctx context.Context, d state.ClusterState, name string, addresses []netip.Addr, req state.ReportRequest) (state.Report, error) {
+	if len(addresses) == 0 && name != ob.host.Name() {
+		return state.Report{}, problem.HostNotSeen.On(name, "it has not announced its address")
+	}
+	// The kernel accepts a connection even for a process that is frozen.
+	var accepts atomic.Bool
+	defer time.AfterFunc(d.Timing().HostReport()/3, func() {
+		for _, addr := range addresses[:min(len(addresses), 1)] {
+			if conn, err := ob.client.Dial(ctx, "tcp", netip.AddrPortFrom(addr, d.Config.Ports.Agent).String()); err == nil {
+				accepts.Store(conn.Close() == nil)
+			}
+		}
+	}).Stop()
+	report, err := ob.fetch(ctx, name, addresses, req)
+	kind := problem.HostUnreachable
+	switch {
+	case err == nil:
+		return report, nil
+	case pki.IsForeign(err) && d.Root != "":
+		return report, problem.RotationMissed.On(name, "%w", err)
+	case pki.IsForeign(err):
+		kind = problem.OtherCluster
+	case errors.Is(err, syscall.ECONNREFUSED):
+		kind = problem.AgentStopped
+	case accepts.Load():
+		kind = problem.HostUnresponsive
+	}
+	return report, kind.On(name, "%w", err).Brief()
 }
 
 func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Addr, req state.ReportRequest) (state.Report, error) {
@@ -166,7 +198,7 @@ func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Ad
 	for i, addr := range addresses {
 		contacts[i] = agentapi.Contact{Host: name, Where: addr.String()}
 	}
-	err := errors.New("it has not announced its address; start it with --join, or list a host under join in the config")
+	var err error
 	var empty *state.Report
 	for answer := range agentapi.AskAll(ctx, ob.client, contacts, agentapi.Report, req) {
 		switch {
@@ -187,8 +219,8 @@ func (ob *Observer) fetch(ctx context.Context, name string, addresses []netip.Ad
 
 func hasMember(r state.Report) bool { return r.MemberID != 0 && r.Phase != state.NoData }
 
-// twins warns of a machine that announces itself under the name of a host that is elsewhere.
-func (ob *Observer) twins(t *track, r state.Report) []string {
+// twin warns of a machine that announces itself under the name of a host that is elsewhere.
+func (ob *Observer) twin(t *track, r state.Report) *problem.Problem {
 	ob.mu.Lock()
 	defer ob.mu.Unlock()
 	if hasMember(r) && t.heardAt.IsValid() && t.heardAt != r.Address {
@@ -197,24 +229,24 @@ func (ob *Observer) twins(t *track, r state.Report) []string {
 	if time.Since(t.twinHeard) > blindAfter || t.twin == r.Address {
 		return nil
 	}
-	return []string{fmt.Sprintf("the machine at %s also runs with the bundle of %s, and is ignored; stop it", t.twin, r.Name)}
+	return new(problem.SecondMachine.On(r.Name, "the machine at %s also runs with the bundle of %s, and is ignored", t.twin, r.Name))
 }
 
 // checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.
-func (ob *Observer) checkLink(ctx context.Context, t *track, h view.Host, d state.ClusterState) string {
+func (ob *Observer) checkLink(ctx context.Context, t *track, h view.Host, d state.ClusterState) *problem.Problem {
 	r := h.Report
 	if lagging := r.Phase == state.Running && r.Member != nil && !r.Member.Fresh; !lagging && r.Phase != state.NoData {
 		t.link.forget()
-		return ""
+		return nil
 	}
 	at := netip.AddrPortFrom(h.Address, d.Config.Ports.Peer)
 	_, err := t.link.ask(ctx, d.Timing().HostReport(), func(ctx context.Context) (rpc.None, error) {
 		return rpc.None{}, ob.client.Handshake(ctx, h.Name, at)
 	}, ob.clusterChanged)
 	if err == nil {
-		return ""
+		return nil
 	}
-	return agentapi.BrokenLink(ob.host.Name(), h.Name, "peer", at, err)
+	return new(agentapi.BrokenLink(ob.host.Name(), h.Name, "peer", at, err))
 }
 
 func (ob *Observer) stalled(t *track, r *state.Report) time.Duration {

@@ -43,9 +43,9 @@ func (l *Loop) updateState(ctx context.Context, o view.Observation, to state.Clu
 }
 
 // Change makes a user's change, between two steps and on a fresh observation.
-func (l *Loop) Change(ctx context.Context, c state.Change, admin bool) (state.ChangeReply, error) {
-	l.turn.Lock()
-	defer l.turn.Unlock()
+func (l *Loop) Change(ctx context.Context, c change.Request, admin bool) (state.ChangeReply, error) {
+	l.stepping.Lock()
+	defer l.stepping.Unlock()
 	o, err := l.observeAsLeader(ctx)
 	if err != nil {
 		return state.ChangeReply{}, err
@@ -68,8 +68,8 @@ func (l *Loop) Change(ctx context.Context, c state.Change, admin bool) (state.Ch
 
 // Serve takes the next step of a client's request, and reports whether that was the last.
 func (l *Loop) Serve(ctx context.Context, r state.Request) (last bool, err error) {
-	l.turn.Lock()
-	defer l.turn.Unlock()
+	l.stepping.Lock()
+	defer l.stepping.Unlock()
 	o, err := l.observeAsLeader(ctx)
 	if err != nil {
 		return false, err

@@ -3,12 +3,12 @@ package doctor
 import (
 	"context"
 	"crypto/x509"
-	"fmt"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 func (h Host) checkCertificates(_ context.Context, f *findings) {
@@ -17,21 +17,21 @@ func (h Host) checkCertificates(_ context.Context, f *findings) {
 	if root == nil {
 		return
 	}
-	const reissue = "write a new bundle with \"etcdpivot apply --reissue\", and install it"
-	issuer := checkPair(f, b.Issuer(), root, f.fail, reissue)
+
+	issuer := checkPair(f, b.Issuer(), root, f.fail, problem.IssuerInvalid)
 	if issuer == nil {
 		return
 	}
 	checkExpiry(f, pki.KindIssuer, issuer)
 	// The agent issues these as it starts, so they are wrong only if it runs.
-	report, cure := f.warn, "none is needed: the agent issues it again when it starts"
+	report := f.warn
 	if h.Agent != nil {
-		report, cure = f.fail, "make the bundle writable for the agent, which issues it again"
+		report = f.fail
 	}
-	checkPair(f, b.APIServerClient(), root, report, cure)
-	host := checkPair(f, b.Host(), root, report, cure)
+	checkPair(f, b.APIServerClient(), root, report, problem.LeafInvalid)
+	host := checkPair(f, b.Host(), root, report, problem.LeafInvalid)
 	if host != nil && h.address.IsValid() && host.VerifyHostname(h.address.String()) != nil {
-		report(fmt.Sprintf("%s names %v, and not this host's %s", b.Host().Cert, host.IPAddresses, h.address), cure)
+		report(problem.LeafInvalid.New("%s names %v, and not this host's %s", b.Host().Cert, host.IPAddresses, h.address))
 	}
 	if len(*f) == 0 {
 		f.ok("name %s; the host's runs until %s and renews itself, the issuer's until %s", h.address, day(host.NotAfter), day(issuer.NotAfter))
@@ -41,12 +41,11 @@ func (h Host) checkCertificates(_ context.Context, f *findings) {
 func checkAdmin(b *bundle.Bundle) (f findings) {
 	for _, job := range b.CronJobCertificate() {
 		if job.Problem != "" {
-			f.warn(job.Problem, job.Cure)
+			f.warn(job.AsProblem())
 		}
 	}
-	cure := pki.KindAdmin.Cure()
 	if root := checkRoot(&f, b.Dir); root != nil {
-		if admin := checkPair(&f, b.Admin(), root, f.fail, cure); admin != nil {
+		if admin := checkPair(&f, b.Admin(), root, f.fail, problem.AdminExpires); admin != nil {
 			if checkExpiry(&f, pki.KindAdmin, admin); len(f) == 0 {
 				f.ok("the administrator's runs until %s, the root until %s", day(admin.NotAfter), day(root.NotAfter))
 			}
@@ -58,25 +57,25 @@ func checkAdmin(b *bundle.Bundle) (f findings) {
 func checkRoot(f *findings, dir bundle.Dir) *x509.Certificate {
 	root, err := pki.ReadCert(dir.CAFile())
 	if err != nil {
-		f.failWith(err.Error(), "copy it from the rendered bundle again")
+		f.fail(problem.BundleDamaged.Of(err))
 		return nil
 	}
 	checkExpiry(f, pki.KindRoot, root)
 	return root
 }
 
-func checkPair(f *findings, files pki.Files, root *x509.Certificate, report func(cause, cure string), cure string) *x509.Certificate {
+func checkPair(f *findings, files pki.Files, root *x509.Certificate, report func(problem.Problem), invalid *problem.Kind) *x509.Certificate {
 	pair, err := files.Load()
 	if err != nil {
-		report(err.Error(), cure)
+		report(invalid.Of(err))
 		return nil
 	}
 	if now := fault.Now(); now.Before(pair.Cert().NotBefore) {
-		f.fail(fmt.Sprintf("%s is valid from %s, and this host's clock says %s", files.Cert, day(pair.Cert().NotBefore), day(now)), "set the clock")
+		f.fail(problem.ClockWrong.New("%s is valid from %s, and this host's clock says %s", files.Cert, day(pair.Cert().NotBefore), day(now)))
 		return nil
 	}
 	if _, err := pki.Verify(pair.Chain, root, x509.ExtKeyUsageAny); err != nil {
-		report(fmt.Sprintf("%s: %v", files.Cert, err), cure)
+		report(invalid.New("%s: %w", files.Cert, err))
 		return nil
 	}
 	return pair.Cert()
@@ -84,7 +83,7 @@ func checkPair(f *findings, files pki.Files, root *x509.Certificate, report func
 
 func checkExpiry(f *findings, kind pki.Kind, cert *x509.Certificate) {
 	if s := pki.Summarize(kind, cert); s.Problem != "" {
-		f.warn(s.Problem, s.Cure)
+		f.warn(s.AsProblem())
 	}
 }
 

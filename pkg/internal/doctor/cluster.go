@@ -5,10 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	planstatus "github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -38,14 +39,14 @@ func Examine(ctx context.Context, local Host, status api.Status, statusErr error
 	if statusErr != nil {
 		if self == "" || local.Bundle.State.Cluster.Known() && !local.runsStock(ctx) {
 			var f findings
-			cause, cure := splitCure(statusErr.Error(), "start etcdpivot on the hosts")
-			f.fail(cause, cure+"; before an install, run doctor on each host with its own bundle")
+			f.fail(problem.NoAgent.Of(statusErr).Hinting("Before an install, run doctor on each host with its own bundle"))
 			all = append(all, f.of("cluster", "agents")...)
 		}
 		return all
 	}
-	return slices.Concat(all, askAgents(ctx, local.Client, status),
-		checkUsage(ctx, local.Client, status).of("cluster", "usage"), checkBackups(status).of("cluster", "backups"), checkConditions(status).of("cluster", "conditions"))
+	all = slices.Concat(all, askAgents(ctx, local.Client, status), checkUsage(ctx, local.Client, status).of("cluster", "usage"))
+	return slices.Concat(all, problemsOf(status, all), checkBackups(status).of("cluster", planstatus.CheckBackups),
+		checkConditions(status).of("cluster", planstatus.CheckConditions))
 }
 
 // Unusable returns the findings for a bundle whose certificates cannot be used to call an agent.
@@ -57,7 +58,7 @@ func Unusable(local Host, why error) []api.Finding {
 		local.checkCertificates(context.Background(), &f)
 	}
 	if !slices.ContainsFunc(f, func(found api.Finding) bool { return found.Severity == api.SeverityError }) {
-		f.failWith(why.Error(), "copy the bundle again")
+		f.fail(problem.BundleDamaged.Of(why))
 	}
 	return f.of(cmp.Or(local.Bundle.HostName, "admin"), "certificates")
 }
@@ -65,26 +66,17 @@ func Unusable(local Host, why error) []api.Finding {
 func askAgents(ctx context.Context, client *agentapi.Client, status api.Status) (all []api.Finding) {
 	ctx, cancel := context.WithTimeout(ctx, checkupTimeout)
 	defer cancel()
-	silent := func(host, why string) {
-		var f findings
-		report := f.warn
-		if status.Stage == api.StageComplete {
-			report = f.fail
-		}
-		report(why, "start etcdpivot there, and let TCP through to its agent port")
-		all = append(all, f.of(host, "agents")...)
-	}
 	var contacts []agentapi.Contact
 	for _, h := range status.Hosts {
 		if h.Reachable {
 			contacts = append(contacts, agentapi.Contact{Host: h.Name, Where: h.Address.String()})
-		} else if !status.RunsStock(h.Name) {
-			silent(h.Name, strings.Join(h.Notes, "; "))
 		}
 	}
 	for answer := range agentapi.AskAll(ctx, client, contacts, agentapi.Checkup, rpc.None{}) {
-		if all = append(all, answer.Reply...); answer.Err != nil {
-			silent(answer.From.Host, "its agent does not answer: "+agentapi.StableError(answer.Err).Error())
+		all = append(all, answer.Reply...)
+		if answer.Err != nil {
+			slow := problem.HostUnresponsive.On(answer.From.Host, "its agent does not answer: %w", agentapi.StableError(answer.Err))
+			all = append(all, slow.Finding(planstatus.CheckAgents, severityAt(status.Stage)))
 		}
 	}
 	slices.SortStableFunc(all, func(a, b api.Finding) int { return cmp.Compare(a.Host, b.Host) })
@@ -107,48 +99,63 @@ func checkUsage(ctx context.Context, client *agentapi.Client, status api.Status)
 	}
 	switch {
 	case err != nil:
-		f.warn(fmt.Sprintf("%s cannot say what holds the space: %v", m.Name, agentapi.StableError(err)), "run doctor again when it is less busy")
+		f.warn(problem.UsageUnknown.New("%s cannot say what holds the space: %w", m.Name, agentapi.StableError(err)))
 	case m.InUseBytes*10 > m.QuotaBytes*7:
-		f.warn(cause, `delete what is not needed of that, or raise storage.quota with "etcdpivot apply"`)
+		f.warn(problem.QuotaNearlyFull.New("%s", cause))
 	default:
 		f.ok("%s", cause)
 	}
 	return f
 }
 
+// severityAt grades a host that does not answer, which is usual during an install.
+func severityAt(stage api.Stage) api.Severity {
+	if stage == api.StageComplete {
+		return api.SeverityError
+	}
+	return api.SeverityWarning
+}
+
+// problemsOf returns the problems of the status, but for those that the hosts' own checks have found.
+func problemsOf(status api.Status, found []api.Finding) (more []api.Finding) {
+	for _, p := range status.Problems {
+		if p.Check == planstatus.CheckAgents {
+			p.Severity = severityAt(status.Stage)
+		}
+		p.Host = cmp.Or(p.Host, "cluster")
+		known := func(f api.Finding) bool {
+			return f.Host == p.Host && f.Code == p.Code && (f.Severity == p.Severity || f.Severity == api.SeverityError)
+		}
+		if !slices.ContainsFunc(found, known) {
+			more = append(more, p)
+		}
+	}
+	return more
+}
+
+// checkBackups and checkConditions add what the status does not count as a problem.
 func checkBackups(status api.Status) (f findings) {
 	switch c := status.Condition(api.ConditionBackedUp); {
 	case c.Status == api.True:
 		f.ok("%s", c.Message)
 	case c.Reason == api.ReasonDisabled:
-		f.warn(c.Message, "none is needed if something else takes them")
-	case c.Status == api.False:
-		f.failWith(c.Message, "make backup.store writable for every node")
+		f.warn(problem.BackupsOff.New("%s", c.Message))
 	}
 	return f
 }
 
 func checkConditions(status api.Status) (f findings) {
-	const above = "see the findings of each host"
-	upToDate, sound := status.Condition(api.ConditionUpToDate), status.Is(api.ConditionAvailable) && !status.Is(api.ConditionDegraded)
-	switch why := status.Unhealthy(); {
-	case sound && upToDate.Reason == api.ReasonAdopting:
-		f.warn(upToDate.Message+": "+status.WaitingFor, `run "etcdpivot install" on each node that has not been taken over`)
-	case sound && upToDate.Reason == api.ReasonEjecting:
-		f.warn(upToDate.Message, `run "etcdpivot eject" on each node that has not been handed back`)
+	listed := slices.ContainsFunc(status.Problems, func(p api.Finding) bool {
+		return p.Check == planstatus.CheckConditions && p.Severity == severityAt(status.Stage)
+	})
+	switch why, reason := status.Unhealthy(), status.Condition(api.ConditionUpToDate).Reason; {
+	case listed, reason == api.ReasonAdopting, reason == api.ReasonEjecting:
 	case why == "":
 		f.ok("%s", status.Condition(api.ConditionAvailable).Message)
 	case status.Stage != api.StageComplete:
-		f.warn(why, "an install goes on by itself once that has come; if it does not, "+above)
+		f.warn(problem.InstallUnfinished.New("%s", why))
 	default:
-		f.fail(why, above)
+		f.fail(problem.Outdated.New("%s", why))
 	}
 	return f
-}
-
-func splitCure(message, fallback string) (cause, cure string) {
-	if i := strings.LastIndex(message, "; "); i >= 0 && !strings.HasSuffix(message, ")") {
-		return message[:i], message[i+2:]
-	}
-	return message, fallback
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
@@ -38,19 +39,8 @@ func (f *findings) ok(format string, args ...any) {
 	*f = append(*f, api.Finding{Severity: api.SeverityOK, Cause: fmt.Sprintf(format, args...)})
 }
 
-func (f *findings) warn(cause, cure string) {
-	*f = append(*f, api.Finding{Severity: api.SeverityWarning, Cause: cause, Cure: cure})
-}
-
-func (f *findings) fail(cause, cure string) {
-	*f = append(*f, api.Finding{Severity: api.SeverityError, Cause: cause, Cure: cure})
-}
-
-// failWith splits a message of the form "cause; cure", which the rest of the project words its errors in.
-func (f *findings) failWith(message, fallback string) {
-	cause, cure := splitCure(message, fallback)
-	f.fail(cause, cure)
-}
+func (f *findings) warn(p problem.Problem) { *f = append(*f, p.Finding("", api.SeverityWarning)) }
+func (f *findings) fail(p problem.Problem) { *f = append(*f, p.Finding("", api.SeverityError)) }
 
 func (f findings) of(host, check string) []api.Finding {
 	for i := range f {
@@ -117,7 +107,7 @@ func runCheck(ctx context.Context, check func(context.Context, *findings)) (f fi
 	select {
 	case f = <-done:
 	case <-time.After(checkLimit):
-		f.fail(fmt.Sprintf("the check did not finish within %s", checkLimit), "look for a hung disk or network file system under the paths in the config")
+		f.fail(problem.CheckHangs.New("the check did not finish within %s", checkLimit))
 	}
 	return f
 }
@@ -125,7 +115,7 @@ func runCheck(ctx context.Context, check func(context.Context, *findings)) (f fi
 func (h *Host) locate() (f findings) {
 	var err error
 	if h.record, _, err = h.Bundle.RecordFile().Read(); err != nil {
-		f.failWith(err.Error(), "make the file readable")
+		f.fail(problem.DiskUnusable.Of(err))
 	}
 	local, err := hostaddr.Read()
 	if err == nil {
@@ -133,9 +123,9 @@ func (h *Host) locate() (f findings) {
 	}
 	switch state := local.StateOf(h.address); {
 	case err != nil:
-		f.failWith(err.Error(), "bring the network up")
+		f.fail(problem.AddressMissing.Of(err))
 	case state != hostaddr.Stable:
-		f.warn(fmt.Sprintf("takes part as %s, which is %s and may expire", h.address, state), "give the host a stable address, and apply a config that names it")
+		f.warn(problem.AddressUnstable.New("takes part as %s, which is %s and may expire", h.address, state))
 	default:
 		f.ok("takes part as %s", h.address)
 	}

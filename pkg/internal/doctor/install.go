@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,6 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/image"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/install"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // checkInstall reports any conflict that install would refuse, and otherwise checks the files that install has written.
@@ -20,7 +20,7 @@ func (h Host) checkInstall(f *findings) {
 	runsElsewhere := h.record.Address.IsValid() && !h.Bundle.Is(h.Bundle.Config().Paths.Assets)
 	if h.Agent == nil && !runsElsewhere {
 		if err := install.Conflict(h.Bundle, "/"); err != nil {
-			f.failWith(err.Error(), "run doctor as root")
+			f.fail(problem.DiskUnusable.Of(err))
 			return
 		}
 	}
@@ -29,17 +29,17 @@ func (h Host) checkInstall(f *findings) {
 
 func (h Host) checkWorkloads(f *findings) {
 	missing, installed := h.workloads()
-	report, cure := f.fail, `run "etcdpivot install" on this host, which writes it again`
+	report := f.fail
 	switch {
 	case installed:
 	case h.record.Address.IsValid() && h.Bundle.Is(h.Bundle.Config().Paths.Assets):
 		// A host that has lost all its files looks like one that never had any.
-		report, cure = f.warn, "unless you start etcdpivot yourself, "+cure
+		report = f.warn
 	default:
 		return
 	}
 	for _, file := range missing {
-		report(file+" is missing, so nothing starts that part of etcdpivot", cure)
+		report(problem.WorkloadMissing.New("%s is missing, so nothing starts that part of etcdpivot", file))
 	}
 }
 
@@ -67,27 +67,23 @@ func (h Host) checkImages(ctx context.Context) (f findings) {
 	if _, installed := h.workloads(); !installed || len(images) == 0 {
 		return nil
 	}
-	const (
-		risk     = "the kubelet may delete an image while no pod uses it"
-		registry = "put the image in a registry"
-	)
+	const risk = "the kubelet may delete an image while no pod uses it"
 	version, pins, err := image.Containerd(ctx)
 	if err != nil {
-		f.warn(fmt.Sprintf("%s, and containerd cannot be asked whether ours is pinned: %v", risk, err),
-			"with another runtime, pin it there (CRI-O has pinned_images), or "+registry)
+		f.warn(problem.CannotPin.New("%s, and containerd cannot be asked whether ours is pinned: %w", risk, err).With(image.PinningVersions))
 		return f
 	}
 	if !pins {
-		f.warn(fmt.Sprintf("%s, and containerd %s cannot pin one", risk, version), "upgrade containerd to "+image.PinningVersions+", or "+registry)
+		f.warn(problem.CannotPin.New("%s, and containerd %s cannot pin one", risk, version).With(image.PinningVersions))
 	}
 	for _, name := range images {
 		switch present, pinned, err := image.Find(ctx, name); {
 		case err != nil:
-			f.warn(fmt.Sprintf("containerd cannot be asked for %s: %v", name, err), "check that containerd runs")
+			f.warn(problem.CannotPin.New("containerd cannot be asked for %s: %w", name, err).With(image.PinningVersions))
 		case !present:
-			f.warn("containerd has no image "+name+", and no registry serves it", `import the archive of "etcdpivot image save", and run "`+image.PinCommand(name)+`"`)
+			f.warn(problem.ImageMissing.New("containerd has no image %s, and no registry serves it", name).With(image.PinCommand(name)))
 		case !pinned:
-			f.warn(name+" is not pinned, and "+risk, `run "`+image.PinCommand(name)+`"`)
+			f.warn(problem.ImageUnpinned.New("%s is not pinned, and %s", name, risk).With(image.PinCommand(name)))
 		case pins:
 			f.ok("%s is pinned", name)
 		}

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 )
 
@@ -36,12 +36,12 @@ func (h Host) checkManifests(_ context.Context, f *findings) {
 		if data, err := os.ReadFile(path); err != nil || yaml.Unmarshal(data, &pod) != nil || pod.Kind != "Pod" {
 			continue
 		}
-		cure := "move it out of " + cfg.Paths.Manifests + ", where the kubelet loads every file whatever its name ends in"
+
 		switch ours := slices.Contains(append(render.NodeNames[:], render.GatewayName), pod.Name); {
 		case ours && (entry.Name() != pod.Name+".yaml" || cfg.Runtime != api.RuntimeStaticPod):
-			f.fail(fmt.Sprintf("%s also defines the pod %s, and may run in its place", path, pod.Name), cure)
+			f.fail(problem.RivalManifest.New("%s also defines the pod %s, and may run in its place", path, pod.Name).With(cfg.Paths.Manifests))
 		case pod.Name == "etcd" || pod.Labels["component"] == "etcd":
-			f.fail(path+" runs another etcd, which competes for the ports", cure)
+			f.fail(problem.RivalManifest.New("%s runs another etcd, which competes for the ports", path).With(cfg.Paths.Manifests))
 		}
 	}
 	if len(*f) == 0 {
@@ -55,10 +55,10 @@ func (h Host) checkAPI(ctx context.Context, f *findings) {
 	if !cfg.Publish.On() {
 		return
 	}
-	const anyHost = "none is needed if another host has access, or the API is still to come"
+	const anyHost = "Nothing is needed if another host has access, or the API is still to come"
 	access, err := publisher.Connect(h.Kubeconfig, h.Bundle.PublisherTokenFile(), cfg)
 	if err != nil {
-		f.warn(splitCure(err.Error(), anyHost))
+		f.warn(problem.NoAPIAccess.Of(err).Hinting(anyHost))
 		return
 	}
 	if cert := access.Certificate(); cert != nil {
@@ -69,10 +69,9 @@ func (h Host) checkAPI(ctx context.Context, f *findings) {
 	missing, err := missingRights(ctx, access, cfg)
 	switch {
 	case err != nil:
-		f.warn(splitCure(access.Explain(err), anyHost))
+		f.warn(problem.NoAPIAccess.Of(access.Explain(err)).Hinting(anyHost))
 	case len(missing) > 0:
-		f.fail(fmt.Sprintf("%s may not %s", h.Kubeconfig, strings.Join(missing, ", ")),
-			"apply the rendered manifests/rbac.yaml, and use a kubeconfig of the group "+publisher.Group)
+		f.fail(problem.PublishForbidden.New("%s may not %s", h.Kubeconfig, strings.Join(missing, ", ")).With(publisher.Group))
 	default:
 		f.ok("%s has every right that publishing needs", h.Kubeconfig)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -21,6 +20,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
@@ -36,7 +36,7 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 	for _, port := range []struct {
 		name   string
 		at     netip.AddrPort
-		report func(cause, cure string)
+		report func(problem.Problem)
 	}{
 		{"client", netip.AddrPortFrom(h.address, ports.Client), f.fail},
 		{"peer", netip.AddrPortFrom(h.address, ports.Peer), f.fail},
@@ -47,8 +47,8 @@ func (h Host) checkPorts(_ context.Context, f *findings) {
 	} {
 		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(port.at))
 		if err != nil {
-			port.report(fmt.Sprintf("the %s port %s cannot be opened: %v", port.name, port.at, agentapi.StableError(err)),
-				"unless etcdpivot holds it, stop the program that does (ss -ltnp names it), or change ports."+port.name)
+			taken := problem.PortTaken.New("the %s port %s cannot be opened: %w", port.name, port.at, agentapi.StableError(err))
+			port.report(taken.With("ports." + port.name))
 			continue
 		}
 		_ = l.Close()
@@ -81,19 +81,19 @@ func (h Host) checkLink(ctx context.Context, f *findings, name string, at netip.
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	err := h.Client.Handshake(ctx, name, at)
-	cause := fmt.Sprintf("%s cannot reach the peer port of %s at %s: %v", h.Bundle.HostName, name, at, err)
-	cure := fmt.Sprintf("check that %s is up with its own bundle, and that the firewall lets TCP port %d through", name, at.Port())
+	broken := agentapi.BrokenLink(h.Bundle.HostName, name, "peer", at, err)
+	unlessDown := broken.Hinting("Also check that " + name + " is up, with its own bundle")
 	switch installed := h.Bundle.State.Installed; {
 	case err == nil:
 		f.ok("reaches the peer port of %s", name)
 	case errors.Is(err, syscall.ECONNREFUSED) && !installed:
 		f.ok("reaches %s, whose peer port is not open yet", name)
 	case errors.Is(err, agentapi.ErrLargePackets):
-		f.fail(cause, "give both hosts, and every switch and tunnel between them, the same MTU")
+		f.fail(broken)
 	case h.Agent == nil && !installed:
-		f.warn(cause, cure)
+		f.warn(unlessDown)
 	default:
-		f.fail(cause, cure)
+		f.fail(unlessDown)
 	}
 }
 
@@ -107,7 +107,7 @@ func (h Host) checkClocks(ctx context.Context, f *findings) {
 		}
 		compared++
 		if skew := answer.Reply.Clock.Sub(fault.Now()); skew.Abs() > view.MaxSkew {
-			f.warn(fmt.Sprintf("the clock of %s is %s", answer.Reply.Name, status.DescribeSkew(skew)), "run a time service, such as chrony, on every host")
+			f.warn(problem.ClockWrong.New("the clock of %s is %s", answer.Reply.Name, status.DescribeSkew(skew)))
 		}
 	}
 	if len(*f) == 0 && compared > 0 {
@@ -125,8 +125,7 @@ func (h Host) checkVersion(ctx context.Context, f *findings) {
 		f.ok("%s etcd %s", source, version)
 		return
 	}
-	f.fail(fmt.Sprintf("%s etcd %s, whose watch progress is unsound, so kube-apiserver's cache could serve stale lists", source, version),
-		"stop that etcd; versions from 3.4.31 and 3.5.13 on are sound")
+	f.fail(problem.UnsoundEtcd.New("%s etcd %s, whose watch progress is unsound, so kube-apiserver's cache could serve stale lists", source, version))
 }
 
 func (h Host) askVersion(ctx context.Context) (string, error) {

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/survey"
 )
@@ -24,10 +24,10 @@ const (
 )
 
 func (h Host) checkData(ctx context.Context, f *findings) {
-	const retry = "the agent goes on by itself once that has changed"
+
 	if r := h.Agent; r != nil {
 		if r.Phase == state.Blocked {
-			f.failWith(r.Problem, retry)
+			f.fail(problem.Reported(r.Obstacle))
 		} else {
 			f.ok("%s is in the agent's care, whose phase is %s", h.Dir.Data, r.Phase)
 		}
@@ -37,9 +37,9 @@ func (h Host) checkData(ctx context.Context, f *findings) {
 	facts.SetAsideLabel, _, _ = h.Bundle.SetAsideFile().Read()
 	switch v := host.Decide(survey.Hosts(ctx, facts, h.Client, h.Join)); v.Action {
 	case host.Refuse:
-		f.failWith(v.Why, retry)
+		f.fail(problem.HostBlocked.Of(v.Why))
 	case host.Wait:
-		f.warn(splitCure(v.Why, "start the other hosts"))
+		f.warn(problem.AwaitsOtherHosts.Of(v.Why))
 	default:
 		f.ok("the verdict is to %s: %s", v.Action, v.Why)
 	}
@@ -58,12 +58,12 @@ func (h Host) checkSpace(_ context.Context, f *findings) {
 		}
 		switch free, err := datadir.Free(root); {
 		case err != nil:
-			f.fail(fmt.Sprintf("%s: %v", root, err), "check its disk")
+			f.fail(problem.DiskUnusable.New("%s: %w", root, err))
 		case free < datadir.MinFree:
-			f.fail(fmt.Sprintf("%s has %s free, and etcd stops when its disk is full", root, free), h.Dir.SetAsideRoomOn(root).Cure("make room now"))
+			f.fail(problem.DiskFull.New("%s has %s free, and etcd stops when its disk is full", root, free).Hinting(h.Dir.SetAsideRoomOn(root).Hint()))
 		case free < want:
-			f.warn(fmt.Sprintf("%s has %s free, and a full database with its copy would take %s", root, free, want),
-				h.Dir.SetAsideRoomOn(root).Cure("make room, or lower storage.quota"))
+			small := problem.DiskTooSmall.New("%s has %s free, and a full database with its copy would take %s", root, free, want)
+			f.warn(small.Hinting(h.Dir.SetAsideRoomOn(root).Hint()))
 		default:
 			f.ok("%s has %s free", root, free)
 		}
@@ -75,9 +75,9 @@ func (h Host) checkFsync(_ context.Context, f *findings) {
 	dir := datadir.NearestExisting(roots[len(roots)-1])
 	switch p99, err := measureFsync(dir); {
 	case err != nil:
-		f.fail(fmt.Sprintf("cannot write in %s: %v", dir, err), "make it writable, and check its disk")
+		f.fail(problem.DiskUnusable.New("cannot write in %s: %w", dir, err))
 	case p99 > fsyncLimit:
-		f.warn(fmt.Sprintf("the 99th percentile in %s is %s, and etcd wants under %s", dir, p99, fsyncLimit), "put storage.dataDir or storage.walDir on an SSD that nothing else keeps busy")
+		f.warn(problem.SlowFsync.New("the 99th percentile in %s is %s, and etcd wants under %s", dir, p99, fsyncLimit))
 	default:
 		f.ok("the 99th percentile in %s is %s", dir, p99)
 	}

@@ -4,10 +4,11 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
-	"fmt"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // Kind is a certificate's place in a bundle.
@@ -35,21 +36,21 @@ func (k Kind) warnBefore() time.Duration {
 	return year
 }
 
-// Cure says how a certificate of this kind is replaced.
-func (k Kind) Cure() string {
+// Problem is the kind of problem that a certificate of this kind has when it must be replaced.
+func (k Kind) Problem() *problem.Kind {
 	switch k {
 	case KindRoot:
-		return `run "etcdpivot certs rotate --root" with the admin bundle`
+		return problem.RootExpires
 	case KindAdmin:
-		return `run "etcdpivot certs rotate --admin"`
+		return problem.AdminExpires
 	case KindIssuer:
-		return `run "etcdpivot certs rotate --issuers" with the admin bundle`
+		return problem.IssuerExpires
 	case KindPublisher:
-		return `replace the kubeconfig that the host publishes with, for instance by "kubeadm kubeconfig user"`
+		return problem.PublisherCertificateExpires
 	case KindCronJob:
-		return `run "etcdpivot render" again, and apply manifests/backup-secret.yaml`
+		return problem.CronJobCertificateExpires
 	}
-	return "start the host's agent, which issues it again, and keep its bundle writable"
+	return problem.LeafInvalid
 }
 
 // Summary describes a certificate for users.
@@ -61,9 +62,10 @@ type Summary struct {
 	// RenewsAt is set for the certificates that a host renews itself.
 	RenewsAt time.Time `json:"renewsAt,omitzero"`
 	Expired  bool      `json:"expired"`
-	// Problem and Cure are set if it is unreadable, has expired, or expires soon and is not renewed automatically.
-	Problem string `json:"problem,omitempty"`
-	Cure    string `json:"cure,omitempty"`
+	// Code, Problem and Cure are set if it is unreadable, has expired, or expires soon and is not renewed automatically.
+	Code    api.ProblemCode `json:"code,omitempty"`
+	Problem string          `json:"problem,omitempty"`
+	Cure    string          `json:"cure,omitempty"`
 }
 
 // Summarize describes a certificate as of now.
@@ -74,16 +76,26 @@ func Summarize(kind Kind, cert *x509.Certificate) Summary {
 		s.RenewsAt = RenewsAt(cert).UTC()
 	}
 	switch day := s.NotAfter.Format(time.DateOnly); {
+	case s.Expired && kind == KindIssuer:
+		// No one can reach the host any more.
+		return s.Having(problem.IssuerExpired.New("the %s certificate expired on %s", kind, day))
 	case s.Expired:
-		s.Problem, s.Cure = fmt.Sprintf("the %s certificate expired on %s", kind, day), kind.Cure()
-		if kind == KindIssuer {
-			// No one can reach the host any more.
-			s.Cure = `run "etcdpivot render" again, and install the host's bundle`
-		}
+		return s.Having(kind.Problem().New("the %s certificate expired on %s", kind, day))
 	case s.RenewsAt.IsZero() && cert.NotAfter.Sub(fault.Now()) < kind.warnBefore():
-		s.Problem, s.Cure = fmt.Sprintf("the %s certificate runs only until %s", kind, day), kind.Cure()
+		return s.Having(kind.Problem().New("the %s certificate runs only until %s", kind, day))
 	}
 	return s
+}
+
+// Having returns the summary with that problem.
+func (s Summary) Having(p problem.Problem) Summary {
+	s.Code, s.Problem, s.Cure = p.Kind.Code, p.Cause(), p.Cure()
+	return s
+}
+
+// AsProblem returns the problem of a summary that has one.
+func (s Summary) AsProblem() problem.Problem {
+	return problem.Reported(api.Finding{Code: s.Code, Cause: s.Problem, Cure: s.Cure})
 }
 
 // Warning joins the problem and its cure. It is empty if there is none.
@@ -91,5 +103,5 @@ func (s Summary) Warning() string {
 	if s.Problem == "" {
 		return ""
 	}
-	return s.Problem + "; " + s.Cure
+	return s.AsProblem().Error()
 }

@@ -1,11 +1,11 @@
 package plan
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -20,34 +20,47 @@ func disarm(o view.Observation) []Step {
 	return steps
 }
 
-// RiskOfDisarming requires room on every running member, because any member that lacks it would raise the alarm again.
-func RiskOfDisarming(o view.Observation, alarm state.Alarm) error {
+// riskOfDisarming requires room on every running member, because any member that lacks it would raise the alarm again.
+func riskOfDisarming(o view.Observation, alarm state.Alarm) error {
 	if alarm.Kind == state.Corrupt {
 		return riskOfLiftingCorrupt(o)
 	}
 	for _, s := range o.MembersWhere(o.MustWaitFor) {
 		switch {
 		case !s.Healthy:
-			return fmt.Errorf("NOSPACE cannot be lifted while %s", o.Describe(s.Host))
+			return fmt.Errorf("NOSPACE cannot be lifted while %w", o.Diagnose(s.Host))
 		case /* guard: room */ !s.Report.ReachesQuotaPercent(s.Report.Size, disarmBelow):
-		case wantsDefrag(o, s) && whyNoDefragSpace(s) != "" && !compactsForAlarm(o):
-			return errors.New("NOSPACE cannot be lifted because " + whyNoDefragSpace(s))
+		case wantsDefrag(o, s) && whyNoDefragSpace(s) != nil && !compactsForAlarm(o):
+			return problem.NoRoomForCopy.Of(whyNoDefragSpace(s)).After("NOSPACE cannot be lifted because ")
 		case compactsForAlarm(o) || o.Count(func(s view.MemberState) bool { return wantsDefrag(o, s) })+o.Count(o.OutdatedSettings) > 0:
 			return fmt.Errorf("NOSPACE cannot be lifted until %s has room", s.Name)
 		default:
-			return errors.New(whyFull(o, s))
+			return whyFull(o, s)
 		}
 	}
 	return nil
 }
 
-func whyFull(o view.Observation, s view.MemberState) string {
+func whyFull(o view.Observation, s view.MemberState) error {
 	why := fmt.Sprintf("NOSPACE cannot be lifted because %s holds %s of its quota of %s", s.Name, s.Report.Size, s.Report.Settings.Quota)
 	if prefixes := o.Store().Prefixes; len(prefixes) > 0 {
 		why += ", most of it under " + state.DescribePrefixes(prefixes)
 	}
 	if m := o.State.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
-		return why + `; automatic maintenance is off, so run "etcdpivot defrag", or raise storage.quota with "etcdpivot apply"`
+		return problem.MaintenanceOff.On(s.Name, "%s, and automatic maintenance is off", why)
 	}
-	return why + `; that is live data, so raise storage.quota with "etcdpivot apply", or delete keys`
+	return problem.QuotaFull.On(s.Name, "%s", why)
+}
+
+// AlarmProblem describes an active alarm, and what keeps it from being lifted.
+func AlarmProblem(o view.Observation, kind state.AlarmKind) problem.Problem {
+	general, refuses := problem.NoSpace, "etcd refuses writes"
+	if kind == state.Corrupt {
+		general, refuses = problem.Corrupt, refuses+" because it has found that the members' data differs"
+	}
+	alarm, _ := o.Alarm(kind)
+	if risk := riskOfDisarming(o, alarm); risk != nil {
+		return general.Blaming(risk).After(refuses + ": ")
+	}
+	return general.New("%s", refuses).Brief()
 }

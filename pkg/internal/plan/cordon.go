@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
@@ -19,21 +18,16 @@ func RejoinsCordoned(o view.Observation, s view.MemberState) bool {
 // riskOfPromotingCordoned lets a cordoned host have its vote back, if that leaves the quorum as it is. The other voters
 // then need the host no more than before.
 func riskOfPromotingCordoned(o view.Observation, s view.MemberState) error {
-	switch t := CountVoters(o); {
+	switch t := view.Votes(o); {
 	case !o.Cordoned(s):
 	case !RejoinsCordoned(o, s):
 		return fmt.Errorf("%s is cordoned, and is promoted only after that", s.Name)
-	case /* guard: promote-cordoned */ quorum.Majority(t.voters+1) > quorum.Majority(t.voters), t.spare() < 0:
+	case /* guard: promote-cordoned */ quorum.Majority(len(t)+1) > t.Majority(), !t.Holds():
 		return fmt.Errorf("%s is cordoned, and is promoted only once the other voters are a quorum without it", s.Name)
 	case s.Report.Cordon != o.State.Cordon.Serial:
 		return fmt.Errorf("%s is cordoned, and would take clients if it were promoted now", s.Name)
 	}
 	return nil
-}
-
-// DescribeCordon tells someone whom the cordon holds up how it ends.
-func DescribeCordon(c state.Cordon) string {
-	return fmt.Sprintf(`%s is cordoned until %s; "etcdpivot uncordon %[1]s" ends that`, c.Host, c.Until.Format(time.RFC3339))
 }
 
 // RiskOfSwitchingOff says why the cluster cannot spare the host now, even once it is drained. It judges the other members by
@@ -42,7 +36,7 @@ func RiskOfSwitchingOff(o view.Observation, host string) error {
 	s, member := o.MemberOn(host)
 	switch d := o.State; {
 	case /* guard: one-cordon */ d.Cordon != nil && d.Cordon.Host != host:
-		return errors.New(DescribeCordon(*d.Cordon))
+		return view.CordonProblem(*d.Cordon)
 	case !d.Installed:
 		return errors.New("the install is not complete")
 	case len(view.MembershipChanges(o)) > 0:
@@ -52,15 +46,16 @@ func RiskOfSwitchingOff(o view.Observation, host string) error {
 	case o.InDispute():
 		return view.RiskInDispute(o)
 	case s.Busy():
-		return errors.New(o.Describe(s.Host))
+		return o.Diagnose(s.Host)
 	}
-	for _, other := range o.Voters() {
-		if other.Name != host && /* guard: cordon-others */ !other.InFullService() {
-			return fmt.Errorf("%s cannot be spared while %s", host, o.Describe(other.Host))
-		}
+	disrupted := func(other view.MemberState) bool {
+		return other.Name != host && /* guard: cordon-others */ !other.InFullService()
 	}
-	if t := CountVoters(o); member && !s.Learner && /* guard: cordon-quorum */ t.voters-1 < quorum.Majority(t.voters) {
-		return fmt.Errorf("%s cannot be spared: the other voters of these %d are no quorum", host, t.voters)
+	if other, found := view.Blocker(o, s.ID, disrupted); found {
+		return fmt.Errorf("%s cannot be spared while %w", host, o.Diagnose(other.Host))
+	}
+	if all := view.VotesBy(o, func(view.MemberState) bool { return true }); member && !s.Learner && /* guard: cordon-quorum */ !all.Stopping(uint64(s.ID)).Holds() {
+		return fmt.Errorf("%s cannot be spared: the other voters of these %d are no quorum", host, len(all))
 	}
 	return nil
 }

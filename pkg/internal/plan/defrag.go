@@ -2,10 +2,12 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -43,23 +45,24 @@ func wantsDefrag(o view.Observation, s view.MemberState) bool {
 	return o.State.Installed && o.InWindow && free >= cfg.MinFree && free*100 >= m.Size*api.Size(cfg.FreePercent)
 }
 
-func whyNoDefragSpace(s view.MemberState) string {
+func whyNoDefragSpace(s view.MemberState) error {
 	return WhyNoDefragSpace(s.Name, s.Report.InUse, s.Report.Store.DiskFree, s.Host.Report.SetAside)
 }
 
 // DefragSpaceNeeded is the free disk space that a defragmentation takes.
 func DefragSpaceNeeded(inUse api.Size) api.Size { return inUse + copyMargin }
 
-// WhyNoDefragSpace says why a disk cannot hold the copy that a defragmentation makes, or returns "".
-func WhyNoDefragSpace(host string, inUse, diskFree api.Size, aside state.SetAside) string {
+// WhyNoDefragSpace says why a disk cannot hold the copy that a defragmentation makes, or returns nil.
+func WhyNoDefragSpace(host string, inUse, diskFree api.Size, aside state.SetAside) error {
 	if need := DefragSpaceNeeded(inUse); diskFree < need {
-		return fmt.Sprintf("%s cannot be defragmented: its disk has %s free and the copy needs %s; %s", host, diskFree, need, aside.Cure("make room there"))
+		return problem.NoRoomForCopy.On(host, "%s cannot be defragmented: its disk has %s free and the copy needs %s",
+			host, diskFree, need).Hinting(aside.Hint())
 	}
-	return ""
+	return nil
 }
 
 func defragTask(o view.Observation, s view.MemberState) maintenanceTask {
-	if !wantsDefrag(o, s) || whyNoDefragSpace(s) != "" {
+	if !wantsDefrag(o, s) || whyNoDefragSpace(s) != nil {
 		return maintenanceTask{}
 	}
 	store, asked := s.Report.Store, cmp.Or(o.State.Defrag, &state.DefragRequest{})
@@ -67,11 +70,11 @@ func defragTask(o view.Observation, s view.MemberState) maintenanceTask {
 	failed, anyFailed := o.FindMember(func(s view.MemberState) bool { return s.Report != nil && s.Report.Store.Defrag.Failure != "" })
 	switch {
 	case anyFailed:
-		task.prerequisite = Wait{fmt.Sprintf("defragmentation has stopped because it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
+		task.prerequisite = Wait{fmt.Errorf("defragmentation has stopped because it failed on %s: %s", failed.Name, failed.Report.Store.Defrag.Failure)}
 	case store.Compacting:
-		task.prerequisite = Wait{s.Name + " is compacting"}
+		task.prerequisite = Wait{errors.New(s.Name + " is compacting")}
 	case store.Compacted < askedRevision(o), compactsForAlarm(o):
-		task.prerequisite = Wait{"the history is compacted first"}
+		task.prerequisite = Wait{errors.New("the history is compacted first")}
 	}
 	return task
 }
@@ -87,7 +90,7 @@ func finishDefrag(o view.Observation) []Step {
 	var steps []Step
 	pending := false
 	for _, s := range o.MembersWhere(o.MustWaitFor) {
-		if wantsDefrag(o, s) && whyNoDefragSpace(s) != "" {
+		if wantsDefrag(o, s) && whyNoDefragSpace(s) != nil {
 			steps = append(steps, Wait{whyNoDefragSpace(s)})
 		} else if wantsDefrag(o, s) || !s.Healthy || !s.Learner && !s.Serving() {
 			pending = true

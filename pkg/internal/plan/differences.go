@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -95,13 +96,13 @@ func awaitsReplacement(o view.Observation, found state.Difference) bool {
 
 // RiskOfReplacing is the check of an outvoted member's removal. Fault tolerance may drop, as when an operator removes it.
 func RiskOfReplacing(o view.Observation, s view.MemberState) error {
-	byHand := fmt.Sprintf(`run "etcdctl member remove %s"`, s.ID)
+
 	kept := o.State.Keeps(s.Name)
 	for _, earlier := range o.State.Differences {
 		switch _, member := o.MemberByID(earlier.Member); {
 		case !earlier.Outvoted || member:
 		case /* guard: damaged-twice */ earlier.Host == s.Name && kept:
-			return fmt.Errorf("%s has been damaged twice, so suspect its disk or memory; replace the machine, or to give it another member, %s", s.Name, byHand)
+			return problem.DamagedTwice.On(s.Name, "%s has been damaged twice, so suspect its disk or memory", s.Name).With(s.ID.String())
 		// A member that is down does not wait: it has no vote to keep, and etcd would let no new member join beside it.
 		case awaitsReplacement(o, earlier) && s.Healthy:
 			return fmt.Errorf("%s is replaced after %s", s.Name, earlier.Host)
@@ -109,14 +110,15 @@ func RiskOfReplacing(o view.Observation, s view.MemberState) error {
 	}
 	switch {
 	case /* guard: replace-in-rollout */ rollingOut(o):
-		return fmt.Errorf("%s is not replaced while the nodes run different releases or pods, because either may be at fault; finish or undo the upgrade, or %s", s.Name, byHand)
+		return problem.DamagedInUpgrade.On(s.Name, "%s is not replaced while the nodes run different releases or pods, because either may be at fault",
+			s.Name).With(s.ID.String())
 	case s.ID == o.Leader:
 		return fmt.Errorf("%s still leads", s.Name)
 	case s.MayHaveClients():
 		return fmt.Errorf("%s may still have clients", s.Name)
 	case kept && s.Report != nil && s.Report.Store.DiskFree < DefragSpaceNeeded(o.DataSize()):
-		return fmt.Errorf("%s needs %s free for a new member beside the damaged data; %s",
-			s.Name, DefragSpaceNeeded(o.DataSize()), s.Host.Report.SetAside.Cure("make room there"))
+		return problem.NoRoomForCopy.On(s.Name, "%s needs %s free for a new member beside the damaged data",
+			s.Name, DefragSpaceNeeded(o.DataSize())).Hinting(s.Host.Report.SetAside.Hint())
 	}
 	return riskOfRemovingByHand(o, s)
 }
@@ -145,13 +147,4 @@ func riskOfLiftingCorrupt(o view.Observation) error {
 		return fmt.Errorf("CORRUPT is lifted once %s agrees with the majority, or is out of service", s.Name)
 	}
 	return nil
-}
-
-// WhyCorrupt describes an active CORRUPT alarm, and what keeps it from being lifted.
-func WhyCorrupt(o view.Observation) error {
-	const refuses = "etcd refuses writes because it has found that the members' data differs"
-	if risk := riskOfLiftingCorrupt(o); risk != nil {
-		return fmt.Errorf("%s: %w", refuses, risk)
-	}
-	return errors.New(refuses)
 }

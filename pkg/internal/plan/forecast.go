@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -18,7 +19,7 @@ const maxForecast = 400
 // Its error is what would stop it.
 func Forecast(o view.Observation, to state.ClusterState) ([]Step, error) {
 	if !o.Quorum {
-		return nil, errors.New(view.WhyNoQuorum(o))
+		return nil, view.WhyNoQuorum(o)
 	}
 	old := o.State
 	o = After(o, UpdateState{To: to})
@@ -38,7 +39,7 @@ func Forecast(o view.Observation, to state.ClusterState) ([]Step, error) {
 		switch joining := o.In(h, state.Starting) || o.In(h, state.Running); {
 		case joining && !member && to.Wants(h.Name):
 			o.Update(h.Name, func(r *state.Report) { r.Phase, r.Member = state.NoData, nil })
-		case joining && s.Learner && !s.Healthy && h.BrokenLink == "" && h.Stalled < view.DeadAfter:
+		case joining && s.Learner && !s.Healthy && h.BrokenLink == nil && h.Stalled < view.DeadAfter:
 			o = After(o, Join{targetOf(s)})
 		}
 	}
@@ -70,7 +71,7 @@ func Forecast(o view.Observation, to state.ClusterState) ([]Step, error) {
 			if hasChangedNodesFrom(o, old) || !to.Installed && to.Vacancies() > 0 {
 				return steps, nil
 			}
-			return steps, errors.New(wait.Why)
+			return steps, cmp.Or(wait.Why, errors.New("no step leads there"))
 		}
 		if !routine(step) {
 			steps = append(steps, step)

@@ -23,7 +23,7 @@ func joiners(o view.Observation) []view.Host {
 	for _, n := range nodes {
 		h := o.Host(n.Name)
 		// Behind a broken link a learner could never catch up, and would slow every other join.
-		if _, member := o.MemberOn(n.Name); !member && o.In(h, state.NoData) && h.BrokenLink == "" && o.TooOld(h) == nil {
+		if _, member := o.MemberOn(n.Name); !member && o.In(h, state.NoData) && h.BrokenLink == nil && o.TooOld(h) == nil {
 			hosts = append(hosts, h)
 		}
 	}
@@ -81,13 +81,13 @@ func AwaitNodes(o view.Observation) []Step {
 	var steps []Step
 	for _, n := range o.State.Config.Nodes {
 		if s, _ := o.MemberOn(n.Name); !s.Serving() {
-			steps = append(steps, Wait{o.Describe(o.Host(n.Name))})
+			steps = append(steps, Wait{o.Diagnose(o.Host(n.Name))})
 		} else if unnamed(o, s) {
-			steps = append(steps, Wait{"etcd has yet to list " + n.Name + " by its name"})
+			steps = append(steps, Wait{errors.New("etcd has yet to list " + n.Name + " by its name")})
 		}
 	}
 	if o.State.Vacancies() > 0 {
-		steps = append(steps, Wait{view.DescribeVacancies(o)})
+		steps = append(steps, Wait{view.VacancyProblem(o)})
 	}
 	return steps
 }

@@ -2,7 +2,7 @@ package plan
 
 import "github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 
-// Relief returns the step that takes leadership off that host's member if it limps, and the observation that it is to be carried out with.
+// Relief returns the step that takes leadership off that host's member if it is slow, and the observation that it is to be carried out with.
 //
 // It is no rule of Next, because under a slow leader the freshness proofs take longer than a report waits, and then no rule runs.
 // A proof of the last few seconds will do here: a member that no longer leads refuses the step, and a transfer risks no quorum.
@@ -21,5 +21,5 @@ func Relief(o view.Observation, host string) (_ view.Observation, step MoveLeade
 	step = MoveLeader{to}
 	// The hand-over and a migration move leadership for reasons of their own.
 	settled := o.State.Installed && o.State.Migration == nil && o.State.Wants(to.Host)
-	return o, step, settled && leader.Name == host && leader.Slow() && found && !successor.Slow() && whyBlocked(o, step) == ""
+	return o, step, settled && leader.Name == host && leader.Slow() && found && !successor.Slow() && whyBlocked(o, step) == nil
 }

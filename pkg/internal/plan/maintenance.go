@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
@@ -55,18 +56,18 @@ func maintain(o view.Observation) []Step {
 // requireLatestConfig delays a task until the host has the latest config. With an older one, the task would repeat forever.
 func requireLatestConfig(o view.Observation, task maintenanceTask, s view.MemberState) maintenanceTask {
 	if /* guard: host-has-config */ o.State.Newer(s.Host.Report.EffectiveState()) {
-		task.prerequisite, task.needsOperator = Wait{s.Name + " does not have the latest config yet"}, true
+		task.prerequisite, task.needsOperator = Wait{errors.New(s.Name + " does not have the latest config yet")}, true
 	}
 	return task
 }
 
 func beginTask(o view.Observation, task maintenanceTask, s view.MemberState) []Step {
 	if !s.Healthy || s.Busy() {
-		return waitf("%s", o.Describe(s.Host))
+		return waitFor(o.Diagnose(s.Host))
 	}
 	// Risk would refuse the maintenance task itself, but only after the member had been drained for nothing.
 	if risk := riskOfPausing(o, s); risk != nil {
-		return waitf("%v", risk)
+		return waitFor(risk)
 	}
 	switch {
 	case task.prerequisite != nil:
@@ -82,7 +83,7 @@ func pauseOf(o view.Observation, s view.MemberState) Pause {
 	switch {
 	case o.IsOnlyVoter(s):
 		return OnlyVoter
-	case !s.Learner && /* guard: spare-voter */ CountVoters(o).spare() < 1:
+	case !s.Learner && /* guard: spare-voter */ view.Votes(o).Spare() < 1:
 		return NoVoterToSpare
 	}
 	return NoPause

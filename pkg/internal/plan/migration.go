@@ -4,8 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // migrationRules replace all others while members may be stock etcd. A stock member cannot be held, drained or
@@ -16,7 +18,7 @@ var migrationRules = []rule{shareState, finishAdoption}
 func finishAdoption(o view.Observation) []Step {
 	if o.State.Migration.Eject {
 		ours := o.MembersWhere(func(s view.MemberState) bool { return !o.IsStock(s.ID) })
-		return waitf(`the cluster is being ejected; run "etcdpivot eject" on %s`, strings.Join(view.NamesOf(ours), ", "))
+		return waitFor(problem.Ejecting.New("the cluster is being ejected").With(strings.Join(view.NamesOf(ours), ", ")))
 	}
 	var waits []Step
 	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return /* guard: trial-passed */ hasTurn(o, s) }) {
@@ -25,7 +27,7 @@ func finishAdoption(o view.Observation) []Step {
 	for _, s := range o.MembersWhere(func(s view.MemberState) bool {
 		return /* guard: all-adopted */ !s.Healthy || /* guard: all-adopted */ !s.Serving()
 	}) {
-		waits = append(waits, Wait{o.Describe(s.Host)})
+		waits = append(waits, Wait{o.Diagnose(s.Host)})
 	}
 	if len(waits) > 0 {
 		return waits
@@ -50,7 +52,7 @@ type Peer struct {
 	Problem string
 }
 
-// RiskOfSwapping is the quorum check of install and eject, which must work while no agent leads.
+// RiskOfSwapping is the check of an adoption and an ejection, which must work while no agent leads.
 // It says why the host must not stop its member now. Turn is the value of state.TurnKey.
 func RiskOfSwapping(host, turn string, peers []Peer) error {
 	for _, p := range peers {
@@ -62,10 +64,14 @@ func RiskOfSwapping(host, turn string, peers []Peer) error {
 			return fail.Unsafe.Errorf("%s is a learner; promote it or remove it first", p.Name)
 		}
 	}
-	for _, p := range peers {
-		if p.Name != host && /* guard: swap-others */ p.Problem != "" {
-			return fail.Unsafe.Errorf("%s is not healthy (%s), and stopping a second member could lose the quorum; bring it back first", p.Name, p.Problem)
-		}
+	var voters quorum.Voters
+	for i, p := range peers {
+		voters = voters.Adding(quorum.Voter{ID: uint64(i + 1), Disrupted: /* guard: swap-others */ p.Problem != ""})
+	}
+	own := slices.IndexFunc(peers, func(p Peer) bool { return p.Name == host })
+	if id, found := voters.Blocker(uint64(own + 1)); found {
+		p := peers[id-1]
+		return fail.Unsafe.Errorf("%s is not healthy (%s), and stopping a second member could lose the quorum; bring it back first", p.Name, p.Problem)
 	}
 	return nil
 }

@@ -3,10 +3,12 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // A rule proposes steps, the most urgent first, or says what it is waiting for. It need not check the quorum: Next
@@ -50,36 +52,60 @@ func Next(o view.Observation) Step {
 	if /* guard: migration-rules */ o.State.Migration != nil {
 		active = migrationRules
 	}
-	var reasons []string
+	var all reasons
 	for _, propose := range active {
 		for _, step := range propose(o) {
 			why := whyBlocked(o, step)
-			if why == "" {
+			if why == nil {
 				return step
 			}
-			// "cp-2 cannot be taken out of service while cp-3 is starting" has said that cp-3 is starting.
-			if !slices.ContainsFunc(reasons, func(given string) bool { return strings.HasSuffix(" "+given, " "+why) }) {
-				reasons = append(reasons, why)
-			}
+			all = all.with(why)
 		}
 	}
-	return Wait{strings.Join(reasons, "; ")}
+	if len(all) == 0 {
+		return Wait{}
+	}
+	return Wait{all}
 }
 
-func whyBlocked(o view.Observation, step Step) string {
+func whyBlocked(o view.Observation, step Step) error {
 	if wait, ok := step.(Wait); ok {
 		return wait.Why
 	}
 	if risk := Risk(o, step); risk != nil {
-		return risk.Error()
+		return risk
 	}
 	leader, _ := o.MemberByID(o.Leader)
 	if leader.Host.Report != nil {
 		for _, f := range leader.Host.Report.Failures {
 			if f.Step == step.String() {
-				return f.Step + ": " + f.Why
+				return fmt.Errorf("%s: %s", f.Step, f.Why)
 			}
 		}
 	}
-	return ""
+	return nil
+}
+
+// reasons are why no step can be taken.
+type reasons []error
+
+// with leaves out a reason that has been given. "cp-2 cannot be taken out of service while cp-3 is starting" has said
+// that cp-3 is starting.
+func (r reasons) with(why error) reasons {
+	p, bare := why.(problem.Problem) //nolint:errorlint // A reason that wraps a problem says more than that problem.
+	repeats := func(given error) bool { return given.Error() == why.Error() }
+	if bare && slices.ContainsFunc(problem.In(r), p.Same) || slices.ContainsFunc(r, repeats) {
+		return r
+	}
+	return append(r, why)
+}
+
+func (r reasons) Unwrap() []error { return r }
+
+func (r reasons) Error() string {
+	texts := make([]string, len(r))
+	for i, reason := range r {
+		texts[i] = reason.Error()
+	}
+	return strings.Join(texts, "; ")
 }

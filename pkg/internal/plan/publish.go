@@ -17,8 +17,8 @@ func publish(o view.Observation) []Step {
 	if want := view.EndpointSet(o); able && /* guard: not-empty */ len(want.Serving) > 0 && !want.Equal(p.Assigned) {
 		return []Step{Publish{Host: name, Endpoints: want}}
 	}
-	if c := view.PublishedCondition(o); c.Status != api.True && (able || !o.State.Installed) {
-		return []Step{Wait{c.Message}}
+	if c := view.Published(o); c.Status != api.True && (able || !o.State.Installed) {
+		return waitf("%s", c.Message)
 	}
 	return nil
 }

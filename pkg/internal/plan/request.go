@@ -19,7 +19,7 @@ func StepFor(o view.Observation, r state.Request) (step Step, last bool, err err
 		if s.ID == o.Leader {
 			return nil, true, nil
 		} else if !s.Healthy || !s.Serving() {
-			return nil, false, fail.NotYet.Errorf("%s", o.Describe(s.Host))
+			return nil, false, fail.NotYet.Wrap(o.Diagnose(s.Host))
 		}
 		return MoveLeader{targetOf(s)}, true, nil
 	case state.ActionRemove:
@@ -32,19 +32,19 @@ func StepFor(o view.Observation, r state.Request) (step Step, last bool, err err
 		}
 	case state.ActionDefragment:
 		if s.Report == nil {
-			return nil, false, fail.NotYet.Errorf("%s", o.Describe(s.Host))
-		} else if why := whyNoDefragSpace(s); why != "" {
-			return nil, false, fail.Unsafe.Errorf("%s", why)
+			return nil, false, fail.NotYet.Wrap(o.Diagnose(s.Host))
+		} else if why := whyNoDefragSpace(s); why != nil {
+			return nil, false, fail.Unsafe.Wrap(why)
 		}
 		step = Defragment{targetOf(s), s.Report.Store.Defrag.Served, pauseOf(o, s)}
-		if steps = beginTask(o, maintenanceTask{step: step}, s); whyBlocked(o, steps[0]) != "" {
-			return nil, false, fail.NotYet.Errorf("%s", whyBlocked(o, steps[0]))
+		if steps = beginTask(o, maintenanceTask{step: step}, s); whyBlocked(o, steps[0]) != nil {
+			return nil, false, fail.NotYet.Wrap(whyBlocked(o, steps[0]))
 		}
 	default:
 		return nil, false, fail.Invalid.Errorf("%q is not an action that this etcdpivot supports", r.Action)
 	}
 	if wait, idle := steps[0].(Wait); idle {
-		return nil, false, fail.NotYet.Errorf("%s", wait.Why)
+		return nil, false, fail.NotYet.Wrap(wait.Why)
 	}
 	return steps[0], steps[0] == step, nil
 }

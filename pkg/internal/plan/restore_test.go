@@ -19,7 +19,7 @@ func TestFenceLeavesTheOldClusterNoQuorum(t *testing.T) {
 		{"installed", "cp-1 voter; cp-2 voter silent; cp-3 voter silent", "cp-3", "1 of [cp-1 cp-2]"},
 		{"installed", "cp-1 voter; cp-2 voter silent; cp-3 voter silent", "cp-2 cp-3", "0 of [cp-1]"},
 		{"installed", "cp-1 voter blocked; cp-2 voter silent; cp-3 voter silent", "", "Unsafe: cp-2, cp-3 cannot be reached"},
-		{"installed", "cp-1 voter leader; cp-2 voter; cp-3 voter", "cp-9", `Invalid: --lost: "cp-9"`},
+		{"installed", "cp-1 voter leader; cp-2 voter; cp-3 voter", "cp-9", `Invalid: "cp-9" is no host of this cluster; give --lost some of cp-1`},
 		// While it grows, the bootstrap member alone may be a quorum.
 		{"released", "etcd-bootstrap voter silent; cp-1 learner; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},
 		{"released", "etcd-bootstrap silent; cp-1; cp-2; cp-3", "", "Unsafe: etcd-bootstrap cannot be reached"},

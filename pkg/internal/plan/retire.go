@@ -7,6 +7,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -18,7 +19,7 @@ func removeLeaving(o view.Observation) []Step {
 	}
 	switch {
 	case !s.Healthy:
-		return waitf("%s", o.Describe(s.Host))
+		return waitFor(o.Diagnose(s.Host))
 	case /* guard: unlist-first */ view.MayBeListed(o, s):
 		return waitf("the Endpoints may still list %s", s.Name)
 	case s.Host.Report.Backup.Uncopied:
@@ -47,9 +48,9 @@ func awaitRelease(o view.Observation) []Step {
 	switch boot, member := o.MemberOn(api.BootstrapName); {
 	case !member || !o.State.AwaitsRelease():
 	case o.FullyServing():
-		return waitf(`the nodes serve, and bootstrap.removal is Manual; run "etcdpivot release" to hand over`)
+		return waitFor(problem.HandOverHeld.New("the nodes serve, and bootstrap.removal is Manual"))
 	case boot.Host.Stalled >= view.DeadAfter && len(joiners(o)) > 0:
-		return waitf(`%s is down, and bootstrap.removal is Manual; start it, or run "etcdpivot release" to go on without it`, boot.Name)
+		return waitFor(problem.HandOverHeld.On(boot.Name, "%s is down, and with bootstrap.removal Manual the install waits for its return", boot.Name))
 	}
 	return nil
 }
@@ -59,7 +60,7 @@ func RiskOfErasing(o view.Observation, host string, member api.ID) error {
 	_, listed := o.MemberByID(member)
 	_, runs := o.MemberOn(host)
 	switch {
-	case /* guard: erase-quorum */ !o.Quorum || /* guard: erase-quorum */ CountVoters(o).spare() < 0:
+	case /* guard: erase-quorum */ !o.Quorum || /* guard: erase-quorum */ !view.Votes(o).Holds():
 		return fail.NotYet.Errorf("no healthy majority of the voters answers")
 	case listed || runs || o.State.Keeps(host):
 		return fail.Unsafe.Errorf("%s has not left the cluster", host)
@@ -71,7 +72,7 @@ func RiskOfErasing(o view.Observation, host string, member api.ID) error {
 	return nil
 }
 
-// Successor picks the next leader after the given member. It prefers a node that stays, then one that does not limp, and then
+// Successor picks the next leader after the given member. It prefers a node that stays, then one that is not slow, and then
 // the one connected longest, because etcd lets a leader remove a member only after being connected for 5 s.
 func Successor(o view.Observation, after api.ID) (Target, bool) {
 	candidates := o.MembersWhere(func(s view.MemberState) bool {

@@ -5,44 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // drainMargin is how much of a drain must remain for a removal to complete before the drain expires.
 const drainMargin = 3 * time.Second
 
-// CountVoters counts voters, and how many of them are healthy.
-type voterCount struct{ voters, healthy int }
-
-// spare is how many more failures can be survived. Below zero, quorum is lost.
-func (t voterCount) spare() int { return t.healthy - quorum.Majority(t.voters) }
-
-func (t voterCount) with(s view.MemberState, sign int) voterCount {
-	t.voters += sign
-	if s.Healthy {
-		t.healthy += sign
-	}
-	return t
-}
-
-func (t voterCount) String() string {
-	return fmt.Sprintf("%d healthy of %d voters", t.healthy, t.voters)
-}
-
-func CountVoters(o view.Observation) voterCount {
-	var t voterCount
-	for _, s := range o.Voters() {
-		t = t.with(s, +1)
-	}
-	return t
-}
-
-// Risk is the one quorum check. It says why a step is unsafe now, or returns nil.
+// Risk is the check that every step must pass. It says why a step is unsafe now, or returns nil.
 func Risk(o view.Observation, step Step) error {
 	if !o.Quorum {
 		return errors.New("there is no quorum")
@@ -52,7 +28,7 @@ func Risk(o view.Observation, step Step) error {
 
 // RiskOfUpdatingState requires a majority. A minority may lack the newest cluster state, and its update would overwrite that state.
 func RiskOfUpdatingState(o view.Observation) error {
-	if t := CountVoters(o); /* guard: majority-answers */ t.spare() < 0 {
+	if t := view.Votes(o); /* guard: majority-answers */ !t.Holds() {
 		return fmt.Errorf("the config can change only when a majority of the voters answers (%s)", t)
 	}
 	return nil
@@ -63,7 +39,7 @@ func riskOfAdding(o view.Observation, host string, address netip.Addr) error {
 	if s, taken := o.FindMember(func(s view.MemberState) bool { return address.IsValid() && s.Address == address }); taken {
 		return fmt.Errorf("%s can join at %s only once the member of %s is no longer there", host, address, s.Name)
 	}
-	if t := CountVoters(o); t.voters > 1 && t.healthy < quorum.Majority(t.voters+1) {
+	if t := view.Votes(o); len(t) > 1 && !t.Adding(quorum.Voter{}).Holds() {
 		return fmt.Errorf("etcd lets %s join only when more voters are healthy than now (%s)", host, t)
 	}
 	return view.RiskInDispute(o)
@@ -71,49 +47,48 @@ func riskOfAdding(o view.Observation, host string, address netip.Addr) error {
 
 func riskOfPromoting(o view.Observation, target Target) error {
 	s, _ := o.MemberByID(target.ID)
-	after := CountVoters(o).with(s, +1)
+	after := view.Votes(o).Adding(quorum.Voter{ID: uint64(s.ID), Up: s.Healthy})
 	ready := o.Count(func(s view.MemberState) bool {
 		return s.Learner && s.Healthy && o.State.Wants(s.Name) && !s.Terminating() && (!o.Cordoned(s) || RejoinsCordoned(o, s))
 	})
 	switch {
 	case /* guard: promote-healthy */ !s.Healthy:
-		return errors.New(o.Describe(s.Host))
+		return o.Diagnose(s.Host)
 	case o.Outvoted(s):
-		return errors.New(o.Describe(s.Host))
+		return o.Diagnose(s.Host)
 	case o.Disputed(s) && o.InDispute():
 		return view.RiskInDispute(o)
 	case s.Terminating():
 		return fmt.Errorf("%s is shutting down, and is promoted only once it is back", s.Name)
 	case riskOfPromotingCordoned(o, s) != nil:
 		return riskOfPromotingCordoned(o, s)
-	case /* guard: promote-majority */ after.spare() < 0:
+	case /* guard: promote-majority */ !after.Holds():
 		return fmt.Errorf("promoting %s would leave %s, which is no majority", s.Name, after)
-	case /* guard: not-two-voters */ after.voters == 2 && ready < 2 && o.State.Config.NodeCount() > 1:
+	case /* guard: not-two-voters */ len(after) == 2 && ready < 2 && o.State.Config.NodeCount() > 1:
 		return fmt.Errorf("promoting %s alone would make two voters, where either failure loses quorum", s.Name)
 	}
 	if /* guard: second-voter */ o.State.Provisional {
 		return errProvisional
 	}
-	return riskOfLosingState(o, s, +1)
+	return riskOfLosingState(o, append(o.Voters(), s))
 }
 
 // errProvisional holds the second voter back until the cluster state says that the cluster will not yield any more.
 var errProvisional = errors.New("the cluster is still provisional")
 
-// riskOfLosingState prevents a confirmed cluster state from being lost when a voter is added (sign +1) or removed (-1). etcd
-// protects only its own log. A majority of the new voters must have the state: if half lacked it, they could remove the rest.
-func riskOfLosingState(o view.Observation, changed view.MemberState, sign int) error {
-	lacking := o.MembersWhere(func(s view.MemberState) bool {
-		votes := !s.Learner
-		if s.ID == changed.ID {
-			votes = sign > 0
-		}
-		return votes && (s.Host.Report == nil || o.State.Newer(s.Host.Report.State))
-	})
-	if voters := CountVoters(o).voters + sign; /* guard: state-majority */ voters-len(lacking) < quorum.Majority(voters) {
-		return fmt.Errorf("waiting to change the membership: too few voters have the latest config (%s)", view.DescribeLacking(o, lacking))
+// riskOfLosingState prevents a confirmed cluster state from being lost when the voters become these. etcd protects only
+// its own log. A majority of the new voters must have the state: if half lacked it, they could remove the rest.
+func riskOfLosingState(o view.Observation, voters []view.MemberState) error {
+	has := func(s view.MemberState) bool { return s.Host.Report != nil && !o.State.Newer(s.Host.Report.State) }
+	if /* guard: state-majority */ !view.VotesOf(voters, has).Holds() {
+		return fmt.Errorf("waiting to change the membership: too few voters have the latest config (%s)",
+			view.DescribeLacking(o, slices.DeleteFunc(voters, has)))
 	}
 	return nil
+}
+
+func votersBut(o view.Observation, leaving view.MemberState) []view.MemberState {
+	return o.MembersWhere(func(s view.MemberState) bool { return !s.Learner && s.ID != leaving.ID })
 }
 
 func riskOfRemoving(o view.Observation, target Target) error {
@@ -126,26 +101,26 @@ func riskOfRemoving(o view.Observation, target Target) error {
 	case s.Learner:
 		return nil
 	}
-	before := CountVoters(o)
-	after := before.with(s, -1)
+	before := view.Votes(o)
+	after := before.Removing(uint64(s.ID))
 	// Fault tolerance may drop only if the config asks for a smaller cluster and all of its nodes serve.
 	shrinking := o.NodesServing() && !o.State.Wants(s.Name)
 	switch {
-	case /* guard: remove-majority */ after.spare() < 0:
+	case /* guard: remove-majority */ !after.Holds():
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
-	case /* guard: remove-margin */ after.spare() < before.spare() && !shrinking:
+	case /* guard: remove-margin */ after.Spare() < before.Spare() && !shrinking:
 		return fmt.Errorf("removing %s would leave %s, which survive fewer failures", s.Name, after)
 	case /* guard: stop-unhealthy */ !s.Healthy && s.ID != o.Leader:
-		return riskOfLosingState(o, s, -1)
+		return riskOfLosingState(o, votersBut(o, s))
 	}
-	return cmp.Or(riskOfStopping(o, s), riskOfLosingState(o, s, -1))
+	return cmp.Or(riskOfStopping(o, s), riskOfLosingState(o, votersBut(o, s)))
 }
 
 // riskOfInterrupting checks a maintenance task. A single voter has nobody to hand over to, so it pauses service instead.
 func riskOfInterrupting(o view.Observation, target Target) error {
 	s, _ := o.MemberByID(target.ID)
 	if !s.Healthy {
-		return errors.New(o.Describe(s.Host))
+		return o.Diagnose(s.Host)
 	}
 	if risk := riskOfPausing(o, s); risk != nil || /* guard: drained-for-task */ o.IsOnlyVoter(s) {
 		return risk
@@ -168,15 +143,15 @@ func riskOfPausing(o view.Observation, s view.MemberState) error {
 		case /* guard: snapshot-running */ other.StreamsSnapshot() && !o.Alarmed(state.NoSpace):
 			return fmt.Errorf("a snapshot is being read from %s", other.Name)
 		case other.ID != s.ID && ( /* guard: learner-busy */ other.Busy() || /* guard: learner-healthy */ !other.Healthy):
-			return fmt.Errorf("%s cannot be taken out of service while %s", s.Name, o.Describe(other.Host))
+			return fmt.Errorf("%s cannot be taken out of service while %w", s.Name, o.Diagnose(other.Host))
 		}
 	}
 	switch {
 	case pauseOf(o, s) != NoVoterToSpare:
 	case !o.Alarmed(state.NoSpace):
-		return fmt.Errorf("%s cannot be taken out of service: with %s, that would lose quorum", s.Name, CountVoters(o))
+		return fmt.Errorf("%s cannot be taken out of service: with %s, that would lose quorum", s.Name, view.Votes(o))
 	case /* guard: consent */ !o.State.MayPause:
-		return fmt.Errorf(`%s cannot be taken out of service: with %s, that would lose quorum; accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`, s.Name, CountVoters(o))
+		return problem.PauseNeeded.On(s.Name, "%s cannot be taken out of service: with %s, that would lose quorum", s.Name, view.Votes(o))
 	}
 	return nil
 }
@@ -196,10 +171,9 @@ func riskOfStopping(o view.Observation, s view.MemberState) error {
 
 // riskOfDisrupting allows one disruption at a time: every other voter must be in full service.
 func riskOfDisrupting(o view.Observation, target Target) error {
-	for _, other := range o.Voters() {
-		if /* guard: other-voters */ other.ID != target.ID && o.MustWaitFor(other) && !other.InFullService() {
-			return fmt.Errorf("%s cannot be taken out of service while %s", target.Host, o.Describe(other.Host))
-		}
+	disrupted := func(s view.MemberState) bool { return o.MustWaitFor(s) && !s.InFullService() }
+	if other, found := view.Blocker(o, target.ID, disrupted); found {
+		return fmt.Errorf("%s cannot be taken out of service while %w", target.Host, o.Diagnose(other.Host))
 	}
 	if o.State.CordonOf(target.Host) != 0 {
 		return nil
@@ -210,20 +184,20 @@ func riskOfDisrupting(o view.Observation, target Target) error {
 // riskOfRemovingByHand allows fault tolerance to drop, unlike the planner's own removals. This is how an operator
 // replaces a member's data, and the node rejoins at once.
 func riskOfRemovingByHand(o view.Observation, s view.MemberState) error {
-	switch after := CountVoters(o).with(s, -1); {
+	switch after := view.Votes(o).Removing(uint64(s.ID)); {
 	case s.Learner:
 		return nil
-	case after.spare() < 0:
+	case !after.Holds():
 		return fmt.Errorf("removing %s would leave %s, which is no majority", s.Name, after)
 	case s.Name == api.BootstrapName && s.Healthy && !o.Outvoted(s):
-		return fmt.Errorf(`%s is removed automatically once nothing depends on it; "etcdpivot status" says what that waits for`, s.Name)
-	case after.voters == 1 && o.State.Config.NodeCount() > 1:
+		return problem.BootstrapStays.New("%s is removed automatically once nothing depends on it", s.Name)
+	case len(after) == 1 && o.State.Config.NodeCount() > 1:
 		return fmt.Errorf("removing %s would leave the data on one voter; wait until the nodes serve", s.Name)
 	}
 	if other, out := o.FindMember(func(other view.MemberState) bool {
 		return other.ID != s.ID && (other.Busy() || other.Drained() || o.Cordoned(other))
 	}); out {
-		return errors.New(o.Describe(other.Host))
+		return o.Diagnose(other.Host)
 	}
-	return riskOfLosingState(o, s, -1)
+	return riskOfLosingState(o, votersBut(o, s))
 }

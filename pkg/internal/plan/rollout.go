@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -23,22 +24,23 @@ func podTask(o view.Observation, s view.MemberState) maintenanceTask {
 	task := maintenanceTask{step: Switch{targetOf(s), image, pauseOf(o, s)}}
 	switch {
 	case podFailure(o, s.Host) != "":
-		task.prerequisite = Wait{fmt.Sprintf("%s cannot run %s: %s; fix that, and apply another image", s.Name, image, podFailure(o, s.Host))}
+		task.prerequisite = Wait{fmt.Errorf("%s cannot run %s: %s; fix that, and set another image", s.Name, image, podFailure(o, s.Host))}
 		task.needsOperator = true
 	case o.IsOnlyVoter(s) && len(o.State.Config.Nodes) > 1:
 		// After a restore or a recovery, a trial would take the whole cluster down.
-		task.prerequisite, task.needsOperator = Wait{"the rollout waits for the other nodes, since " + s.Name + " is the only voter"}, true
+		task.prerequisite, task.needsOperator = Wait{errors.New("the rollout waits for the other nodes, since " + s.Name + " is the only voter")}, true
 	case riskOfRollingOut(o, s) != nil:
-		task.prerequisite, task.needsOperator = Wait{riskOfRollingOut(o, s).Error()}, true
+		task.prerequisite, task.needsOperator = Wait{riskOfRollingOut(o, s)}, true
 	case /* guard: snapshot-first */ view.RolloutAwaitsBackup(o):
-		task.prerequisite = Wait{"the rollout waits for a snapshot"}
+		task.prerequisite = Wait{errors.New("the rollout waits for a snapshot")}
 		if s, failed := o.FindMember(func(s view.MemberState) bool { return s.Report != nil && s.Host.Report.Backup.Failure != "" }); failed {
-			task.prerequisite, task.needsOperator = Wait{"the rollout waits for a snapshot, and the last one on " + s.Name + ` failed; "etcdpivot status" says why`}, true
+			task.needsOperator = true
+			task.prerequisite = Wait{problem.BackupFailing.On(s.Name, "the rollout waits for a snapshot, and the last one on %s failed", s.Name)}
 		}
 	case pod.Candidate != o.State.PodRevision():
 		task.prerequisite = Prepare{s.Name, image}
 	case /* guard: pod-proven */ !pod.Proven:
-		task.prerequisite = Wait{fmt.Sprintf("%s is starting %s beside its pod", s.Name, image)}
+		task.prerequisite = Wait{fmt.Errorf("%s is starting %s beside its pod", s.Name, image)}
 	}
 	return requireLatestConfig(o, task, s)
 }

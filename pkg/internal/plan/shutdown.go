@@ -1,17 +1,12 @@
 package plan
 
-import (
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
-)
+import "github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 
 // Indispensable reports whether stopping the host's member would lose quorum, counting the other hosts that are shutting down.
 func Indispensable(o view.Observation, host string) bool {
 	s, _ := o.MemberOn(host)
-	staying := o.Count(func(other view.MemberState) bool {
-		return other.ID != s.ID && !other.Learner && !other.Terminating() && (other.Healthy || other.Serving())
-	})
-	return (s.Serving() || s.Healthy && !s.Learner) && staying < quorum.Majority(len(o.Voters()))
+	staying := view.VotesBy(o, func(other view.MemberState) bool { return !other.Terminating() && (other.Healthy || other.Serving()) })
+	return (s.Serving() || s.Healthy && !s.Learner) && !staying.Stopping(uint64(s.ID)).Holds()
 }
 
 // HasClients reports whether a consumer is connected to any member.

@@ -16,9 +16,9 @@ type Step interface {
 	fmt.Stringer
 	// Kind names the step in metrics and events, and keeps its spelling in every release.
 	Kind() string
-	// risk says why the step is unsafe now, or returns nil. Only Observation.Risk calls it, and only with a quorum.
+	// risk says why the step is unsafe now, or returns nil. Only Risk calls it, and only with a quorum.
 	risk(o view.Observation) error
-	// predict changes o to what would be observed once the step has worked. Only Observation.After calls it.
+	// predict changes o to what would be observed once the step has worked. Only After calls it.
 	predict(o *view.Observation)
 }
 
@@ -37,14 +37,21 @@ type MemberStep interface {
 // Member returns the target of the step that embeds it.
 func (t Target) Member() Target { return t }
 
-// Wait does nothing. An empty Why means that nothing is left to do.
-type Wait struct{ Why string }
+// Wait does nothing. A nil Why means that nothing is left to do.
+type Wait struct{ Why error }
 
-func (s Wait) String() string            { return s.Why }
+func (s Wait) String() string {
+	if s.Why == nil {
+		return ""
+	}
+	return s.Why.Error()
+}
 func (Wait) Kind() string                { return "Wait" }
 func (Wait) risk(view.Observation) error { return nil }
 func (Wait) predict(*view.Observation)   {}
 
-func waitf(format string, args ...any) []Step { return []Step{Wait{fmt.Sprintf(format, args...)}} }
+func waitf(format string, args ...any) []Step { return waitFor(fmt.Errorf(format, args...)) }
 
 func targetOf(s view.MemberState) Target { return Target{ID: s.ID, Host: s.Name} }
+
+func waitFor(why error) []Step { return []Step{Wait{why}} }

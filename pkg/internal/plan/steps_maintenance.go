@@ -46,7 +46,7 @@ func (s Disarm) String() string {
 	return fmt.Sprintf("lift the %s alarm of member %s", s.Alarm.Kind, s.Alarm.Member)
 }
 func (Disarm) Kind() string                    { return "Disarm" }
-func (s Disarm) risk(o view.Observation) error { return RiskOfDisarming(o, s.Alarm) }
+func (s Disarm) risk(o view.Observation) error { return riskOfDisarming(o, s.Alarm) }
 func (s Disarm) predict(o *view.Observation) {
 	leader, _ := o.MemberByID(o.Leader)
 	o.Update(leader.Name, func(r *state.Report) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,6 +32,8 @@ import (
 //	lock    what the cordon waits for, or "ready"
 //	stage   the stage
 //	cond    TYPE => STATUS REASON: MESSAGE
+//	lists   the codes of the problems in the status, each with its host, or "nothing"
+//	cure    CODE => the cure of the first such problem
 //	notes   HOST => its notes in the status
 //	apply   CHANGE => "version N", or the kind of refusal and its words (see change)
 //	step    the next step that the apply forecast, but for sharing; every one must be listed
@@ -150,6 +153,15 @@ func (s *story) read(line string) {
 	case "cond":
 		c := status.Of(s.o).Condition(api.ConditionType(question))
 		s.expect(fmt.Sprintf("%s %s: %s", c.Status, c.Reason, c.Message), answer)
+	case "lists":
+		var listed []string
+		for _, p := range status.Of(s.o).Problems {
+			listed = append(listed, strings.TrimSpace(string(p.Code)+" "+p.Host))
+		}
+		s.expect(cmp.Or(strings.Join(listed, "; "), "nothing"), rest)
+	case "cure":
+		problems := append(status.Of(s.o).Problems, api.Finding{Code: api.ProblemCode(question), Cure: "no such problem"})
+		s.expect(problems[slices.IndexFunc(problems, func(p api.Finding) bool { return string(p.Code) == question })].Cure, answer)
 	case "notes":
 		s.expect(notes(status.Of(s.o), question), answer)
 	case "apply":

@@ -1,7 +1,7 @@
 package plan_test
 
 import (
-	"fmt"
+	"cmp"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -10,7 +10,9 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -151,45 +153,48 @@ func (s *story) edit(cfg *api.Cluster, words []string) {
 }
 
 // change reads edits of the present config, and the other things that a user can ask for.
-func (s *story) change(text string) (c state.Change, admin bool) {
+func (s *story) change(text string) (r change.Request, admin bool) {
 	admin = true
+	var cfg *api.Cluster
+	ask := func(op change.Operation) { r.Operations = append(r.Operations, op) }
 	for _, words := range clauses(text) {
 		switch words[0] {
 		case "release":
-			c.Release = true
+			ask(change.Release{})
 		case "unpublish":
-			c.Unpublish = true
+			ask(change.Unpublish{})
 		case "defrag":
-			c.Defrag = true
+			ask(change.Defrag{})
 		case "yes":
-			c.MayPause, c.MayShrink = true, true
+			r.Consent = true
 		case "join":
 			token := state.Token{ID: "t", Expires: time.Time{}.Add(time.Hour), Uses: 1}
-			c.Enrol = &state.Applicant{Token: token, Name: words[1], Key: "drawn", Address: addressOf(words[1], 0)}
+			ask(change.Enrol{Token: token, Name: words[1], Key: "drawn", Address: addressOf(words[1], 0)})
 		case "leave":
-			c.Leave = words[1]
+			ask(change.Leave(words[1]))
 		case "cordon":
-			c.Cordon = &state.CordonRequest{Host: words[1], TTL: time.Hour}
+			ask(change.Cordon{Host: words[1], TTL: time.Hour})
 		case "reissue":
-			c.Reissue = words[1:]
+			ask(change.Reissue(words[1:]))
 		case "revoke-bootstrap":
-			c.RevokeBootstrap = true
+			ask(change.RevokeBootstrap{})
 		case "finish-rotation":
-			c.Root = &state.RootChange{Finish: true}
+			ask(change.RotateRoot{Finish: true})
 		case "eject":
-			c.EjectTo = words[1]
+			ask(change.Eject(words[1]))
 		case "cancel-eject":
-			c.CancelEject = true
+			ask(change.CancelEject{})
 		case "from-a-node":
 			admin = false
 		default:
-			if c.Config == nil {
-				c.Config = new(s.o.State.Config)
-			}
-			s.edit(c.Config, words)
+			cfg = cmp.Or(cfg, new(s.o.State.Config))
+			s.edit(cfg, words)
 		}
 	}
-	return c, admin
+	if cfg != nil {
+		r.Operations = slices.Insert(r.Operations, 0, change.Operation(change.Configure{Cluster: *cfg}))
+	}
+	return r, admin
 }
 
 // step reads the steps that Risk is asked about.
@@ -247,6 +252,7 @@ type hostBuilder struct {
 	member            *state.Member
 	state             state.MemberReport
 	runs, silent      bool
+	leaderless        bool
 	leads, hasWritten bool
 	assigned          []string
 }
@@ -281,6 +287,9 @@ func (s *story) observation(text string) view.Observation {
 		if k.runs {
 			k.state.Members, k.state.Leader, k.state.Fresh = members, leader, k.state.Fresh && leader != 0
 			k.state.Serving = k.state.Serving && leader != 0
+			if k.leaderless {
+				k.state.Leader, k.state.Fresh, k.state.Serving = 0, false, false
+			}
 			k.report.Member = &k.state
 		}
 		if k.assigned != nil {
@@ -356,6 +365,12 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.state.Received = api.Size(s.number(value)) * api.GiB
 	case "absent", "silent":
 		k.silent = true
+	case "refuses": // its machine refuses the connection to the agent
+		k.silent, k.Silence = true, new(problem.AgentStopped.On(k.Name, "connection refused").Brief())
+	case "hangs": // its machine accepts the connection
+		k.silent, k.Silence = true, new(problem.HostUnresponsive.On(k.Name, "no answer").Brief())
+	case "leaderless":
+		k.leaderless = true
 	case "stalled":
 		k.Stalled = s.duration(value)
 	case "skew":
@@ -387,7 +402,7 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.report.Unsaved = new(k.report.State)
 		k.report.State.Version--
 	case "firewalled":
-		k.BrokenLink = fmt.Sprintf("the peer port of %s is out of reach", k.Name)
+		k.BrokenLink = new(problem.PortUnreachable.On(k.Name, "the peer port of %s is out of reach", k.Name).Brief())
 	case "moved":
 		k.Address = addressOf(k.Name, 1)
 	case "foreign":

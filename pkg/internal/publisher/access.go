@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
@@ -40,7 +41,7 @@ func Connect(path string, tokens TokenFile, cfg *api.Cluster) (*Access, error) {
 // reconnect is like Connect, but returns old if the kubeconfig, the token and the target are the same.
 func reconnect(old *Access, path string, tokens TokenFile, cfg *api.Cluster) (*Access, error) {
 	if path == "" {
-		return nil, errors.New("no kubeconfig is named; set publish.kubeconfig, or pass --kubeconfig on one host")
+		return nil, errors.New("no kubeconfig is named by publish.kubeconfig or --kubeconfig")
 	}
 	content, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -88,12 +89,12 @@ func ReadKubeconfig(path string) (cfg *rest.Config, namespace string, err error)
 }
 
 // Explain describes an API error in words that change only when its cause does, and adds what to do about it.
-func (a *Access) Explain(err error) string {
+func (a *Access) Explain(err error) error {
 	if _, network := errors.AsType[*url.Error](err); network {
-		return fmt.Sprintf("the API at %s: %v", a.REST.Host, agentapi.StableError(err))
+		return fmt.Errorf("the API at %s: %w", a.REST.Host, agentapi.StableError(err))
 	}
 	if apierrors.IsForbidden(err) {
-		return err.Error() + "; apply the rendered manifests/rbac.yaml, and use a kubeconfig of the group " + Group
+		return problem.PublishForbidden.New("%w", err).With(Group)
 	}
-	return err.Error()
+	return err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/hostetcd"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -182,7 +183,8 @@ func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
 	if endpoints != nil && apierrors.IsForbidden(err) {
 		p.refusedAt = time.Now()
 	}
-	p.recordResult(state.Publisher{Ready: ready, Problem: p.access.Explain(err)}, endpoints)
+	why := problem.PublishFailing.Of(p.access.Explain(err))
+	p.recordResult(state.Publisher{Ready: ready, Problem: why.Cause(), Forbidden: apierrors.IsForbidden(err)}, endpoints)
 	return access, retryPause
 }
 
@@ -225,7 +227,7 @@ func Withdraw(ctx context.Context, kubeconfig string, tokens TokenFile, cfg *api
 			return err
 		}
 		if err := access.Withdraw(calls); err != nil {
-			return errors.New(access.Explain(err))
+			return access.Explain(err)
 		}
 		return nil
 	})

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -29,7 +30,7 @@ var cordons = onLeader("a script runs cordon", func(w *world, l *node, e event) 
 	if w.lock.host == h {
 		w.lock.until = min(w.lock.until, began+ttl)
 	}
-	if !w.change(l, state.Change{Cordon: &state.CordonRequest{Host: h.name, TTL: ttl}}) {
+	if !w.change(l, change.Of(change.Cordon{Host: h.name, TTL: ttl})) {
 		return
 	}
 	for range e.who / 2 % 8 {
@@ -55,7 +56,7 @@ func (w *world) uncordon(l, h *node) {
 	if w.lock.host == h {
 		w.lock = lock{}
 	}
-	w.change(l, state.Change{Uncordon: h.name})
+	w.change(l, change.Of(change.Uncordon(h.name)))
 }
 
 // uncordonWithoutLeader is the cure that a refused restore or recovery names.

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -99,7 +100,7 @@ func (w *world) ask(t *turn, hosts hostSet) {
 			h.attendedUntil = w.now + unattendedAfter
 			seen.Report, seen.Address = w.report(h), h.address
 			if (h.phase == state.NoData || h.phase == state.Running && !h.fresh()) && !handshakes(t.by, h) {
-				seen.BrokenLink = "the peer port of " + h.name + " is out of reach"
+				seen.BrokenLink = new(problem.PortUnreachable.On(h.name, "the peer port of %s is out of reach", h.name).Brief())
 			}
 		} else if addresses := t.o.State.Addresses(h.name); len(addresses) > 0 {
 			seen.Address = addresses[0]
@@ -185,10 +186,11 @@ func (w *world) decide(h *node) bool {
 	}
 	t.step = plan.Next(o)
 	if wait, idle := t.step.(plan.Wait); idle {
-		if wait.Why != l.waiting && wait.Why != "" {
-			w.say("%s waits: %s", h.name, wait.Why)
+		why := wait.String()
+		if why != l.waiting && why != "" {
+			w.say("%s waits: %s", h.name, why)
 		}
-		l.waiting = wait.Why
+		l.waiting = why
 		return false
 	}
 	l.turn = t

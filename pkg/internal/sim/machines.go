@@ -71,7 +71,7 @@ var comingAndGoing = []*eventKind{
 	onLeader("the user revokes the last token", func(w *world, l *node, _ event) {
 		if len(w.tokens) > 0 {
 			t := w.tokens[len(w.tokens)-1]
-			t.revoked = w.change(l, state.Change{RevokeToken: &t.Token}) || t.revoked
+			t.revoked = w.change(l, change.Of(change.RevokeToken(t.Token))) || t.revoked
 		}
 	}),
 	onLeader("a second machine asks for a name that is taken", func(w *world, l *node, e event) {
@@ -79,7 +79,7 @@ var comingAndGoing = []*eventKind{
 		// Only the leader's own copy is sure to be no newer than what it will observe.
 		twin := state.Applicant{Token: w.newToken(1, time.Hour).Token, Name: h.name, Key: "twin", Address: addressOf(h.index, 2)}
 		if t := w.beginTurn(l); l.loop.turn == nil && w.observeAsLeader(t) && slices.Contains(t.o.State.ExpectedHosts(), h.name) {
-			if _, _, err := change.Accept(t.o, state.Change{Enrol: &twin}, false); err == nil {
+			if _, _, err := change.Accept(t.o, change.Of(change.Enrol(twin)), false); err == nil {
 				w.violate(asAsked, "a second machine is enrolled as %s", h.name)
 			}
 		}
@@ -119,7 +119,7 @@ func (w *world) joinByToken(l, h *node, t *token, killed bool) {
 	w.say("    as %s, with %s", h.name, t.ID)
 	began, revoked := w.clock(), t.revoked
 	who := state.Applicant{Token: t.Token, Name: h.name, Key: h.applying, Address: h.address}
-	d, again := w.changeAs(l, state.Change{Enrol: &who}, false)
+	d, again := w.changeAs(l, change.Of(change.Enrol(who)), false)
 	if d == nil {
 		return
 	}
@@ -150,7 +150,7 @@ func (w *world) leave(l, h *node, mayShrink bool) (accepted bool) {
 		w.lock = lock{}
 	}
 	voted := l.data.applied.votes(h.record.MemberID) && l.desired.Wants(h.name) && l.loop.turn == nil
-	d, again := w.changeAs(l, state.Change{Leave: h.name, MayShrink: mayShrink}, false)
+	d, again := w.changeAs(l, change.Request{Operations: []change.Operation{change.Leave(h.name)}, Consent: mayShrink}, false)
 	if d == nil || again {
 		return again
 	}
@@ -168,7 +168,7 @@ func (w *world) applyWithoutJoined(l *node, cfg api.Cluster) {
 	nodes := cfg.Nodes
 	cfg.Nodes, cfg.Publish.Enabled = slices.DeleteFunc(slices.Clone(nodes), joined), new(!cfg.Publish.On())
 	w.say("the user applies a file without the nodes that joined by token")
-	if d, _ := w.changeAs(l, state.Change{Config: &cfg}, true); d != nil && slices.ContainsFunc(nodes, func(n api.Node) bool { return !d.Wants(n.Name) }) {
+	if d, _ := w.changeAs(l, change.Of(change.Configure{Cluster: cfg}), true); d != nil && slices.ContainsFunc(nodes, func(n api.Node) bool { return !d.Wants(n.Name) }) {
 		w.violate(asAsked, "an apply removes a node that joined by token")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -105,7 +106,7 @@ func (w *world) swapAs(h *node, e event) {
 
 // beginEjection is the step with the admin bundle, which ends by downgrading the data.
 func (w *world) beginEjection(l *node) (begun bool) {
-	begun = w.change(l, state.Change{EjectTo: stockVersion})
+	begun = w.change(l, change.Of(change.Eject(stockVersion)))
 	if begun && w.raftLeader() == l {
 		w.propose(l, func(s *store) { s.raised = false })
 	}
@@ -113,7 +114,7 @@ func (w *world) beginEjection(l *node) (begun bool) {
 }
 
 func (w *world) cancelEjection(l *node) {
-	if was := l.ejecting(); w.change(l, state.Change{CancelEject: true}) && was {
+	if was := l.ejecting(); w.change(l, change.Of(change.CancelEject{})) && was {
 		w.tally["ejections cancelled"]++
 		w.toStock = false
 	}

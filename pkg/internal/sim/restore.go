@@ -3,12 +3,12 @@ package main
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/rescue"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -63,7 +63,7 @@ func (w *world) replaceCluster(side int, fromSnapshot bool, told hostSet) (begun
 			(h.data != nil || h.issuerGeneration >= o.State.Enrolment(name).IssuerGeneration)
 	})
 	r, err := w.planReplacement(o, lost, fromSnapshot)
-	if c := o.State.Cordon; err != nil && c != nil && strings.Contains(err.Error(), "etcdpivot uncordon") {
+	if c := o.State.Cordon; c != nil && (problem.MayBeTurnedOff.Is(err) || problem.HostStopping.Is(err)) {
 		w.uncordonWithoutLeader(*c)
 		o = w.observeAsUser(side)
 		r, err = w.planReplacement(o, lost, fromSnapshot)

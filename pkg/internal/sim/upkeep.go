@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -20,7 +21,9 @@ var demands = []*eventKind{
 		run.do(w, event{n: 20})
 		deleteKeys.do(w, e)
 	}),
-	onLeader("the user asks for a defragmentation", func(w *world, l *node, e event) { w.change(l, state.Change{Defrag: true, MayPause: e.n%2 == 0}) }),
+	onLeader("the user asks for a defragmentation", func(w *world, l *node, e event) {
+		w.change(l, change.Request{Operations: []change.Operation{change.Defrag{}}, Consent: e.n%2 == 0})
+	}),
 	onLeader("the user changes a setting", func(w *world, l *node, e event) {
 		w.lose(loss{requests: hostSet(e.n & e.who), repeats: e.n % 8})
 		w.edit(l, func(cfg *api.Cluster) {
@@ -57,10 +60,10 @@ func onLeader(what string, do func(*world, *node, event)) *eventKind {
 	}}
 }
 
-func (w *world) edit(l *node, change func(*api.Cluster)) {
+func (w *world) edit(l *node, edit func(*api.Cluster)) {
 	cfg := l.desired.Config
-	change(&cfg)
-	w.change(l, state.Change{Config: &cfg, MayPause: true})
+	edit(&cfg)
+	w.change(l, change.Request{Operations: []change.Operation{change.Configure{Cluster: cfg}}, Consent: true})
 }
 
 // operateUpkeep does what only a person can, and only once the cluster has come to rest: one that loops never gets it.
@@ -76,7 +79,7 @@ func (w *world) operateUpkeep(d *version) {
 	switch s := committed.db(); {
 	case s.full != 0 && voters == 2 && !d.MayPause && s.live*100 < d.Config.Storage.Quota*88:
 		w.say("two voters can spare neither, so the user accepts a pause")
-		w.change(l, state.Change{Defrag: true, MayPause: true})
+		w.change(l, change.Request{Operations: []change.Operation{change.Defrag{}}, Consent: true})
 	case s.full != 0 && s.live*100 >= d.Config.Storage.Quota*88:
 		w.say("the user raises the quota")
 		w.edit(l, func(cfg *api.Cluster) { cfg.Storage.Quota *= 2 })

@@ -21,14 +21,14 @@ func (w *world) leader(n int) *node {
 	return nil
 }
 
-func (w *world) change(h *node, c state.Change) (confirmed bool) {
+func (w *world) change(h *node, c change.Request) (confirmed bool) {
 	d, _ := w.changeAs(h, c, true)
 	return d != nil
 }
 
 // changeAs mirrors controller.Loop.Change, and then does what the user is told to: install the new nodes.
 // It returns the state that was confirmed, if any, and whether that is the one that was there before.
-func (w *world) changeAs(h *node, c state.Change, admin bool) (d *state.ClusterState, unchanged bool) {
+func (w *world) changeAs(h *node, c change.Request, admin bool) (d *state.ClusterState, unchanged bool) {
 	if h.loop.turn != nil && w.decide(h) {
 		_ = w.act(h)
 	}
@@ -53,8 +53,8 @@ func (w *world) changeAs(h *node, c state.Change, admin bool) (d *state.ClusterS
 	}
 	w.tally["changes confirmed"]++
 	// An apply that only clears the note of a rollback changes no config.
-	if c.Config != nil && to.Config.ResourceVersion != c.Config.ResourceVersion {
-		w.checkApply(t.cluster, c.Config.ResourceVersion)
+	if cfg, is := change.Find[change.Configure](c); is && to.Config.ResourceVersion != cfg.ResourceVersion {
+		w.checkApply(t.cluster, cfg.ResourceVersion)
 	}
 	d = new(t.o.NextVersion(to))
 	w.enrol(d)
@@ -123,10 +123,10 @@ func (w *world) apply(h *node, cfg api.Cluster, e event) {
 		}
 		w.say("the user applies to version %d: %s; publishing: %t", cfg.ResourceVersion, strings.Join(nodes, " "), cfg.Publish.On())
 	}
-	w.change(h, state.Change{Config: &cfg})
+	w.change(h, change.Of(change.Configure{Cluster: cfg}))
 }
 
 func (w *world) release(h *node) {
 	w.say("the user releases the hand-over")
-	w.change(h, state.Change{Release: true})
+	w.change(h, change.Of(change.Release{}))
 }

@@ -2,7 +2,7 @@ package state
 
 import "time"
 
-// Cordon is the reboot lock. It is in the cluster state, so it needs no write to etcd and outlasts the leader.
+// Cordon is the lock for taking a host out of service. It is in the cluster state, so it needs no write to etcd and outlasts the leader.
 type Cordon struct {
 	Host string `json:"host"`
 	// Serial tells it from an earlier cordon of the same host.
@@ -16,12 +16,6 @@ type Cordon struct {
 // Same reports whether both are one grant. A renewal is a new grant.
 func (c Cordon) Same(other Cordon) bool {
 	return c.Serial == other.Serial && c.Until.Equal(other.Until)
-}
-
-// CordonRequest asks for the reboot lock, or renews it.
-type CordonRequest struct {
-	Host string        `json:"host"`
-	TTL  time.Duration `json:"ttl"`
 }
 
 // CordonOf returns the serial of the host's cordon, or 0 if it has none.

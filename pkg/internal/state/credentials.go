@@ -114,16 +114,6 @@ func (d ClusterState) Switched() bool {
 	return d.Rotation != nil && d.Root == Fingerprint(d.Rotation.To)
 }
 
-// RootChange is one step of a rotation.
-type RootChange struct {
-	// Prepare begins the rotation, or adds issuers to it.
-	Prepare *RootRotation `json:"prepare,omitempty"`
-	// Switch is the fingerprint of the new root, which alone is accepted from then on.
-	Switch string `json:"switch,omitempty"`
-	// Finish has the hosts stop presenting the old chain.
-	Finish bool `json:"finish,omitempty"`
-}
-
 // Trust is what a host's files say of the roots, as fingerprints.
 type Trust struct {
 	// Accepts lists the roots that it lets in, and Presents those that its leaves lead to.

@@ -59,7 +59,6 @@ var formats = map[string]format{
 	"sent/applicant.json":       sent[state.Applicant](),
 	"sent/back-up.json":         sent[state.BackUpRequest](),
 	"sent/certificates.json":    sent[[]pki.Summary](),
-	"sent/change.json":          sent[state.Change](),
 	"sent/change-reply.json":    sent[state.ChangeReply](),
 	"sent/checkup.json":         sent[[]api.Finding](),
 	"sent/consumers.json":       sent[[]state.Consumer](),

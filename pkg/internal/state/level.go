@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // Level is the one number that says what a cluster state may hold, and so which releases may use it. See docs/design/versions.md.
@@ -39,7 +40,7 @@ func (d ClusterState) LevelNeeded() Level {
 // Who names it, as in "the etcdpivot on cp-1".
 func (l Level) Admits(who string, theirs Level) error {
 	if needed := max(l, PreviousLevel); theirs < needed {
-		return fail.Unsafe.Errorf("the cluster is at level %d, and %s supports only level %d; upgrade it", needed, who, theirs)
+		return fail.Unsafe.Wrap(problem.ReleaseTooOld.New("the cluster is at level %d, and %s supports only level %d", needed, who, theirs))
 	}
 	return nil
 }

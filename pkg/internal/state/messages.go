@@ -1,89 +1,12 @@
 package state
 
 import (
-	"fmt"
 	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
-
-// Change is what a user asks of a running cluster.
-type Change struct {
-	Release   bool `json:"release,omitempty"`
-	Unpublish bool `json:"unpublish,omitempty"`
-	Defrag    bool `json:"defrag,omitempty"`
-	// Config replaces the config. Its ResourceVersion, if set, must be the present one.
-	Config *api.Cluster `json:"config,omitempty"`
-	// Reissue names hosts whose bundles are lost: the old ones are revoked.
-	Reissue []string `json:"reissue,omitempty"`
-	// RevokeBootstrap is never automatic, because the bootstrap host's kube-apiserver may outlast its member.
-	RevokeBootstrap bool `json:"revokeBootstrap,omitempty"`
-	// EjectTo begins an ejection to stock etcd of that minor version. CancelEject ends one that no node has acted on.
-	EjectTo     string `json:"ejectTo,omitempty"`
-	CancelEject bool   `json:"cancelEject,omitempty"`
-	// AddToken registers a token, and RevokeToken ends one, registered or not.
-	AddToken    *Token `json:"addToken,omitempty"`
-	RevokeToken *Token `json:"revokeToken,omitempty"`
-	// Enrol is never sent: the leader's agent sets it from the caller's certificate.
-	Enrol *Applicant `json:"-"`
-	// Leave names a host that gives up its place. MayShrink lets it go even if fewer than a majority of replicas are left.
-	Leave     string         `json:"leave,omitempty"`
-	MayShrink bool           `json:"mayShrink,omitempty"`
-	Cordon    *CordonRequest `json:"cordon,omitempty"`
-	Uncordon  string         `json:"uncordon,omitempty"`
-	Revoke    *Revocation    `json:"revoke,omitempty"`
-	Root      *RootChange    `json:"root,omitempty"`
-	// MayPause allows a service pause if there is no other way to clear NOSPACE.
-	MayPause bool        `json:"mayPause,omitempty"`
-	DryRun   bool        `json:"dryRun,omitempty"`
-	Sender   SenderLevel `json:"understands"`
-}
-
-// Describe returns a clause for the change that led to d. It follows "record that" in the step's description.
-func (c Change) Describe(d ClusterState) string {
-	switch {
-	case c.Release:
-		return "the hand-over may begin"
-	case c.Unpublish:
-		return "publishing is off"
-	case c.Defrag:
-		return "a defragmentation is asked for"
-	case c.EjectTo != "":
-		return "the cluster is being ejected to stock etcd " + c.EjectTo
-	case c.CancelEject:
-		return "the ejection is cancelled"
-	case c.AddToken != nil:
-		return "the token " + c.AddToken.ID + " has been made"
-	case c.RevokeToken != nil:
-		return "the token " + c.RevokeToken.ID + " is revoked"
-	case c.Enrol != nil:
-		return fmt.Sprintf("%s has joined from %s with the token %s", c.Enrol.Name, c.Enrol.Address, c.Enrol.Token.ID)
-	case c.Leave != "":
-		return c.Leave + " leaves"
-	case c.Cordon != nil:
-		return c.Cordon.Host + " is cordoned"
-	case c.Uncordon != "":
-		return c.Uncordon + " is uncordoned"
-	case c.Revoke != nil && c.Revoke.Admin:
-		return "the other admin certificates are revoked"
-	case c.Revoke != nil:
-		return fmt.Sprintf("the certificates of %q are revoked", c.Revoke.Name)
-	case c.Root != nil && c.Root.Prepare != nil:
-		return fmt.Sprintf("the root %.12s is accepted too", Fingerprint(c.Root.Prepare.To))
-	case c.Root != nil && c.Root.Finish:
-		return "the old root's chain is no longer presented"
-	case c.Root != nil:
-		return fmt.Sprintf("only the root %.12s is accepted", c.Root.Switch)
-	case c.RevokeBootstrap:
-		return "the bundle of " + api.BootstrapName + " is revoked"
-	case len(c.Reissue) > 0:
-		return "the bundle of " + strings.Join(c.Reissue, ", ") + " is issued again"
-	}
-	return fmt.Sprintf("the config is at version %d", d.Config.ResourceVersion)
-}
 
 // ChangeReply is the result of a change, or of its dry run.
 type ChangeReply struct {

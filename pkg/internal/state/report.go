@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // Report is a host's state as its agent reads it at the time of the request.
@@ -27,7 +28,10 @@ type Report struct {
 	Terminating bool `json:"terminating,omitempty"`
 	// Uncordoned is that of its Record.
 	Uncordoned Cordon `json:"uncordoned,omitzero"`
-	// Problem says why the host is Blocked.
+	// Obstacle says why the host is Blocked or Retired, and Problems are whatever else needs a person.
+	Obstacle api.Finding   `json:"obstacle,omitzero"`
+	Problems []api.Finding `json:"problems,omitempty"`
+	// Problem and Notes are the same as text, which is all that the previous release sends and reads.
 	Problem   string        `json:"problem,omitempty"`
 	Notes     []string      `json:"notes,omitempty"`
 	Member    *MemberReport `json:"member,omitempty"`
@@ -56,6 +60,11 @@ type Report struct {
 	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
 }
 
+// AddProblem notes one of the host's problems.
+func (r *Report) AddProblem(p problem.Problem) {
+	r.Problems, r.Notes = append(r.Problems, p.Finding("", api.SeverityWarning)), append(r.Notes, p.Error())
+}
+
 // EffectiveState returns the cluster state that the host is using.
 func (r *Report) EffectiveState() ClusterState {
 	if r.Unsaved != nil {
@@ -75,6 +84,9 @@ type LinkFault struct {
 	Host    string        `json:"host"`
 	Problem string        `json:"problem"`
 	For     time.Duration `json:"for"`
+	// Code and Cure are those of the problem. The previous release sends neither.
+	Code api.ProblemCode `json:"code,omitempty"`
+	Cure string          `json:"cure,omitempty"`
 }
 
 // Phase is the stage of the member's lifecycle that a host is in.
@@ -157,6 +169,8 @@ type Publisher struct {
 	// Ready means that the host can use the API. If not, or if publishing fails, Problem says why.
 	Ready   bool   `json:"ready"`
 	Problem string `json:"problem,omitempty"`
+	// Forbidden means that the problem is a lack of permission.
+	Forbidden bool `json:"forbidden,omitempty"`
 	// Assigned is what the leader told this host to publish.
 	Assigned *EndpointSet `json:"assigned,omitempty"`
 	// Published is what the guarded Endpoints were last seen to hold.
@@ -212,8 +226,9 @@ type BackupState struct {
 	CopyFailure string `json:"copyFailure,omitempty"`
 	// Uncopied means that the host is leaving, and that other nodes are still to copy some of its snapshots.
 	Uncopied bool `json:"uncopied,omitempty"`
-	// Notes name what else the store holds that a person should know of.
-	Notes []string `json:"notes,omitempty"`
+	// Damaged are the snapshots in its store that are, and Others describes the other clusters that have backups there.
+	Damaged []string `json:"damaged,omitempty"`
+	Others  []string `json:"others,omitempty"`
 
 	// Only the host's file has the last two. Noted is false if an earlier release saved Location, and so left no note of its origin.
 	Noted bool `json:"noted,omitempty"`

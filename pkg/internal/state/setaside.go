@@ -14,10 +14,18 @@ type SetAside struct {
 	Size  api.Size `json:"size,omitempty"`
 }
 
-// Cure returns the advice that ends a refusal for lack of room, followed by the copies that take some of it.
-func (s SetAside) Cure(advice string) string {
+// Hint is a sentence for the cure of a lack of room, which names the copies that take some of it. It is empty without any.
+func (s SetAside) Hint() string {
 	if len(s.Paths) == 0 {
-		return advice
+		return ""
 	}
-	return fmt.Sprintf("%s. Data that was set aside takes %s, so delete what you no longer need of %s", advice, s.Size, strings.Join(s.Paths, ", "))
+	return fmt.Sprintf("Data that was set aside takes %s, so delete what you no longer need of %s", s.Size, strings.Join(s.Paths, ", "))
+}
+
+// Cure returns the advice that ends a refusal for lack of room, followed by the hint.
+func (s SetAside) Cure(advice string) string {
+	if hint := s.Hint(); hint != "" {
+		return advice + ". " + hint
+	}
+	return advice
 }

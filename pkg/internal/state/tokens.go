@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 const (
@@ -106,7 +107,7 @@ func (t Token) Live(now time.Time) bool {
 }
 
 // ErrNoReplicas refuses tokens and "leave" in a cluster whose config names every node.
-var ErrNoReplicas = fail.Unsafe.Errorf(`the config has no replicas, so its list of nodes is the cluster; set replicas with "etcdpivot apply" first, or change the list`)
+var ErrNoReplicas error = problem.NoReplicas.New("the config has no replicas, so its list of nodes is the cluster")
 
 // WithTokensRevoked returns d with every token ended. They stay listed, or each would count as unused again.
 func (d ClusterState) WithTokensRevoked() ClusterState {

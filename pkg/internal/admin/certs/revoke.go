@@ -10,6 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
@@ -54,7 +55,7 @@ func RevokeOtherAdmins(ctx context.Context, c *admin.Cluster) error {
 }
 
 func revoke(ctx context.Context, c *admin.Cluster, r state.Revocation) error {
-	reply, err := c.Agents.Change(ctx, state.Change{Revoke: &r})
+	reply, err := c.Agents.Change(ctx, change.Of(change.Revoke(r)))
 	if err != nil {
 		return err
 	}

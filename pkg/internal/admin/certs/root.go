@@ -13,6 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
@@ -134,7 +135,7 @@ func (r *rotation) prepare(ctx context.Context, o view.Observation) (view.Observ
 	}
 	var reply state.ChangeReply
 	err := r.InTurn(ctx, time.Now().Add(consentDelay), func() (err error) {
-		reply, err = r.Agents.Change(ctx, state.Change{Root: &state.RootChange{Prepare: &prepared}})
+		reply, err = r.Agents.Change(ctx, change.Of(change.RotateRoot{Prepare: &prepared}))
 		return err
 	})
 	if err != nil {
@@ -179,7 +180,7 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o view.Observat
 	// The connections so far were made with the old admin certificate.
 	r.Close()
 	err = r.InTurn(ctx, time.Now().Add(admin.HostTimeout), func() error {
-		_, err := r.Agents.Change(ctx, state.Change{Root: &state.RootChange{Switch: root}})
+		_, err := r.Agents.Change(ctx, change.Of(change.RotateRoot{Switch: root}))
 		return err
 	})
 	if err != nil {
@@ -195,7 +196,7 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o view.Observat
 func FinishRotation(ctx context.Context, c *admin.Cluster, patience time.Duration) (changed bool, err error) {
 	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
 		// A time-out ends the wait between two tries. In the middle of one it would hide the reason, and leave the outcome unknown.
-		reply, err := c.Agents.Change(context.WithoutCancel(ctx), state.Change{Root: &state.RootChange{Finish: true}})
+		reply, err := c.Agents.Change(context.WithoutCancel(ctx), change.Of(change.RotateRoot{Finish: true}))
 		changed = changed || reply.Changed
 		return err
 	})

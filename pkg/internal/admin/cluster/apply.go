@@ -13,6 +13,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -56,19 +57,27 @@ func Apply(ctx context.Context, c *admin.Cluster, opts ApplyOptions) (*Applied, 
 	if err != nil {
 		return nil, err
 	}
-	change := state.Change{Reissue: opts.Reissue, RevokeBootstrap: opts.RevokeBootstrap, MayPause: opts.Yes, DryRun: opts.DryRun}
 	before, err := c.Agents.Observe(ctx)
-	if err == nil && opts.Config != nil {
-		change.Config, err = opts.Config.over(&before.State.Config)
-	}
 	if err != nil {
 		return nil, err
 	}
+	request := change.Request{Consent: opts.Yes, DryRun: opts.DryRun}
+	var next *api.Cluster
+	if opts.Config != nil {
+		if next, err = opts.Config.over(&before.State.Config); err != nil {
+			return nil, err
+		}
+		request.Operations = append(request.Operations, change.Configure{Cluster: *next})
+	}
 	revoked := slices.Clone(opts.Reissue)
+	if len(opts.Reissue) > 0 {
+		request.Operations = append(request.Operations, change.Reissue(opts.Reissue))
+	}
 	if opts.RevokeBootstrap {
+		request.Operations = append(request.Operations, change.RevokeBootstrap{})
 		revoked = append(revoked, api.BootstrapName)
 	}
-	reply, err := c.ChangeRevoking(ctx, before, change, slices.Concat(revoked, removedNodes(before.State, change.Config)), opts.Yes)
+	reply, err := c.ChangeRevoking(ctx, before, request, slices.Concat(revoked, removedNodes(before.State, next)), opts.Yes)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/publisher"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -28,7 +29,7 @@ func Defragment(ctx context.Context, c *admin.Cluster, mayPause bool) (*Defragme
 	if len(before.Members) == 1 {
 		c.Report.Progress("There is only one member, so service pauses while it is defragmented.")
 	}
-	if _, err := c.Agents.Change(ctx, state.Change{Defrag: true, MayPause: mayPause}); err != nil {
+	if _, err := c.Agents.Change(ctx, change.Request{Operations: []change.Operation{change.Defrag{}}, Consent: mayPause}); err != nil {
 		return nil, err
 	}
 	after, err := c.Await(ctx, func(s api.Status) bool { return !s.Defragmenting && s.Is(api.ConditionAvailable) })
@@ -40,8 +41,8 @@ func Defragment(ctx context.Context, c *admin.Cluster, mayPause bool) (*Defragme
 		left = append(left, errors.New(after.Condition(api.ConditionDegraded).Message))
 	}
 	for _, m := range after.Members {
-		if why := plan.WhyNoDefragSpace(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes), setAsideOn(after, m.Name)); why != "" && m.SizeBytes > 0 {
-			left = append(left, errors.New(why))
+		if why := plan.WhyNoDefragSpace(m.Name, api.Size(m.InUseBytes), api.Size(m.DiskFreeBytes), setAsideOn(after, m.Name)); why != nil && m.SizeBytes > 0 {
+			left = append(left, why)
 		}
 	}
 	return &Defragmented{before, after}, errors.Join(left...)
@@ -58,7 +59,7 @@ func setAsideOn(s api.Status, host string) state.SetAside {
 
 // Release lets the hand-over begin under bootstrap.removal: Manual. It reports whether that changed anything.
 func Release(ctx context.Context, c *admin.Cluster) (bool, error) {
-	reply, err := c.Agents.Change(ctx, state.Change{Release: true})
+	reply, err := c.Agents.Change(ctx, change.Of(change.Release{}))
 	return reply.Changed, err
 }
 
@@ -70,7 +71,7 @@ func Unpublish(ctx context.Context, c *admin.Cluster, kubeconfig string) (_ api.
 			return api.Publish{}, false, fail.Invalid.Wrap(err)
 		}
 	}
-	reply, err := c.Agents.Change(ctx, state.Change{Unpublish: true})
+	reply, err := c.Agents.Change(ctx, change.Of(change.Unpublish{}))
 	if err != nil {
 		return api.Publish{}, false, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -43,7 +44,7 @@ func Cordon(ctx context.Context, c *admin.Cluster, opts CordonOptions) (result C
 	deadline := time.Now().Add(opts.Patience)
 	var reply state.ChangeReply
 	err = c.InTurn(ctx, deadline, func() (err error) {
-		reply, err = c.Agents.Change(ctx, state.Change{Cordon: &state.CordonRequest{Host: result.Host, TTL: opts.TTL}})
+		reply, err = c.Agents.Change(ctx, change.Of(change.Cordon{Host: result.Host, TTL: opts.TTL}))
 		return err
 	})
 	if err != nil {
@@ -54,7 +55,7 @@ func Cordon(ctx context.Context, c *admin.Cluster, opts CordonOptions) (result C
 	draining, cancel := context.WithTimeout(ctx, max(time.Until(deadline), drainPatience))
 	defer cancel()
 	if err = awaitDrained(draining, c, result.Host); err != nil && result.Changed {
-		_, undone := c.Agents.Change(context.WithoutCancel(ctx), state.Change{Uncordon: result.Host})
+		_, undone := c.Agents.Change(context.WithoutCancel(ctx), change.Of(change.Uncordon(result.Host)))
 		err = errors.Join(err, undone)
 	}
 	return result, err
@@ -82,7 +83,7 @@ func Uncordon(ctx context.Context, c *admin.Cluster, host string, patience time.
 		return result, err
 	}
 	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
-		reply, err := c.Agents.Change(ctx, state.Change{Uncordon: result.Host})
+		reply, err := c.Agents.Change(ctx, change.Of(change.Uncordon(result.Host)))
 		result.Changed = reply.Changed
 		return err
 	})

@@ -8,9 +8,9 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // LeaveOptions say who leaves.
@@ -55,7 +55,7 @@ func Leave(ctx context.Context, c *admin.Cluster, opts LeaveOptions) (*Left, err
 	if before.State.Keeps(name) {
 		revoked = append(revoked, name)
 	}
-	reply, err := c.ChangeRevoking(ctx, before, state.Change{Leave: name, MayShrink: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
+	reply, err := c.ChangeRevoking(ctx, before, change.Request{Operations: []change.Operation{change.Leave(name)}, Consent: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
 	if left.Changed, left.Steps = true, reply.Steps; err != nil || opts.DryRun {
 		return left, err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/token"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -76,7 +77,7 @@ func CreateToken(ctx context.Context, c *admin.Cluster, opts TokenOptions) (Toke
 		return Token{}, nil, err
 	}
 	if running {
-		_, err = c.Agents.Change(ctx, state.Change{AddToken: &terms})
+		_, err = c.Agents.Change(ctx, change.Of(change.AddToken(terms)))
 	} else {
 		err = noteEarlyToken(c, terms)
 	}
@@ -133,6 +134,6 @@ func RevokeToken(ctx context.Context, c *admin.Cluster, id string) (changed bool
 	if i < 0 {
 		return false, fail.Invalid.Errorf(`there is no token %.20q; give an ID that "etcdpivot token list" prints`, id)
 	}
-	_, err = c.Agents.Change(ctx, state.Change{RevokeToken: &tokens[i]})
+	_, err = c.Agents.Change(ctx, change.Of(change.RevokeToken(tokens[i])))
 	return !tokens[i].Revoked, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/service"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
@@ -126,21 +127,22 @@ func beginEjection(ctx context.Context, c *admin.Cluster, o view.Observation, op
 		return Ejection{}, err
 	}
 	// In a rerun some nodes may be stock etcd already, and the leader with them.
-	change := state.Change{EjectTo: opts.Etcd.String(), DryRun: true}
-	due := !begun || d.Migration.Etcd != change.EjectTo
+	request := change.Request{Operations: []change.Operation{change.Eject(opts.Etcd.String())}, DryRun: true}
+	due := !begun || d.Migration.Etcd != opts.Etcd.String()
 	if due {
-		if _, err := c.Agents.Change(ctx, change); err != nil {
+		if _, err := c.Agents.Change(ctx, request); err != nil {
 			return Ejection{}, err
 		}
 	}
-	result := Ejection{Changed: due, Etcd: change.EjectTo, Losses: lossesOf(d), Nodes: runningNodes(o)}
+	result := Ejection{Changed: due, Etcd: opts.Etcd.String(), Losses: lossesOf(d), Nodes: runningNodes(o)}
 	if opts.Review(result); opts.DryRun {
 		return result, nil
 	} else if !opts.Yes {
 		return result, fail.Unsafe.Errorf("nothing was changed; pass --yes to give that up")
 	}
-	if change.DryRun = false; due {
-		reply, err := c.Agents.Change(ctx, change)
+	request.DryRun = false
+	if due {
+		reply, err := c.Agents.Change(ctx, request)
 		if err != nil {
 			return result, err
 		}
@@ -194,8 +196,8 @@ func awaitStorageVersion(ctx context.Context, c *admin.Cluster, d state.ClusterS
 }
 
 func cancelEjection(ctx context.Context, c *admin.Cluster, o view.Observation, dryRun bool) error {
-	change := state.Change{CancelEject: true, DryRun: true}
-	if _, err := c.Agents.Change(ctx, change); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
+	request := change.Request{Operations: []change.Operation{change.CancelEject{}}, DryRun: true}
+	if _, err := c.Agents.Change(ctx, request); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
 		return err
 	}
 	// The members take a downgrade's calls only during the ejection, so this comes first.
@@ -209,8 +211,8 @@ func cancelEjection(ctx context.Context, c *admin.Cluster, o view.Observation, d
 			return fail.Failed.Errorf("%s keeps the files of the ejection: %w; run this again", s.Name, err)
 		}
 	}
-	change.DryRun = false
-	_, err := c.Agents.Change(ctx, change)
+	request.DryRun = false
+	_, err := c.Agents.Change(ctx, request)
 	return err
 }
 

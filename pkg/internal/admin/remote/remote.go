@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
@@ -154,7 +155,7 @@ func (c *Cluster) Observe(ctx context.Context) (o view.Observation, err error) {
 }
 
 // Change has the leader make a change, and waits out an election.
-func (c *Cluster) Change(ctx context.Context, change state.Change) (state.ChangeReply, error) {
+func (c *Cluster) Change(ctx context.Context, request change.Request) (state.ChangeReply, error) {
 	patience, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	for {
@@ -165,7 +166,7 @@ func (c *Cluster) Change(ctx context.Context, change state.Change) (state.Change
 		why := status.WaitingFor
 		if leader, ok := status.Leader(); ok {
 			call, cancel := context.WithTimeout(ctx, leaderTimeout)
-			result, err := agentapi.Change.Call(call, c.Client.To(leader.Name, leader.Address), change)
+			result, err := agentapi.Change.Call(call, c.Client.To(leader.Name, leader.Address), request)
 			cancel()
 			// Only a refusal is sure to have changed nothing, and so safe to repeat.
 			if errors.Is(err, rpc.ErrNoReply) {

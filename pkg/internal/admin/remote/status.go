@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	planstatus "github.com/etcdpivot/etcdpivot/pkg/internal/plan/status"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
@@ -113,7 +114,7 @@ func (c *Cluster) ask(ctx context.Context, contacts []agentapi.Contact, req stat
 		c.prefer(best.From)
 		c.pin.take(best.Reply)
 	}
-	return best.Reply.Status, nil
+	return planstatus.WithProblems(best.Reply.Status), nil
 }
 
 func (c *Cluster) prefer(preferred ...agentapi.Contact) {

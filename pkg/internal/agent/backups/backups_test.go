@@ -38,7 +38,7 @@ func TestAHostClaimsOnlyWhatItsStoreHolds(t *testing.T) {
 		v.catalog = catalog.Read(own, time.Now(), catalog.Listing{Files: []state.StoredFile{{Name: s.Name}, {Name: s.NoteName()}}})
 		var got state.BackupState
 		v.describe(&got, state.BackupState{}, d, time.Now())
-		if said := fmt.Sprint(got.Missing, got.Notes, got.Misdated); (got.Location != "") != c.claim || got.Due != c.due || got.Overdue != c.overdue || !strings.Contains(said, c.says) {
+		if said := fmt.Sprint(got.Missing, got.Others, got.Misdated); (got.Location != "") != c.claim || got.Due != c.due || got.Overdue != c.overdue || !strings.Contains(said, c.says) {
 			t.Errorf("%s: %+v", name, got)
 		}
 	}

@@ -2,7 +2,6 @@ package backups
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -56,7 +55,7 @@ func (v view) describe(r *state.BackupState, last state.BackupState, d state.Clu
 	for _, s := range own.Snapshots {
 		switch {
 		case s.Damaged:
-			r.Notes = append(r.Notes, s.Location+" is damaged, and counts as no backup; check the store's disk")
+			r.Damaged = append(r.Damaged, s.Location)
 		case s.Taken.Sub(now) > misdatedAfter:
 			// It was taken under a clock that was ahead, and would put every later one off.
 			r.Misdated = append(r.Misdated, s.Location)
@@ -71,7 +70,7 @@ func (v view) describe(r *state.BackupState, last state.BackupState, d state.Clu
 	}
 	for _, other := range v.catalog.Lineages() {
 		if other.ID != d.Cluster.Lineage && other.Newest.Reason != "" {
-			r.Notes = append(r.Notes, fmt.Sprintf("the backup store also holds %s; the nodes never prune those", other))
+			r.Others = append(r.Others, other.String())
 		}
 	}
 	schedule := d.Config.Backup.Schedule

@@ -18,6 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -36,7 +37,7 @@ type Manager struct {
 
 	mu sync.Mutex
 	// problems are those that need a person. None of them stops a running member.
-	problems []string
+	problems []problem.Problem
 	trust    state.Trust
 	consent  state.Consent
 	replaced []state.Retirement
@@ -49,7 +50,7 @@ type Manager struct {
 }
 
 // Problems returns the notes for the host's report.
-func (m *Manager) Problems() []string {
+func (m *Manager) Problems() []problem.Problem {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.problems
@@ -86,23 +87,23 @@ func (m *Manager) certificates() []pki.Summary {
 
 // ensureLeaves also notes for status what needs a person.
 func (m *Manager) ensureLeaves(addr netip.Addr) error {
-	var notes []string
+	var problems []problem.Problem
 	d := m.Store.State()
 	err := errors.Join(m.Store.Bundle.FollowRoots(d), m.Store.Bundle.EnsureLeaves(addr, d.Config.Certificates.Lifetime, bundle.ServerNames(&d.Config)...))
 	trust := m.Store.Bundle.Trust(d.Rotation)
 	consent, _ := m.Store.Bundle.ConsentFile().ReadOrZero()
 	replaced := m.readReplaced(d)
 	if err != nil {
-		notes = append(notes, "its certificates cannot be renewed: "+err.Error())
+		problems = append(problems, problem.LeafInvalid.Blaming(err).Full().After("its certificates cannot be renewed: "))
 	}
 	for _, cert := range m.certificates() {
 		if cert.Problem != "" {
-			notes = append(notes, cert.Warning())
+			problems = append(problems, cert.AsProblem())
 		}
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.problems, m.trust, m.consent, m.replaced = notes, trust, consent, replaced
+	m.problems, m.trust, m.consent, m.replaced = problems, trust, consent, replaced
 	return err
 }
 

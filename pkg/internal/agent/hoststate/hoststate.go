@@ -4,7 +4,6 @@ package hoststate
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -115,7 +115,7 @@ func (s *Store) Describe(r *state.Report) {
 	}
 	r.Uncordoned = s.record.Uncordoned
 	if s.unwritable != "" {
-		r.Notes = append(r.Notes, s.unwritable)
+		r.AddProblem(problem.BundleUnwritable.New("%s", s.unwritable))
 	}
 	s.facts().HideSuperseded(r)
 }
@@ -148,7 +148,7 @@ func (s *Store) Confirm(d state.ClusterState) error {
 	case d.Newer(s.inForce):
 		return fail.Unsafe.Errorf("%s has been a member of cluster %s", s.Name(), s.record.Cluster.ID)
 	case d.Newer(s.saved):
-		return errors.New(s.unwritable)
+		return problem.BundleUnwritable.New("%s", s.unwritable)
 	}
 	return nil
 }

@@ -107,7 +107,7 @@ func (s *Store) save(d state.ClusterState) {
 	var problem string
 	if err := s.TryWrite(func() error { return cmp.Or(s.writeState(d), s.writeRecord()) }); err != nil {
 		// The name of the temporary file would change the message each time.
-		problem = fmt.Sprintf("it cannot write %s or the record beside it (%v), and would forget the latest changes in a restart; make that disk writable, with room",
+		problem = fmt.Sprintf("it cannot write %s or the record beside it (%v), and would forget the latest changes in a restart",
 			s.Bundle.StateFile(), rootCause(err))
 	}
 	s.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
@@ -28,9 +29,8 @@ type Monitor struct {
 }
 
 type brokenLink struct {
-	host    string
 	at      netip.AddrPort
-	problem string
+	problem problem.Problem
 	since   time.Time
 }
 
@@ -39,7 +39,9 @@ func (l *Monitor) Faults() (faults []state.LinkFault) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, b := range l.broken {
-		faults = append(faults, state.LinkFault{Host: b.host, Problem: b.problem, For: time.Since(b.since)})
+		faults = append(faults, state.LinkFault{
+			Host: b.problem.Host, Code: b.problem.Kind.Code, Problem: b.problem.Cause(), Cure: b.problem.Cure(), For: time.Since(b.since),
+		})
 	}
 	return faults
 }
@@ -85,11 +87,11 @@ func (l *Monitor) tryLinks(ctx context.Context) []brokenLink {
 			trying.Go(func() {
 				at := netip.AddrPortFrom(addresses[0], port.number)
 				if err := l.Handshake(ctx, n.Name, at); err != nil {
-					tried[i*len(ports)+j] = brokenLink{n.Name, at, agentapi.BrokenLink(l.Host, n.Name, port.name, at, err), time.Now()}
+					tried[i*len(ports)+j] = brokenLink{at, agentapi.BrokenLink(l.Host, n.Name, port.name, at, err), time.Now()}
 				}
 			})
 		}
 	}
 	trying.Wait()
-	return slices.DeleteFunc(tried, func(b brokenLink) bool { return b.problem == "" })
+	return slices.DeleteFunc(tried, func(b brokenLink) bool { return b.problem.Kind == nil })
 }

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
-	"strings"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -68,13 +66,15 @@ func (s *Slot) awaitVerdict(ctx context.Context, b *bundle.Bundle, started bool)
 		case time.Since(unreadyAt) > probation:
 			return ""
 		case why != "" && time.Since(began) > time.Duration(cfg.RolloutTimeout):
-			// Drop the agent's advice after the finding: it may say to discard the data, when the image is at fault.
-			finding, _, _ := strings.Cut(why, "; ")
-			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, finding)
+			return fmt.Sprintf("it did not serve within %s (%s)", cfg.RolloutTimeout, why)
 		}
 	}
 	return ""
 }
+
+// CauseHeader is where /readyz gives the cause without its cure, which a failed trial must not repeat: the cure may be
+// to discard the data, when the image is at fault.
+const CauseHeader = "Etcdpivot-Cause"
 
 func whyNotReady(ctx context.Context, url string) string {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -91,6 +91,5 @@ func whyNotReady(ctx context.Context, url string) string {
 	if resp.StatusCode == http.StatusOK {
 		return ""
 	}
-	text, _ := io.ReadAll(io.LimitReader(resp.Body, 1024))
-	return cmp.Or(strings.TrimSpace(string(text)), resp.Status)
+	return cmp.Or(resp.Header.Get(CauseHeader), resp.Status)
 }

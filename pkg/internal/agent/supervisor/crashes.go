@@ -3,7 +3,6 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -55,8 +55,7 @@ func (s *Supervisor) backOff(ctx context.Context, cause error, ran time.Duration
 	if s.crashes.streak++; !s.crashes.looping() {
 		return
 	}
-	s.setPhase(state.Blocked, fmt.Sprintf("its member keeps dying (%v); read its log, and if its data is to blame, run on that host: etcdpivot set-aside %s",
-		cause, s.store.Dir().Inspect().Label()))
+	s.setPhase(state.Blocked, problem.MemberCrashes.New("its member keeps dying (%v)", cause).With(s.store.Dir().Inspect().Label().String()))
 	wake.Sleep(ctx, min(firstBackOff<<min(s.crashes.streak-2, 10), maxBackOff))
 }
 

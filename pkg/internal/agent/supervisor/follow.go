@@ -68,11 +68,11 @@ func (s *Supervisor) follow(ctx context.Context, f host.Facts, v host.Verdict) e
 		s.store.Adopted.Wait(ctx, s.store.Adopted.Epoch(), retryPause/10)
 		return nil
 	case host.Abandon:
-		return Abandoned{errors.New(v.Why)}
+		return Abandoned{v.Why}
 	case host.Retire:
 		return s.retire(ctx, v.Why)
 	default:
-		return errors.New(v.Why)
+		return v.Why
 	}
 }
 
@@ -116,7 +116,7 @@ func (s *Supervisor) setAside(v host.Verdict) error {
 	if v.Action == host.SetAsideAndTell {
 		setAside = s.store.Dir().SetAsideWithNotice
 	}
-	where, err := setAside(v.Why, time.Now())
+	where, err := setAside(v.Why.Error(), time.Now())
 	if err != nil {
 		return fmt.Errorf("setting the data aside: %w", err)
 	}
@@ -134,7 +134,7 @@ func (s *Supervisor) clearSetAsideRequest() error {
 	return os.Remove(string(s.store.Bundle.SetAsideFile()))
 }
 
-func (s *Supervisor) retire(ctx context.Context, why string) error {
+func (s *Supervisor) retire(ctx context.Context, why error) error {
 	s.dropIdle()
 	epoch := s.store.Adopted.Epoch()
 	s.setPhase(state.Retired, why)
@@ -182,7 +182,7 @@ func (s *Supervisor) erase(ctx context.Context) error {
 
 // startRestored makes this host the first member of a restored cluster. Each part may be done again after a crash.
 func (s *Supervisor) startRestored(ctx context.Context, f host.Facts) error {
-	s.setPhase(state.Starting, "")
+	s.setPhase(state.Starting, nil)
 	fault.Point("fenced")
 	if err := s.store.SetRecord(f.RecordRestore()); err != nil {
 		return err

@@ -23,7 +23,7 @@ func (s *Supervisor) awaitInvitation(ctx context.Context) error {
 	if err := s.ensureIdle(ctx); err != nil {
 		return err
 	}
-	s.setPhase(state.NoData, "")
+	s.setPhase(state.NoData, nil)
 	select {
 	case inv := <-s.invitations:
 		// This is checked here, since an invitation may have waited through that member's whole life.
@@ -33,7 +33,7 @@ func (s *Supervisor) awaitInvitation(ctx context.Context) error {
 			return nil //nolint:nilerr // The refusal is the leader's to handle, and does not block this host.
 		}
 		if err = s.store.SetRecord(record.Succeeding(s.store.Record(), fault.Now())); err == nil {
-			s.setPhase(state.Starting, "")
+			s.setPhase(state.Starting, nil)
 			fault.Point("invited")
 		}
 		if inv.recorded <- err; err != nil {

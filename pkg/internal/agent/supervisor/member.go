@@ -82,7 +82,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 	p, began := s.idle, time.Now()
 	s.idle, s.startedAt = nil, time.Time{}
 	if !s.crashes.looping() {
-		s.setPhase(state.Starting, "")
+		s.setPhase(state.Starting, nil)
 	}
 	launch.Dir, launch.Settings, launch.Member = s.store.Dir(), s.store.State().Settings(), s.store.Record().MemberID
 	launch.LeaseReuse = s.store.Record().LeaseReuseLeft(fault.Now())
@@ -117,7 +117,7 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 func (s *Supervisor) supervise(ctx context.Context, p *process.Process, roots []*x509.Certificate) error {
 	restart := s.restarts.Since(s.restarts.Epoch())
 	s.setMember(p, process.State{})
-	s.setPhase(state.Running, "")
+	s.setPhase(state.Running, nil)
 	ended := make(chan error, 1)
 	go func() { ended <- s.track(context.WithoutCancel(ctx), p) }()
 

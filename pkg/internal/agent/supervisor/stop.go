@@ -29,7 +29,7 @@ func (s *Supervisor) stopMember(ctx context.Context, p *process.Process) {
 		s.linger(ctx)
 	default:
 	}
-	s.setPhase(state.Stopping, "")
+	s.setPhase(state.Stopping, nil)
 	s.resign(ctx)
 	ctx, cancel := context.WithTimeout(ctx, stopLimit)
 	defer cancel()

@@ -15,12 +15,14 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/hoststate"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/host"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -58,8 +60,9 @@ type Config struct {
 // Status is the host's phase and its member's state.
 type Status struct {
 	Phase state.Phase
-	// Problem says why the host is Blocked or Retired.
-	Problem string
+	// Obstacle says why the host is Blocked or Retired. Problem is the same as text, and may also say why it is Starting.
+	Obstacle api.Finding
+	Problem  string
 	// Decided turns true with the first verdict on the data. Until then the agent is starting.
 	Decided              bool
 	HasData, Terminating bool
@@ -170,23 +173,34 @@ func (s *Supervisor) Member() (rpc.Conn, error) {
 
 // Restart sets the phase to Stopping before it returns, so that no later observation takes the member for healthy.
 func (s *Supervisor) Restart() {
-	s.setPhase(state.Stopping, "")
+	s.setPhase(state.Stopping, nil)
 	s.restarts.Notify()
 }
 
 // Block reports why the host runs no member.
-func (s *Supervisor) Block(why error) { s.setPhase(state.Blocked, why.Error()) }
+func (s *Supervisor) Block(why error) { s.setPhase(state.Blocked, why) }
 
-func (s *Supervisor) setPhase(phase state.Phase, problem string) {
+func (s *Supervisor) setPhase(phase state.Phase, why error) {
+	var text string
+	var obstacle api.Finding
+	if why != nil {
+		text = why.Error()
+	}
+	switch phase {
+	case state.Blocked:
+		obstacle = problem.HostBlocked.Of(why).Finding("", api.SeverityError)
+	case state.Retired:
+		obstacle = problem.HostRetired.Of(why).Finding("", api.SeverityWarning)
+	}
 	s.update(func(status *Status) {
 		switch {
-		case status.Phase == phase && status.Problem == problem && status.Decided:
+		case status.Phase == phase && status.Problem == text && status.Decided:
 		case phase == state.Blocked:
-			klog.ErrorS(errors.New(problem), "This host is blocked")
+			klog.ErrorS(why, "This host is blocked")
 		default:
-			klog.InfoS("Host phase", "phase", phase, "detail", problem)
+			klog.InfoS("Host phase", "phase", phase, "detail", text)
 		}
-		status.Phase, status.Problem, status.Decided = phase, problem, true
+		status.Phase, status.Problem, status.Obstacle, status.Decided = phase, text, obstacle, true
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"os"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // Certificates describes the certificates that the bundle should hold, the root first.
@@ -55,9 +56,9 @@ func summarize(kind pki.Kind, path string) pki.Summary {
 	if err == nil {
 		return pki.Summarize(kind, cert)
 	}
-	s := pki.Summary{Kind: kind, Problem: err.Error(), Cure: kind.Cure()}
+	unreadable := kind.Problem()
 	if kind == pki.KindRoot || kind == pki.KindIssuer {
-		s.Cure = "put the rendered bundle's copy back"
+		unreadable = problem.BundleDamaged
 	}
-	return s
+	return pki.Summary{Kind: kind}.Having(unreadable.Of(err))
 }

@@ -3,13 +3,13 @@ package bundle
 import (
 	"cmp"
 	"crypto/x509"
-	"errors"
 	"os"
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -39,7 +39,7 @@ func (d Dir) FollowRoots(s state.ClusterState) error {
 			slices.Reverse(presented)
 		}
 		if issuer.Chain = signedBy(certs, presented); len(presented) == 0 || len(signedBy(certs, presented[:1])) == 0 && (s.Rotation == nil || s.Switched()) {
-			return errors.New(`the cluster's root has been replaced, and this host has no certificate from the new one; see "A host that was off" in docs/operate/rotation.md`)
+			return problem.RotationMissed.New("the cluster's root has been replaced, and this host has no certificate from the new one")
 		}
 		if err := d.Issuer().Save(issuer); err != nil {
 			return err

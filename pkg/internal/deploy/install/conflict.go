@@ -12,6 +12,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // unitLinkDirs are where "systemctl enable" links a unit, wherever its file is.
@@ -75,14 +76,13 @@ func checkOwner(target fileSystem, file, assets string) error {
 	if err != nil || bundle.Dir(other).Is(assets) {
 		return err
 	}
-	const cure = "a host runs one cluster, so use another host, or if that cluster is no longer wanted, remove its pods or units and run install again"
 	switch issuer, err := pki.ReadIssuer(bundle.Dir(other).Issuer().Cert); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
-		return fail.Unsafe.Errorf("%s runs the bundle %s, which cannot be read (%w); %s", located, runs, err, cure)
+		return fail.Unsafe.Wrap(problem.OtherBundleRuns.New("%s runs the bundle %s, which cannot be read (%w)", located, runs, err))
 	default:
-		return fail.Unsafe.Errorf("%s runs %s of cluster %q, from the bundle %s; %s", located, issuer.Host(), pki.ClusterOf(issuer.Cert()), runs, cure)
+		return fail.Unsafe.Wrap(problem.OtherBundleRuns.New("%s runs %s of cluster %q, from the bundle %s", located, issuer.Host(), pki.ClusterOf(issuer.Cert()), runs))
 	}
 }
 
@@ -103,17 +103,16 @@ func checkPlace(b *bundle.Bundle, to bundle.Dir) error {
 	if err != nil {
 		return err
 	}
-	const cure = "nothing was changed. If that is no longer wanted, run \"etcdpivot uninstall\", or stop its pods or units and move the directory away, and then run install again"
 	// A host that was off while the root was replaced gets a bundle of the new root, which revokes its own.
 	kept, _ := to.StateFile().ReadOrZero()
 	reissued := kept.Cluster.Known() && kept.Cluster.Lineage == b.State.Cluster.Lineage && issuer.Generation() > old.Generation()
 	switch {
 	case old.Cert().CheckSignatureFrom(root) != nil && !reissued, pki.ClusterOf(old.Cert()) != pki.ClusterOf(issuer.Cert()):
-		return fail.Unsafe.Errorf("%s holds a bundle of another cluster, named %q; %s", to, pki.ClusterOf(old.Cert()), cure)
+		return fail.Unsafe.Wrap(problem.OtherBundleInstalled.New("%s holds a bundle of another cluster, named %q", to, pki.ClusterOf(old.Cert())))
 	case old.Host() != b.HostName:
-		return fail.Unsafe.Errorf("%s holds the bundle of %s, not of %s; %s", to, old.Host(), b.HostName, cure)
+		return fail.Unsafe.Wrap(problem.OtherBundleInstalled.New("%s holds the bundle of %s, not of %s", to, old.Host(), b.HostName))
 	case old.Generation() > issuer.Generation():
-		return fail.Unsafe.Errorf("%s holds a newer bundle, which revoked this one; use the newer one", to)
+		return fail.Unsafe.Wrap(problem.BundleOutdated.New("%s holds a newer bundle, which revoked this one", to))
 	}
 	return nil
 }

@@ -35,7 +35,7 @@ func (d Dir) SetAsideWithNotice(reason string, now time.Time) (string, error) {
 func (d Dir) Notices() (notices []string) {
 	for _, aside := range d.SetAsideCopies() {
 		if reason, err := os.ReadFile(filepath.Join(aside.Data, noticeFile)); err == nil {
-			notices = append(notices, fmt.Sprintf("%s; its data is kept in %s, so delete that once you no longer need it", bytes.TrimSpace(reason), aside.Data))
+			notices = append(notices, fmt.Sprintf("%s; its data is kept in %s", bytes.TrimSpace(reason), aside.Data))
 		}
 	}
 	return notices

@@ -106,10 +106,10 @@ func ForClients(addresses []netip.AddrPort) (_ net.Listener, unbound []string, e
 		case err != nil && at == addresses[0]:
 			return nil, nil, errors.Join(err, merged.Close())
 		case errors.Is(err, errInUse):
-			unbound = append(unbound, fmt.Sprintf("it cannot listen on %s of clientPort.extraAddresses; stop the program that holds it, and restart the member", at))
+			unbound = append(unbound, fmt.Sprintf("it cannot listen on %s of clientPort.extraAddresses, which another program holds", at))
 			continue
 		case err != nil:
-			unbound = append(unbound, fmt.Sprintf("it cannot listen on %s of clientPort.extraAddresses (%v); correct that and restart the member, or take the address out", at, err))
+			unbound = append(unbound, fmt.Sprintf("it cannot listen on %s of clientPort.extraAddresses (%v)", at, err))
 			continue
 		case at.Addr().IsUnspecified():
 			covered = append(covered, at.Port())

@@ -94,7 +94,7 @@ func TestAWildcardCoversTheOtherAddressesOfItsPort(t *testing.T) {
 }
 
 func TestAnExtraAddressThatCannotBeBoundIsOnlyNoted(t *testing.T) {
-	for extra, want := range map[string]string{otherAddress: "stop the program", "0.0.0.0": "stop the program", absent: "assign requested address"} {
+	for extra, want := range map[string]string{otherAddress: "another program holds", "0.0.0.0": "another program holds", absent: "assign requested address"} {
 		at := reservedPort(t)
 		occupy(t, at(otherAddress))
 		l, unbound, err := ForClients([]netip.AddrPort{at(ownAddress), at(extra), at(thirdAddress)})

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -63,11 +64,11 @@ type RestoreFacts struct {
 func (f Facts) AdmitRestore(d state.ClusterState, own RestoreFacts) (commits bool, err error) {
 	switch r := d.Restore; {
 	case r == nil || !f.State.Cluster.Follows(d.Cluster):
-		return false, fail.Unsafe.Errorf("%s follows another restore; see \"etcdpivot status\"", f.Name)
+		return false, problem.OtherRestore.New("%s follows another restore", f.Name)
 	case f.State.Cluster == d.Cluster || r.Host != f.Name:
 		return false, nil
 	case r.Digest != "" && !own.Staged:
-		return false, fail.Unsafe.Errorf("the snapshot is no longer staged on %s, and nothing was changed; run restore again", f.Name)
+		return false, problem.NotStaged.New("the snapshot is no longer staged on %s, and nothing was changed", f.Name)
 	case r.Digest == "" && own.HasQuorum:
 		return false, fail.Unsafe.Errorf("the quorum has come back, and nothing was changed")
 	case own.AddressErr != nil:

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -31,11 +32,12 @@ const (
 // Verdict is an action with its reason.
 type Verdict struct {
 	Action Action
-	Why    string
+	// Why is a problem.Problem wherever a person may have to act.
+	Why error
 }
 
 func verdict(a Action, format string, args ...any) Verdict {
-	return Verdict{a, fmt.Sprintf(format, args...)}
+	return Verdict{a, fmt.Errorf(format, args...)}
 }
 
 // Decide says what a host does whenever it runs no member: at its start, and after each end of its member.
@@ -49,7 +51,7 @@ func Decide(f Facts) Verdict {
 		}
 		return verdict(Retire, "the bootstrap member has been removed")
 	case f.Revoked:
-		return verdict(Retire, "the bundle of %s has been revoked; to bring a node back, add it with \"etcdpivot apply\", or use --reissue if it is still in the config", f.Name)
+		return Verdict{Retire, problem.BundleRevoked.New("the bundle of %s has been revoked", f.Name)}
 	case f.Dir.State == Unusable:
 		return verdict(Refuse, "%s", f.Dir.Problem)
 	case f.migrates():
@@ -79,8 +81,8 @@ func (f Facts) fenced() bool { return f.State.Restore.Fenced(append(slices.Clip(
 func (f Facts) decideRestore() Verdict {
 	switch {
 	case /* guard: fence */ !f.fenced():
-		return verdict(Wait, "the restore waits until %d of %s have stopped their old members; if they are gone, run it again with --lost",
-			f.State.Restore.Need, strings.Join(f.State.Restore.Fence, ", "))
+		return Verdict{Wait, problem.AwaitsFence.New("the restore waits until %d of %s have stopped their old members",
+			f.State.Restore.Need, strings.Join(f.State.Restore.Fence, ", "))}
 	case f.Dir.State == Intact && f.Dir.Cluster == f.State.Cluster.ID:
 		return verdict(Start, "the restored data is in place")
 	}
@@ -107,7 +109,8 @@ func (f Facts) decideEmpty() Verdict {
 		return verdict(Retire, "%s is not in the config", f.Name)
 	case f.Record.MemberID != 0 && f.Record.FoundingToken == "" && f.Quorum == nil:
 		// The old ID has voted and acknowledged writes. Without its log it would break both promises.
-		return verdict(Wait, "%s is empty, but this host has been member %s, and no quorum answers to add it anew; if its disk is not mounted, mount it", f.Dir.Path, f.Record.MemberID)
+		return Verdict{Wait, problem.DataMissing.New("%s is empty, but this host has been member %s, and no quorum answers to add it anew",
+			f.Dir.Path, f.Record.MemberID)}
 	}
 	return verdict(Join, "%s is empty", f.Dir.Path)
 }
@@ -202,5 +205,5 @@ func (f Facts) refuse(finding string) Verdict {
 	if f.SetAsideLabel != 0 && f.SetAsideLabel == f.Dir.Label() {
 		return verdict(SetAside, "%s, and the operator said to set it aside", finding)
 	}
-	return verdict(Refuse, "%s; nothing was changed. To set it aside and go on, run on this host: etcdpivot set-aside %s", finding, f.Dir.Label())
+	return Verdict{Refuse, problem.ForeignData.New("%s; nothing was changed", finding).With(f.Dir.Label().String())}
 }

@@ -204,7 +204,7 @@ func TestDecide(t *testing.T) {
 		for twist := range strings.FieldsSeq(tc.given) {
 			twists[twist](&f)
 		}
-		if got := Decide(f); got.Action != tc.want || !strings.Contains(got.Why, tc.why) {
+		if got := Decide(f); got.Action != tc.want || !strings.Contains(got.Why.Error(), tc.why) {
 			t.Errorf("given %s\n got %s: %s\nwant %s: %s", tc.given, got.Action, got.Why, tc.want, tc.why)
 		}
 	}
@@ -219,7 +219,7 @@ func TestWhatWasHeardBeforeARestoreDoesNotCountAfterIt(t *testing.T) {
 	}
 	for seed, want := range map[string]string{"cp-1": "waits until 2 of", "cp-3": "the old data stays"} {
 		restored := old.Restored(state.Restore{Host: seed, Fence: []string{"cp-1", "cp-2", "cp-3"}, Need: 2}, 0xbeef, time.Unix(1, 0))
-		if v := Decide(f.Under(restored)); v.Action != Wait || !strings.Contains(v.Why, want) {
+		if v := Decide(f.Under(restored)); v.Action != Wait || !strings.Contains(v.Why.Error(), want) {
 			t.Errorf("with the seed on %s: got %+v, want to wait", seed, v)
 		}
 	}

@@ -3,6 +3,7 @@ package host
 import (
 	"slices"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -18,9 +19,9 @@ func (f Facts) decideMigrating() Verdict {
 	m, _ := f.State.Migration.MemberOn(f.Name)
 	switch {
 	case f.Dir.State == Empty:
-		return verdict(Refuse, `%s is empty, and should hold member %s; run "etcdpivot install", which moves the stock member's data there, or name that data with --data-dir`, f.Dir.Path, m.ID)
+		return Verdict{Refuse, problem.StockDataMissing.New("%s is empty, and should hold member %s", f.Dir.Path, m.ID)}
 	case f.Dir.State == Corrupt:
-		return verdict(Refuse, `the data in %s is damaged (%s); see "When a node fails" in docs/install/adopt.md`, f.Dir.Path, f.Dir.Problem)
+		return Verdict{Refuse, problem.StockDataDamaged.New("the data in %s is damaged (%s)", f.Dir.Path, f.Dir.Problem)}
 	case f.Dir.Cluster != f.State.Cluster.ID || f.Dir.Member != m.ID:
 		return verdict(Refuse, "%s holds member %s of cluster %s, and %s is member %s of %s; use this host's own bundle and data", f.Dir.Path, f.Dir.Member, f.Dir.Cluster, f.Name, m.ID, f.State.Cluster.ID)
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -56,7 +57,7 @@ func (f Facts) unlessAwaiting(v Verdict) Verdict {
 func (f Facts) decideFounding() Verdict {
 	switch {
 	case f.Witness != "":
-		return verdict(Wait, `%s has a record of a cluster, so this host founds no second one; see "Reusing a host" in docs/install/storage.md`, f.Witness)
+		return Verdict{Wait, problem.OtherCluster.New("%s has a record of a cluster, so this host founds no second one", f.Witness)}
 	case f.claimed():
 		return f.waitForClaimant()
 	case f.Cold && f.Waited < listenFor && len(f.others()) == 0 && (f.State.Config.HasBootstrapHost() || f.State.Config.NodeCount() > 1):
@@ -109,8 +110,8 @@ func (f Facts) claimed() bool {
 }
 
 func (f Facts) waitForClaimant() Verdict {
-	return verdict(Wait, `%s belongs to the cluster %s, which has this root and name, so this host runs no second one; if it stays out, give it a new bundle with "etcdpivot apply --reissue"`,
-		f.Claim.Host, f.Claim.Cluster.ID)
+	return Verdict{Wait, problem.FounderShutOut.New("%s belongs to the cluster %s, which has this root and name, so this host runs no second one",
+		f.Claim.Host, f.Claim.Cluster.ID)}
 }
 
 // yielded reports that the host has taken the state of the cluster that displaces its member's.
@@ -134,7 +135,7 @@ func (f Facts) decideYielding() Verdict {
 	case f.Yields() && f.Dir.Cluster != 0 && f.Dir.Cluster == f.Record.Cluster.ID:
 		return verdict(SetAsideAndTell, "cluster %s was founded empty while the real one, %s, could not be heard, and has yielded to it with any writes that it took", f.Dir.Cluster, winner.ID)
 	case f.Name == api.BootstrapName && installed:
-		return verdict(Abandon, "cluster %s has been installed with these keys already, so this host founds no second one; for a new cluster, render into a new directory", winner.ID)
+		return Verdict{Abandon, problem.InstalledAlready.New("cluster %s has been installed with these keys already, so this host founds no second one", winner.ID)}
 	case f.Yields() && !f.yielded():
 		return f.waitForClaimant()
 	}

@@ -3,7 +3,6 @@ package rescue
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -54,19 +54,19 @@ func formerVoters(o view.Observation) (names []string, need int) {
 // PlanFence returns a Restore with the hosts that must stop first. It refuses if the old cluster could keep a quorum.
 func PlanFence(o view.Observation, lost []string) (restore state.Restore, err error) {
 	if !o.State.Cluster.Known() {
-		return restore, fail.Unsafe.Errorf("no host that answers has been in a cluster; to begin one from a snapshot, run restore on %s with its own bundle, before starting it", o.State.Config.Founder())
+		return restore, problem.NeverFounded.On(o.State.Config.Founder(), "no host that answers has been in a cluster")
 	}
 	for _, name := range lost {
 		if !slices.Contains(o.State.ExpectedHosts(), name) {
-			return restore, fail.Invalid.Errorf("--lost: %q is no host of this cluster; name some of %s", name, strings.Join(o.State.ExpectedHosts(), ", "))
+			return restore, problem.UnknownLost.New("%q is no host of this cluster", name).With(strings.Join(o.State.ExpectedHosts(), ", "))
 		}
 	}
 	voters, need := formerVoters(o)
 	restore.Fence = slices.DeleteFunc(voters, func(name string) bool { return slices.Contains(lost, name) })
 	restore.Need = max(len(restore.Fence)-need+1, 0)
 	if silent := silentAmong(o, restore.Fence); len(silent) >= need {
-		return restore, fail.Unsafe.Errorf("%s cannot be reached, and could go on as a second cluster; bring back the hosts that you can, or make sure that it stays off and pass --lost %s",
-			strings.Join(silent, ", "), strings.Join(silent, ","))
+		return restore, problem.MayGoOnAlone.New("%s cannot be reached, and could go on as a second cluster",
+			strings.Join(silent, ", ")).With(strings.Join(silent, ","))
 	}
 	return restore, nil
 }
@@ -78,7 +78,7 @@ func silentAmong(o view.Observation, names []string) []string {
 // PlanRecovery picks the log to recover from. It refuses while an option that loses less remains.
 func PlanRecovery(o view.Observation, lost []string, positions []state.Position) (state.Restore, error) {
 	if o.Quorum {
-		return state.Restore{}, fail.Unsafe.Errorf("the cluster has a quorum, and needs no recovery; replace a dead node with \"etcdpivot apply\"")
+		return state.Restore{}, problem.HasQuorum.New("the cluster has a quorum, and needs no recovery")
 	}
 	restore, err := PlanFence(o, lost)
 	if err != nil {
@@ -100,14 +100,14 @@ func PlanRecovery(o view.Observation, lost []string, positions []state.Position)
 	blocked := slices.IndexFunc(positions, func(p state.Position) bool { return p.Obstacle != "" && (p.Index == 0 || p == best) })
 	switch silent := silentAmong(o, restore.Fence); {
 	case len(silent) > 0:
-		return restore, fail.Unsafe.Errorf("%s cannot be reached, and may hold newer writes; bring back the hosts that you can, name new addresses with --moved, or pass --lost %s",
-			strings.Join(silent, ", "), strings.Join(slices.Concat(lost, silent), ","))
+		return restore, problem.MayBeNewer.New("%s cannot be reached, and may hold newer writes",
+			strings.Join(silent, ", ")).With(strings.Join(slices.Concat(lost, silent), ","))
 	case blocked >= 0:
-		return restore, fail.Unsafe.Errorf("%s may hold the newest writes, but %s; to do without them, add it to --lost", positions[blocked].Host, positions[blocked].Obstacle)
+		return restore, problem.LogUnreadable.New("%s may hold the newest writes, but %s", positions[blocked].Host, positions[blocked].Obstacle)
 	case !found:
-		return restore, fail.Unsafe.Errorf("no host that is left has sound data; use \"etcdpivot restore\"")
+		return restore, problem.NoSoundData.New("no host that is left has sound data")
 	case len(o.Members) > 0 && len(slices.DeleteFunc(positions, func(p state.Position) bool { return !current(p) })) >= quorum.Majority(len(o.Voters())):
-		return restore, fail.Unsafe.Errorf("enough voters have their data to elect a leader, which loses nothing; \"etcdpivot doctor\" says what keeps them from it")
+		return restore, problem.CouldElect.New("enough voters have their data to elect a leader, which loses nothing")
 	}
 	if risk := riskOfRelyingOn(o, o.Host(best.Host)); risk != nil {
 		return restore, fail.Unsafe.Errorf("the new cluster must start from the newest log, but %w", risk)
@@ -149,7 +149,7 @@ func withoutWrongData(o view.Observation, positions []state.Position) ([]state.P
 		}
 	}
 	if len(disputed) > 1 {
-		return nil, fail.Unsafe.Errorf("the data of %s differs; keep one of them, and stop the others and name them in --lost", strings.Join(disputed, ", "))
+		return nil, problem.ChooseOneLog.New("the data of %s differs", strings.Join(disputed, ", "))
 	}
 	return positions, nil
 }
@@ -193,11 +193,11 @@ func riskOfRelyingOn(o view.Observation, h view.Host) error {
 	switch c := o.State.Cordon; {
 	case h.Report == nil:
 	case h.Report.Terminating:
-		return fmt.Errorf(`%s is shutting down; start it again, and run "etcdpivot uncordon %[1]s" if it is cordoned`, h.Name)
+		return problem.HostStopping.On(h.Name, "%s is shutting down", h.Name)
 	case c == nil || c.Host != h.Name || view.CordonGivenBack(o, *c):
 	// Only a leader ends a cordon that has expired. Without one, the clock of its host decides.
 	case /* guard: rescue-cordon */ o.Quorum || /* guard: rescue-cordon */ !h.Report.Clock.After(c.Until):
-		return fmt.Errorf(`%s is cordoned until %s, and may be switched off at any moment; make sure that it stays on, and run "etcdpivot uncordon %[1]s"`,
+		return problem.MayBeTurnedOff.On(h.Name, "%s is cordoned until %s, and may be switched off at any moment",
 			h.Name, c.Until.Format(time.RFC3339))
 	}
 	return nil

@@ -1,6 +1,8 @@
 package status
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -8,151 +10,167 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // linkFaultAfter is longer than it takes to open a port, plus a lost packet or two.
 const linkFaultAfter = 4 * time.Second
 
-func availableCondition(o view.Observation) api.Condition {
-	c := api.Condition{Type: api.ConditionAvailable, Status: api.False}
-	switch serving := o.MembersWhere(func(s view.MemberState) bool { return s.Serving() || o.IsStock(s.ID) }); {
+// aspects derives each condition.
+var aspects = map[api.ConditionType]func(view.Observation) view.Aspect{
+	api.ConditionAvailable:    available,
+	api.ConditionDegraded:     degraded,
+	api.ConditionPublished:    view.Published,
+	api.ConditionNodesServing: nodesServing,
+	api.ConditionUpToDate:     upToDate,
+	api.ConditionBackedUp:     backedUp,
+	api.ConditionWritable:     writable,
+}
+
+func available(o view.Observation) view.Aspect {
+	serving := o.Count(func(s view.MemberState) bool { return s.Serving() || o.IsStock(s.ID) })
+	switch {
 	case !o.Quorum:
-		c.Reason, c.Message = "NoQuorum", view.WhyNoQuorum(o)
-	case len(serving) == 0:
-		c.Reason, c.Message = "NoneServing", "no member has its client port open"
-	default:
-		c.Status, c.Reason = api.True, "QuorumServing"
-		c.Message = fmt.Sprintf("%d of %d voters serve", len(serving), len(o.Voters()))
+		return view.Troubled(api.False, "NoQuorum", view.WhyNoQuorum(o))
+	case serving == 0:
+		return view.Troubled(api.False, "NoneServing", problem.InMaintenance.New("no member has its client port open").Brief())
 	}
-	return c
+	return view.Sound(api.True, "QuorumServing", "%d of %d voters serve", serving, len(o.Voters()))
 }
 
-func writableCondition(o view.Observation) api.Condition {
-	c, alarmed := alarmCondition(o)
-	switch leader, _ := o.MemberByID(o.Leader); {
-	case alarmed:
-		c.Status = api.False
-	case availableCondition(o).Status != api.True:
-		c = availableCondition(o)
+// writable has no problems of its own: they are those of available and degraded.
+func writable(o view.Observation) view.Aspect {
+	leader, _ := o.MemberByID(o.Leader)
+	switch reason, alarms := alarmProblems(o); {
+	case len(alarms) > 0:
+		return view.Sound(api.False, reason, "%s", problem.Join(alarms))
+	case available(o).Status != api.True:
+		return view.Aspect{Condition: available(o).Condition}
 	case leader.Report == nil:
-		c.Status, c.Reason, c.Message = api.Unknown, "LeaderSilent", "the leader's agent does not answer, so the alarms are not known"
-	default:
-		c.Status, c.Reason, c.Message = api.True, "NoAlarm", "a quorum serves, and no alarm is active"
+		return view.Sound(api.Unknown, "LeaderSilent", "the leader's agent does not answer, so the alarms are not known")
 	}
-	c.Type = api.ConditionWritable
-	return c
+	return view.Sound(api.True, "NoAlarm", "a quorum serves, and no alarm is active")
 }
 
-func degradedCondition(o view.Observation) api.Condition {
-	if c, alarmed := alarmCondition(o); alarmed {
-		return c
+// degraded takes its reason and its message from the worst kind of trouble, and has the problems of every kind.
+func degraded(o view.Observation) view.Aspect {
+	aspect := view.Sound(api.False, "AsExpected", "no member is down")
+	for _, find := range []func(view.Observation) (string, []problem.Problem){
+		alarmProblems, differenceProblems, membersDown, nodesMissing, membersSlow, linkFaults,
+	} {
+		if reason, problems := find(o); aspect.Status == api.True {
+			aspect.Problems = append(aspect.Problems, problems...)
+		} else if len(problems) > 0 {
+			aspect = view.Troubled(api.True, reason, problems...)
+		}
 	}
-	if c, differs := differenceCondition(o); differs {
-		return c
+	return aspect
+}
+
+func alarmProblems(o view.Observation) (reason string, _ []problem.Problem) {
+	switch {
+	case o.Alarmed(state.Corrupt):
+		return "Corrupt", []problem.Problem{plan.AlarmProblem(o, state.Corrupt)}
+	case o.Alarmed(state.NoSpace):
+		return "NoSpace", []problem.Problem{plan.AlarmProblem(o, state.NoSpace)}
 	}
-	var down []string
+	return "", nil
+}
+
+func differenceProblems(o view.Observation) (reason string, problems []problem.Problem) {
+	if risk := view.RiskInDispute(o); risk != nil {
+		return api.ReasonDataDisputed, []problem.Problem{problem.DataDisputed.Of(risk)}
+	}
+	for _, s := range o.MembersWhere(o.Outvoted) {
+		found, _ := o.State.Differences.Of(s.ID)
+		next := cmp.Or(plan.RiskOfReplacing(o, s), errors.New("it is being replaced"))
+		problems = append(problems, problem.DataDiffers.Blaming(next).After(
+			fmt.Sprintf("the data of %s differs from the majority's %s; ", s.Name, found.Where())))
+	}
+	// The leader cannot record a difference while the level cannot rise, or while too few agents answer.
+	if last, _ := view.LastComparison(o); len(problems) == 0 && last.Confirmed && len(plan.RecordDifferences(o)) > 0 {
+		where := state.Difference{Revision: last.Revision, Keys: last.Keys}.Where()
+		problems = append(problems, problem.DataDiffers.New("the members' data differs %s", where).Brief())
+	}
+	return api.ReasonDataDiffers, problems
+}
+
+func membersDown(o view.Observation) (reason string, problems []problem.Problem) {
 	for _, h := range o.Hosts {
 		s, member := o.MemberOn(h.Name)
 		expected := member && !s.Learner || o.State.Installed && o.State.Wants(h.Name)
 		if expected && !s.Serving() && !o.IsStock(s.ID) && !o.InMaintenance(h) || o.In(h, state.Blocked) {
-			down = append(down, o.Describe(h))
+			problems = append(problems, o.Diagnose(h))
 		}
 	}
-	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	switch faults, limping := linkFaults(o), limpingMembers(o); {
-	case len(down) > 0:
-		c.Reason, c.Message = "MemberDown", strings.Join(down, "; ")
-	case o.State.Installed && o.State.Vacancies() > 0:
-		c.Reason, c.Message = "NodeMissing", view.DescribeVacancies(o)
-	case len(limping) > 0:
-		c.Reason, c.Message = "MemberSlow", strings.Join(limping, "; ")
-	case len(faults) > 0:
-		c.Reason, c.Message = "PortUnreachable", strings.Join(faults, "; ")
-	default:
-		c.Status, c.Reason, c.Message = api.False, "AsExpected", "no member is down"
-	}
-	return c
+	return "MemberDown", problems
 }
 
-// linkFaults lists the unreachable ports. It counts only those that were open for the whole time that they were unreachable.
-func linkFaults(o view.Observation) (problems []string) {
+func nodesMissing(o view.Observation) (reason string, problems []problem.Problem) {
+	if o.State.Installed && o.State.Vacancies() > 0 {
+		problems = append(problems, view.VacancyProblem(o))
+	}
+	return "NodeMissing", problems
+}
+
+func membersSlow(o view.Observation) (reason string, problems []problem.Problem) {
+	for _, s := range o.MembersWhere(view.MemberState.Slow) {
+		problems = append(problems, problem.MemberSlow.On(s.Name, "%s: %s", s.Name, s.Report.Limp).Brief())
+	}
+	return "MemberSlow", problems
+}
+
+// linkFaults counts only the ports that were open for the whole time that they were unreachable.
+func linkFaults(o view.Observation) (reason string, problems []problem.Problem) {
 	for _, from := range o.MembersWhere(view.MemberState.Serving) {
 		for _, fault := range from.Host.Report.LinkFaults {
 			if to, _ := o.MemberOn(fault.Host); to.Serving() && min(fault.For, to.Report.OpenFor) >= linkFaultAfter {
-				problems = append(problems, fault.Problem)
+				code := cmp.Or(fault.Code, problem.PortUnreachable.Code)
+				problems = append(problems, problem.Reported(api.Finding{Host: fault.Host, Code: code, Cause: fault.Problem, Cure: fault.Cure}))
 			}
 		}
 	}
-	return problems
+	return "PortUnreachable", problems
 }
 
-func nodesServingCondition(o view.Observation) api.Condition {
-	c := api.Condition{Type: api.ConditionNodesServing, Status: api.False, Reason: "NotAllServing"}
+func nodesServing(o view.Observation) view.Aspect {
 	switch {
 	case !o.FullyServing():
 		var why []string
 		for _, wait := range plan.AwaitNodes(o) {
 			why = append(why, wait.String())
 		}
-		c.Message = strings.Join(why, "; ")
+		return view.Sound(api.False, "NotAllServing", "%s", strings.Join(why, "; "))
 	case !o.Quorum:
 		// A member still reports Serving for a few seconds after its last freshness proof.
-		c.Message = view.WhyNoQuorum(o)
-	default:
-		c.Status, c.Reason, c.Message = api.True, "AllServing", "every node is a voter and serves"
+		return view.Sound(api.False, "NotAllServing", "%s", view.WhyNoQuorum(o))
 	}
-	return c
+	return view.Sound(api.True, "AllServing", "every node is a voter and serves")
 }
 
-func upToDateCondition(o view.Observation) api.Condition {
-	c := api.Condition{Type: api.ConditionUpToDate, Status: api.False, Reason: "RollingOut"}
-	var behind []string
-	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return s.Report != nil }) {
+func upToDate(o view.Observation) view.Aspect {
+	d := o.State
+	behind := o.MembersWhere(func(s view.MemberState) bool {
 		// A rollback changes the config too, and its reason must not be hidden meanwhile.
-		lacksConfig := o.State.RolledBack == "" && s.Host.Report.EffectiveState().Config.ResourceVersion < o.State.Config.ResourceVersion
-		if o.OutdatedPod(s) || o.OutdatedSettings(s) || lacksConfig {
-			behind = append(behind, s.Name)
-		}
-	}
+		return s.Report != nil && (o.OutdatedPod(s) || o.OutdatedSettings(s) ||
+			d.RolledBack == "" && s.Host.Report.EffectiveState().Config.ResourceVersion < d.Config.ResourceVersion)
+	})
 	switch changes := view.MembershipChanges(o); {
-	case o.State.Migration != nil && o.State.Migration.Eject:
-		c.Reason, c.Message = api.ReasonEjecting, "the cluster is being ejected to stock etcd "+o.State.Migration.Etcd
-	case o.State.Migration != nil:
-		c.Reason, c.Message = api.ReasonAdopting, "the adoption from stock etcd "+o.State.Migration.Etcd+" has not ended"
+	case d.Migration != nil && d.Migration.Eject:
+		return view.Troubled(api.False, api.ReasonEjecting, problem.Ejecting.New("the cluster is being ejected to stock etcd %s", d.Migration.Etcd).Brief())
+	case d.Migration != nil:
+		return view.Troubled(api.False, api.ReasonAdopting, problem.Adopting.New("the adoption from stock etcd %s has not ended", d.Migration.Etcd).Brief())
 	case o.Quorum && len(changes) > 0:
-		c.Reason, c.Message = api.ReasonMembershipChanging, strings.Join(changes, "; ")
-	case o.State.Vacancies() > 0:
-		c.Reason, c.Message = api.ReasonMembershipChanging, view.DescribeVacancies(o)
+		return view.Sound(api.False, api.ReasonMembershipChanging, "%s", strings.Join(changes, "; "))
+	case d.Vacancies() > 0:
+		return view.Sound(api.False, api.ReasonMembershipChanging, "%s", view.VacancyProblem(o))
 	case len(behind) > 0:
-		c.Message = "the config has yet to reach " + strings.Join(behind, ", ")
-	case o.State.RolledBack != "":
-		c.Reason, c.Message = api.ReasonRolledBack, o.State.RolledBack+"; the next apply clears this"
-	case o.State.Rollout != nil || !o.NodesServing() || !o.Quorum:
-		c.Status, c.Reason, c.Message = api.Unknown, "NotAllServing", "not every node serves with the config yet"
-	default:
-		c.Status, c.Reason, c.Message = api.True, "AsConfigured", "every node runs what the config says"
+		return view.Sound(api.False, "RollingOut", "the config has yet to reach %s", strings.Join(view.NamesOf(behind), ", "))
+	case d.RolledBack != "":
+		return view.Troubled(api.False, api.ReasonRolledBack, problem.RolledBack.New("%s", d.RolledBack))
+	case d.Rollout != nil || !o.NodesServing() || !o.Quorum:
+		return view.Sound(api.Unknown, "NotAllServing", "not every node serves with the config yet")
 	}
-	return c
-}
-
-func alarmCondition(o view.Observation) (api.Condition, bool) {
-	c := api.Condition{Type: api.ConditionDegraded, Status: api.True}
-	if o.Alarmed(state.Corrupt) {
-		c.Reason, c.Message = "Corrupt", plan.WhyCorrupt(o).Error()
-	} else if alarm, raised := o.Alarm(state.NoSpace); raised {
-		c.Reason, c.Message = "NoSpace", "etcd refuses writes"
-		if risk := plan.RiskOfDisarming(o, alarm); risk != nil {
-			c.Message += ": " + risk.Error()
-		}
-	}
-	return c, c.Reason != ""
-}
-
-// limpingMembers names each with the cause.
-func limpingMembers(o view.Observation) (problems []string) {
-	for _, s := range o.MembersWhere(view.MemberState.Slow) {
-		problems = append(problems, s.Name+": "+s.Report.Limp)
-	}
-	return problems
+	return view.Sound(api.True, "AsConfigured", "every node runs what the config says")
 }

@@ -1,39 +1,11 @@
 package status
 
 import (
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
-
-// differenceCondition is Degraded while a member's data differs.
-func differenceCondition(o view.Observation) (api.Condition, bool) {
-	c := api.Condition{Type: api.ConditionDegraded, Status: api.True, Reason: api.ReasonDataDisputed}
-	if risk := view.RiskInDispute(o); risk != nil {
-		c.Message = risk.Error()
-		return c, true
-	}
-	var problems []string
-	for _, s := range o.MembersWhere(o.Outvoted) {
-		found, _ := o.State.Differences.Of(s.ID)
-		next := "it is being replaced"
-		if risk := plan.RiskOfReplacing(o, s); risk != nil {
-			next = risk.Error()
-		}
-		problems = append(problems, fmt.Sprintf("the data of %s differs from the majority's %s; %s", s.Name, found.Where(), next))
-	}
-	// The leader cannot record a difference while the level cannot rise, or while too few agents answer.
-	if last, _ := view.LastComparison(o); len(problems) == 0 && last.Confirmed && len(plan.RecordDifferences(o)) > 0 {
-		problems = append(problems, "the members' data differs "+state.Difference{Revision: last.Revision, Keys: last.Keys}.Where())
-	}
-	c.Reason, c.Message = api.ReasonDataDiffers, strings.Join(problems, "; ")
-	return c, len(problems) > 0
-}
 
 func differenceStatuses(o view.Observation) (statuses []api.DifferenceStatus) {
 	for _, found := range o.State.Differences {

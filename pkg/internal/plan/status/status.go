@@ -4,13 +4,13 @@ package status
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/coreos/go-semver/semver"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -35,11 +35,11 @@ func StageOf(o view.Observation) api.Stage {
 
 // Of presents the observation to users.
 func Of(o view.Observation) api.Status {
+	o = o.Cached()
 	status := api.Status{
 		Name: o.State.Config.Name, Stage: StageOf(o), ClusterID: o.State.Cluster.ID,
 		WaitingFor: plan.Next(o).String(), ResourceVersion: o.State.Config.ResourceVersion,
 		Members: []api.MemberStatus{}, Hosts: []api.HostStatus{},
-		Conditions:    []api.Condition{availableCondition(o), degradedCondition(o), view.PublishedCondition(o), nodesServingCondition(o), upToDateCondition(o), backedUpCondition(o), writableCondition(o)},
 		Defragmenting: o.State.Defrag != nil, LastBackup: view.LastBackup(o), Gateways: gatewayStatuses(o),
 		Archive: archiveStatus(o), LastDrill: lastDrill(o), Cordon: cordonStatus(o), RootRotation: rotationStage(o),
 		Comparison: comparisonStatus(o), Differences: differenceStatuses(o), Retiring: retiringStatuses(o),
@@ -61,39 +61,46 @@ func Of(o view.Observation) api.Status {
 	for _, alarm := range o.Store().Alarms {
 		status.Alarms = append(status.Alarms, api.Alarm{Member: alarm.Member, Type: string(alarm.Kind)})
 	}
+	problems := findings{}
+	for _, t := range api.ConditionTypes() {
+		aspect := aspects[t](o)
+		aspect.Type = t
+		status.Conditions = append(status.Conditions, aspect.Condition)
+		problems.addAspect(o, aspect)
+	}
 	for _, h := range o.Hosts {
-		if s, member := o.MemberOn(h.Name); member && o.IsStock(s.ID) {
-			h.ReportError = "it runs stock etcd"
-		}
 		host := hostStatus(h)
 		host.Standby = o.State.Enrolment(h.Name).Standby
+		if s, member := o.MemberOn(h.Name); member && o.IsStock(s.ID) {
+			host.Notes = []string{"it runs stock etcd"}
+		} else {
+			problems.addHost(o, h)
+		}
 		status.Hosts = append(status.Hosts, host)
 	}
+	for _, g := range status.Gateways {
+		if g.Outdated {
+			outdated := problem.GatewayOutdated.On(g.Host, "its gateway is outdated (%s)", cmp.Or(g.Version, "it reports no version"))
+			problems = append(problems, outdated.Finding(CheckHosts, api.SeverityWarning))
+		}
+	}
+	status.Problems = problems
 	return status
 }
 
 func hostStatus(h view.Host) api.HostStatus {
 	status := api.HostStatus{Name: h.Name, Address: h.Address, Reachable: h.Report != nil}
-	notes := []string{h.ReportError, h.BrokenLink}
 	if r := h.Report; r != nil {
 		status.Version, status.HasData, status.Removed = r.Version, r.HasData, r.Phase == state.Retired
 		status.SetAside, status.SetAsideBytes = r.SetAside.Paths, int64(r.SetAside.Size)
-		notes = append(append(notes, r.Problem), r.Notes...)
-		notes = append(notes, backupNotes(r)...)
+		if r.Phase == state.Starting && r.Problem != "" {
+			status.Notes = append(status.Notes, r.Problem)
+		}
 	}
-	if h.Skew.Abs() > view.MaxSkew {
-		notes = append(notes, "its clock is "+DescribeSkew(h.Skew)+"; run a time service on every host")
+	for _, p := range hostProblems(h) {
+		status.Notes = append(status.Notes, p.Error())
 	}
-	status.Notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" })
 	return status
-}
-
-// DescribeSkew formats a clock's offset from the observer's, such as "3s ahead".
-func DescribeSkew(skew time.Duration) string {
-	if skew < 0 {
-		return (-skew).Round(time.Second).String() + " behind"
-	}
-	return skew.Round(time.Second).String() + " ahead"
 }
 
 func cordonStatus(o view.Observation) *api.CordonStatus {
@@ -105,12 +112,12 @@ func cordonStatus(o view.Observation) *api.CordonStatus {
 	s, member := o.MemberOn(c.Host)
 	switch risk := plan.RiskOfSwitchingOff(o, c.Host); {
 	case !o.Quorum:
-		status.WaitingFor = view.WhyNoQuorum(o)
+		status.WaitingFor = view.WhyNoQuorum(o).Error()
 	case risk != nil:
 		status.WaitingFor = risk.Error()
 	case !member || s.Learner:
 	case s.Report == nil:
-		status.WaitingFor = o.Describe(s.Host)
+		status.WaitingFor = o.Diagnose(s.Host).Error()
 	case /* guard: cordon-leader */ s.ID == o.Leader:
 		status.WaitingFor = c.Host + " still leads"
 	case s.StreamsSnapshot() && s.Serving():

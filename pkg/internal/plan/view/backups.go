@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -71,35 +72,44 @@ func LastBackup(o Observation) (last *api.BackupStatus) {
 	return last
 }
 
-func BackedUpButForDrill(o Observation) api.Condition {
-	c := api.Condition{Type: api.ConditionBackedUp, Status: api.False}
-	failed := slices.IndexFunc(o.Hosts, func(h Host) bool { return o.Ours(h) && h.Report.Backup.Failure != "" })
-	switch last, missing := LastBackup(o), BackupMissing(o); {
-	case failed >= 0 && (BackupDue(o) || missing != "" || RolloutAwaitsBackup(o) || ArchiveAwaitsSnapshot(o)):
-		c.Reason, c.Message = "Failing", o.Hosts[failed].Name+" cannot take a snapshot: "+o.Hosts[failed].Report.Backup.Failure
-	case !o.State.Config.Backup.On():
-		c.Reason, c.Message = api.ReasonDisabled, "no backups are scheduled"
-	case o.InDispute():
-		c.Reason, c.Message = api.ReasonDataDisputed, RiskInDispute(o).Error()
-	case missing != "":
-		c.Reason, c.Message = api.ReasonMissing, missing
-	case FindFork(o) != nil:
-		c.Reason, c.Message = api.ReasonMissing, "the newest backups hold writes that the cluster has lost, and a new snapshot is to follow"
-	case last == nil:
-		c.Status, c.Reason, c.Message = api.Unknown, "NoneYet", "no host that answers has taken a snapshot"
-	case backupOverdue(o):
-		c.Reason, c.Message = "Overdue", "the schedule has passed without a snapshot; the last is "+last.Location+" on "+last.Host
-	default:
-		c.Status, c.Reason, c.Message = api.True, "Verified", last.Host+" saved "+last.Location
-		if o.Host(last.Host).Report.Backup.Held {
-			c.Message = last.Host + " has " + last.Location
-		}
-		c = withArchive(o, c)
-		if failed >= 0 {
-			c.Message += "; " + o.Hosts[failed].Name + " cannot take a snapshot: " + o.Hosts[failed].Report.Backup.Failure
-		}
+// BackedUpButForDrill is the condition BackedUp as far as the snapshots and the archive go. A drill waits for it.
+func BackedUpButForDrill(o Observation) Aspect {
+	var failure []problem.Problem
+	if i := slices.IndexFunc(o.Hosts, func(h Host) bool { return o.Ours(h) && h.Report.Backup.Failure != "" }); i >= 0 {
+		h := o.Hosts[i]
+		failure = append(failure, problem.BackupFailing.On(h.Name, "%s cannot take a snapshot: %s", h.Name, h.Report.Backup.Failure).Brief())
 	}
-	return c
+	last, missing := LastBackup(o), BackupMissing(o)
+	switch {
+	case failure != nil && (BackupDue(o) || missing != "" || RolloutAwaitsBackup(o) || ArchiveAwaitsSnapshot(o)):
+		return Troubled(api.False, "Failing", failure...)
+	case !o.State.Config.Backup.On():
+		return Sound(api.False, api.ReasonDisabled, "no backups are scheduled")
+	case o.InDispute():
+		// Degraded has that problem.
+		return Sound(api.False, api.ReasonDataDisputed, "%v", RiskInDispute(o))
+	case missing != "":
+		return notBackedUp(api.ReasonMissing, problem.BackupMissing, "%s", missing)
+	case FindFork(o) != nil:
+		return notBackedUp(api.ReasonMissing, problem.BackupMissing, "the newest backups hold writes that the cluster has lost, and a new snapshot is to follow")
+	case last == nil:
+		return Sound(api.Unknown, "NoneYet", "no host that answers has taken a snapshot")
+	case backupOverdue(o):
+		return notBackedUp("Overdue", problem.BackupOverdue, "the schedule has passed without a snapshot; the last is %s on %s", last.Location, last.Host)
+	}
+	aspect := Sound(api.True, "Verified", "%s saved %s", last.Host, last.Location)
+	if o.Host(last.Host).Report.Backup.Held {
+		aspect.Message = last.Host + " has " + last.Location
+	}
+	aspect = withArchive(o, aspect)
+	if failure != nil {
+		aspect.Message += "; " + problem.Join(failure)
+	}
+	return aspect
+}
+
+func notBackedUp(reason string, kind *problem.Kind, format string, args ...any) Aspect {
+	return Troubled(api.False, reason, kind.New(format, args...).Brief())
 }
 
 const (
@@ -133,26 +143,28 @@ func ArchiveAwaitsSnapshot(o Observation) bool {
 }
 
 // withArchive takes a BackedUp condition that is true of the snapshots.
-func withArchive(o Observation, c api.Condition) api.Condition {
+func withArchive(o Observation, snapshots Aspect) Aspect {
 	continuous := o.State.Config.Backup.Continuous
 	host, a := ArchiveOf(o)
 	switch limit := continuous.Every() + archiveSlack; {
 	case !continuous.Enabled:
 	case a == nil || !a.Checked && a.Problem == "":
-		c.Status, c.Reason, c.Message = api.Unknown, "ArchiveStarting", "no leader has checked the archive yet"
+		return Sound(api.Unknown, "ArchiveStarting", "no leader has checked the archive yet")
 	case !a.Checked:
-		c.Status, c.Reason, c.Message = api.False, "ArchiveFailing", host+" cannot archive: "+a.Problem
+		return notBackedUp("ArchiveFailing", problem.ArchiveFailing, "%s cannot archive: %s", host, a.Problem)
 	case slices.ContainsFunc(o.State.Differences, func(found state.Difference) bool { return ArchiveMayHold(o, found) }):
-		c.Status, c.Reason, c.Message = api.False, "ArchiveGap", "the archive may hold a damaged member's data, and waits for a new snapshot to start from"
+		return notBackedUp("ArchiveGap", problem.ArchiveGap, "the archive may hold a damaged member's data, and waits for a new snapshot to start from")
 	case a.GapFor > 0:
-		c.Status, c.Reason, c.Message = api.False, "ArchiveGap", fmt.Sprintf("the archive waits for a new snapshot to start from; the last %s would be lost now", a.Unsaved.Round(time.Second))
+		return notBackedUp("ArchiveGap", problem.ArchiveGap, "the archive waits for a new snapshot to start from; the last %s would be lost now",
+			a.Unsaved.Round(time.Second))
 	case a.Unsaved > limit:
-		c.Status, c.Reason, c.Message = api.False, "ArchiveFailing", fmt.Sprintf("the last %s would be lost now: %s", a.Unsaved.Round(time.Second), cmp.Or(a.Problem, "the store is slow or hangs"))
+		return notBackedUp("ArchiveFailing", problem.ArchiveFailing, "the last %s would be lost now: %s",
+			a.Unsaved.Round(time.Second), cmp.Or(a.Problem, "the store is slow or hangs"))
 	default:
 		// The exact figure changes all the time, and is in the status beside the conditions.
-		c.Message += fmt.Sprintf("; %s archives every change, and under %s would be lost now", host, limit)
+		snapshots.Message += fmt.Sprintf("; %s archives every change, and under %s would be lost now", host, limit)
 	}
-	return c
+	return snapshots
 }
 
 // ArchiveMayHold reports whether the archive has had no new snapshot to start from since that member could last write to it.

@@ -1,10 +1,10 @@
 package view
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -28,9 +28,9 @@ func WhyStillValid(o Observation, r state.Retirement) string {
 	}
 	switch {
 	case r.Kind == state.CredentialIssuer && r.Key == "":
-		return fmt.Sprintf(`%s has not confirmed a new one; run "etcdpivot certs rotate --issuers" again once it answers`, r.Host)
+		return problem.IssuerUnconfirmed.New("%s has not confirmed a new one", r.Host).Error()
 	case r.Token.ID != "" && d.Token(r.Token).Live(o.Now()):
-		return fmt.Sprintf(`it is the token %s, with which machines can still join; "etcdpivot token revoke %[1]s" ends that`, r.Token.ID)
+		return problem.TokenLive.New("it is the token %s, with which machines can still join", r.Token.ID).With(r.Token.ID).Error()
 	}
 
 	var uses []state.Use
@@ -62,7 +62,7 @@ func WhyStillValid(o Observation, r state.Retirement) string {
 	}
 	switch nodeConnected := o.Count(func(s MemberState) bool { return s.Report != nil && s.Report.NodeAPIServer }) > 0; {
 	case r.Kind == state.CredentialBundle && !nodeConnected:
-		return `no node's kube-apiserver has connected yet; if none will, run "etcdpivot apply --revoke-bootstrap"`
+		return problem.NoNodeAPIServer.New("no node's kube-apiserver has connected yet").Error()
 	case waiting == "" && slices.ContainsFunc(uses, func(u state.Use) bool { return u.Idle < unused }):
 		return "it is revoked once it has not been used for " + api.Duration(unused).String()
 	}

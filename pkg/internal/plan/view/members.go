@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -185,4 +186,28 @@ func Departed(o Observation, name string) bool {
 	}
 	_, member := o.MemberOn(name)
 	return /* guard: still-member */ !member
+}
+
+// Votes returns the voters, of which the healthy ones are up.
+func Votes(o Observation) quorum.Voters {
+	return VotesBy(o, func(s MemberState) bool { return s.Healthy })
+}
+
+// VotesBy is Votes for another test of being up.
+func VotesBy(o Observation, up func(MemberState) bool) quorum.Voters { return VotesOf(o.Voters(), up) }
+
+// VotesOf is VotesBy for members that are not the voters yet.
+func VotesOf(members []MemberState, up func(MemberState) bool) quorum.Voters {
+	voters := make(quorum.Voters, len(members))
+	for i, s := range members {
+		voters[i] = quorum.Voter{ID: uint64(s.ID), Up: up(s), Disrupted: !up(s)}
+	}
+	return voters
+}
+
+// Blocker returns another voter that is disrupted, and so keeps that member from being taken out of service.
+func Blocker(o Observation, member api.ID, disrupted func(MemberState) bool) (MemberState, bool) {
+	id, found := VotesBy(o, func(s MemberState) bool { return !disrupted(s) }).Blocker(uint64(member))
+	other, _ := o.MemberByID(api.ID(id))
+	return other, found
 }

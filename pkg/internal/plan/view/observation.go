@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -36,11 +37,13 @@ type Observation struct {
 type Host struct {
 	Name    string
 	Address netip.Addr
-	// Report is nil if the agent did not answer, and then ReportError says why.
-	Report      *state.Report
-	ReportError string
+	// Report is nil if the agent did not answer, and then Silence may say why.
+	Report  *state.Report
+	Silence *problem.Problem
 	// BrokenLink says why the observer cannot reach the host's peer port.
-	BrokenLink string
+	BrokenLink *problem.Problem
+	// Twin names another machine that runs with the host's bundle.
+	Twin *problem.Problem
 	// Stalled is how long the host has made no progress: it was not fresh, not catching up, and not empty and waiting to join.
 	Stalled time.Duration
 	// Skew is how far its clock is ahead of the observer's.

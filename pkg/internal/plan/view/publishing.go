@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -94,27 +95,25 @@ func MayBeListed(o Observation, s MemberState) bool {
 	return /* guard: bootstrap-listed */ s.Name == api.BootstrapName || PublicationPending(o)
 }
 
-func PublishedCondition(o Observation) api.Condition {
+// Published is the condition of that name.
+func Published(o Observation) Aspect {
 	cfg := o.State.Config.Publish
-	c := api.Condition{Type: api.ConditionPublished, Status: api.False}
 	name, p, able := ChoosePublisher(o)
 	switch {
 	case !cfg.On():
-		c.Reason, c.Message = api.ReasonDisabled, "publishing is off"
+		return Sound(api.False, api.ReasonDisabled, "publishing is off")
+	case !able && o.State.Published:
+		return Sound(api.Unknown, "NoAPIAccess", "no host can use the Kubernetes API%s", accessProblems(o))
 	case !able:
-		c.Reason, c.Message = "NoAPIAccess", "no host can use the Kubernetes API"+accessProblems(o)
-		if o.State.Published {
-			c.Status = api.Unknown
-		}
+		return Troubled(api.False, "NoAPIAccess", problem.NoAPIAccess.New("no host can use the Kubernetes API%s", accessProblems(o)).Brief())
+	case p.Problem != "" && p.Forbidden:
+		return Troubled(api.False, "Failing", problem.PublishForbidden.On(name, "%s cannot publish: %s", name, p.Problem))
 	case p.Problem != "":
-		c.Reason, c.Message = "Failing", name+" cannot publish: "+p.Problem
+		return Troubled(api.False, "Failing", problem.PublishFailing.On(name, "%s cannot publish: %s", name, p.Problem).Brief())
 	case PublicationPending(o):
-		c.Reason, c.Message = "Updating", name+" is updating the Endpoints"
-	default:
-		c.Status, c.Reason = api.True, "InSync"
-		c.Message = cfg.Namespace + "/" + cfg.Name + " lists " + MemberNames(p.Published.Serving)
+		return Sound(api.False, "Updating", "%s is updating the Endpoints", name)
 	}
-	return c
+	return Sound(api.True, "InSync", "%s/%s lists %s", cfg.Namespace, cfg.Name, MemberNames(p.Published.Serving))
 }
 
 // accessProblems gives each distinct problem once, with the hosts that have it.
@@ -123,15 +122,19 @@ func accessProblems(o Observation) string {
 	hosts := map[string][]string{}
 	for _, h := range o.Hosts {
 		if o.Ours(h) && h.Report.Publisher.Problem != "" {
-			problem := h.Report.Publisher.Problem
-			if hosts[problem] = append(hosts[problem], h.Name); len(hosts[problem]) == 1 {
-				problems = append(problems, problem)
+			why := h.Report.Publisher.Problem
+			if h.Report.Publisher.Forbidden {
+				why = problem.PublishForbidden.New("%s", why).Error()
 			}
+			if len(hosts[why]) == 0 {
+				problems = append(problems, why)
+			}
+			hosts[why] = append(hosts[why], h.Name)
 		}
 	}
 	var b strings.Builder
-	for _, problem := range problems {
-		b.WriteString(" (" + strings.Join(hosts[problem], ", ") + ": " + problem + ")")
+	for _, why := range problems {
+		b.WriteString(" (" + strings.Join(hosts[why], ", ") + ": " + why + ")")
 	}
 	return b.String()
 }

@@ -1,10 +1,10 @@
 package view
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -34,8 +34,6 @@ func (o Observation) Alarmed(kind state.AlarmKind) bool {
 
 func (o Observation) DataSize() api.Size { return o.LeaderState().Size }
 
-const seeCorruptData = `see "Corrupt data" in docs/operate/recovery.md`
-
 // Outvoted reports whether the member is known to differ from a majority. It still votes, because its raft log is sound.
 func (o Observation) Outvoted(s MemberState) bool { return o.State.Differences.Outvoted(s.ID) }
 
@@ -59,10 +57,10 @@ func RiskInDispute(o Observation) error {
 	}
 	disputed := o.MembersWhere(o.Disputed)
 	found, _ := o.State.Differences.Of(disputed[0].ID)
-	var cure string
+	var voters string
 	if away := o.MembersWhere(func(s MemberState) bool { return !s.Learner && !s.Healthy }); len(away) > 0 {
-		cure = "bring " + strings.Join(NamesOf(away), ", ") + " back, or "
+		voters = strings.Join(NamesOf(away), ", ")
 	}
-	return fmt.Errorf("the data of %s differs %s, and no majority says whose is right; %sdecide which member to keep, and %s",
-		strings.Join(NamesOf(disputed), ", "), found.Where(), cure, seeCorruptData)
+	return problem.DataDisputed.New("the data of %s differs %s, and no majority says whose is right",
+		strings.Join(NamesOf(disputed), ", "), found.Where()).With(voters)
 }

@@ -75,7 +75,7 @@ func (o Observation) MustWaitFor(s MemberState) bool {
 
 // isDown reports whether the member is unreachable, as opposed to restarting or catching up.
 func isDown(o Observation, s MemberState) bool {
-	return !s.Healthy && (s.Report == nil || s.Host.BrokenLink != "") && !o.In(s.Host, state.Starting) && !o.In(s.Host, state.Stopping)
+	return !s.Healthy && (s.Report == nil || s.Host.BrokenLink != nil) && !o.In(s.Host, state.Starting) && !o.In(s.Host, state.Stopping)
 }
 
 const (

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // State is an address's lifetime state, as the kernel reports it.
@@ -69,22 +70,19 @@ func (l Local) Choose(cfg *api.Cluster, host string, recorded netip.Addr) (netip
 	// Just after a boot, the host must not move because its usual address is a second late.
 	for _, addr := range []netip.Addr{node.Address, recorded} {
 		if l.StateOf(addr) == Tentative {
-			return netip.Addr{}, fmt.Errorf("%s, the address of %s, is still tentative; if that lasts, check that its link is up", addr, host)
+			return netip.Addr{}, problem.AddressUnstable.New("%s, the address of %s, is still tentative", addr, host)
 		}
 	}
-	const (
-		nat       = "an address that reaches it only through NAT cannot be used"
-		ifAllMove = `if most nodes have new addresses, see "New addresses" in docs/operate/recovery.md`
-	)
+	const nat = "an address that reaches it only through NAT cannot be used"
 	switch {
 	case found:
 		return best, nil
 	case len(cfg.MachineNetworks) > 0:
-		return netip.Addr{}, fmt.Errorf("none of this machine's addresses (%s) is stable, in machineNetworks and not excluded, and %s; bring its network up, or correct the config, and %s",
-			l.routable(), nat, ifAllMove)
+		return netip.Addr{}, problem.AddressMissing.New("none of this machine's addresses (%s) is stable, in machineNetworks and not excluded, and %s",
+			l.routable(), nat)
 	}
-	return netip.Addr{}, fmt.Errorf("%s, the address of %s, is not among this machine's (%s), and %s; check that the bundle is this host's, or apply a config with its new address, and %s",
-		cmp.Or(node.Address, recorded), host, l.routable(), nat, ifAllMove)
+	return netip.Addr{}, problem.AddressMissing.New("%s, the address of %s, is not among this machine's (%s), and %s",
+		cmp.Or(node.Address, recorded), host, l.routable(), nat)
 }
 
 func (l Local) bestStable(cfg *api.Cluster) (netip.Addr, bool) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
@@ -91,5 +92,5 @@ func (u Unanswered) Err() error {
 	if len(u) == 0 {
 		return fail.Invalid.Wrap(errors.New("the config has no host's address; name one with --join"))
 	}
-	return fmt.Errorf("no agent answers (%s); check that etcdpivot runs on the hosts, and that this bundle is theirs, or name another host with --join", u)
+	return problem.NoAgent.New("no agent answers (%s)", u)
 }

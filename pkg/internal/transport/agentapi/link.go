@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 )
 
 // smallPacketAfter is how long a handshake may take before the link is also tested with a small packet.
@@ -50,11 +52,11 @@ func (c *Client) answersSmallPacket(ctx context.Context, at netip.AddrPort) bool
 	return !errors.Is(err, net.ErrClosed)
 }
 
-// BrokenLink describes a failed Handshake with one of a host's ports, and what to check.
-func BrokenLink(from, to, port string, at netip.AddrPort, err error) string {
-	advice := "which a firewall must let through"
+// BrokenLink describes a failed Handshake with one of a host's ports.
+func BrokenLink(from, to, port string, at netip.AddrPort, err error) problem.Problem {
+	kind := problem.PortUnreachable
 	if errors.Is(err, ErrLargePackets) {
-		advice = "so check the MTU along that link"
+		kind = problem.LargePacketsLost
 	}
-	return fmt.Sprintf("%s cannot reach the %s port of %s at %s (%v), %s", from, port, to, at, err, advice)
+	return kind.On(to, "%s cannot reach the %s port of %s at %s (%w)", from, port, to, at, err).With(fmt.Sprint("TCP port ", at.Port()))
 }

@@ -5,6 +5,7 @@ package agentapi
 import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -25,7 +26,7 @@ const (
 	ReadStore rpc.Method[string, rpc.None]                     = "/v2/read-store"
 	SeesProbe rpc.Method[state.StoreProbe, bool]               = "/v2/sees-probe"
 	// Change is answered by the leader alone; any other host says NotYet.
-	Change rpc.Once[state.Change, state.ChangeReply] = "/v2/amend"
+	Change rpc.Once[change.Request, state.ChangeReply] = "/v2/amend"
 	// Uncordon has a host give that cordon back, while no leader can end it. The reply is false if the host had done so already.
 	Uncordon rpc.Method[state.Cordon, bool] = "/v2/uncordon"
 	// Request has the leader take the next step of what a client has asked a member for. The reply says whether that was the last.
