@@ -10,8 +10,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/swap"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 // GatewayReplacement is the result of ReplaceGateway.
@@ -66,8 +66,9 @@ func (h hostCordon) Held(ctx context.Context) (*api.CordonStatus, error) {
 }
 
 func (h hostCordon) Check(ctx context.Context) error {
-	request := &state.CordonRequest{Host: h.host, TTL: time.Minute}
-	_, err := h.cluster.Agents.Change(ctx, state.Change{Cordon: request, DryRun: true})
+	request := change.Of(change.Cordon{Host: h.host, TTL: time.Minute})
+	request.DryRun = true
+	_, err := h.cluster.Agents.Change(ctx, request)
 	return err
 }
 
