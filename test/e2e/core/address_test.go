@@ -12,21 +12,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/e2e"
 )
 
-func withoutAddresses(cfg *api.Cluster) {
-	cfg.MachineNetworks = []api.Network{{Prefix: netip.MustParsePrefix("10.77.0.0/24")}}
-	for i := range cfg.Nodes {
-		cfg.Nodes[i].Address = netip.Addr{}
-	}
-}
-
-func withOneAddress(cfg *api.Cluster) {
-	first := cfg.Nodes[0].Address
-	withoutAddresses(cfg)
-	cfg.Nodes[0].Address = first
-}
-
 func TestHostsFindAndKeepTheirAddresses(t *testing.T) {
-	c := e2e.Start(t, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap, Configure: e2e.With(withoutAddresses, e2e.FoundOnNode, func(cfg *api.Cluster) {
+	c := e2e.Start(t, sandbox.Options{NoKube: true, HoldAt: api.StageStartBootstrap, Configure: e2e.With(e2e.WithoutAddresses, e2e.FoundOnNode, func(cfg *api.Cluster) {
 		cfg.ExcludeAddresses = []api.Network{{Prefix: netip.MustParsePrefix("10.77.0.3/32")}}
 	})})
 	// The first address is the one that traffic leaves from, and here it is a VIP.
@@ -73,7 +60,7 @@ func TestMovedNodeKeepsItsData(t *testing.T) {
 		c.HoldsSeed(h)
 	}
 	t.Run("found in machineNetworks", func(t *testing.T) {
-		c := e2e.Installed(t, withOneAddress)
+		c := e2e.Installed(t, e2e.WithOneAddress)
 		c.Seed()
 		h, before := c.Host("cp-3"), c.Healthy()
 		c.Must(h.SetAddresses(netip.PrefixFrom(moved, 24)))

@@ -106,7 +106,7 @@ func TestGatewayLeavesAFailedMember(t *testing.T) {
 
 func TestGatewayRestartsFromWhatItRemembers(t *testing.T) {
 	// The config has no address but the bootstrap host's, which is gone by the restart.
-	c := e2e.Start(t, sandbox.Options{NoKube: true, Configure: withoutAddresses})
+	c := e2e.Start(t, sandbox.Options{NoKube: true, Configure: e2e.WithoutAddresses})
 	c.Seed()
 	c.Exits(api.BootstrapName, 0)
 	c.HasOnlyItsNodes()

@@ -1,4 +1,4 @@
-// Package core tests the install, the hand-over, changes of nodes, failures, publishing and the sandbox itself.
+// Package core tests the install, the hand-over, changes of nodes, publishing and the sandbox itself.
 package core
 
 import (

@@ -9,6 +9,19 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
+func WithoutAddresses(cfg *api.Cluster) {
+	cfg.MachineNetworks = []api.Network{{Prefix: netip.MustParsePrefix("10.77.0.0/24")}}
+	for i := range cfg.Nodes {
+		cfg.Nodes[i].Address = netip.Addr{}
+	}
+}
+
+func WithOneAddress(cfg *api.Cluster) {
+	first := cfg.Nodes[0].Address
+	WithoutAddresses(cfg)
+	cfg.Nodes[0].Address = first
+}
+
 func Prefixes(list ...string) (parsed []netip.Prefix) {
 	for _, p := range list {
 		parsed = append(parsed, netip.MustParsePrefix(p))

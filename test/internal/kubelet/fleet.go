@@ -62,6 +62,12 @@ type Fleet struct {
 	First *machines.Machine
 }
 
+func NewFleet(t testing.TB) *Fleet {
+	t.Helper()
+	site, nodes := NewSite(t, NodeHosts...)
+	return InstallFleet(t, site, nodes)
+}
+
 func InstallFleet(t testing.TB, site *machines.Site, nodes []*machines.Machine) *Fleet {
 	t.Helper()
 	f := &Fleet{Site: site, Nodes: nodes, First: nodes[0]}

@@ -20,7 +20,7 @@ const targetOutage = 3 * time.Second
 // The time runs from the closing of its client port to the first linearizable read on a new connection.
 func BenchmarkRollout(b *testing.B) {
 	next := kubelet.NextBinary(b)
-	f := newFleet(b)
+	f := kubelet.NewFleet(b)
 	var times []time.Duration
 	for n := 0; b.Loop(); n++ {
 		image := fmt.Sprintf("%s-%d", kubelet.NextImage, n)

@@ -29,7 +29,7 @@ type badImage struct {
 func TestRolloutsCostNoRequestAndUndoThemselves(t *testing.T) {
 	t.Parallel()
 	next := kubelet.NextBinary(t)
-	f := newFleet(t)
+	f := kubelet.NewFleet(t)
 	guide := kubelet.ReadGuide(t, f.Site, "upgrade.md")
 	guide.HasSections("Load the image", "Roll it out", "The gateway", "Systemd")
 	gateways := map[*machines.Machine]string{}
@@ -171,3 +171,6 @@ func saveSnapshot(f *kubelet.Fleet, t testing.TB) string {
 	}
 	return saved.Location
 }
+
+// containerOf changes with every restart or replacement of the pod.
+func containerOf(p machines.Pod) string { return p.Status.ContainerStatuses[0].ContainerID }

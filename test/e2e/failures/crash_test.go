@@ -1,4 +1,4 @@
-package core
+package failures
 
 import (
 	"errors"
@@ -18,7 +18,7 @@ func TestKilledAroundEveryKindOfStep(t *testing.T) {
 	t.Parallel()
 	for _, when := range []string{"before-", "after-"} {
 		t.Run(when+"each", func(t *testing.T) {
-			c := e2e.Start(t, sandbox.Options{HoldAt: api.StageStartBootstrap, Configure: withOneAddress})
+			c := e2e.Start(t, sandbox.Options{HoldAt: api.StageStartBootstrap, Configure: e2e.WithOneAddress})
 			points := []string{"founding", "invited", "started"}
 			for _, kind := range e2e.StepKinds {
 				points = append(points, when+kind)

@@ -1,4 +1,4 @@
-package core
+package failures
 
 import (
 	"errors"
@@ -96,7 +96,7 @@ func TestReinstalledNodeReplacesItsMember(t *testing.T) {
 }
 
 func TestSecondMachineWithTheSameBundleDisplacesNobody(t *testing.T) {
-	c := e2e.Installed(t, withOneAddress)
+	c := e2e.Installed(t, e2e.WithOneAddress)
 	before := e2e.Member(c.Healthy(), "cp-2")
 	twin, err := c.AddHost("twin", c.Address(50))
 	c.Must(err)

@@ -1,4 +1,4 @@
-package core
+package failures
 
 import (
 	encoding "encoding/binary"
