@@ -48,8 +48,8 @@ func check(err error) {
 // TestMain builds the etcdpivot that the example runs. Another project would have it on PATH.
 func TestMain(m *testing.M) {
 	binary := must(filepath.Abs("../../bin/test/example/etcdpivot"))
-	build := exec.Command("go", "build", "-o", binary, "../../cmd/etcdpivot")
-	build.Stderr = os.Stderr
+	build := exec.Command("go", "build", "-ldflags=-w", "-o", binary, "../../cmd/etcdpivot")
+	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	check(build.Run())
 	check(os.Setenv("ETCDPIVOT_BIN", binary))
 	m.Run()

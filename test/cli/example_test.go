@@ -29,7 +29,7 @@ func buildExampleOutside(t *testing.T) string {
 	}
 	for _, args := range [][]string{
 		{"mod", "edit", "-module=example.com/installer", "-require=" + module + "@v0.0.0", "-replace=" + module + "=" + root},
-		{"build", "-buildvcs=false", "-o", "installer", "."},
+		{"build", "-buildvcs=false", "-ldflags=-w", "-o", "installer", "."},
 	} {
 		cmd := exec.CommandContext(t.Context(), "go", args...)
 		cmd.Dir, cmd.Env = outside.dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")

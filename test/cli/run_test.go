@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 		log.Fatal("the importing program's main has run")
 	}
 	var err error
-	if program, err = programs.Etcdpivot("cli"); err != nil {
+	if program, err = programs.Etcdpivot("plain"); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 	}
 	// The binary must be built in etcdpivot's own module, with that module's versions.
 	if err = os.Chdir("../.."); err == nil {
-		binary, err = programs.Etcdpivot("outside")
+		binary, err = programs.Etcdpivot("plain")
 	}
 	if err != nil {
 		log.Fatal(err)

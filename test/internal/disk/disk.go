@@ -9,8 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -26,22 +24,12 @@ type Disk struct {
 	responses *json.Decoder
 }
 
-var buildServer = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(programs.Root(), "bin", "test", "diskd")
-	cmd := exec.Command("go", "build", "-o", path, "./test/internal/disk/diskd")
-	cmd.Dir = programs.Root()
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building diskd: %w\n%s", err, out)
-	}
-	return path, nil
-})
-
 // Mount puts each directory, with what it holds, on a file system of its own on one new disk.
 // No process may be using the directories, so mount them before their host starts:
 //
 //	d, err := disk.Mount(s, h.DataDir(), h.Assets())
 func Mount(s *sandbox.Sandbox, dirs ...string) (*Disk, error) {
-	server, err := buildServer()
+	server, err := programs.Helper("disk/diskd")
 	if err != nil {
 		return nil, err
 	}

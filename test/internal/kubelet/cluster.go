@@ -36,7 +36,7 @@ var (
 // NewSite boots machines that have the etcdpivot binary. The three nodes are among them.
 func NewSite(t testing.TB, hosts ...machines.Host) (site *machines.Site, nodes []*machines.Machine) {
 	t.Helper()
-	binary, err := programs.Etcdpivot("kubelet")
+	binary, err := programs.Etcdpivot("plain")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -11,13 +11,16 @@ const previousCommit = "b8659fa"
 
 // PreviousRelease returns the directory of the previous release's source, with its binary in bin/. It builds that once, into the user's cache.
 func PreviousRelease() (string, error) {
-	building.Lock()
-	defer building.Unlock()
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
 	dir := filepath.Join(cache, "etcdpivot", "release-"+previousCommit)
+	unlock, err := lock(dir)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
 	if _, err := os.Stat(filepath.Join(dir, "bin", "etcdpivot")); err == nil {
 		return dir, nil
 	}

@@ -2,22 +2,27 @@
 package programs
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
+	"syscall"
 )
 
 // Root is the module's directory.
-func Root() string {
+func Root() string { return root() }
+
+var root = sync.OnceValue(func() string {
 	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}").Output()
 	if err != nil {
 		panic(fmt.Sprintf("the tests must run inside the module, with %s on PATH: %v", runtime.Version(), err))
 	}
 	return string(out[:len(out)-1])
-}
+})
 
 // Etcdpivot builds the static binary with these flags into bin/test/NAME, and returns its path.
 // The place is fixed, so that a binary that is current is not linked again.
@@ -42,21 +47,48 @@ func stockPackage(name string) string {
 	return "go.etcd.io/etcd/" + name + "/v3"
 }
 
-// building keeps parallel tests from writing one program at the same time.
-var building sync.Mutex
+// Helper builds a program of the tests' own, which is in that folder of test/internal.
+func Helper(folder string) (string, error) {
+	return build(Root(), "./test/internal/"+folder, filepath.Base(folder))
+}
+
+// builds holds a func() (string, error) for each program's path. Even a build with nothing to do takes a second.
+var builds sync.Map
 
 func build(module, pkg, name string, flags ...string) (string, error) {
-	building.Lock()
-	defer building.Unlock()
 	path := filepath.Join(Root(), "bin", "test", name)
-	cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), pkg)...)
-	cmd.Dir, cmd.Env = module, os.Environ()
-	// Only the race detector needs cgo.
-	if len(flags) == 0 || flags[0] != "-race" {
-		cmd.Env = append(cmd.Env, "CGO_ENABLED=0")
+	once, _ := builds.LoadOrStore(path, sync.OnceValues(func() (string, error) {
+		unlock, err := lock(path)
+		if err != nil {
+			return "", err
+		}
+		defer unlock()
+		// Debug information doubles the time to link, and stack traces do not need it.
+		cmd := exec.Command("go", slices.Concat([]string{"build", "-ldflags=-w", "-o", path}, flags, []string{pkg})...)
+		cmd.Dir, cmd.Env = module, os.Environ()
+		// Only the race detector needs cgo.
+		if !slices.Contains(flags, "-race") {
+			cmd.Env = append(cmd.Env, "CGO_ENABLED=0")
+		}
+		if out, err := cmd.CombinedOutput(); err != nil {
+			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, out)
+		}
+		return path, nil
+	}))
+	return once.(func() (string, error))()
+}
+
+// lock keeps suites that run at the same time from each building what is at that path.
+func lock(path string) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
 	}
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building %s: %w\n%s", pkg, err, out)
+	file, err := os.Create(path + ".lock")
+	if err != nil {
+		return nil, err
 	}
-	return path, nil
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return func() { _ = file.Close() }, nil
 }

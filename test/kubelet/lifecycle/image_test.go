@@ -15,7 +15,7 @@ import (
 
 func TestInstallPinsTheImageAndDoctorMissesWhatIsGone(t *testing.T) {
 	t.Parallel()
-	binary, err := programs.Etcdpivot("kubelet")
+	binary, err := programs.Etcdpivot("plain")
 	if err != nil {
 		t.Fatal(err)
 	}
