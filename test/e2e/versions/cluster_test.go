@@ -16,6 +16,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/slots"
 )
 
 // cluster is a sandbox whose hosts may each run either release. Its methods end the test when they fail.
@@ -32,6 +33,7 @@ type cluster struct {
 func install(t *testing.T, r release, configure ...func(*api.Cluster)) *cluster {
 	t.Helper()
 	t.Parallel()
+	slots.Take(t, slots.Sandbox)
 	c := &cluster{t: t, Sandbox: sandbox.StartT(t, sandbox.Options{
 		Binary: string(current), NoKube: true, HoldAt: api.StageStartBootstrap, ClientAs: "cp-1",
 		Configure: func(cfg *api.Cluster) {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -15,12 +14,10 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/slots"
 )
 
 var Patience = flag.Duration("patience", 3*time.Minute, "when to give a sandbox up; no measure of speed, it only ends a test that hangs")
-
-// withKubernetes admits one kube-apiserver for each core. Beyond that, members are starved into elections.
-var withKubernetes = make(chan struct{}, runtime.NumCPU())
 
 // Cluster is a sandbox whose methods end the test when they fail.
 type Cluster struct {
@@ -33,17 +30,20 @@ type Cluster struct {
 	OwnStores bool
 }
 
+// Start makes the test parallel, waits for room on the machine, and starts a sandbox.
 func Start(t *testing.T, opts sandbox.Options) *Cluster {
 	t.Helper()
 	t.Parallel()
 	return StartAnother(t, opts)
 }
 
+// StartAnother is Start for a test that is parallel already.
 func StartAnother(t *testing.T, opts sandbox.Options) *Cluster {
 	t.Helper()
-	if !opts.NoKube {
-		withKubernetes <- struct{}{}
-		t.Cleanup(func() { <-withKubernetes })
+	if opts.NoKube {
+		slots.Take(t, slots.Sandbox)
+	} else {
+		slots.Take(t, slots.Kubernetes)
 		// Under the race detector a loaded member can be silent for so long that the gateway takes it for frozen.
 		if *RaceBinary {
 			opts.Configure = With(func(cfg *api.Cluster) { cfg.Etcd.Timing = api.TimingSlow }, opts.Configure)

@@ -19,6 +19,7 @@ import (
 	"testing"
 
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
+	"github.com/etcdpivot/etcdpivot/test/internal/slots"
 )
 
 //go:embed guest
@@ -58,6 +59,7 @@ func New(t testing.TB, hosts ...Host) *Site {
 			t.Fatalf("%v; install Debian's containerd, runc, tini and util-linux", err)
 		}
 	}
+	slots.Take(t, slots.Machines)
 	s := &Site{t: t}
 	var err error
 	s.dir, err = os.MkdirTemp("", "machines-")
@@ -183,13 +185,8 @@ func (s *Site) furnish(hosts []Host) error {
 	for _, program := range []string{s.path("guest", "scp"), s.path("guest", "ssh"), s.path("guest", "systemctl"), Kube(s.t, "kubelet"), Kube(s.t, "kubeadm"), Kube(s.t, "kubectl")} {
 		s.Provide(program)
 	}
-	s.pause = s.path("pause")
-	build := exec.Command("go", "build", "-o", s.pause, "./test/internal/machines/pause")
-	build.Dir, build.Env = programs.Root(), append(os.Environ(), "CGO_ENABLED=0")
-	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building pause: %w\n%s", err, out)
-	}
-	return nil
+	s.pause, err = programs.Helper("machines/pause")
+	return err
 }
 
 func linkOrCopy(from, to string) error {
