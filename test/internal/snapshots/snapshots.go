@@ -19,7 +19,7 @@ import (
 // File is the gzipped snapshot of a stock etcd of that version. It holds three keys at revision 6,
 // one of them /stock/1, and has authentication enabled.
 func File(version string) string {
-	return filepath.Join(programs.Root(), "pkg", "internal", "backup", "testdata", "etcd-"+version+"-auth.db.gz")
+	return filepath.Join(programs.Root(), "pkg", "internal", "backup", "backuptest", "testdata", "etcd-"+version+"-auth.db.gz")
 }
 
 // Stock returns what that file unpacks to.
