@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/netlab"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/noproxy"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
 // Command is a program to run on a host.
@@ -52,7 +52,7 @@ func (h *Host) Spawn(c Command) (*Process, error) {
 	}
 	defer log.Close()
 	// No proxy can be reached from here.
-	env := (&exec.Cmd{Env: append(noproxy.Environ(), c.Env...)}).Environ()
+	env := (&exec.Cmd{Env: append(self.EnvironWithoutProxy(), c.Env...)}).Environ()
 	dir, _ := os.Getwd()
 	program := netlab.Program{Name: c.Name, Path: path, Args: c.Args, Env: env, Dir: dir}
 	pid, err := h.s.lab.Spawn(h.Name, program, cmp.Or(c.Stdin, empty), cmp.Or(c.Stdout, log), cmp.Or(c.Stderr, log))

@@ -17,7 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -149,7 +149,7 @@ func (w *writer) fill(ctx context.Context, dst io.Writer, room *budget, source S
 	w.Origin, snapshot.Origin, snapshot.Revision, snapshot.Fingerprint = stream.Origin, stream.Origin, stream.Tip.Revision, stream.Tip.Sum
 	snapshot.Origin.Cluster = ""
 	var read int64
-	counted := meter.Reader(meter.Reader(stream, stream.Size, w.Progress), 0, func(done, _ int64) { read = done })
+	counted := progress.Reader(progress.Reader(stream, stream.Size, w.Progress), 0, func(done, _ int64) { read = done })
 	dst = room.guard(dst, func() (int64, int64) { return read, stream.Size })
 	return pack(ctx, dst, w.watchdog.Reader(counted), w.Compress, recipients)
 }

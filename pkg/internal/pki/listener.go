@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -268,3 +270,11 @@ func (c *trackedConn) Close() error {
 	}
 	return c.Conn.Close()
 }
+
+// refusedCertificates registers on first use, which keeps it out of programs that open no port.
+// Only the member's process serves the default registry, so a scrape shows the client and peer ports.
+var refusedCertificates = sync.OnceValue(func() *prometheus.CounterVec {
+	return promauto.NewCounterVec(prometheus.CounterOpts{
+		Name: "etcdpivot_refused_certificates_total", Help: "Handshakes in which a certificate was presented and refused, by port.",
+	}, []string{"port"})
+})

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
@@ -117,4 +118,42 @@ type ProbeReply struct {
 	Limps     bool         `json:"limps,omitempty"`
 	// ProvedAgo is the time since a proof last passed. Under a slow leader, one can take longer than a probe waits.
 	ProvedAgo time.Duration `json:"provedAgo,omitempty"`
+}
+
+// Pace is how long a member has recently waited for what a write needs. Members compare theirs to find one that limps.
+type Pace struct {
+	// Log is an fsync of the WAL, and Database a commit of the database.
+	Log      Latency `json:"log,omitzero"`
+	Database Latency `json:"database,omitzero"`
+	// Links is the round trip to the nearest members that make a quorum with it.
+	Links Latency `json:"links,omitzero"`
+}
+
+// Latency is the lower and the upper quartile of recent samples. It is zero if there are too few.
+type Latency struct {
+	Low  time.Duration `json:"low"`
+	High time.Duration `json:"high"`
+}
+
+// Fence is a fencing token that identifies the leader that decided a step. It is needed because a deposed leader may still act.
+type Fence struct {
+	Cluster Identity `json:"cluster"`
+	Term    uint64   `json:"term"`
+}
+
+// Admit refuses a step from another cluster, or from an earlier term than f's.
+func (f Fence) Admit(step Fence) error {
+	switch {
+	case !f.Cluster.Follows(step.Cluster):
+		return fail.Stale.Errorf("the host belongs to cluster %s, not %s", f.Cluster.ID, step.Cluster.ID)
+	case f.Cluster == step.Cluster && /* guard: earlier-term */ step.Term < f.Term:
+		return fail.Stale.Errorf("the step was decided in term %d, and the cluster is in term %d", step.Term, f.Term)
+	}
+	return nil
+}
+
+// Fenced is a step's argument with its fence.
+type Fenced[T any] struct {
+	Fence Fence `json:"fence"`
+	Value T     `json:"value"`
 }

@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -80,4 +81,45 @@ func DescribePrefixes(prefixes []PrefixUsage) string {
 // ReachesQuotaPercent reports whether size is at least that share of the member's quota.
 func (m MemberReport) ReachesQuotaPercent(size api.Size, percent api.Size) bool {
 	return m.Settings.Quota > 0 && size*100 >= m.Settings.Quota*percent
+}
+
+// The keys that etcdpivot stores in etcd. Each carries its format's version, so that no release reads another's by mistake.
+const (
+	// HistoryPrefix and HistoryEnd bound the latest steps.
+	HistoryPrefix, HistoryEnd = "/etcdpivot/history/v1/", "/etcdpivot/history/v10"
+	// ProbeKey is never written. Counting it proves that a member is current.
+	ProbeKey = "/etcdpivot/"
+	// FenceKey is written to make sure that the writes which an earlier leader has lost are never applied. It has no value.
+	FenceKey = "/etcdpivot/fence/v1"
+	// TurnKey names the one host that may swap its member. It has no lease, because the turn must not pass on while that member is down.
+	TurnKey = "/etcdpivot/turn/v1"
+)
+
+// PrintableKey returns a key as text that is safe in a terminal and a log.
+func PrintableKey(key string) string {
+	quoted := strconv.QuoteToGraphic(key)
+	return quoted[1 : len(quoted)-1]
+}
+
+// SetAside is the data that a host has set aside, and the room that it takes.
+type SetAside struct {
+	// Paths are its dated directories, the oldest first.
+	Paths []string `json:"paths,omitempty"`
+	Size  api.Size `json:"size,omitempty"`
+}
+
+// Hint is a sentence for the cure of a lack of room, which names the copies that take some of it. It is empty without any.
+func (s SetAside) Hint() string {
+	if len(s.Paths) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Data that was set aside takes %s, so delete what you no longer need of %s", s.Size, strings.Join(s.Paths, ", "))
+}
+
+// Cure returns the advice that ends a refusal for lack of room, followed by the hint.
+func (s SetAside) Cure(advice string) string {
+	if hint := s.Hint(); hint != "" {
+		return advice + ". " + hint
+	}
+	return advice
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -116,7 +116,7 @@ func (p *Plan) stage(ctx context.Context, snapshot *io.SectionReader, report fun
 	if p.Restore.Digest, err = etcdrestore.Digest(snapshot); err != nil {
 		return err
 	}
-	content := meter.Reader(snapshot, snapshot.Size(), report)
+	content := progress.Reader(snapshot, snapshot.Size(), report)
 	if err := agentapi.Stage.Send(ctx, p.cluster.Client.To(p.Restore.Host, p.Restore.Address), p.Restore.Digest, snapshot.Size(), content); err != nil {
 		return fmt.Errorf("nothing was changed, for %s did not take the snapshot: %w", p.Restore.Host, err)
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/datadir"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -122,7 +122,7 @@ func (s *Store) read(ctx context.Context, name string, w http.ResponseWriter) er
 			return err
 		}
 		defer content.Close()
-		_, err = io.CopyBuffer(w, meter.Reader(content, 0, func(_, _ int64) { stalled.Reset(readStall) }), make([]byte, 256<<10))
+		_, err = io.CopyBuffer(w, progress.Reader(content, 0, func(_, _ int64) { stalled.Reset(readStall) }), make([]byte, 256<<10))
 		return err
 	})
 }

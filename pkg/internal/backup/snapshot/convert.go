@@ -23,7 +23,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
 
@@ -106,7 +106,7 @@ func (c Conversion) fill(ctx context.Context, file store.Pending, s *Snapshot) (
 		return Converted{}, fmt.Errorf("it takes %s, and its disk has %s free; %s", need, free, convertAdvice)
 	}
 	// The hash is checked again, since the new one would hide a change to the source after it was verified.
-	if _, err := dbfile.CopyVerified(ctx, guard, meter.Reader(s.Reader(), s.Size, c.Progress)); err != nil {
+	if _, err := dbfile.CopyVerified(ctx, guard, progress.Reader(s.Reader(), s.Size, c.Progress)); err != nil {
 		return Converted{}, err
 	}
 	if err := file.Truncate(s.Size - sha256.Size); err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 // verify unpacks what is stored, checks its hash, and then its database. A plain file is used in place, and the Snapshot closes it.
@@ -44,7 +44,7 @@ func verify(ctx context.Context, stored io.Reader, total int64, identities []age
 			return err
 		},
 	}
-	entry, err := u.unpack(ctx, meter.Reader(stored, total, opts.Progress))
+	entry, err := u.unpack(ctx, progress.Reader(stored, total, opts.Progress))
 	if err != nil {
 		return nil, store.CauseOf(ctx, err)
 	}

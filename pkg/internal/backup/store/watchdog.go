@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 )
 
 const (
@@ -33,7 +33,7 @@ func (w Watchdog) Reset() {
 
 // Reader counts every read from r as progress.
 func (w Watchdog) Reader(r io.Reader) io.Reader {
-	return meter.Reader(r, 0, func(_, _ int64) { w.Reset() })
+	return progress.Reader(r, 0, func(_, _ int64) { w.Reset() })
 }
 
 // Run returns the result of work, or else why it was cancelled. A system call on a dead mount

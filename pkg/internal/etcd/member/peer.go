@@ -19,7 +19,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/meter"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/progress"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -86,7 +86,7 @@ func (p *peerPort) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path == rafthttp.RaftSnapshotPrefix {
 		p.received.Store(0)
 		// net/http closes the body that it made.
-		r.Body = io.NopCloser(meter.Reader(p.snapshotBody(r), r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
+		r.Body = io.NopCloser(progress.Reader(p.snapshotBody(r), r.ContentLength, func(done, _ int64) { p.received.Store(done) }))
 	}
 	id, _ := types.IDFromString(path.Base(r.URL.Path))
 	if strings.HasPrefix(r.URL.Path, rafthttp.RaftStreamPrefix+"/") {

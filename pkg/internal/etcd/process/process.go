@@ -21,7 +21,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/noproxy"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
@@ -42,7 +42,7 @@ type Process struct {
 // Spawn starts an idle member process, whose log goes to log.
 func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
-	return SpawnWith(ctx, log, noproxy.Environ())
+	return SpawnWith(ctx, log, self.EnvironWithoutProxy())
 }
 
 // SpawnWith is Spawn with that environment.

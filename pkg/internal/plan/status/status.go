@@ -4,6 +4,7 @@ package status
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/coreos/go-semver/semver"
 
@@ -176,4 +177,32 @@ func olderThan(gateway state.Release, agent *state.Report) bool {
 	theirs, err := semver.NewVersion(gateway.Version)
 	ours, ourErr := semver.NewVersion(agent.Version)
 	return gateway.Level < agent.Level || err == nil && ourErr == nil && theirs.LessThan(*ours)
+}
+
+func differenceStatuses(o view.Observation) (statuses []api.DifferenceStatus) {
+	for _, found := range o.State.Differences {
+		status := api.DifferenceStatus{Host: found.Host, Member: found.Member, State: api.DifferenceDisputed, Found: found.Found, Revision: found.Revision, Keys: found.Keys}
+		if found.Replaced {
+			status.State = api.DifferenceReplaced
+		} else if found.Outvoted {
+			status.State = api.DifferenceOutvoted
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses
+}
+
+// comparisonStatus describes the newest comparison that any member has made.
+func comparisonStatus(o view.Observation) (newest *api.ComparisonStatus) {
+	for _, s := range o.MembersWhere(func(s view.MemberState) bool { return s.Report != nil && s.Report.Comparison != nil }) {
+		c := s.Report.Comparison
+		if age := c.Age.Round(time.Second).Seconds(); newest == nil || age < newest.AgeSeconds {
+			newest = &api.ComparisonStatus{AgeSeconds: age, Revision: c.Revision, Agree: !c.Differs()}
+			newest.Members = view.NamesOf(o.MembersWhere(func(m view.MemberState) bool {
+				_, tookPart := c.GroupOf(m.ID)
+				return tookPart
+			}))
+		}
+	}
+	return newest
 }

@@ -1,4 +1,5 @@
-// Package progress shows an install's stages: live on a terminal, and otherwise as one line per change.
+// Package progress measures how much of a stream has been read, and shows that or an install's stages: live on a
+// terminal, and otherwise as one line per change.
 package progress
 
 import (

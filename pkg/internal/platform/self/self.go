@@ -1,10 +1,12 @@
-// Package self distinguishes etcdpivot's own binary from another program that imports its packages.
+// Package self is about the running program: whether it is etcdpivot's own binary, and what its children inherit.
 package self
 
 import (
 	"debug/buildinfo"
 	"os"
 	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
@@ -36,4 +38,12 @@ func Check(path string) error {
 		return fail.Invalid.Errorf("%s is not etcdpivot but %s; %s", path, info.Path, advice)
 	}
 	return nil
+}
+
+// EnvironWithoutProxy is os.Environ without the *_PROXY variables, in upper or lower case.
+func EnvironWithoutProxy() []string {
+	return slices.DeleteFunc(os.Environ(), func(v string) bool {
+		name, _, _ := strings.Cut(v, "=")
+		return strings.HasSuffix(strings.ToLower(name), "_proxy")
+	})
 }

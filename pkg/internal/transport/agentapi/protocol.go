@@ -3,6 +3,8 @@
 package agentapi
 
 import (
+	"context"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
@@ -115,3 +117,16 @@ const (
 	// Digest returns the hash of the key space at a revision.
 	Digest rpc.Method[int64, uint64] = "/etcdpivot/v1/digest"
 )
+
+type callerKey struct{}
+
+// WithCaller returns the context for a call from that authenticated identity.
+func WithCaller(ctx context.Context, id pki.Identity) context.Context {
+	return context.WithValue(ctx, callerKey{}, id)
+}
+
+// CallerOf returns who made the call that an agent is answering.
+func CallerOf(ctx context.Context) pki.Identity {
+	id, _ := ctx.Value(callerKey{}).(pki.Identity)
+	return id
+}
