@@ -41,7 +41,7 @@ func mixed(g guard) guard {
 	return g
 }
 
-// byToken marks a guard that only matters where machines join by token or take the reboot lock.
+// byToken marks a guard that only matters where machines join by token or take the cordon.
 func byToken(g guard) guard {
 	g.firstSeed = firstTokenSeed
 	return g

@@ -75,7 +75,7 @@ func (l *Loop) act(ctx context.Context, o view.Observation, step plan.Step) erro
 // moveLeader holds writes wherever there are clients, for just as long as the transfer takes.
 func (l *Loop) moveLeader(ctx context.Context, o view.Observation, etcd rpc.Conn, to plan.Target) error {
 	leader, _ := o.MemberByID(o.Leader)
-	hold := agentapi.WriteHold{Fence: o.Fence(), Timing: leader.Report.Settings.Timing, SlowLeader: leader.Report.Limp != ""}
+	hold := agentapi.WriteHold{Fence: o.Fence(), Timing: leader.Report.Settings.Timing, SlowLeader: leader.Report.WhySlow != ""}
 	for _, s := range o.Voters() {
 		if s.Serving() {
 			hold.Hosts = append(hold.Hosts, l.agent(o, s.Name))

@@ -15,10 +15,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-func TestLocalMemberIsPreferredAndThenTheLeaderUnlessTheyLimp(t *testing.T) {
+func TestLocalMemberIsPreferredAndThenTheLeaderUnlessTheyAreSlow(t *testing.T) {
 	local, leader, follower := &target{usable: true, local: true}, &target{usable: true, leads: true}, &target{usable: true}
 	r := &router{targets: map[netip.Addr]*target{}}
-	order := []*target{local, leader, follower, {usable: true, local: true, limps: true}, {usable: true, leads: true, limps: true}}
+	order := []*target{local, leader, follower, {usable: true, local: true, slow: true}, {usable: true, leads: true, slow: true}}
 	for i, target := range order {
 		r.targets[netip.AddrFrom4([4]byte{127, 0, 0, byte(i + 1)})] = target
 	}

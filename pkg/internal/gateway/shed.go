@@ -18,7 +18,7 @@ const steadyFor = 5 * time.Second
 
 // standing says how good a place the member is for this host's clients.
 func (t *target) standing() (standing int) {
-	if !t.limps {
+	if !t.slow {
 		standing += 2
 	}
 	if t.local {

@@ -41,11 +41,11 @@ type target struct {
 	arrivals int
 	shedAt   time.Time
 
-	usable, leads, limps bool
-	usableSince          time.Time
-	passedAt             time.Time
-	leaderlessAt         time.Time
-	problem              string
+	usable, leads, slow bool
+	usableSince         time.Time
+	passedAt            time.Time
+	leaderlessAt        time.Time
+	problem             string
 	// closed means that its port refuses connections, as that of a member does while it drains.
 	closed bool
 }
@@ -85,7 +85,7 @@ func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 		t.timing = timing.Of(s.Timing)
 	}
 	if err == nil {
-		t.limps = s.Limps
+		t.slow = s.Slow
 	}
 	switch {
 	case err != nil:

@@ -64,8 +64,8 @@ func (s *story) describeMaintenance(k *hostBuilder, word, value string) {
 		if value == "failed" {
 			k.report.Drill.Ended, k.report.Drill.Failure = time.Unix(1e9, 0), "a piece is damaged"
 		}
-	case "limps":
-		k.state.Limp = "its disk is slow"
+	case "slow":
+		k.state.WhySlow = "its disk is slow"
 	case "version":
 		k.report.Version = value
 	case "gateway": // its own has this version, or is of the first release

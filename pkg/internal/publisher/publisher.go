@@ -42,8 +42,8 @@ type Publisher struct {
 
 	certificate atomic.Pointer[x509.Certificate]
 
-	// turn is a lock, held for each round of calls, that a waiter can give up on.
-	turn   chan struct{}
+	// lock is held for each round of calls. It is a channel, so that a waiter can give up.
+	lock   chan struct{}
 	access *Access
 	// refusedAt is when the API last forbade this host to publish.
 	refusedAt time.Time
@@ -59,7 +59,7 @@ type Publisher struct {
 
 // New returns a publisher that calls changed whenever its State changes. A kubeconfig given here overrides the config's.
 func New(kubeconfig string, tokens TokenFile, config func() api.Cluster, changed func()) *Publisher {
-	return &Publisher{kubeconfig: kubeconfig, tokens: tokens, config: config, changed: changed, turn: make(chan struct{}, 1)}
+	return &Publisher{kubeconfig: kubeconfig, tokens: tokens, config: config, changed: changed, lock: make(chan struct{}, 1)}
 }
 
 // Kubeconfig returns the path of the kubeconfig in use.
@@ -136,8 +136,8 @@ func (p *Publisher) setBusySince(t time.Time) {
 
 // round checks access or syncs the objects. It returns the Access to watch them with, if any, and the delay until the next round.
 func (p *Publisher) round(ctx context.Context) (*Access, time.Duration) {
-	p.turn <- struct{}{}
-	defer func() { <-p.turn }()
+	p.lock <- struct{}{}
+	defer func() { <-p.lock }()
 	// The deadline starts before any file is read, so that a round that hung cannot publish its old assignment.
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -205,8 +205,8 @@ func (p *Publisher) recordResult(result state.Publisher, assigned *state.Endpoin
 // Withdraw deletes the objects.
 func (p *Publisher) Withdraw(ctx context.Context) error {
 	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
+	case p.lock <- struct{}{}:
+		defer func() { <-p.lock }()
 	case <-time.After(hungAfter):
 		return errHung(p.Kubeconfig())
 	}

@@ -79,7 +79,7 @@ func (w *world) supervise(h *node) {
 func (w *world) stopMember(h *node) {
 	h.phase = state.Stopping
 	if h.leads() && !h.stock {
-		t := w.beginTurn(h)
+		t := w.beginRound(h)
 		o := w.observe(t)
 		if to, ok := plan.Successor(o, o.Leader); ok && o.Leader == h.data.id {
 			w.checkSuccessor(w.host(to.Host))

@@ -48,7 +48,7 @@ func (w *world) checkApply(c *cluster, from uint64) {
 	c.won = append(c.won, from)
 }
 
-func (w *world) checkFence(t *turn, h *node) {
+func (w *world) checkFence(t *round, h *node) {
 	switch pinned := h.desired.Cluster; {
 	case pinned.ID != 0 && pinned.ID != t.cluster.ID && !replaces(t.cluster.Identity, pinned):
 		w.violate(oneCluster, "%s obeys the leader of another cluster", h.name)

@@ -14,7 +14,7 @@ var run = &eventKind{func(w *world, e event) {
 	}
 }}
 
-// interruptions leave a turn half done, for the next fault to fall into.
+// interruptions leave a round half done, for the next fault to fall into.
 var interruptions = []*eventKind{
 	{(*world).stopBeforeActing},
 	{(*world).stopBeforeActing},
@@ -29,10 +29,10 @@ var interruptions = []*eventKind{
 	}},
 	// The observation is read in part.
 	{func(w *world, e event) {
-		if h := w.leader(e.who); h != nil && h.loop.turn == nil {
+		if h := w.leader(e.who); h != nil && h.loop.round == nil {
 			w.say("%s begins an observation", h.name)
-			h.loop.turn = w.beginTurn(h)
-			w.ask(h.loop.turn, hostSet(e.n))
+			h.loop.round = w.beginRound(h)
+			w.ask(h.loop.round, hostSet(e.n))
 		}
 	}},
 	// The loop outruns the hosts.
@@ -47,7 +47,7 @@ func (w *world) stopBeforeActing(e event) {
 	for range 1 + e.n%8 {
 		w.background()
 		if h := w.leader(e.who); h != nil && w.decide(h) {
-			w.say("%s is about to %s", h.name, h.loop.turn.step)
+			w.say("%s is about to %s", h.name, h.loop.round.step)
 			return
 		}
 		w.turns()
@@ -212,8 +212,8 @@ func (w *world) lose(l loss) {
 func (w *world) victim(e event) *node {
 	if l := w.leader(0); l != nil && e.who%4 == 0 {
 		return l
-	} else if l != nil && e.who%4 == 1 && l.loop.turn != nil {
-		if s, ok := l.loop.turn.step.(plan.MemberStep); ok && w.host(s.Member().Host) != nil {
+	} else if l != nil && e.who%4 == 1 && l.loop.round != nil {
+		if s, ok := l.loop.round.step.(plan.MemberStep); ok && w.host(s.Member().Host) != nil {
 			return w.host(s.Member().Host)
 		}
 	}

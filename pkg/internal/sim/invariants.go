@@ -53,12 +53,12 @@ func (w *world) violate(i invariant, format string, args ...any) {
 // verdict judges one step against the membership that it meets.
 type verdict struct {
 	*world
-	*turn
+	*round
 	view *entry
 }
 
 // judge is called as a step takes effect.
-func (w *world) judge(t *turn) {
+func (w *world) judge(t *round) {
 	w.tally[t.step.Kind()]++
 	v := verdict{w, t, t.by.data.applied}
 	v.besideStock()

@@ -19,8 +19,8 @@ const (
 
 // loop is the memory of a host's control loop and its observer.
 type loop struct {
-	// turn is under way: its observation is partly read, or its step decided and not yet sent.
-	turn     *turn
+	// round is under way: its observation is partly read, or its step decided and not yet sent.
+	round    *round
 	members  []state.Member
 	tracks   [maxHosts]track
 	failures []failure
@@ -39,8 +39,8 @@ type failure struct {
 	pause, retryAt time.Duration
 }
 
-// A turn is one pass of observe, plan, act. Anything may happen between its parts.
-type turn struct {
+// round is one pass of observe, plan, act. Anything may happen between its parts.
+type round struct {
 	by    *node
 	o     view.Observation
 	asked hostSet
@@ -69,8 +69,8 @@ type sighting struct {
 	bloated, cramped, busy, streams bool
 }
 
-func (w *world) beginTurn(h *node) *turn {
-	t := &turn{by: h, began: w.now, cluster: h.data.cluster, inForce: h.data.cluster.inForce}
+func (w *world) beginRound(h *node) *round {
+	t := &round{by: h, began: w.now, cluster: h.data.cluster, inForce: h.data.cluster.inForce}
 	names := h.desired.ExpectedHosts()
 	for _, m := range h.loop.members {
 		if m.Name != "" {
@@ -86,8 +86,8 @@ func (w *world) beginTurn(h *node) *turn {
 	return t
 }
 
-// ask reads those of the hosts that the turn has not read yet.
-func (w *world) ask(t *turn, hosts hostSet) {
+// ask reads those of the hosts that the round has not read yet.
+func (w *world) ask(t *round, hosts hostSet) {
 	for i := range t.o.Hosts {
 		seen := &t.o.Hosts[i]
 		h := w.host(seen.Name)
@@ -138,7 +138,7 @@ func (t *track) stalled(r *state.Report, now time.Duration) time.Duration {
 	return now - t.movingAt
 }
 
-func (w *world) observe(t *turn) view.Observation {
+func (w *world) observe(t *round) view.Observation {
 	w.ask(t, everyHost)
 	if t.o = t.o.Merged(); len(t.o.Members) > 0 {
 		t.by.loop.members = t.o.Members
@@ -147,7 +147,7 @@ func (w *world) observe(t *turn) view.Observation {
 	return t.o
 }
 
-func (w *world) observeAsLeader(t *turn) bool {
+func (w *world) observeAsLeader(t *round) bool {
 	o := w.observe(t)
 	if t.by.facts().ReplacedBy(o.State) {
 		w.adopt(t.by, new(o.State))
@@ -161,17 +161,17 @@ func (h *node) runsLoop() bool { return h.leads() && !h.stock && h.phase == stat
 // decide reports whether the host has a step to take.
 func (w *world) decide(h *node) bool {
 	l := &h.loop
-	if l.turn == nil {
+	if l.round == nil {
 		if !h.runsLoop() {
 			return false
 		}
-		l.turn = w.beginTurn(h)
+		l.round = w.beginRound(h)
 	}
-	t := l.turn
+	t := l.round
 	if t.step != nil {
 		return true
 	}
-	if l.turn = nil; !w.observeAsLeader(t) {
+	if l.round = nil; !w.observeAsLeader(t) {
 		return false
 	}
 	o := t.o
@@ -193,14 +193,14 @@ func (w *world) decide(h *node) bool {
 		l.waiting = why
 		return false
 	}
-	l.turn = t
+	l.round = t
 	return true
 }
 
 // act carries out the step that the host has decided, and accounts for it.
 func (w *world) act(h *node) error {
-	t, l := h.loop.turn, &h.loop
-	l.turn, l.waiting = nil, ""
+	t, l := h.loop.round, &h.loop
+	l.round, l.waiting = nil, ""
 	loss := w.loss
 	if w.loss.repeats--; w.loss.repeats < 0 {
 		w.loss = noLoss

@@ -11,7 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
-// firstTokenSeed is where the schedules begin whose machines join by token, leave, and take the reboot lock.
+// firstTokenSeed is where the schedules begin whose machines join by token, leave, and take the cordon.
 const firstTokenSeed = 2_000_000_001
 
 // epoch is what the hosts' clocks show when a schedule begins.
@@ -78,7 +78,7 @@ var comingAndGoing = []*eventKind{
 		h := w.victim(event{who: e.n})
 		// Only the leader's own copy is sure to be no newer than what it will observe.
 		twin := state.Applicant{Token: w.newToken(1, time.Hour).Token, Name: h.name, Key: "twin", Address: addressOf(h.index, 2)}
-		if t := w.beginTurn(l); l.loop.turn == nil && w.observeAsLeader(t) && slices.Contains(t.o.State.ExpectedHosts(), h.name) {
+		if t := w.beginRound(l); l.loop.round == nil && w.observeAsLeader(t) && slices.Contains(t.o.State.ExpectedHosts(), h.name) {
 			if _, _, err := change.Accept(t.o, change.Of(change.Enrol(twin)), false); err == nil {
 				w.violate(asAsked, "a second machine is enrolled as %s", h.name)
 			}
@@ -149,7 +149,7 @@ func (w *world) leave(l, h *node, mayShrink bool) (accepted bool) {
 	if w.lock.host == h {
 		w.lock = lock{}
 	}
-	voted := l.data.applied.votes(h.record.MemberID) && l.desired.Wants(h.name) && l.loop.turn == nil
+	voted := l.data.applied.votes(h.record.MemberID) && l.desired.Wants(h.name) && l.loop.round == nil
 	d, again := w.changeAs(l, change.Request{Operations: []change.Operation{change.Leave(h.name)}, Consent: mayShrink}, false)
 	if d == nil || again {
 		return again

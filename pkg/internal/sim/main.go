@@ -7,7 +7,7 @@
 //	go run ./pkg/internal/sim -first 1000000001
 //
 // The seeds from 1,000,000,001 on begin with a stock cluster, which they adopt and eject. In those from 2,000,000,001 on,
-// machines join by token, leave, and take the reboot lock. From 3,000,000,001 on, data changes unnoticed, founders
+// machines join by token, leave, and take the cordon. From 3,000,000,001 on, data changes unnoticed, founders
 // are reinstalled, and networks come up late.
 //
 // A new kind of step gets its effect in carryOut and its checks in judge. A new fault is an entry

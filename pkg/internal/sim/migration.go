@@ -64,12 +64,12 @@ var moves = []*eventKind{
 	// A whole swap falls between two parts of the leader's turn.
 	{func(w *world, e event) {
 		h, l := w.nextToSwap(e.who), w.leader(e.who)
-		if h == nil || l == nil || l.loop.turn != nil {
+		if h == nil || l == nil || l.loop.round != nil {
 			return
 		}
 		w.say("%s begins an observation", l.name)
-		l.loop.turn = w.beginTurn(l)
-		w.ask(l.loop.turn, ^(1 << h.index))
+		l.loop.round = w.beginRound(l)
+		w.ask(l.loop.round, ^(1 << h.index))
 		w.swapAs(h, e)
 		for range len(swapSteps) + 1 {
 			w.background()

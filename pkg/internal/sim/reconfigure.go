@@ -28,7 +28,7 @@ var (
 type proposal func(l *node, members []state.Member) ([]state.Member, error)
 
 // reconfigure leaves a change that finds no majority in the log, from where it may commit later.
-func (w *world) reconfigure(l *node, t *turn, propose proposal) error {
+func (w *world) reconfigure(l *node, t *round, propose proposal) error {
 	if !l.leads() || l.data.term != t.fence.Term {
 		return errDeposed
 	}

@@ -26,7 +26,7 @@ type loss struct {
 var noLoss loss
 
 // carryOut mirrors controller.Loop.act. Each step calls judge at the moment that nothing can stop it any more.
-func (w *world) carryOut(t *turn, loss loss) error {
+func (w *world) carryOut(t *round, loss loss) error {
 	l := t.by
 	if l.process == nil {
 		return errDeposed
@@ -148,7 +148,7 @@ func (w *world) share(h *node, d *state.ClusterState) error {
 	return nil
 }
 
-func (w *world) updateState(t *turn, to state.ClusterState, send sender) error {
+func (w *world) updateState(t *round, to state.ClusterState, send sender) error {
 	to = t.o.NextVersion(to)
 	t.by.loop.lastSent = to.Version
 	c := t.cluster
@@ -188,7 +188,7 @@ func (c *cluster) version(d *state.ClusterState) *version {
 	return nil
 }
 
-func (w *world) moveLeader(t *turn, to plan.Target, send sender) error {
+func (w *world) moveLeader(t *round, to plan.Target, send sender) error {
 	for _, s := range t.o.Voters() {
 		if !s.Serving() {
 			continue

@@ -104,7 +104,7 @@ func (w *world) reportStore(h *node, m *state.MemberReport) {
 }
 
 // asLeader is a step that the leader's own member proposes.
-func (w *world) asLeader(t *turn, change func(*store)) error {
+func (w *world) asLeader(t *round, change func(*store)) error {
 	if !t.by.leads() || t.by.data.term != t.fence.Term {
 		return errDeposed
 	}
@@ -122,7 +122,7 @@ func (w *world) compact(to int64) func(*store) {
 	}
 }
 
-func (w *world) defragment(t *turn, h *node, serial uint64) error {
+func (w *world) defragment(t *round, h *node, serial uint64) error {
 	p := h.process
 	_, others := h.data.applied.countVoters(func(state.Member) bool { return true })
 	if h.data.applied.votes(h.data.id) {

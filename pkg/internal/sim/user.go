@@ -29,13 +29,13 @@ func (w *world) change(h *node, c change.Request) (confirmed bool) {
 // changeAs mirrors controller.Loop.Change, and then does what the user is told to: install the new nodes.
 // It returns the state that was confirmed, if any, and whether that is the one that was there before.
 func (w *world) changeAs(h *node, c change.Request, admin bool) (d *state.ClusterState, unchanged bool) {
-	if h.loop.turn != nil && w.decide(h) {
+	if h.loop.round != nil && w.decide(h) {
 		_ = w.act(h)
 	}
 	if !h.runsLoop() {
 		return nil, false
 	}
-	t := w.beginTurn(h)
+	t := w.beginRound(h)
 	if !w.observeAsLeader(t) {
 		return nil, false
 	}
@@ -47,7 +47,7 @@ func (w *world) changeAs(h *node, c change.Request, admin bool) (d *state.Cluste
 	if t.o.AllHostsHave(to) {
 		return &to, true
 	}
-	t.step, h.loop.turn = plan.UpdateState{What: c.Describe(to), To: to}, t
+	t.step, h.loop.round = plan.UpdateState{What: c.Describe(to), To: to}, t
 	if w.act(h) != nil {
 		return nil, false
 	}

@@ -203,7 +203,7 @@ func (w *world) turns() {
 	var busy hostSet
 	for _, h := range w.hosts {
 		// One that is handed leadership waits for the next round, so that a fault can come between.
-		if h.awake() && (h.leads() || h.loop.turn != nil) {
+		if h.awake() && (h.leads() || h.loop.round != nil) {
 			busy |= 1 << h.index
 		}
 	}

@@ -115,12 +115,12 @@ type ProbeReply struct {
 	Leads     bool         `json:"leads"`
 	Members   []netip.Addr `json:"members"`
 	Timing    api.Timing   `json:"timing,omitempty"`
-	Limps     bool         `json:"limps,omitempty"`
+	Slow      bool         `json:"limps,omitempty"`
 	// ProvedAgo is the time since a proof last passed. Under a slow leader, one can take longer than a probe waits.
 	ProvedAgo time.Duration `json:"provedAgo,omitempty"`
 }
 
-// Pace is how long a member has recently waited for what a write needs. Members compare theirs to find one that limps.
+// Pace is how long a member has recently waited for what a write needs. Members compare theirs to find one that is slow.
 type Pace struct {
 	// Log is an fsync of the WAL, and Database a commit of the database.
 	Log      Latency `json:"log,omitzero"`

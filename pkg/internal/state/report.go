@@ -140,8 +140,8 @@ type MemberReport struct {
 	NodeAPIServer bool  `json:"nodeAPIServer,omitempty"`
 	// Comparison is the last that it made itself.
 	Comparison *Comparison `json:"comparison,omitempty"`
-	// Limp says why it is much slower than its peers, if it is.
-	Limp     string    `json:"limp,omitempty"`
+	// WhySlow says why it is much slower than its peers, if it is.
+	WhySlow  string    `json:"limp,omitempty"`
 	Gateways []Gateway `json:"gateways,omitempty"`
 	// Notes name the extra addresses that it cannot listen on.
 	Notes []string `json:"notes,omitempty"`

@@ -110,11 +110,11 @@ var databaseIncidents = []incident{
 		},
 	},
 	{
-		name: "a member limps on a slow disk", alerts: []string{"EtcdpivotSlowFsync", "EtcdpivotDegraded"},
+		name: "a member is slow on a slow disk", alerts: []string{"EtcdpivotSlowFsync", "EtcdpivotDegraded"},
 		// A scrape waits for the slow member's report, and may take no longer than its interval, which is 5 s here.
 		scale: gentleScale,
 		stage: func(c *e2e.Cluster) (fault, cure func()) {
-			// A member limps only beside peers that are five times as fast, which a busy machine's disk may not be.
+			// A member counts as slow only beside peers that are five times as fast, which a busy machine's disk may not be.
 			for _, peer := range []string{"cp-1", "cp-3"} {
 				c.Shell(c.Host(peer), `mkdir -p "$0"; mount -t tmpfs -o size=1g,mode=700 none "$0"`)
 			}

@@ -23,7 +23,7 @@ const (
 )
 
 // disk makes the writes to the host's state one at a time, and lets a caller stop waiting for one that hangs.
-type disk struct{ turn chan struct{} }
+type disk struct{ lock chan struct{} }
 
 func newDisk() disk { return disk{make(chan struct{}, 1)} }
 
@@ -31,9 +31,9 @@ func newDisk() disk { return disk{make(chan struct{}, 1)} }
 func (d disk) do(ctx context.Context, write func() error) error {
 	done := make(chan error, 1)
 	select {
-	case d.turn <- struct{}{}:
+	case d.lock <- struct{}{}:
 		go func() {
-			defer func() { <-d.turn }()
+			defer func() { <-d.lock }()
 			done <- write()
 		}()
 	case <-ctx.Done():
@@ -129,7 +129,7 @@ func rootCause(err error) error {
 	return err
 }
 
-// writeState leaves a file alone that is as new as d. It runs on the disk's turn.
+// writeState leaves a file alone that is as new as d. It runs with the disk's lock.
 func (s *Store) writeState(d state.ClusterState) error {
 	stored, err := s.Bundle.StateFile().ReadOrZero()
 	if err != nil || !d.Cluster.Known() {
@@ -152,7 +152,7 @@ func (s *Store) writeState(d state.ClusterState) error {
 	return nil
 }
 
-// writeRecord runs on the disk's turn.
+// writeRecord runs with the disk's lock.
 func (s *Store) writeRecord() error {
 	_, found, err := s.Bundle.RecordFile().Read()
 	s.mu.Lock()

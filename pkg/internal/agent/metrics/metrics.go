@@ -115,7 +115,7 @@ func (g gauges) cluster(s api.Status) {
 
 func (g gauges) machines(s api.Status) {
 	for _, h := range s.Hosts {
-		g.add("cordoned", "1 for the host that holds the reboot lock.", oneIf(s.Cordon != nil && s.Cordon.Host == h.Name), "host", h.Name)
+		g.add("cordoned", "1 for the host that holds the cordon.", oneIf(s.Cordon != nil && s.Cordon.Host == h.Name), "host", h.Name)
 		g.add("standby", "1 for a host that waits for a node to leave.", oneIf(h.Standby), "host", h.Name)
 	}
 	g.add("planned_outage", "1 while the cordoned host does not answer and every other voter serves.", oneIf(plannedOutage(s)))

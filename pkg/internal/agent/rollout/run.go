@@ -27,7 +27,7 @@ type Agent interface {
 	State() state.ClusterState
 }
 
-// Run runs an agent whenever it is this pod's turn, until ctx ends or the pod is dismissed.
+// Run runs an agent whenever this pod should, until ctx ends or the pod is dismissed.
 func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err error) {
 	if _, err := s.recordFile().ReadOrZero(); err != nil {
 		return fail.Invalid.Wrap(err)
@@ -37,7 +37,7 @@ func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err err
 		if r := s.read(); r.Trial && r.Active == s.Name {
 			err = s.watchTrial(ctx, switched)
 		} else {
-			err = s.takeTurn(ctx, newAgent)
+			err = s.runAgent(ctx, newAgent)
 		}
 	}
 	// Exit now. Otherwise this pod could be mistaken for the next candidate just before the kubelet stops it.
@@ -48,14 +48,14 @@ func (s *Slot) Run(ctx context.Context, newAgent func() (Agent, error)) (err err
 	return err
 }
 
-func (s *Slot) myTurn(r state.PodRecord) bool {
+func (s *Slot) shouldRun(r state.PodRecord) bool {
 	if r.Active == s.other() {
 		return r.Trial || !s.hasManifest(r.Active)
 	}
 	return !r.Trial
 }
 
-func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) error {
+func (s *Slot) runAgent(ctx context.Context, newAgent func() (Agent, error)) error {
 	// Check first that an agent can be built from the host's records, so that a pod that cannot is never reported as proven.
 	if _, err := newAgent(); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 	s.waitingSince = time.Now()
 	s.mu.Unlock()
 
-	turn, end := context.WithCancel(ctx)
+	running, end := context.WithCancel(ctx)
 	var reconciling sync.WaitGroup
 	defer reconciling.Wait()
 	defer end()
@@ -81,7 +81,7 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 		defer end()
 		for {
 			epoch, r, interval := s.recordChanged.Epoch(), s.read(), slowPoll
-			if !s.myTurn(r) {
+			if !s.shouldRun(r) {
 				return
 			}
 			if err := s.reconcilePods(agent); err != nil {
@@ -89,17 +89,17 @@ func (s *Slot) takeTurn(ctx context.Context, newAgent func() (Agent, error)) err
 			} else if r.Candidate != "" {
 				interval = fastPoll
 			}
-			if !s.recordChanged.Wait(turn, epoch, interval) {
+			if !s.recordChanged.Wait(running, epoch, interval) {
 				return
 			}
 		}
 	})
 	// An agent returns only when it is told to stop.
-	_ = agent.Run(turn)
+	_ = agent.Run(running)
 	return nil
 }
 
-// standBy returns the host's lock once it is this pod's turn, or nil if ctx ends first.
+// standBy returns the host's lock once this pod should run the agent, or nil if ctx ends first.
 func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
 	for ; ctx.Err() == nil; wake.Sleep(ctx, fastPoll) {
 		r := s.read()
@@ -108,7 +108,7 @@ func (s *Slot) standBy(ctx context.Context) (*os.File, error) {
 			if err := s.registerCandidate(); err != nil {
 				return nil, err
 			}
-		case s.myTurn(r):
+		case s.shouldRun(r):
 			if lock, err := s.lock(hostLock, syscall.LOCK_EX); lock != nil || err != nil {
 				return lock, err
 			}

@@ -30,7 +30,7 @@ const (
 // JoinUnit returns the content of that unit.
 func JoinUnit(cfg *api.Cluster) ([]byte, error) { return execute("join.service", view{Cluster: cfg}) }
 
-// NodeNames are the two names that a host's node pod takes in turn, so that a new one can start beside the old.
+// NodeNames are the two names that a host's node pod takes alternately, so that a new one can start beside the old.
 var NodeNames = [2]string{NodeName, NodeName + "-b"}
 
 // WriteNodePod writes the manifest of a node's pod under one of NodeNames.

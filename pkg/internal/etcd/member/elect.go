@@ -58,13 +58,13 @@ func (m *member) replaceLeader(ctx context.Context, leader api.ID) {
 	voters = slices.Delete(voters, lost, lost+1)
 	vacant := func() bool { return slices.Contains([]api.ID{0, leader}, api.ID(m.etcd.Lead())) }
 	// The voters take turns in the order of their IDs, because two at once would split the vote.
-	for turn := 0; len(voters) > 0 && vacant(); turn++ {
+	for round := 0; len(voters) > 0 && vacant(); round++ {
 		_ = m.etcd.Process(ctx, localMessage(raftpb.MsgForgetLeader, self))
 		// The others need a moment to forget the leader too.
 		if !wake.Sleep(ctx, profile.Heartbeat/5) {
 			return
 		}
-		if voters[turn%len(voters)].ID == self && vacant() {
+		if voters[round%len(voters)].ID == self && vacant() {
 			_ = m.etcd.Process(ctx, localMessage(raftpb.MsgHup, self))
 		}
 		wake.Sleep(ctx, profile.Heartbeat)

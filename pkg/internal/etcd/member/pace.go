@@ -21,7 +21,7 @@ import (
 func (m *member) followPace(ctx context.Context) {
 	disk := pace.NewDisk()
 	for wake.Sleep(ctx, pace.Interval) {
-		sample, before := disk.Sample(), m.pace.Limp()
+		sample, before := disk.Sample(), m.pace.WhySlow()
 		others := slices.DeleteFunc(m.members(), func(v state.Member) bool { return v.Learner || v.ID == api.ID(m.etcd.MemberID()) })
 		quorum := quorum.Majority(len(others) + 1)
 		peers, trips := askPace(ctx, m.peers, others)
@@ -32,8 +32,8 @@ func (m *member) followPace(ctx context.Context) {
 			// Catching up and defragmenting keep the disk busy on purpose.
 			sample = pace.Sample{}
 		}
-		if m.pace.Add(sample, peers, quorum); m.pace.Limp() != before {
-			klog.InfoS("The member's pace has changed", "limps", before == "", "cause", m.pace.Limp())
+		if m.pace.Add(sample, peers, quorum); m.pace.WhySlow() != before {
+			klog.InfoS("The member's pace has changed", "slow", before == "", "cause", m.pace.WhySlow())
 			m.changed.Notify()
 		}
 	}

@@ -75,7 +75,7 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	r.Members, r.Fresh, r.Serving, r.DrainedFor = m.members(), fresh, state.Serving, m.drainedFor()
 	r.Uptime, r.Received, r.Settings = time.Since(m.startedAt), api.Size(m.peer.received.Load()), m.settings
 	r.Store.Defrag, r.Store.Alarms, r.Store.Prefixes = defrag, m.alarms(), *m.prefixes.Load()
-	r.Limp, r.Cordon = m.pace.Limp(), m.cordonSerial()
+	r.WhySlow, r.Cordon = m.pace.WhySlow(), m.cordonSerial()
 	r.Roots, r.AccessVersion, r.Comparison = m.roots, m.access.current().Version, m.comparer.Last()
 	// Draining is read after Serving, so that a drain that begins in between is not missed.
 	r.Draining = m.isDraining()
@@ -120,7 +120,7 @@ func (m *member) Probe(ctx context.Context, seen wake.Epoch) (state.ProbeReply, 
 	s := state.ProbeReply{Epoch: m.changed.Epoch(), Cluster: m.policy.Load().Cluster, Fresh: m.prover.prove(ctx)}
 	s.HasLeader, s.Leads, s.Timing = m.etcd.Lead() != 0, m.leads(), m.settings.Timing
 	s.Provisional = m.policy.Load().Provisional
-	s.Limps, s.ProvedAgo = m.pace.Limp() != "", time.Since(m.prover.latest().passedAt)
+	s.Slow, s.ProvedAgo = m.pace.WhySlow() != "", time.Since(m.prover.latest().passedAt)
 	for _, member := range m.members() {
 		if member.Address.IsValid() {
 			s.Members = append(s.Members, member.Address)

@@ -82,7 +82,7 @@ func (m *member) compact(ctx context.Context, req state.Fenced[int64]) error {
 		case err != nil:
 			return err
 		case !claim.Succeeded:
-			return fail.NotYet.Errorf("another compactor has just taken its turn")
+			return fail.NotYet.Errorf("another compactor has just compacted")
 		}
 		m.space.own.Store(req.Value)
 		if _, err = m.etcd.Compact(ctx, &pb.CompactionRequest{Revision: req.Value}); errors.Is(err, mvcc.ErrCompacted) {

@@ -1,4 +1,4 @@
-// Package pace decides whether a member limps: whether its disk or its links are much slower than those of its peers.
+// Package pace decides whether a member is slow: whether its disk or its links are much slower than those of its peers.
 // Such a member still sends heartbeats, so raft never replaces it.
 package pace
 
@@ -112,8 +112,8 @@ func (t *Tracker) Recent() state.Pace {
 	return t.recent()
 }
 
-// Limp says why the member limps, or is empty.
-func (t *Tracker) Limp() string {
+// WhySlow says why the member is slow, or is empty.
+func (t *Tracker) WhySlow() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.cause

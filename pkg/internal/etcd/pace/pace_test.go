@@ -22,9 +22,9 @@ func verdicts(t *testing.T, seconds int, sync func(second, member int) time.Dura
 		members := []*Tracker{NewTracker(25 * time.Millisecond), NewTracker(25 * time.Millisecond), NewTracker(25 * time.Millisecond)}
 		for second := range seconds {
 			for i, m := range members {
-				before := m.Limp()
+				before := m.WhySlow()
 				m.Add(Sample{Log: sync(second, i)}, []state.Pace{members[(i+1)%3].Recent(), members[(i+2)%3].Recent()}, 2)
-				if m.Limp() != before {
+				if m.WhySlow() != before {
 					changes += fmt.Sprint(" ", second, map[bool]string{true: "+", false: "-"}[before == ""], i)
 				}
 			}

@@ -116,7 +116,7 @@ func nodesMissing(o view.Observation) (reason string, problems []problem.Problem
 
 func membersSlow(o view.Observation) (reason string, problems []problem.Problem) {
 	for _, s := range o.MembersWhere(view.MemberState.Slow) {
-		problems = append(problems, problem.MemberSlow.On(s.Name, "%s: %s", s.Name, s.Report.Limp).Brief())
+		problems = append(problems, problem.MemberSlow.On(s.Name, "%s: %s", s.Name, s.Report.WhySlow).Brief())
 	}
 	return "MemberSlow", problems
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
+// BackupDue reports whether every node that answers finds a scheduled snapshot due.
 func BackupDue(o Observation) bool {
 	return o.State.Installed && o.State.Config.Backup.On() &&
 		!slices.ContainsFunc(o.Hosts, func(h Host) bool { return o.Ours(h) && o.State.Wants(h.Name) && !h.Report.Backup.Due })

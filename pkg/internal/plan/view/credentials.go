@@ -8,6 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
+// ReportedReplacements lists the replaced credentials that hosts report, and that the state does not know yet.
 func ReportedReplacements(o Observation) (reported []state.Retirement) {
 	for _, h := range o.Hosts {
 		if o.Ours(h) {

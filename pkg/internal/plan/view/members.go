@@ -25,8 +25,10 @@ type MemberState struct {
 // Serving reports whether the member is a voter that answers clients.
 func (s MemberState) Serving() bool { return !s.Learner && s.Report != nil && s.Report.Serving }
 
+// Drained reports whether the member has sent its clients elsewhere.
 func (s MemberState) Drained() bool { return s.Report != nil && s.Report.DrainedFor > 0 }
 
+// Terminating reports whether the member's agent has been told to end.
 func (s MemberState) Terminating() bool { return s.Host.Report != nil && s.Host.Report.Terminating }
 
 // InFullService reports whether the member is a voter that the cluster can count on while another is away.
@@ -70,6 +72,7 @@ func hostOf(o Observation, m state.Member) Host {
 	return Host{}
 }
 
+// MembersWhere lists the members that keep accepts.
 func (o Observation) MembersWhere(keep func(MemberState) bool) []MemberState {
 	var kept []MemberState
 	for _, s := range o.MemberStates() {
@@ -80,6 +83,7 @@ func (o Observation) MembersWhere(keep func(MemberState) bool) []MemberState {
 	return kept
 }
 
+// Count counts the members that match.
 func (o Observation) Count(match func(MemberState) bool) (n int) {
 	for _, s := range o.MemberStates() {
 		if match(s) {
@@ -89,6 +93,7 @@ func (o Observation) Count(match func(MemberState) bool) (n int) {
 	return n
 }
 
+// FindMember returns the first member that matches.
 func (o Observation) FindMember(match func(MemberState) bool) (MemberState, bool) {
 	for _, s := range o.MemberStates() {
 		if match(s) {
@@ -131,7 +136,8 @@ func (s MemberState) Busy() bool {
 	return s.Report != nil && (s.Report.Store.Defrag.Running || s.Host.Report.Pod.Switching)
 }
 
-func (s MemberState) Slow() bool { return s.Report != nil && s.Report.Limp != "" }
+// Slow reports whether the member is much slower than its peers.
+func (s MemberState) Slow() bool { return s.Report != nil && s.Report.WhySlow != "" }
 
 // StreamsSnapshot reports whether a snapshot is being read from the member, or is about to be. A hung store never starts reading.
 func (s MemberState) StreamsSnapshot() bool {
@@ -139,6 +145,7 @@ func (s MemberState) StreamsSnapshot() bool {
 	return s.Report != nil && (s.Report.Store.Streams > 0 || s.Host.Report.Backup.Running && s.Host.Report.Backup.RunningFor < opensWithin)
 }
 
+// MayHaveClients reports whether the member serves, or is still being drained.
 func (s MemberState) MayHaveClients() bool {
 	return s.Serving() || s.Report != nil && s.Report.Draining
 }
@@ -150,6 +157,7 @@ func (o Observation) IsStock(id api.ID) bool {
 	})
 }
 
+// NamesOf returns the members' names.
 func NamesOf(members []MemberState) (names []string) {
 	for _, s := range members {
 		names = append(names, s.Name)

@@ -90,6 +90,7 @@ func (o Observation) Ours(h Host) bool {
 	return h.Report != nil && h.Report.State.Cluster.Follows(o.State.Cluster)
 }
 
+// In reports whether the host is ours, and in that phase.
 func (o Observation) In(h Host, phase state.Phase) bool { return o.Ours(h) && h.Report.Phase == phase }
 
 // Now is the leader's clock, by which tokens and cordons expire. It is zero if the leader's agent did not answer.

@@ -72,6 +72,7 @@ func OtherPublisher(o Observation) (string, bool) {
 	return "", false
 }
 
+// AwaitsFirstPublication reports whether publishing is on, and the Endpoints have never existed.
 func AwaitsFirstPublication(o Observation) bool {
 	return o.State.Config.Publish.On() && !o.State.Published
 }
@@ -139,6 +140,7 @@ func accessProblems(o Observation) string {
 	return b.String()
 }
 
+// MemberNames returns the names as one text.
 func MemberNames(members []state.Member) string {
 	list := make([]string, len(members))
 	for i, m := range members {

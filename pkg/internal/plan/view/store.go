@@ -11,6 +11,7 @@ import (
 // Store returns the leader's database state, which stands for the whole cluster in what raft replicates.
 func (o Observation) Store() state.Store { return o.LeaderState().Store }
 
+// LeaderState is zero if the leader's agent does not answer.
 func (o Observation) LeaderState() state.MemberReport {
 	if leader, _ := o.MemberByID(o.Leader); leader.Report != nil {
 		return *leader.Report
@@ -18,6 +19,7 @@ func (o Observation) LeaderState() state.MemberReport {
 	return state.MemberReport{}
 }
 
+// Alarm returns an active alarm of that kind.
 func (o Observation) Alarm(kind state.AlarmKind) (state.Alarm, bool) {
 	for _, a := range o.Store().Alarms {
 		if a.Kind == kind {
@@ -27,16 +29,19 @@ func (o Observation) Alarm(kind state.AlarmKind) (state.Alarm, bool) {
 	return state.Alarm{}, false
 }
 
+// Alarmed reports whether an alarm of that kind is active.
 func (o Observation) Alarmed(kind state.AlarmKind) bool {
 	_, raised := o.Alarm(kind)
 	return raised
 }
 
+// DataSize is the size of the leader's database.
 func (o Observation) DataSize() api.Size { return o.LeaderState().Size }
 
 // Outvoted reports whether the member is known to differ from a majority. It still votes, because its raft log is sound.
 func (o Observation) Outvoted(s MemberState) bool { return o.State.Differences.Outvoted(s.ID) }
 
+// Disputed reports whether the member differs from another, with no majority for either.
 func (o Observation) Disputed(s MemberState) bool { return o.State.Differences.Disputed(s.ID) }
 
 // InDispute reports whether members differ with no majority for either.

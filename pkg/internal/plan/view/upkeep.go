@@ -8,6 +8,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
+// Cordoned reports whether the member's host holds the cordon.
 func (o Observation) Cordoned(s MemberState) bool { return o.State.CordonOf(s.Name) != 0 }
 
 // CordonGivenBack reports whether the cordoned host was uncordoned while there was no leader.
@@ -32,6 +33,7 @@ func (o Observation) Returning(s MemberState) bool {
 	return !s.Learner && (!s.Healthy || !s.Serving()) && o.InMaintenance(s.Host) && !o.Cordoned(s)
 }
 
+// OutdatedSettings reports whether the member must restart, for the config's settings or for a new root.
 func (o Observation) OutdatedSettings(s MemberState) bool {
 	return s.Report != nil && !s.Report.Settings.Equal(state.Settings{}) && !s.Report.Settings.Equal(o.State.Settings()) || outdatedRoots(o, s)
 }
@@ -48,11 +50,13 @@ func outdatedRoots(o Observation, s MemberState) bool {
 	return s.Report != nil && (o.State.Rotation == nil || o.State.Switched()) && slices.Equal(s.Host.Report.Trust.Accepts, only) && !slices.Equal(s.Report.Roots, only)
 }
 
+// OutdatedPod reports whether the member's host runs another pod than the config asks for.
 func (o Observation) OutdatedPod(s MemberState) bool {
 	return s.Report != nil && s.Host.Report.Pod.Revision != "" && s.Host.Report.Pod.Revision != o.State.PodRevision() &&
 		o.State.Installed && o.State.Keeps(s.Name)
 }
 
+// RolloutAwaitsBackup reports whether a rollout has yet to get the snapshot that it takes first.
 func RolloutAwaitsBackup(o Observation) bool {
 	r := o.State.Rollout
 	return r != nil && o.Count(o.OutdatedPod) > 0 &&
@@ -86,6 +90,7 @@ const (
 	stallPerGiB = 30 * time.Second
 )
 
+// StallLimit is how long a member may show no progress while it starts or catches up.
 func StallLimit(o Observation) time.Duration {
 	return stallAfter + time.Duration(float64(stallPerGiB)*float64(o.DataSize())/float64(api.GiB))
 }

@@ -50,7 +50,7 @@ func (p Profile) Step() time.Duration { return 5*time.Second + 2*p.Election }
 // Resign is how long a stopping leader looks for a successor.
 func (p Profile) Resign() time.Duration { return 4 * p.Election }
 
-// Slow is the wait for a disk or a link below which a member does not limp, however fast its peers are.
+// Slow is the wait for a disk or a link below which a member is not slow, however fast its peers are.
 func (p Profile) Slow() time.Duration { return p.Heartbeat / 4 }
 
 // Probation is how long every member must have run a new release before the cluster gives up the way back.
