@@ -49,7 +49,7 @@ func whyFull(o view.Observation, s view.MemberState) error {
 	if m := o.State.Config.Maintenance; m.Compaction.Mode == api.CompactionOff || !m.Defragmentation.On() {
 		return problem.MaintenanceOff.On(s.Name, "%s, and automatic maintenance is off", why)
 	}
-	return problem.QuotaFull.On(s.Name, "%s", why)
+	return problem.QuotaFull.On(s.Name, "%s; that is live data", why)
 }
 
 // AlarmProblem describes an active alarm, and what keeps it from being lifted.

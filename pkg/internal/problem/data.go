@@ -5,12 +5,12 @@ var (
 	NoSpace = declare(Kind{
 		Code: "NoSpace", Alert: "EtcdpivotNoSpace", Passes: true,
 		Cause: "The database has reached its quota, so etcd refuses writes. etcdpivot compacts, defragments and lifts the alarm.",
-		Cure:  `wait for the repair, and bring back any member that "etcdpivot status" says it waits for`,
+		Cure:  `wait for the repair, and if it lasts, read "Waiting for" in "etcdpivot status"`,
 	})
 	QuotaFull = declare(Kind{
 		Code: "QuotaFull", Alert: "EtcdpivotNoSpace",
 		Cause: "Live data fills the quota, so no repair can free room.",
-		Cure:  `that is live data, so raise storage.quota with "etcdpivot apply", or delete keys`,
+		Cure:  `raise storage.quota with "etcdpivot apply", or delete keys`,
 	})
 	MaintenanceOff = declare(Kind{
 		Code: "MaintenanceOff", Alert: "EtcdpivotNoSpace",
@@ -26,7 +26,7 @@ var (
 		Code: "QuotaNearlyFull", Alert: "EtcdpivotQuotaNearlyFull",
 		Cause: "The database is close to its quota. `doctor` names the resources that hold the space. " +
 			"If much less is in use than the file's size, `status` says what delays the defragmentation.",
-		Cure: `delete what is not needed of that, or raise storage.quota with "etcdpivot apply"`,
+		Cure: `delete objects that you do not need, or raise storage.quota with "etcdpivot apply"`,
 	})
 	_ = declare(Kind{
 		Code: "QuotaFullSoon", Alert: "EtcdpivotQuotaFullSoon",
@@ -36,13 +36,13 @@ var (
 	_ = declare(Kind{
 		Code: "NobodyCompacts", Alert: "EtcdpivotNobodyCompacts",
 		Cause: "etcd holds over 200,000 revisions, and none has been compacted for two hours.",
-		Cure: `run "etcdpivot defrag", and check that maintenance.compaction.mode is not Off while kube-apiserver ` +
-			"does not compact either; if you keep that much history on purpose, raise the rule's thresholds",
+		Cure: `run "etcdpivot defrag", and turn compaction on in maintenance.compaction.mode or in kube-apiserver; ` +
+			"if you keep that much history on purpose, raise the rule's thresholds",
 	})
 	NoRoomForCopy = declare(Kind{
 		Code: "NoRoomForCopy", Alert: "EtcdpivotDiskTooSmallToDefragment",
 		Cause: "The disk cannot hold a copy of the data, which a defragmentation or a repair needs. " +
-			"etcdpivot skips the member, and could not lift a NOSPACE alarm. Look for snapshots, and for data that was set aside.",
+			"Until it can, etcdpivot cannot lift a NOSPACE alarm. Snapshots and data that was set aside may take the room.",
 		Cure: "make room there",
 	})
 	UsageUnknown = declare(Kind{
@@ -68,7 +68,7 @@ var (
 	DataDisputed = declare(Kind{
 		Code: "DataDisputed", Alert: "EtcdpivotDataDiffers",
 		Cause: "The members' data differs, and no majority says whose is right.",
-		Cure:  `bring {any voter that is down} back, or decide which member to keep, and see "Corrupt data" in docs/operate/recovery.md`,
+		Cure:  `bring {any voter that is down} back, or decide which member to keep; see "Corrupt data" in docs/operate/recovery.md`,
 	})
 	DamagedTwice = declare(Kind{
 		Code: "DamagedTwice", Alert: "EtcdpivotDataDiffers",
@@ -107,7 +107,7 @@ var (
 	BackupOverdue = declare(Kind{
 		Code: "BackupOverdue", Alert: "EtcdpivotBackupFailing",
 		Cause: "A scheduled time has passed without a snapshot.",
-		Cure:  `clear what "etcdpivot status" says that the cluster waits for, because no snapshot is taken without a healthy member`,
+		Cure:  `solve the other problems that "etcdpivot status" shows, because a snapshot needs a healthy member`,
 	})
 	DrillFailed = declare(Kind{
 		Code: "DrillFailed", Alert: "EtcdpivotBackupFailing",

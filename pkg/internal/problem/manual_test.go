@@ -45,7 +45,10 @@ func checkPage(t *testing.T, path, list string) {
 	}
 }
 
-// cureInMarkdown words a cure as a sentence of a page in docs/.
+// setting matches a field of the config.
+var setting = regexp.MustCompile(`( )((?:backup|etcd|maintenance|metrics|publish|storage)\.[\w.]*\w)`)
+
+// cureInMarkdown words a cure for a page in docs/.
 func cureInMarkdown(k *problem.Kind) string {
 	cure := section.ReplaceAllStringFunc(k.New("").Cure(), func(text string) string {
 		match := section.FindStringSubmatch(text)
@@ -56,7 +59,7 @@ func cureInMarkdown(k *problem.Kind) string {
 	cure = regexp.MustCompile(`"([^"]+)"|(etcdpivot set-aside \w+)`).ReplaceAllString(cure, "`$1$2`")
 	cure = strings.ReplaceAll(cure, " HOST", " the host")
 	cure = strings.ReplaceAll(cure, " the host`", " HOST`")
-	return strings.ToUpper(cure[:1]) + cure[1:] + "."
+	return setting.ReplaceAllString(cure, "$1`$2`")
 }
 
 func TestTheRunbookHasTheProblemsOfEveryAlert(t *testing.T) {
@@ -70,7 +73,7 @@ func TestTheRunbookHasTheProblemsOfEveryAlert(t *testing.T) {
 		}
 		fmt.Fprintf(&runbook, "\n### %s\n", match[1])
 		for _, k := range kinds {
-			fmt.Fprintf(&runbook, "\n`%s`: %s %s\n", k.Code, k.Cause, cureInMarkdown(k))
+			fmt.Fprintf(&runbook, "\n`%s`: %s\n**Cure:** %s.\n", k.Code, k.Cause, cureInMarkdown(k))
 		}
 	}
 	for _, k := range problem.Kinds() {

@@ -60,7 +60,7 @@ var (
 	HostBlocked = declare(Kind{
 		Code: "HostBlocked", Alert: "EtcdpivotDegraded",
 		Cause: "The agent cannot start the member, and says why.",
-		Cure:  "put that right, and the agent goes on by itself",
+		Cure:  "fix that, and the agent goes on by itself",
 	})
 	MemberCrashes = declare(Kind{
 		Code: "MemberCrashes", Alert: "EtcdpivotDegraded",

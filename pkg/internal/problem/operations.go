@@ -5,7 +5,7 @@ var (
 	InstallUnfinished = declare(Kind{
 		Code: "InstallUnfinished", Alert: "EtcdpivotInstallStuck", Passes: true,
 		Cause: "The install has not reached `Complete`. It usually waits for a node, or for a kubeconfig.",
-		Cure:  `supply what "etcdpivot status" says that it waits for, and keep the bootstrap host until then`,
+		Cure:  `read "Waiting for" in "etcdpivot status", and keep the bootstrap host until the install is complete`,
 	})
 	HandOverHeld = declare(Kind{
 		Code: "HandOverHeld", Alert: "EtcdpivotInstallStuck",
@@ -25,7 +25,7 @@ var (
 	Outdated = declare(Kind{
 		Code: "Outdated", Alert: "EtcdpivotRolloutStuck", Passes: true,
 		Cause: "A rollout or a change of the members has not ended. It may wait for a member, a cordon, a snapshot or an alarm.",
-		Cure:  `if this lasts, clear what "etcdpivot status" says that it waits for`,
+		Cure:  `if this lasts, read "Waiting for" in "etcdpivot status"`,
 	})
 	Adopting = declare(Kind{
 		Code: "Adopting", Alert: "EtcdpivotRolloutStuck",
@@ -59,7 +59,7 @@ var (
 	PublishFailing = declare(Kind{
 		Code: "PublishFailing", Alert: "EtcdpivotNotPublished",
 		Cause: "The API refuses the Endpoints, for instance because someone else owns an object of that name.",
-		Cure:  `put right what the API names; if nothing needs the Endpoints, run "etcdpivot unpublish"`,
+		Cure:  `fix the error that the API gives; if nothing needs the Endpoints, run "etcdpivot unpublish"`,
 	})
 	PublishForbidden = declare(Kind{
 		Code: "PublishForbidden", Alert: "EtcdpivotNotPublished",
@@ -77,7 +77,7 @@ var (
 	})
 	RootExpires = declare(Kind{
 		Code: "RootExpires", Alert: "EtcdpivotAuthorityExpiresSoon",
-		Cause: "The root CA expires within a year. Replacing it needs no outage.",
+		Cause: "The root CA expires within a year. Rotating it needs no outage.",
 		Cure:  `run "etcdpivot certs rotate --root" with the admin bundle`,
 	})
 	IssuerExpires = declare(Kind{
@@ -113,7 +113,7 @@ var (
 	})
 	_ = declare(Kind{
 		Code: "RotationUnfinished", Alert: "EtcdpivotRootRotationUnfinished",
-		Cause: "The root is being replaced. Until that is finished, whoever has the old key can pose as a member, " +
+		Cause: "The root is being rotated. Until that is finished, whoever has the old key can pose as a member, " +
 			"and `certs rotate --issuers` and `eject` are refused.",
 		Cure: `run "etcdpivot certs rotate --root" to its end, restart the clients, and run "etcdpivot certs rotate --root --finish"`,
 	})

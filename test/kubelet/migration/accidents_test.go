@@ -277,10 +277,10 @@ func TestSwapOfAGatewayGoesOnAfterAKill(t *testing.T) {
 
 	killAt(t, m, "gateway-apiserver-stopped", replace)
 	killAt(t, m, "gateway-stopped", replace)
-	kubelet.Exits(t, other, 1, replace+" --yes --timeout 5s", "timed out after 5s: cp-2 has the turn")
+	kubelet.Exits(t, other, 1, replace+" --yes --timeout 5s", "timed out after 5s: cp-2 is cordoned")
 	m.Reboot()
-	kubelet.AwaitHealthy(t, m)
 	kubelet.Exits(t, m, 0, replace, "has been replaced")
+	kubelet.AwaitHealthy(t, m)
 	wantAPIServerOn(t, m, kubelet.GatewayAddress)
 	kubelet.Exits(t, other, 0, replace+" --yes")
 	kubelet.Exits(t, c.Nodes[0], 0, replace+" --yes -o json", `"changed": true`)
