@@ -61,7 +61,8 @@ func (k kind[T]) ensure(ctx context.Context, old, blank T, shape func(T)) (T, er
 		return created, k.failed("creating", err)
 	}
 	want := old.DeepCopy()
-	if shape(want); equality.Semantic.DeepEqual(want, old) {
+	shape(want)
+	if equality.Semantic.DeepEqual(want, old) {
 		return old, nil
 	}
 	updated, err := k.client.Update(ctx, want, metav1.UpdateOptions{FieldManager: manager})

@@ -44,7 +44,8 @@ func (p *Publisher) shapeEndpoints(e *corev1.Endpoints, svc *corev1.Service, m M
 	p.mark(&e.ObjectMeta, svc)
 	// A mirrored slice would list every address twice.
 	metav1.SetMetaDataLabel(&e.ObjectMeta, discoveryv1.LabelSkipMirror, "true")
-	if delete(e.Annotations, BootstrapAnnotation); m.Bootstrap.IsValid() {
+	delete(e.Annotations, BootstrapAnnotation)
+	if m.Bootstrap.IsValid() {
 		e.Annotations[BootstrapAnnotation] = m.Bootstrap.String()
 	}
 	subset := corev1.EndpointSubset{Ports: []corev1.EndpointPort{{Name: portName, Protocol: corev1.ProtocolTCP, Port: int32(p.cfg.Port)}}}

@@ -243,7 +243,8 @@ func (a *Agent) runWithoutAddress(ctx context.Context, last netip.Addr) {
 		if err == nil {
 			return
 		}
-		if a.supervisor.Block(err); !a.store.Adopted.Wait(ctx, epoch, retryPause) {
+		a.supervisor.Block(err)
+		if !a.store.Adopted.Wait(ctx, epoch, retryPause) {
 			return
 		}
 	}

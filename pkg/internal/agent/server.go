@@ -159,7 +159,8 @@ func (a *Agent) change(ctx context.Context, request change.Request) (state.Chang
 	}
 	if to, _ := change.Find[change.Configure](request); to.Backup.Continuous.Enabled {
 		cfg, now := to.Cluster, a.State().Config.Backup
-		if cfg.Default(); !now.Continuous.Enabled || cfg.Backup.Store != now.Store {
+		cfg.Default()
+		if !now.Continuous.Enabled || cfg.Backup.Store != now.Store {
 			if err := a.archive.CheckShared(ctx, cfg.Backup.Dir()); err != nil {
 				return state.ChangeReply{}, err
 			}

@@ -46,7 +46,8 @@ func checkAdmin(b *bundle.Bundle) (f findings) {
 	}
 	if root := checkRoot(&f, b.Dir); root != nil {
 		if admin := checkPair(&f, b.Admin(), root, f.fail, problem.AdminExpires); admin != nil {
-			if checkExpiry(&f, pki.KindAdmin, admin); len(f) == 0 {
+			checkExpiry(&f, pki.KindAdmin, admin)
+			if len(f) == 0 {
 				f.ok("the administrator's runs until %s, the root until %s", day(admin.NotAfter), day(root.NotAfter))
 			}
 		}

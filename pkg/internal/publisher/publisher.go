@@ -235,7 +235,8 @@ func Withdraw(ctx context.Context, kubeconfig string, tokens TokenFile, cfg *api
 
 // Emit publishes the history as Events, if this host is the publisher.
 func (p *Publisher) Emit(history []api.Event) {
-	if p.events.setHistory(history); p.State().Assigned != nil {
+	p.events.setHistory(history)
+	if p.State().Assigned != nil {
 		p.Wake()
 	}
 }

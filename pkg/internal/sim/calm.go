@@ -80,7 +80,8 @@ func (w *world) calm() {
 
 	lack := "no cluster is founded"
 	for round := 0; round < maxCalmRounds && w.broken == nil; round++ {
-		if w.round(); len(w.clusters) == 0 {
+		w.round()
+		if len(w.clusters) == 0 {
 			continue
 		}
 		w.forgetAbandonedRestore()

@@ -88,7 +88,8 @@ var reboots = &eventKind{func(w *world, e event) {
 	if h := w.lockHolder(); h != nil {
 		w.say("%s is switched off", h.name)
 		w.tally["reboots"]++
-		if h.crash(); e.n%2 == 0 {
+		h.crash()
+		if e.n%2 == 0 {
 			run.do(w, event{n: e.who % 16})
 			w.mend(h)
 		}

@@ -81,7 +81,8 @@ func (w *world) mend(h *node) {
 		h.crash()
 	}
 	was := h.up
-	if w.start(h); h.up != was || h.ailments != (ailments{}) {
+	w.start(h)
+	if h.up != was || h.ailments != (ailments{}) {
 		w.say("%s is mended", h.name)
 	}
 	h.ailments = ailments{}
@@ -244,7 +245,8 @@ func onData(what string, do func(*node)) *eventKind {
 			w.say("%s %s", h.name, what)
 			w.lost |= 1 << h.index
 			h.crash()
-			if do(h); e.n%3 > 0 {
+			do(h)
+			if e.n%3 > 0 {
 				w.start(h)
 			}
 		}

@@ -43,7 +43,8 @@ var reinstallFounder = &eventKind{func(w *world, e event) {
 	w.lost |= 1 << h.index
 	h.install(h.issued)
 	h.side = 2
-	if w.start(h); e.who%2 == 0 {
+	w.start(h)
+	if e.who%2 == 0 {
 		h.late = true
 		run.do(w, event{n: e.n % lateRounds})
 		w.mend(h)

@@ -319,7 +319,8 @@ func (v verdict) remove(id api.ID) {
 		v.violate(quorumKept, "without %s fewer failures can be survived, and no smaller cluster is in place", h.name)
 	}
 	v.disrupt(id)
-	if v.letGo(m); h.process.open && v.now-v.began <= promptly {
+	v.letGo(m)
+	if h.process.open && v.now-v.began <= promptly {
 		v.violate(noLostRequest, "%s is removed with its client port open", h.name)
 	}
 }

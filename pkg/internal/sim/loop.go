@@ -202,7 +202,8 @@ func (w *world) act(h *node) error {
 	t, l := h.loop.round, &h.loop
 	l.round, l.waiting = nil, ""
 	loss := w.loss
-	if w.loss.repeats--; w.loss.repeats < 0 {
+	w.loss.repeats--
+	if w.loss.repeats < 0 {
 		w.loss = noLoss
 	}
 	w.say("%s, term %d: %s", h.name, t.fence.Term, t.step)

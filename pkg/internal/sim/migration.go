@@ -196,11 +196,13 @@ func (w *world) calmMixed() {
 	var lack string
 	for round := 0; round < maxCalmRounds && w.broken == nil; round++ {
 		// A learner can still lose its disk just as it is promoted. The other schedules cover the recovery from that.
-		if w.round(); round == maxCalmRounds-1 && w.stockMember() == nil && !w.survives(nil) {
+		w.round()
+		if round == maxCalmRounds-1 && w.stockMember() == nil && !w.survives(nil) {
 			w.tally["schedules beyond repair"]++
 			return
 		}
-		if w.operateMigration(round); w.stockMember() == nil && w.newest() != nil {
+		w.operateMigration(round)
+		if w.stockMember() == nil && w.newest() != nil {
 			w.operate(w.newest(), false)
 		}
 		if lack = w.lackOfMigration(); lack == "" && w.idle {

@@ -45,7 +45,8 @@ func (e *entry) votes(id api.ID) bool {
 func (e *entry) countVoters(counts func(state.Member) bool) (n, voters int) {
 	for _, m := range e.members {
 		if !m.Learner {
-			if voters++; counts(m) {
+			voters++
+			if counts(m) {
 				n++
 			}
 		}

@@ -41,7 +41,8 @@ func (w *world) reconfigure(l *node, t *round, propose proposal) error {
 	}
 	w.judge(t)
 	l.data.append(members)
-	if w.replicate(); l.data.applied != l.data.last {
+	w.replicate()
+	if l.data.applied != l.data.last {
 		return errTimeout
 	}
 	return nil

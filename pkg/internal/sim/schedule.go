@@ -112,7 +112,8 @@ func (s schedule) play(narrate bool) (w *world) {
 	}()
 	for _, e := range s.events {
 		e.kind.do(w, e)
-		if w.replicate(); w.broken != nil {
+		w.replicate()
+		if w.broken != nil {
 			return w
 		}
 	}
@@ -140,7 +141,8 @@ func (s schedule) shrink() schedule {
 			}
 			for s.events[i].kind == run && s.events[i].n > 0 {
 				shorter := slices.Clone(s.events)
-				if shorter[i].n--; !try(shorter) {
+				shorter[i].n--
+				if !try(shorter) {
 					break
 				}
 				shrunk = true

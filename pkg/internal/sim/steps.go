@@ -142,7 +142,8 @@ func (w *world) carryOut(t *round, loss loss) error {
 type sender func(name string, do func(*node) error) error
 
 func (w *world) share(h *node, d *state.ClusterState) error {
-	if w.adopt(h, d); d != h.desired && d.Newer(*h.desired) {
+	w.adopt(h, d)
+	if d != h.desired && d.Newer(*h.desired) {
 		return errUnfit
 	}
 	return nil

@@ -111,7 +111,8 @@ func (s *swap) before(step steps.Step) {
 func (s *swap) wait(_ context.Context, _ time.Duration, say func(error), try func() error) error {
 	deadline, tries := s.w.now+swapPatience, 0
 	return wake.UntilSaying(context.Background(), 0, say, func() error {
-		if tries++; tries > 1 {
+		tries++
+		if tries > 1 {
 			if s.w.now >= deadline || tries > swapTries {
 				return wake.Final(errOutOfPatience)
 			}

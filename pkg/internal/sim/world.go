@@ -105,7 +105,8 @@ func newWorld(s setup, narrate bool) *world {
 	}
 	for _, n := range cfg.Hosts() {
 		h := w.host(n.Name)
-		if h.install(&rendered); !s.late.has(h) || n.Name == cfg.Founder() {
+		h.install(&rendered)
+		if !s.late.has(h) || n.Name == cfg.Founder() {
 			w.start(h)
 		} else {
 			w.say("%s is off", h.name)
@@ -167,7 +168,8 @@ func (w *world) round() {
 func (w *world) background() {
 	w.rounds++
 	for _, h := range w.hosts {
-		if w.advanceSwap(h); h.awake() && h.stock {
+		w.advanceSwap(h)
+		if h.awake() && h.stock {
 			w.liveStock(h)
 		} else if h.awake() {
 			w.announce(h)
@@ -178,11 +180,13 @@ func (w *world) background() {
 			w.live(h)
 		}
 	}
-	if w.tickRaft(); w.setup.mixed {
+	w.tickRaft()
+	if w.setup.mixed {
 		w.raiseVersion()
 		w.checkStockIsLetIn()
 	}
-	if w.forgetRivals(); w.setup.compares {
+	w.forgetRivals()
+	if w.setup.compares {
 		w.settleTruth()
 	}
 	for _, h := range w.hosts {

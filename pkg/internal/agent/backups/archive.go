@@ -96,10 +96,12 @@ func (a *Archive) archive(ctx context.Context) error {
 	for led := time.Now(); time.Since(led) < linger && a.wanted() && reflect.DeepEqual(settings, a.request()); {
 		asking, cancel := context.WithTimeout(ctx, lookLimit)
 		now, err := process.ArchiveState.Call(asking, helper.Conn, a.clock.offset())
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
-		if a.report(&now); a.Leads() {
+		a.report(&now)
+		if a.Leads() {
 			led = time.Now()
 		}
 		wake.Sleep(ctx, archivePoll)

@@ -66,7 +66,8 @@ func (h *helper) with(ctx context.Context, store string, call func(rpc.Conn) err
 	if h.shared == l && (ctx.Err() != nil || h.reads < busyReads) {
 		h.shared = nil
 	}
-	if l.calls--; l.calls == 0 && h.shared == l {
+	l.calls--
+	if l.calls == 0 && h.shared == l {
 		l.idle.Reset(helperIdle)
 	} else if l.calls == 0 {
 		h.kill(l.Process)

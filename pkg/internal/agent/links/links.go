@@ -62,7 +62,8 @@ func (l *Monitor) replace(broken []brokenLink) {
 func (l *Monitor) Run(ctx context.Context) {
 	for pause := linkInterval; wake.Sleep(ctx, pause); {
 		broken := l.tryLinks(ctx)
-		if l.replace(broken); len(broken) > 0 {
+		l.replace(broken)
+		if len(broken) > 0 {
 			pause = linkRetry
 		} else {
 			pause = linkInterval

@@ -102,7 +102,8 @@ func (c *Cache) Get(ctx context.Context, fresh bool) (api.Status, error) {
 		case <-read:
 		case <-ctx.Done():
 		}
-		if c.mu.Lock(); ctx.Err() != nil {
+		c.mu.Lock()
+		if ctx.Err() != nil {
 			return api.Status{}, ctx.Err()
 		} else if current() {
 			return c.latest(), nil

@@ -52,7 +52,8 @@ func (s *Supervisor) backOff(ctx context.Context, cause error, ran time.Duration
 		return
 	}
 	klog.ErrorS(cause, "The member has died", "after", ran.Round(time.Millisecond))
-	if s.crashes.streak++; !s.crashes.looping() {
+	s.crashes.streak++
+	if !s.crashes.looping() {
 		return
 	}
 	s.setPhase(state.Blocked, problem.MemberCrashes.New("its member keeps dying (%v)", cause).With(s.store.Dir().Inspect().Label().String()))

@@ -37,7 +37,8 @@ func (s *Supervisor) gather(ctx context.Context) (f host.Facts, err error) {
 	if f.Record.FoundingToken != "" && f.Dir.State == host.Intact && s.store.Dir().WALIsEmpty() {
 		f.Dir.State, f.Dir.Problem = host.Corrupt, "its log has no entry"
 	}
-	if s.update(func(status *Status) { status.HasData = f.HasData() }); !f.NeedsSurvey() {
+	s.update(func(status *Status) { status.HasData = f.HasData() })
+	if !f.NeedsSurvey() {
 		return f, nil
 	}
 	f = s.cfg.Survey(ctx, f)

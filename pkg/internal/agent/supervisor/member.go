@@ -104,7 +104,8 @@ func (s *Supervisor) runMember(ctx context.Context, launch process.Launch) error
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
-	if p.Kill(); errors.Is(err, errSuperseded) {
+	p.Kill()
+	if errors.Is(err, errSuperseded) {
 		return err
 	}
 	if ctx.Err() == nil {
@@ -145,7 +146,8 @@ func (s *Supervisor) supervise(ctx context.Context, p *process.Process, roots []
 		case <-check.C:
 			s.noteMember()
 			s.readSetAside()
-			if s.store.CopyBesideData(); !s.removed(ctx) && !s.cutOffByNewRoot(roots) {
+			s.store.CopyBesideData()
+			if !s.removed(ctx) && !s.cutOffByNewRoot(roots) {
 				continue
 			}
 		case <-restart:

@@ -62,7 +62,8 @@ func (s *Supervisor) linger(ctx context.Context) {
 	// One look may fall between a client's leaving a drained member and its reaching the next.
 	for idle, told := 0, false; ; {
 		o := s.cfg.Observe(ctx)
-		if idle++; plan.HasClients(o) {
+		idle++
+		if plan.HasClients(o) {
 			idle = 0
 		}
 		if !plan.Indispensable(o, s.store.Name()) || idle > 1 {

@@ -86,7 +86,8 @@ func (r *replayer) run(ctx context.Context, c catalog.Chain) (_ *snapshot.Snapsh
 
 func (r *replayer) follow(ctx context.Context, c catalog.Chain) error {
 	for _, p := range c.Segments {
-		if r.stopIf(r.revision == r.point.Revision); r.reached > 0 && r.Confirmed >= r.reached {
+		r.stopIf(r.revision == r.point.Revision)
+		if r.reached > 0 && r.Confirmed >= r.reached {
 			break
 		}
 		records, err := r.read(ctx, p)

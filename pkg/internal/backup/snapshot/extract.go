@@ -28,7 +28,8 @@ func (u *unpacker) extract(ctx context.Context, name string, format archives.Ext
 	before := len(u.candidates)
 	var failure error
 	err := format.Extract(ctx, r, func(ctx context.Context, entry archives.FileInfo) error {
-		if u.entries++; u.entries > maxEntries {
+		u.entries++
+		if u.entries > maxEntries {
 			return u.exceed(fmt.Sprintf("has more than %d entries", maxEntries))
 		}
 		if !entry.Mode().IsRegular() {

@@ -54,7 +54,8 @@ func (f fileSystem) locate(path string) (string, error) {
 			at = next
 			continue
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return "", &fs.PathError{Op: "resolve", Path: filepath.Join(string(f), path), Err: syscall.ELOOP}
 		}
 		if filepath.IsAbs(target) {

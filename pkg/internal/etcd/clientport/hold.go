@@ -38,7 +38,8 @@ func (h *Hold) Enter(ctx context.Context) error {
 func (h *Hold) Leave() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.inFlight--; h.inFlight == 0 && time.Now().Before(h.until) {
+	h.inFlight--
+	if h.inFlight == 0 && time.Now().Before(h.until) {
 		h.changed.Notify()
 	}
 }

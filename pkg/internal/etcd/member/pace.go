@@ -32,7 +32,8 @@ func (m *member) followPace(ctx context.Context) {
 			// Catching up and defragmenting keep the disk busy on purpose.
 			sample = pace.Sample{}
 		}
-		if m.pace.Add(sample, peers, quorum); m.pace.WhySlow() != before {
+		m.pace.Add(sample, peers, quorum)
+		if m.pace.WhySlow() != before {
 			klog.InfoS("The member's pace has changed", "slow", before == "", "cause", m.pace.WhySlow())
 			m.changed.Notify()
 		}

@@ -89,7 +89,8 @@ func (s *space) refresh(ctx context.Context) {
 func (s *space) countFreePages() bool {
 	backend := s.etcd.Backend()
 	// A commit also counts the open reads, among them the one that it opens for etcd.
-	if backend.ForceCommit(); backend.OpenReadTxN() > 1 {
+	backend.ForceCommit()
+	if backend.OpenReadTxN() > 1 {
 		return false
 	}
 	backend.ForceCommit()

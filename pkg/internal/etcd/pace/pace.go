@@ -98,7 +98,8 @@ func (t *Tracker) recent() (pace state.Pace) {
 				waits = append(waits, wait)
 			}
 		}
-		if slices.Sort(waits); len(waits) == window {
+		slices.Sort(waits)
+		if len(waits) == window {
 			*m.latency(&pace) = state.Latency{Low: waits[window/4], High: waits[window-1-window/4]}
 		}
 	}

@@ -94,7 +94,8 @@ func (p Pod) Edit(change func(*corev1.Pod)) error {
 		return err
 	}
 	before := pod.DeepCopy()
-	if change(pod); reflect.DeepEqual(pod, before) {
+	change(pod)
+	if reflect.DeepEqual(pod, before) {
 		return nil
 	}
 	text, err := yaml.Marshal(pod)
