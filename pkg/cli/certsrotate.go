@@ -16,9 +16,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 )
 
-// restartPatience is how long --finish waits for the members' restarts.
-const restartPatience = 5 * time.Minute
-
 type certsRotateOptions struct {
 	certs.RootOptions
 	join                         joinFlag
@@ -120,7 +117,7 @@ func (o *certsRotateOptions) rotateRoot(cmd *cobra.Command) error {
 }
 
 func (o *certsRotateOptions) finishRoot(cmd *cobra.Command, c *admin.Cluster) error {
-	changed, err := certs.FinishRotation(cmd.Context(), c, restartPatience)
+	changed, err := certs.FinishRotation(cmd.Context(), c)
 	if err != nil {
 		return err
 	}

@@ -23,11 +23,11 @@ func command(cmd *cobra.Command, run func(*cobra.Command, []string) error, optio
 	for _, o := range options {
 		o.AddFlags(cmd.Flags())
 	}
-	timeout := new(timeoutFlag)
+	timeout, given := new(timeoutFlag), func() bool { return false }
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		switch value := f.Value.(type) {
 		case *timeoutFlag:
-			timeout = value
+			timeout, given = value, func() bool { return f.Changed }
 		case choiceValue:
 			_ = cmd.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(value.choices(), cobra.ShellCompDirectiveNoFileComp))
 		}
@@ -36,7 +36,7 @@ func command(cmd *cobra.Command, run func(*cobra.Command, []string) error, optio
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, cancel := timeout.limit(cmd.Context())
+		ctx, cancel := timeout.limit(cmd.Context(), given())
 		defer cancel()
 		cmd.SetContext(ctx)
 		return run(cmd, args)

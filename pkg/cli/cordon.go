@@ -13,12 +13,13 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/machines"
 )
 
-// patienceFlag is a --timeout that limits only the wait for a turn, and without which there is no wait.
-type patienceFlag struct{ timeoutFlag }
-
-func (p *patienceFlag) AddFlags(fs *pflag.FlagSet) {
-	fs.Var(p, "timeout", "keep asking for this long, such as 30m; without it, the first refusal stands")
+// patienceFlag is a --timeout that the workflow applies itself, because it has work to do after that has passed.
+type patienceFlag struct {
+	timeoutFlag
+	usage string
 }
+
+func (p *patienceFlag) AddFlags(fs *pflag.FlagSet) { fs.Var(p, "timeout", p.usage) }
 
 type ttlFlag struct{ api.Duration }
 
@@ -28,7 +29,7 @@ func (t *ttlFlag) AddFlags(fs *pflag.FlagSet) {
 
 func cordonCommand() *cobra.Command {
 	var ttl ttlFlag
-	var patience patienceFlag
+	patience := patienceFlag{usage: "keep asking for this long, such as 30m; without it, the first refusal stands"}
 	output := newResultFlag()
 	return clusterCommand(&cobra.Command{
 		Use:   "cordon [NAME]",
@@ -49,11 +50,13 @@ func cordonCommand() *cobra.Command {
 }
 
 func uncordonCommand() *cobra.Command {
-	var patience patienceFlag
+	patience := patienceFlag{usage: "wait this long for the cluster and the member, such as 10m; without it, 2m for the member"}
 	output := newResultFlag()
 	return clusterCommand(&cobra.Command{
-		Use:     "uncordon [NAME]",
-		Short:   "Give the reboot lock back, and let the node serve again",
+		Use:   "uncordon [NAME]",
+		Short: "Give the reboot lock back, and return when the node serves again",
+		Long: "Give the reboot lock back, and return when the node serves again. NAME defaults to this host.\n" +
+			"If the node does not serve in time, it exits 1 with the reason. The lock is given back all the same.",
 		Example: "  sudo etcdpivot uncordon --timeout 10m",
 		Args:    optionalHost,
 	}, func(cmd *cobra.Command, c *admin.Cluster) error {

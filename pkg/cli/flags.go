@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,11 +57,13 @@ func (t *timeoutFlag) Set(value string) error {
 	return nil
 }
 
-func (t *timeoutFlag) limit(ctx context.Context) (context.Context, context.CancelFunc) {
-	if *t == 0 {
+// limit gives even a 0 on the command line a deadline, because a workflow without one waits only for its usual time.
+func (t *timeoutFlag) limit(ctx context.Context, given bool) (context.Context, context.CancelFunc) {
+	const forever = 100 * 365 * 24 * time.Hour
+	if *t == 0 && !given {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeoutCause(ctx, time.Duration(*t), fmt.Errorf("timed out after %s", t))
+	return context.WithTimeoutCause(ctx, cmp.Or(time.Duration(*t), forever), fmt.Errorf("timed out after %s", t))
 }
 
 // dataDirFlag is --data-dir.

@@ -60,6 +60,7 @@ func (t Target) ConnectWith(b *bundle.Bundle) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	agents.Progress = t.Report.Progress
 	return &Cluster{t, b, agents}, nil
 }
 

@@ -9,7 +9,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
@@ -25,7 +24,7 @@ func (c *Cluster) FreshStatus(ctx context.Context) (api.Status, error) {
 
 // History returns the last steps that the cluster took.
 func (c *Cluster) History(ctx context.Context) ([]api.Event, error) {
-	return remote.InTurn(ctx, c.Agents, agentapi.History, rpc.None{})
+	return remote.AskAny(ctx, c.Agents, agentapi.History, rpc.None{})
 }
 
 // Watch calls changed with the status, or with the reason why there is none, each time that differs from the last.
@@ -34,7 +33,7 @@ func (c *Cluster) Watch(ctx context.Context, changed func(api.Status, error) err
 	var last string
 	for ; ctx.Err() == nil; wake.Sleep(ctx, remote.PollInterval) {
 		status, err := c.Status(ctx)
-		if fail.Invalid.Is(err) || fail.Unsafe.Is(err) {
+		if remote.Incurable(err) {
 			return err
 		}
 		if now := fmt.Sprint(err, fingerprint(status)); now != last && ctx.Err() == nil {

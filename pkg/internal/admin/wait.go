@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
 // ErrRolledBack is in the error of a wait for UpToDate whose rollout was undone. Only another apply can meet that goal.
@@ -70,30 +67,5 @@ func (c *Cluster) Wait(ctx context.Context, goal Goal) (api.Status, error) {
 
 // Await polls until done accepts a status. It reports what it is waiting for each time that changes.
 func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool) (api.Status, error) {
-	var reported string
-	return c.Agents.Await(ctx, done, func(waiting string) {
-		if waiting != reported {
-			reported = waiting
-			c.Report.Progress(waiting)
-		}
-	})
+	return c.Agents.Await(ctx, done, c.Report.Progress)
 }
-
-// InTurn repeats a change until the deadline, unless it is refused for good.
-func (c *Cluster) InTurn(ctx context.Context, deadline time.Time, change func() error) error {
-	for reported := ""; ; {
-		err := change()
-		if !fail.Locked.Is(err) && !fail.Failed.Is(err) || time.Now().After(deadline) {
-			return err
-		}
-		if err.Error() != reported {
-			reported = err.Error()
-			c.Report.Progress("Waiting: " + reported)
-		}
-		if !wake.Sleep(ctx, turnInterval) {
-			return err
-		}
-	}
-}
-
-const turnInterval = 500 * time.Millisecond

@@ -3,9 +3,11 @@ package certs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
@@ -72,24 +74,33 @@ func silentHosts(o view.Observation) []string {
 	return slices.DeleteFunc(o.State.ExpectedHosts(), func(name string) bool { return o.Host(name).Report != nil })
 }
 
-// awaitHosts returns the first observation in which every host of the cluster that answers is done. It gives each hostTimeout.
-func awaitHosts(ctx context.Context, c *admin.Cluster, lack string, done func(view.Observation, *state.Report) bool) (view.Observation, error) {
-	ctx, cancel := context.WithTimeout(ctx, admin.HostTimeout)
+// hostCheck reports whether the host of that report has done its part.
+type hostCheck func(view.Observation, *state.Report) bool
+
+// awaitHosts returns the first observation in which every host of the cluster that answers is done.
+// Lack says what is wrong with one that is not.
+func awaitHosts(ctx context.Context, c *admin.Cluster, lack string, done hostCheck) (o view.Observation, err error) {
+	began, usual := time.Now(), admin.HostTimeout
+	ctx, cancel := context.WithTimeoutCause(ctx, remote.TimeLeft(ctx, usual), fmt.Errorf("timed out after %s", usual))
 	defer cancel()
-	for last := error(nil); ; {
-		o, err := c.Agents.Observe(ctx)
+	// The hosts are usually done within a moment, which is not worth a message.
+	var said bool
+	err = wake.Until(ctx, remote.PollInterval, func() (err error) {
+		o, err = c.Agents.Observe(ctx)
 		for _, name := range o.State.ExpectedHosts() {
 			if r := o.Host(name).Report; r != nil && !done(o, r) {
-				err = fmt.Errorf("%s %s%s", name, lack, strings.Join(slices.Concat([]string{""}, r.Notes), "; "))
+				err = errors.New(strings.Join(append([]string{name + " " + lack}, r.Notes...), "; "))
 			}
 		}
-		if err == nil && ctx.Err() == nil {
-			return o, nil
-		} else if ctx.Err() == nil {
-			last = err
+		if err != nil && !said && time.Since(began) > admin.CallTimeout {
+			said = true
+			c.Report.Progress("Waiting: " + err.Error())
 		}
-		if !wake.Sleep(ctx, remote.PollInterval) {
-			return o, fmt.Errorf("%w; mend that, and run this again", cmp.Or(last, context.Cause(ctx)))
-		}
+		// An observation that was cut short lacks hosts that do answer.
+		return cmp.Or(err, ctx.Err())
+	})
+	if err != nil {
+		return o, fmt.Errorf("%w; mend that, and run this again", err)
 	}
+	return o, nil
 }

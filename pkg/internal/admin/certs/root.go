@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
@@ -133,11 +134,9 @@ func (r *rotation) prepare(ctx context.Context, o view.Observation) (view.Observ
 			late = append(late, at)
 		}
 	}
-	var reply state.ChangeReply
-	err := r.InTurn(ctx, time.Now().Add(consentDelay), func() (err error) {
-		reply, err = r.Agents.Change(ctx, change.Of(change.RotateRoot{Prepare: &prepared}))
-		return err
-	})
+	// A consent that is still missing after consentDelay needs a person, whatever the timeout.
+	patience := remote.Patience{Locked: consentDelay, Outage: consentDelay}
+	reply, err := r.Agents.ChangeWith(ctx, change.Of(change.RotateRoot{Prepare: &prepared}), patience)
 	if err != nil {
 		return o, err
 	}
@@ -179,10 +178,8 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o view.Observat
 	fault.Point("root-promoted")
 	// The connections so far were made with the old admin certificate.
 	r.Close()
-	err = r.InTurn(ctx, time.Now().Add(admin.HostTimeout), func() error {
-		_, err := r.Agents.Change(ctx, change.Of(change.RotateRoot{Switch: root}))
-		return err
-	})
+	patience := remote.Patience{Locked: remote.TimeLeft(ctx, admin.HostTimeout), Outage: admin.HostTimeout}
+	_, err = r.Agents.ChangeWith(ctx, change.Of(change.RotateRoot{Switch: root}), patience)
 	if err != nil {
 		return o, err
 	}
@@ -192,20 +189,21 @@ func (r *rotation) switchOver(ctx context.Context, root string) (o view.Observat
 	})
 }
 
-// FinishRotation has the hosts stop presenting the old root's chain, once their members have been restarted, and deletes that root's key.
-func FinishRotation(ctx context.Context, c *admin.Cluster, patience time.Duration) (changed bool, err error) {
-	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
-		// A time-out ends the wait between two tries. In the middle of one it would hide the reason, and leave the outcome unknown.
-		reply, err := c.Agents.Change(context.WithoutCancel(ctx), change.Of(change.RotateRoot{Finish: true}))
-		changed = changed || reply.Changed
-		return err
-	})
+// restartPatience is how long FinishRotation waits for the members' restarts if it has no timeout.
+const restartPatience = 5 * time.Minute
+
+// FinishRotation has the hosts stop presenting the old root's chain, once their members have been restarted, and
+// deletes that root's key.
+func FinishRotation(ctx context.Context, c *admin.Cluster) (changed bool, err error) {
+	patience := remote.Patience{Locked: remote.TimeLeft(ctx, restartPatience), Outage: restartPatience}
+	reply, err := c.Agents.ChangeWith(ctx, change.Of(change.RotateRoot{Finish: true}), patience)
 	if err != nil {
 		return false, err
 	}
 	fault.Point("root-finished")
-	if _, err = awaitHosts(ctx, c, "still presents the old chain", func(_ view.Observation, r *state.Report) bool { return len(r.Trust.Presents) == 0 }); err != nil {
-		return changed, err
+	finished := func(_ view.Observation, r *state.Report) bool { return len(r.Trust.Presents) == 0 }
+	if _, err = awaitHosts(ctx, c, "still presents the old chain", finished); err != nil {
+		return reply.Changed, err
 	}
-	return changed, os.RemoveAll(string(c.Bundle.Former()))
+	return reply.Changed, os.RemoveAll(string(c.Bundle.Former()))
 }

@@ -79,7 +79,7 @@ func retire(ctx context.Context, t admin.Target, b *bundle.Bundle, replaced []st
 	c, err := t.ConnectWith(b)
 	if err == nil {
 		defer c.Close()
-		_, err = remote.InTurn(ctx, c.Agents, agentapi.Retire, replaced)
+		_, err = remote.AskAny(ctx, c.Agents, agentapi.Retire, replaced)
 	}
 	if err != nil {
 		t.Report.Warn(fmt.Sprintf("the cluster could not be told what has been replaced (%v), so that stays valid; %s.", err, cure))

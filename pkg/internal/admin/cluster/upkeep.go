@@ -76,7 +76,7 @@ func Unpublish(ctx context.Context, c *admin.Cluster, kubeconfig string) (_ api.
 		return api.Publish{}, false, err
 	}
 	if kubeconfig == "" {
-		_, err = remote.InTurn(ctx, c.Agents, agentapi.Withdraw, rpc.None{})
+		_, err = remote.AskAny(ctx, c.Agents, agentapi.Withdraw, rpc.None{})
 	} else {
 		err = publisher.Withdraw(ctx, kubeconfig, c.Bundle.PublisherTokenFile(), &reply.State.Config)
 	}

@@ -1,22 +1,27 @@
 package machines
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 const (
-	// drainPatience is how long a cordon that has been granted gets to become ready, however soon the wait for a turn ends.
+	// drainPatience is how long a cordon that has been granted gets to become ready, however soon the timeout ends.
 	drainPatience = 30 * time.Second
+	// startPatience is how long Uncordon waits for the member if it has no timeout.
+	startPatience = 2 * time.Minute
 )
 
 // CordonOptions ask for the reboot lock.
@@ -24,7 +29,7 @@ type CordonOptions struct {
 	// Host is the bundle's own if it is empty.
 	Host string
 	TTL  time.Duration
-	// Patience is how long to wait for a turn. Without any, the first refusal stands.
+	// Patience is how long to wait for the lock. Without any, the first refusal stands.
 	Patience time.Duration
 }
 
@@ -42,11 +47,8 @@ func Cordon(ctx context.Context, c *admin.Cluster, opts CordonOptions) (result C
 		return result, err
 	}
 	deadline := time.Now().Add(opts.Patience)
-	var reply state.ChangeReply
-	err = c.InTurn(ctx, deadline, func() (err error) {
-		reply, err = c.Agents.Change(ctx, change.Of(change.Cordon{Host: result.Host, TTL: opts.TTL}))
-		return err
-	})
+	req := change.Of(change.Cordon{Host: result.Host, TTL: opts.TTL})
+	reply, err := c.Agents.ChangeWith(ctx, req, remote.Patience{Locked: opts.Patience, Outage: opts.Patience})
 	if err != nil {
 		return result, err
 	}
@@ -77,20 +79,63 @@ func awaitDrained(ctx context.Context, c *admin.Cluster, host string) error {
 	return nil
 }
 
-// Uncordon gives the host's lock back, if it has it. Patience is for a cluster that cannot be reached yet, as just after a boot.
-func Uncordon(ctx context.Context, c *admin.Cluster, host string, patience time.Duration) (result Cordoned, err error) {
+// Uncordon gives the host's lock back, if it has it, and returns once its member serves. The timeout also covers a
+// cluster that cannot be reached yet, as just after a boot. If only the wait for the member fails, the lock is free.
+func Uncordon(ctx context.Context, c *admin.Cluster, host string, timeout time.Duration) (result Cordoned, err error) {
 	if result.Host, err = hostOrOwn(c, host); err != nil {
 		return result, err
 	}
-	err = c.InTurn(ctx, time.Now().Add(patience), func() error {
-		reply, err := c.Agents.Change(ctx, change.Of(change.Uncordon(result.Host)))
-		result.Changed = reply.Changed
-		return err
-	})
+	began := time.Now()
+	reply, err := c.Agents.ChangeWith(ctx, change.Of(change.Uncordon(result.Host)), remote.Patience{Locked: timeout, Outage: timeout})
+	result.Changed = reply.Changed
 	if fail.Locked.Is(err) {
 		result.Changed, err = uncordonWithoutLeader(ctx, c, result.Host, err)
+		if err == nil && timeout == 0 {
+			// This is the step before a recovery, and no member can serve until that is done.
+			c.Report.Warn("there is no leader, so " + result.Host + " does not serve yet.")
+			return result, nil
+		}
 	}
-	return result, err
+	if err != nil {
+		return result, err
+	}
+	if err := awaitServing(ctx, c, result.Host, began.Add(cmp.Or(timeout, startPatience))); err != nil {
+		return result, fail.Failed.Errorf("%s is not cordoned, but does not serve yet: %w; "+
+			"before you take another node down, run this again with a longer --timeout", result.Host, err)
+	}
+	return result, nil
+}
+
+// awaitServing looks at least once, however long it has taken to give the lock back.
+func awaitServing(ctx context.Context, c *admin.Cluster, host string, deadline time.Time) error {
+	say := func(reason error) { c.Report.Progress("Waiting: " + reason.Error()) }
+	return wake.UntilSaying(ctx, remote.PollInterval, say, func() error {
+		o, err := c.Agents.Observe(ctx)
+		if remote.Incurable(err) {
+			return wake.Final(err)
+		}
+		if err == nil {
+			err = checkServing(o, host)
+		}
+		if time.Now().After(deadline) {
+			return wake.Final(err)
+		}
+		return err
+	})
+}
+
+// checkServing says why the host is not back at its work. A standby's work is only to keep up, and a host that leaves has none.
+func checkServing(o view.Observation, host string) error {
+	member, _ := o.MemberOn(host)
+	switch {
+	case !o.State.Keeps(host):
+		return nil
+	case !o.Quorum:
+		return view.WhyNoQuorum(o).Brief()
+	case member.InFullService(), member.Healthy && o.State.Enrolment(host).Standby:
+		return nil
+	}
+	return o.Diagnose(o.Host(host)).Brief()
 }
 
 // uncordonWithoutLeader leaves word with the host itself, for a recovery or the next leader to find.

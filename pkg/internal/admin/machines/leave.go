@@ -3,6 +3,7 @@ package machines
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -56,18 +57,34 @@ func Leave(ctx context.Context, c *admin.Cluster, opts LeaveOptions) (*Left, err
 		revoked = append(revoked, name)
 	}
 	reply, err := c.ChangeRevoking(ctx, before, change.Request{Operations: []change.Operation{change.Leave(name)}, Consent: opts.Yes, DryRun: opts.DryRun}, revoked, opts.Yes)
-	if left.Changed, left.Steps = true, reply.Steps; err != nil || opts.DryRun {
+	left.Changed, left.Steps = true, reply.Steps
+	if err != nil || opts.DryRun {
 		return left, err
 	}
-	waiting := "the leader has yet to act"
-	for !c.Agents.IsGone(ctx, name, before.State.Enrolment(name).IssuerGeneration, self) {
-		if status, _ := c.Agents.Status(ctx); status.WaitingFor != "" && status.WaitingFor != waiting && status.Is(api.ConditionAvailable) {
-			waiting = status.WaitingFor
-			c.Report.Progress(waiting)
-		}
-		if !wake.Sleep(ctx, remote.PollInterval) {
-			return left, fmt.Errorf("%w: %s; the cluster goes on removing %s, so keep that machine until leave has succeeded", context.Cause(ctx), waiting, name)
+	return left, awaitGone(ctx, c, name, before.State.Enrolment(name).IssuerGeneration)
+}
+
+// awaitGone returns once the host's bundle of that generation is revoked.
+func awaitGone(ctx context.Context, c *admin.Cluster, host string, generation int) error {
+	unheard := errors.New("the leader has yet to act")
+	say := func(reason error) {
+		if !errors.Is(reason, unheard) {
+			c.Report.Progress(reason.Error())
 		}
 	}
-	return left, nil
+	reason := unheard
+	err := wake.UntilSaying(ctx, remote.PollInterval, say, func() error {
+		if c.Agents.IsGone(ctx, host, generation, host == c.Bundle.HostName) {
+			return nil
+		}
+		// A host that has been removed sees an outage that the cluster does not have.
+		if status, _ := c.Status(ctx); status.WaitingFor != "" && status.Is(api.ConditionAvailable) {
+			reason = errors.New(status.WaitingFor)
+		}
+		return reason
+	})
+	if err != nil {
+		return fmt.Errorf("%w; the cluster goes on removing %s, so keep that machine until leave has succeeded", err, host)
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/migrate/members"
@@ -165,7 +166,7 @@ func beginEjection(ctx context.Context, c *admin.Cluster, o view.Observation, op
 
 // awaitStorageVersion has etcd rewrite the data for an older version, or stop doing so. It returns once stock etcd could open each copy.
 func awaitStorageVersion(ctx context.Context, c *admin.Cluster, d state.ClusterState, target, embedded version.Minor) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(d.Config.RolloutTimeout))
+	ctx, cancel := context.WithTimeout(ctx, remote.TimeLeft(ctx, time.Duration(d.Config.RolloutTimeout)))
 	defer cancel()
 	client := members.Client{Credentials: c.Bundle.ClientCredentials(), Cluster: d.Cluster.ID}
 	err := wake.Until(ctx, service.PollInterval, func() error {

@@ -70,24 +70,25 @@ func (a *Applicant) Enrol(ctx context.Context, address netip.Addr) (state.Cluste
 
 type applicantCall = rpc.Method[state.Applicant, state.ClusterState]
 
-func (a *Applicant) ask(ctx context.Context, call applicantCall, who state.Applicant) (agentapi.Answer[state.ClusterState], error) {
-	for last := ""; ; {
-		answer, waiting, err := a.askOnce(ctx, call, who)
-		if waiting == "" {
-			return answer, err
+type applicantAnswer = agentapi.Answer[state.ClusterState]
+
+func (a *Applicant) ask(ctx context.Context, call applicantCall, who state.Applicant) (answer applicantAnswer, err error) {
+	say := func(reason error) { a.Waiting("Waiting for the cluster: " + reason.Error()) }
+	err = wake.UntilSaying(ctx, time.Second, say, func() (err error) {
+		answer, err = a.askOnce(ctx, call, who)
+		if !fail.Failed.Is(err) {
+			return wake.Final(err)
 		}
-		if waiting != last && ctx.Err() == nil {
-			last = waiting
-			a.Waiting("Waiting for the cluster: " + waiting)
-		}
-		if !wake.Sleep(ctx, time.Second) {
-			return answer, fmt.Errorf("%w: %s; check that the cluster runs, or name one of its hosts with --join", context.Cause(ctx), cmp.Or(last, waiting))
-		}
+		return err
+	})
+	if fail.Failed.Is(err) {
+		return answer, fmt.Errorf("%w; check that the cluster runs, or name one of its hosts with --join", err)
 	}
+	return answer, err
 }
 
-// askOnce says what it is waiting for, if no agent has accepted or refused.
-func (a *Applicant) askOnce(ctx context.Context, call applicantCall, who state.Applicant) (none agentapi.Answer[state.ClusterState], waiting string, _ error) {
+// askOnce fails with fail.Failed if no agent has accepted or refused.
+func (a *Applicant) askOnce(ctx context.Context, call applicantCall, who state.Applicant) (applicantAnswer, error) {
 	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
 	defer cancel()
 	var unanswered agentapi.Unanswered
@@ -98,7 +99,7 @@ func (a *Applicant) askOnce(ctx context.Context, call applicantCall, who state.A
 		var refused *net.OpError
 		switch err := answer.Err; {
 		case err == nil, fail.Refusal(err), fail.Invalid.Is(err):
-			return answer, "", err
+			return answer, err
 		case pki.IsForeign(err), errors.As(err, &refused) && refused.Op == "remote error":
 			foreign = fail.Denied.Errorf("the token is not for the cluster that answers at %s (%w); make one with that cluster's admin bundle", answer.From, err)
 		}
@@ -107,7 +108,7 @@ func (a *Applicant) askOnce(ctx context.Context, call applicantCall, who state.A
 	}
 	// An address of the token may have passed to another cluster, so that alone refuses nothing while our own answers too.
 	if foreign != nil && !ours {
-		return none, "", foreign
+		return applicantAnswer{}, foreign
 	}
-	return none, cmp.Or(unanswered.String(), "the token has no address"), nil
+	return applicantAnswer{}, errors.New(cmp.Or(unanswered.String(), "the token has no address"))
 }

@@ -13,11 +13,9 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/change"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/view"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/hostaddr"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -37,7 +35,9 @@ var (
 // Cluster reaches a cluster with one bundle's credentials. It is safe for concurrent use.
 type Cluster struct {
 	Client *agentapi.Client
-	pin    *pin
+	// Progress is told what a change is waiting for. It may be replaced before the first call.
+	Progress func(message string)
+	pin      *pin
 
 	mu       sync.Mutex
 	contacts []agentapi.Contact
@@ -66,7 +66,7 @@ func Unpinned(b *bundle.Bundle, join []string) (*Cluster, error) {
 	if _, err := b.Credentials().ClientTLS(pki.AnyHost); err != nil {
 		return nil, fail.Invalid.Errorf("%w; point --assets at a whole bundle", err)
 	}
-	c := &Cluster{contacts: agentapi.Contacts(b.State, join, ""), pin: &pin{}}
+	c := &Cluster{contacts: agentapi.Contacts(b.State, join, ""), pin: &pin{}, Progress: func(string) {}}
 	c.Client = agentapi.NewClient(b.Credentials(), b.Config().Ports.Agent, pki.AccessOf(b.State).CheckRevoked)
 	if record, _, _ := b.RecordFile().Read(); record.Address.IsValid() {
 		c.Learn(b.HostName, record.Address)
@@ -111,8 +111,8 @@ func (c *Cluster) reachable(ctx context.Context) ([]agentapi.Contact, error) {
 	return contacts, err
 }
 
-// InTurn asks one agent after another, and returns the first reply.
-func InTurn[Req, Reply any](ctx context.Context, c *Cluster, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
+// AskAny asks one agent after another, and returns the first reply.
+func AskAny[Req, Reply any](ctx context.Context, c *Cluster, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
 	contacts, err := c.reachable(ctx)
 	if err != nil {
 		return reply, err
@@ -121,7 +121,8 @@ func InTurn[Req, Reply any](ctx context.Context, c *Cluster, m rpc.Method[Req, R
 	for _, contact := range contacts {
 		call, cancel := context.WithTimeout(ctx, leaderTimeout)
 		reply, err = m.Call(call, c.Client.Via(contact), req)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return reply, nil
 		}
 		unanswered.Add(contact, err)
@@ -132,7 +133,7 @@ func InTurn[Req, Reply any](ctx context.Context, c *Cluster, m rpc.Method[Req, R
 // Observe reads each agent's own report, never a cache. It needs no quorum.
 func (c *Cluster) Observe(ctx context.Context) (o view.Observation, err error) {
 	// This finds the hosts that the bundle does not name.
-	if _, err := c.Status(ctx); final(err) || errors.Is(err, errOnlyRemoved) {
+	if _, err := c.Status(ctx); Incurable(err) || errors.Is(err, errOnlyRemoved) {
 		return o, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
@@ -152,34 +153,6 @@ func (c *Cluster) Observe(ctx context.Context) (o view.Observation, err error) {
 	}
 	slices.SortFunc(o.Hosts, func(a, b view.Host) int { return cmp.Compare(a.Name, b.Name) })
 	return o.Merged(), nil
-}
-
-// Change has the leader make a change, and waits out an election.
-func (c *Cluster) Change(ctx context.Context, request change.Request) (state.ChangeReply, error) {
-	patience, cancel := context.WithTimeout(ctx, leaderTimeout)
-	defer cancel()
-	for {
-		status, err := c.Status(ctx)
-		if err != nil {
-			return state.ChangeReply{}, err
-		}
-		why := status.WaitingFor
-		if leader, ok := status.Leader(); ok {
-			call, cancel := context.WithTimeout(ctx, leaderTimeout)
-			result, err := agentapi.Change.Call(call, c.Client.To(leader.Name, leader.Address), request)
-			cancel()
-			// Only a refusal is sure to have changed nothing, and so safe to repeat.
-			if errors.Is(err, rpc.ErrNoReply) {
-				return result, fmt.Errorf("%s may or may not have made the change (%w); it is safe to run this again", leader.Name, err)
-			} else if !fail.NotYet.Is(err) {
-				return result, err
-			}
-			why = err.Error()
-		}
-		if !wake.Sleep(patience, PollInterval) {
-			return state.ChangeReply{}, fail.Locked.Errorf("nothing was changed, for no leader can take the change: %s", why)
-		}
-	}
 }
 
 // Pinned reports whether the bundle has seen its cluster.

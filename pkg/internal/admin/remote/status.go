@@ -22,8 +22,8 @@ const rivalWait = 300 * time.Millisecond
 
 var errOnlyRemoved = errors.New("only removed hosts answer")
 
-// final reports an error that asking again cannot cure.
-func final(err error) bool { return fail.Invalid.Is(err) || fail.Unsafe.Is(err) }
+// Incurable reports whether asking for the status again cannot cure err.
+func Incurable(err error) bool { return fail.Invalid.Is(err) || fail.Unsafe.Is(err) }
 
 // Status returns the view of an agent that has a quorum, or else that of the one that reaches most hosts.
 // It may come from that agent's cache.
@@ -147,25 +147,21 @@ func rivals(a, best answer, all []answer) bool {
 	return a.Reply.Is(api.ConditionAvailable) && a.Reply.Lineage != best.Reply.Lineage && backers(a, all) == backers(best, all)
 }
 
-// Await polls until done accepts a status. It passes what it is waiting for to waiting, and puts that in the error if ctx ends first.
-func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool, waiting func(string)) (api.Status, error) {
-	last := errors.New("no agent has answered yet")
-	for {
-		status, err := c.FreshStatus(ctx)
+// Await polls until done accepts a status. It tells waiting what it is waiting for each time that changes, and puts
+// that in the error if ctx ends first.
+func (c *Cluster) Await(ctx context.Context, done func(api.Status) bool, waiting func(string)) (status api.Status, err error) {
+	say := func(reason error) { waiting(reason.Error()) }
+	err = wake.UntilSaying(ctx, PollInterval, say, func() (err error) {
+		status, err = c.FreshStatus(ctx)
 		switch {
-		case err == nil && done(status):
-			return status, nil
-		case final(err):
-			return status, err
-		case err == nil:
-			last = errors.New(Summary(status))
-		case ctx.Err() == nil:
-			last = err
+		case Incurable(err):
+			return wake.Final(err)
+		case err != nil || done(status):
+			return err
 		}
-		if waiting(last.Error()); !wake.Sleep(ctx, PollInterval) {
-			return status, fmt.Errorf("%w: %w", context.Cause(ctx), last)
-		}
-	}
+		return errors.New(Summary(status))
+	})
+	return status, err
 }
 
 // Summary gives the stage and what is being waited for.
