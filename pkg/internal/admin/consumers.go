@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -19,8 +19,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
 // Consumer is a client certificate that a member has let in, or that a bundle remembers having issued.
@@ -30,35 +28,51 @@ type Consumer struct {
 	State string `json:"state"`
 }
 
+// ConsumerValid is the State of a certificate that is let in.
 const ConsumerValid = "Valid"
 
-// Consumers merges what the hosts that answer know with what this bundle and the rendered ones beside it do. Each name has its newest last.
+// Consumers lists those that the hosts and the bundles know of. Each name has its newest last.
 func (c *Cluster) Consumers(ctx context.Context, o view.Observation) []Consumer {
-	seen := IssuedBy(c.Bundle)
-	for _, name := range o.State.ExpectedHosts() {
-		if c.Bundle.HostName == "" {
-			seen = append(seen, render.Out(filepath.Dir(string(c.Bundle.Dir))).Host(name).IssuedSightings()...)
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, HostTimeout)
-	defer cancel()
-	for answer := range agentapi.AskAll(ctx, c.Agents.Client, remote.Answering(o), agentapi.Sightings, rpc.None{}) {
-		seen = append(seen, answer.Reply...)
-	}
-	return Judge(seen, o.State)
+	return consumersAmong(c.clients(ctx, o), o.State)
 }
 
-func IssuedBy(b *bundle.Bundle) []state.Sighting {
+// IssuedConsumers is Consumers for one bundle alone.
+func IssuedConsumers(b *bundle.Bundle) []Consumer {
+	return consumersAmong(state.ClientsOf(issuedBy(b)), b.State)
+}
+
+// clients merges what the hosts that answer know with what this bundle and the rendered ones beside it do.
+func (c *Cluster) clients(ctx context.Context, o view.Observation) []state.Client {
+	issued := issuedBy(c.Bundle)
+	if c.Bundle.HostName == "" {
+		for _, name := range o.State.ExpectedHosts() {
+			issued = append(issued, render.Out(filepath.Dir(string(c.Bundle.Dir))).Host(name).IssuedSightings()...)
+		}
+	}
+	return append(state.ClientsOf(issued), c.Agents.Clients(ctx, o)...)
+}
+
+func issuedBy(b *bundle.Bundle) []state.Sighting {
 	seen := b.IssuedSightings()
 	job, _ := b.CronJobClient().Load()
-	if root, err := pki.ReadCert(b.CAFile()); err == nil && job.Chain != nil && b.Config().Backup.CronJob.Schedule != "" && job.Cert().CheckSignatureFrom(root) == nil {
+	if job.Chain == nil || b.Config().Backup.CronJob.Schedule == "" {
+		return seen
+	}
+	if root, err := pki.ReadCert(b.CAFile()); err == nil && job.Cert().CheckSignatureFrom(root) == nil {
 		id, _ := pki.Identify(append(job.Chain, root), b.Config().Name)
 		seen = append(seen, state.Sighting{Certificate: id.Leaf})
 	}
 	return seen
 }
 
-func Judge(seen []state.Sighting, d state.ClusterState) []Consumer {
+// consumersAmong lists each recorded certificate once, with its state.
+func consumersAmong(clients []state.Client, d state.ClusterState) []Consumer {
+	var seen []state.Sighting
+	for _, client := range clients {
+		if !client.Unrecorded {
+			seen = append(seen, client.Sighting)
+		}
+	}
 	// Of the entries for one certificate, the latest use comes first and is kept.
 	slices.SortFunc(seen, func(a, b state.Sighting) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), a.IssuedAt.Compare(b.IssuedAt), cmp.Compare(a.Key, b.Key), b.LastUsed.Compare(a.LastUsed))
@@ -85,9 +99,13 @@ const usedLately = 8 * 24 * time.Hour
 
 // ChangeRevoking makes a change that revokes those hosts' bundles. Without consent it refuses if that cuts off a consumer that is in use.
 func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, request change.Request, hosts []string, consent bool) (state.ChangeReply, error) {
+	if len(hosts) == 0 {
+		return c.Agents.Change(ctx, request)
+	}
+	clients := c.clients(ctx, before)
 	var inUse []string
 	for _, host := range hosts {
-		all, used := c.dependents(ctx, before, host)
+		all, used := dependents(clients, before, host)
 		if len(all) > 0 {
 			c.Report.Warn(fmt.Sprintf("these clients are cut off when the bundle of %s is revoked: %s; stop them, or give them a certificate from another bundle.",
 				host, strings.Join(all, ", ")))
@@ -105,27 +123,30 @@ func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, r
 	return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, because that would cut off %s; move them to another host or certificate, or pass --yes", strings.Join(inUse, ", "))
 }
 
-// dependents names the clients of etcd that stop working when the host's bundle is revoked, and those of them that are in use.
-func (c *Cluster) dependents(ctx context.Context, o view.Observation, host string) (all, inUse []string) {
+// dependents names the clients that stop working when the host's bundle is revoked, and those of them that are in use.
+// They have a certificate from its issuer, or connect through its gateway.
+func dependents(clients []state.Client, o view.Observation, host string) (all, inUse []string) {
+	onHost := func(from netip.Addr) bool { return slices.Contains(o.State.Addresses(host), from) }
 	// The connections of a node that has died linger for a while.
 	dead := host != api.BootstrapName && o.Host(host).Report == nil
-	connected := slices.DeleteFunc(c.Agents.CutOff(ctx, o, host), func(consumer state.Consumer) bool { return !consumer.From.IsValid() })
-	for _, consumer := range connected {
-		name := fmt.Sprintf("%s (connected from %s)", consumer.Name, consumer.From)
+	add := func(name string, from netip.Addr, used bool) {
 		all = append(all, name)
-		if !dead || !slices.Contains(o.State.Addresses(host), consumer.From) {
+		if used && (!dead || !onHost(from)) {
 			inUse = append(inUse, name)
 		}
 	}
-	for _, consumer := range c.Consumers(ctx, o) {
-		named := slices.ContainsFunc(connected, func(other state.Consumer) bool { return other.Name == consumer.Name })
-		if consumer.Issuer != host || consumer.State != ConsumerValid || named {
-			continue
+	connected := map[string]bool{}
+	for _, client := range clients {
+		for _, from := range client.Connections {
+			if client.Issuer == host || onHost(from) {
+				connected[client.Name] = true
+				add(fmt.Sprintf("%s (connected from %s)", client.Name, from), from, true)
+			}
 		}
-		all = append(all, consumer.Name)
-		used := consumer.Connected || fault.Now().Sub(consumer.LastUsed) < usedLately
-		if used && (!dead || !slices.Contains(o.State.Addresses(host), consumer.From)) {
-			inUse = append(inUse, consumer.Name)
+	}
+	for _, c := range consumersAmong(clients, o.State) {
+		if c.Issuer == host && c.State == ConsumerValid && !connected[c.Name] {
+			add(c.Name, c.From, c.Connected || fault.Now().Sub(c.LastUsed) < usedLately)
 		}
 	}
 	slices.Sort(all)

@@ -96,8 +96,7 @@ func (a *Agent) routes() *http.ServeMux {
 	agentapi.History.Handle(mux, a.history)
 	agentapi.Checkup.Handle(mux, a.checkup)
 	agentapi.Usage.Handle(mux, a.prefixUsage)
-	agentapi.Consumers.Handle(mux, a.consumers)
-	agentapi.Sightings.Handle(mux, a.sightings)
+	agentapi.HandleClients(mux, a.clients)
 	agentapi.Change.Handle(mux, a.change)
 	agentapi.Uncordon.Handle(mux, a.store.GiveBackCordon)
 	agentapi.Request.Handle(mux, a.loop.Serve)
@@ -130,26 +129,16 @@ func (a *Agent) prefixUsage(ctx context.Context, _ rpc.None) ([]state.PrefixUsag
 	return process.Usage.Call(ctx, etcd, rpc.None{})
 }
 
-// consumers lists those that are connected to this host's member, and those that it has issued a certificate for.
-func (a *Agent) consumers(ctx context.Context, _ rpc.None) (consumers []state.Consumer, _ error) {
+// clients lists those that this host's member has let in, and the certificates that its bundle has issued.
+func (a *Agent) clients(ctx context.Context) []state.Client {
+	issued := state.ClientsOf(a.opts.Bundle.IssuedSightings())
 	if etcd, err := a.Member(); err == nil {
-		consumers, _ = process.Consumers.Call(ctx, etcd, rpc.None{})
-	}
-	for _, issued := range a.opts.Bundle.StillIssued() {
-		consumers = append(consumers, state.Consumer{Name: issued.Name, Issuer: a.Name()})
-	}
-	return consumers, nil
-}
-
-// sightings lists the consumers' certificates that this host's member has let in, and those that its bundle has issued.
-func (a *Agent) sightings(ctx context.Context, _ rpc.None) ([]state.Sighting, error) {
-	seen, _ := a.opts.Bundle.SightingsFile().ReadOrZero()
-	if etcd, err := a.Member(); err == nil {
-		if current, err := process.Sightings.Call(ctx, etcd, rpc.None{}); err == nil {
-			seen = current
+		if current, err := process.Clients.Call(ctx, etcd, rpc.None{}); err == nil {
+			return append(current, issued...)
 		}
 	}
-	return append(seen, a.opts.Bundle.IssuedSightings()...), nil
+	seen, _ := a.opts.Bundle.SightingsFile().ReadOrZero()
+	return append(state.ClientsOf(seen), issued...)
 }
 
 func (a *Agent) change(ctx context.Context, request change.Request) (state.ChangeReply, error) {

@@ -59,6 +59,23 @@ type Sighting struct {
 	Connected        bool       `json:"connected,omitempty"`
 }
 
+// Client is a certificate that opens etcd's client port, with what one host knows of its use.
+type Client struct {
+	Sighting
+	// Connections has the address of each of its connections to the host's member.
+	Connections []netip.Addr `json:"connections,omitempty"`
+	// Unrecorded means that it is listed only while it is connected, as an administrator and a host's own kube-apiserver are.
+	Unrecorded bool `json:"unrecorded,omitempty"`
+}
+
+// ClientsOf returns those certificates as clients without a connection.
+func ClientsOf(seen []Sighting) (clients []Client) {
+	for _, s := range seen {
+		clients = append(clients, Client{Sighting: s})
+	}
+	return clients
+}
+
 // Revocation ends the certificates that were issued under one name, or to the administrator, up to a time.
 type Revocation struct {
 	Name  string    `json:"name,omitempty"`

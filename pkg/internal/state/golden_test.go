@@ -61,6 +61,7 @@ var formats = map[string]format{
 	"sent/certificates.json":    sent[[]pki.Summary](),
 	"sent/change-reply.json":    sent[state.ChangeReply](),
 	"sent/checkup.json":         sent[[]api.Finding](),
+	"sent/clients.json":         sent[[]state.Client](),
 	"sent/consumers.json":       sent[[]state.Consumer](),
 	"sent/drain.json":           sent[state.Fenced[api.ID]](),
 	"sent/eject-files.json":     sent[[]state.EjectFile](),

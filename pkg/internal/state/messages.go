@@ -64,7 +64,7 @@ type HoldRequest struct {
 	Timing api.Timing `json:"timing,omitempty"`
 }
 
-// Consumer is a client of etcd that is connected, or a certificate that was issued for one.
+// Consumer is how the previous release sends a Client's connection, or a certificate that was only issued.
 type Consumer struct {
 	Name string `json:"name"`
 	// Issuer is the host that signed its certificate. It is empty if the root did.

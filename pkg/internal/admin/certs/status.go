@@ -36,7 +36,7 @@ func Status(ctx context.Context, t admin.Target, localOnly bool) (*Certificates,
 	if err != nil {
 		return nil, err
 	}
-	certs := &Certificates{Bundle: b.Certificates(), Hosts: []HostCertificates{}, Consumers: admin.Judge(admin.IssuedBy(b), b.State)}
+	certs := &Certificates{Bundle: b.Certificates(), Hosts: []HostCertificates{}, Consumers: admin.IssuedConsumers(b)}
 	var publisherErr, hostsErr error
 	if b.HostName != "" {
 		publisherErr = certs.addPublisher(ctx, b)

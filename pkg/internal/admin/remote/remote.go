@@ -172,3 +172,38 @@ func (c *Cluster) IsGone(ctx context.Context, host string, generation int, self 
 	}
 	return false
 }
+
+// Answering lists the agents that the observation has a report of.
+func Answering(o view.Observation) (contacts []agentapi.Contact) {
+	for _, h := range o.Hosts {
+		if h.Report != nil {
+			contacts = append(contacts, agentapi.Contact{Host: h.Name, Where: h.Address.String()})
+		}
+	}
+	return contacts
+}
+
+// clientsTimeout is generous, because a list that is missed lets a revocation cut clients off without a warning.
+const clientsTimeout = 30 * time.Second
+
+// Clients gathers the lists of the hosts that answer.
+func (c *Cluster) Clients(ctx context.Context, o view.Observation) (clients []state.Client) {
+	ask := func(contacts []agentapi.Contact, call rpc.Caller[rpc.None, []state.Client]) {
+		ctx, cancel := context.WithTimeout(ctx, clientsTimeout)
+		defer cancel()
+		for answer := range agentapi.AskAll(ctx, c.Client, contacts, call, rpc.None{}) {
+			clients = append(clients, answer.Reply...)
+		}
+	}
+	var current, former []agentapi.Contact
+	for _, contact := range Answering(o) {
+		if o.Host(contact.Host).Report.Level < state.LevelIntegrity {
+			former = append(former, contact)
+		} else {
+			current = append(current, contact)
+		}
+	}
+	ask(current, agentapi.Clients)
+	ask(former, agentapi.FormerClients{})
+	return clients
+}

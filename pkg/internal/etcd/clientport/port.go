@@ -148,14 +148,14 @@ func (p *Port) peers() []*pki.Peer {
 // CutRevoked closes the connections whose certificates have been revoked since their handshake.
 func (p *Port) CutRevoked() { p.listener.CutRevoked() }
 
-// Consumers lists the clients of etcd that are connected.
-func (p *Port) Consumers() (consumers []state.Consumer) {
-	for _, peer := range p.listener.Peers() {
-		if id := peer.Identity; usesEtcd(peer) {
-			consumers = append(consumers, state.Consumer{Name: id.Leaf.Name, Issuer: id.Host, From: peer.From})
+// countClients counts the connections of etcd's clients.
+func (p *Port) countClients() (n int) {
+	for _, peer := range p.peers() {
+		if usesEtcd(peer) {
+			n++
 		}
 	}
-	return consumers
+	return n
 }
 
 func (p *Port) dispatch(toHTTP *listen.Queue) {

@@ -86,6 +86,6 @@ func (s *Service) Report(r *state.MemberReport, port *Port) {
 		return s.holderOf(c, port.peers())
 	})
 	if port != nil {
-		r.OpenFor, r.Clients, r.Notes = time.Since(port.opened), len(port.Consumers()), port.unbound
+		r.OpenFor, r.Clients, r.Notes = time.Since(port.opened), port.countClients(), port.unbound
 	}
 }

@@ -73,13 +73,26 @@ func (s *sightings) keepSaved(ctx context.Context) {
 	}
 }
 
-// Sightings lists the consumers that have been let in. The port is nil while it is closed.
-func (s *Service) Sightings(port *Port) []state.Sighting {
-	connected, seen := port.peers(), s.sightings.list()
-	for i, one := range seen {
-		if slices.ContainsFunc(connected, func(p *pki.Peer) bool { return p.Identity.Leaf.Key == one.Key && p.Identity.Leaf.Root == one.Root }) {
-			seen[i].Connected, seen[i].LastUsed = true, fault.Now().UTC()
+// Clients lists the consumers that have been let in, and whoever else is connected. The port is nil while it is closed.
+func (s *Service) Clients(port *Port) []state.Client {
+	return withConnections(state.ClientsOf(s.sightings.list()), port.peers())
+}
+
+func withConnections(clients []state.Client, peers []*pki.Peer) []state.Client {
+	for _, peer := range peers {
+		leaf := peer.Identity.Leaf
+		hasKey := func(c state.Client) bool { return c.Key == leaf.Key && c.Root == leaf.Root }
+		if usesEtcd(peer) && !slices.ContainsFunc(clients, hasKey) {
+			clients = append(clients, state.Client{Sighting: state.Sighting{Certificate: leaf}, Unrecorded: true})
+		}
+		for i := range clients {
+			if c := &clients[i]; hasKey(*c) {
+				c.Connected, c.LastUsed = true, fault.Now().UTC()
+				if usesEtcd(peer) {
+					c.Connections = append(c.Connections, peer.From)
+				}
+			}
 		}
 	}
-	return seen
+	return clients
 }

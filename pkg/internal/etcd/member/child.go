@@ -42,7 +42,7 @@ func Route(mux *http.ServeMux, exit context.CancelCauseFunc) {
 	process.Progress.Handle(mux, ask(c, (*member).progress))
 	process.Await.Handle(mux, ask(c, (*member).await))
 	process.History.Handle(mux, ask(c, (*member).history))
-	process.Sightings.Handle(mux, ask(c, (*member).listSightings))
+	process.Clients.Handle(mux, ask(c, (*member).listClients))
 	process.Record.Accept(mux, tell(c, (*member).record))
 	process.Hold.Accept(mux, tell(c, (*member).holdWrites))
 	process.Drain.Accept(mux, tell(c, (*member).drain))
@@ -56,7 +56,6 @@ func Route(mux *http.ServeMux, exit context.CancelCauseFunc) {
 	process.Disarm.Accept(mux, tell(c, (*member).disarm))
 	process.Defragment.Accept(mux, tell(c, (*member).defragment))
 	process.Usage.Handle(mux, ask(c, (*member).usage))
-	process.Consumers.Handle(mux, ask(c, (*member).consumers))
 }
 
 // ask and tell route a call to the running member.

@@ -95,15 +95,8 @@ func (m *member) openPort() *clientport.Port {
 	return m.port
 }
 
-func (m *member) consumers(context.Context, rpc.None) ([]state.Consumer, error) {
-	if port := m.openPort(); port != nil {
-		return port.Consumers(), nil
-	}
-	return nil, nil
-}
-
-func (m *member) listSightings(context.Context, rpc.None) ([]state.Sighting, error) {
-	return m.clients.Sightings(m.openPort()), nil
+func (m *member) listClients(context.Context, rpc.None) ([]state.Client, error) {
+	return m.clients.Clients(m.openPort()), nil
 }
 
 // Revision is the one that the last freshness proof saw.

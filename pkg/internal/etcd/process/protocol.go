@@ -42,10 +42,9 @@ const (
 	Defragment rpc.Method[uint64, rpc.None]              = "/defragment"
 	Usage      rpc.Method[rpc.None, []state.PrefixUsage] = "/usage"
 
-	Consumers rpc.Method[rpc.None, []state.Consumer]        = "/consumers"
-	Sightings rpc.Method[rpc.None, []state.Sighting]        = "/sightings"
-	Record    rpc.Method[state.Fenced[api.Event], rpc.None] = "/record"
-	History   rpc.Method[rpc.None, []api.Event]             = "/history"
+	Clients rpc.Method[rpc.None, []state.Client]          = "/clients"
+	Record  rpc.Method[state.Fenced[api.Event], rpc.None] = "/record"
+	History rpc.Method[rpc.None, []api.Event]             = "/history"
 )
 
 // The calls to a helper process, which runs no etcd and makes only that one call.

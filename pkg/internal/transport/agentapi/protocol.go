@@ -15,14 +15,13 @@ import (
 
 // The calls that any host or the administrator may make to an agent.
 const (
-	Report    rpc.Method[state.ReportRequest, state.Report]      = "/v1/report"
-	Announce  rpc.Method[state.Announcement, state.ClusterState] = "/v1/announce"
-	Status    rpc.Method[state.StatusRequest, state.StatusReply] = "/v1/status"
-	History   rpc.Method[rpc.None, []api.Event]                  = "/v1/history"
-	Checkup   rpc.Method[rpc.None, []api.Finding]                = "/v1/checkup"
-	Usage     rpc.Method[rpc.None, []state.PrefixUsage]          = "/v1/usage"
-	Consumers rpc.Method[rpc.None, []state.Consumer]             = "/v1/consumers"
-	Sightings rpc.Method[rpc.None, []state.Sighting]             = "/v2/sightings"
+	Report   rpc.Method[state.ReportRequest, state.Report]      = "/v1/report"
+	Announce rpc.Method[state.Announcement, state.ClusterState] = "/v1/announce"
+	Status   rpc.Method[state.StatusRequest, state.StatusReply] = "/v1/status"
+	History  rpc.Method[rpc.None, []api.Event]                  = "/v1/history"
+	Checkup  rpc.Method[rpc.None, []api.Finding]                = "/v1/checkup"
+	Usage    rpc.Method[rpc.None, []state.PrefixUsage]          = "/v1/usage"
+	Clients  rpc.Method[rpc.None, []state.Client]               = "/v2/clients"
 	// ListStore lists the host's directory store. ReadStore streams one of its backups, and SeesProbe says whether a file is there.
 	ListStore rpc.Long[state.StoreRequest, []state.StoredFile] = "/v2/list-store"
 	ReadStore rpc.Method[string, rpc.None]                     = "/v2/read-store"
