@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
@@ -34,6 +35,8 @@ type Target struct {
 	// Join names hosts to ask besides those in the config.
 	Join   []string
 	Report Reporter
+	// Dial, if set, replaces the network between the workflow and the agents.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Cluster is a running cluster, reached with one bundle. It is safe for concurrent use.
@@ -61,6 +64,9 @@ func (t Target) ConnectWith(b *bundle.Bundle) (*Cluster, error) {
 		return nil, err
 	}
 	agents.Progress = t.Report.Progress
+	if t.Dial != nil {
+		agents.Client.Dial = t.Dial
+	}
 	return &Cluster{t, b, agents}, nil
 }
 

@@ -114,7 +114,9 @@ func (r *rotation) promoteNewRoot(d state.ClusterState) error {
 // formerClient calls the hosts with the admin certificate from before the rotation. Its calls fail if the bundle has none.
 func (r *rotation) formerClient() *agentapi.Client {
 	former := bundle.Bundle{Dir: r.Bundle.Former(), State: r.Bundle.State}
-	return agentapi.NewClient(former.Credentials(), former.Config().Ports.Agent, pki.AnyHost)
+	client := agentapi.NewClient(former.Credentials(), former.Config().Ports.Agent, pki.AnyHost)
+	client.Dial = r.Agents.Client.Dial
+	return client
 }
 
 // Consent records that this host's root user accepts the new root with that fingerprint, for the next hour.

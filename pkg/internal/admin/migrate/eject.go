@@ -69,18 +69,36 @@ func Eject(ctx context.Context, t admin.Target, opts EjectOptions) (Ejection, er
 	}
 	defer c.Close()
 	o, err := c.Agents.Observe(ctx)
-	switch m := o.State.Migration; {
-	case err != nil:
+	if err != nil {
 		return Ejection{}, err
+	}
+	etcd := members.Client{Credentials: c.Bundle.ClientCredentials(), Cluster: o.State.Cluster.ID}
+	return ejector{c, etcd}.run(ctx, o, opts)
+}
+
+// downgrader is what the first step asks of etcd itself.
+type downgrader interface {
+	Read(ctx context.Context, endpoints []string) (members.Cluster, error)
+	Downgrade(ctx context.Context, cluster members.Cluster, minor string) error
+}
+
+// ejector takes the first step of an ejection, or cancels it.
+type ejector struct {
+	*admin.Cluster
+	etcd downgrader
+}
+
+func (e ejector) run(ctx context.Context, o view.Observation, opts EjectOptions) (Ejection, error) {
+	switch m := o.State.Migration; {
 	case opts.Image != "":
 		return Ejection{}, fail.Invalid.Errorf("--image belongs to a node's own step; leave it out here")
 	case opts.Cancel:
-		return Ejection{Changed: m != nil && m.Eject}, cancelEjection(ctx, c, o, opts.DryRun)
+		return Ejection{Changed: m != nil && m.Eject}, e.cancel(ctx, o, opts.DryRun)
 	case m != nil && !m.Eject && slices.ContainsFunc(o.MemberStates(), func(s view.MemberState) bool { return s.Report == nil }):
-		c.Report.Progress("The adoption is half done, so each node can go back as it is.")
+		e.Report.Progress("The adoption is half done, so each node can go back as it is.")
 		return Ejection{Etcd: m.Etcd, Nodes: runningNodes(o)}, nil
 	}
-	return beginEjection(ctx, c, o, opts)
+	return e.begin(ctx, o, opts)
 }
 
 func ejectNode(ctx context.Context, t admin.Target, b *bundle.Bundle, opts EjectOptions) (Ejection, error) {
@@ -111,7 +129,7 @@ func runningNodes(o view.Observation) (names []string) {
 	return names
 }
 
-func beginEjection(ctx context.Context, c *admin.Cluster, o view.Observation, opts EjectOptions) (Ejection, error) {
+func (e ejector) begin(ctx context.Context, o view.Observation, opts EjectOptions) (Ejection, error) {
 	embedded, _ := version.ParseMinor(fault.EtcdVersion())
 	previous, d := version.Minor{Major: embedded.Major, Minor: embedded.Minor - 1}, o.State
 	begun := d.Migration != nil && d.Migration.Eject
@@ -123,7 +141,7 @@ func beginEjection(ctx context.Context, c *admin.Cluster, o view.Observation, op
 	if opts.Etcd != embedded && opts.Etcd != previous {
 		return Ejection{}, fail.Invalid.Errorf(`a running cluster can go to etcd %s or %s; for an older one, use "etcdpivot snapshot convert"`, previous, embedded)
 	}
-	root, err := c.Bundle.LoadRoot(&d.Config)
+	root, err := e.Bundle.LoadRoot(&d.Config)
 	if err != nil {
 		return Ejection{}, err
 	}
@@ -131,19 +149,21 @@ func beginEjection(ctx context.Context, c *admin.Cluster, o view.Observation, op
 	request := change.Request{Operations: []change.Operation{change.Eject(opts.Etcd.String())}, DryRun: true}
 	due := !begun || d.Migration.Etcd != opts.Etcd.String()
 	if due {
-		if _, err := c.Agents.Change(ctx, request); err != nil {
+		if _, err := e.Agents.Change(ctx, request); err != nil {
 			return Ejection{}, err
 		}
 	}
 	result := Ejection{Changed: due, Etcd: opts.Etcd.String(), Losses: lossesOf(d), Nodes: runningNodes(o)}
-	if opts.Review(result); opts.DryRun {
+	opts.Review(result)
+	if opts.DryRun {
 		return result, nil
-	} else if !opts.Yes {
+	}
+	if !opts.Yes {
 		return result, fail.Unsafe.Errorf("nothing was changed; pass --yes to give that up")
 	}
 	request.DryRun = false
 	if due {
-		reply, err := c.Agents.Change(ctx, request)
+		reply, err := e.Agents.Change(ctx, request)
 		if err != nil {
 			return result, err
 		}
@@ -154,29 +174,28 @@ func beginEjection(ctx context.Context, c *admin.Cluster, o view.Observation, op
 		m, _ := d.Migration.MemberOn(name)
 		files, err := render.EjectFiles(root, d, m)
 		if err == nil {
-			err = agentapi.StoreEjectFiles.Send(ctx, c.Agents.Client.To(m.Name, m.Address), files)
+			err = agentapi.StoreEjectFiles.Send(ctx, e.Agents.Client.To(m.Name, m.Address), files)
 		}
 		if err != nil {
 			return result, fail.Failed.Errorf("%s did not get its files: %w; run this again", name, err)
 		}
 	}
 	fault.Point("eject-files-stored")
-	return result, awaitStorageVersion(ctx, c, d, opts.Etcd, embedded)
+	return result, e.awaitStorageVersion(ctx, d, opts.Etcd, embedded)
 }
 
 // awaitStorageVersion has etcd rewrite the data for an older version, or stop doing so. It returns once stock etcd could open each copy.
-func awaitStorageVersion(ctx context.Context, c *admin.Cluster, d state.ClusterState, target, embedded version.Minor) error {
+func (e ejector) awaitStorageVersion(ctx context.Context, d state.ClusterState, target, embedded version.Minor) error {
 	ctx, cancel := context.WithTimeout(ctx, remote.TimeLeft(ctx, time.Duration(d.Config.RolloutTimeout)))
 	defer cancel()
-	client := members.Client{Credentials: c.Bundle.ClientCredentials(), Cluster: d.Cluster.ID}
 	err := wake.Until(ctx, service.PollInterval, func() error {
-		cluster, err := client.Read(ctx, members.Endpoints(&d.Config, d.Migration.Members))
+		cluster, err := e.etcd.Read(ctx, members.Endpoints(&d.Config, d.Migration.Members))
 		if err != nil {
 			return err
 		}
 		downgrading := slices.ContainsFunc(cluster.Members, func(m members.Member) bool { return m.Downgrading })
 		if downgrading && target == embedded {
-			return client.Downgrade(ctx, cluster, "")
+			return e.etcd.Downgrade(ctx, cluster, "")
 		}
 		for _, m := range cluster.Members {
 			if stored, err := version.ParseMinor(m.StorageVersion); err != nil {
@@ -184,8 +203,8 @@ func awaitStorageVersion(ctx context.Context, c *admin.Cluster, d state.ClusterS
 			} else if stored.Compare(target) > 0 && downgrading {
 				return fmt.Errorf("%s still has data of etcd %s", m.Name, stored)
 			} else if stored.Compare(target) > 0 {
-				c.Report.Progress(fmt.Sprintf("Downgrading the data to etcd %s.", target))
-				return cmp.Or(client.Downgrade(ctx, cluster, target.String()), errors.New("the downgrade has only begun"))
+				e.Report.Progress(fmt.Sprintf("Downgrading the data to etcd %s.", target))
+				return cmp.Or(e.etcd.Downgrade(ctx, cluster, target.String()), errors.New("the downgrade has only begun"))
 			}
 		}
 		return nil
@@ -196,24 +215,24 @@ func awaitStorageVersion(ctx context.Context, c *admin.Cluster, d state.ClusterS
 	return nil
 }
 
-func cancelEjection(ctx context.Context, c *admin.Cluster, o view.Observation, dryRun bool) error {
+func (e ejector) cancel(ctx context.Context, o view.Observation, dryRun bool) error {
 	request := change.Request{Operations: []change.Operation{change.CancelEject{}}, DryRun: true}
-	if _, err := c.Agents.Change(ctx, request); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
+	if _, err := e.Agents.Change(ctx, request); err != nil || dryRun || o.State.Migration == nil || !o.State.Migration.Eject {
 		return err
 	}
 	// The members take a downgrade's calls only during the ejection, so this comes first.
 	embedded, _ := version.ParseMinor(fault.EtcdVersion())
-	if err := awaitStorageVersion(ctx, c, o.State, embedded, embedded); err != nil {
+	if err := e.awaitStorageVersion(ctx, o.State, embedded, embedded); err != nil {
 		return err
 	}
 	for _, s := range o.MemberStates() {
 		// The files may hold the root's key.
-		if err := agentapi.StoreEjectFiles.Send(ctx, c.Agents.Client.To(s.Name, s.Address), nil); err != nil {
+		if err := agentapi.StoreEjectFiles.Send(ctx, e.Agents.Client.To(s.Name, s.Address), nil); err != nil {
 			return fail.Failed.Errorf("%s keeps the files of the ejection: %w; run this again", s.Name, err)
 		}
 	}
 	request.DryRun = false
-	_, err := c.Agents.Change(ctx, request)
+	_, err := e.Agents.Change(ctx, request)
 	return err
 }
 
