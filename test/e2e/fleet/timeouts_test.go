@@ -10,7 +10,7 @@ import (
 
 func TestLeaveWithATimeoutOutlastsTheRestartsOfANewRoot(t *testing.T) {
 	c := e2e.Installed(t, e2e.WithReplicas)
-	c.Run("certs", "rotate", "--root")
+	c.Run("certs", "rotate", "--root", "--yes")
 	c.Expect(c.Etcdpivot(c.Ctx, "leave", "cp-3", "--timeout", "5m"), 0, "cp-3 has left")
 	c.HasMembers("cp-1", "cp-2")
 }
