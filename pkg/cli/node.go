@@ -1,20 +1,11 @@
 package cli
 
 import (
-	"context"
-	"path/filepath"
-	"slices"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/agent/rollout"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/logsink"
 )
 
 type nodeOptions struct {
@@ -43,41 +34,8 @@ func nodeCommand() *cobra.Command {
 }
 
 func (o *nodeOptions) run(cmd *cobra.Command, _ []string) error {
-	opts := agent.Options{DataDir: o.dataDir.path, Kubeconfig: o.kubeconfig, Join: o.join, Log: serviceLog(cmd.ErrOrStderr()), Shutdown: cmd.Context().Done()}
-	if absolute, err := filepath.Abs(opts.DataDir); err == nil && opts.DataDir != "" {
-		opts.DataDir = absolute
-	}
-	b, err := agent.OpenBundle(assets(cmd), opts.DataDir)
-	if err != nil {
-		return err
-	}
-	logsink.Configure(b.Config().Log)
-	if b.HostName == api.BootstrapName {
-		return fail.Invalid.Errorf("%s is the bootstrap host's bundle; run \"etcdpivot bootstrap\" with it", b.Dir)
-	}
-	if opts.Bundle = b; o.pod.Name != "" {
-		return runInPod(cmd.Context(), &o.pod, opts)
-	}
-	a, err := agent.New(opts)
-	if err != nil {
-		return err
-	}
-	// A node's agent returns only when it is told to stop, which is no failure.
-	_ = a.Run(cmd.Context())
-	return nil
-}
-
-func runInPod(ctx context.Context, pod *rollout.Slot, opts agent.Options) error {
-	if !slices.Contains(render.NodeNames[:], pod.Name) {
-		return fail.Invalid.Errorf("--pod is %q; write %s, as the rendered manifest does", pod.Name, render.NodeName)
-	}
-	dir := opts.Bundle.Dir
-	pod.Bundle, pod.Manifests, opts.Pod = dir, opts.Bundle.Config().Paths.Manifests, pod
-	return pod.Run(ctx, func() (_ rollout.Agent, err error) {
-		// The bundle is read again, because the other pod may have changed it.
-		if opts.Bundle, err = bundle.OpenHost(string(dir)); err != nil {
-			return nil, err
-		}
-		return agent.New(opts)
+	return agent.RunNode(cmd.Context(), assets(cmd), &o.pod, agent.Options{
+		DataDir: o.dataDir.path, Kubeconfig: o.kubeconfig, Join: o.join,
+		Log: serviceLog(cmd.ErrOrStderr()), Shutdown: cmd.Context().Done(),
 	})
 }

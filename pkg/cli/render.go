@@ -9,12 +9,8 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/cluster"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/image"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 )
 
 type renderOptions struct {
@@ -47,22 +43,11 @@ func (o *renderOptions) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	out := render.Out(o.dir)
-	changed := out.Track()
 	bundles, err := cluster.Render(file, out, console{cmd.ErrOrStderr()})
 	if err != nil {
 		return err
 	}
-	type result struct {
-		Changed bool         `json:"changed"`
-		Admin   bundle.Dir   `json:"admin"`
-		Hosts   []bundle.Dir `json:"hosts"`
-		Founder string       `json:"founder,omitempty"`
-	}
-	rendered := result{changed(), out.Admin(), []bundle.Dir{}, bundles.Founder}
-	for _, host := range bundles.Config.Hosts() {
-		rendered.Hosts = append(rendered.Hosts, out.Host(host.Name))
-	}
-	return write(cmd.OutOrStdout(), o.output, rendered, func(w io.Writer, _ result) {
+	return write(cmd.OutOrStdout(), o.output, bundles, func(w io.Writer, bundles cluster.Rendered) {
 		renderedText(w, bundles.Config, out)
 		if bundles.Founder != "" {
 			fmt.Fprintf(w, "\n%s founds the cluster. To begin from a snapshot, run \"etcdpivot restore\" there before you install it.\n", bundles.Founder)
@@ -107,26 +92,16 @@ func imageCommand() *cobra.Command {
 	}, o.run, &o, o.output))
 }
 
-func (o *imageSaveOptions) run(cmd *cobra.Command, _ []string) (err error) {
-	if o.binary == "" {
-		if o.binary, err = self.Binary(); err != nil {
-			return err
-		}
-	}
-	pack := func(w io.Writer) error { return image.Write(w, o.binary, api.DefaultImage()) }
+func (o *imageSaveOptions) run(cmd *cobra.Command, _ []string) error {
 	if o.out == "-" {
 		if !o.output.isText() {
 			return fail.Invalid.Errorf("--out - and -o json both need standard output; give --out a file")
 		}
-		return pack(cmd.OutOrStdout())
+		return cluster.WriteImage(cmd.OutOrStdout(), o.binary)
 	}
-	changed := atomicfile.Track(o.out)
-	if err := atomicfile.Stream(o.out, atomicfile.Public, pack); err != nil {
+	saved, err := cluster.SaveImage(o.out, o.binary)
+	if err != nil {
 		return err
 	}
-	type result struct {
-		Changed bool   `json:"changed"`
-		Image   string `json:"image"`
-	}
-	return write(cmd.OutOrStdout(), o.output, result{changed(), api.DefaultImage()}, func(w io.Writer, r result) { fmt.Fprintln(w, r.Image) })
+	return write(cmd.OutOrStdout(), o.output, saved, func(w io.Writer, saved cluster.SavedImage) { fmt.Fprintln(w, saved.Image) })
 }

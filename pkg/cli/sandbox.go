@@ -2,19 +2,16 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/demo"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/self"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
@@ -43,22 +40,6 @@ func (o *sandboxOptions) AddFlags(fs *pflag.FlagSet) {
 	new(timeoutFlag(5 * time.Minute)).AddFlags(fs)
 }
 
-func (o *sandboxOptions) start(ctx context.Context) (s *sandbox.Sandbox, err error) {
-	if o.Nodes < 1 {
-		return nil, fail.Invalid.Errorf("--nodes is %d; write 1, 3 or 5", o.Nodes)
-	}
-	// For a program that only imports this package, the sandbox looks for etcdpivot by itself.
-	if self.IsEtcdpivot() {
-		if o.Binary, err = self.Binary(); err != nil {
-			return nil, err
-		}
-	}
-	if s, err = sandbox.Start(ctx, o.Options); err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	return s, err
-}
-
 type sandboxUpOptions struct{ sandboxOptions }
 
 func (o *sandboxUpOptions) AddFlags(fs *pflag.FlagSet) {
@@ -79,27 +60,12 @@ func sandboxUpCommand() *cobra.Command {
 }
 
 func (o *sandboxUpOptions) run(cmd *cobra.Command, _ []string) error {
-	ctx := cmd.Context()
-	if o.Detach = true; o.Dir == "" {
-		return fail.Invalid.Errorf("--dir is empty; name a new directory")
-	}
-	s, err := o.start(ctx)
-	if err != nil {
+	if err := demo.Up(cmd.Context(), o.Options, cmd.ErrOrStderr()); err != nil {
 		return err
 	}
-	stage := cmp.Or(o.HoldAt, api.StageComplete)
-	where := "at " + string(stage)
-	switch stage {
-	case api.StageStartBootstrap:
-	case api.StageHandOver:
-		where = "held before " + string(stage)
-		_, err = s.WaitFor(ctx, func(s api.Status) bool { return s.Is(api.ConditionNodesServing) })
-	default:
-		_, err = s.Wait(ctx, stage)
-	}
-	if err != nil {
-		fmt.Fprint(cmd.ErrOrStderr(), s.Tails())
-		return errors.Join(err, s.Close())
+	where := "at " + string(cmp.Or(o.HoldAt, api.StageComplete))
+	if o.HoldAt == api.StageHandOver {
+		where = "held before " + string(o.HoldAt)
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "The sandbox is up, %s. For etcdctl and kubectl:\n  eval \"$(etcdpivot sandbox env --dir %s)\"\n",
 		where, shellQuote(o.Dir))
@@ -136,22 +102,10 @@ func attached(cmd *cobra.Command, run func(*cobra.Command, *sandbox.Sandbox, []s
 	}, options...)
 }
 
-func eachHost(s *sandbox.Sandbox, names []string, do func(*sandbox.Host) error) (err error) {
-	for _, name := range names {
-		if !s.Host(name).Address().IsValid() {
-			return fail.Invalid.Errorf("the sandbox has no host %q; name %s, %s or a node such as cp-1", name, sandbox.ClientHost, api.BootstrapName)
-		}
-	}
-	for _, name := range names {
-		err = errors.Join(err, do(s.Host(name)))
-	}
-	return err
-}
-
 func sandboxFaultCommand(name, short string, do func(*sandbox.Host) error) *cobra.Command {
 	return attached(&cobra.Command{
 		Use: name + " HOST...", Short: short, Example: "  etcdpivot sandbox " + name + " --dir /tmp/demo cp-2", Args: cobra.MinimumNArgs(1),
-	}, func(_ *cobra.Command, s *sandbox.Sandbox, names []string) error { return eachHost(s, names, do) })
+	}, func(_ *cobra.Command, s *sandbox.Sandbox, names []string) error { return demo.EachHost(s, names, do) })
 }
 
 func sandboxStartCommand() *cobra.Command {
@@ -162,23 +116,7 @@ func sandboxStartCommand() *cobra.Command {
 		Example: "  etcdpivot sandbox start --dir /tmp/demo cp-2",
 		Args:    cobra.ArbitraryArgs,
 	}, func(cmd *cobra.Command, s *sandbox.Sandbox, names []string) error {
-		if len(names) == 0 {
-			return s.Resume(cmd.Context())
-		}
-		for _, name := range names {
-			if cfg, err := api.ReadFile(s.Host(name).Assets()+"/cluster.yaml", api.ForRunning); err == nil && !s.Host(name).Address().IsValid() {
-				node, _ := cfg.Node(name)
-				if _, err := s.AddHost(name, node.Address); err != nil {
-					return err
-				}
-			}
-		}
-		return eachHost(s, names, func(h *sandbox.Host) error {
-			if s.Running(h.Name) {
-				return nil
-			}
-			return h.Start()
-		})
+		return demo.StartHosts(cmd.Context(), s, names)
 	})
 }
 
@@ -207,17 +145,7 @@ func sandboxExecCommand() *cobra.Command {
   etcdpivot sandbox exec --dir /tmp/demo --host cp-1 -- etcdctl endpoint status`,
 		Args: cobra.MinimumNArgs(1),
 	}, func(cmd *cobra.Command, s *sandbox.Sandbox, args []string) error {
-		if binary, err := self.Binary(); err == nil && args[0] == "etcdpivot" {
-			args[0] = binary
-		}
-		return eachHost(s, []string{o.host}, func(h *sandbox.Host) error {
-			p, err := h.Spawn(sandbox.Command{Args: args, Env: h.Env(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
-			if err != nil {
-				return err
-			}
-			defer context.AfterFunc(cmd.Context(), func() { _ = p.Signal(syscall.SIGTERM) })()
-			code, err := p.Wait(context.WithoutCancel(cmd.Context()))
-			return cmp.Or(err, error(exitCode(code)))
-		})
+		code, err := demo.Exec(cmd.Context(), s, o.host, args)
+		return cmp.Or(err, error(exitCode(code)))
 	}, &o)
 }

@@ -22,7 +22,7 @@ func sandboxRunCommand() *cobra.Command {
 	}, func(cmd *cobra.Command, _ []string) (err error) {
 		ctx := cmd.Context()
 		o.HoldAt = api.StageStartBootstrap
-		s, err := o.start(ctx)
+		s, err := demo.Start(ctx, o.Options)
 		if err != nil {
 			return err
 		}

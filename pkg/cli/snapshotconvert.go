@@ -9,8 +9,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/snapshots"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/atomicfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/version"
 )
@@ -48,20 +46,14 @@ func (o *snapshotConvertOptions) run(cmd *cobra.Command, _ []string) (err error)
 		return fail.Invalid.Errorf("--etcd-version: %w", err)
 	}
 	o.Read = o.read.complete(cmd)
-	changed := atomicfile.Track(o.Out)
 	converted, err := snapshots.Convert(cmd.Context(), target(cmd), o.ConvertOptions)
 	if err != nil {
 		return err
 	}
-	return write(cmd.OutOrStdout(), o.output, conversion{changed(), converted}, convertedText)
+	return write(cmd.OutOrStdout(), o.output, converted, convertedText)
 }
 
-type conversion struct {
-	Changed bool `json:"changed"`
-	snapshot.Converted
-}
-
-func convertedText(w io.Writer, c conversion) {
+func convertedText(w io.Writer, c snapshots.Converted) {
 	fmt.Fprintf(w, "Wrote %s for etcd %s: revision %d, %d keys, %s\n", c.Location, c.Etcd, c.Revision, c.Keys, api.Size(c.Size))
 	if c.SourceEtcd != (version.Minor{}) && c.SourceEtcd.Compare(c.Etcd) < 0 {
 		fmt.Fprintf(w, "It keeps the older version of its source, %s. etcd %s raises that when it starts.\n", c.SourceEtcd, c.Etcd)

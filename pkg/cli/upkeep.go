@@ -38,35 +38,11 @@ func defragCommand() *cobra.Command {
 		if result == nil {
 			return err
 		}
-		return cmp.Or(err, write(cmd.OutOrStdout(), output, defragResultOf(result), defragText))
+		return cmp.Or(err, write(cmd.OutOrStdout(), output, result, defragText))
 	}, &o, output, new(timeoutFlag))
 }
 
-type defragResult struct {
-	// Changed is always true, because the command also compacts.
-	Changed bool                 `json:"changed"`
-	Members []defragmentedMember `json:"members"`
-}
-
-type defragmentedMember struct {
-	Name        string `json:"name"`
-	BeforeBytes int64  `json:"beforeBytes"`
-	AfterBytes  int64  `json:"afterBytes"`
-}
-
-func defragResultOf(d *cluster.Defragmented) defragResult {
-	result := defragResult{Changed: true}
-	for _, now := range d.After.Members {
-		for _, was := range d.Before.Members {
-			if was.ID == now.ID && now.SizeBytes > 0 {
-				result.Members = append(result.Members, defragmentedMember{now.Name, was.SizeBytes, now.SizeBytes})
-			}
-		}
-	}
-	return result
-}
-
-func defragText(w io.Writer, r defragResult) {
+func defragText(w io.Writer, r *cluster.Defragmented) {
 	table := newTable(w)
 	defer table.Flush()
 	fmt.Fprintln(table, "NAME\tBEFORE\tAFTER\tWON")

@@ -15,19 +15,22 @@ import (
 
 // Rendered describes the bundles in a directory.
 type Rendered struct {
-	Config *api.Cluster
+	Changed bool         `json:"changed"`
+	Admin   bundle.Dir   `json:"admin"`
+	Hosts   []bundle.Dir `json:"hosts"`
+	Config  *api.Cluster `json:"-"`
 	// Founder is the host that founds the cluster. It is empty if the directory's cluster has been founded already.
-	Founder string
+	Founder string `json:"founder,omitempty"`
 }
 
 // Render writes the bundles of a config into out.
 func Render(file *ConfigFile, out render.Out, report admin.Reporter) (Rendered, error) {
-	running := runningConfig(out)
+	changed, running := out.Track(), runningConfig(out)
 	cfg, err := file.over(running)
 	if err != nil {
 		return Rendered{}, err
 	}
-	rendered := Rendered{Config: cfg}
+	rendered := Rendered{Admin: out.Admin(), Hosts: []bundle.Dir{}, Config: cfg}
 	switch {
 	case running == nil:
 		ensureFounder(cfg, report)
@@ -44,6 +47,10 @@ func Render(file *ConfigFile, out render.Out, report admin.Reporter) (Rendered, 
 	if out.Overridden(*cfg) {
 		report.Warn(`this directory's cluster runs with another config, which only apply changes; "etcdpivot config get" prints it`)
 	}
+	for _, host := range cfg.Hosts() {
+		rendered.Hosts = append(rendered.Hosts, out.Host(host.Name))
+	}
+	rendered.Changed = changed()
 	return rendered, nil
 }
 

@@ -16,8 +16,31 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/rpc"
 )
 
-// Defragmented is the cluster's status on either side of a defragmentation.
-type Defragmented struct{ Before, After api.Status }
+// Defragmented is the result of a defragmentation.
+type Defragmented struct {
+	// Changed is always true, because it also compacts.
+	Changed bool                 `json:"changed"`
+	Members []DefragmentedMember `json:"members"`
+}
+
+// DefragmentedMember has the size of a member's database on either side of a defragmentation.
+type DefragmentedMember struct {
+	Name        string `json:"name"`
+	BeforeBytes int64  `json:"beforeBytes"`
+	AfterBytes  int64  `json:"afterBytes"`
+}
+
+func compareSizes(before, after api.Status) *Defragmented {
+	result := &Defragmented{Changed: true}
+	for _, now := range after.Members {
+		for _, was := range before.Members {
+			if was.ID == now.ID && now.SizeBytes > 0 {
+				result.Members = append(result.Members, DefragmentedMember{now.Name, was.SizeBytes, now.SizeBytes})
+			}
+		}
+	}
+	return result
+}
 
 // Defragment compacts, defragments member by member, and lifts a NOSPACE alarm. With mayPause it accepts that
 // lifting the alarm pauses service. If an alarm remains or a member was skipped, it returns the result beside the error.
@@ -45,7 +68,7 @@ func Defragment(ctx context.Context, c *admin.Cluster, mayPause bool) (*Defragme
 			left = append(left, why)
 		}
 	}
-	return &Defragmented{before, after}, errors.Join(left...)
+	return compareSizes(before, after), errors.Join(left...)
 }
 
 func setAsideOn(s api.Status, host string) state.SetAside {

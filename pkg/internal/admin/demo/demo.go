@@ -1,4 +1,4 @@
-// Package demo is "sandbox run": one install under load, narrated and then verified.
+// Package demo holds the workflows of the sandbox commands. Run is one install under load, narrated and then verified.
 package demo
 
 import (
