@@ -139,3 +139,6 @@ func newRoot() *cobra.Command {
 	root.AddCommand(versionCommand(), completionCommand(), hidden(process.Command, server.Main), hidden(netlab.Command, netlab.Supervise))
 	return root
 }
+
+// NewCommand returns the tree of commands, for a program that documents them. Use Main to run one.
+func NewCommand() *cobra.Command { return newRoot() }
