@@ -74,7 +74,8 @@ func (o *applyOptions) print(w io.Writer, applied *cluster.Applied) {
 	if o.DryRun {
 		fmt.Fprint(w, cmp.Or(applied.Diff, "The config would stay as it is.\n"))
 	}
-	if printSteps(w, applied.Steps); o.DryRun {
+	printSteps(w, applied.Steps)
+	if o.DryRun {
 		fmt.Fprintln(w, dryRunText)
 		return
 	}

@@ -53,7 +53,8 @@ func Main(args []string, stdout, stderr io.Writer) int {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 			return err
 		}
-		if started = true; runtime.GOOS != "linux" && slices.Contains([]string{"install", "bootstrap", "node", "join", "uninstall"}, cmd.Name()) {
+		started = true
+		if runtime.GOOS != "linux" && slices.Contains([]string{"install", "bootstrap", "node", "join", "uninstall"}, cmd.Name()) {
 			return fail.Invalid.Errorf("this is for the cluster's hosts, which run Linux; run it there")
 		}
 		if !cmd.Hidden {

@@ -71,7 +71,8 @@ func bootstrapCommand() *cobra.Command {
 			// The root's context ends on a signal, but not on --timeout.
 			ShuttingDown: cmd.Root().Context().Done(),
 		})
-		if view.Close(); err != nil {
+		view.Close()
+		if err != nil {
 			return err
 		}
 		return writeChanged(cmd, output, ran, "The bootstrap member has been removed. This host may be destroyed.")

@@ -47,7 +47,8 @@ func leaveCommand() *cobra.Command {
 			return err
 		}
 		return write(cmd.OutOrStdout(), output, left, func(w io.Writer, left *machines.Left) {
-			if printSteps(w, left.Steps); o.DryRun {
+			printSteps(w, left.Steps)
+			if o.DryRun {
 				fmt.Fprintln(w, dryRunText)
 				return
 			}

@@ -142,7 +142,8 @@ func snapshotVerifyCommand() *cobra.Command {
 		}
 		source := snapshots.Source{Store: store.StoreOptions, Point: point, SnapshotOnly: at == "", Open: read.complete(cmd)}
 		if len(args) > 0 {
-			if source.From = args[0]; store.Store+store.Cluster+at != "" || source.From == "" {
+			source.From = args[0]
+			if store.Store+store.Cluster+at != "" || source.From == "" {
 				return fail.Invalid.Errorf("a snapshot is named beside --store, --cluster or --at, or its name is empty; give its whole location, or only the flags")
 			}
 		}

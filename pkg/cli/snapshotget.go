@@ -78,7 +78,8 @@ func snapshotGetCommand() *cobra.Command {
 		Args: cobra.ArbitraryArgs,
 	}, func(cmd *cobra.Command, keys []string) error {
 		from, err := source.complete(cmd)
-		if selection.Keys = keys; err == nil && (len(keys) > 0) == (selection.Prefix+selection.Namespace != "") {
+		selection.Keys = keys
+		if err == nil && (len(keys) > 0) == (selection.Prefix+selection.Namespace != "") {
 			err = fail.Invalid.Errorf("name the keys, or else give --prefix or --namespace")
 		} else if err == nil && output.value == "raw" && len(keys) != 1 {
 			err = fail.Invalid.Errorf("-o raw has nothing to put between two values; name one key")

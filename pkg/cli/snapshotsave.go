@@ -68,13 +68,15 @@ func (o *snapshotSaveOptions) complete(cmd *cobra.Command) error {
 	if o.Keep < 1 && cmd.Flags().Changed("keep") {
 		return fail.Invalid.Errorf("--keep %d would keep nothing; write 1 or more, or leave it out to prune nothing", o.Keep)
 	}
-	if o.Job = firstGiven(cmd, "keep-daily", "keep-weekly") != ""; o.Job && (o.Keep == 0 || min(o.KeepDaily, o.KeepWeekly) < 0) {
+	o.Job = firstGiven(cmd, "keep-daily", "keep-weekly") != ""
+	if o.Job && (o.Keep == 0 || min(o.KeepDaily, o.KeepWeekly) < 0) {
 		return fail.Invalid.Errorf("--keep-daily and --keep-weekly add to --keep; give that too, and write 0 or more for each")
 	}
 	if o.endpoint.HasCertificates() && !cmd.Flags().Changed("endpoint") {
 		return fail.Invalid.Errorf("--cacert, --cert and --key go with --endpoint; give that too, or leave them out to use the bundle's")
 	}
-	if o.Store = o.store.Store; cmd.Flags().Changed("compress") {
+	o.Store = o.store.Store
+	if cmd.Flags().Changed("compress") {
 		o.Compress = &o.compress
 	}
 	return nil

@@ -57,7 +57,8 @@ func Bootstrap(ctx context.Context, opts BootstrapOptions) (err error) {
 	}
 	var last api.Status
 	show := func(s api.Status) {
-		if last = s; opts.Progress != nil {
+		last = s
+		if opts.Progress != nil {
 			opts.Progress(s.Stage, s.WaitingFor)
 		}
 	}

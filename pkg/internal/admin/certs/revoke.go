@@ -29,7 +29,8 @@ func Revoke(ctx context.Context, c *admin.Cluster, name string) error {
 	r, known := state.Revocation{Name: name, Until: fault.Now().UTC()}, false
 	for _, consumer := range c.Consumers(ctx, o) {
 		// The clock of the machine that issued it may be ahead of this one's.
-		if known = known || consumer.Name == name; consumer.Name == name && consumer.IssuedAt.After(r.Until) {
+		known = known || consumer.Name == name
+		if consumer.Name == name && consumer.IssuedAt.After(r.Until) {
 			r.Until = consumer.IssuedAt
 		}
 	}

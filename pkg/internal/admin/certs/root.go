@@ -75,7 +75,8 @@ func RotateRoot(ctx context.Context, t admin.Target, opts RootOptions) (*RootRot
 		return result, nil
 	}
 	switched := o.State.Root == result.Root
-	if result.Consumers = cutOff(c.Consumers(ctx, o), result.Root); len(result.Consumers) > 0 && !opts.MayCutOff && !opts.PrepareOnly && !switched {
+	result.Consumers = cutOff(c.Consumers(ctx, o), result.Root)
+	if len(result.Consumers) > 0 && !opts.MayCutOff && !opts.PrepareOnly && !switched {
 		return nil, fail.Unsafe.Errorf("a new root would cut these consumers off: %s; pass --yes to accept that, or pass --prepare and issue them new certificates before you go on",
 			strings.Join(result.Consumers, ", "))
 	}
@@ -83,14 +84,16 @@ func RotateRoot(ctx context.Context, t admin.Target, opts RootOptions) (*RootRot
 	if o, err = r.prepare(ctx, o); err != nil {
 		return nil, err
 	}
-	if result.Stage = api.RotationPrepared; switched || !opts.PrepareOnly {
+	result.Stage = api.RotationPrepared
+	if switched || !opts.PrepareOnly {
 		if o, err = r.switchOver(ctx, result.Root); err != nil {
 			return nil, err
 		}
 		result.Stage = api.RotationSwitched
 	}
 	result.Changed = !reflect.DeepEqual(before.Rotation, o.State.Rotation) || before.Root != o.State.Root
-	if result.Missed = silentHosts(o); len(result.Missed) > 0 {
+	result.Missed = silentHosts(o)
+	if len(result.Missed) > 0 {
 		return result, fmt.Errorf(`%s does not answer; when it is back run this again, or give it a new bundle with "etcdpivot apply --reissue"`, strings.Join(result.Missed, ", "))
 	}
 	return result, nil

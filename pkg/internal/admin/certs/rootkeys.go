@@ -63,7 +63,8 @@ func (r *rotation) chooseRoots(d state.ClusterState) (err error) {
 		if r.to, err = r.CA.Load(); err != nil {
 			return fail.Invalid.Errorf(`%w; give both as PEM, the CA first in its file, and its key without a passphrase ("openssl pkey" converts a key)`, err)
 		}
-		if r.to.Chain = r.to.Chain[:1]; (begun || r.Out != "" && earlier.Chain != nil) && !r.to.Cert().Equal(earlier.Cert()) {
+		r.to.Chain = r.to.Chain[:1]
+		if (begun || r.Out != "" && earlier.Chain != nil) && !r.to.Cert().Equal(earlier.Cert()) {
 			return fail.Unsafe.Errorf("an earlier run has begun with another root; run this without --ca-cert to finish that first")
 		}
 	case earlier.Chain == nil:

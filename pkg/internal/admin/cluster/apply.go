@@ -90,7 +90,8 @@ func Apply(ctx context.Context, c *admin.Cluster, opts ApplyOptions) (*Applied, 
 		return applied, nil
 	}
 	applied.Written, err = enroller.WriteNewBundles(reply.State)
-	if applied.Changed = applied.Changed || len(applied.Written) > 0; err != nil {
+	applied.Changed = applied.Changed || len(applied.Written) > 0
+	if err != nil {
 		return applied, fail.Failed.Errorf("the cluster has the change, but the bundles could not be written: %w; mend that, and apply again", err)
 	}
 	return applied, nil

@@ -38,10 +38,12 @@ func Run(ctx context.Context, s *sandbox.Sandbox, narration io.Writer) ([]Check,
 	r := &run{Sandbox: s, view: progress.New(narration)}
 	stop := r.view.Follow(ctx, s.Status)
 	err := r.install(ctx)
-	if stop(); err == nil {
+	stop()
+	if err == nil {
 		r.view.Show(api.StageComplete, "")
 	}
-	if r.view.Close(); err != nil {
+	r.view.Close()
+	if err != nil {
 		return nil, err
 	}
 	checks, err := r.verify(ctx)
@@ -125,24 +127,28 @@ func (r *run) nodeAddresses() (addresses []string) {
 func (r *run) checkMembers(ctx context.Context) Check {
 	c := Check{Name: "members"}
 	client, err := r.Etcd()
-	if c.Err = err; err != nil {
+	c.Err = err
+	if err != nil {
 		return c
 	}
 	defer client.Close()
 	list, err := client.MemberList(ctx)
-	if c.Err = err; err != nil {
+	c.Err = err
+	if err != nil {
 		return c
 	}
 	var got, want []string
 	for _, m := range list.Members {
-		if got = append(got, m.Name); m.IsLearner {
+		got = append(got, m.Name)
+		if m.IsLearner {
 			c.Err = fmt.Errorf("%s is still a learner", m.Name)
 		}
 	}
 	for _, node := range r.Nodes() {
 		want = append(want, node.Name)
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		c.Err = fmt.Errorf("etcd has %v, and the nodes are %v", got, want)
 	}
 	c.Evidence = fmt.Sprintf("etcd's voters are %s, %.1f s after the nodes started", strings.Join(got, ", "), r.took.Seconds())
@@ -152,7 +158,8 @@ func (r *run) checkMembers(ctx context.Context) Check {
 func (r *run) checkBootstrap(ctx context.Context) Check {
 	c := Check{Name: "bootstrap", Evidence: "its command exited 0"}
 	p, err := r.Bootstrap().Process()
-	if c.Err = err; err != nil {
+	c.Err = err
+	if err != nil {
 		return c
 	}
 	if code, err := p.Wait(ctx); err != nil || code != 0 {

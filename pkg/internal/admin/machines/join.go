@@ -96,7 +96,8 @@ func (j *joiner) findKey() error {
 		return fail.Invalid.Errorf("%s is a file; give --out a directory", j.dir)
 	}
 	earlier, err := pki.ReadIssuer(j.dir.Issuer().Cert)
-	if j.hasIssuer = err == nil; errors.Is(err, fs.ErrNotExist) {
+	j.hasIssuer = err == nil
+	if errors.Is(err, fs.ErrNotExist) {
 		if _, err := os.Stat(j.dir.ConfigFile()); err == nil {
 			return fail.Unsafe.Errorf("%s exists already; %s", j.dir.ConfigFile(), uninstallFirst)
 		}
@@ -150,7 +151,8 @@ func (j *joiner) enrol(ctx context.Context, t admin.Target) (d state.ClusterStat
 		}
 	}
 	fault.Point("join-drawn")
-	if d, err = cluster.Enrol(ctx, e.Address); j.drawn && (fail.Refusal(err) || fail.Invalid.Is(err)) {
+	d, err = cluster.Enrol(ctx, e.Address)
+	if j.drawn && (fail.Refusal(err) || fail.Invalid.Is(err)) {
 		_ = os.Remove(j.dir.Applying().Key)
 		j.dir.RemoveIfEmpty()
 	}
@@ -200,7 +202,8 @@ func (j *joiner) writeBundle(d state.ClusterState) error {
 	if kept, _ := j.dir.StateFile().ReadOrZero(); kept.Newer(d) {
 		d = kept
 	}
-	if j.issuer.HostKey.Generation = d.Enrolment(name).IssuerGeneration; !j.hasIssuer {
+	j.issuer.HostKey.Generation = d.Enrolment(name).IssuerGeneration
+	if !j.hasIssuer {
 		if err := j.dir.Issuer().Save(j.issuer); err != nil {
 			return err
 		}

@@ -32,7 +32,8 @@ type Left struct {
 
 // hostOrOwn returns the host that a command names, or else the bundle's.
 func hostOrOwn(c *admin.Cluster, name string) (string, error) {
-	if name = cmp.Or(name, c.Bundle.HostName); name == "" {
+	name = cmp.Or(name, c.Bundle.HostName)
+	if name == "" {
 		return "", fail.Invalid.Errorf("%s is no host's bundle, so name the host", c.Bundle.Dir)
 	}
 	return name, nil

@@ -82,8 +82,10 @@ func Adopt(ctx context.Context, opts AdoptOptions, report admin.Reporter) (*Adop
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 		return nil, err
 	}
-	if opts.Credentials.Cluster = cmp.Or(opts.Name, "etcd"); cfg != nil {
-		if opts.Credentials.Cluster = cfg.Name; opts.Name != "" && opts.Name != cfg.Name {
+	opts.Credentials.Cluster = cmp.Or(opts.Name, "etcd")
+	if cfg != nil {
+		opts.Credentials.Cluster = cfg.Name
+		if opts.Name != "" && opts.Name != cfg.Name {
 			return nil, fail.Invalid.Errorf("%s names the cluster %q; leave --name out, or give --out another directory", opts.Out.Config(), cfg.Name)
 		}
 	}
@@ -133,7 +135,8 @@ func (o *AdoptOptions) complete(ctx context.Context) (local state.Program, _ err
 	if len(o.Endpoints) == 0 {
 		o.Endpoints = local.Flags.List("advertise-client-urls")
 	}
-	if o.Credentials.CA = cmp.Or(o.Credentials.CA, local.Flags.Get("trusted-ca-file")); o.Credentials.Own.Cert == "" {
+	o.Credentials.CA = cmp.Or(o.Credentials.CA, local.Flags.Get("trusted-ca-file"))
+	if o.Credentials.Own.Cert == "" {
 		// A member's peer certificate is a client certificate too.
 		o.Credentials.Own = pki.Files{Cert: local.Flags.Get("peer-cert-file"), Key: local.Flags.Get("peer-key-file")}
 	}
@@ -181,7 +184,8 @@ func (o *AdoptOptions) nextState(ctx context.Context, stock *adoption.Stock, cfg
 		if seen, err := (admin.Target{Report: report}).Observe(ctx, b); err == nil && seen.State.Newer(b.State) {
 			b.State = seen.State
 		}
-		if d = b.State; d.Cluster.ID != stock.ID {
+		d = b.State
+		if d.Cluster.ID != stock.ID {
 			return d, fail.Unsafe.Errorf("%s holds the bundles of another cluster; give --out another directory", o.Out)
 		}
 	}
@@ -196,10 +200,12 @@ func (o *AdoptOptions) nextState(ctx context.Context, stock *adoption.Stock, cfg
 		}
 	}
 	next := state.ClusterState{Cluster: stock.Identity(), Term: d.Term, Version: d.Version, Config: d.Config, Level: state.CurrentLevel, Migration: stock.Migration()}
-	if next.Hosts = d.Hosts; len(d.Hosts) == 0 {
+	next.Hosts = d.Hosts
+	if len(d.Hosts) == 0 {
 		next.Config = api.Cluster{}
 	}
-	if next = next.WithConfigIfChanged(cfg); !reflect.DeepEqual(next, d) {
+	next = next.WithConfigIfChanged(cfg)
+	if !reflect.DeepEqual(next, d) {
 		next.Term, next.Version = max(stock.Term, d.Term), d.Version+1
 	}
 	return next, nil

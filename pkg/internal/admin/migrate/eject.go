@@ -112,7 +112,8 @@ func ejectNode(ctx context.Context, t admin.Target, b *bundle.Bundle, opts Eject
 	// A finished ejection takes the bundle away, so there is always something left to do here.
 	result := Ejection{Changed: true}
 	if m := installed.State.Migration; m != nil {
-		if result.Etcd = m.Etcd; opts.Etcd != (version.Minor{}) && opts.Etcd.String() != m.Etcd {
+		result.Etcd = m.Etcd
+		if opts.Etcd != (version.Minor{}) && opts.Etcd.String() != m.Etcd {
 			return result, fail.Invalid.Errorf("the cluster goes to etcd %s, which only the step with the admin bundle can change; leave --etcd-version out", m.Etcd)
 		}
 	}
@@ -134,7 +135,8 @@ func (e ejector) begin(ctx context.Context, o view.Observation, opts EjectOption
 	previous, d := version.Minor{Major: embedded.Major, Minor: embedded.Minor - 1}, o.State
 	begun := d.Migration != nil && d.Migration.Eject
 	if opts.Etcd == (version.Minor{}) {
-		if opts.Etcd = embedded; begun {
+		opts.Etcd = embedded
+		if begun {
 			opts.Etcd, _ = version.ParseMinor(d.Migration.Etcd)
 		}
 	}

@@ -47,7 +47,8 @@ func (c *Cluster) status(ctx context.Context, req state.StatusRequest) (api.Stat
 		status, err := c.ask(ctx, all, req)
 		// The bundle may name only removed hosts. Their answers name the hosts that replaced them, which are asked next.
 		asked := len(all)
-		if all, _ = c.known(); err != nil || status.Is(api.ConditionAvailable) {
+		all, _ = c.known()
+		if err != nil || status.Is(api.ConditionAvailable) {
 			return status, err
 		} else if removed(status) && len(all) > asked {
 			continue
@@ -110,7 +111,8 @@ func (c *Cluster) ask(ctx context.Context, contacts []agentapi.Contact, req stat
 	for _, h := range best.Reply.Hosts {
 		c.Learn(h.Name, h.Address)
 	}
-	if c.prefer(); best.Reply.Is(api.ConditionAvailable) {
+	c.prefer()
+	if best.Reply.Is(api.ConditionAvailable) {
 		c.prefer(best.From)
 		c.pin.take(best.Reply)
 	}

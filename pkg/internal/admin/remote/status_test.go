@@ -8,7 +8,8 @@ import (
 )
 
 func answerOf(lineage api.ID, available bool) (a answer) {
-	if a.Reply.Lineage = lineage; available {
+	a.Reply.Lineage = lineage
+	if available {
 		a.Reply.Conditions = []api.Condition{{Type: api.ConditionAvailable, Status: api.True}}
 	}
 	return a

@@ -49,7 +49,8 @@ func withMoves(o view.Observation, moved []api.Node) (view.Observation, error) {
 // inferNodes repairs a config that has lost track of the nodes, and returns those that it did not name.
 // Going by such a config, the cluster would shrink, and hosts that could form a quorum would not be fenced.
 func inferNodes(ctx context.Context, o view.Observation) (d state.ClusterState, unnamed []string) {
-	if d = o.State; !d.Unconfirmed() {
+	d = o.State
+	if !d.Unconfirmed() {
 		return d, nil
 	}
 	found, err := replicas.OfNodes(ctx, status.Of(o), nil, nil)
@@ -66,7 +67,8 @@ func inferNodes(ctx context.Context, o view.Observation) (d state.ClusterState, 
 			if m, member := o.MemberOn(name); member {
 				address = m.Address
 			}
-			if node = (api.Node{Name: name}); len(cfg.MachineNetworks) == 0 {
+			node = (api.Node{Name: name})
+			if len(cfg.MachineNetworks) == 0 {
 				node.Address = address
 			}
 			e := d.Enrolment(name)

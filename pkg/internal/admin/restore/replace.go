@@ -23,7 +23,8 @@ type ReplaceOptions struct {
 
 // approve reports whether the plan may be carried out.
 func (o ReplaceOptions) approve(p Plan) (bool, error) {
-	if o.Review(p); o.DryRun || o.Confirm == nil {
+	o.Review(p)
+	if o.DryRun || o.Confirm == nil {
 		return !o.DryRun, nil
 	}
 	err := o.Confirm(p.Before.State.Config.Name)

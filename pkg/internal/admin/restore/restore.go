@@ -47,7 +47,8 @@ func Restore(ctx context.Context, c *admin.Cluster, opts Options) (Result, error
 	if opts.From == snapshot.Stdin && opts.Confirm != nil && !opts.DryRun {
 		return Result{}, fail.Invalid.Errorf("standard input holds the snapshot, and so cannot confirm the restore; pass --yes, or --dry-run")
 	}
-	if warnOfUnnamedNodes(c, p); err != nil {
+	warnOfUnnamedNodes(c, p)
+	if err != nil {
 		return Result{}, err
 	}
 	cfg := p.Before.State.Config
@@ -62,7 +63,8 @@ func Restore(ctx context.Context, c *admin.Cluster, opts Options) (Result, error
 	}
 	update, finish := c.Report.Transfer("Sending to " + p.Restore.Host)
 	err = p.stage(ctx, snapshot.Reader(), update)
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return Result{}, err
 	}
 	id, err := replace(ctx, c, &p)
@@ -131,7 +133,8 @@ type RecoverOptions struct {
 func Recover(ctx context.Context, c *admin.Cluster, opts RecoverOptions) (api.ID, error) {
 	p, err := planRecovery(ctx, c.Agents, opts.Hosts)
 	warnOfUnnamedNodes(c, p)
-	if opts.Compared(p.Positions); err != nil {
+	opts.Compared(p.Positions)
+	if err != nil {
 		return 0, err
 	}
 	if !opts.IgnoreBackups {

@@ -40,7 +40,8 @@ func Convert(ctx context.Context, t admin.Target, opts ConvertOptions) (Converte
 	var finish func()
 	conversion.Progress, finish = t.Report.Transfer("Converting")
 	converted, err := conversion.Write(ctx, opened)
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return Converted{}, err
 	}
 	if opened.Downgrading {

@@ -93,7 +93,8 @@ func SaveFrom(ctx context.Context, t admin.Target, endpoint Endpoint, cluster st
 func save(ctx context.Context, t admin.Target, access backup.Access, member netip.AddrPort, opts SaveOptions, settings backup.Options) (*Saved, error) {
 	neighbours, quota := LocalNeighbours(t)
 	settings.Neighbours, settings.Quota = append(settings.Neighbours, neighbours...), cmp.Or(settings.Quota, quota)
-	if settings.Reason = catalog.Manual; opts.Job {
+	settings.Reason = catalog.Manual
+	if opts.Job {
 		settings.Reason = catalog.Job
 	}
 	settings.Policy = catalog.Policy{For: settings.Reason, Keep: opts.Keep, Daily: opts.KeepDaily, Weekly: opts.KeepWeekly}
@@ -101,7 +102,8 @@ func save(ctx context.Context, t admin.Target, access backup.Access, member neti
 	var finish func()
 	settings.Progress, finish = t.Report.Transfer("Saving")
 	info, err := backup.Save(ctx, access.From(member), settings)
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return nil, err
 	}
 	for _, location := range info.MisdatedOthers {

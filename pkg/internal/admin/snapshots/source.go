@@ -115,7 +115,8 @@ func read(t admin.Target, opts snapshot.OpenOptions, open func(snapshot.OpenOpti
 	var finish func()
 	opts.Progress, finish = t.Report.Transfer("Verifying")
 	s, err := open(opts)
-	if finish(); err != nil {
+	finish()
+	if err != nil {
 		return nil, err
 	}
 	switch s.HashProblem {

@@ -180,11 +180,13 @@ func (s *Stores) Browse(ctx context.Context) (all []Shelved, _ error) {
 		}
 		found := Shelved{Library: library, Name: origin.Cluster}
 		if s.opts.Cluster != "" && s.opts.Cluster != name {
-			if found.Chosen = library.LineageOf(s.opts.ID()); found.Chosen == 0 {
+			found.Chosen = library.LineageOf(s.opts.ID())
+			if found.Chosen == 0 {
 				continue
 			}
 		}
-		if all = append(all, found); library.Unlisted != nil {
+		all = append(all, found)
+		if library.Unlisted != nil {
 			s.Report.Warn(fmt.Sprintf("only the nodes' stores are read: %v", library.Unlisted))
 		}
 	}
