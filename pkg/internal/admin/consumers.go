@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/admin/remote"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/render"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -115,9 +116,11 @@ func (c *Cluster) ChangeRevoking(ctx context.Context, before view.Observation, r
 	if len(inUse) == 0 || consent || request.DryRun {
 		return c.Agents.Change(ctx, request)
 	}
-	// The cluster's own refusal comes first, since --yes would not get past that.
+	// The cluster's own refusal comes first, since --yes would not get past that. A timeout would, if it passes by itself.
 	request.DryRun = true
-	if reply, err := c.Agents.Change(ctx, request); err != nil || !reply.Changed {
+	reply, err := c.Agents.ChangeWith(ctx, request, remote.Patience{})
+	passes := fail.Locked.Is(err) && remote.TimeLeft(ctx, 0) > 0
+	if !passes && !reply.Changed {
 		return reply, err
 	}
 	return state.ChangeReply{}, fail.Unsafe.Errorf("nothing was changed, because that would cut off %s; move them to another host or certificate, or pass --yes", strings.Join(inUse, ", "))

@@ -52,6 +52,9 @@ func TestLeave(t *testing.T) {
 		client.Name = state.OwnClientName
 		c.Do(func(w *admintest.World) { w.Host("cp-1").Clients = []state.Client{client} })
 		c.Fails(leave(c, LeaveOptions{Host: "cp-3"}), fail.Unsafe, "would cut off kube-apiserver", "--yes")
+		c.Do(func(w *admintest.World) { w.Refusal = fail.Locked.Errorf("cp-2 is cordoned") })
+		c.Takes(0, func() { c.Fails(leave(c, LeaveOptions{Host: "cp-3"}), fail.Unsafe, "--yes") })
+		c.Do(func(w *admintest.World) { w.Refusal = nil })
 		c.Did()
 		c.After(time.Second, remove)
 		c.Must(leave(c, LeaveOptions{Host: "cp-3", Yes: true}))
