@@ -12,7 +12,8 @@ func TestLeaveWithATimeoutOutlastsTheRestartsOfANewRoot(t *testing.T) {
 	c := e2e.Installed(t, e2e.WithReplicas)
 	c.Run("certs", "rotate", "--root", "--yes")
 	c.Expect(c.Etcdpivot(c.Ctx, "leave", "cp-3", "--timeout", "5m"), 0, "cp-3 has left")
-	c.HasMembers("cp-1", "cp-2")
+	// The new root has cut the sandbox's own etcdctl off.
+	c.Until("two members are left", func(s api.Status) bool { return len(s.Members) == 2 })
 }
 
 func TestLeaveWaitsForACordonOnlyUntilItsTimeout(t *testing.T) {
