@@ -33,8 +33,8 @@ func cordonCommand() *cobra.Command {
 	output := newResultFlag()
 	return clusterCommand(&cobra.Command{
 		Use:   "cordon [NAME]",
-		Short: "Take the reboot lock, and return when the node can be switched off",
-		Long: "Take the reboot lock, and return when the node can be switched off. NAME defaults to this host.\n" +
+		Short: "Take the lock for a reboot, and return when the node can be switched off",
+		Long: "Take the lock for a reboot, and return when the node can be switched off. NAME defaults to this host.\n" +
 			"It exits 0 once leadership and clients have moved, and 3 with the reason if the cluster cannot spare the node.",
 		Example: "  sudo etcdpivot cordon --timeout 30m && sudo reboot",
 		Args:    optionalHost,
@@ -54,8 +54,8 @@ func uncordonCommand() *cobra.Command {
 	output := newResultFlag()
 	return clusterCommand(&cobra.Command{
 		Use:   "uncordon [NAME]",
-		Short: "Give the reboot lock back, and return when the node serves again",
-		Long: "Give the reboot lock back, and return when the node serves again. NAME defaults to this host.\n" +
+		Short: "Give the cordon back, and return when the node serves again",
+		Long: "Give the cordon back, and return when the node serves again. NAME defaults to this host.\n" +
 			"If the node does not serve in time, it exits 1 with the reason. The lock is given back all the same.",
 		Example: "  sudo etcdpivot uncordon --timeout 10m",
 		Args:    optionalHost,

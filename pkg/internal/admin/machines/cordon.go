@@ -24,7 +24,7 @@ const (
 	startPatience = 2 * time.Minute
 )
 
-// CordonOptions ask for the reboot lock.
+// CordonOptions ask for the cordon.
 type CordonOptions struct {
 	// Host is the bundle's own if it is empty.
 	Host string
@@ -33,7 +33,7 @@ type CordonOptions struct {
 	Patience time.Duration
 }
 
-// Cordoned is the reboot lock of a host after Cordon or Uncordon.
+// Cordoned is the cordon of a host after Cordon or Uncordon.
 type Cordoned struct {
 	// Changed is false if the host had the lock already, or had none to give back.
 	Changed bool      `json:"changed"`

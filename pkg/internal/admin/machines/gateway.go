@@ -2,8 +2,6 @@ package machines
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -79,15 +77,6 @@ func (h hostCordon) Take(ctx context.Context, ttl time.Duration) (until time.Tim
 
 // Release waits until the member serves again, so that the next command of a script finds the cluster whole.
 func (h hostCordon) Release(ctx context.Context) error {
-	if _, err := Uncordon(ctx, h.cluster, h.host, uncordonPatience); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, uncordonPatience)
-	defer cancel()
-	out := func(m api.MemberStatus) bool { return m.Name == h.host && m.Role == api.RoleVoter && !m.Serving }
-	back := func(s api.Status) bool { return !slices.ContainsFunc(s.Members, out) }
-	if _, err := h.cluster.Agents.Await(ctx, back, func(string) {}); err != nil {
-		h.cluster.Report.Warn(fmt.Sprintf(`%s does not serve again yet; "etcdpivot status" shows why.`, h.host))
-	}
-	return nil
+	_, err := Uncordon(ctx, h.cluster, h.host, uncordonPatience)
+	return err
 }

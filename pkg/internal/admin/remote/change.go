@@ -110,6 +110,21 @@ func (w *changeWait) goesOnAfter(ctx context.Context, err error) bool {
 	return fail.Failed.Is(err) && waited < w.Outage && ctx.Err() == nil
 }
 
+// OutlastElection waits, if the command has a timeout, while the voters are starting or electing a leader.
+// Any other trouble is left for the next call to report.
+func (c *Cluster) OutlastElection(ctx context.Context) error {
+	if TimeLeft(ctx, 0) <= 0 {
+		return nil
+	}
+	say := func(reason error) { c.Progress("Waiting: " + reason.Error()) }
+	return wake.UntilSaying(ctx, changeInterval, say, func() error {
+		if _, err := c.findLeader(ctx); fail.NotYet.Is(err) || ctx.Err() != nil {
+			return err
+		}
+		return nil
+	})
+}
+
 // findLeader fails with fail.NotYet during an election, and with errOutage if too few voters are left for one.
 func (c *Cluster) findLeader(ctx context.Context) (api.MemberStatus, error) {
 	status, err := c.Status(ctx)

@@ -70,6 +70,19 @@ func TestATimeoutOutlastsWhatPassesByItself(t *testing.T) {
 	}
 }
 
+func TestAReadWithATimeoutOutlastsAnElection(t *testing.T) {
+	admintest.Run(t, "it ends in time", func(c *admintest.Cluster) {
+		c.Do(func(w *admintest.World) { w.LoseQuorum("cp-1") })
+		c.Takes(0, func() { c.Must(c.Admin().Agents.OutlastElection(c.Context())) })
+		c.After(mended, mend)
+		c.Takes(mended, func() { c.Must(c.Admin().Agents.OutlastElection(c.Timeout(5 * time.Minute))) })
+	})
+	admintest.Run(t, "a lost quorum is no election", func(c *admintest.Cluster) {
+		c.Do(func(w *admintest.World) { w.LoseQuorum("cp-2", "cp-3") })
+		c.Takes(0, func() { c.Must(c.Admin().Agents.OutlastElection(c.Timeout(time.Hour))) })
+	})
+}
+
 func TestATimeoutDoesNotWaitForAPerson(t *testing.T) {
 	admintest.Run(t, "an unsafe change", func(c *admintest.Cluster) {
 		c.Do(refusing(fail.Unsafe.Errorf("cp-3 is dead")))

@@ -42,6 +42,9 @@ type Saved struct {
 
 // Save takes a snapshot from a follower.
 func Save(ctx context.Context, c *admin.Cluster, opts SaveOptions) (*Saved, error) {
+	if err := c.Agents.OutlastElection(ctx); err != nil {
+		return nil, err
+	}
 	// The running config decides, because the bundle's may lack recipients that were added since.
 	o, err := c.Agents.Observe(ctx)
 	if err != nil {
