@@ -5,12 +5,12 @@ var (
 	NoSpace = declare(Kind{
 		Code: "NoSpace", Alert: "EtcdpivotNoSpace", Passes: true,
 		Cause: "The database has reached its quota, so etcd refuses writes. etcdpivot compacts, defragments and lifts the alarm.",
-		Cure:  `wait for the repair, and if it lasts, read "Waiting for" in "etcdpivot status"`,
+		Cure:  `wait for the repair; if it takes over a few minutes, read what it waits for in "etcdpivot status"`,
 	})
 	QuotaFull = declare(Kind{
 		Code: "QuotaFull", Alert: "EtcdpivotNoSpace",
 		Cause: "Live data fills the quota, so no repair can free room.",
-		Cure:  `raise storage.quota with "etcdpivot apply", or delete keys`,
+		Cure:  `raise storage.quota with "etcdpivot apply", or delete keys; see "Quota full" in docs/operate/operations.md`,
 	})
 	MaintenanceOff = declare(Kind{
 		Code: "MaintenanceOff", Alert: "EtcdpivotNoSpace",
@@ -19,8 +19,9 @@ var (
 	})
 	PauseNeeded = declare(Kind{
 		Code: "PauseNeeded", Alert: "EtcdpivotNoSpace",
-		Cause: "The repair must take a member out of service, and the other voters are no quorum.",
-		Cure:  `accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota`,
+		Cause: "The repair must take a member out of service, and too few voters would remain.",
+		Cure: `accept a pause with "etcdpivot defrag --yes", or with --yes on an apply that raises storage.quota; ` +
+			`see "Quota full with a node dead" in docs/operate/operations.md`,
 	})
 	QuotaNearlyFull = declare(Kind{
 		Code: "QuotaNearlyFull", Alert: "EtcdpivotQuotaNearlyFull",

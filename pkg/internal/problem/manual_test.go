@@ -72,6 +72,9 @@ func TestTheRunbookHasTheProblemsOfEveryAlert(t *testing.T) {
 			t.Errorf("no problem belongs to the alert %s", match[1])
 		}
 		fmt.Fprintf(&runbook, "\n### %s\n", match[1])
+		if len(kinds) > 1 {
+			runbook.WriteString("\nRun `etcdpivot status` on a node, and find its code here.\n")
+		}
 		for _, k := range kinds {
 			fmt.Fprintf(&runbook, "\n`%s`: %s\n**Cure:** %s.\n", k.Code, k.Cause, cureInMarkdown(k))
 		}

@@ -25,7 +25,7 @@ var (
 	AgentStopped = declare(Kind{
 		Code: "AgentStopped", Alert: "EtcdpivotDegraded",
 		Cause: "The machine is up, but etcdpivot does not run on it.",
-		Cure:  "start etcdpivot's pod or unit on {HOST}, and read its log if it stops again",
+		Cure:  "start etcdpivot's pod or unit on {HOST}, and read the agent's log if it stops again",
 	})
 	HostUnresponsive = declare(Kind{
 		Code: "HostUnresponsive", Alert: "EtcdpivotDegraded",
@@ -35,7 +35,7 @@ var (
 	MemberStarting = declare(Kind{
 		Code: "MemberStarting", Alert: "EtcdpivotDegraded", Passes: true,
 		Cause: "The member is starting or catching up. With a large database that takes minutes.",
-		Cure:  "wait; if it makes no progress, read the log of etcdpivot on {HOST}",
+		Cure:  "wait; if it makes no progress, read the agent's log on {HOST}",
 	})
 	MemberCutOff = declare(Kind{
 		Code: "MemberCutOff", Alert: "EtcdpivotDegraded",
@@ -65,7 +65,7 @@ var (
 	MemberCrashes = declare(Kind{
 		Code: "MemberCrashes", Alert: "EtcdpivotDegraded",
 		Cause: "The member keeps dying.",
-		Cure:  "read its log, and if its data is to blame, run on that host: etcdpivot set-aside {LABEL}",
+		Cure:  "read the agent's log, and if the data is to blame, run on that host: etcdpivot set-aside {LABEL}",
 	})
 	NodeMissing = declare(Kind{
 		Code: "NodeMissing", Alert: "EtcdpivotDegraded",

@@ -5,7 +5,7 @@ var (
 	InstallUnfinished = declare(Kind{
 		Code: "InstallUnfinished", Alert: "EtcdpivotInstallStuck", Passes: true,
 		Cause: "The install has not reached `Complete`. It usually waits for a node, or for a kubeconfig.",
-		Cure:  `read "Waiting for" in "etcdpivot status", and keep the bootstrap host until the install is complete`,
+		Cure:  `read what it waits for in "etcdpivot status", and keep the bootstrap host until the install is complete`,
 	})
 	HandOverHeld = declare(Kind{
 		Code: "HandOverHeld", Alert: "EtcdpivotInstallStuck",
@@ -25,7 +25,7 @@ var (
 	Outdated = declare(Kind{
 		Code: "Outdated", Alert: "EtcdpivotRolloutStuck", Passes: true,
 		Cause: "A rollout or a change of the members has not ended. It may wait for a member, a cordon, a snapshot or an alarm.",
-		Cure:  `if this lasts, read "Waiting for" in "etcdpivot status"`,
+		Cure:  `if this lasts, read what it waits for in "etcdpivot status"`,
 	})
 	Adopting = declare(Kind{
 		Code: "Adopting", Alert: "EtcdpivotRolloutStuck",

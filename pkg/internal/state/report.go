@@ -60,7 +60,7 @@ type Report struct {
 	LinkFaults []LinkFault `json:"linkFaults,omitempty"`
 }
 
-// AddProblem notes one of the host's problems.
+// AddProblem notes one of the host's problems. Status shows it as a warning, and no condition changes.
 func (r *Report) AddProblem(p problem.Problem) {
 	r.Problems, r.Notes = append(r.Problems, p.Finding("", api.SeverityWarning)), append(r.Notes, p.Error())
 }

@@ -108,7 +108,10 @@ func (r Request) MarshalJSON() ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-// UnmarshalJSON reads the operations that are registered.
+// envelopeFields are all that a request may have beside its operations. The previous release also sends "needs".
+var envelopeFields = []string{"mayPause", "mayShrink", "dryRun", "understands", "needs"}
+
+// UnmarshalJSON refuses an operation of a later release, which would otherwise seem to have been done.
 func (r *Request) UnmarshalJSON(text []byte) error {
 	var fields map[string]json.RawMessage
 	var e envelope
@@ -123,6 +126,12 @@ func (r *Request) UnmarshalJSON(text []byte) error {
 				return fmt.Errorf("%s: %w", known.field, err)
 			}
 			r.Operations = append(r.Operations, op)
+			delete(fields, known.field)
+		}
+	}
+	for field := range fields {
+		if !slices.Contains(envelopeFields, field) {
+			return fmt.Errorf("the leader's etcdpivot does not know the operation %q; finish the upgrade first", field)
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -61,6 +62,13 @@ func TestEveryOperationArrivesAlone(t *testing.T) {
 		if err != nil || len(got.Operations) != 1 || reflect.TypeOf(got.Operations[0]) != known.of {
 			t.Errorf("%s is sent as %s, and arrives as %+v: %v", known.of, text, got, err)
 		}
+	}
+}
+
+func TestAnUnknownOperationIsRefused(t *testing.T) {
+	var r Request
+	if err := json.Unmarshal([]byte(`{"defrag": true, "pause": "1h"}`), &r); err == nil || !strings.Contains(err.Error(), `"pause"`) {
+		t.Errorf("it was read as %+v: %v", r, err)
 	}
 }
 
