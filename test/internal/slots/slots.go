@@ -11,6 +11,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
 )
@@ -38,7 +39,7 @@ func Take(t testing.TB, need Need) {
 		return
 	}
 	dir := filepath.Join(programs.Root(), "bin", "test", "slots")
-	cores := runtime.NumCPU()
+	cores, began := runtime.NumCPU(), time.Now()
 	// Beyond one kube-apiserver for each core, members are starved into elections. This slot comes first, so that a
 	// test that waits for it keeps no other test from starting.
 	pool{dir: filepath.Join(dir, "apiservers"), size: cores}.take(t, need.apiServers)
@@ -50,6 +51,10 @@ func Take(t testing.TB, need Need) {
 		defer line.Close()
 	}
 	clusters.take(t, need.clusters)
+	// The time that "go test" prints for a test includes this.
+	if waited := time.Since(began); waited > time.Second {
+		t.Logf("The test waited %s for a slot.", waited.Round(time.Second))
+	}
 	holders.Store(t.Name(), true)
 	t.Cleanup(func() { holders.Delete(t.Name()) })
 }
