@@ -83,5 +83,5 @@ func TestNodeWithASlowClockJoins(t *testing.T) {
 	c.Must(c.Resume(c.Ctx))
 	c.Healthy()
 	c.Says("its clock is 10m0s")
-	c.Expect(c.Etcdpivot(c.Ctx, "doctor"), 0, "the clock of cp-2 is 10m0s behind", "cure: run a time service")
+	c.Expect(c.Etcdpivot(c.Ctx, "doctor"), 0, "the clock of cp-2 is 10m0s behind", "cure: set the clock, and run a time service")
 }

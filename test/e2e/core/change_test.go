@@ -47,7 +47,7 @@ func TestHealthyNodeIsReplacedByAddingFirst(t *testing.T) {
 		t.Fatalf("the dry run: %+v", dry)
 	}
 	e2e.Equal(t, "config version after the dry run", c.Healthy().ResourceVersion, before.ResourceVersion)
-	c.Expect(c.On("cp-2", "apply", "--config", c.Edited(c.NodesNamed(2, 3, 4))), 3, "takes the admin bundle")
+	c.Expect(c.On("cp-2", "apply", "--config", c.Edited(c.NodesNamed(2, 3, 4))), 3, "requires the admin bundle")
 
 	// One connection is made with the certificate that cp-1 issued to its kube-apiserver, the others with its own.
 	cfg := e2e.TLSConfig(t, filepath.Join(old.Assets(), "pki", "apiserver-client.crt"), filepath.Join(old.Assets(), "pki", "apiserver-client.key"))

@@ -88,7 +88,7 @@ func TestCommandsForScriptsAndOnCall(t *testing.T) {
 	c.Until("it is missed", func(s api.Status) bool { return s.Is(api.ConditionDegraded) && s.Is(api.ConditionAvailable) })
 	c.Expect(script(`eval "$("$1" env --assets admin)"; cd /; "$2" put /key `+secret), 0, "OK")
 	// Without --check, another agent may answer from a cache that is a second older than the kill.
-	if status := c.Etcdpivot(c.Ctx, "status", "--check").Stdout; !strings.HasPrefix(status, "Problem: "+dead.Name) || !strings.Contains(status, "\nCure:    Start the host again") {
+	if status := c.Etcdpivot(c.Ctx, "status", "--check").Stdout; !strings.HasPrefix(status, "Problem: "+dead.Name) || !strings.Contains(status, "\nCure:    start etcdpivot's pod or unit on "+dead.Name) {
 		t.Errorf("status says\n%s", status)
 	}
 	doctor := script(`"$1" doctor --assets admin --support-archive support.tar.gz`)

@@ -81,7 +81,7 @@ func TestRecoverAfterTheOnlyVoterIsLost(t *testing.T) {
 	c.Must(c.Host("cp-1").Start())
 	c.Says("promoting cp-1 alone would make two voters")
 	c.Must(c.Bootstrap().Kill())
-	c.Says("no quorum", "etcd-bootstrap does not answer", "bring back 1 with its data", "Lost quorum")
+	c.Says("no quorum", "etcd-bootstrap does not answer", "1 of 1 voters", "bring back the voters that are down, with their data", "Lost quorum")
 
 	// For all that cp-1 knows, the other two have been promoted since it last heard of the cluster.
 	c.Expect(c.Etcdpivot(c.Ctx, "recover", "--lost", api.BootstrapName, "--yes"), 3, "cp-2, cp-3 cannot be reached")
