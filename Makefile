@@ -39,6 +39,8 @@ test:
 test-unit:
 	go test -short $$(go list ./pkg/... | grep -v /pkg/sandbox)
 
+# By default each test binary would sleep for a second as it exits.
+test-race: export GORACE = atexit_sleep_ms=0
 test-race:
 	CGO_ENABLED=1 $(TEST) -race -short ./pkg/...
 
