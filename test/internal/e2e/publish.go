@@ -103,7 +103,7 @@ func (p published) RestartControllers() {
 	c.Must(c.StartKubernetes(c.Ctx))
 	c.Eventually(func() error {
 		if _, err := p.Endpoints.Get(c.Ctx, orphan.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			return errors.Join(err, errors.New("Endpoints without a Service were not deleted"))
+			return errors.Join(err, errors.New("the Endpoints without a Service were not deleted"))
 		}
 		return nil
 	})
