@@ -85,17 +85,15 @@ sim:
 fuzz:
 	hack/fuzz.sh
 
-# golangci-lint caches findings with their paths, so a cache shared between checkouts reports another's files.
-lint lint-outside: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint:
 	go vet -tags heavy,dist ./...
 	go vet -tags faults ./pkg/internal/platform/fault
-	"$$(hack/tool.sh golangci-lint)" run
+	hack/lint.sh .
 
 lint-outside:
 	go vet -C test/outside .
 	go vet -C hack/sbom .
-	lint="$$(hack/tool.sh golangci-lint)" && (cd test/outside && "$$lint" run) && (cd hack/sbom && "$$lint" run)
+	hack/lint.sh test/outside hack/sbom
 
 image: build
 	bin/etcdpivot image save --out bin/etcdpivot.tar
