@@ -62,6 +62,7 @@ func onHost(t *testing.T, story func(t *testing.T, h *host, old *pod)) {
 	h := &host{manifests: t.TempDir()}
 	health := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if p := h.running.Load(); p == nil || p.unready.Load() {
+			w.Header().Set(CauseHeader, "no quorum")
 			http.Error(w, "no quorum; set the data aside", http.StatusServiceUnavailable)
 		}
 	}))
