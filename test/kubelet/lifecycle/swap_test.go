@@ -49,7 +49,7 @@ func TestUnitsAreAdoptedAndEjected(t *testing.T) {
 	if status, err := kubelet.StatusOn(order[0]); err != nil || !kubelet.MemberOf(status, order[2].Name).Stock || kubelet.MemberOf(status, order[1].Name).Stock || status.Is(api.ConditionDegraded) {
 		t.Fatalf("with %s still stock the status is %+v (%v)", order[2].Name, status, err)
 	}
-	kubelet.Exits(t, order[0], 0, "etcdpivot status", "leader (stock)", `Cure:    Run "etcdpivot install"`)
+	kubelet.Exits(t, order[0], 0, "etcdpivot status", "leader (stock)", `Cure:    run "etcdpivot install"`)
 	kubelet.Exits(t, order[0], 0, "etcdpivot doctor", `cure: run "etcdpivot install"`)
 	kubelet.Exits(t, order[2], 0, "etcdpivot doctor --assets bundle", "takes over from stock etcd")
 	kubelet.Exits(t, order[0], 0, kubelet.TakeOver)
