@@ -268,7 +268,7 @@ func TestSwapOfAGatewayGoesOnAfterAKill(t *testing.T) {
 		m.Run("sh", "-ec", "install new/etcdpivot /usr/local/bin/etcdpivot; systemctl restart etcdpivot")
 		kubelet.AwaitHealthy(t, m)
 	}
-	kubelet.Exits(t, m, 0, "etcdpivot status; "+replace+" --dry-run", "cp-2: its gateway is outdated", "would be replaced")
+	kubelet.Exits(t, m, 0, "etcdpivot status; "+replace+" --dry-run", "cp-1, cp-2, cp-3: its gateway is outdated", "would be replaced")
 	kubelet.Exits(t, other, 3, replace, "no kube-apiserver", "--yes")
 	other.Run("systemctl", "stop", "etcdpivot")
 	kubelet.Exits(t, m, 3, replace, "cp-3")
