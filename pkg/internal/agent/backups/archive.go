@@ -83,7 +83,7 @@ func (a *Archive) archive(ctx context.Context) error {
 	if err := a.CheckShared(ctx, a.Host.State().Config.Backup.Dir()); err != nil {
 		return err
 	}
-	helper, err := spawn(ctx, a.helper.log)
+	helper, err := process.SpawnSideJob(ctx, a.helper.log)
 	if err != nil {
 		return err
 	}

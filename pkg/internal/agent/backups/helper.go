@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -43,11 +42,6 @@ type lease struct {
 	*process.Process
 	calls int
 	idle  *time.Timer
-}
-
-// spawn keeps the proxy settings, since S3 may need them.
-func spawn(ctx context.Context, log io.Writer) (*process.Process, error) {
-	return process.SpawnWith(ctx, log, os.Environ())
 }
 
 // with runs a call that only reads. It does not wait for a process that is stuck, and gives the next call another.
@@ -98,7 +92,7 @@ func (h *helper) spawnFor(ctx context.Context, store string) (*process.Process, 
 	if len(h.killed) >= maxStuck {
 		return nil, errStuck
 	}
-	return spawn(ctx, h.log)
+	return process.SpawnSideJob(ctx, h.log)
 }
 
 func (h *helper) kill(p *process.Process) {

@@ -46,7 +46,7 @@ func (t *Trimmer) Run(ctx context.Context) {
 			if work, due := aside.Trimming(t.Store.State().Replaced); due && !tried[work] {
 				tried[work] = true
 				fault.Point("trimming")
-				_, err := process.CallIsolated(ctx, t.Log, process.Trim, work)
+				_, err := process.CallSideJob(ctx, t.Log, process.Trim, work)
 				logFailure(aside, err)
 			}
 		}

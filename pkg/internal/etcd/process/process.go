@@ -31,6 +31,9 @@ const Command = "run-member"
 // LogFormatVar is the environment variable with the format that a child process logs in until SetLogFormat.
 const LogFormatVar = "ETCDPIVOT_MEMBER_LOG_FORMAT"
 
+// SideJobVar is set in the environment of a process that must yield to the member.
+const SideJobVar = "ETCDPIVOT_SIDE_JOB"
+
 // Process is the agent's handle on a member process.
 type Process struct {
 	rpc.Conn
@@ -42,11 +45,15 @@ type Process struct {
 // Spawn starts an idle member process, whose log goes to log.
 func Spawn(ctx context.Context, log io.Writer) (*Process, error) {
 	// etcd's peer transport honours proxy variables, and raft must never go through a proxy.
-	return SpawnWith(ctx, log, self.EnvironWithoutProxy())
+	return spawn(ctx, log, self.EnvironWithoutProxy())
 }
 
-// SpawnWith is Spawn with that environment.
-func SpawnWith(ctx context.Context, log io.Writer, env []string) (*Process, error) {
+// SpawnSideJob starts a process for work that no repair waits for. It keeps the proxy settings, since S3 may need them.
+func SpawnSideJob(ctx context.Context, log io.Writer) (*Process, error) {
+	return spawn(ctx, log, append(os.Environ(), SideJobVar+"=true"))
+}
+
+func spawn(ctx context.Context, log io.Writer, env []string) (*Process, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
@@ -110,8 +117,19 @@ func run(cmd *exec.Cmd, log io.Writer, started chan<- error) error {
 var ErrInterrupted = errors.New("the work was interrupted")
 
 // CallIsolated makes one call to a new process, for work that can crash on damaged data.
-func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
-	p, err := Spawn(ctx, log)
+func CallIsolated[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (Reply, error) {
+	return callIn(ctx, Spawn, log, m, req)
+}
+
+// CallSideJob is CallIsolated in a process that yields to the member.
+func CallSideJob[Req, Reply any](ctx context.Context, log io.Writer, m rpc.Method[Req, Reply], req Req) (Reply, error) {
+	return callIn(ctx, SpawnSideJob, log, m, req)
+}
+
+type spawner func(context.Context, io.Writer) (*Process, error)
+
+func callIn[Req, Reply any](ctx context.Context, spawn spawner, log io.Writer, m rpc.Method[Req, Reply], req Req) (reply Reply, err error) {
+	p, err := spawn(ctx, log)
 	if err != nil {
 		return reply, errors.Join(ErrInterrupted, err)
 	}

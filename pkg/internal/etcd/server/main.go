@@ -35,6 +35,7 @@ func Main() error {
 	}
 	logsink.Install(os.Stderr, slog.LevelInfo)
 	logsink.SetFormat(api.LogFormat(os.Getenv(process.LogFormatVar)))
+	takeShare()
 	ctx, exit := context.WithCancelCause(context.Background())
 	server := http.Server{Handler: routes(exit), Protocols: process.PlainHTTP2(), ReadHeaderTimeout: -1}
 	conns := listen.NewQueue(conn.LocalAddr())
