@@ -127,7 +127,7 @@ func (s *Sandbox) apiServer(etcdServers []string) Command {
 		services = "fd96::/112"
 	}
 	etcd, serving := bundle.Dir(s.Client().Assets()), s.servingFiles()
-	return Command{Name: APIServer, Args: []string{
+	return Command{Name: APIServer, Args: append([]string{
 		s.state.Programs.APIServer, "--etcd-servers=" + strings.Join(etcdServers, ","),
 		"--etcd-cafile=" + etcd.CAFile(), "--etcd-certfile=" + etcd.APIServerClient().Cert, "--etcd-keyfile=" + etcd.APIServerClient().Key,
 		"--advertise-address=" + s.apiAddress().Addr().String(), "--bind-address=" + s.apiAddress().Addr().String(),
@@ -135,7 +135,7 @@ func (s *Sandbox) apiServer(etcdServers []string) Command {
 		"--service-account-key-file=" + serving.Cert, "--service-account-signing-key-file=" + serving.Key,
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=" + services,
 		"--token-auth-file=" + s.Path("kube", "tokens.csv"), "--client-ca-file=" + s.Path("kube", "ca.crt"), "--authorization-mode=RBAC",
-	}}
+	}, s.state.APIServerFlags...)}
 }
 
 func (s *Sandbox) applyRBAC(ctx context.Context, client rest.Interface) error {

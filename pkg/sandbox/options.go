@@ -27,6 +27,8 @@ type Options struct {
 	Binary string
 	// KubeBinDir holds kube-apiserver and kube-controller-manager. The default is $KUBE_BIN_DIR, then PATH.
 	KubeBinDir string
+	// APIServerFlags are added to kube-apiserver's own.
+	APIServerFlags []string
 	// NoKube runs no Kubernetes, and so publishes nothing.
 	NoKube bool
 	// Nodes is 1, 3 or 5.

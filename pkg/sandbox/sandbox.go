@@ -39,6 +39,8 @@ type layout struct {
 	Hosts    []placement
 	HoldAt   api.Stage
 	ClientAs string
+	// APIServerFlags are those of the Options.
+	APIServerFlags []string
 	// Gateway and API are the ports on this machine's loopback that lead to them.
 	Gateway, API string
 	// AdminToken and PublisherToken are kube-apiserver's two users.
@@ -62,6 +64,7 @@ func Start(ctx context.Context, opts Options) (*Sandbox, error) {
 		return nil, err
 	}
 	s := &Sandbox{state: layout{Programs: programs, Network: network(opts.IPv6), HoldAt: opts.HoldAt, ClientAs: opts.ClientAs}}
+	s.state.APIServerFlags = opts.APIServerFlags
 	if s.dir, err = claimDir(opts.Dir); err != nil {
 		return nil, err
 	}
