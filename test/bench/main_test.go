@@ -11,7 +11,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net/netip"
 	"os"
 	"sync"
 	"testing"
@@ -22,16 +21,17 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
+	"github.com/etcdpivot/etcdpivot/test/internal/stockcluster"
 )
 
 var runs = flag.Int("runs", 10, "how often to alternate ours and the baseline")
 
-var binary, stockEtcd string
+var binary string
 
 func TestMain(m *testing.M) {
 	var err, stockErr error
 	binary, err = programs.Etcdpivot("plain")
-	stockEtcd, stockErr = programs.Stock("etcd")
+	_, stockErr = programs.Stock("etcd")
 	if err = errors.Join(err, stockErr); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -109,23 +109,8 @@ func (r *rig) retryEach(limit time.Duration, try func(context.Context) error) {
 	}
 }
 
-// awaitServing returns once each host has answered a linearizable read, which a learner refuses.
 func (r *rig) awaitServing(hosts ...*sandbox.Host) {
-	for _, h := range hosts {
-		// gRPC would back off from a port that is still closed.
-		r.retry(func(ctx context.Context) error {
-			conn, err := r.Client().Dial(ctx, "tcp", netip.AddrPortFrom(h.Address(), 2379).String())
-			if err == nil {
-				err = conn.Close()
-			}
-			return err
-		})
-		client := r.etcd(h)
-		r.retry(func(ctx context.Context) error {
-			_, err := client.Get(ctx, "serving")
-			return err
-		})
-	}
+	r.must(stockcluster.AwaitServing(r.ctx, r.Sandbox, hosts...))
 }
 
 func (r *rig) until(done func(api.Status) bool) api.Status {

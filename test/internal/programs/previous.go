@@ -16,7 +16,7 @@ func PreviousRelease() (string, error) {
 		return "", err
 	}
 	dir := filepath.Join(cache, "etcdpivot", "release-"+previousCommit)
-	unlock, err := lock(dir)
+	unlock, err := Lock(dir)
 	if err != nil {
 		return "", err
 	}

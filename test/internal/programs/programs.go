@@ -58,7 +58,7 @@ var builds sync.Map
 func build(module, pkg, name string, flags ...string) (string, error) {
 	path := filepath.Join(Root(), "bin", "test", name)
 	once, _ := builds.LoadOrStore(path, sync.OnceValues(func() (string, error) {
-		unlock, err := lock(path)
+		unlock, err := Lock(path)
 		if err != nil {
 			return "", err
 		}
@@ -78,8 +78,8 @@ func build(module, pkg, name string, flags ...string) (string, error) {
 	return once.(func() (string, error))()
 }
 
-// lock keeps suites that run at the same time from each building what is at that path.
-func lock(path string) (unlock func(), err error) {
+// Lock keeps suites that run at the same time from each building what is at that path.
+func Lock(path string) (unlock func(), err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}
