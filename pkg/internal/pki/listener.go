@@ -74,10 +74,14 @@ type Peer struct {
 	From     netip.Addr
 	Protocol string
 
+	conn net.Conn
 	leaf *x509.Certificate
 	// proven is set after the handshake. crypto/tls has the certificate checked before the client shows that it has the key.
 	proven bool
 }
+
+// Close cuts the connection, without waiting for the other end to read anything.
+func (p *Peer) Close() error { return p.conn.Close() }
 
 // Caller describes it for the audit trail.
 func (p *Peer) Caller() audit.Caller {
@@ -134,7 +138,7 @@ func (l *Listener) acceptLoop() {
 		default:
 			from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
 			handshakes.Go(func() {
-				l.handshake(&trackedConn{Conn: raw, owner: l, peer: &Peer{Addr: raw.RemoteAddr(), From: from.Addr()}})
+				l.handshake(&trackedConn{Conn: raw, owner: l, peer: &Peer{Addr: raw.RemoteAddr(), From: from.Addr(), conn: raw}})
 			})
 		}
 	}

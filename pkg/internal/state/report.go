@@ -117,6 +117,8 @@ type MemberReport struct {
 	// OpenFor is how long its client port has been open, and Clients counts the consumers that are connected to it.
 	OpenFor time.Duration `json:"openFor,omitempty"`
 	Clients int           `json:"clients,omitempty"`
+	// Queue is nil unless large calls are waiting for their turn.
+	Queue *Queue `json:"queue,omitempty"`
 	// DrainedFor is the time until its drain expires, unless the drain is renewed.
 	DrainedFor time.Duration `json:"drainedFor"`
 	// Draining means that its client port has closed, and some clients are still connected.
@@ -148,6 +150,20 @@ type MemberReport struct {
 	// During a migration, StockPeers are the members that are connected to it with a stock certificate, and Turn is the value of TurnKey.
 	StockPeers []api.ID `json:"stockPeers,omitempty"`
 	Turn       string   `json:"turn,omitempty"`
+}
+
+// Queue describes the large calls that wait for admission at a member's client port.
+type Queue struct {
+	// Waiting counts them, and Longest is how long the oldest has waited.
+	Waiting int           `json:"waiting"`
+	Longest time.Duration `json:"longest"`
+	// Work is the kind of call that has waited longest, in the plural, such as "large reads".
+	Work string `json:"work"`
+	// Client names the certificate with the most such calls waiting, and From is its address. Prefix is what the most of
+	// them read or write, if they name a key. All are safe to print.
+	Client string     `json:"client"`
+	From   netip.Addr `json:"from"`
+	Prefix string     `json:"prefix,omitempty"`
 }
 
 // Member is an entry of etcd's membership. It has no name until it has started.

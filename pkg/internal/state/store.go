@@ -101,6 +101,22 @@ func PrintableKey(key string) string {
 	return quoted[1 : len(quoted)-1]
 }
 
+// PrefixOf names a Kubernetes resource, with its group if it has one, or else the first part of the key.
+func PrefixOf(key string) string {
+	parts := strings.SplitAfterN(key, "/", 5)
+	n := 1
+	if parts[0] == "/" {
+		n = 2
+	}
+	if strings.HasPrefix(key, "/registry/") {
+		if n = 3; strings.Contains(parts[2], ".") {
+			n = 4
+		}
+	}
+	prefix := strings.Join(parts[:min(n, len(parts))], "")
+	return PrintableKey(prefix[:min(len(prefix), 100)])
+}
+
 // SetAside is the data that a host has set aside, and the room that it takes.
 type SetAside struct {
 	// Paths are its dated directories, the oldest first.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -21,22 +20,6 @@ const (
 	topPrefixes = 3
 )
 
-// prefixOf names a Kubernetes resource, with its group if it has one, or else the first part of the key.
-func prefixOf(key string) string {
-	parts := strings.SplitAfterN(key, "/", 5)
-	n := 1
-	if parts[0] == "/" {
-		n = 2
-	}
-	if strings.HasPrefix(key, "/registry/") {
-		if n = 3; strings.Contains(parts[2], ".") {
-			n = 4
-		}
-	}
-	prefix := strings.Join(parts[:min(n, len(parts))], "")
-	return state.PrintableKey(prefix[:min(len(prefix), 100)])
-}
-
 // usage sums every revision, since history holds space too.
 func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, error) {
 	ctx, cancel := m.beginScan(ctx)
@@ -45,7 +28,7 @@ func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, er
 	defer view.Close()
 	sums := map[string]state.PrefixUsage{}
 	err := view.Stored(ctx, -1, view.Newest, func(r scan.Record) {
-		prefix := prefixOf(string(r.Key()))
+		prefix := state.PrefixOf(string(r.Key()))
 		if _, known := sums[prefix]; !known && len(sums) >= maxPrefixes {
 			prefix = "other keys"
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"iter"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -78,34 +79,69 @@ func RevisionKey(main int64) []byte {
 // ErrUnreadable is in the error for a database whose pages are damaged.
 var ErrUnreadable = errors.New("the database is unreadable")
 
-// Stored visits the records of the revisions after one and up to another, in order.
-func (v View) Stored(ctx context.Context, after, upTo int64, visit func(Record)) (err error) {
-	// Damaged pages must not end the member, which may be able to serve everything else.
+// Read calls read with a view, which it then closes.
+func Read(etcd Store, read func(View) error) error {
+	return guard(func() error {
+		view := Open(etcd)
+		defer view.Close()
+		return read(view)
+	})
+}
+
+// guard keeps damaged pages from ending the member, which may be able to serve everything else.
+func guard(read func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("%w: %v", ErrUnreadable, cause)
 		}
 	}()
-	from, end := RevisionKey(max(after+1, 0)), RevisionKey(upTo+1)
-	// etcd puts its buffered writes into every page, ahead of older records. A page of one shows where they begin.
-	first, _ := v.UnsafeRange(schema.Key, from, end, 1)
-	if len(first) == 0 {
-		return ctx.Err()
-	}
-	pace := pacer{since: time.Now()}
-	for _, span := range [][2][]byte{{from, first[0]}, {first[0], end}} {
-		for page := v.page(span[0], span[1]); len(page) > 0; page = v.page(append(slices.Clip(page[len(page)-1].At), 0), span[1]) {
-			for _, r := range page {
-				visit(r)
-				pace.did(len(r.Data))
+	return read()
+}
+
+// Stored visits the records of the revisions after one and up to another, in order. It pauses for other work.
+func (v View) Stored(ctx context.Context, after, upTo int64, visit func(Record)) error {
+	return guard(func() error {
+		pace, visited := pacer{since: time.Now()}, 0
+		for r := range v.Records(after, upTo) {
+			visit(r)
+			pace.did(len(r.Data))
+			if visited++; visited%pageRecords == 0 && ctx.Err() != nil {
+				break
 			}
-			if err := ctx.Err(); err != nil {
-				return err
+		}
+		return ctx.Err()
+	})
+}
+
+// Records yields the same records as Stored, without a pause. Use it inside Read, which catches damaged pages.
+func (v View) Records(after, upTo int64) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		from, end := RevisionKey(max(after+1, 0)), RevisionKey(upTo+1)
+		// etcd puts its buffered writes into every page, ahead of older records. A page of one shows where they begin.
+		first, _ := v.UnsafeRange(schema.Key, from, end, 1)
+		if len(first) == 0 {
+			return
+		}
+		for _, span := range [][2][]byte{{from, first[0]}, {first[0], end}} {
+			for page := v.page(span[0], span[1]); len(page) > 0; page = v.page(append(slices.Clip(page[len(page)-1].At), 0), span[1]) {
+				for _, r := range page {
+					if !yield(r) {
+						return
+					}
+				}
 			}
 		}
 	}
-	return nil
+}
+
+// FirstPut returns the record of the revision's first change, if that is a put and is still stored.
+func (v View) FirstPut(revision int64) (Record, bool) {
+	keys, values := v.UnsafeRange(schema.Key, RevisionKey(revision), nil, 0)
+	if len(keys) == 0 {
+		return Record{}, false
+	}
+	return Record{keys[0], values[0]}, true
 }
 
 func (v View) page(from, end []byte) []Record {
