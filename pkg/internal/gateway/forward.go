@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -16,7 +17,8 @@ const (
 	// holdLimit is how long a connection waits for a member. It is below gRPC's 20 s connect timeout. Unlike a refusal,
 	// waiting does not make the client back off.
 	holdLimit = 15 * time.Second
-	// helloTimeout is how long a member may take to answer a ClientHello before another is tried.
+	// helloTimeout is how long a member may take to answer a ClientHello before another is tried. It doubles each time
+	// that it runs out, because all members may be slow.
 	helloTimeout = 2 * time.Second
 	// halfCloseLimit is how long the second direction may go on after the first has ended.
 	halfCloseLimit = 5 * time.Second
@@ -31,21 +33,24 @@ func (r *router) forward(ctx context.Context, client *net.TCPConn) {
 	}
 	waiting, cancel := context.WithTimeout(ctx, holdLimit)
 	defer cancel()
-	for {
-		t, lifetime, ok := r.pick(waiting)
+	for limit := helloTimeout; ; {
+		t, session, ok := r.pick(waiting)
 		if !ok {
 			klog.V(1).InfoS("No member to forward a connection to", "from", client.RemoteAddr())
 			return
 		}
-		member, serverHello, err := sendHello(lifetime, netip.AddrPortFrom(t.address, r.port), hello)
+		member, serverHello, err := sendHello(session.lifetime, netip.AddrPortFrom(t.address, r.port), hello, limit)
 		if err != nil {
+			session.open.Add(-1)
 			r.markUnusable(t, err)
+			if errors.Is(err, os.ErrDeadlineExceeded) {
+				limit *= 2
+			}
 			continue
 		}
-		defer context.AfterFunc(lifetime, func() { _, _ = member.Close(), client.Close() })()
-		t.open.Add(1)
+		defer session.open.Add(-1)
+		defer context.AfterFunc(session.lifetime, func() { _, _ = member.Close(), client.Close() })()
 		splice(client, member, serverHello)
-		t.open.Add(-1)
 		return
 	}
 }
@@ -72,7 +77,7 @@ func readHello(client net.Conn) ([]byte, error) {
 	return hello, client.SetReadDeadline(time.Time{})
 }
 
-func sendHello(ctx context.Context, at netip.AddrPort, hello []byte) (*net.TCPConn, []byte, error) {
+func sendHello(ctx context.Context, at netip.AddrPort, hello []byte, limit time.Duration) (*net.TCPConn, []byte, error) {
 	dialer := net.Dialer{Timeout: helloTimeout}
 	member, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, at)
 	if err != nil {
@@ -80,7 +85,7 @@ func sendHello(ctx context.Context, at netip.AddrPort, hello []byte) (*net.TCPCo
 	}
 	defer context.AfterFunc(ctx, func() { _ = member.Close() })()
 	serverHello := make([]byte, 4096)
-	n, err := 0, member.SetDeadline(time.Now().Add(helloTimeout))
+	n, err := 0, member.SetDeadline(time.Now().Add(limit))
 	if err == nil {
 		_, err = member.Write(hello)
 	}

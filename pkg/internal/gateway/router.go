@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -21,10 +22,6 @@ import (
 )
 
 const (
-
-	// drainingLimit is longer than a draining member waits for calls in flight. A dead member's connections close anyway.
-	drainingLimit = 6 * time.Second
-
 	reconcileInterval = 100 * time.Millisecond
 	searchInterval    = time.Second
 )
@@ -37,8 +34,11 @@ type router struct {
 	client *agentapi.Client
 	// changed signals a new usable target or route; demand, that a connection waits for one.
 	changed, demand wake.Signal
+	// moves wait to be told to a member.
+	moves chan state.Move
 
 	mu     sync.Mutex
+	clock  clock
 	route  state.Route
 	access pki.Access
 	// timing comes from the config, and applies to a member until it reports its own.
@@ -46,6 +46,19 @@ type router struct {
 	// candidates are the addresses to probe when no member of the route is usable.
 	candidates []netip.Addr
 	targets    map[netip.Addr]*target
+}
+
+// clock stands still while the gateway does not run. A gateway that was frozen knows nothing of the members in that time.
+type clock struct{ read, shows time.Time }
+
+// now must be called at least once in each reconcileInterval.
+func (c *clock) now() time.Time {
+	actual := time.Now()
+	if c.read.IsZero() {
+		c.read, c.shows = actual, actual
+	}
+	c.read, c.shows = actual, c.shows.Add(min(actual.Sub(c.read), 2*reconcileInterval))
+	return c.shows
 }
 
 func newRouter(opts Options) (*router, error) {
@@ -65,6 +78,7 @@ func newRouter(opts Options) (*router, error) {
 		return nil, fail.Invalid.Errorf("%w; copy the host's bundle again", err)
 	}
 	r := &router{dir: b.Dir, join: opts.Join, port: b.Config().Ports.Client, route: route, timing: b.State.Timing(), targets: map[netip.Addr]*target{}}
+	r.moves = make(chan state.Move, 16)
 	r.client = agentapi.NewClient(creds, r.port, func(id pki.Identity) error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -82,6 +96,7 @@ func (r *router) run(ctx context.Context) {
 			r.search(ctx)
 		}
 	})
+	running.Go(func() { r.tellMoves(ctx) })
 	// Nothing waits for this one, since its disk may hang.
 	go r.saveRoutes(ctx)
 	for {
@@ -142,41 +157,33 @@ func (r *router) updateRoute(s state.ProbeReply) {
 	}
 }
 
-// reconcile starts and stops probes as the route changes, and disconnects clients from members that fail their probes.
+// reconcile starts and stops probes as the route changes, and takes clients off the members that they should leave.
 func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	wanted, alternative, best := r.route.Members, false, r.best()
-	for _, t := range r.targets {
-		// After all members have stalled, the first to recover is no reason to disconnect clients from the others, which soon will.
-		alternative = alternative || t.usable && time.Since(t.usableSince) > retryPause
-	}
-	if best == nil {
+	wanted, now := r.route.Members, r.clock.now()
+	if r.best() == nil {
 		wanted = slices.Concat(wanted, r.candidates)
 	}
 	for _, addr := range wanted {
 		if r.targets[addr] == nil {
 			local, _ := hostaddr.Read()
-			t := &target{address: addr, local: local.Has(addr), timing: r.timing}
+			t := &target{address: addr, local: local.Has(addr), timing: r.timing, session: newSession(ctx), failure: errNoAnswer}
 			probing, stopProbing := context.WithCancel(ctx)
-			t.lifetime, t.cut = context.WithCancel(ctx)
 			t.stopProbing, r.targets[addr] = stopProbing, t
 			running.Go(func() { r.watch(probing, t) })
 		}
 	}
 	for addr, t := range r.targets {
-		failing := !t.usable && time.Since(t.passedAt) > t.failureLimit()
-		if t.used && (failing && alternative || !t.leaderlessAt.IsZero() && time.Since(t.leaderlessAt) > t.timing.Leaderless()) {
-			klog.InfoS("Cutting any connections to a member", "address", addr, "reason", t.problem)
-			t.cut()
-			t.lifetime, t.cut = context.WithCancel(ctx)
-			t.used = false
+		t.expire(now)
+		if half := t.timing.Silent() / 2; t.open.Load() > 0 && !t.knocking && now.Sub(t.heardAt) > half {
+			t.knocking = true
+			running.Go(func() { r.knock(ctx, t, half) })
 		}
-		if t.shouldShedTo(best) {
-			t.shedAt, t.arrivals = time.Now(), 0
-			running.Go(func() { r.shed(ctx, t, best) })
+		if why := r.whyLeave(t, now); why != "" {
+			r.leave(ctx, running, t, why, now)
 		}
-		if failing && !t.used && !slices.Contains(wanted, addr) {
+		if !t.usable() && now.Sub(t.passedAt) > t.timing.Silent() && t.open.Load() == 0 && !slices.Contains(wanted, addr) {
 			t.cut()
 			t.stopProbing()
 			delete(r.targets, addr)
@@ -185,25 +192,32 @@ func (r *router) reconcile(ctx context.Context, running *sync.WaitGroup) {
 }
 
 // best prefers the member of the highest standing, and then the leader, which saves writes a hop. The lock is held.
-func (r *router) best() (best *target) {
+func (r *router) best() *target { return r.bestOf((*target).usable) }
+
+func (r *router) bestOf(eligible func(*target) bool) (best *target) {
 	for _, t := range r.targets {
-		if t.usable && (best == nil || t.standing() > best.standing() || t.standing() == best.standing() && t.leads) {
+		if eligible(t) && (best == nil || t.standing() > best.standing() || t.standing() == best.standing() && t.leads) {
 			best = t
 		}
 	}
 	return best
 }
 
-// pick waits for a usable target, and returns it with the context that ends when its connections are cut.
-func (r *router) pick(ctx context.Context) (*target, context.Context, bool) {
-	for ctx.Err() == nil {
+// pick waits for a usable target, and counts the connection as open in the session that it returns. If every member is too
+// busy to prove in time that it is current, one that has a leader will do, as it would for a client of stock etcd.
+func (r *router) pick(ctx context.Context) (*target, *session, bool) {
+	for began := time.Now(); ctx.Err() == nil; {
 		epoch := r.changed.Epoch()
 		r.mu.Lock()
-		if t := r.best(); t != nil {
-			t.used = true
+		t := r.best()
+		if t == nil && time.Since(began) >= r.timing.Silent() {
+			t = r.bestOf(func(t *target) bool { return errors.Is(t.failure, errBehind) })
+		}
+		if t != nil {
+			t.open.Add(1)
 			t.arrivals++
 			defer r.mu.Unlock()
-			return t, t.lifetime, true
+			return t, t.session, true
 		}
 		r.mu.Unlock()
 		r.demand.Notify()

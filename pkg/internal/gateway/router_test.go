@@ -13,12 +13,13 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/deploy/bundle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
 )
 
 func TestLocalMemberIsPreferredAndThenTheLeaderUnlessTheyAreSlow(t *testing.T) {
-	local, leader, follower := &target{usable: true, local: true}, &target{usable: true, leads: true}, &target{usable: true}
+	local, leader, follower := &target{local: true}, &target{leads: true}, &target{}
 	r := &router{targets: map[netip.Addr]*target{}}
-	order := []*target{local, leader, follower, {usable: true, local: true, slow: true}, {usable: true, leads: true, slow: true}}
+	order := []*target{local, leader, follower, {local: true, slow: true}, {leads: true, slow: true}}
 	for i, target := range order {
 		r.targets[netip.AddrFrom4([4]byte{127, 0, 0, byte(i + 1)})] = target
 	}
@@ -26,7 +27,7 @@ func TestLocalMemberIsPreferredAndThenTheLeaderUnlessTheyAreSlow(t *testing.T) {
 		if r.best() != want {
 			t.Errorf("choice %d is %+v", i+1, r.best())
 		}
-		want.usable = false
+		want.failure = errNoAnswer
 	}
 	if r.best() != nil {
 		t.Error("a member that is not usable was chosen")
@@ -35,16 +36,27 @@ func TestLocalMemberIsPreferredAndThenTheLeaderUnlessTheyAreSlow(t *testing.T) {
 
 func TestConnectionWaitsForAMember(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		member := &target{}
+		member := &target{failure: errLeaderless, session: newSession(t.Context())}
 		r := &router{targets: map[netip.Addr]*target{{}: member}}
 		time.AfterFunc(5*time.Second, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			member.usable = true
+			member.failure = nil
 			r.changed.Notify()
 		})
 		began := time.Now()
 		if got, _, _ := r.pick(t.Context()); got != member || time.Since(began) != 5*time.Second {
+			t.Errorf("got %+v after %s", got, time.Since(began))
+		}
+	})
+}
+
+func TestConnectionMakesDoWithABusyMember(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		busy := &target{failure: errBehind, session: newSession(t.Context())}
+		r := &router{targets: map[netip.Addr]*target{{}: busy}, timing: timing.Of("")}
+		began := time.Now()
+		if got, _, _ := r.pick(t.Context()); got != busy || time.Since(began) != 2*time.Second {
 			t.Errorf("got %+v after %s", got, time.Since(began))
 		}
 	})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -24,43 +23,61 @@ const (
 	retryPause, urgentPause = 500 * time.Millisecond, 10 * time.Millisecond
 )
 
-var errForeign = errors.New("it is of another cluster")
+// These fail the probe of a member that answers it.
+var (
+	errForeign    = errors.New("it is of another cluster")
+	errLeaderless = errors.New("it has no leader")
+	errBehind     = errors.New("it cannot prove that it is current")
+)
 
-// target is one address that may hold a member. The router's lock guards it.
+var errNoAnswer = errors.New("no answer")
+
+// target is one address that may hold a member. The router's lock guards it, and its times are by the router's clock.
 type target struct {
 	address     netip.Addr
 	local       bool
 	stopProbing context.CancelFunc
 	timing      timing.Profile
-	// lifetime ends, and is replaced, when the connections to the target are cut.
-	lifetime context.Context
-	cut      context.CancelFunc
-	used     bool
-	// open counts its connections, and arrivals those that were made since it was last asked to shed them.
-	open     atomic.Int32
+	*session
+	// arrivals counts the connections that were made since it was last asked to shed them.
 	arrivals int
 	shedAt   time.Time
 
-	usable, leads, slow bool
-	usableSince         time.Time
-	passedAt            time.Time
-	leaderlessAt        time.Time
-	problem             string
-	// closed means that its port refuses connections, as that of a member does while it drains.
-	closed bool
+	// failure is why it gets no new connections.
+	failure                   error
+	leads, slow               bool
+	usableSince, leaderlessAt time.Time
+	// At passedAt it last passed a proof, at answeredAt it answered a probe, and at heardAt its machine answered at all.
+	passedAt, answeredAt, heardAt time.Time
+	// unreachable is the result of the last knock at its machine.
+	knocking, unreachable bool
 }
 
-func (t *target) failureLimit() time.Duration {
-	if t.closed {
-		return drainingLimit
-	}
-	return t.timing.Silent()
+// session is the connections to a target since they were last cut.
+type session struct {
+	lifetime context.Context
+	cut      context.CancelFunc
+	open     atomic.Int32
+}
+
+func newSession(ctx context.Context) *session {
+	s := &session{}
+	s.lifetime, s.cut = context.WithCancel(ctx)
+	return s
+}
+
+func (t *target) usable() bool { return t.failure == nil }
+
+// answers reports whether a member of the cluster has answered the last probe, whatever it said.
+func (t *target) answers() bool {
+	return t.usable() || errors.Is(t.failure, errLeaderless) || errors.Is(t.failure, errBehind)
 }
 
 func (r *router) watch(ctx context.Context, t *target) {
 	for seen := wake.Epoch(0); ctx.Err() == nil; {
 		demand := r.demand.Epoch()
-		probing, cancel := context.WithTimeout(ctx, longPollWait+t.timing.MemberReport())
+		// reconcile notices a late answer. Giving up on it would cost a starved member a new handshake for each probe.
+		probing, cancel := context.WithTimeout(ctx, t.timing.Stalled())
 		reply, err := agentapi.Probe.Call(probing, agentapi.WithRelease(r.client.ToAny(t.address.String())), seen)
 		cancel()
 		if seen = reply.Epoch; !r.recordProbe(t, reply, err) {
@@ -80,51 +97,56 @@ func (r *router) watch(ctx context.Context, t *target) {
 func (r *router) recordProbe(t *target, s state.ProbeReply, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	leaderless := err == nil && !s.HasLeader
+	if err != nil {
+		t.fail(err)
+		return false
+	}
+	now := r.clock.now()
+	t.answeredAt, t.heardAt, t.unreachable, t.slow = now, now, false, s.Slow
 	if s.Timing != "" {
 		t.timing = timing.Of(s.Timing)
 	}
-	if err == nil {
-		t.slow = s.Slow
-	}
 	switch {
-	case err != nil:
 	case !r.route.Cluster.Follows(s.Cluster) && !r.yieldsTo(s):
 		err = fmt.Errorf("%w, %s, and this gateway follows %s", errForeign, s.Cluster.ID, r.route.Cluster.ID)
-	case leaderless:
-		err = errors.New("it has no leader")
+	case !s.HasLeader:
+		if err = errLeaderless; !errors.Is(t.failure, errLeaderless) {
+			t.leaderlessAt = now
+		}
 	case !s.Fresh:
-		err = errors.New("it cannot prove that it is current")
-		// A member that is only slow keeps its clients, whose writes in flight would otherwise fail.
-		if proved := time.Now().Add(-s.ProvedAgo); s.ProvedAgo > 0 && proved.After(t.passedAt) {
+		err = errBehind
+		// The proofs of a busy member take longer than a probe waits.
+		if proved := now.Add(-s.ProvedAgo); s.ProvedAgo > 0 && proved.After(t.passedAt) {
 			t.passedAt = proved
 		}
-	}
-	if !leaderless {
-		t.leaderlessAt = time.Time{}
-	} else if t.leaderlessAt.IsZero() {
-		t.leaderlessAt = time.Now()
 	}
 	if err != nil {
 		t.fail(err)
 		return false
 	}
-	if !t.usable {
-		t.usableSince = time.Now()
+	if !t.usable() {
+		t.usableSince = now
 		klog.InfoS("A member is usable", "address", t.address)
 		r.changed.Notify()
 	}
-	t.usable, t.leads, t.passedAt, t.problem = true, s.Leads, time.Now(), ""
+	t.failure, t.leads, t.passedAt = nil, s.Leads, now
 	r.updateRoute(s)
 	return true
 }
 
-func (t *target) fail(err error) {
-	problem := agentapi.StableError(err).Error()
-	if t.usable || t.problem != problem && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
-		klog.InfoS("A member is not usable", "address", t.address, "reason", problem)
+// expire fails a probe that is overdue.
+func (t *target) expire(now time.Time) {
+	if t.answers() && now.Sub(t.answeredAt) > longPollWait+t.timing.MemberReport() {
+		t.fail(errNoAnswer)
 	}
-	t.usable, t.problem, t.closed = false, problem, errors.Is(err, syscall.ECONNREFUSED)
+}
+
+func (t *target) fail(err error) {
+	err = agentapi.StableError(err)
+	if t.usable() || t.failure.Error() != err.Error() && (klog.V(1).Enabled() || errors.Is(err, errForeign)) {
+		klog.InfoS("A member is not usable", "address", t.address, "reason", err.Error())
+	}
+	t.failure = err
 }
 
 // markUnusable skips a target until it passes its next probe.

@@ -55,6 +55,7 @@ var formats = map[string]format{
 	"stored/stock.json":               stored[state.StockHost](),
 
 	"sent/announcement.json":    sent[state.Announcement](),
+	"sent/move.json":            sent[state.Move](),
 	"sent/access.json":          sent[state.Access](),
 	"sent/applicant.json":       sent[state.Applicant](),
 	"sent/back-up.json":         sent[state.BackUpRequest](),

@@ -100,6 +100,9 @@ func TestGatewayLeavesAFailedMember(t *testing.T) {
 			if resp := <-events; resp.Err() != nil || len(resp.Events) == 0 {
 				t.Errorf("the watch did not survive: %+v, %v", resp, resp.Err())
 			}
+			if why := map[string]string{"frozen": "which had stopped answering", "partitioned": "whose machine did not answer"}[name]; why != "" {
+				c.HistoryHas("cut 1 client connection off " + used.Name + ", " + why)
+			}
 		})
 	}
 }

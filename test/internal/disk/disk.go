@@ -1,4 +1,4 @@
-// Package disk puts directories of a sandbox on a disk that can be slowed down, and that can lose power.
+// Package disk puts directories of a sandbox on a disk that can slow down, hang and lose power.
 //
 // The disk is a FUSE file system in memory; package diskfs says what survives a power cut. Only the sandbox's
 // processes see it. The test's own process sees the directories as they were before Mount.
@@ -60,6 +60,12 @@ func Mount(s *sandbox.Sandbox, dirs ...string) (*Disk, error) {
 func (d *Disk) SlowDown(delay time.Duration) error {
 	return d.call(diskfs.Request{Operation: diskfs.SlowDown, Delay: delay})
 }
+
+// Hang makes every fsync and fdatasync wait until Resume, which must follow before the next Hang.
+func (d *Disk) Hang() error { return d.call(diskfs.Request{Operation: diskfs.Hang}) }
+
+// Resume ends a hang.
+func (d *Disk) Resume() error { return d.call(diskfs.Request{Operation: diskfs.Resume}) }
 
 // PowerCut kills the hosts, and drops every change that had not been synced when it was called. So all the hosts lose
 // power at the same moment. No other process may have a file open on the disk. The hosts can then be started again.

@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	// hangLimit is how long a member process may leave its agent without an answer.
-	hangLimit = 30 * time.Second
+	// hangLimit is how long a member process may leave its agent without an answer. kubeadm's liveness probe gives stock etcd
+	// as long.
+	hangLimit = 80 * time.Second
 
 	// removalCheckInterval is how often a member without a quorum has the others asked whether it is still one of them.
 	removalCheckInterval = 2 * time.Second
@@ -213,10 +214,10 @@ func (s *Supervisor) track(ctx context.Context, p *process.Process) error {
 	defer s.setMember(nil, process.State{})
 	var syncedDB os.FileInfo
 	for seen := wake.Epoch(0); ; {
-		limited, cancel := context.WithTimeout(ctx, hangLimit)
+		limited, cancel := wake.WithPatience(ctx, hangLimit)
 		member, err := process.Await.Call(limited, p.Conn, seen)
 		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
+		if err != nil && errors.Is(context.Cause(limited), context.DeadlineExceeded) {
 			p.Kill()
 			return errors.New("it stopped answering its agent")
 		}

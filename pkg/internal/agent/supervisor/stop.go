@@ -17,8 +17,8 @@ const (
 	// lingerLimit leaves the rest of a pod's grace period for the stop itself.
 	lingerLimit = 15 * time.Second
 	lingerLook  = 200 * time.Millisecond
-	// stopLimit is for the drain and for etcd's own stop.
-	stopLimit = 11 * time.Second
+	// stopLimit is for etcd's own stop, after the longest drain.
+	stopLimit = 6 * time.Second
 )
 
 // stopMember takes the path of every planned disruption: leadership first, then the clients.
@@ -31,7 +31,7 @@ func (s *Supervisor) stopMember(ctx context.Context, p *process.Process) {
 	}
 	s.setPhase(state.Stopping, nil)
 	s.resign(ctx)
-	ctx, cancel := context.WithTimeout(ctx, stopLimit)
+	ctx, cancel := context.WithTimeout(ctx, s.store.State().Timing().Stalled()+stopLimit)
 	defer cancel()
 	// A leader that is stopping too may have chosen this member just now. Once drained it is chosen no more.
 	if process.Drain.Send(ctx, p.Conn, rpc.None{}) == nil {

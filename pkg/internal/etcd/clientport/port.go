@@ -35,8 +35,6 @@ import (
 const (
 	// arrivalGrace lets a connecting client finish its handshake, so that it gets a GOAWAY and does not back off.
 	arrivalGrace = 200 * time.Millisecond
-	// drainLimit is when a client that stops reading is cut off.
-	drainLimit = 5 * time.Second
 	// relayGrace is how long other calls get to finish when a relayed call keeps the servers from stopping.
 	relayGrace     = 500 * time.Millisecond
 	relayPoll      = 100 * time.Millisecond
@@ -92,6 +90,7 @@ func (s *Service) Open() (*Port, error) {
 	etcdhttp.HandleHealth(s.cfg.Etcd.Logger(), mux, s.cfg.Etcd)
 	etcdhttp.HandleMetrics(mux)
 	agentapi.Probe.Handle(mux, s.cfg.Member.Probe)
+	agentapi.Moved.Accept(mux, s.cfg.Member.NoteMove)
 	agentapi.Shed.Accept(mux, func(ctx context.Context, _ rpc.None) error {
 		p.clients.shed(pki.PeerOf(ctx).From)
 		return nil
@@ -207,8 +206,8 @@ func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
 // Drain sends every client elsewhere: it sends GOAWAY, lets calls in flight finish, and ends watches so that they resume on
 // another member. A relayed call may have asked for the drain, so it keeps its connection until it has its reply.
-// The channel is closed once the last client has gone.
-func (p *Port) Drain() <-chan struct{} {
+// Whoever is still connected after the limit is cut off. The channel is closed once the last client has gone.
+func (p *Port) Drain(limit time.Duration) <-chan struct{} {
 	p.listener.Refuse()
 	select {
 	case <-p.arrived:
@@ -216,19 +215,21 @@ func (p *Port) Drain() <-chan struct{} {
 	}
 	stopped := p.clients.close()
 	await := func(limit time.Duration) {
+		patience, cancel := wake.WithPatience(context.Background(), limit)
+		defer cancel()
 		select {
 		case <-stopped:
-		case <-time.After(limit):
+		case <-patience.Done():
 		}
 	}
-	finish := func(limit time.Duration) {
+	finish := func() {
 		await(limit)
 		_ = p.listener.Close()
 		p.listener.CutAll()
 		_ = p.http.Close()
 	}
 	if p.relaying.Load() == 0 {
-		finish(drainLimit)
+		finish()
 		return stopped
 	}
 	await(relayGrace)
@@ -240,7 +241,7 @@ func (p *Port) Drain() <-chan struct{} {
 			}
 			return nil
 		})
-		finish(drainLimit)
+		finish()
 	}()
 	return stopped
 }

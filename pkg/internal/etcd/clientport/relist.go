@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state/timing"
 )
 
 // This file makes the clients of a member with wrong data forget it. kube-apiserver lists again when a watch ends as compacted.
@@ -19,8 +20,6 @@ const (
 	servedMemory = time.Hour
 	// maxServed bounds the addresses that go into the cluster state.
 	maxServed = 256
-	// relistDelay outlasts the drain of that member, so that its clients are watching elsewhere by then.
-	relistDelay = drainLimit + time.Second
 )
 
 // served remembers when each address last had a client of etcd connected.
@@ -59,6 +58,8 @@ func (s *Service) ServedLately(port *Port) []netip.Addr { return s.served.lately
 
 // FollowDifferences ends the watches of those who may have read from a member that has just been outvoted.
 func (s *Service) FollowDifferences(before, now state.Differences) {
+	// This outlasts the drain of that member, so that its clients are watching elsewhere by then.
+	relistDelay := timing.Of(s.cfg.Settings.Timing).Stalled() + time.Second
 	for _, d := range now {
 		if d.Outvoted && !before.Outvoted(d.Member) {
 			time.AfterFunc(relistDelay, func() {

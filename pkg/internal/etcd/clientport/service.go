@@ -33,6 +33,8 @@ type Member interface {
 
 	// Probe answers a gateway.
 	Probe(ctx context.Context, seen wake.Epoch) (state.ProbeReply, error)
+	// NoteMove records that a gateway has taken its clients off a member.
+	NoteMove(context.Context, state.Move) error
 	// Relay has the leader's planner carry out a call, or else passes it to etcd.
 	Relay(ctx context.Context, req any, toEtcd grpc.UnaryHandler) (any, error)
 	// HashKV answers that call without stalling the others.

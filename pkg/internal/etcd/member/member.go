@@ -82,6 +82,9 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
 	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
 	agentapi.Access.Handle(c.peer.own, func(context.Context, rpc.None) (state.Access, error) { return c.access.current(), nil })
+	agentapi.Serves.Handle(c.peer.own, m.serves)
+	agentapi.Moved.Accept(c.peer.own, m.NoteMove)
+	moveCounter()
 	m.peers = agentapi.NewClient(c.host.Credentials, c.host.Ports.Peer, c.Check)
 	m.peers.Cluster = func() api.ID { return api.ID(m.etcd.Cluster().ID()) }
 	m.comparer = m.newComparer()
@@ -106,6 +109,7 @@ func (m *member) run() error {
 	go m.followPrefixes(ctx)
 	go m.followLeader(ctx)
 	go m.followPace(ctx)
+	go m.followStalls(ctx)
 	go m.clients.Run(ctx)
 	go m.comparer.Run(ctx)
 	go m.leaveChecksToEtcd(ctx)
@@ -205,6 +209,12 @@ func (m *member) holdWrites(ctx context.Context, req state.HoldRequest) error {
 }
 
 func (m *member) drain(context.Context, rpc.None) error {
+	m.closePort(drainTTL)
+	return nil
+}
+
+// closePort sends the clients elsewhere, and keeps the port closed for at least that long afterwards.
+func (m *member) closePort(closedFor time.Duration) {
 	m.portMu.Lock()
 	defer m.portMu.Unlock()
 	m.mu.Lock()
@@ -214,13 +224,14 @@ func (m *member) drain(context.Context, rpc.None) error {
 	// Tell the gateways the latest membership before they have to choose another member.
 	m.changed.Notify()
 	if port != nil {
-		m.clientsGone.Store(new(port.Drain()))
+		m.clientsGone.Store(new(port.Drain(timing.Of(m.settings.Timing).Stalled())))
 	}
 	m.mu.Lock()
-	m.drainedUntil, m.draining = time.Now().Add(drainTTL), false
+	if m.draining = false; closedFor > 0 {
+		m.drainedUntil = time.Now().Add(closedFor)
+	}
 	m.mu.Unlock()
 	m.changed.Notify()
-	return nil
 }
 
 // awaitLastClients lets a client that has asked for the member's removal have its reply.

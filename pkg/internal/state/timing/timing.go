@@ -37,15 +37,22 @@ func (p Profile) MemberReport() time.Duration { return 2 * p.Proof() }
 // HostReport is how long another host waits for that agent.
 func (p Profile) HostReport() time.Duration { return 3 * p.Proof() }
 
-// Silent is how long a gateway leaves clients with a member that fails its probes while another passes.
+// Silent is how long a gateway leaves clients with a member whose machine does not answer, while another member serves.
 func (p Profile) Silent() time.Duration { return 2 * p.Election }
 
-// Leaderless is the same for a member without a leader. After three election timeouts etcd itself
-// would end their watches, with an error that makes kube-apiserver list everything again.
-func (p Profile) Leaderless() time.Duration { return p.Election + p.Election/2 }
+// Request is how long etcd itself waits for a write.
+func (p Profile) Request() time.Duration { return 5*time.Second + 2*p.Election }
 
-// Step is the timeout of one step. It covers the slowest drain, which takes 5 s, and a hold on writes.
-func (p Profile) Step() time.Duration { return 5*time.Second + 2*p.Election }
+// Stalled is how long calls in flight stay with a member that may still answer them. It adds the pause between two probes
+// to etcd's own wait, but ends before kube-controller-manager loses its lease, which takes 10 s.
+func (p Profile) Stalled() time.Duration { return min(p.Request()+500*time.Millisecond, 9*time.Second) }
+
+// Leaderless is how long a gateway leaves clients with a member that has no leader. After two to three election timeouts
+// etcd itself would end their watches, with an error that makes kube-apiserver list everything again.
+func (p Profile) Leaderless() time.Duration { return 3 * p.Election / 4 }
+
+// Step is the timeout of one step. It covers the slowest drain, and a hold on writes.
+func (p Profile) Step() time.Duration { return p.Stalled() + p.Election }
 
 // Resign is how long a stopping leader looks for a successor.
 func (p Profile) Resign() time.Duration { return 4 * p.Election }

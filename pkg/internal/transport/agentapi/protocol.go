@@ -100,6 +100,8 @@ const (
 	Probe rpc.Method[wake.Epoch, state.ProbeReply] = "/etcdpivot/v1/probe"
 	// Shed has the clients at the caller's address finish their calls and connect again, as in a drain.
 	Shed rpc.Method[rpc.None, rpc.None] = "/etcdpivot/v1/shed"
+	// Moved has a member count a move of clients, and write it to the history. A stalled member calls it at the peer port.
+	Moved rpc.Method[state.Move, rpc.None] = "/etcdpivot/v1/moved"
 )
 
 // The calls to a member's peer port. Members ask each other for these, and the archiver asks its own for the last three.
@@ -108,6 +110,8 @@ const (
 	Access rpc.Method[rpc.None, state.Access]        = "/etcdpivot/v1/access"
 	Mark   rpc.Method[rpc.None, state.Mark]          = "/etcdpivot/v1/mark"
 	Sums   rpc.Method[state.SumsRequest, state.Sums] = "/etcdpivot/v1/sums"
+	// Serves reports whether the member has its client port open, and passes a freshness proof now.
+	Serves rpc.Method[rpc.None, bool] = "/etcdpivot/v1/serves"
 	// Vouch has a member compare its data with the others'. It refuses if its data must not be copied.
 	Vouch   rpc.Method[rpc.None, rpc.None]                = "/etcdpivot/v1/vouch"
 	Changes rpc.Long[state.ChangesRequest, state.Changes] = "/etcdpivot/v1/changes"

@@ -22,6 +22,8 @@ import (
 type Device struct {
 	volumes []*volume
 	delay   atomic.Int64
+	// hung is locked while the device hangs.
+	hung sync.RWMutex
 
 	mu  sync.Mutex
 	off bool
@@ -53,6 +55,12 @@ func (d *Device) Mount(dir string) error {
 
 // SlowDown makes every sync take that much longer.
 func (d *Device) SlowDown(delay time.Duration) { d.delay.Store(int64(delay)) }
+
+// Hang makes every sync wait until Resume, which must follow before the next Hang.
+func (d *Device) Hang() { d.hung.Lock() }
+
+// Resume ends a hang.
+func (d *Device) Resume() { d.hung.Unlock() }
 
 // PowerOff makes every sync fail from now on, including those that are waiting.
 func (d *Device) PowerOff() {

@@ -103,6 +103,8 @@ func (n *node) Allocate(_ context.Context, _ fs.FileHandle, offset, size uint64,
 func (n *node) Fsync(context.Context, fs.FileHandle, uint32) syscall.Errno {
 	// The wait ignores interrupts, as a real disk does. The Go runtime signals its own threads all the time.
 	time.Sleep(time.Duration(n.volume.device.delay.Load()))
+	n.volume.device.hung.RLock()
+	defer n.volume.device.hung.RUnlock()
 	defer n.lock()()
 	switch {
 	case n.volume.device.off:

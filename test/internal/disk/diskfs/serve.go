@@ -15,6 +15,8 @@ type Operation string
 const (
 	Mount    Operation = "Mount"
 	SlowDown Operation = "SlowDown"
+	Hang     Operation = "Hang"
+	Resume   Operation = "Resume"
 	PowerOff Operation = "PowerOff"
 	PowerOn  Operation = "PowerOn"
 )
@@ -55,6 +57,10 @@ func (d *Device) do(r Request) error {
 		return d.Mount(r.Dir)
 	case SlowDown:
 		d.SlowDown(r.Delay)
+	case Hang:
+		d.Hang()
+	case Resume:
+		d.Resume()
 	case PowerOff:
 		d.PowerOff()
 	case PowerOn:
