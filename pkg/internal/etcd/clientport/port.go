@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/catchup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -62,6 +63,7 @@ func (s *Service) newGRPCServer(draining context.Context) *grpc.Server {
 	gate := gate{s, draining}
 	return v3rpc.Server(s.cfg.Etcd, nil, gate.settling,
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream), grpc.NumStreamWorkers(streamWorkers),
+		grpc.ChainUnaryInterceptor(catchup.GuardStatus),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
 	)
@@ -87,7 +89,7 @@ func (s *Service) Open() (*Port, error) {
 	p.clients = &clients{newServer: s.newGRPCServer, hasGateway: s.gateways.at, groups: map[netip.Addr]*group{}}
 	mux := http.NewServeMux()
 	etcdhttp.HandleVersion(mux, s.cfg.Etcd)
-	etcdhttp.HandleHealth(s.cfg.Etcd.Logger(), mux, s.cfg.Etcd)
+	etcdhttp.HandleHealth(s.cfg.Etcd.Logger(), mux, catchup.Guarded{EtcdServer: s.cfg.Etcd})
 	etcdhttp.HandleMetrics(mux)
 	agentapi.Probe.Handle(mux, s.cfg.Member.Probe)
 	agentapi.Moved.Accept(mux, s.cfg.Member.NoteMove)

@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/catchup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
@@ -118,8 +119,9 @@ func (c *child) start(ctx context.Context, launch process.Launch) error {
 	roots, _ := c.host.Credentials.Roots()
 	c.roots = pki.Fingerprints(roots)
 	var etcd *embed.Etcd
+	var keeper catchup.Keeper
 	err := process.CrashOnPanic(func() (err error) {
-		etcd, err = startEtcd(ctx, c.host, launch)
+		etcd, err = startEtcd(ctx, c.host, launch, keeper.Logger(etcdLogger()))
 		return err
 	})
 	if err != nil {
@@ -128,6 +130,11 @@ func (c *child) start(ctx context.Context, launch process.Launch) error {
 	m := newMember(c, etcd, launch)
 	c.peer.serve(etcd.Server, m.vouchedSnapshot)
 	c.running.Store(m)
-	go func() { c.exit(m.run()) }()
+	running, stopped := context.WithCancel(context.Background())
+	go keeper.Run(running, etcd.Server)
+	go func() {
+		defer stopped()
+		c.exit(m.run())
+	}()
 	return nil
 }

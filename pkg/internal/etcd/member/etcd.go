@@ -41,8 +41,8 @@ func FoundingIDs(host process.Host, token string) (cluster, member api.ID, err e
 	return api.ID(c.ID()), api.ID(c.MemberIDs()[0]), nil
 }
 
-func etcdConfig(host process.Host, launch process.Launch) *embed.Config {
-	cfg := etcdconfig.New(launch.Dir, launch.Settings, etcdLogger())
+func etcdConfig(host process.Host, launch process.Launch, log *zap.Logger) *embed.Config {
+	cfg := etcdconfig.New(launch.Dir, launch.Settings, log)
 	cfg.Name = host.Name
 	if host.Policy.Migration != nil && *launch.Settings.Tuning.WithDefaults().CorruptionChecks.AtStart {
 		etcdconfig.CheckAtStart(cfg)
@@ -63,13 +63,13 @@ func etcdConfig(host process.Host, launch process.Launch) *embed.Config {
 	return cfg
 }
 
-func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*embed.Etcd, error) {
+func startEtcd(ctx context.Context, host process.Host, launch process.Launch, log *zap.Logger) (*embed.Etcd, error) {
 	if err := launch.Dir.CheckTail(); err != nil {
 		return nil, err
 	}
-	start := func() (*embed.Etcd, error) { return embed.StartEtcd(etcdConfig(host, launch)) }
+	start := func() (*embed.Etcd, error) { return embed.StartEtcd(etcdConfig(host, launch, log)) }
 	if launch.Sponsor.IsValid() {
-		start = func() (*embed.Etcd, error) { return join(ctx, host, launch) }
+		start = func() (*embed.Etcd, error) { return join(ctx, host, launch, log) }
 	}
 	etcd, err := start()
 	if err != nil {
@@ -100,11 +100,11 @@ func startEtcd(ctx context.Context, host process.Host, launch process.Launch) (*
 var errLearnerRemoved = errors.New("the learner is no longer in the cluster")
 
 // join retries while other learners are being added, because etcd refuses a member list that has changed.
-func join(ctx context.Context, host process.Host, launch process.Launch) (*embed.Etcd, error) {
+func join(ctx context.Context, host process.Host, launch process.Launch, log *zap.Logger) (*embed.Etcd, error) {
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		cfg := etcdConfig(host, launch)
+		cfg := etcdConfig(host, launch, log)
 		var etcd *embed.Etcd
 		err := askSponsor(cfg, urlOf(launch.Sponsor, host.Ports.Peer), launch.Member)
 		if err == nil {

@@ -14,13 +14,23 @@ type Disk struct{ log, database histogram }
 // NewDisk finds etcd's histograms. Gathering all metrics every second instead would cost more than an idle member does.
 func NewDisk() *Disk {
 	return &Disk{
-		log:      registered("etcd_disk_wal_fsync_duration_seconds", "The latency distributions of fsync called by WAL."),
-		database: registered("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commit called by backend."),
+		log:      histogram{metric: registered("etcd_disk_wal_fsync_duration_seconds", "The latency distributions of fsync called by WAL.")},
+		database: histogram{metric: registered("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commit called by backend.")},
 	}
 }
 
 // Sample returns the means since the last call.
 func (d *Disk) Sample() Sample { return Sample{Log: d.log.mean(), Database: d.database.mean()} }
+
+// LoggedBytes returns a function that tells how much the etcd in this process has written to its log.
+func LoggedBytes() func() int64 {
+	metric := registered("etcd_disk_wal_write_bytes_total", "Total number of bytes written in WAL.")
+	return func() int64 {
+		var now dto.Metric
+		_ = metric.Write(&now)
+		return int64(now.GetGauge().GetValue())
+	}
+}
 
 type histogram struct {
 	metric prometheus.Metric
@@ -28,13 +38,13 @@ type histogram struct {
 	count  uint64
 }
 
-// registered returns the histogram that has this name and help. The registry hands it to whoever tries to register another.
-func registered(name, help string) histogram {
-	var metric prometheus.Metric = prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help})
-	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(metric.(prometheus.Collector))); ok {
-		metric = taken.ExistingCollector.(prometheus.Metric)
+// registered returns the metric that has this name and help. The registry hands it to whoever tries to register another.
+func registered(name, help string) prometheus.Metric {
+	other := prometheus.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(other)); ok {
+		return taken.ExistingCollector.(prometheus.Metric)
 	}
-	return histogram{metric: metric}
+	return other
 }
 
 func (h *histogram) mean() (mean time.Duration) {
