@@ -42,6 +42,9 @@ func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Confi
 	// Package compare takes the place of etcd's checks, which stop all writes or a healthy member when another is damaged.
 	setGate(cfg, features.InitialCorruptCheck, false)
 	setGate(cfg, features.CompactHashCheck, false)
+	// Without checkpoints every new leader gives each lease its whole TTL again, and Events may never expire.
+	setGate(cfg, features.LeaseCheckpoint, true)
+	setGate(cfg, features.LeaseCheckpointPersist, true)
 	return cfg
 }
 

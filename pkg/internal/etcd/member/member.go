@@ -202,7 +202,10 @@ func (m *member) votes() bool {
 func (m *member) holdWrites(ctx context.Context, req state.HoldRequest) error {
 	if !req.Value {
 		m.clients.Hold.Release()
-	} else if !m.clients.Hold.Begin(ctx, timing.Of(cmp.Or(req.Timing, m.settings.Timing)).Hold()) {
+		return nil
+	}
+	m.clearCheckpoints(ctx)
+	if !m.clients.Hold.Begin(ctx, timing.Of(cmp.Or(req.Timing, m.settings.Timing)).Hold()) {
 		return fail.NotYet.Errorf("writes in flight did not finish")
 	}
 	return nil
@@ -264,6 +267,7 @@ func (m *member) stop(ctx context.Context, _ rpc.None) error {
 	m.stopping = true
 	m.mu.Unlock()
 	err := m.drain(ctx, rpc.None{})
+	m.clearCheckpoints(ctx)
 	m.clients.Snapshots.Cut.Notify()
 	go m.embedded.Close()
 	return err
