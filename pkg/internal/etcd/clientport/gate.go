@@ -40,18 +40,23 @@ func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, ha
 		defer func() { caller.Caller().Action(info.FullMethod, err) }()
 	}
 	switch {
-	case d.handling == passed, g.leftToEtcd(req, d):
+	case g.leftToEtcd(req, d):
 		return handler(ctx, req)
+	case d.handling == passed:
+		return g.admit(ctx, req, info, handler)
 	case d.handling == planned:
 		g.relaying.Add(1)
 		defer g.relaying.Add(-1)
 		return g.cfg.Member.Relay(ctx, req, handler)
 	}
-	if err := g.Hold.Enter(ctx); err != nil {
-		return nil, status.FromContextError(err).Err()
-	}
-	defer g.Hold.Leave()
-	return handler(ctx, req)
+	// A call that waits for admission is not in flight yet, and must not delay a transfer of leadership.
+	return g.admit(ctx, req, info, func(ctx context.Context, req any) (any, error) {
+		if err := g.Hold.Enter(ctx); err != nil {
+			return nil, status.FromContextError(err).Err()
+		}
+		defer g.Hold.Leave()
+		return handler(ctx, req)
+	})
 }
 
 // settling runs after etcd's own interceptors, so that they count a write once however often it is proposed.
@@ -85,6 +90,7 @@ func (g gate) settle(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 
 func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	caller := callerOf(stream.Context())
+	stream = chargedStream{stream, g.admission, admitted(caller)}
 	if caller.Identity.Leaf.Limits.Any() {
 		if !limits.AllowsStream(caller.Identity.Leaf.Limits, info.FullMethod) {
 			return denied(caller, info.FullMethod, limits.ErrNoRule)
@@ -97,6 +103,9 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 	g.Hold.Leave()
 	switch d := calls[info.FullMethod]; d.handling {
 	case passed:
+		if kv, ok := srv.(pb.KVServer); ok {
+			srv = rangeStreamer{kv, g.Service}
+		}
 		return handler(srv, stream)
 	case snapshotting:
 		// A snapshot holds all the data, so whoever asks for one is on record even if it breaks off.
@@ -104,7 +113,11 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 		if err := g.label(stream); err != nil {
 			return err
 		}
-		return g.Snapshots.serve(stream, g.cfg.Member.Vouch, func(stream grpc.ServerStream) error { return handler(srv, stream) })
+		return g.Snapshots.serve(stream, g.cfg.Member.Vouch, func(stream grpc.ServerStream) error {
+			transfer := g.admission.Transfer(admitted(caller))
+			defer transfer.End()
+			return handler(srv, transferStream{stream, transfer})
+		})
 	case longLived:
 		return g.serveLong(stream, caller.From, func(s grpc.ServerStream) error { return handler(srv, s) })
 	default:
@@ -115,7 +128,8 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 
 // serveLong serves a stream until it ends, the port is drained, or its client must forget what it has read.
 func (g gate) serveLong(stream grpc.ServerStream, from netip.Addr, serve func(grpc.ServerStream) error) error {
-	ctx, cancel := context.WithCancel(stream.Context())
+	ctx, end := context.WithCancelCause(stream.Context())
+	cancel := func() { end(nil) }
 	defer cancel()
 	defer context.AfterFunc(g.draining, cancel)()
 	relist := make(chan bool, 1)
@@ -125,12 +139,15 @@ func (g gate) serveLong(stream grpc.ServerStream, from netip.Addr, serve func(gr
 	}()
 
 	s := &longStream{ServerStream: stream, ctx: ctx}
+	replaying := &replayStream{ServerStream: s, service: g.Service, end: end}
 	hasLeader := func() bool { return g.cfg.Etcd.Lead() != 0 }
-	err := s.outlastElection(timing.Of(g.cfg.Settings.Timing), hasLeader, func() error { return serve(s) })
+	err := s.outlastElection(timing.Of(g.cfg.Settings.Timing), hasLeader, func() error { return serve(replaying) })
 	cancel()
 	switch {
 	case <-relist, g.cfg.Member.Disowned():
 		s.watches.endAsCompacted(stream, g.cfg.Member.Revision())
+	case errors.Is(context.Cause(ctx), errBehind):
+		return errBehind
 	case g.draining.Err() == nil:
 		return err
 	}

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/admission"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/catchup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
@@ -64,6 +65,7 @@ func (s *Service) newGRPCServer(draining context.Context) *grpc.Server {
 	return v3rpc.Server(s.cfg.Etcd, nil, gate.settling,
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream), grpc.NumStreamWorkers(streamWorkers),
 		grpc.ChainUnaryInterceptor(catchup.GuardStatus),
+		grpc.ForceServerCodecV2(admission.NewCodec()),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: embed.DefaultGRPCKeepAliveInterval, Timeout: embed.DefaultGRPCKeepAliveTimeout}),
 	)

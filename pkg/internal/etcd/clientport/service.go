@@ -12,9 +12,12 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"google.golang.org/grpc"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/admission"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/ranges"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/memory"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -60,6 +63,9 @@ type Service struct {
 	Snapshots Snapshots
 
 	cfg       Config
+	admission *admission.Controller
+	ranges    *ranges.Reader
+	metrics   metrics
 	gateways  gateways
 	sightings *sightings
 	served    served
@@ -75,7 +81,10 @@ type Service struct {
 
 // New returns a service whose port is not open yet.
 func New(cfg Config) *Service {
-	return &Service{cfg: cfg, sightings: newSightings(cfg.Host.Sightings)}
+	return &Service{
+		cfg: cfg, admission: admission.New(memory.Budget), ranges: ranges.New(cfg.Etcd), metrics: registerMetrics(),
+		sightings: newSightings(cfg.Host.Sightings),
+	}
 }
 
 // Run keeps the record of the consumers on disk, until ctx ends.
@@ -87,6 +96,7 @@ func (s *Service) Report(r *state.MemberReport, port *Port) {
 	r.Uses = s.usedCredentials.Report(s.cfg.Member.Policy().Retiring, func(c state.Credential) string {
 		return s.holderOf(c, port.peers())
 	})
+	r.Queue = s.admission.Queue()
 	if port != nil {
 		r.OpenFor, r.Clients, r.Notes = time.Since(port.opened), port.countClients(), port.unbound
 	}

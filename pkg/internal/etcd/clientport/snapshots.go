@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -15,6 +16,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/admission"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 )
 
@@ -65,6 +67,19 @@ type pacedStream struct {
 
 func (s pacedStream) SendMsg(message any) error {
 	s.stalled.Reset(snapshotStall)
+	return s.ServerStream.SendMsg(message)
+}
+
+// transferStream has a snapshot take turns with the others.
+type transferStream struct {
+	grpc.ServerStream
+	transfer *admission.Transfer
+}
+
+func (s transferStream) SendMsg(message any) error {
+	if err := s.transfer.Await(s.Context(), len(message.(*pb.SnapshotResponse).Blob)); err != nil {
+		return err
+	}
 	return s.ServerStream.SendMsg(message)
 }
 

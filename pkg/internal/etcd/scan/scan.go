@@ -71,6 +71,22 @@ func (r Record) Key() []byte {
 	return key
 }
 
+// Creates reports whether the record is a key's first version.
+func (r Record) Creates() bool {
+	const versionField = 4
+	for data := r.Data; ; {
+		field, kind, n := protowire.ConsumeTag(data)
+		if n < 0 {
+			return false
+		}
+		if field == versionField {
+			version, _ := protowire.ConsumeVarint(data[n:])
+			return version == 1
+		}
+		data = data[n+max(protowire.ConsumeFieldValue(field, kind, data[n:]), 0):]
+	}
+}
+
 // RevisionKey returns where that revision's records begin in the key bucket.
 func RevisionKey(main int64) []byte {
 	return mvcc.RevToBytes(mvcc.Revision{Main: main}, mvcc.NewRevBytes())

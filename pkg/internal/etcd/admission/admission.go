@@ -1,0 +1,147 @@
+// Package admission keeps large calls from exhausting a member's memory, and from delaying small ones. An ordinary call
+// passes without a lock. A larger one waits for its turn in the lane for its size. It is delayed and not refused, because
+// etcd's client does not repeat a refused call. docs/design/load.md has the reasons for the sizes.
+package admission
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"math"
+	"net/netip"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+)
+
+const (
+	// OrdinaryBytes is the size of the largest call that takes no turn.
+	OrdinaryBytes = 64 << 10
+	// pageBytes is the size of the largest read that does not wait among the large ones. It holds 500 large Pods.
+	pageBytes = 8 << 20
+	// keyBytes is what visiting a key costs, as a number of bytes that take as long to send.
+	keyBytes = 256
+
+	// scansBudget is how much of the large replies may be unsent when the next is begun.
+	scansBudget = 32 << 20
+	// writesBudget is the most that a small write finds ahead of it in raft's log, beside one write of any size.
+	writesBudget = 1 << 20
+	// snapshotTurn is how much of a snapshot is sent before the next snapshot has its turn.
+	snapshotTurn = 4 << 20
+
+	// assumedMemory stands in for a limit that is unknown or higher. Half of it is the largest message that gRPC can send.
+	assumedMemory = 2 * math.MaxInt32
+)
+
+// Caller is one connection to the client port.
+type Caller struct {
+	Name string
+	From netip.Addr
+	// Conn is closed if the caller stops reading while its replies take memory that others need.
+	Conn io.Closer
+}
+
+// Call says who asks, and for which key or range.
+type Call struct {
+	Caller
+	Key []byte
+}
+
+// Controller admits the calls to one member.
+type Controller struct {
+	pages, scans, writes, snapshots *lane
+	memory                          func() int64
+}
+
+// New returns a Controller for a process that should stay within the bytes that memory returns.
+func New(memory func() int64) *Controller {
+	c := &Controller{memory: func() int64 { return min(memory(), assumedMemory) }}
+	share := func(divisor int64) func() int64 { return func() int64 { return c.memory() / divisor } }
+	// Over half of the cores stay free for ordinary calls.
+	workers := max(runtime.GOMAXPROCS(0)/2-1, 1)
+	c.pages = newLane(rules{name: "pages", workers: workers, budget: pageBytes, perConnection: true, ceiling: share(16)})
+	// Large reads are made one at a time, because nothing bounds the size of one until it is known.
+	c.scans = newLane(rules{name: "large reads", workers: 1, budget: scansBudget, ceiling: share(4)})
+	c.writes = newLane(rules{name: "large writes", workers: math.MaxInt, budget: writesBudget})
+	c.snapshots = newLane(rules{name: "snapshots", workers: math.MaxInt, budget: snapshotTurn})
+	return c
+}
+
+// laneFor returns the lane of a read that costs so much, or nil for an ordinary one.
+func (c *Controller) laneFor(cost int64) *lane {
+	switch {
+	case cost <= OrdinaryBytes:
+		return nil
+	case cost <= pageBytes:
+		return c.pages
+	}
+	return c.scans
+}
+
+// Write waits until a write of that size may be proposed. The caller calls done once the write has its result.
+func (c *Controller) Write(ctx context.Context, call Call, bytes int) (done func(), err error) {
+	if bytes <= OrdinaryBytes {
+		return func() {}, nil
+	}
+	return c.writes.occupy(ctx, call, int64(bytes))
+}
+
+// Transfer lets the snapshots that clients are reading take turns, so that many cost no more CPU than one.
+type Transfer struct {
+	lane *lane
+	call Call
+	left int
+	done func()
+}
+
+// Transfer begins one. The caller calls End.
+func (c *Controller) Transfer(caller Caller) *Transfer {
+	return &Transfer{lane: c.snapshots, call: Call{Caller: caller}, done: func() {}}
+}
+
+// Await waits until so many more bytes may be sent.
+func (t *Transfer) Await(ctx context.Context, bytes int) error {
+	if t.left -= bytes; t.left >= 0 {
+		return nil
+	}
+	t.done()
+	done, err := t.lane.occupy(ctx, t.call, snapshotTurn)
+	if err == nil {
+		t.left, t.done = snapshotTurn, done
+	}
+	return err
+}
+
+// End gives up the turn.
+func (t *Transfer) End() { t.done() }
+
+// Queue describes the calls that are waiting, or returns nil if none is.
+func (c *Controller) Queue() *state.Queue {
+	var waiting []waiter
+	for _, l := range []*lane{c.pages, c.scans, c.writes, c.snapshots} {
+		waiting = append(waiting, l.waiters()...)
+	}
+	if len(waiting) == 0 {
+		return nil
+	}
+	oldest := slices.MinFunc(waiting, func(a, b waiter) int { return a.since.Compare(b.since) })
+	queue := &state.Queue{Waiting: len(waiting), Longest: time.Since(oldest.since), Work: oldest.lane}
+
+	waiting = slices.DeleteFunc(waiting, func(w waiter) bool { return w.lane != oldest.lane })
+	clientOf := func(w waiter) Caller { return Caller{Name: w.Name, From: w.From} }
+	client := commonest(waiting, clientOf)
+	waiting = slices.DeleteFunc(waiting, func(w waiter) bool { return clientOf(w) != client })
+	queue.Client, queue.From = state.PrintableKey(client.Name), client.From
+	queue.Prefix = commonest(waiting, func(w waiter) string { return state.PrefixOf(string(w.Key)) })
+	return queue
+}
+
+func commonest[T comparable](waiting []waiter, of func(waiter) T) T {
+	counts := map[T]int{}
+	for _, w := range waiting {
+		counts[of(w)]++
+	}
+	return of(slices.MaxFunc(waiting, func(a, b waiter) int { return cmp.Compare(counts[of(a)], counts[of(b)]) }))
+}

@@ -1,0 +1,50 @@
+package admission
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	// It declares the counters of bytes that the codec keeps.
+	_ "go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+)
+
+type laneMetrics struct {
+	waits         prometheus.Observer
+	waiting, held prometheus.Gauge
+	disconnects   prometheus.Counter
+}
+
+func metricsOf(lane string) laneMetrics { return registerLanes()(lane) }
+
+// registerLanes runs on first use, which keeps these out of the agent's registry.
+var registerLanes = sync.OnceValue(func() func(string) laneMetrics {
+	byLane := []string{"lane"}
+	waits := promauto.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "etcdpivot_admission_wait_seconds", Help: "How long large calls waited for their turn, by lane.",
+		Buckets: prometheus.ExponentialBuckets(0.001, 4, 8),
+	}, byLane)
+	waiting := promauto.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "etcdpivot_admission_waiting", Help: "Large calls that are waiting for their turn, by lane.",
+	}, byLane)
+	held := promauto.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "etcdpivot_admission_held_bytes", Help: "Bytes of the large calls that are under way or unread, by lane.",
+	}, byLane)
+	disconnects := promauto.NewCounter(prometheus.CounterOpts{
+		Name: "etcdpivot_admission_disconnects_total", Help: "Connections that were closed because their unread replies filled the memory.",
+	})
+	return func(lane string) laneMetrics {
+		return laneMetrics{waits.WithLabelValues(lane), waiting.WithLabelValues(lane), held.WithLabelValues(lane), disconnects}
+	}
+})
+
+// etcdsCounter returns a counter that etcd has registered but does not export. The registry hands it to whoever declares
+// it again with the same name and help.
+func etcdsCounter(name, help string) prometheus.Counter {
+	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	if known, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(counter)); ok {
+		return known.ExistingCollector.(prometheus.Counter)
+	}
+	return counter
+}

@@ -1,0 +1,101 @@
+package admission
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdpivot/etcdpivot/pkg/api"
+)
+
+// errWait ends an attempt at a read that has outgrown its lane.
+var errWait = errors.New("the read must wait for its turn")
+
+// Read is one call's passage. Nobody knows beforehand what a read costs, so it begins as an ordinary one, and moves to the
+// next lane when it has spent too much. If it must wait there, it drops what it has read, so a waiting call holds no memory.
+type Read struct {
+	controller *Controller
+	call       Call
+	ticket     *ticket
+	// wanted is the lane that the call must wait in.
+	wanted      *lane
+	cost, bytes int64
+}
+
+// Admit calls attempt, and calls it again after each wait. attempt must return any error of Spend, and must do nothing
+// before its last Spend that cannot be repeated.
+func Admit[Result any](ctx context.Context, c *Controller, call Call, attempt func(*Read) (Result, error)) (Result, error) {
+	r := &Read{controller: c, call: call}
+	defer func() { r.ticket.leave() }()
+	for {
+		result, err := attempt(r)
+		if !errors.Is(err, errWait) {
+			return result, err
+		}
+		r.cost, r.bytes = 0, 0
+		if r.ticket, err = r.wanted.enter(ctx, call, 0); err != nil {
+			return result, status.FromContextError(err).Err()
+		}
+	}
+}
+
+// Spend accounts for visiting so many keys, and for holding so many bytes. It never blocks.
+func (r *Read) Spend(keys, bytes int) error {
+	c := r.controller
+	r.cost, r.bytes = r.cost+int64(keys)*keyBytes+int64(bytes), r.bytes+int64(bytes)
+	r.wanted = c.laneFor(r.cost)
+	if r.wanted == c.scans {
+		// Stock etcd needs twice a reply's size, so it could not have served this one either.
+		if most := c.memory() / 2; r.bytes > most {
+			return status.Errorf(codes.ResourceExhausted, "etcdpivot refuses this call: it reads over %s at once, which "+
+				"this member cannot hold; read the range in pages, with a limit", api.Size(most))
+		}
+	}
+	if r.wanted == nil || r.ticket != nil && (r.ticket.lane == r.wanted || r.ticket.lane == c.scans) {
+		return nil
+	}
+	r.ticket.leave()
+	if r.ticket = r.wanted.tryEnter(r.call); r.ticket == nil {
+		return errWait
+	}
+	return nil
+}
+
+// Delegate says that etcd now does the work that Spend has accounted for. That includes waiting for raft, for which a call
+// of moderate size need not keep the others out.
+func (r *Read) Delegate() {
+	if r.ticket != nil && r.ticket.lane == r.controller.pages {
+		r.ticket.rest(r.cost)
+	}
+}
+
+// Reply hands the read's place in its lane to the reply, which keeps it until the client has read it all.
+// It never blocks, because the reply may be that of a write.
+func (r *Read) Reply(body *Body) *Reply {
+	t := r.ticket
+	if lane := r.controller.laneFor(int64(body.size)); t == nil && lane != nil {
+		t = lane.newTicket(r.call, 0)
+	}
+	r.ticket = nil
+	return newReply(body, t)
+}
+
+// Message is Reply for one of etcd's own messages. It returns an ordinary one as it is.
+func (r *Read) Message(message proto.Message) (any, error) {
+	if proto.Size(message) <= OrdinaryBytes {
+		return message, nil
+	}
+	encoded, err := proto.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	return r.Reply(bodyOf(encoded)), nil
+}
+
+// Charge is Message for one that no Read has led up to.
+func (c *Controller) Charge(caller Caller, message proto.Message) (any, error) {
+	return (&Read{controller: c, call: Call{Caller: caller}}).Message(message)
+}

@@ -1,0 +1,135 @@
+package admission
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+)
+
+// chunkBytes is the unit in which a reply is allocated, and in which its client's progress is seen.
+const chunkBytes = 32 << 10
+
+var chunks = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
+
+// Body is an encoded message. It grows by chunks that are reused, so a large one is never copied and leaves no garbage.
+type Body struct {
+	// Head goes in front of all that was appended.
+	Head   []byte
+	chunks [][]byte
+	size   int
+	// borrowed means that the chunks are parts of one slice, and not from the pool.
+	borrowed bool
+}
+
+func bodyOf(encoded []byte) *Body {
+	return &Body{chunks: slices.Collect(slices.Chunk(encoded, chunkBytes)), size: len(encoded), borrowed: true}
+}
+
+// Len counts the bytes that were appended.
+func (b *Body) Len() int { return b.size }
+
+// Append copies data to the end.
+func (b *Body) Append(data []byte) {
+	for len(data) > 0 {
+		if b.size%chunkBytes == 0 {
+			b.chunks = append(b.chunks, chunks.Get().(*[chunkBytes]byte)[:0])
+		}
+		last := &b.chunks[len(b.chunks)-1]
+		n := min(len(data), chunkBytes-len(*last))
+		*last, data, b.size = append(*last, data[:n]...), data[n:], b.size+n
+	}
+}
+
+// Discard empties a body that will not be sent.
+func (b *Body) Discard() {
+	for _, chunk := range b.chunks {
+		recycle(chunk)
+	}
+	*b = Body{}
+}
+
+func recycle(chunk []byte) { chunks.Put((*[chunkBytes]byte)(chunk[:chunkBytes])) }
+
+// Reply is a message that the Codec passes to gRPC as it is. It can be sent once.
+type Reply struct{ buffers mem.BufferSlice }
+
+// delivery learns from gRPC, as a buffer pool does, when each chunk of a reply has been sent or dropped.
+type delivery struct {
+	mem.NopBufferPool
+	ticket   *ticket
+	borrowed bool
+	unsent   atomic.Int64
+}
+
+func newReply(body *Body, t *ticket) *Reply {
+	d := &delivery{ticket: t, borrowed: body.borrowed}
+	reply := &Reply{append(make(mem.BufferSlice, 0, len(body.chunks)+1), mem.SliceBuffer(body.Head))}
+	for _, chunk := range body.chunks {
+		if !mem.IsBelowBufferPoolingThreshold(cap(chunk)) {
+			d.unsent.Add(1)
+		}
+		reply.buffers = append(reply.buffers, mem.NewBuffer(&chunk, d))
+	}
+	if t != nil {
+		t.rest(int64(body.size))
+		t.read()
+		// gRPC forgets the replies of a connection that breaks, without returning their buffers.
+		runtime.AddCleanup(d, (*ticket).leave, t)
+	}
+	if d.unsent.Load() == 0 {
+		t.leave()
+	}
+	*body = Body{}
+	return reply
+}
+
+func (d *delivery) Put(chunk *[]byte) {
+	if !d.borrowed {
+		recycle(*chunk)
+	}
+	if d.unsent.Add(-1) == 0 {
+		d.ticket.leave()
+	} else if d.ticket != nil {
+		d.ticket.read()
+	}
+}
+
+// Codec takes the place of etcd's own, which would copy a Reply and not say when it has been sent.
+type Codec struct{ sent, received prometheus.Counter }
+
+// NewCodec returns one that keeps etcd's counters of bytes.
+func NewCodec() Codec {
+	return Codec{
+		sent:     etcdsCounter("etcd_network_client_grpc_sent_bytes_total", "The total number of bytes sent to grpc clients."),
+		received: etcdsCounter("etcd_network_client_grpc_received_bytes_total", "The total number of bytes received from grpc clients."),
+	}
+}
+
+// Name is that of gRPC's default codec.
+func (Codec) Name() string { return "proto" }
+
+// Marshal encodes a Reply or a protobuf message.
+func (c Codec) Marshal(message any) (buffers mem.BufferSlice, err error) {
+	if reply, ok := message.(*Reply); ok {
+		buffers = reply.buffers
+	} else {
+		var encoded []byte
+		encoded, err = proto.Marshal(message.(proto.Message))
+		buffers = mem.BufferSlice{mem.SliceBuffer(encoded)}
+	}
+	c.sent.Add(float64(buffers.Len()))
+	return buffers, err
+}
+
+// Unmarshal decodes a protobuf message.
+func (c Codec) Unmarshal(data mem.BufferSlice, message any) error {
+	c.received.Add(float64(data.Len()))
+	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer buffer.Free()
+	return proto.Unmarshal(buffer.ReadOnlyData(), message.(proto.Message))
+}

@@ -1,0 +1,115 @@
+package ranges
+
+import (
+	"bytes"
+	"context"
+
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
+)
+
+const (
+	// rememberedCounts and longestKey bound the memory of the counts at about 4 MiB.
+	rememberedCounts, longestKey = 4096, 512
+	// countedPerKey is how many keys or records can be counted in the time that it takes to read one.
+	countedPerKey = 8
+	// A range with at most smallCount keys is counted in steps. A larger one is counted by etcd, which holds the index's
+	// lock throughout but is several times as fast. Its size is not known until then, so it spends largeCount.
+	smallCount, largeCount = 2048, 1 << 20
+)
+
+// span is a range of keys in the store's form. An empty end means that it has none.
+type span struct{ key, end string }
+
+// tally is how many keys a range has at a revision, which never changes.
+type tally struct{ revision, keys int64 }
+
+func (r *Reader) remember(key, end []byte, t tally) {
+	if end != nil && len(key) <= longestKey && len(end) <= longestKey {
+		r.counts.Add(span{string(key), string(end)}, t)
+	}
+}
+
+// count returns the number of keys in a range at a revision.
+func (r *Reader) count(ctx context.Context, meter Meter, key, end []byte, revision int64) (int64, error) {
+	keys, known, err := r.derive(meter, key, end, revision)
+	if err == nil && !known {
+		keys, err = r.countAnew(ctx, meter, key, end, revision)
+	}
+	if err == nil {
+		r.remember(key, end, tally{revision, keys})
+	}
+	return keys, err
+}
+
+// derive corrects a remembered count by the creations and deletions between its revision and the wanted one. That costs
+// a write nothing, unlike a watch.
+func (r *Reader) derive(meter Meter, key, end []byte, revision int64) (keys int64, known bool, err error) {
+	remembered, known := r.counts.Get(span{string(key), string(end)})
+	if !known || end == nil {
+		return 0, false, nil
+	}
+	then := remembered.(tally)
+	from, to := min(then.revision, revision), max(then.revision, revision)
+	if from == to || to-from > then.keys {
+		return then.keys, from == to, nil
+	}
+	var growth int64
+	err = scan.Read(r.store, func(view scan.View) error {
+		// A compaction deletes records up to its own revision, and none after it.
+		if known = from >= view.Compacted; !known {
+			return nil
+		}
+		visited := 0
+		for record := range view.Records(from, to) {
+			if visited++; visited%countedPerKey == 0 {
+				if err := meter.Spend(1, 0); err != nil {
+					return err
+				}
+			}
+			switch {
+			case !contains(key, end, record.Key()):
+			case record.Deletes():
+				growth--
+			case record.Creates():
+				growth++
+			}
+		}
+		return nil
+	})
+	if revision < then.revision {
+		growth = -growth
+	}
+	return then.keys + growth, known, err
+}
+
+func (r *Reader) countAnew(ctx context.Context, meter Meter, key, end []byte, revision int64) (int64, error) {
+	c := Cursor{reader: r, at: key, end: end, revision: revision}
+	for size := int64(firstStepKeys); c.taken < smallCount; size = stepKeys {
+		keys, last, err := c.index(ctx, size)
+		if err == nil {
+			err = meter.Spend(len(keys), 0)
+		}
+		if c.taken += int64(len(keys)); err != nil || last {
+			return c.taken, err
+		}
+		c.at = after(keys[len(keys)-1].Key)
+	}
+	if err := meter.Spend(largeCount, 0); err != nil {
+		return 0, err
+	}
+	rest, err := r.store.KV().Range(ctx, c.at, end, mvcc.RangeOptions{Rev: revision, CountOnly: true})
+	if err != nil {
+		return 0, err
+	}
+	return c.taken + int64(rest.Count), nil
+}
+
+// contains reports whether a range in the store's form has that key.
+func contains(first, end, key []byte) bool {
+	if end == nil {
+		return bytes.Equal(key, first)
+	}
+	return bytes.Compare(key, first) >= 0 && (len(end) == 0 || bytes.Compare(key, end) < 0)
+}
