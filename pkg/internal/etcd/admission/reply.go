@@ -64,6 +64,7 @@ type delivery struct {
 	ticket   *ticket
 	borrowed bool
 	unsent   atomic.Int64
+	cleanup  runtime.Cleanup
 }
 
 func newReply(body *Body, t *ticket) *Reply {
@@ -79,10 +80,10 @@ func newReply(body *Body, t *ticket) *Reply {
 		t.rest(int64(body.size))
 		t.read()
 		// gRPC forgets the replies of a connection that breaks, without returning their buffers.
-		runtime.AddCleanup(d, (*ticket).leave, t)
+		d.cleanup = runtime.AddCleanup(d, (*ticket).leave, t)
 	}
 	if d.unsent.Load() == 0 {
-		t.leave()
+		d.end()
 	}
 	*body = Body{}
 	return reply
@@ -93,10 +94,15 @@ func (d *delivery) Put(chunk *[]byte) {
 		recycle(*chunk)
 	}
 	if d.unsent.Add(-1) == 0 {
-		d.ticket.leave()
+		d.end()
 	} else if d.ticket != nil {
 		d.ticket.read()
 	}
+}
+
+func (d *delivery) end() {
+	d.cleanup.Stop()
+	d.ticket.leave()
 }
 
 // Codec takes the place of etcd's own, which would copy a Reply and not say when it has been sent.
