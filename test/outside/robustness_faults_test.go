@@ -23,6 +23,7 @@ type schedule struct {
 	t      *testing.T
 	ctx    context.Context
 	random *rand.Rand
+	used   *fastPaths
 }
 
 // run hands the cluster over from the bootstrap host with one fault, and then has every kind of fault happen.
@@ -51,7 +52,9 @@ func (s schedule) run() {
 		planned = append(planned, plannedFault{f, s.random.IntN(3) > 0})
 	}
 	for _, i := range s.random.Perm(len(planned)) {
-		s.inflict(planned[i].fault, s.pick(awaitHealthy(s.ctx, s.t, s.Sandbox), planned[i].onLeader))
+		status := awaitHealthy(s.ctx, s.t, s.Sandbox)
+		s.used.observe(s.ctx, s.t, s.Sandbox)
+		s.inflict(planned[i].fault, s.pick(status, planned[i].onLeader))
 	}
 	awaitHealthy(s.ctx, s.t, s.Sandbox)
 }

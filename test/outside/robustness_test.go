@@ -31,6 +31,7 @@ var (
 type history struct {
 	clients []report.ClientReport
 	log     persisted
+	used    fastPaths
 }
 
 // TestRobustness runs one seed at a time, because etcd's model keeps its deadline in a global variable.
@@ -64,7 +65,7 @@ func newHistory(t *testing.T, seed uint64) (h history) {
 	// A node that joins from a snapshot lacks the start of the log, which the bootstrap member has.
 	dataDirs := []string{keepLog(t, s.Bootstrap().DataDir())}
 	var lastRevision int64
-	h.clients, lastRevision = record(ctx, t, s, schedule{s, t, ctx, rand.New(rand.NewPCG(seed, 0))}.run)
+	h.clients, lastRevision = record(ctx, t, s, schedule{s, t, ctx, rand.New(rand.NewPCG(seed, 0)), &h.used}.run)
 
 	for _, host := range s.Nodes() {
 		must(t, host.Kill())
@@ -143,9 +144,11 @@ type evidence struct {
 	Operations, Failed, PastReads       int
 	Watches, Events, ProgressNotices    int
 	OwnWrites, GuardedWrites, FencedOut int
+	fastPaths
 }
 
 func (e *evidence) add(h history) {
+	e.FastRanges, e.ReplayedEvents = e.FastRanges+h.used.FastRanges, e.ReplayedEvents+h.used.ReplayedEvents
 	e.OwnWrites, e.GuardedWrites, e.FencedOut = e.OwnWrites+len(h.log.own), e.GuardedWrites+h.log.guarded, e.FencedOut+h.log.fencedOut
 	for _, client := range h.clients {
 		for _, op := range client.KeyValue {
@@ -167,7 +170,7 @@ func (e *evidence) add(h history) {
 }
 
 func (e evidence) sufficient() error {
-	if slices.Contains([]int{e.Operations - e.Failed, e.PastReads, e.Events, e.ProgressNotices}, 0) {
+	if slices.Contains([]int{e.Operations - e.Failed, e.PastReads, e.Events, e.ProgressNotices, e.FastRanges, e.ReplayedEvents}, 0) {
 		return fmt.Errorf("a check had nothing to work on: %+v", e)
 	}
 	return nil

@@ -40,6 +40,12 @@ func TestStorage(t *testing.T) {
 	for _, c := range storageCases {
 		c.runOn(t, func(*testing.T) *sandbox.Sandbox { return shared })
 	}
+	var used fastPaths
+	used.observe(patient(t), t, shared)
+	t.Logf("%+v", used)
+	if used.FastRanges == 0 || used.ReplayedEvents == 0 {
+		t.Errorf("the suite has not reached etcdpivot's own reads: %+v", used)
+	}
 	for _, c := range isolatedCases {
 		c.runOn(t, quietCluster)
 	}
