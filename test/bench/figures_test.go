@@ -16,6 +16,13 @@ func (s samples) median() float64 {
 	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
 }
 
+func (s samples) total() (total float64) {
+	for _, sample := range s {
+		total += sample
+	}
+	return total
+}
+
 func (s samples) String() string {
 	return fmt.Sprintf("%.3g (%.3g to %.3g)", s.median(), slices.Min(s), slices.Max(s))
 }

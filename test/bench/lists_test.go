@@ -1,0 +1,80 @@
+//go:build heavy
+
+package bench
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
+	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
+)
+
+// trickle keeps the listed prefix changing, so that no answer can simply be repeated. Its CPU is counted too.
+var trickle = livedin.Mix{EventWrites: 20}
+
+// millisecondsOfCPU repeats a read for half a second, or runs it once if it takes longer, and returns the cost of each.
+// The read returns the number of Events that it has found.
+func (c contender) millisecondsOfCPU(seed uint64, read func(contender) int) float64 {
+	mix := trickle
+	mix.Seed = seed
+	load, err := c.db.StartLoad(c.ctx, c.client, mix)
+	c.must(err)
+	reads := 0
+	cpu := c.serving().cpuDuring(func() {
+		for began := time.Now(); time.Since(began) < 500*time.Millisecond; reads++ {
+			if found := read(c); found < c.db.Shape.Events {
+				c.b.Fatalf("found %d Events of at least %d", found, c.db.Shape.Events)
+			}
+		}
+	})
+	c.must(load.Stop().Err())
+	return 1000 * cpu.Seconds() / float64(reads)
+}
+
+func inPagesOf(size int64) func(contender) int {
+	return func(c contender) int {
+		keys, err := livedin.ListPages(c.ctx, c.client, livedin.Events, size)
+		c.must(err)
+		return keys
+	}
+}
+
+func countedWith(option clientv3.OpOption) func(contender) int {
+	return func(c contender) int {
+		reply, err := c.client.Get(c.ctx, livedin.Events, clientv3.WithPrefix(), option)
+		c.must(err)
+		return int(reply.Count)
+	}
+}
+
+// BenchmarkLists reads the 200,000 Events of the large database from one member. Each kind of read has one round
+// that is not counted, because a kube-apiserver repeats its reads too.
+func BenchmarkLists(b *testing.B) {
+	db, opts := openDatabase(b, livedin.Large), sandbox.Options{NoKube: true, Nodes: 1}
+	ours := ourContender(b, db, opts)
+	contenders := []contender{ours, ours.directly(), stockContender(b, db, opts), stockContender(b, db, opts)}
+	var seed uint64
+	for _, kind := range []struct {
+		name   string
+		read   func(contender) int
+		target float64
+	}{
+		{"a LIST in pages of 500", inPagesOf(500), 8},
+		{"a LIST in pages of 10,000", inPagesOf(10_000), 2.5},
+		{"its first page", countedWith(clientv3.WithLimit(500)), 15},
+		{"a count", countedWith(clientv3.WithCountOnly()), 50},
+	} {
+		measure := func(c contender) float64 {
+			seed++
+			return c.millisecondsOfCPU(seed, kind.read)
+		}
+		inTurns(1, measure, contenders[1:]...)
+		cpu := inTurns(*runs, measure, contenders...)
+		comparison{cpu[1], cpu[2], cpu[3]}.timesBetter(fmt.Sprintf("CPU of %s, ms", kind.name), kind.target)
+		comparison{cpu[0], cpu[2], cpu[3]}.timesBetter("the same through the gateway, with its CPU", kind.target)
+	}
+}
