@@ -182,7 +182,12 @@ func (m metadata) writeTo(path string) error {
 			}
 		}
 		for _, r := range m.records {
-			if err := tx.Bucket(r.bucket).Put(r.key, r.value); err != nil {
+			// etcdpivot has a bucket of its own too.
+			bucket, err := tx.CreateBucketIfNotExists(r.bucket)
+			if err == nil {
+				err = bucket.Put(r.key, r.value)
+			}
+			if err != nil {
 				return err
 			}
 		}

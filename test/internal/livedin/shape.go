@@ -3,6 +3,7 @@ package livedin
 import "github.com/etcdpivot/etcdpivot/pkg/api"
 
 // Shape describes a database. The same shape always gives the same keys, values and revisions.
+// Where bbolt places them varies, and so does the size of the file, by a few percent.
 type Shape struct {
 	Name string
 	Seed uint64

@@ -45,7 +45,7 @@ func (w *watches) follow(ctx context.Context, client *clientv3.Client, prefix st
 		clientv3.WithPrefix(), clientv3.WithRev(*next), clientv3.WithPrevKV(), clientv3.WithProgressNotify())
 	for reply := range replies {
 		for _, event := range reply.Events {
-			w.match(event.Kv.ModRevision, w.expected, w.delivered)
+			w.deliver(event.Kv.ModRevision)
 			*next = event.Kv.ModRevision + 1
 		}
 		if reply.Err() != nil {
@@ -59,6 +59,8 @@ func (w *watches) follow(ctx context.Context, client *clientv3.Client, prefix st
 }
 
 func (w *watches) expect(revision int64) { w.match(revision, w.delivered, w.expected) }
+
+func (w *watches) deliver(revision int64) { w.match(revision, w.expected, w.delivered) }
 
 func (w *watches) match(revision int64, counterparts, waiting map[int64]bool) {
 	w.mu.Lock()
