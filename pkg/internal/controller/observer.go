@@ -233,9 +233,10 @@ func (ob *Observer) twin(t *track, r state.Report) *problem.Problem {
 }
 
 // checkLink tries the peer port of a host that should be listening there, and is not known to follow the leader.
+// A member that knows why it is late may be as late with a handshake, which then says nothing of the network.
 func (ob *Observer) checkLink(ctx context.Context, t *track, h view.Host, d state.ClusterState) *problem.Problem {
 	r := h.Report
-	if lagging := r.Phase == state.Running && r.Member != nil && !r.Member.Fresh; !lagging && r.Phase != state.NoData {
+	if lagging := r.Phase == state.Running && r.Member != nil && !r.Member.Fresh && r.Member.Strain == ""; !lagging && r.Phase != state.NoData {
 		t.link.forget()
 		return nil
 	}

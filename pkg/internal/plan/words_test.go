@@ -371,6 +371,12 @@ func (s *story) describe(k *hostBuilder, word string) {
 		k.silent, k.Silence = true, new(problem.HostUnresponsive.On(k.Name, "no answer").Brief())
 	case "leaderless":
 		k.leaderless = true
+	case "strain": // it has just failed its proof for that reason
+		k.state.Fresh, k.state.Strain = false, state.Strain(value)
+	case "queue": // the longest wait of a large call
+		k.state.Queue = &state.Queue{Waiting: 3, Longest: s.duration(value), Work: "large reads", Client: "velero", From: addressOf("cp-9", 0), Prefix: "/registry/pods/"}
+	case "mute": // its member does not answer its agent
+		k.runs = false
 	case "stalled":
 		k.Stalled = s.duration(value)
 	case "skew":

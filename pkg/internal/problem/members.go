@@ -12,6 +12,11 @@ var (
 		Cause: "Enough voters run, but they have not elected a leader.",
 		Cure:  `if this lasts, run "etcdpivot doctor", which checks the links between them`,
 	})
+	Overloaded = declare(Kind{
+		Code: "Overloaded", Alert: "EtcdpivotNoQuorum", Passes: true,
+		Cause: "The member runs, but is slow to answer: large calls queue up, one write takes long to apply, or it lacks CPU time.",
+		Cure:  "wait; if this lasts, slow down the client that causes it, or give {HOST} more CPU; a restart does not help",
+	})
 )
 
 // The reasons why a host's member does not serve, or serves badly.
@@ -31,6 +36,11 @@ var (
 		Code: "HostUnresponsive", Alert: "EtcdpivotDegraded",
 		Cause: "The host's agent or member runs, but does not answer in time.",
 		Cure:  "look on {HOST} for a hung disk, a starved CPU or a lack of memory",
+	})
+	DiskHangs = declare(Kind{
+		Code: "DiskHangs", Alert: "EtcdpivotDegraded",
+		Cause: "The member's disk does not finish a sync. If another member serves, the clients have moved there.",
+		Cure:  "repair the storage of {HOST}, and the member serves again by itself",
 	})
 	MemberStarting = declare(Kind{
 		Code: "MemberStarting", Alert: "EtcdpivotDegraded", Passes: true,

@@ -119,6 +119,8 @@ type MemberReport struct {
 	Clients int           `json:"clients,omitempty"`
 	// Queue is nil unless large calls are waiting for their turn.
 	Queue *Queue `json:"queue,omitempty"`
+	// Strain is why it is not Fresh, if it has found a cause of its own.
+	Strain Strain `json:"strain,omitempty"`
 	// DrainedFor is the time until its drain expires, unless the drain is renewed.
 	DrainedFor time.Duration `json:"drainedFor"`
 	// Draining means that its client port has closed, and some clients are still connected.
@@ -151,6 +153,16 @@ type MemberReport struct {
 	StockPeers []api.ID `json:"stockPeers,omitempty"`
 	Turn       string   `json:"turn,omitempty"`
 }
+
+// Strain is what holds a running member up.
+type Strain string
+
+// The strains.
+const (
+	StrainDisk  Strain = "Disk"  // a sync does not return
+	StrainApply Strain = "Apply" // one entry takes long to apply
+	StrainCPU   Strain = "CPU"   // the process does not run when it should
+)
 
 // Queue describes the large calls that wait for admission at a member's client port.
 type Queue struct {

@@ -70,6 +70,7 @@ func TestMemberWithAHungDiskLetsGoOfItsClients(t *testing.T) {
 		}
 	}
 	c.AnsweredBy(viaGateway, id, false)
+	c.Says("DiskHangs", hung.Name+" waits for a disk that does not answer")
 	c.HistoryHas("off " + hung.Name + ", which had stalled while others served")
 	var moves float64
 	for _, h := range c.Nodes() {

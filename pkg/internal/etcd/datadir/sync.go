@@ -37,3 +37,13 @@ func (d Dir) SyncReplacedDB(synced os.FileInfo) os.FileInfo {
 	}
 	return current
 }
+
+// AwaitDisks returns once the disks of the database and of the log have each answered a sync, even with an error.
+func (d Dir) AwaitDisks() {
+	segments, _ := d.segments()
+	for _, path := range append(segments[max(len(segments)-1, 0):], d.DB()) {
+		if f, err := os.Open(path); err == nil {
+			_, _ = f.Sync(), f.Close()
+		}
+	}
+}

@@ -48,6 +48,7 @@ type member struct {
 	clients  *clientport.Service
 	settler  *settle.Settler
 	pace     *pace.Tracker
+	strain   *strain
 	// peers calls the other members' peer ports.
 	peers    *agentapi.Client
 	comparer *compare.Comparer
@@ -80,6 +81,7 @@ func newMember(c *child, etcd *embed.Etcd, launch process.Launch) *member {
 	m.prover = newProver(m.etcd, c.peer, m.space, timing.Of(launch.Settings.Timing).Proof())
 	m.settler = settle.New(v3rpc.NewQuotaKVServer(m.etcd), m.etcd.KV(), timing.Of(launch.Settings.Timing).Proof())
 	m.pace = pace.NewTracker(timing.Of(launch.Settings.Timing).Slow())
+	m.strain = &strain{profile: timing.Of(launch.Settings.Timing), syncDisk: launch.Dir.AwaitDisks}
 	agentapi.Pace.Handle(c.peer.own, func(context.Context, rpc.None) (state.Pace, error) { return m.pace.Recent(), nil })
 	agentapi.Access.Handle(c.peer.own, func(context.Context, rpc.None) (state.Access, error) { return c.access.current(), nil })
 	agentapi.Serves.Handle(c.peer.own, m.serves)

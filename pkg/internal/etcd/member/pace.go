@@ -28,8 +28,8 @@ func (m *member) followPace(ctx context.Context) {
 		if quorum > 1 && len(trips) >= quorum-1 {
 			sample.Links = trips[quorum-2]
 		}
-		if m.openPort() == nil {
-			// Catching up and defragmenting keep the disk busy on purpose.
+		if m.openPort() == nil || m.clientsReport().Queue != nil {
+			// Catching up and defragmenting keep the disk busy on purpose. A flood would follow its clients to the next member.
 			sample = pace.Sample{}
 		}
 		m.pace.Add(sample, peers, quorum)

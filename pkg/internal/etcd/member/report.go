@@ -80,6 +80,9 @@ func (m *member) report(ctx context.Context, _ rpc.None) (state.MemberReport, er
 	// Draining is read after Serving, so that a drain that begins in between is not missed.
 	r.Draining = m.isDraining()
 	m.clients.Report(&r, m.openPort())
+	if !fresh {
+		r.Strain = m.strain.cause(r.OpenFor > 0)
+	}
 	err := m.reportMigration(ctx, &r)
 	return r, err
 }
@@ -104,6 +107,11 @@ func (m *member) Revision() int64 { return m.spaceReport().Store.Revision }
 
 func (m *member) spaceReport() (r state.MemberReport) {
 	m.space.fill(&r, m.policy.Load().Retention)
+	return r
+}
+
+func (m *member) clientsReport() (r state.MemberReport) {
+	m.clients.Report(&r, m.openPort())
 	return r
 }
 

@@ -52,7 +52,13 @@ func (s *stall) look(at position, anotherServes func() bool) bool {
 
 func (m *member) followStalls(ctx context.Context) {
 	profile := timing.Of(m.settings.Timing)
-	for s := (stall{}); wake.Sleep(ctx, profile.Election/looksPerElection); {
+	interval := profile.Election / looksPerElection
+	for s, slept := (stall{}), time.Now(); wake.Sleep(ctx, interval); slept = time.Now() {
+		m.strain.look(time.Since(slept)-interval, m.etcd.AppliedIndex(), m.etcd.CommittedIndex())
+		// A member that has noticed the loss of its leader is not waiting for its log.
+		if s.still >= stillLooks-1 && m.etcd.Lead() != 0 && m.openPort() != nil {
+			m.strain.tryDisk()
+		}
 		var other netip.Addr
 		anotherServes := func() bool {
 			if m.openPort() != nil {
@@ -94,8 +100,7 @@ func (m *member) servingPeer(ctx context.Context, limit time.Duration) netip.Add
 // withdraw drains the client port, which opens again as soon as the member passes a proof. The witness writes the history,
 // because this member cannot.
 func (m *member) withdraw(ctx context.Context, witness netip.Addr) {
-	var clients state.MemberReport
-	m.clients.Report(&clients, m.openPort())
+	clients := m.clientsReport()
 	klog.InfoS("The member has stalled while others serve, and sends its clients away", "connections", clients.Clients)
 	if clients.Clients > 0 {
 		move := state.Move{Time: time.Now().UTC(), From: m.host.Address, Reason: state.MoveStalled, Connections: clients.Clients}

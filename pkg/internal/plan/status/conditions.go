@@ -32,11 +32,23 @@ func available(o view.Observation) view.Aspect {
 	serving := o.Count(func(s view.MemberState) bool { return s.Serving() || o.IsStock(s.ID) })
 	switch {
 	case !o.Quorum:
-		return view.Troubled(api.False, "NoQuorum", view.WhyNoQuorum(o))
+		return withoutQuorum(view.WhyNoQuorum(o), serving)
 	case serving == 0:
 		return view.Troubled(api.False, "NoneServing", problem.InMaintenance.New("no member has its client port open").Brief())
 	}
 	return view.Sound(api.True, "QuorumServing", "%d of %d voters serve", serving, len(o.Voters()))
+}
+
+// withoutQuorum tells voters that are too slow to show their quorum from voters that have none.
+func withoutQuorum(why problem.Problem, serving int) view.Aspect {
+	switch {
+	case why.Kind != problem.Overloaded && why.Kind != problem.DiskHangs && why.Kind != problem.HostUnresponsive:
+		return view.Troubled(api.False, "NoQuorum", why)
+	case serving > 0:
+		// A proof has passed within the last seconds, so requests may only be slow.
+		return view.Troubled(api.Unknown, string(why.Kind.Code), why)
+	}
+	return view.Troubled(api.False, string(why.Kind.Code), why)
 }
 
 // writable has no problems of its own: they are those of available and degraded.

@@ -41,7 +41,10 @@ func (list *findings) addAspect(o view.Observation, aspect view.Aspect) {
 		if silence := o.Host(p.Host).Silence; silence != nil && silence.Same(p) {
 			found.Cause += ": " + silence.Cause()
 		}
-		*list = append(*list, found)
+		// One member's strain can be why two conditions are false.
+		if !slices.ContainsFunc(*list, func(f api.Finding) bool { return f.Code == found.Code && f.Cause == found.Cause }) {
+			*list = append(*list, found)
+		}
 	}
 }
 
@@ -80,6 +83,9 @@ func hostProblems(h view.Host) (problems []problem.Problem) {
 	}
 	if r.Problem != "" && r.Phase != state.Starting {
 		problems = append(problems, h.Obstacle())
+	}
+	if p, strained := h.Strain("it"); strained {
+		problems = append(problems, p)
 	}
 	for _, found := range r.Problems {
 		found.Host = h.Name

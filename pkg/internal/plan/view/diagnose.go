@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/plan/quorum"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/problem"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -19,6 +20,7 @@ func (o Observation) Diagnose(h Host) problem.Problem {
 		return kind.On(h.Name, "%s %s", h.Name, what).Brief()
 	}
 	r := h.Report
+	strain, strained := h.Strain(h.Name)
 	switch {
 	case h.Name == "":
 		return problem.HostUnreachable.New("a member that is on no known host does not answer").Brief()
@@ -62,6 +64,8 @@ func (o Observation) Diagnose(h Host) problem.Problem {
 		return problem.HostUnresponsive.On(h.Name, "the member on %s does not answer", h.Name).Brief()
 	case s.Report == nil:
 		return is(problem.MemberStarting, "runs a member that is not in the cluster")
+	case !s.Healthy && strained:
+		return strain
 	case !s.Healthy && s.Report.Leader == 0 && !s.Learner:
 		return is(problem.MemberCutOff, "sees no leader")
 	case !s.Healthy:
@@ -115,15 +119,19 @@ func WhyNoQuorum(o Observation) problem.Problem {
 	if len(o.Members) == 0 {
 		return whyNoMember(o)
 	}
+	var voters []Host
 	var down []problem.Problem
 	for _, s := range o.Voters() {
-		if s.Report == nil {
+		if voters = append(voters, s.Host); s.Report == nil {
 			down = append(down, o.Diagnose(s.Host))
 		}
 	}
-	switch running := VotesBy(o, func(s MemberState) bool { return s.Report != nil }); {
+	why, late := whyLate(o, voters)
+	switch running := VotesBy(o, func(s MemberState) bool { return s.Report != nil || s.Host.runsLate() }); {
 	case !running.Holds():
 		return problem.NoQuorum.New("no quorum, which takes %d of %d voters: %s", running.Majority(), len(running), problem.Join(down))
+	case late:
+		return why
 	case len(running) == 1:
 		name := o.Voters()[0].Name
 		return problem.MemberStarting.On(name, "%s is not serving yet", name).Brief()
@@ -139,8 +147,14 @@ func whyNoMember(o Observation) problem.Problem {
 		return o.Diagnose(o.Host(restore.Host)).After("the cluster is being restored: ")
 	}
 	var down []problem.Problem
+	var late []Host
 	for _, h := range o.Hosts {
-		down = append(down, o.Diagnose(h))
+		if down = append(down, o.Diagnose(h)); h.runsLate() {
+			late = append(late, h)
+		}
+	}
+	if why, _ := whyLate(o, late); len(late) >= quorum.Majority(len(o.Hosts)) {
+		return why
 	}
 	none := problem.NoQuorum.New("no member is running: %s", problem.Join(down))
 	// A host that has data is on its way, or has said what it needs.
