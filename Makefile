@@ -5,7 +5,7 @@ export GOFLAGS += -trimpath
 # Each of these folders is a suite, which "make test-FOLDER" runs. FLAGS adds flags of "go test", such as -run.
 SUITES = $(wildcard test/e2e/* test/kubelet/*)
 # These are too slow for every change. CI runs every other suite, so a new folder cannot be forgotten.
-LONG_SUITES = $(addprefix test/e2e/,alerts convert soak) $(addprefix test/kubelet/,machines migration rollouts upgrade)
+LONG_SUITES = $(addprefix test/e2e/,alerts convert soak stock) $(addprefix test/kubelet/,machines migration rollouts upgrade)
 # The suites under kubelets come first, because they have the longest tests. "make test" runs the core suite.
 CI_SUITES = $(filter-out $(LONG_SUITES) test/e2e/core $(OMIT),$(wildcard test/kubelet/* test/e2e/*))
 SUITE_TARGETS = $(addprefix test-,$(notdir $(SUITES)))
@@ -58,6 +58,7 @@ test-upgrade: OWN_FLAGS = ./test/kubelet/guides -previous-release
 # The members compare their data every two seconds, and any difference that no test has staged fails the soak.
 soak test-soak: export ETCDPIVOT_HASTE = 15
 test-soak: OWN_FLAGS = -timeout 3h -v
+test-stock: OWN_FLAGS = -v
 $(SUITE_TARGETS): test-%:
 	hack/suites.sh ./$(filter %/$*,$(SUITES)) $(OWN_FLAGS) $(FLAGS)
 
@@ -76,6 +77,7 @@ bench-kubelet:
 
 soak: test-soak
 	hack/suites.sh -timeout 3h -v ./test/e2e/search -mishap-runs 200
+	hack/suites.sh -timeout 3h -v ./test/e2e/stock -seeds 100
 	hack/suites.sh -v ./test/e2e/backups -point-restores 100 -objects-stay 1m -patience 30m
 	cd test/outside && $(TEST) -timeout 3h -v . -seeds 50
 

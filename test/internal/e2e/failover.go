@@ -67,9 +67,21 @@ func (c *Cluster) RaftStatus(client *clientv3.Client) *clientv3.StatusResponse {
 // ViaGatewayOn runs a gateway on that node, and returns a client beside it.
 func (c *Cluster) ViaGatewayOn(h *sandbox.Host) *clientv3.Client {
 	c.T.Helper()
+	c.StartGatewayOn(h)
+	return c.ClientOfGatewayOn(h)
+}
+
+// StartGatewayOn runs a gateway on that node, under the name gateway-NODE.
+func (c *Cluster) StartGatewayOn(h *sandbox.Host) {
+	c.T.Helper()
 	_, err := h.Spawn(sandbox.Command{Name: "gateway-" + h.Name, Args: []string{Binary, "gateway"}, Env: h.Env()})
 	c.Must(err)
 	c.LogSays("gateway-"+h.Name, "A member is usable")
+}
+
+// ClientOfGatewayOn returns a client of the gateway that runs on that node.
+func (c *Cluster) ClientOfGatewayOn(h *sandbox.Host) *clientv3.Client {
+	c.T.Helper()
 	config, err := c.ClientTLS()
 	c.Must(err)
 	dial := grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) { return h.Dial(ctx, "tcp", address) })
