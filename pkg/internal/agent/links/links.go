@@ -3,6 +3,7 @@ package links
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -87,7 +88,8 @@ func (l *Monitor) tryLinks(ctx context.Context) []brokenLink {
 		for j, port := range ports {
 			trying.Go(func() {
 				at := netip.AddrPortFrom(addresses[0], port.number)
-				if err := l.Handshake(ctx, n.Name, at); err != nil {
+				// A stalled process is no fault of the link, and its host's report shows it.
+				if err := l.Handshake(ctx, n.Name, at); err != nil && !errors.Is(err, agentapi.ErrStalled) {
 					tried[i*len(ports)+j] = brokenLink{at, agentapi.BrokenLink(l.Host, n.Name, port.name, at, err), time.Now()}
 				}
 			})
