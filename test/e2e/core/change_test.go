@@ -17,6 +17,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 	"github.com/etcdpivot/etcdpivot/test/internal/e2e"
+	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
 
 func TestGrowAndShrinkUnnoticed(t *testing.T) {
@@ -40,7 +41,8 @@ func TestGrowAndShrinkUnnoticed(t *testing.T) {
 }
 
 func TestHealthyNodeIsReplacedByAddingFirst(t *testing.T) {
-	c := e2e.Installed(t)
+	db := e2e.Database(t, livedin.Small)
+	c := e2e.LivedIn(t, db)
 	old, before := c.Host("cp-1"), c.Healthy()
 	steps := []string{"add cp-4 as a learner", "promote cp-4", "drain cp-1", "remove cp-1"}
 	if dry := c.Apply(c.NodesNamed(2, 3, 4), "--dry-run"); dry.Err() != nil || !e2e.InOrder(dry.Stdout, steps...) {
@@ -60,12 +62,13 @@ func TestHealthyNodeIsReplacedByAddingFirst(t *testing.T) {
 		c.InUse(e2e.TLSConfig(t, host, host), "10.77.0.12:2382", report),
 	}
 
-	c.Unnoticed(func() {
+	c.Must(c.UnderUsualLoad(db, 0, func() {
 		c.Expect(c.Apply(c.NodesNamed(2, 3, 4), "--yes"), 0)
 		c.Boot(4)
 		c.HistoryHas(append(steps, "revoke its bundle")...)
-	})
+	}).Err())
 	c.HasMembers("cp-2", "cp-3", "cp-4")
+	c.Must(db.VerifyHistory(c.Ctx, c.EtcdOf(c.Host("cp-4"))))
 	// An agent closes a connection at its next request, so that the host is told why.
 	_, _ = io.WriteString(conns[2], report)
 	for _, conn := range conns {

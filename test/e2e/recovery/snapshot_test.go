@@ -7,9 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 	"github.com/etcdpivot/etcdpivot/test/internal/e2e"
+	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 	"github.com/etcdpivot/etcdpivot/test/internal/programs"
 )
 
@@ -35,9 +38,10 @@ func TestSnapshotsPassBetweenUsAndStockTools(t *testing.T) {
 		t.Fatal(err)
 	}
 	// With one node there is no follower.
-	c := e2e.Start(t, sandbox.Options{NoKube: true, Nodes: 1, Configure: e2e.With(e2e.FoundOnNode, e2e.WithoutSchedule)})
+	db := e2e.Database(t, livedin.Small)
+	c := e2e.Start(t, db.Options(sandbox.Options{NoKube: true, Nodes: 1, Configure: e2e.With(e2e.FoundOnNode, e2e.WithoutSchedule)}))
+	c.Must(db.Start(c.Ctx, c.Sandbox))
 	c.Healthy()
-	c.Seed()
 	stock := func(args ...string) sandbox.Result {
 		return c.Client().Run(c.Ctx, sandbox.Command{Args: args, Env: c.Client().Env()})
 	}
@@ -46,10 +50,17 @@ func TestSnapshotsPassBetweenUsAndStockTools(t *testing.T) {
 	c.Must(stock(e2e.Etcdctl, "snapshot", "save", theirs).Err())
 	for file, database := range map[string]string{ours: c.Path("restored", "member", "snap", "db"), theirs: theirs} {
 		want := e2e.Printed[struct{ Revision, TotalKey int }](c, stock(etcdutl, "snapshot", "status", database, "-w", "json"))
-		if got := c.SnapshotReport("verify", file); got.Keys < e2e.Seeded || got.Keys != want.TotalKey || got.Revision != int64(want.Revision) {
+		if got := c.SnapshotReport("verify", file); got.Keys < db.Keys || got.Keys != want.TotalKey || got.Revision != int64(want.Revision) {
 			t.Errorf("%s: we find %+v, and etcdutl %+v", file, got, want)
 		}
 	}
+	_, err = c.EtcdOf().Delete(c.Ctx, livedin.Secrets, clientv3.WithPrefix())
+	c.Must(err)
+	if db.Verify(c.Ctx, c.EtcdOf()) == nil {
+		t.Fatal("the loss of all Secrets went unseen")
+	}
+	c.Run("restore", "--from", theirs, "--yes")
+	c.HoldsDatabase(db, c.Nodes()...)
 	c.Must(os.Truncate(theirs, 8192))
 	c.Expect(c.Etcdpivot(c.Ctx, "snapshot", "verify", theirs), 1, "cut short")
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 	"github.com/etcdpivot/etcdpivot/test/internal/e2e"
+	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
 
 var failovers = flag.Int("failovers", 200, "how many leaders to fail, ten in each cluster")
@@ -23,14 +24,21 @@ func TestFailovers(t *testing.T) {
 	for seed := range uint64(*failovers / 10) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 0))
-			c := e2e.Start(t, sandbox.Options{NoKube: true, Nodes: []int{3, 3, 3, 5}[seed%4], Configure: e2e.FoundOnNode})
+			db := e2e.Database(t, livedin.Small)
+			c := e2e.Start(t, db.Options(sandbox.Options{NoKube: true, Nodes: []int{3, 3, 3, 5}[seed%4], Configure: e2e.FoundOnNode}))
+			c.Must(db.Start(c.Ctx, c.Sandbox))
 			c.Healthy()
-			operations := c.Linearizably(func() {
-				for range 10 {
-					failLeader(c, r)
-				}
-			})
-			t.Logf("%d operations are linearizable, and each of %d writes was applied once", operations, writtenOnce(c, "/a", "/d"))
+			var operations int
+			t.Log(c.UnderUsualLoad(db, seed, func() {
+				operations = c.Linearizably(func() {
+					for range 10 {
+						failLeader(c, r)
+					}
+				})
+			}))
+			c.HoldsDatabase(db, c.Nodes()...)
+			writes := writtenOnce(c, "/a", "/d", db.Revision)
+			t.Logf("%d operations are linearizable, and each of %d writes was applied once", operations, writes)
 		})
 	}
 }
@@ -67,12 +75,12 @@ func failLeader(c *e2e.Cluster, r *rand.Rand) {
 	c.Healthy()
 }
 
-// writtenOnce reads the whole history of a range of keys, in which no value may appear twice.
-func writtenOnce(c *e2e.Cluster, from, to string) int {
+// writtenOnce reads the history of a range of keys since a revision, in which no value may appear twice.
+func writtenOnce(c *e2e.Cluster, from, to string, since int64) int {
 	client, seen := c.EtcdOf(), map[string]bool{}
 	last, err := client.Put(c.Ctx, from, "last")
 	c.Must(err)
-	for reply := range client.Watch(c.Ctx, from, clientv3.WithRange(to), clientv3.WithRev(1)) {
+	for reply := range client.Watch(c.Ctx, from, clientv3.WithRange(to), clientv3.WithRev(since)) {
 		c.Must(reply.Err())
 		for _, event := range reply.Events {
 			if event.Kv.ModRevision == last.Header.Revision {

@@ -18,6 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 	"github.com/etcdpivot/etcdpivot/test/internal/e2e"
+	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
 
 func smallerThan(size api.Size) func(api.Status) bool {
@@ -87,16 +88,18 @@ func TestLiveDataThatFillsTheQuotaIsNamedAndGivenMore(t *testing.T) {
 }
 
 func TestDefragAndNewSettingsAreUnnoticed(t *testing.T) {
-	c := e2e.Start(t, sandbox.Options{Configure: e2e.FoundOnNode})
-	c.Healthy()
-	c.Bloat(24 * api.MiB)
+	db := e2e.Database(t, livedin.Small)
+	c := e2e.Start(t, db.Options(sandbox.Options{Configure: e2e.FoundOnNode}))
+	c.Must(db.Start(c.Ctx, c.Sandbox))
+	c.KubernetesReads(db)
 	leader := c.Leader()
 	c.Unnoticed(func() {
 		c.Expect(c.Etcdpivot(c.Ctx, "defrag"), 0, "WON", "cp-1", "cp-2", "cp-3")
 		c.Expect(c.Apply(func(cfg *api.Cluster) { cfg.Etcd.Timing, cfg.Storage.Quota = api.TimingSlow, api.GiB }), 0)
 		c.Healthy()
 	})
-	c.Until("every member is small", smallerThan(12*api.MiB))
+	c.Until("every member has lost its free pages", smallerThan(db.InUse))
+	c.HoldsDatabase(db, c.Nodes()...)
 	c.HistoryHas("defragment cp-", "defragment cp-", "hand leadership", "defragment "+leader.Name, "restart cp-", "restart cp-", "hand leadership", "restart cp-")
 	for _, h := range c.Nodes() {
 		e2e.Equal(t, "the quota of etcd on "+h.Name, c.Metric(h, "etcd_server_quota_backend_bytes"), float64(api.GiB))
