@@ -11,14 +11,17 @@ import (
 	"net/netip"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
 const (
-	// OrdinaryBytes is the size of the largest call that takes no turn.
-	OrdinaryBytes = 64 << 10
+	// ordinaryBytes is the size of the largest call that takes no turn.
+	ordinaryBytes = 64 << 10
 	// pageBytes is the size of the largest read that does not wait among the large ones. It holds 500 large Pods.
 	pageBytes = 8 << 20
 	// keyBytes is what visiting a key costs, as a number of bytes that take as long to send.
@@ -35,18 +38,29 @@ const (
 	assumedMemory = 2 * math.MaxInt32
 )
 
-// Caller is one connection to the client port.
-type Caller struct {
+// Conn is one connection to the client port.
+type Conn struct {
 	Name string
 	From netip.Addr
-	// Conn is closed if the caller stops reading while its replies take memory that others need.
-	Conn io.Closer
+	// Closer is closed if the client stops reading while its replies take memory that others need.
+	Closer io.Closer
+
+	// These count the unread bytes of its replies that took no turn: the ordinary ones, and those of writes and watches.
+	ordinary, forced atomic.Int64
+}
+
+func (c *Conn) disconnect() {
+	// Closing fails if the client has already gone, which gRPC does not tell a queued reply.
+	if c.Closer.Close() == nil {
+		klog.InfoS("Disconnected a client that does not read its replies", "client", c.Name, "from", c.From)
+		registerMetrics().disconnects.Inc()
+	}
 }
 
 // Call says who asks, and for which key or range.
 type Call struct {
-	Caller
-	Key []byte
+	Conn *Conn
+	Key  []byte
 }
 
 // Controller admits the calls to one member.
@@ -72,7 +86,7 @@ func New(memory func() int64) *Controller {
 // laneFor returns the lane of a read that costs so much, or nil for an ordinary one.
 func (c *Controller) laneFor(cost int64) *lane {
 	switch {
-	case cost <= OrdinaryBytes:
+	case cost <= ordinaryBytes:
 		return nil
 	case cost <= pageBytes:
 		return c.pages
@@ -82,7 +96,7 @@ func (c *Controller) laneFor(cost int64) *lane {
 
 // Write waits until a write of that size may be proposed. The caller calls done once the write has its result.
 func (c *Controller) Write(ctx context.Context, call Call, bytes int) (done func(), err error) {
-	if bytes <= OrdinaryBytes {
+	if bytes <= ordinaryBytes {
 		return func() {}, nil
 	}
 	return c.writes.occupy(ctx, call, int64(bytes))
@@ -97,8 +111,8 @@ type Transfer struct {
 }
 
 // Transfer begins one. The caller calls End.
-func (c *Controller) Transfer(caller Caller) *Transfer {
-	return &Transfer{lane: c.snapshots, call: Call{Caller: caller}, done: func() {}}
+func (c *Controller) Transfer(conn *Conn) *Transfer {
+	return &Transfer{lane: c.snapshots, call: Call{Conn: conn}, done: func() {}}
 }
 
 // Await waits until so many more bytes may be sent.
@@ -130,10 +144,14 @@ func (c *Controller) Queue() *state.Queue {
 	queue := &state.Queue{Waiting: len(waiting), Longest: time.Since(oldest.since), Work: oldest.lane}
 
 	waiting = slices.DeleteFunc(waiting, func(w waiter) bool { return w.lane != oldest.lane })
-	clientOf := func(w waiter) Caller { return Caller{Name: w.Name, From: w.From} }
+	type identity struct {
+		name string
+		from netip.Addr
+	}
+	clientOf := func(w waiter) identity { return identity{w.Conn.Name, w.Conn.From} }
 	client := commonest(waiting, clientOf)
 	waiting = slices.DeleteFunc(waiting, func(w waiter) bool { return clientOf(w) != client })
-	queue.Client, queue.From = state.PrintableKey(client.Name), client.From
+	queue.Client, queue.From = state.PrintableKey(client.name), client.from
 	queue.Prefix = commonest(waiting, func(w waiter) string { return state.PrefixOf(string(w.Key)) })
 	return queue
 }

@@ -33,10 +33,10 @@ func (c *conn) Close() error {
 }
 
 func newCall(name string) Call {
-	return Call{Caller{Name: name, From: netip.MustParseAddr("10.0.0.1"), Conn: &conn{}}, []byte("/registry/pods/default/")}
+	return Call{&Conn{Name: name, From: netip.MustParseAddr("10.0.0.1"), Closer: &conn{}}, []byte("/registry/pods/default/")}
 }
 
-func cut(call Call) bool { return call.Conn.(*conn).closed.Load() }
+func cut(call Call) bool { return call.Conn.Closer.(*conn).closed.Load() }
 
 func limited(bytes int64) *Controller { return New(func() int64 { return bytes }) }
 
@@ -85,7 +85,7 @@ func TestSmallerReadsPassAFloodAndConnectionsTakeTurns(t *testing.T) {
 		time.Sleep(time.Second / 2)
 		takes(t, 0, "an ordinary read", func() { list(t, c, flood, 1000, 0).buffers.Free() })
 		takes(t, 0, "a page", func() { list(t, c, flood, mib, 0).buffers.Free() })
-		want := state.Queue{Waiting: 19, Longest: time.Second / 2, Work: "large reads", Client: `flood\x1b`, From: flood.From, Prefix: "/registry/pods/"}
+		want := state.Queue{Waiting: 19, Longest: time.Second / 2, Work: "large reads", Client: `flood\x1b`, From: flood.Conn.From, Prefix: "/registry/pods/"}
 		if got := c.Queue(); got == nil || *got != want {
 			t.Errorf("the queue is %+v, want %+v", got, want)
 		}
@@ -134,7 +134,7 @@ func TestASlowReaderIsNotCutAndOthersWaitForItsMemory(t *testing.T) {
 		c, slow := limited(400*mib), newCall("slow")
 		reply := list(t, c, slow, 100*mib, 0)
 		go func() {
-			for _, chunk := range reply.buffers[1:] {
+			for _, chunk := range reply.buffers {
 				time.Sleep(10 * time.Millisecond)
 				chunk.Free()
 			}
@@ -142,6 +142,33 @@ func TestASlowReaderIsNotCutAndOthersWaitForItsMemory(t *testing.T) {
 		takes(t, 32*time.Second, "the next large read", func() { list(t, c, newCall("other"), 60*mib, 0).buffers.Free() })
 		if cut(slow) {
 			t.Error("it is cut")
+		}
+	})
+}
+
+func TestRepliesThatTookNoTurnAreBoundedToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, call := limited(400*mib), newCall("a")
+		var unread []*Reply
+		for range 2 * pageBytes / (60 << 10) {
+			unread = append(unread, list(t, c, call, 60<<10, 0))
+		}
+		takes(t, turnLimit, "a small read behind 16 MiB of others", func() {
+			unread = append(unread, list(t, c, call, 60<<10, 0), list(t, c, call, 60<<10, 0), list(t, c, call, 60<<10, 0))
+		})
+		for i := range 5 {
+			write := &Read{controller: c, call: call}
+			chunks := [][]byte{make([]byte, chunkBytes)}
+			unread = append(unread, write.Reply(&Body{chunks: chunks, size: 50 * mib, borrowed: true}))
+			if cut(call) != (i == 4) {
+				t.Errorf("with the replies of %d large writes unread, cut is %t", i, cut(call))
+			}
+		}
+		for _, reply := range unread {
+			reply.buffers.Free()
+		}
+		if isEmpty(t, c); call.Conn.ordinary.Load() != 0 || call.Conn.forced.Load() != 0 {
+			t.Error("some bytes still count as unread")
 		}
 	})
 }
@@ -174,7 +201,7 @@ func TestLargeWritesTakeTurnsAndGiveUpWithTheirCaller(t *testing.T) {
 			return done
 		}
 		stuck := write(time.Hour, mib, nil)
-		takes(t, 0, "a small write", func() { write(time.Hour, OrdinaryBytes, nil)() })
+		takes(t, 0, "a small write", func() { write(time.Hour, ordinaryBytes, nil)() })
 		write(turnLimit/2, mib, context.DeadlineExceeded)
 		takes(t, turnLimit/2, "a write behind one that hangs", func() { write(time.Hour, mib, nil)() })
 		if time.Sleep(time.Hour); cut(call) {
@@ -192,7 +219,7 @@ func TestSnapshotsTakeTurns(t *testing.T) {
 		takes(t, 3*10*time.Millisecond, "three snapshots of ten turns", func() {
 			for range 3 {
 				sending.Go(func() {
-					transfer := c.Transfer(newCall("a").Caller)
+					transfer := c.Transfer(newCall("a").Conn)
 					defer transfer.End()
 					for range 10 {
 						if err := transfer.Await(t.Context(), snapshotTurn+1); err != nil {
@@ -222,14 +249,14 @@ func TestAReplyThatGRPCForgetsGivesItsPlaceUp(t *testing.T) {
 
 func TestTheCodecSendsWhatWasWritten(t *testing.T) {
 	c, codec := limited(math.MaxInt64), NewCodec()
-	for _, size := range []int{0, 1, chunkBytes - 4, chunkBytes, OrdinaryBytes + 1, 3*chunkBytes + 500, pageBytes} {
+	for _, size := range []int{0, 1, chunkBytes - 4, chunkBytes, ordinaryBytes + 1, 3*chunkBytes + 500, pageBytes} {
 		want := &pb.PutRequest{Key: []byte("k"), Value: bytes.Repeat([]byte("abcdefg"), size)[:size]}
 		encoded, err := proto.Marshal(want)
 		body := &Body{Head: encoded[:2]}
 		for part := range slices.Chunk(encoded[2:], 5000) {
 			body.Append(part)
 		}
-		charged, chargeErr := c.Charge(newCall("a").Caller, want)
+		charged, chargeErr := c.Charge(newCall("a").Conn, want)
 		for _, message := range []any{charged, (&Read{controller: c, call: newCall("a")}).Reply(body)} {
 			got := &pb.PutRequest{}
 			buffers, sendErr := codec.Marshal(message)

@@ -2,12 +2,9 @@ package admission
 
 import (
 	"context"
-	"io"
 	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/klog/v2"
 )
 
 const (
@@ -26,10 +23,10 @@ type lane struct {
 	working int
 	held    int64
 	// inTurn is what counts against the budget, by account.
-	inTurn map[io.Closer]int64
-	lines  map[io.Closer][]*ticket
+	inTurn map[*Conn]int64
+	lines  map[*Conn][]*ticket
 	// next lists the connections in lines, in the order of their turns.
-	next []io.Closer
+	next []*Conn
 }
 
 // rules say when a call must wait.
@@ -45,10 +42,10 @@ type rules struct {
 }
 
 func newLane(r rules) *lane {
-	return &lane{rules: r, metrics: metricsOf(r.name), inTurn: map[io.Closer]int64{}, lines: map[io.Closer][]*ticket{}}
+	return &lane{rules: r, metrics: registerMetrics().ofLane(r.name), inTurn: map[*Conn]int64{}, lines: map[*Conn][]*ticket{}}
 }
 
-func (l *lane) account(conn io.Closer) io.Closer {
+func (l *lane) account(conn *Conn) *Conn {
 	if l.perConnection {
 		return conn
 	}
@@ -91,7 +88,7 @@ func (l *lane) full() bool { return l.ceiling != nil && l.held > 0 && l.held >= 
 
 func (l *lane) hasRoom() bool { return l.working < l.workers && !l.full() }
 
-func (l *lane) withinBudget(conn io.Closer) bool { return l.inTurn[l.account(conn)] < l.budget }
+func (l *lane) withinBudget(conn *Conn) bool { return l.inTurn[l.account(conn)] < l.budget }
 
 // tryEnter returns nil if the call would have to wait.
 func (l *lane) tryEnter(call Call) *ticket {
@@ -227,11 +224,7 @@ func (t *ticket) linger() {
 	switch {
 	case t.phase == gone:
 	case l.full() && !t.readAt.IsZero() && time.Since(t.readAt) >= stallLimit:
-		// Closing fails if the client has already gone, which gRPC does not tell a queued reply.
-		if t.call.Conn.Close() == nil {
-			klog.InfoS("Disconnected a client that does not read its replies", "client", t.call.Name, "from", t.call.From)
-			l.metrics.disconnects.Inc()
-		}
+		t.call.Conn.disconnect()
 		t.move(gone, 0)
 	default:
 		t.move(overdue, t.bytes)

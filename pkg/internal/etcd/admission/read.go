@@ -23,6 +23,8 @@ type Read struct {
 	// wanted is the lane that the call must wait in.
 	wanted      *lane
 	cost, bytes int64
+	// limit is what most has returned.
+	limit int64
 }
 
 // Admit calls attempt, and calls it again after each wait. attempt must return any error of Spend, and must do nothing
@@ -47,12 +49,13 @@ func (r *Read) Spend(keys, bytes int) error {
 	c := r.controller
 	r.cost, r.bytes = r.cost+int64(keys)*keyBytes+int64(bytes), r.bytes+int64(bytes)
 	r.wanted = c.laneFor(r.cost)
-	if r.wanted == c.scans {
-		// Stock etcd needs twice a reply's size, so it could not have served this one either.
-		if most := c.memory() / 2; r.bytes > most {
-			return status.Errorf(codes.ResourceExhausted, "etcdpivot refuses this call: it reads over %s at once, which "+
-				"this member cannot hold; read the range in pages, with a limit", api.Size(most))
-		}
+	if r.wanted == nil && r.call.Conn.ordinary.Load() > pageBytes {
+		// Many small replies that stay unread are as heavy as a large one.
+		r.wanted = c.pages
+	}
+	if r.bytes > pageBytes && r.bytes > r.most() {
+		return status.Errorf(codes.ResourceExhausted, "etcdpivot refuses this call: it reads over %s at once, which "+
+			"this member cannot hold; read the range in pages, with a limit", api.Size(r.most()))
 	}
 	if r.wanted == nil || r.ticket != nil && (r.ticket.lane == r.wanted || r.ticket.lane == c.scans) {
 		return nil
@@ -62,6 +65,14 @@ func (r *Read) Spend(keys, bytes int) error {
 		return errWait
 	}
 	return nil
+}
+
+// most is the size of the largest reply. Stock etcd needs twice a reply's size, so it could not serve a larger one either.
+func (r *Read) most() int64 {
+	if r.limit == 0 {
+		r.limit = r.controller.memory() / 2
+	}
+	return r.limit
 }
 
 // Delegate says that etcd now does the work that Spend has accounted for. That includes waiting for raft, for which a call
@@ -75,19 +86,22 @@ func (r *Read) Delegate() {
 // Reply hands the read's place in its lane to the reply, which keeps it until the client has read it all.
 // It never blocks, because the reply may be that of a write.
 func (r *Read) Reply(body *Body) *Reply {
-	t := r.ticket
-	if lane := r.controller.laneFor(int64(body.size)); t == nil && lane != nil {
-		t = lane.newTicket(r.call, 0)
-	}
+	conn, d := r.call.Conn, &delivery{charge: charge{ticket: r.ticket}}
 	r.ticket = nil
-	return newReply(body, t)
+	if lane := r.controller.laneFor(int64(body.size)); d.ticket == nil && lane == nil {
+		d.unread = &conn.ordinary
+	} else if d.ticket == nil {
+		d.ticket, d.unread = lane.newTicket(r.call, 0), &conn.forced
+	}
+	// Nothing holds such replies back, so they could fill the memory before their client counts as stalled.
+	if unread := conn.ordinary.Load() + conn.forced.Load(); unread > pageBytes && unread > r.most() {
+		conn.disconnect()
+	}
+	return d.begin(body)
 }
 
-// Message is Reply for one of etcd's own messages. It returns an ordinary one as it is.
-func (r *Read) Message(message proto.Message) (any, error) {
-	if proto.Size(message) <= OrdinaryBytes {
-		return message, nil
-	}
+// Message is Reply for one of etcd's own messages.
+func (r *Read) Message(message proto.Message) (*Reply, error) {
 	encoded, err := proto.Marshal(message)
 	if err != nil {
 		return nil, err
@@ -96,6 +110,6 @@ func (r *Read) Message(message proto.Message) (any, error) {
 }
 
 // Charge is Message for one that no Read has led up to.
-func (c *Controller) Charge(caller Caller, message proto.Message) (any, error) {
-	return (&Read{controller: c, call: Call{Caller: caller}}).Message(message)
+func (c *Controller) Charge(conn *Conn, message proto.Message) (*Reply, error) {
+	return (&Read{controller: c, call: Call{Conn: conn}}).Message(message)
 }

@@ -58,34 +58,56 @@ func recycle(chunk []byte) { chunks.Put((*[chunkBytes]byte)(chunk[:chunkBytes]))
 // Reply is a message that the Codec passes to gRPC as it is. It can be sent once.
 type Reply struct{ buffers mem.BufferSlice }
 
+// charge is what a reply counts against: a lane, or its connection's unread bytes, or both.
+type charge struct {
+	bytes  int64
+	ticket *ticket
+	unread *atomic.Int64
+}
+
+func (c charge) release() {
+	c.ticket.leave()
+	if c.unread != nil {
+		c.unread.Add(-c.bytes)
+	}
+}
+
 // delivery learns from gRPC, as a buffer pool does, when each chunk of a reply has been sent or dropped.
 type delivery struct {
 	mem.NopBufferPool
-	ticket   *ticket
+	charge
 	borrowed bool
-	unsent   atomic.Int64
+	chunks   atomic.Int64
 	cleanup  runtime.Cleanup
 }
 
-func newReply(body *Body, t *ticket) *Reply {
-	d := &delivery{ticket: t, borrowed: body.borrowed}
-	reply := &Reply{append(make(mem.BufferSlice, 0, len(body.chunks)+1), mem.SliceBuffer(body.Head))}
+func (d *delivery) begin(body *Body) *Reply {
+	d.bytes, d.borrowed = int64(body.size), body.borrowed
+	reply := &Reply{make(mem.BufferSlice, 0, len(body.chunks)+1)}
+	if len(body.Head) > 0 {
+		reply.buffers = append(reply.buffers, mem.SliceBuffer(body.Head))
+	}
 	for _, chunk := range body.chunks {
+		// gRPC does not return a small buffer.
 		if !mem.IsBelowBufferPoolingThreshold(cap(chunk)) {
-			d.unsent.Add(1)
+			d.chunks.Add(1)
 		}
 		reply.buffers = append(reply.buffers, mem.NewBuffer(&chunk, d))
 	}
-	if t != nil {
-		t.rest(int64(body.size))
-		t.read()
-		// gRPC forgets the replies of a connection that breaks, without returning their buffers.
-		d.cleanup = runtime.AddCleanup(d, (*ticket).leave, t)
-	}
-	if d.unsent.Load() == 0 {
-		d.end()
-	}
 	*body = Body{}
+	if d.chunks.Load() == 0 {
+		d.ticket.leave()
+		return reply
+	}
+	if d.unread != nil {
+		d.unread.Add(d.bytes)
+	}
+	if d.ticket != nil {
+		d.ticket.rest(d.bytes)
+		d.ticket.read()
+		// gRPC forgets a reply without returning its buffers if the connection breaks, or if the call has just been cancelled.
+		d.cleanup = runtime.AddCleanup(d, charge.release, d.charge)
+	}
 	return reply
 }
 
@@ -93,16 +115,12 @@ func (d *delivery) Put(chunk *[]byte) {
 	if !d.borrowed {
 		recycle(*chunk)
 	}
-	if d.unsent.Add(-1) == 0 {
-		d.end()
+	if d.chunks.Add(-1) == 0 {
+		d.cleanup.Stop()
+		d.release()
 	} else if d.ticket != nil {
 		d.ticket.read()
 	}
-}
-
-func (d *delivery) end() {
-	d.cleanup.Stop()
-	d.ticket.leave()
 }
 
 // Codec takes the place of etcd's own, which would copy a Reply and not say when it has been sent.

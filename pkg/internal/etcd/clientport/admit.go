@@ -12,7 +12,6 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/admission"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/ranges"
-	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
 
 // This file finds out what each call costs, for admission.
@@ -20,13 +19,13 @@ import (
 // fewGets is how many single keys a call may read without being measured first. kube-apiserver's transactions read one.
 const fewGets = 4
 
-func admitted(caller *pki.Peer) admission.Caller {
-	return admission.Caller{Name: caller.Identity.Leaf.Name, From: caller.From, Conn: caller}
+func callOf(ctx context.Context, key []byte) admission.Call {
+	return admission.Call{Conn: &connectionOf(ctx).admitted, Key: key}
 }
 
 // admit serves a unary call in its turn.
 func (s *Service) admit(ctx context.Context, req any, info *grpc.UnaryServerInfo, serve grpc.UnaryHandler) (any, error) {
-	call := admission.Call{Caller: admitted(callerOf(ctx)), Key: keyOf(req)}
+	call := callOf(ctx, keyOf(req))
 	if read, ok := req.(*pb.RangeRequest); ok && len(read.RangeEnd) == 0 {
 		return s.get(ctx, call, read, info.Server.(pb.KVServer), serve)
 	} else if ok && ranges.Usual(read) {
@@ -40,7 +39,7 @@ func (s *Service) admit(ctx context.Context, req any, info *grpc.UnaryServerInfo
 	return reply, statusOf(err)
 }
 
-// get reads first, because measuring a single key would cost as much. Only a large value that must wait is read twice.
+// get reads first, because measuring a single key would cost as much. Only a value that must wait is read twice.
 func (s *Service) get(ctx context.Context, call admission.Call, req *pb.RangeRequest, kv pb.KVServer, serve grpc.UnaryHandler) (any, error) {
 	return admission.Admit(ctx, s.admission, call, func(read *admission.Read) (any, error) {
 		result, err := serve(ctx, req)
@@ -48,7 +47,7 @@ func (s *Service) get(ctx context.Context, call admission.Call, req *pb.RangeReq
 			return nil, err
 		}
 		reply := result.(*pb.RangeResponse)
-		if len(reply.Kvs) == 0 || len(reply.Kvs[0].Value) <= admission.OrdinaryBytes {
+		if len(reply.Kvs) == 0 {
 			return reply, nil
 		}
 		// The member has now caught up with all that preceded the call, and etcd has counted it.
@@ -146,12 +145,12 @@ func keyOf(req any) []byte {
 type chargedStream struct {
 	grpc.ServerStream
 	admission *admission.Controller
-	caller    admission.Caller
+	conn      *admission.Conn
 }
 
 func (s chargedStream) SendMsg(m any) (err error) {
 	if message, ok := m.(proto.Message); ok {
-		if m, err = s.admission.Charge(s.caller, message); err != nil {
+		if m, err = s.admission.Charge(s.conn, message); err != nil {
 			return err
 		}
 	}

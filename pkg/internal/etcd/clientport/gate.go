@@ -89,8 +89,8 @@ func (g gate) settle(ctx context.Context, req any, info *grpc.UnaryServerInfo, h
 }
 
 func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	caller := callerOf(stream.Context())
-	stream = chargedStream{stream, g.admission, admitted(caller)}
+	caller, conn := callerOf(stream.Context()), &connectionOf(stream.Context()).admitted
+	stream = chargedStream{stream, g.admission, conn}
 	if caller.Identity.Leaf.Limits.Any() {
 		if !limits.AllowsStream(caller.Identity.Leaf.Limits, info.FullMethod) {
 			return denied(caller, info.FullMethod, limits.ErrNoRule)
@@ -114,7 +114,7 @@ func (g gate) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerI
 			return err
 		}
 		return g.Snapshots.serve(stream, g.cfg.Member.Vouch, func(stream grpc.ServerStream) error {
-			transfer := g.admission.Transfer(admitted(caller))
+			transfer := g.admission.Transfer(conn)
 			defer transfer.End()
 			return handler(srv, transferStream{stream, transfer})
 		})

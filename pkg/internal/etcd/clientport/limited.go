@@ -10,17 +10,10 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdlease "go.etcd.io/etcd/server/v3/lease"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/peer"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/pki"
 )
-
-// callerOf relies on every connection having come through a pki.Listener.
-func callerOf(ctx context.Context) *pki.Peer {
-	p, _ := peer.FromContext(ctx)
-	return p.Addr.(*pki.Peer)
-}
 
 // denied returns etcd's own error for this, which clients recognise by its text. The reason goes to the audit trail.
 func denied(caller *pki.Peer, method string, why error) error {

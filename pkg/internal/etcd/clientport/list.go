@@ -86,7 +86,7 @@ func (r rangeStreamer) RangeStream(req *pb.RangeRequest, stream pb.KV_RangeStrea
 		return err
 	}
 	s.metrics.ranges.Inc()
-	call := admission.Call{Caller: admitted(callerOf(ctx)), Key: req.Key}
+	call := callOf(ctx, req.Key)
 	cursor, err := s.ranges.Open(req)
 	for done := false; err == nil && !done; done = cursor.Done() {
 		var reply *admission.Reply

@@ -58,7 +58,7 @@ func TestEveryCallOfEtcdHasADecision(t *testing.T) {
 }
 
 func TestACallWithoutADecisionIsRefused(t *testing.T) {
-	_, err := gate{}.unary(peer.NewContext(t.Context(), &peer.Peer{Addr: &pki.Peer{Addr: &net.TCPAddr{}}}), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
+	_, err := gate{}.unary(peer.NewContext(t.Context(), &peer.Peer{Addr: &connection{Peer: &pki.Peer{Addr: &net.TCPAddr{}}}}), nil, &grpc.UnaryServerInfo{FullMethod: "/etcdserverpb.KV/New"}, nil)
 	if status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("got %v", err)
 	}
@@ -107,7 +107,7 @@ func TestASnapshotIsCutOffWhenItStallsOrADefragmentationBegins(t *testing.T) {
 // BenchmarkNoLimits measures what the checks of limits and the audit trail add to a call whose certificate has no limits.
 func BenchmarkNoLimits(b *testing.B) {
 	const method = "/etcdserverpb.KV/Range"
-	ctx, req := peer.NewContext(b.Context(), &peer.Peer{Addr: &pki.Peer{}}), &pb.RangeRequest{}
+	ctx, req := peer.NewContext(b.Context(), &peer.Peer{Addr: &connection{Peer: &pki.Peer{}}}), &pb.RangeRequest{}
 	for s := new(Service); b.Loop(); {
 		if err := s.checkLimits(ctx, callerOf(ctx), method, req); err != nil || isAdministrative(method, req) {
 			b.Fatal(err)

@@ -1,7 +1,6 @@
 package clientport
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -17,7 +16,6 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
-	"golang.org/x/net/http2"
 	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
@@ -181,32 +179,6 @@ func (p *Port) dispatch(toHTTP *listen.Queue) {
 		})
 	}
 }
-
-// awaitPreface withholds a connection from gRPC until the client has sent the HTTP/2 preface and its first frame. One
-// silent connection would otherwise block the graceful stop, and every other client's GOAWAY.
-func awaitPreface(conn net.Conn) (net.Conn, error) {
-	const frameHeader = 9
-	r := bufio.NewReaderSize(conn, 1024)
-	if err := conn.SetReadDeadline(time.Now().Add(prefaceTimeout)); err != nil {
-		return nil, err
-	}
-	head, err := r.Peek(len(http2.ClientPreface) + frameHeader)
-	if err != nil {
-		return nil, err
-	}
-	length := head[len(http2.ClientPreface):]
-	if _, err := r.Peek(len(head) + int(length[0])<<16 + int(length[1])<<8 + int(length[2])); err != nil {
-		return nil, err
-	}
-	return peekedConn{conn, r}, conn.SetReadDeadline(time.Time{})
-}
-
-type peekedConn struct {
-	net.Conn
-	r *bufio.Reader
-}
-
-func (c peekedConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
 // Drain sends every client elsewhere: it sends GOAWAY, lets calls in flight finish, and ends watches so that they resume on
 // another member. A relayed call may have asked for the drain, so it keeps its connection until it has its reply.

@@ -143,7 +143,7 @@ func (s *replayStream) confirm(created *pb.WatchResponse) error {
 // replay returns the revision of the compaction that has removed a part of the history, or else 0.
 func (s *replayStream) replay(ctx context.Context, r *replay, header *pb.ResponseHeader) (compacted int64, err error) {
 	service := s.service
-	call := admission.Call{Caller: admitted(callerOf(ctx)), Key: r.request.Key}
+	call := callOf(ctx, r.request.Key)
 	for from := r.request.StartRevision; from <= r.upTo; {
 		batch, err := admission.Admit(ctx, service.admission, call, func(read *admission.Read) (ranges.Batch, error) {
 			return service.ranges.History(ctx, read, r.request, from, r.upTo)

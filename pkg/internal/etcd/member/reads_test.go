@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"runtime/debug"
 	"slices"
@@ -32,16 +33,39 @@ import (
 // These tests read through the client port, beside etcd's own services on the same store.
 
 // dial has a fixed window, so that the member can send only so much to a client that does not read.
-func (m *member) dial(t *testing.T) *grpc.ClientConn {
+func (m *member) dial(t *testing.T, options ...grpc.DialOption) *grpc.ClientConn {
 	tls, err := m.host.Credentials.ClientTLS(pki.AnyHost)
 	check(t, err)
 	tls.NextProtos = nil
-	conn, err := grpc.NewClient(netip.AddrPortFrom(m.host.Address, m.host.Ports.Client).String(),
-		grpc.WithTransportCredentials(credentials.NewTLS(tls)), grpc.WithStaticStreamWindowSize(1<<20),
+	options = append(options, grpc.WithTransportCredentials(credentials.NewTLS(tls)), grpc.WithStaticStreamWindowSize(1<<20),
 		grpc.WithStaticConnWindowSize(1<<20), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)))
+	conn, err := grpc.NewClient(netip.AddrPortFrom(m.host.Address, m.host.Ports.Client).String(), options...)
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
+}
+
+// deafConn stops reading for good once it has had enough for a handshake.
+type deafConn struct {
+	net.Conn
+	left int
+	ctx  context.Context
+}
+
+func (c *deafConn) Read(p []byte) (int, error) {
+	if c.left <= 0 {
+		<-c.ctx.Done()
+	}
+	n, err := c.Conn.Read(p)
+	c.left -= n
+	return n, err
+}
+
+func (m *member) dialDeaf(t *testing.T) *grpc.ClientConn {
+	return m.dial(t, grpc.WithContextDialer(func(_ context.Context, address string) (net.Conn, error) {
+		conn, err := net.Dial("tcp", address)
+		return &deafConn{conn, 32 << 10, t.Context()}, err
+	}))
 }
 
 // metric adds up the series of that name whose labels include those values. A histogram gives its count.
@@ -227,8 +251,11 @@ func TestNoKindOfReadExhaustsTheMemory(t *testing.T) {
 		check(t, err)
 	}
 
+	_, err := kv.Put(t.Context(), &pb.PutRequest{Key: []byte("small"), Value: make([]byte, 60*api.KiB)})
+	check(t, err)
+
 	read := &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: everything()}}
-	_, err := kv.Txn(t.Context(), &pb.TxnRequest{Success: append(slices.Repeat([]*pb.RequestOp{read}, 100), put("written", nil))})
+	_, err = kv.Txn(t.Context(), &pb.TxnRequest{Success: append(slices.Repeat([]*pb.RequestOp{read}, 100), put("written", nil))})
 	if status.Code(err) != codes.ResourceExhausted || m.space.read(t.Context(), "written") != nil {
 		t.Errorf("a transaction that reads 2.4 GiB ends with %v", err)
 	}
@@ -245,20 +272,25 @@ func TestNoKindOfReadExhaustsTheMemory(t *testing.T) {
 		{pb.KV_Range_FullMethodName, sorted, 40},
 		{pb.KV_Txn_FullMethodName, &pb.TxnRequest{Success: []*pb.RequestOp{read}}, 40},
 		{pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: []byte(numbered(0))}, 300},
+		{pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: []byte("small")}, 1000},
 		{pb.KV_RangeStream_FullMethodName, everything(), 100},
 		{pb.Watch_Watch_FullMethodName, &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: watch}}, 100},
 	} {
-		deaf, disconnects := m.dial(t), metric(t, "etcdpivot_admission_disconnects_total")
-		for range c.calls {
-			stream, err := deaf.NewStream(t.Context(), &grpc.StreamDesc{ServerStreams: true, ClientStreams: c.method == pb.Watch_Watch_FullMethodName}, c.method)
-			check(t, err)
-			check(t, stream.SendMsg(c.request))
-		}
-		eventually(t, c.method+" is cut off", func() bool {
-			if held := api.Size(metric(t, "etcdpivot_admission_held_bytes")); held > limit/2 {
-				t.Fatalf("%s holds %s", c.method, held)
+		t.Run(c.method, func(t *testing.T) {
+			deaf, disconnects := m.dialDeaf(t), metric(t, "etcdpivot_admission_disconnects_total")
+			kind := &grpc.StreamDesc{ServerStreams: true, ClientStreams: c.method == pb.Watch_Watch_FullMethodName}
+			for range c.calls {
+				// The last calls fail if the connection has been cut by then.
+				if stream, err := deaf.NewStream(t.Context(), kind, c.method); err == nil {
+					_ = stream.SendMsg(c.request)
+				}
 			}
-			return metric(t, "etcdpivot_admission_disconnects_total") > disconnects
+			eventually(t, "it is cut off", func() bool {
+				if held := api.Size(metric(t, "etcdpivot_admission_held_bytes")); held > limit/2 {
+					t.Fatalf("it holds %s", held)
+				}
+				return metric(t, "etcdpivot_admission_disconnects_total") > disconnects
+			})
 		})
 		if reply, err := kv.Range(t.Context(), everything()); len(reply.GetKvs()) != values {
 			t.Errorf("after %s, another client gets %d keys: %v", c.method, len(reply.GetKvs()), err)

@@ -14,9 +14,9 @@ const (
 	rememberedCounts, longestKey = 4096, 512
 	// countedPerKey is how many keys or records can be counted in the time that it takes to read one.
 	countedPerKey = 8
-	// A range with at most smallCount keys is counted in steps. A larger one is counted by etcd, which holds the index's
-	// lock throughout but is several times as fast. Its size is not known until then, so it spends largeCount.
-	smallCount, largeCount = 2048, 1 << 20
+	// A range that has never been counted is walked in steps for smallCount keys. One with more may have any number,
+	// and is taken to have unknownCount.
+	smallCount, unknownCount = 2048, 1 << 20
 )
 
 // span is a range of keys in the store's form. An empty end means that it has none.
@@ -32,10 +32,11 @@ func (r *Reader) remember(key, end []byte, t tally) {
 }
 
 // count returns the number of keys in a range at a revision.
-func (r *Reader) count(ctx context.Context, meter Meter, key, end []byte, revision int64) (int64, error) {
-	keys, known, err := r.derive(meter, key, end, revision)
-	if err == nil && !known {
-		keys, err = r.countAnew(ctx, meter, key, end, revision)
+func (r *Reader) count(ctx context.Context, meter Meter, key, end []byte, revision int64) (keys int64, err error) {
+	if remembered, ok := r.counts.Get(span{string(key), string(end)}); !ok || end == nil {
+		keys, err = r.countFirst(ctx, meter, key, end, revision)
+	} else if keys, ok, err = r.derive(meter, key, end, remembered.(tally), revision); !ok && err == nil {
+		keys, err = r.countInIndex(ctx, meter, key, end, revision, remembered.(tally).keys)
 	}
 	if err == nil {
 		r.remember(key, end, tally{revision, keys})
@@ -45,12 +46,7 @@ func (r *Reader) count(ctx context.Context, meter Meter, key, end []byte, revisi
 
 // derive corrects a remembered count by the creations and deletions between its revision and the wanted one. That costs
 // a write nothing, unlike a watch.
-func (r *Reader) derive(meter Meter, key, end []byte, revision int64) (keys int64, known bool, err error) {
-	remembered, known := r.counts.Get(span{string(key), string(end)})
-	if !known || end == nil {
-		return 0, false, nil
-	}
-	then := remembered.(tally)
+func (r *Reader) derive(meter Meter, key, end []byte, then tally, revision int64) (keys int64, known bool, err error) {
 	from, to := min(then.revision, revision), max(then.revision, revision)
 	if from == to || to-from > then.keys {
 		return then.keys, from == to, nil
@@ -84,7 +80,7 @@ func (r *Reader) derive(meter Meter, key, end []byte, revision int64) (keys int6
 	return then.keys + growth, known, err
 }
 
-func (r *Reader) countAnew(ctx context.Context, meter Meter, key, end []byte, revision int64) (int64, error) {
+func (r *Reader) countFirst(ctx context.Context, meter Meter, key, end []byte, revision int64) (int64, error) {
 	c := Cursor{reader: r, at: key, end: end, revision: revision}
 	for size := int64(firstStepKeys); c.taken < smallCount; size = stepKeys {
 		keys, last, err := c.index(ctx, size)
@@ -96,14 +92,20 @@ func (r *Reader) countAnew(ctx context.Context, meter Meter, key, end []byte, re
 		}
 		c.at = after(keys[len(keys)-1].Key)
 	}
-	if err := meter.Spend(largeCount, 0); err != nil {
+	rest, err := r.countInIndex(ctx, meter, c.at, end, revision, unknownCount)
+	return c.taken + rest, err
+}
+
+// countInIndex has etcd count about so many keys. That holds the index's lock throughout, but is several times as fast as steps.
+func (r *Reader) countInIndex(ctx context.Context, meter Meter, key, end []byte, revision, about int64) (int64, error) {
+	if err := meter.Spend(int(about/countedPerKey), 0); err != nil {
 		return 0, err
 	}
-	rest, err := r.store.KV().Range(ctx, c.at, end, mvcc.RangeOptions{Rev: revision, CountOnly: true})
+	found, err := r.store.KV().Range(ctx, key, end, mvcc.RangeOptions{Rev: revision, CountOnly: true})
 	if err != nil {
 		return 0, err
 	}
-	return c.taken + int64(rest.Count), nil
+	return int64(found.Count), nil
 }
 
 // contains reports whether a range in the store's form has that key.

@@ -84,7 +84,7 @@ func TestRepliesEqualEtcds(t *testing.T) {
 			default:
 				compared++
 			}
-			if got.GetCount() > smallCount && spent.keys < smallCount {
+			if got.GetCount() > smallCount && spent.keys-len(got.Kvs) < smallCount/countedPerKey {
 				remembered++
 			}
 			if got.GetMore() && s.rand.IntN(4) > 0 {
@@ -122,7 +122,7 @@ func TestALargeRangeIsCountedOnlyOnce(t *testing.T) {
 	}
 	page := &pb.RangeRequest{Key: []byte("/a/"), RangeEnd: []byte("/a0"), Limit: 100}
 	first, keys := cost(page)
-	if keys < largeCount {
+	if keys < unknownCount/countedPerKey {
 		t.Errorf("the first count spends only %d", keys)
 	}
 	s.kv.Put([]byte("/a/new"), nil, lease.NoLease)
