@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -102,19 +103,24 @@ func PrintableKey(key string) string {
 }
 
 // PrefixOf names a Kubernetes resource, with its group if it has one, or else the first part of the key.
-func PrefixOf(key string) string {
-	parts := strings.SplitAfterN(key, "/", 5)
-	n := 1
-	if parts[0] == "/" {
-		n = 2
-	}
-	if strings.HasPrefix(key, "/registry/") {
-		if n = 3; strings.Contains(parts[2], ".") {
-			n = 4
+func PrefixOf(key string) string { return PrintableKey(string(RawPrefixOf([]byte(key)))) }
+
+// RawPrefixOf is PrefixOf before it is made printable. It allocates nothing, because a scan calls it for every record.
+func RawPrefixOf(key []byte) []byte {
+	end := 0
+	nextPart := func() []byte {
+		start := end
+		if slash := bytes.IndexByte(key[start:], '/'); slash >= 0 {
+			end += slash + 1
+		} else {
+			end = len(key)
 		}
+		return key[start:end]
 	}
-	prefix := strings.Join(parts[:min(n, len(parts))], "")
-	return PrintableKey(prefix[:min(len(prefix), 100)])
+	if string(nextPart()) == "/" && string(nextPart()) == "registry/" && bytes.IndexByte(nextPart(), '.') >= 0 {
+		nextPart()
+	}
+	return key[:min(end, 100)]
 }
 
 // SetAside is the data that a host has set aside, and the room that it takes.

@@ -3,7 +3,6 @@ package member
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 const (
 	// maxPrefixes bounds the memory that keys without a common prefix could take.
 	maxPrefixes = 10_000
+	otherKeys   = "other keys"
 	topPrefixes = 3
 )
 
@@ -26,18 +26,29 @@ func (m *member) usage(ctx context.Context, _ rpc.None) ([]state.PrefixUsage, er
 	defer cancel()
 	view := scan.Open(m.etcd)
 	defer view.Close()
-	sums := map[string]state.PrefixUsage{}
+	sums := map[string]*state.PrefixUsage{}
 	err := view.Stored(ctx, -1, view.Newest, func(r scan.Record) {
-		prefix := state.PrefixOf(string(r.Key()))
-		if _, known := sums[prefix]; !known && len(sums) >= maxPrefixes {
-			prefix = "other keys"
+		prefix := state.RawPrefixOf(r.Key())
+		sum := sums[string(prefix)]
+		if sum == nil && len(sums) >= maxPrefixes {
+			prefix = []byte(otherKeys)
+			sum = sums[otherKeys]
 		}
-		sums[prefix] = state.PrefixUsage{Prefix: prefix, Size: sums[prefix].Size + api.Size(len(r.Data)), Revisions: sums[prefix].Revisions + 1}
+		if sum == nil {
+			sum = &state.PrefixUsage{Prefix: state.PrintableKey(string(prefix))}
+			sums[string(prefix)] = sum
+		}
+		sum.Size += api.Size(len(r.Data))
+		sum.Revisions++
 	})
 	if err != nil {
 		return nil, err
 	}
-	prefixes := slices.SortedFunc(maps.Values(sums), func(a, b state.PrefixUsage) int {
+	var prefixes []state.PrefixUsage
+	for _, sum := range sums {
+		prefixes = append(prefixes, *sum)
+	}
+	slices.SortFunc(prefixes, func(a, b state.PrefixUsage) int {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Prefix, b.Prefix))
 	})
 	return prefixes[:min(len(prefixes), topPrefixes)], nil
