@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -40,11 +39,8 @@ func snapshotKeysCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		keys := []string{}
-		if err := snapshots.ReadKeys(cmd.Context(), target(cmd), from, selection.Selection, func(kv *mvccpb.KeyValue) error {
-			keys = append(keys, string(kv.Key))
-			return nil
-		}); err != nil {
+		keys, err := snapshots.ListKeys(cmd.Context(), target(cmd), from, selection.Selection)
+		if err != nil {
 			return err
 		}
 		return write(cmd.OutOrStdout(), output, keys, keysText)
@@ -89,10 +85,11 @@ func snapshotGetCommand() *cobra.Command {
 		}
 		out := cmd.OutOrStdout()
 		if output.value == "raw" {
-			return snapshots.ReadKeys(cmd.Context(), target(cmd), from, selection.Selection, func(kv *mvccpb.KeyValue) error {
-				_, err := out.Write(kv.Value)
-				return err
-			})
+			value, err := snapshots.ReadValue(cmd.Context(), target(cmd), from, keys[0])
+			if err == nil {
+				_, err = out.Write(value)
+			}
+			return err
 		}
 		var separator string
 		return snapshots.ReadObjects(cmd.Context(), target(cmd), from, selection.Selection, func(o *unstructured.Unstructured) error {

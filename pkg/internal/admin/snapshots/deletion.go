@@ -16,15 +16,15 @@ import (
 const (
 	// Deletions that begin within sameAccident of each other get one search.
 	sameAccident = time.Minute
-	// Each look at another point rebuilds the data, so these limit a command's searches, and each one's steps back.
+	// Each look at another point reads a whole snapshot, so these limit a command's searches, and each one's steps back.
 	maxSearches, maxStepsBack = 3, 8
 )
 
 // history looks at other points than the one that was asked for, to find the last before a deletion.
 type history struct {
 	target admin.Target
-	source Source
-	asked  dbfile.Contents
+	*browser
+	asked dbfile.Contents
 }
 
 // silent hides the progress of a look at another point, which would seem to be about the one that was asked for.
@@ -39,8 +39,8 @@ func (silent) Transfer(string) (update func(done, total int64), finish func()) {
 
 // view reads a point of the store. For a snapshot that was named by its location, that is the bundle's store.
 func (h history) view(ctx context.Context, point catalog.Point, match func([]byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
-	h.target.Report, h.source.From, h.source.Point = silent{}, "", point
-	return inspect(ctx, h.target, h.source, match, read)
+	h.target.Report = silent{}
+	return h.viewPoint(ctx, h.target, point, match, read)
 }
 
 func timeOf(c dbfile.Contents) time.Time {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/archive"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/objects"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
@@ -20,36 +21,30 @@ import (
 // Selection names keys of a backup.
 type Selection = objects.Selection
 
-// inspect opens a backup for as long as read runs, and returns what point it was.
-func inspect(ctx context.Context, t admin.Target, source Source, match func(key []byte) bool, read func(dbfile.Index) error) (dbfile.Contents, error) {
-	snapshot, err := open(ctx, t, source)
-	if err != nil {
-		return dbfile.Contents{}, err
-	}
-	defer snapshot.Close()
-	if snapshot.Replayed != nil {
-		t.Report.Progress(DescribeReplay(snapshot.Contents))
-	}
-	return snapshot.Contents, snapshot.View(match, read)
+// ListKeys returns the selected keys of a backup. It needs no cluster.
+func ListKeys(ctx context.Context, t admin.Target, source Source, selection Selection) (keys []string, err error) {
+	b := &browser{source: source, filter: archive.Filter{Match: selection.MayHold, KeysOnly: true}}
+	defer b.close()
+	_, err = b.viewSource(ctx, t, func(index dbfile.Index) error {
+		keys = selection.Pick(index.Keys())
+		return context.Cause(ctx)
+	})
+	return keys, err
 }
 
-// ReadKeys visits the selected keys of a backup. It needs no cluster. A key that is named and absent is an error.
-func ReadKeys(ctx context.Context, t admin.Target, source Source, selection Selection, visit func(*mvccpb.KeyValue) error) error {
-	var missing []string
-	point, err := inspect(ctx, t, source, selection.MayHold, func(index dbfile.Index) error {
-		missing = absent(index, selection.Keys)
-		for _, key := range selection.Pick(index.Keys()) {
-			kv, err := index.Get(key)
-			if err = cmp.Or(context.Cause(ctx), err); err != nil {
-				return err
-			}
-			if err := visit(kv); err != nil {
-				return err
-			}
-		}
-		return nil
+// ReadValue returns the stored bytes of one key of a backup.
+func ReadValue(ctx context.Context, t admin.Target, source Source, key string) ([]byte, error) {
+	b := &browser{source: source, filter: archive.Filter{Match: Selection{Keys: []string{key}}.MayHold}}
+	defer b.close()
+	var kv *mvccpb.KeyValue
+	point, err := b.viewSource(ctx, t, func(index dbfile.Index) (err error) {
+		kv, err = index.Get(key)
+		return cmp.Or(context.Cause(ctx), err)
 	})
-	return cmp.Or(err, missingKeys(point, missing))
+	if err == nil && kv == nil {
+		err = missingKeys(point, []string{key})
+	}
+	return kv.GetValue(), err
 }
 
 // absent returns the keys that the index lacks.
@@ -63,9 +58,6 @@ func absent(index dbfile.Index, keys []string) (missing []string) {
 }
 
 func missingKeys(point dbfile.Contents, missing []string) error {
-	if len(missing) == 0 {
-		return nil
-	}
 	return fail.Failed.Errorf(`revision %d has no key %s; "etcdpivot snapshot keys" lists those that it has`,
 		point.Revision, strings.Join(missing, ", "))
 }
@@ -82,9 +74,11 @@ func DescribeReplay(c dbfile.Contents) string {
 // ReadObjects visits the manifests that bring the selected objects back, in the order in which they are to be applied.
 // It visits all that it can, and fails at the end if the output is not whole.
 func ReadObjects(ctx context.Context, t admin.Target, source Source, selection Selection, visit func(*unstructured.Unstructured) error) error {
+	b := &browser{source: source, filter: archive.Filter{Match: selection.Needs}}
+	defer b.close()
 	var plan *objects.Plan
 	var present, missing []string
-	point, err := inspect(ctx, t, source, selection.Needs, func(index dbfile.Index) (err error) {
+	point, err := b.viewSource(ctx, t, func(index dbfile.Index) (err error) {
 		present, missing = index.Keys(), absent(index, selection.Keys)
 		if plan, err = objects.NewPlan(ctx, index, selection); err != nil {
 			return err
@@ -95,7 +89,7 @@ func ReadObjects(ctx context.Context, t admin.Target, source Source, selection S
 		return err
 	}
 	reportPlan(t.Report, plan)
-	earlier := history{t, source, point}
+	earlier := history{t, b, point}
 	earlier.warnOfDeletions(ctx, plan.Deletions)
 	partial := slices.ContainsFunc(plan.Deletions, func(d objects.Deletion) bool { return d.Enclosing })
 	if !partial && len(selection.Keys) == 0 {

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/admin"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/archive"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
@@ -35,6 +36,14 @@ func (s Source) String() string {
 		return s.From
 	}
 	return fmt.Sprint("the backup ", s.Point)
+}
+
+// narrow returns those of a cluster's backups that the source may use.
+func (s Source) narrow(history Shelved) backup.Library {
+	if s.SnapshotOnly {
+		history.Catalog = history.WithoutArchive()
+	}
+	return history.Library
 }
 
 // Verified is a snapshot that has been read and checked.
@@ -72,11 +81,8 @@ func open(ctx context.Context, t admin.Target, source Source) (*snapshot.Snapsho
 }
 
 func OpenAt(ctx context.Context, t admin.Target, history Shelved, source Source) (*snapshot.Snapshot, error) {
-	if source.SnapshotOnly {
-		history.Catalog = history.WithoutArchive()
-	}
 	return read(t, source.Open, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
-		return archive.OpenAt(ctx, history.Library, source.Point, opts)
+		return archive.OpenAt(ctx, source.narrow(history), source.Point, opts)
 	})
 }
 
@@ -109,21 +115,30 @@ func OpenLocation(ctx context.Context, t admin.Target, location string, opts sna
 	return read(t, opts, func(opts snapshot.OpenOptions) (*snapshot.Snapshot, error) { return snapshot.Open(ctx, location, opts) })
 }
 
-// read reports the progress of open, and warns of a hash that was not checked.
+// read reports the progress of open.
 func read(t admin.Target, opts snapshot.OpenOptions, open func(snapshot.OpenOptions) (*snapshot.Snapshot, error)) (*snapshot.Snapshot, error) {
-	opts.S3 = bundle.S3Of(t.Assets)
-	var finish func()
-	opts.Progress, finish = t.Report.Transfer("Verifying")
+	opts, finish := reporting(t, opts)
 	s, err := open(opts)
 	finish()
 	if err != nil {
 		return nil, err
 	}
-	switch s.HashProblem {
+	warnOfHash(t, s.HashProblem)
+	return s, nil
+}
+
+// reporting completes the options with the bundle's access to S3, and with a progress bar that the caller must finish.
+func reporting(t admin.Target, opts snapshot.OpenOptions) (_ snapshot.OpenOptions, finish func()) {
+	opts.S3 = bundle.S3Of(t.Assets)
+	opts.Progress, finish = t.Report.Transfer("Verifying")
+	return opts, finish
+}
+
+func warnOfHash(t admin.Target, problem dbfile.HashProblem) {
+	switch problem {
 	case dbfile.HashMissing:
 		t.Report.Warn("the snapshot has no SHA-256. Its pages and records are sound, but a changed byte within a value cannot be seen.")
 	case dbfile.HashMismatch:
 		t.Report.Warn("the snapshot does not match its SHA-256. Its pages and records are sound, but some value is probably damaged.")
 	}
-	return s, nil
 }

@@ -201,7 +201,13 @@ func TestAReplayThatDiffersFromTheLiveClusterIsRefused(t *testing.T) {
 	// A hash that is not ready in time goes with the next segment, so there may have to be several.
 	for {
 		a.archiveUpTo(a.put("b", 0))
+		reader := Reader{Library: a.library(), Filter: Filter{Match: everyKey}}
+		_, readErr := reader.Seek(t.Context(), catalog.Point{Revision: first}, snapshot.OpenOptions{})
+		reader.Close()
 		snapshot, err := a.openAt(first)
+		if fmt.Sprint(readErr) != fmt.Sprint(err) {
+			t.Fatalf("a reader says %v, and a restore %v", readErr, err)
+		}
 		if fail.Unsafe.Is(err) && strings.Contains(err.Error(), "that the live cluster had") {
 			return
 		}

@@ -14,8 +14,11 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/dbfile"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/snapshot"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/store"
 )
 
@@ -24,11 +27,70 @@ const (
 	commitChanges, commitBytes = 1000, 4 << 20
 	// shortTTL, in seconds, is for a lease that had ended before the archiver could ask for its TTL.
 	shortTTL = 60
+	// revisionLen is the length of a put's revision, as etcd stores it.
+	revisionLen = 17
 )
+
+// OpenAt returns the data at a point. One in the archive is rebuilt in the temporary directory, and has no history.
+func OpenAt(ctx context.Context, l backup.Library, point catalog.Point, opts snapshot.OpenOptions) (*snapshot.Snapshot, error) {
+	route, err := l.RouteTo(point)
+	if err != nil {
+		return nil, err
+	}
+	if len(route.Chains) == 0 {
+		return l.Open(ctx, route.Snapshot, opts)
+	}
+	opts.Private = true
+	r, err := beginReplay(ctx, l, route.Chains, opts)
+	if err != nil {
+		return nil, unreachable(ctx, point, err)
+	}
+	base, cluster := r.base, r.cluster()
+	var replayed *dbfile.Replayed
+	err = base.Rewrite(func(database *os.File) (size int64, err error) {
+		size, replayed, err = r.rebuild(ctx, database, route.Point, opts.TempRoom())
+		return size, err
+	})
+	r.segments.close()
+	if err != nil {
+		_ = base.Close()
+		return nil, unreachable(ctx, point, err)
+	}
+	base.Cluster, base.Replayed = cluster, replayed
+	return base, nil
+}
+
+// rebuild takes the snapshot's database to the point, and returns its new size. That ends the replay.
+func (r *replay) rebuild(ctx context.Context, file *os.File, point catalog.Point, room store.ReserveWriter) (int64, *dbfile.Replayed, error) {
+	db, err := openRebuilt(file, seeker{point: point, at: r.start()}, room)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer db.close()
+	if err := db.dropHistory(ctx, r.keys); err != nil {
+		return 0, nil, err
+	}
+	if err := r.follow(ctx, &db.seeker, db); err != nil {
+		return 0, nil, err
+	}
+	replayed, err := r.confirm(ctx, db.at, discard{})
+	if err != nil {
+		return 0, nil, err
+	}
+	// The check of the result needs as much memory again.
+	r.keys = nil
+	size, err := db.finish()
+	return size, replayed, err
+}
 
 // rebuilt is a snapshot's database while changes are written into it. It keeps only each key's current record, so
 // it stays the size of the live data. etcd then reads the key's creation revision and version from that record.
 type rebuilt struct {
+	seeker
+	// revisions says where each current record is, by its changes.RecordSum. Sum is the total of those.
+	revisions map[uint64][revisionLen]byte
+	sum       uint64
+
 	db             *bolt.DB
 	tx             *bolt.Tx
 	keys, leases   *bolt.Bucket
@@ -36,12 +98,12 @@ type rebuilt struct {
 	room           store.ReserveWriter
 }
 
-func rebuild(file *os.File, room store.ReserveWriter) (*rebuilt, error) {
+func openRebuilt(file *os.File, s seeker, room store.ReserveWriter) (*rebuilt, error) {
 	db, err := dbfile.OpenInPlace(file, bolt.FreelistMapType)
 	if err != nil {
 		return nil, err
 	}
-	r := &rebuilt{db: db, room: room}
+	r := &rebuilt{seeker: s, revisions: map[uint64][revisionLen]byte{}, db: db, room: room}
 	if err := r.begin(); err != nil {
 		r.close()
 		return nil, err
@@ -108,7 +170,35 @@ func (r *rebuilt) put(revision, record []byte) error {
 	return r.count(len(record))
 }
 
-func (r *rebuilt) putLease(id, record []byte) error { return r.leases.Put(id, record) }
+// note takes what KeySpace.Apply has said of a record, and returns the revision of the one that it supersedes.
+func (r *rebuilt) note(revision []byte, current, superseded uint64) (old []byte) {
+	if superseded != 0 {
+		at := r.revisions[superseded]
+		old = at[:]
+		delete(r.revisions, superseded)
+	}
+	if current != 0 {
+		r.revisions[current] = [revisionLen]byte(revision)
+	}
+	r.sum += current - superseded
+	return old
+}
+
+func (r *rebuilt) take(s step) error {
+	switch {
+	case s.Kind == changes.Lease && !r.passed:
+		return r.leases.Put(s.Key, s.Value)
+	case s.Kind == changes.Lease || !r.admits(s.to):
+		return nil
+	}
+	if err := r.drop(r.note(s.Key, s.current, s.superseded)); err != nil || s.current == 0 {
+		return err
+	}
+	return r.put(s.Key, s.Value)
+}
+
+// flush commits, because bbolt holds on to the records until then.
+func (r *rebuilt) flush() error { return r.commit() }
 
 // dropHistory shows keys the snapshot's records, and deletes all but the current ones.
 func (r *rebuilt) dropHistory(ctx context.Context, keys *changes.KeySpace) error {
@@ -118,10 +208,10 @@ func (r *rebuilt) dropHistory(ctx context.Context, keys *changes.KeySpace) error
 		revision, record := cursor.Seek(next)
 		for ; revision != nil && len(old) < commitChanges; revision, record = cursor.Next() {
 			current, superseded := keys.Apply(revision, record)
-			if superseded != nil {
-				old = append(old, superseded)
+			if at := r.note(revision, current, superseded); at != nil {
+				old = append(old, at)
 			}
-			if !current {
+			if current == 0 {
 				old = append(old, bytes.Clone(revision))
 			}
 		}
@@ -135,21 +225,21 @@ func (r *rebuilt) dropHistory(ctx context.Context, keys *changes.KeySpace) error
 	return ctx.Err()
 }
 
-// finish marks the database as compacted at its revision, checks that what it now holds has that hash, and returns its size.
-func (r *rebuilt) finish(revision int64, sum uint64) (size int64, err error) {
-	meta, at := r.tx.Bucket(schema.Meta.Name()), mvcc.RevToBytes(mvcc.Revision{Main: revision}, mvcc.NewRevBytes())
+// finish marks the database as compacted at the point, checks that it holds what was written, and returns its size.
+func (r *rebuilt) finish() (size int64, err error) {
+	meta, at := r.tx.Bucket(schema.Meta.Name()), mvcc.RevToBytes(mvcc.Revision{Main: r.at.revision}, mvcc.NewRevBytes())
 	if err := cmp.Or(meta.Put(schema.ScheduledCompactKeyName, at), meta.Put(schema.FinishedCompactKeyName, at), r.tx.Commit()); err != nil {
 		return 0, err
 	}
-	written := changes.NewKeySpace()
+	var written uint64
 	err = r.db.View(func(tx *bolt.Tx) error {
 		size = tx.Size()
-		return tx.Bucket(schema.Key.Name()).ForEach(func(revision, record []byte) error {
-			written.Apply(revision, record)
+		return tx.Bucket(schema.Key.Name()).ForEach(func(_, record []byte) error {
+			written += changes.RecordSum(record)
 			return nil
 		})
 	})
-	if err == nil && written.Sum != sum {
+	if err == nil && written != r.sum {
 		err = errors.New("the rebuilt database does not hold the keys that were written to it; check the disk of the temporary directory")
 	}
 	return size, err

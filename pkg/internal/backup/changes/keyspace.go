@@ -10,43 +10,43 @@ import (
 // A revision is stored as its main number (8 bytes), an underscore and its sub number (8). A deletion's ends in a "t".
 const revisionLen = 17
 
-// KeySpace follows which record is each key's current one. It keeps no key and no value, only about 60 bytes for each.
+// KeySpace follows which record is each key's current one. It keeps no key and no value, only about 30 bytes for each.
 type KeySpace struct {
 	// Sum is the hash: the sum of the current records' own. Unlike etcd's HashKV it does not depend on what has been compacted.
 	Sum  uint64
 	seed maphash.Seed
-	live map[uint64]liveRecord
-}
-
-type liveRecord struct {
-	revision [revisionLen]byte
-	sum      uint64
+	live map[uint64]uint64
 }
 
 // NewKeySpace returns an empty one.
 func NewKeySpace() *KeySpace {
-	return &KeySpace{seed: maphash.MakeSeed(), live: map[uint64]liveRecord{}}
+	return &KeySpace{seed: maphash.MakeSeed(), live: map[uint64]uint64{}}
 }
 
-// Apply takes the next record of etcd's key bucket. It says whether that is now a current one, and which one no longer is.
-func (k *KeySpace) Apply(revision, record []byte) (current bool, superseded []byte) {
+// Len counts the keys that exist.
+func (k *KeySpace) Len() int { return len(k.live) }
+
+// RecordSum identifies a record, which includes its key, its revision, its version and its lease.
+func RecordSum(record []byte) uint64 { return xxhash.Sum64(record) }
+
+// Apply takes the next record of etcd's key bucket. It returns the RecordSum of the key's current record, and that of
+// the one before. Each is 0 if the key does not exist then.
+func (k *KeySpace) Apply(revision, record []byte) (current, superseded uint64) {
 	key, _, ok := Fields(record)
 	if !ok {
 		// A restore writes an empty record at the revision that it bumps the cluster to.
-		return false, nil
+		return 0, 0
 	}
 	id := maphash.Bytes(k.seed, key)
-	if old, found := k.live[id]; found {
-		k.Sum, superseded = k.Sum-old.sum, old.revision[:]
-	}
-	if len(revision) != revisionLen {
+	superseded = k.live[id]
+	if len(revision) == revisionLen {
+		current = RecordSum(record)
+		k.live[id] = current
+	} else {
 		delete(k.live, id)
-		return false, superseded
 	}
-	// The record includes its revision, its version and its lease.
-	now := liveRecord{[revisionLen]byte(revision), xxhash.Sum64(record)}
-	k.live[id], k.Sum = now, k.Sum+now.sum
-	return true, superseded
+	k.Sum += current - superseded
+	return current, superseded
 }
 
 // Fields checks each field of a KeyValue, and returns two of them. proto.Unmarshal would copy every value.

@@ -64,7 +64,7 @@ func FuzzSegment(f *testing.F) {
 			if r.Kind != Put && r.Kind != Deletion {
 				continue
 			}
-			if current, _ := keys.Apply(r.Key, r.Value); current != (r.Kind == Put) || r.Number < first || r.Number > last {
+			if current, _ := keys.Apply(r.Key, r.Value); (current != 0) != (r.Kind == Put) || r.Number < first || r.Number > last {
 				t.Errorf("%+v has passed", r)
 			}
 		}

@@ -44,13 +44,11 @@ type Contents struct {
 
 // Inspect reads every part of a plain snapshot that etcd would read. The hash does not reveal damage from before it was computed.
 func Inspect(file *os.File, size int64) (Contents, error) {
-	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return Contents{}, fmt.Errorf("it cannot be mapped into memory (%w); copy it to a local disk", err)
-	}
-	defer func() { _ = unix.Munmap(data) }()
 	s := newRecordChecker()
-	err = readMapped(func() error { return s.read(data) })
+	err := Map(file, size, s.read)
+	if errors.Is(err, errUnmappable) {
+		return Contents{}, fmt.Errorf("%w; copy it to a local disk", err)
+	}
 	// A newer etcd's records may look like damage.
 	if ours := semver.New(fault.EtcdVersion()); (semver.Version{Major: ours.Major, Minor: ours.Minor}).LessThan(s.version) {
 		return Contents{}, fail.Invalid.Errorf("it holds data of etcd %d.%d, which this etcdpivot's etcd %s cannot open; use a newer etcdpivot, or downgrade that cluster and take another snapshot",
@@ -70,8 +68,19 @@ func damaged(err error) error {
 	return fmt.Errorf("its database is damaged or not etcd's (%w); use another snapshot", err)
 }
 
-// readMapped turns a memory fault, caused by a truncated file or a failing disk, into an error.
-func readMapped(read func() error) (err error) {
+var errUnmappable = errors.New("it cannot be mapped into memory")
+
+// Map calls read with the start of a file. The bytes are valid only in that goroutine, until read returns.
+// A memory fault, caused by a truncated file or a failing disk, becomes an error.
+func Map(file *os.File, size int64, read func(data []byte) error) (err error) {
+	if size == 0 {
+		return read(nil)
+	}
+	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return fmt.Errorf("%w (%w)", errUnmappable, err)
+	}
+	defer func() { _ = unix.Munmap(data) }()
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		switch cause := recover().(type) {
@@ -82,7 +91,7 @@ func readMapped(read func() error) (err error) {
 			panic(cause)
 		}
 	}()
-	return read()
+	return read(data)
 }
 
 // NameAfter fills in what only a file's name says.

@@ -1,14 +1,13 @@
 package dbfile
 
 import (
-	"fmt"
+	"iter"
 	"maps"
 	"os"
 	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/schema"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
@@ -33,31 +32,58 @@ func (x Index) Get(key string) (*mvccpb.KeyValue, error) {
 	return &kv, proto.Unmarshal(record, &kv)
 }
 
-// View calls read with the keys that match accepts. The index is valid only in that goroutine, until read returns.
-func View(file *os.File, size int64, match func(key []byte) bool, read func(Index) error) error {
-	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED)
-	if err != nil {
-		return fmt.Errorf("the snapshot cannot be mapped into memory: %w", err)
+// Change is a put or a deletion of a key.
+type Change struct {
+	Key, Record []byte
+	Deletes     bool
+}
+
+// View calls read with the keys that match accepts, as they are after the later changes, if there are any.
+// The index is valid only in that goroutine, until read returns. Its keys stay valid.
+func View(file *os.File, size int64, later iter.Seq[Change], match func(key []byte) bool, read func(Index) error) error {
+	current := map[string][]byte{}
+	apply := func(c Change) bool {
+		switch {
+		case !match(c.Key):
+		case c.Deletes:
+			delete(current, string(c.Key))
+		default:
+			current[string(c.Key)] = c.Record
+		}
+		return true
 	}
-	defer func() { _ = unix.Munmap(data) }()
-	return readMapped(func() error {
-		current := map[string][]byte{}
-		_, err := walkPages(data, func(bucket string) visitor {
-			return func(revision, record []byte) error {
-				if bucket != schema.Key.String() {
-					return nil
-				}
-				if key, _, ok := changes.Fields(record); ok && match(key) && len(revision) > revisionLen {
-					delete(current, string(key))
-				} else if ok && match(key) {
-					current[string(key)] = record
-				}
-				return nil
+	return Map(file, size, func(data []byte) error {
+		err := walkKeys(data, func(revision, record []byte) {
+			if key, _, ok := changes.Fields(record); ok {
+				apply(Change{key, record, len(revision) > revisionLen})
 			}
 		})
 		if err != nil {
 			return err
 		}
-		return read(Index{slices.Sorted(maps.Keys(current)), current})
+		if later != nil {
+			later(apply)
+		}
+		keys := slices.AppendSeq(make([]string, 0, len(current)), maps.Keys(current))
+		slices.Sort(keys)
+		return read(Index{keys, current})
 	})
+}
+
+// Walk visits the records of the key bucket, in the order of their revisions. Their bytes are valid during the visit.
+func Walk(file *os.File, size int64, visit func(revision, record []byte)) error {
+	return Map(file, size, func(data []byte) error { return walkKeys(data, visit) })
+}
+
+func walkKeys(data []byte, visit func(revision, record []byte)) error {
+	_, err := walkPages(data, func(bucket string) visitor {
+		holdsKeys := bucket == schema.Key.String()
+		return func(revision, record []byte) error {
+			if holdsKeys {
+				visit(revision, record)
+			}
+			return nil
+		}
+	})
+	return err
 }

@@ -44,19 +44,20 @@ func (s Selection) Pick(keys []string) []string {
 	if _, atTop := slices.BinarySearch(keys, "/"+namespacesDir+"/"+s.Namespace); atTop {
 		slashes = 3
 	}
-	var first, rest []string
+	var own []string
+	picked := make([]string, 0, len(keys))
 	for _, key := range keys {
 		switch {
 		case !s.MayHold([]byte(key)):
 		case s.named() || s.Namespace == "":
-			rest = append(rest, key)
+			picked = append(picked, key)
 		case strings.HasSuffix(key, "/"+namespacesDir+"/"+s.Namespace):
-			first = append(first, key)
+			own = append(own, key)
 		case strings.Count(key, "/") >= slashes && path.Base(path.Dir(key)) == s.Namespace:
-			rest = append(rest, key)
+			picked = append(picked, key)
 		}
 	}
-	return append(first, rest...)
+	return slices.Insert(picked, 0, own...)
 }
 
 // holds checks the namespace again, since in a key a custom resource's plural can look like one.

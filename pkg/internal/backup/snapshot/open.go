@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
 
 	"filippo.io/age"
@@ -31,9 +32,14 @@ type Snapshot struct {
 // Reader reads it from its start.
 func (s *Snapshot) Reader() *io.SectionReader { return io.NewSectionReader(s.file, 0, s.Size) }
 
-// View calls read with the keys that match accepts. The index is valid only in that goroutine, until read returns.
-func (s *Snapshot) View(match func(key []byte) bool, read func(dbfile.Index) error) error {
-	return dbfile.View(s.file, s.Size, match, read)
+// View is dbfile.View for this snapshot.
+func (s *Snapshot) View(later iter.Seq[dbfile.Change], match func(key []byte) bool, read func(dbfile.Index) error) error {
+	return dbfile.View(s.file, s.Size, later, match, read)
+}
+
+// Walk is dbfile.Walk for this snapshot.
+func (s *Snapshot) Walk(visit func(revision, record []byte)) error {
+	return dbfile.Walk(s.file, s.Size, visit)
 }
 
 // Rewrite lets change edit the database of a private copy, and verifies the result. Change returns the new size.

@@ -131,3 +131,12 @@ func (s *spool) Write(p []byte) (int, error) {
 func (o OpenOptions) TempRoom() store.ReserveWriter {
 	return store.NewReserveWriter(io.Discard, o.tempDir(), o.Neighbours, o.Quota, spoolAdvice)
 }
+
+// TempFile returns a file without a name in the temporary directory, and a writer to it that leaves the neighbours room.
+func (o OpenOptions) TempFile() (*os.File, io.Writer, error) {
+	s, err := newSpool(o)
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.file, s, nil
+}
