@@ -3,6 +3,7 @@ package archive
 import (
 	"bufio"
 	"encoding/binary"
+	"hash/maphash"
 	"iter"
 	"os"
 	"time"
@@ -19,22 +20,40 @@ import (
 // the key and the record that follow. Both are empty unless the filter wants them.
 type journal struct {
 	filter Filter
+	opts   snapshot.OpenOptions
 	file   *os.File
 	out    *bufio.Writer
-	size   int64
+	// The journal is compacted when its size passes the limit.
+	size, limit int64
 	// seeker is that of the last call to seek. It is shown each new entry.
 	seeker *seeker
+	// floor has the latest revision and the latest time that a compaction has covered.
+	floor position
 }
 
-func newJournal(filter Filter, opts snapshot.OpenOptions) (*journal, error) {
-	file, out, err := opts.TempFile()
-	if err != nil {
-		return nil, err
+// journalLimit keeps a long replay from filling the disk, and is rarely reached unless a whole cluster is selected.
+const journalLimit = 512 << 20
+
+// newFile begins an empty file. The caller closes the old one.
+func (j *journal) newFile() error {
+	file, out, err := j.opts.TempFile()
+	if err == nil {
+		j.file, j.out, j.size = file, bufio.NewWriterSize(out, dbfile.Chunk), 0
 	}
-	return &journal{filter: filter, file: file, out: bufio.NewWriterSize(out, dbfile.Chunk)}, nil
+	return err
 }
 
 func (j *journal) close() { _ = j.file.Close() }
+
+func (j *journal) write(parts ...[]byte) error {
+	for _, part := range parts {
+		if _, err := j.out.Write(part); err != nil {
+			return err
+		}
+		j.size += int64(len(part))
+	}
+	return nil
+}
 
 func (j *journal) take(s step) error {
 	if s.Kind == changes.Lease {
@@ -54,16 +73,55 @@ func (j *journal) take(s step) error {
 	} {
 		head = binary.AppendVarint(head, n)
 	}
-	for _, part := range [...][]byte{head, key, record} {
-		if _, err := j.out.Write(part); err != nil {
-			return err
-		}
-		j.size += int64(len(part))
-	}
-	return nil
+	return j.write(head, key, record)
 }
 
-func (j *journal) flush() error { return j.out.Flush() }
+func (j *journal) flush() error {
+	// Past the point, a compaction would drop the records that the point needs.
+	if err := j.out.Flush(); err != nil || j.size <= j.limit || j.seeker.found() {
+		return err
+	}
+	return j.compact()
+}
+
+// compact keeps only each key's last entry. Earlier points cannot be shown after that.
+func (j *journal) compact() error {
+	defer j.file.Close()
+	return j.read(func(all entries) error {
+		last, seed, count := map[uint64]int{}, maphash.MakeSeed(), 0
+		for e := range all.each {
+			count++
+			last[maphash.Bytes(seed, e.Key)] = count
+			j.floor.revision = e.to.revision
+			if e.to.time.After(j.floor.time) {
+				j.floor.time = e.to.time
+			}
+		}
+		if err := j.newFile(); err != nil {
+			return err
+		}
+		count = 0
+		for e := range all.each {
+			count++
+			if last[maphash.Bytes(seed, e.Key)] != count {
+				continue
+			}
+			if err := j.write(e.encoded); err != nil {
+				return err
+			}
+		}
+		j.limit = max(j.limit, 2*j.size)
+		return j.out.Flush()
+	})
+}
+
+// holds reports whether no compaction has gone past the point.
+func (j *journal) holds(point catalog.Point) bool {
+	if point.Revision > 0 {
+		return point.Revision >= j.floor.revision
+	}
+	return !point.Time.Before(j.floor.time)
+}
 
 func (j *journal) read(read func(entries) error) error {
 	return dbfile.Map(j.file, j.size, func(data []byte) error { return read(data) })
@@ -72,29 +130,44 @@ func (j *journal) read(read func(entries) error) error {
 // seek returns a seeker that has seen the entries so far, and will see those to come.
 func (j *journal) seek(point catalog.Point, start position) (*seeker, error) {
 	j.seeker = &seeker{point: point, at: start}
-	return j.seeker, j.read(func(e entries) error {
-		e.changes(j.seeker)(func(dbfile.Change) bool { return true })
+	return j.seeker, j.read(func(all entries) error {
+		all.each(func(e entry) bool { return j.seeker.admits(e.to) })
 		return nil
 	})
 }
 
+type entry struct {
+	dbfile.Change
+	to      position
+	encoded []byte
+}
+
+// entries are the bytes of a journal.
 type entries []byte
 
-// changes moves the seeker to its point, and yields the changes on the way that the filter has kept.
-func (e entries) changes(s *seeker) iter.Seq[dbfile.Change] {
+func (all entries) each(yield func(entry) bool) {
+	rest := all
+	number := func() int64 {
+		n, length := binary.Varint(rest)
+		rest = rest[length:]
+		return n
+	}
+	for len(rest) > 0 {
+		e := entry{encoded: rest}
+		e.to = position{number(), time.Unix(0, number()).UTC(), int(number())}
+		kind, keyLen, recordLen := changes.Kind(number()), number(), number()
+		e.Change = dbfile.Change{Key: rest[:keyLen], Record: rest[keyLen:][:recordLen], Deletes: kind == changes.Deletion}
+		rest = rest[keyLen+recordLen:]
+		e.encoded = e.encoded[:len(e.encoded)-len(rest)]
+		if !yield(e) {
+			return
+		}
+	}
+}
+
+// upTo yields the changes that the filter has kept, up to a revision.
+func (all entries) upTo(revision int64) iter.Seq[dbfile.Change] {
 	return func(yield func(dbfile.Change) bool) {
-		number := func() int64 {
-			n, length := binary.Varint(e)
-			e = e[length:]
-			return n
-		}
-		for len(e) > 0 && s.admits(position{number(), time.Unix(0, number()).UTC(), int(number())}) {
-			kind, keyLen, recordLen := changes.Kind(number()), number(), number()
-			change := dbfile.Change{Key: e[:keyLen], Record: e[keyLen:][:recordLen], Deletes: kind == changes.Deletion}
-			e = e[keyLen+recordLen:]
-			if keyLen > 0 && !yield(change) {
-				return
-			}
-		}
+		all.each(func(e entry) bool { return e.to.revision <= revision && (len(e.Key) == 0 || yield(e.Change)) })
 	}
 }

@@ -19,7 +19,7 @@ type Filter struct {
 }
 
 // Reader shows some keys at one point after another. It checks each point as OpenAt does, but builds no database.
-// While the points lie in one chain, it reads the snapshot and each segment only once.
+// While the points lie in one chain, it reads the snapshot and each segment only once, unless its journal overflows.
 type Reader struct {
 	Library backup.Library
 	Filter  Filter
@@ -28,7 +28,8 @@ type Reader struct {
 	// These are set if the base is that of a chain.
 	replay  *replay
 	journal *journal
-	point   catalog.Point
+	// journalLimit replaces the constant in tests.
+	journalLimit int64
 }
 
 // Seek moves to a point, and describes it. For one in the archive the sizes are not known.
@@ -60,8 +61,7 @@ func (r *Reader) seek(ctx context.Context, route catalog.Route, opts snapshot.Op
 			return c, err
 		}
 	}
-	r.point = route.Point
-	s, err := r.journal.seek(r.point, r.replay.start())
+	s, err := r.journal.seek(route.Point, r.replay.start())
 	if err != nil {
 		return c, err
 	}
@@ -75,7 +75,7 @@ func (r *Reader) seek(ctx context.Context, route catalog.Route, opts snapshot.Op
 
 // follows reports whether the open chain will do. Any gives the same keys for a revision, but a time needs the newest.
 func (r *Reader) follows(route catalog.Route) bool {
-	if r.replay == nil {
+	if r.journal == nil || !r.journal.holds(route.Point) {
 		return false
 	}
 	i := slices.IndexFunc(route.Chains, func(c catalog.Chain) bool { return c.Base.Name() == r.replay.chain.Base.Name() })
@@ -87,9 +87,11 @@ func (r *Reader) begin(ctx context.Context, chains []catalog.Chain, opts snapsho
 		return err
 	}
 	r.base = r.replay.base
-	if r.journal, err = newJournal(r.Filter, opts); err != nil {
+	j := &journal{filter: r.Filter, opts: opts, limit: cmp.Or(r.journalLimit, journalLimit)}
+	if err := j.newFile(); err != nil {
 		return err
 	}
+	r.journal = j
 	return cmp.Or(r.base.Walk(func(revision, record []byte) { r.replay.keys.Apply(revision, record) }), ctx.Err())
 }
 
@@ -98,9 +100,8 @@ func (r *Reader) View(match func(key []byte) bool, read func(dbfile.Index) error
 	if r.journal == nil {
 		return r.base.View(nil, match, read)
 	}
-	return r.journal.read(func(e entries) error {
-		return r.base.View(e.changes(&seeker{point: r.point, at: r.replay.start()}), match, read)
-	})
+	revision := r.journal.seeker.at.revision
+	return r.journal.read(func(all entries) error { return r.base.View(all.upTo(revision), match, read) })
 }
 
 // Close removes the temporary files. A later Seek begins anew.

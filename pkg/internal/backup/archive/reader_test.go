@@ -68,13 +68,21 @@ func TestAReaderShowsWhatEtcdHadAndWhatARestoreWouldGive(t *testing.T) {
 	}
 	random.Shuffle(len(points), func(i, j int) { points[i], points[j] = points[j], points[i] })
 
+	whole, compacting := Reader{}, Reader{journalLimit: 1}
+	a.compareWithRestores(&whole, points)
+	a.compareWithRestores(&compacting, points)
+}
+
+func (a *archived) compareWithRestores(reader *Reader, points []catalog.Point) {
+	t, compacted := a.T, false
 	belowA := func(key []byte) bool { return bytes.HasPrefix(key, []byte("/a/")) }
-	reader := Reader{Library: a.library(), Filter: Filter{Match: belowA}}
+	reader.Library, reader.Filter = a.library(), Filter{Match: belowA}
 	defer reader.Close()
 	for _, point := range points {
 		var read, restored, live []string
 		got, err := reader.Seek(t.Context(), point, snapshot.OpenOptions{})
 		a.must(err)
+		compacted = compacted || reader.journal != nil && reader.journal.floor.revision > 0
 		a.must(reader.View(belowA, describeInto(&read)))
 		want, err := OpenAt(t.Context(), reader.Library, point, snapshot.OpenOptions{})
 		a.must(err)
@@ -96,6 +104,9 @@ func TestAReaderShowsWhatEtcdHadAndWhatARestoreWouldGive(t *testing.T) {
 		if point.Revision == 0 && !reflect.DeepEqual(got.Replayed, want.Replayed) {
 			t.Errorf("%s: the reader has replayed %+v, and a restore %+v", point, got.Replayed, want.Replayed)
 		}
+	}
+	if compacted != (reader.journalLimit > 0) {
+		t.Errorf("with a limit of %d, it is %t that the journal was compacted", reader.journalLimit, compacted)
 	}
 }
 
