@@ -23,7 +23,7 @@ type Selection = objects.Selection
 
 // ListKeys returns the selected keys of a backup. It needs no cluster.
 func ListKeys(ctx context.Context, t admin.Target, source Source, selection Selection) (keys []string, err error) {
-	b := &browser{source: source, filter: archive.Filter{Match: selection.MayHold, KeysOnly: true}}
+	b := &browser{source: source, filter: archive.Filter{Match: selection.MayHold(), KeysOnly: true}}
 	defer b.close()
 	_, err = b.viewSource(ctx, t, func(index dbfile.Index) error {
 		keys = selection.Pick(index.Keys())
@@ -34,7 +34,7 @@ func ListKeys(ctx context.Context, t admin.Target, source Source, selection Sele
 
 // ReadValue returns the stored bytes of one key of a backup.
 func ReadValue(ctx context.Context, t admin.Target, source Source, key string) ([]byte, error) {
-	b := &browser{source: source, filter: archive.Filter{Match: Selection{Keys: []string{key}}.MayHold}}
+	b := &browser{source: source, filter: archive.Filter{Match: Selection{Keys: []string{key}}.MayHold()}}
 	defer b.close()
 	var kv *mvccpb.KeyValue
 	point, err := b.viewSource(ctx, t, func(index dbfile.Index) (err error) {
@@ -74,7 +74,7 @@ func DescribeReplay(c dbfile.Contents) string {
 // ReadObjects visits the manifests that bring the selected objects back, in the order in which they are to be applied.
 // It visits all that it can, and fails at the end if the output is not whole.
 func ReadObjects(ctx context.Context, t admin.Target, source Source, selection Selection, visit func(*unstructured.Unstructured) error) error {
-	b := &browser{source: source, filter: archive.Filter{Match: selection.Needs}}
+	b := &browser{source: source, filter: archive.Filter{Match: selection.Needs()}}
 	defer b.close()
 	var plan *objects.Plan
 	var present, missing []string

@@ -3,6 +3,7 @@ package snapshots
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/catalog"
@@ -34,15 +35,12 @@ func (h history) warnOfSweep(ctx context.Context, selection Selection, present, 
 	// Each step goes twice as far back, until the deletions have paused or the archive begins.
 	later, began := h.asked, timeOf(h.asked)
 	for back := int64(1); back < h.asked.Revision && began.Sub(timeOf(later)) <= sweepPause; back *= 2 {
-		earlier, keys, err := h.wantedAt(ctx, catalog.Point{Revision: h.asked.Revision - back}, selection)
+		earlier, gone, err := h.wantedAt(ctx, catalog.Point{Revision: h.asked.Revision - back}, selection, seen)
 		if err != nil {
 			break
 		}
-		var gone []string
-		for _, key := range keys {
-			if !seen[key] {
-				seen[key], gone = true, append(gone, key)
-			}
+		for _, key := range gone {
+			seen[key] = true
 		}
 		if len(gone) > 0 {
 			first, before, after, began = gone, earlier.Revision, later.Revision, timeOf(later)
@@ -74,19 +72,25 @@ func (h history) losesSoon(ctx context.Context, selection Selection, keys []stri
 
 // lacks reports whether one of the keys does not exist at that point.
 func (h history) lacks(ctx context.Context, point catalog.Point, selection Selection, keys []string) (c dbfile.Contents, lacking bool, err error) {
-	c, err = h.view(ctx, point, selection.MayHold, func(index dbfile.Index) error {
+	c, err = h.view(ctx, point, selection.MayHold(), func(index dbfile.Index) error {
 		lacking = len(absent(index, keys)) > 0
 		return nil
 	})
 	return c, lacking, err
 }
 
-// wantedAt returns the keys of the objects that would be printed at that point.
-func (h history) wantedAt(ctx context.Context, point catalog.Point, selection Selection) (c dbfile.Contents, keys []string, err error) {
-	c, err = h.view(ctx, point, selection.Needs, func(index dbfile.Index) error {
+// wantedAt returns the keys of the objects that would be printed at that point, but for those that have been seen.
+func (h history) wantedAt(
+	ctx context.Context, point catalog.Point, selection Selection, seen map[string]bool,
+) (c dbfile.Contents, keys []string, err error) {
+	c, err = h.view(ctx, point, selection.Needs(), func(index dbfile.Index) error {
+		// A plan decodes every selected object.
+		if !slices.ContainsFunc(selection.Pick(index.Keys()), func(key string) bool { return !seen[key] }) {
+			return nil
+		}
 		plan, err := objects.NewPlan(ctx, index, selection)
 		if err == nil {
-			keys = plan.Keys()
+			keys = slices.DeleteFunc(plan.Keys(), func(key string) bool { return seen[key] })
 		}
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
+	"slices"
 
 	bolt "go.etcd.io/bbolt"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
@@ -25,6 +26,8 @@ import (
 const (
 	// A transaction ends after this many changes or bytes, because bbolt keeps its pages in memory.
 	commitChanges, commitBytes = 1000, 4 << 20
+	// dropsAtOnce is how many old records are deleted in the order of their pages, so that a page is rewritten only once.
+	dropsAtOnce = 1 << 17
 	// shortTTL, in seconds, is for a lease that had ended before the archiver could ask for its TTL.
 	shortTTL = 60
 	// revisionLen is the length of a put's revision, as etcd stores it.
@@ -148,10 +151,26 @@ func (r *rebuilt) drop(revision []byte) error {
 	if revision == nil {
 		return nil
 	}
+	size := r.sizeAround(revision)
 	if err := r.keys.Delete(revision); err != nil {
 		return err
 	}
-	return r.count(0)
+	return r.count(size)
+}
+
+// sizeAround estimates what bbolt must copy to delete a record: the rest of its page, and a page that it is merged with.
+// Even the largest records share a page with a few others.
+func (r *rebuilt) sizeAround(revision []byte) (size int) {
+	const neighbours = 3
+	cursor := r.keys.Cursor()
+	for _, move := range [...]func() (revision, record []byte){cursor.Prev, cursor.Next} {
+		cursor.Seek(revision)
+		for range neighbours {
+			_, record := move()
+			size += len(record)
+		}
+	}
+	return size
 }
 
 func (r *rebuilt) put(revision, record []byte) error {
@@ -206,7 +225,7 @@ func (r *rebuilt) dropHistory(ctx context.Context, keys *changes.KeySpace) error
 		var old [][]byte
 		cursor := r.keys.Cursor()
 		revision, record := cursor.Seek(next)
-		for ; revision != nil && len(old) < commitChanges; revision, record = cursor.Next() {
+		for ; revision != nil && len(old) < dropsAtOnce && ctx.Err() == nil; revision, record = cursor.Next() {
 			current, superseded := keys.Apply(revision, record)
 			if at := r.note(revision, current, superseded); at != nil {
 				old = append(old, at)
@@ -216,8 +235,9 @@ func (r *rebuilt) dropHistory(ctx context.Context, keys *changes.KeySpace) error
 			}
 		}
 		next = bytes.Clone(revision)
+		slices.SortFunc(old, bytes.Compare)
 		for _, revision := range old {
-			if err := r.drop(revision); err != nil {
+			if err := cmp.Or(ctx.Err(), r.drop(revision)); err != nil {
 				return err
 			}
 		}

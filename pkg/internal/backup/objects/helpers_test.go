@@ -44,7 +44,7 @@ func (s stored) plan(t *testing.T, selection Selection) *Plan {
 		if strings.HasPrefix(value, "{") {
 			value = string(named(value))
 		}
-		if selection.Needs([]byte(key)) {
+		if selection.Needs()([]byte(key)) {
 			b[key] = []byte(value)
 		}
 	}

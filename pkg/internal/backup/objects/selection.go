@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
@@ -21,20 +22,27 @@ type Selection struct {
 
 func (s Selection) named() bool { return len(s.Keys) > 0 }
 
-// MayHold accepts every key that Pick can return, so that the others need not be kept in memory.
-func (s Selection) MayHold(key []byte) bool {
+// MayHold returns a filter that accepts every key that Pick can return, so that the others need not be kept in memory.
+func (s Selection) MayHold() func(key []byte) bool {
 	if s.named() {
-		return slices.Contains(s.Keys, string(key))
+		named := sets.New(s.Keys...)
+		return func(key []byte) bool {
+			_, found := named[string(key)]
+			return found
+		}
 	}
-	if s.Namespace == "" {
-		return bytes.HasPrefix(key, []byte(s.Prefix))
+	prefix, namespace := []byte(s.Prefix), []byte("/"+s.Namespace)
+	return func(key []byte) bool {
+		return bytes.HasPrefix(key, prefix) && (s.Namespace == "" || bytes.Contains(key, namespace))
 	}
-	return bytes.HasPrefix(key, []byte(s.Prefix)) && bytes.Contains(key, []byte("/"+s.Namespace))
 }
 
-// Needs accepts those keys, and the keys that a Plan looks up.
-func (s Selection) Needs(key []byte) bool {
-	return s.MayHold(key) || slices.ContainsFunc(consultedDirs, func(dir string) bool { return bytes.Contains(key, []byte(dir)) })
+// Needs returns a filter that accepts those keys, and the keys that a Plan looks up.
+func (s Selection) Needs() func(key []byte) bool {
+	mayHold := s.MayHold()
+	return func(key []byte) bool {
+		return mayHold(key) || slices.ContainsFunc(consultedDirs, func(dir string) bool { return bytes.Contains(key, []byte(dir)) })
+	}
 }
 
 // Pick returns the selected keys among these, which are in order. A namespace's own key comes before its objects.
@@ -45,10 +53,12 @@ func (s Selection) Pick(keys []string) []string {
 		slashes = 3
 	}
 	var own []string
-	picked := make([]string, 0, len(keys))
+	picked, mayHold := make([]string, 0, len(keys)), s.MayHold()
+	var scratch []byte
 	for _, key := range keys {
+		scratch = append(scratch[:0], key...)
 		switch {
-		case !s.MayHold([]byte(key)):
+		case !mayHold(scratch):
 		case s.named() || s.Namespace == "":
 			picked = append(picked, key)
 		case strings.HasSuffix(key, "/"+namespacesDir+"/"+s.Namespace):
