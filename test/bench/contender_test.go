@@ -122,7 +122,7 @@ func (c comparison) shareOfStock(name string, target float64) {
 
 // withoutTarget prints a row that explains another.
 func (c comparison) withoutTarget(name string) {
-	figure(name, c.describe(c.ours.over(c.stock), c.control.over(c.stock)), "none", true)
+	fmt.Printf("| %s | %s | | |\n", name, c.describe(c.ours.over(c.stock), c.control.over(c.stock)))
 }
 
 // compare takes one measure from what inTurns found for ours, stock and the control, in that order.

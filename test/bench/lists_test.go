@@ -3,7 +3,8 @@
 package bench
 
 import (
-	"fmt"
+	"flag"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +13,8 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
+
+var onlyRead = flag.String("read", "", "measure only the reads of Lists whose name contains this, while tuning")
 
 // trickle keeps the listed prefix changing, so that no answer can simply be repeated. Its CPU is counted too.
 var trickle = livedin.Mix{EventWrites: 20}
@@ -51,30 +54,33 @@ func countedWith(option clientv3.OpOption) func(contender) int {
 	}
 }
 
-// BenchmarkLists reads the 200,000 Events of the large database from one member. Each kind of read has one round
-// that is not counted, because a kube-apiserver repeats its reads too.
+// BenchmarkLists reads the 200,000 Events of the large database from one member. Each member has served one LIST
+// before, as it has for any kube-apiserver.
 func BenchmarkLists(b *testing.B) {
 	db, opts := openDatabase(b, livedin.Large), sandbox.Options{NoKube: true, Nodes: 1}
 	ours := ourContender(b, db, opts)
 	contenders := []contender{ours, ours.directly(), stockContender(b, db, opts), stockContender(b, db, opts)}
+	inTurns(1, inPagesOf(10_000), contenders...)
 	var seed uint64
 	for _, kind := range []struct {
 		name   string
 		read   func(contender) int
+		runs   int
 		target float64
 	}{
-		{"a LIST in pages of 500", inPagesOf(500), 8},
-		{"a LIST in pages of 10,000", inPagesOf(10_000), 2.5},
-		{"its first page", countedWith(clientv3.WithLimit(500)), 15},
-		{"a count", countedWith(clientv3.WithCountOnly()), 50},
+		{"a LIST in pages of 500", inPagesOf(500), *largeRuns, 8},
+		{"a LIST in pages of 10,000", inPagesOf(10_000), *runs, 2.5},
+		{"a first page", countedWith(clientv3.WithLimit(500)), *runs, 15},
+		{"a count", countedWith(clientv3.WithCountOnly()), *runs, 50},
 	} {
-		measure := func(c contender) float64 {
+		if !strings.Contains(kind.name, *onlyRead) {
+			continue
+		}
+		cpu := inTurns(kind.runs, func(c contender) float64 {
 			seed++
 			return c.millisecondsOfCPU(seed, kind.read)
-		}
-		inTurns(1, measure, contenders[1:]...)
-		cpu := inTurns(*runs, measure, contenders...)
-		comparison{cpu[1], cpu[2], cpu[3]}.timesBetter(fmt.Sprintf("CPU of %s, ms", kind.name), kind.target)
+		}, contenders...)
+		comparison{cpu[1], cpu[2], cpu[3]}.timesBetter("CPU of "+kind.name+", ms", kind.target)
 		comparison{cpu[0], cpu[2], cpu[3]}.timesBetter("the same through the gateway, with its CPU", kind.target)
 	}
 }

@@ -51,6 +51,15 @@ func (r *rig) processesWith(match func(arg string) bool) processSet {
 	return processSet{r, procs}
 }
 
+// members keeps etcdpivot's member processes.
+func (s processSet) members() processSet {
+	return processSet{s.r, slices.DeleteFunc(slices.Clone(s.procs), func(p procfs.Proc) bool {
+		args, err := p.CmdLine()
+		s.r.must(err)
+		return !slices.Contains(args, "run-member")
+	})}
+}
+
 // cpu reads the scheduler's own count of nanoseconds, whereas /proc/PID/stat has ticks of 10 ms.
 func (s processSet) cpu() (total time.Duration) {
 	for _, p := range s.procs {

@@ -22,7 +22,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
 )
 
-var largeRuns = flag.Int("large-runs", 3, "how often to alternate where a run writes 1 GiB")
+var largeRuns = flag.Int("large-runs", 3, "how often to alternate where a run writes 1 GiB, or takes stock etcd ten seconds")
 
 func onDemandOnly(cfg *api.Cluster) {
 	foundOnNode(cfg)

@@ -99,7 +99,11 @@ func BenchmarkThroughput(b *testing.B) {
 		row("direct", 2, "stock", 1)
 		row("through the gateway", 3, "the previous release", 4)
 	}
-	all, baseline := ours.serving().anonymousMiB().total(), stock.serving().anonymousMiB().total()
-	figure("anonymous memory of the members, agents and gateway, MiB", fmt.Sprintf("%.0f; stock %.0f", all, baseline),
-		"≤ 1.5 × stock", all <= 1.5*baseline)
+	baseline := stock.serving().anonymousMiB().total()
+	memory := func(name string, of processSet) {
+		used := of.anonymousMiB().total()
+		figure(name, fmt.Sprintf("%.0f; stock %.0f", used, baseline), "≤ 1.5 × stock", used <= 1.5*baseline)
+	}
+	memory("anonymous memory of the members, MiB", ours.serving().members())
+	memory("with the agents and the gateway", ours.serving())
 }
