@@ -28,6 +28,7 @@ func (d *Database) Options(opts sandbox.Options) sandbox.Options {
 }
 
 // Start installs etcdpivot with this database, and returns once every node serves.
+// The cluster is empty at first, so its first backup may be too.
 func (d *Database) Start(ctx context.Context, s *sandbox.Sandbox) error {
 	// Without Kubernetes the install can finish first, and copies of a file are quicker than raft's snapshots.
 	installsFirst := !*s.Config().Publish.Enabled
