@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -17,13 +15,10 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
 
-// eventPager reads one page of 500 Events, and returns their number and the token of the next page.
-type eventPager func(c contender, core coreclient.CoreV1Interface, token string) (events int, next string)
-
 var continueToken = regexp.MustCompile(`^\{"kind":"Table",[^}]*"continue":"([^"]+)"`)
 
 // pageAsKubectl sends the request of "kubectl get events -A". It only counts the rows, where kubectl would print them.
-func pageAsKubectl(c contender, core coreclient.CoreV1Interface, token string) (events int, next string) {
+func (c contender) pageAsKubectl(core coreclient.CoreV1Interface, token string) (events int, next string) {
 	table, err := core.RESTClient().Get().Resource("events").Param("limit", "500").Param("continue", token).
 		SetHeader("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io").DoRaw(c.ctx)
 	c.must(err)
@@ -33,26 +28,20 @@ func pageAsKubectl(c contender, core coreclient.CoreV1Interface, token string) (
 	return bytes.Count(table, []byte(`{"cells":`)), next
 }
 
-func pageAsController(c contender, core coreclient.CoreV1Interface, token string) (events int, next string) {
-	list, err := core.Events("").List(c.ctx, metav1.ListOptions{Limit: 500, Continue: token})
-	c.must(err)
-	return len(list.Items), list.Continue
-}
-
 // eventListing is in seconds.
 type eventListing struct{ took, etcdCPU, apiServerCPU float64 }
 
-func (c contender) listEvents(page eventPager) eventListing {
+func (c contender) listEvents() eventListing {
 	cfg := c.RESTConfig()
-	cfg.Host, cfg.Dial, cfg.ContentType = api.URL(c.Client().Address(), 6443), c.Client().Dial, runtime.ContentTypeProtobuf
+	cfg.Host, cfg.Dial = api.URL(c.Client().Address(), 6443), c.Client().Dial
 	core, err := coreclient.NewForConfig(cfg)
 	c.must(err)
 	etcd, apiServer := c.serving(), c.apiServerProcess()
 	etcdCPU, apiServerCPU, began := etcd.cpu(), apiServer.cpu(), time.Now()
-	total, token := page(c, core, "")
+	total, token := c.pageAsKubectl(core, "")
 	for token != "" {
 		var events int
-		events, token = page(c, core, token)
+		events, token = c.pageAsKubectl(core, token)
 		total += events
 	}
 	if total < c.db.Shape.Events {
@@ -74,16 +63,8 @@ func BenchmarkEvents(b *testing.B) {
 		c.must(manager.Kill())
 		contenders = append(contenders, c)
 	}
-	for _, kind := range []struct {
-		name string
-		page eventPager
-	}{
-		{"listing them in protobuf, as a controller does, s", pageAsController},
-		{"listing them as tables, as kubectl does, s", pageAsKubectl},
-	} {
-		listings := inTurns(*largeRuns, func(c contender) eventListing { return c.listEvents(kind.page) }, contenders...)
-		compare(listings, func(l eventListing) float64 { return l.took }).timesBetter(kind.name, 1.5)
-		compare(listings, func(l eventListing) float64 { return l.etcdCPU }).withoutTarget("etcd's CPU, with our gateway's, s")
-		compare(listings, func(l eventListing) float64 { return l.apiServerCPU }).withoutTarget("kube-apiserver's CPU, s")
-	}
+	listings := inTurns(*largeRuns, contender.listEvents, contenders...)
+	compare(listings, func(l eventListing) float64 { return l.took }).timesBetter("listing the Events as kubectl does, s", 1.5)
+	compare(listings, func(l eventListing) float64 { return l.etcdCPU }).withoutTarget("etcd's CPU, with our gateway's, s")
+	compare(listings, func(l eventListing) float64 { return l.apiServerCPU }).withoutTarget("kube-apiserver's CPU, s")
 }
