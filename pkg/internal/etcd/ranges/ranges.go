@@ -26,7 +26,8 @@ import (
 
 const (
 	// A step holds the index's lock for so many keys. The first is shorter, because a small read takes no turn.
-	firstStepKeys, stepKeys = 128, 512
+	// etcd is asked for one more, which then just fills the slices that it doubles.
+	firstStepKeys, stepKeys = 127, 511
 	// decodedKeys is how many keys etcd reads at once where their records cannot be found directly.
 	decodedKeys = 16
 	// kvsField is the number of RangeResponse.Kvs.

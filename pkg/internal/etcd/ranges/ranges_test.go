@@ -55,7 +55,7 @@ func (s *store) etcdsOwn(req *pb.RangeRequest) (*pb.RangeResponse, error) {
 func (s *store) anyRequest() *pb.RangeRequest {
 	req := &pb.RangeRequest{CountOnly: s.rand.IntN(4) == 0, KeysOnly: s.rand.IntN(6) == 0, SortOrder: pb.RangeRequest_SortOrder(s.rand.IntN(2))}
 	req.Key, req.RangeEnd = s.anyRange()
-	req.Limit = []int64{-1, 0, 1, 2, 7, 127, 128, 129, 500, 640, 641, math.MaxInt64}[s.rand.IntN(12)]
+	req.Limit = []int64{-1, 0, 1, 2, 7, 126, 127, 128, 500, 638, 639, math.MaxInt64}[s.rand.IntN(12)]
 	req.Revision = []int64{0, 0, -1, s.kv.Rev() + 1 - s.rand.Int64N(80), s.kv.FirstRev() - s.rand.Int64N(2)}[s.rand.IntN(5)]
 	return req
 }
