@@ -45,7 +45,7 @@ func (s *Service) list(ctx context.Context, call admission.Call, req *pb.RangeRe
 		if err != nil {
 			return nil, err
 		}
-		body, err := encode(ctx, read, &cursor, prelude.(*pb.RangeResponse).Header, math.MaxInt)
+		body, err := encode(ctx, read, &cursor, prelude.(*pb.RangeResponse).Header, math.MaxInt64)
 		if err != nil {
 			return nil, err
 		}
@@ -54,7 +54,7 @@ func (s *Service) list(ctx context.Context, call admission.Call, req *pb.RangeRe
 }
 
 // encode returns a RangeResponse with the cursor's next keys. The last one of a range also has the header and the count.
-func encode(ctx context.Context, read *admission.Read, cursor *ranges.Cursor, header *pb.ResponseHeader, bytes int) (*admission.Body, error) {
+func encode(ctx context.Context, read *admission.Read, cursor *ranges.Cursor, header *pb.ResponseHeader, bytes int64) (*admission.Body, error) {
 	body := &admission.Body{}
 	err := cursor.Read(ctx, read, body, bytes)
 	if err == nil && cursor.Done() {

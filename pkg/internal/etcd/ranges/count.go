@@ -82,18 +82,12 @@ func (r *Reader) derive(meter Meter, key, end []byte, then tally, revision int64
 
 func (r *Reader) countFirst(ctx context.Context, meter Meter, key, end []byte, revision int64) (int64, error) {
 	c := Cursor{reader: r, at: key, end: end, revision: revision}
-	for size := int64(firstStepKeys); c.taken < smallCount; size = stepKeys {
-		keys, last, err := c.index(ctx, size)
-		if err == nil {
-			err = meter.Spend(len(keys), 0)
-		}
-		if c.taken += int64(len(keys)); err != nil || last {
-			return c.taken, err
-		}
-		c.at = after(keys[len(keys)-1].Key)
+	keys, last, err := c.window(ctx, meter, smallCount)
+	if err != nil || last {
+		return int64(len(keys)), err
 	}
-	rest, err := r.countInIndex(ctx, meter, c.at, end, revision, unknownCount)
-	return c.taken + rest, err
+	rest, err := r.countInIndex(ctx, meter, after(keys[len(keys)-1].Key), end, revision, unknownCount)
+	return smallCount + rest, err
 }
 
 // countInIndex has etcd count about so many keys. That holds the index's lock throughout, but is several times as fast as steps.

@@ -7,6 +7,7 @@ package ranges
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -18,7 +19,6 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/txn"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	"k8s.io/utils/lru"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
@@ -28,8 +28,8 @@ const (
 	// A step holds the index's lock for so many keys. The first is shorter, because a small read takes no turn.
 	// etcd is asked for one more, which then just fills the slices that it doubles.
 	firstStepKeys, stepKeys = 127, 511
-	// decodedKeys is how many keys etcd reads at once where their records cannot be found directly.
-	decodedKeys = 16
+	// windowKeys is the most keys whose records are looked up together.
+	windowKeys = 20 * stepKeys
 	// kvsField is the number of RangeResponse.Kvs.
 	kvsField = 2
 )
@@ -85,6 +85,8 @@ type Cursor struct {
 	revision, newest int64
 	// taken counts the keys behind the cursor, and left those that the limit still allows.
 	taken, left int64
+	// bytes is the size of the records behind the cursor.
+	bytes int64
 	// exhausted means that the range has no further key.
 	exhausted bool
 }
@@ -115,13 +117,11 @@ func (r *Reader) Open(req *pb.RangeRequest) (Cursor, error) {
 func (c *Cursor) Done() bool { return c.exhausted || c.left == 0 }
 
 // Read encodes the next keys as the field of a RangeResponse, until the cursor is done or has passed so many bytes.
-func (c *Cursor) Read(ctx context.Context, meter Meter, sink Sink, bytes int) error {
+func (c *Cursor) Read(ctx context.Context, meter Meter, sink Sink, bytes int64) error {
 	prefix := protowire.AppendTag(make([]byte, 0, 16), kvsField, protowire.BytesType)
-	return c.visit(ctx, meter, func(record []byte) bool {
+	return c.visit(ctx, meter, bytes, func(record []byte) {
 		sink.Append(protowire.AppendVarint(prefix, uint64(len(record))))
 		sink.Append(record)
-		bytes -= len(record)
-		return bytes > 0
 	})
 }
 
@@ -142,23 +142,33 @@ func (c *Cursor) Summary(ctx context.Context, meter Meter) (*pb.RangeResponse, e
 	return reply, nil
 }
 
-// visit passes encoded KeyValues to take, until the cursor is done or take returns false. They are valid only during the call.
-func (c *Cursor) visit(ctx context.Context, meter Meter, take func(record []byte) bool) error {
-	for size, wanted := int64(firstStepKeys), true; wanted && !c.Done(); size = stepKeys {
-		keys, last, err := c.index(ctx, min(size, c.left))
+// errEnough ends a visit that has passed its bytes.
+var errEnough = errors.New("enough has been read")
+
+// visit passes encoded KeyValues to take, which must not keep them.
+func (c *Cursor) visit(ctx context.Context, meter Meter, bytes int64, take func(record []byte)) error {
+	for bytes > 0 && !c.Done() {
+		size := int64(firstStepKeys)
+		if c.taken > 0 {
+			size = min(bytes/(c.bytes/c.taken), windowKeys-1) + 1
+		}
+		keys, last, err := c.window(ctx, meter, min(size, c.left))
 		if err != nil {
 			return err
 		}
 		taken := 0
-		err = c.load(ctx, keys, func(record []byte) (bool, error) {
-			if err := meter.Spend(1, len(record)); err != nil {
-				return false, err
+		err = c.load(ctx, keys, func(record []byte) error {
+			if err := meter.Spend(0, len(record)); err != nil {
+				return err
 			}
-			taken++
-			wanted = take(record)
-			return wanted, nil
+			take(record)
+			taken, c.bytes = taken+1, c.bytes+int64(len(record))
+			if bytes -= int64(len(record)); bytes <= 0 {
+				return errEnough
+			}
+			return nil
 		})
-		if err != nil {
+		if err != nil && !errors.Is(err, errEnough) {
 			return err
 		}
 		if taken > 0 {
@@ -169,58 +179,22 @@ func (c *Cursor) visit(ctx context.Context, meter Meter, take func(record []byte
 	return nil
 }
 
-// index returns up to so many keys without their values, and whether they are the last of the range.
-func (c *Cursor) index(ctx context.Context, limit int64) (keys []*mvccpb.KeyValue, last bool, err error) {
-	if err := ctx.Err(); err != nil {
-		return nil, false, err
-	}
-	found, err := c.reader.store.KV().Range(ctx, c.at, c.end, mvcc.RangeOptions{Rev: c.revision, Limit: limit + 1, FastKeysOnly: true})
-	if err != nil {
-		return nil, false, err
-	}
-	n := min(len(found.KVs), int(limit))
-	return found.KVs[:n], n == len(found.KVs), nil
-}
-
-// load passes each key's record to take, until that returns false or an error.
-func (c *Cursor) load(ctx context.Context, keys []*mvccpb.KeyValue, take func(record []byte) (bool, error)) (err error) {
-	wanted := true
-	encode := func(decoded []*mvccpb.KeyValue) {
-		var record []byte
-		for i := 0; i < len(decoded) && wanted && err == nil; i++ {
-			if record, err = (proto.MarshalOptions{}).MarshalAppend(record[:0], decoded[i]); err == nil {
-				wanted, err = take(record)
-			}
+// window returns up to so many of the next keys without their values, and whether they are the last of the range.
+func (c *Cursor) window(ctx context.Context, meter Meter, size int64) (keys []*mvccpb.KeyValue, last bool, err error) {
+	for from := c.at; ; from = after(keys[len(keys)-1].Key) {
+		step := min(size-int64(len(keys)), stepKeys)
+		found, err := c.reader.store.KV().Range(ctx, from, c.end, mvcc.RangeOptions{Rev: c.revision, Limit: step + 1, FastKeysOnly: true})
+		if err != nil {
+			return nil, false, err
+		}
+		n := min(len(found.KVs), int(step))
+		if err := cmp.Or(ctx.Err(), meter.Spend(n, 0)); err != nil {
+			return nil, false, err
+		}
+		if keys, last = append(keys, found.KVs[:n]...), n == len(found.KVs); last || int64(len(keys)) == size {
+			return keys, last, nil
 		}
 	}
-	if c.keysOnly {
-		encode(keys)
-		return err
-	}
-	for len(keys) > 0 && wanted && err == nil {
-		err = scan.Read(c.reader.store, func(view scan.View) (err error) {
-			for ; len(keys) > 0 && wanted && err == nil; keys = keys[1:] {
-				record, found := view.FirstPut(keys[0].ModRevision)
-				if !found || !bytes.Equal(record.Key(), keys[0].Key) {
-					break
-				}
-				wanted, err = take(record.Data)
-			}
-			return err
-		})
-		if len(keys) == 0 || !wanted || err != nil {
-			break
-		}
-		// The key was not its transaction's first change, or it has just been compacted. Only etcd's index can tell.
-		some := keys[:min(len(keys), decodedKeys)]
-		var found *mvcc.RangeResult
-		found, err = c.reader.store.KV().Range(ctx, some[0].Key, after(some[len(some)-1].Key), mvcc.RangeOptions{Rev: c.revision})
-		if err == nil {
-			encode(found.KVs)
-			keys = keys[len(some):]
-		}
-	}
-	return err
 }
 
 // Measure spends what etcd itself would for the request, without holding any of it.
@@ -236,7 +210,7 @@ func (r *Reader) Measure(ctx context.Context, meter Meter, req *pb.RangeRequest)
 		c.revision, err = c.newest, nil
 	}
 	if err == nil {
-		err = c.visit(ctx, meter, func([]byte) bool { return true })
+		err = c.visit(ctx, meter, math.MaxInt64, func([]byte) {})
 	}
 	if err != nil {
 		return err

@@ -30,7 +30,7 @@ type encoded []byte
 func (e *encoded) Append(data []byte) { *e = append(*e, data...) }
 
 // read calls meanwhile after every so many bytes.
-func read(t testing.TB, r *Reader, meter Meter, req *pb.RangeRequest, bytes int, meanwhile func()) (*pb.RangeResponse, error) {
+func read(t testing.TB, r *Reader, meter Meter, req *pb.RangeRequest, bytes int64, meanwhile func()) (*pb.RangeResponse, error) {
 	var body encoded
 	cursor, err := r.Open(req)
 	for err == nil && !cursor.Done() {
@@ -73,7 +73,7 @@ func TestRepliesEqualEtcds(t *testing.T) {
 			}
 			want, wantErr := s.etcdsOwn(req)
 			var spent bill
-			got, err := read(t, r, &spent, req, 1+s.rand.IntN(60_000), func() { s.changeSome(2) })
+			got, err := read(t, r, &spent, req, 1+s.rand.Int64N(60_000), func() { s.changeSome(2) })
 			switch {
 			case wantErr != nil && errors.Is(err, wantErr):
 				refused++
@@ -116,7 +116,7 @@ func TestALargeRangeIsCountedOnlyOnce(t *testing.T) {
 	r := New(s)
 	cost := func(req *pb.RangeRequest) (*pb.RangeResponse, int) {
 		var spent bill
-		reply, err := read(t, r, &spent, req, math.MaxInt, func() {})
+		reply, err := read(t, r, &spent, req, math.MaxInt64, func() {})
 		check(t, err)
 		return reply, spent.keys
 	}

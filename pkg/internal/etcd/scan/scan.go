@@ -140,7 +140,7 @@ func (v View) Records(after, upTo int64) iter.Seq[Record] {
 			return
 		}
 		for _, span := range [][2][]byte{{from, first[0]}, {first[0], end}} {
-			for page := v.page(span[0], span[1]); len(page) > 0; page = v.page(append(slices.Clip(page[len(page)-1].At), 0), span[1]) {
+			for page := v.page(span[0], span[1], pageRecords); len(page) > 0; page = v.page(append(slices.Clip(page[len(page)-1].At), 0), span[1], pageRecords) {
 				for _, r := range page {
 					if !yield(r) {
 						return
@@ -160,8 +160,13 @@ func (v View) FirstPut(revision int64) (Record, bool) {
 	return Record{keys[0], values[0]}, true
 }
 
-func (v View) page(from, end []byte) []Record {
-	keys, values := v.UnsafeRange(schema.Key, from, end, pageRecords)
+// Changes returns the first records of one revision.
+func (v View) Changes(revision int64, limit int) []Record {
+	return v.page(RevisionKey(revision), RevisionKey(revision+1), limit)
+}
+
+func (v View) page(from, end []byte, limit int) []Record {
+	keys, values := v.UnsafeRange(schema.Key, from, end, int64(limit))
 	page := make([]Record, 0, len(keys))
 	for i, at := range keys {
 		// Just after a commit, etcd returns the last records twice: from the file, and from its cached write buffer.
