@@ -3,11 +3,14 @@
 package stock
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,11 +48,14 @@ func endure(s *site, f fault, seed uint64) int {
 	if !s.stock {
 		defer watchStatus(s, f)()
 	}
+	other := s.EtcdOf(s.other)
+	term := s.RaftStatus(other).RaftTerm
 	failed := f.run(s)
 	// Elections and moves can follow the end of a fault.
 	time.Sleep(3 * time.Second)
 	report := load.Stop()
-	s.T.Logf("the slowest request took %s: %v", report.Where(func(q livedin.Request) bool { return q.Kind != livedin.Watch }).Latency(1), report.Err())
+	s.T.Log("elections:", s.RaftStatus(other).RaftTerm-term)
+	s.T.Log("the load:", cmp.Or(report.Err(), errors.New(report.String())))
 	return failed + report.Failed() + report.MissedEvents
 }
 
@@ -73,6 +79,11 @@ func watchStatus(s *site, f fault) (judge func()) {
 		for _, code := range slices.Sorted(maps.Keys(seen)) {
 			if s.T.Logf("status listed %s: %s", code, seen[code]); slices.Contains(falseAlarms, code) {
 				s.T.Errorf("%s is a false alarm", code)
+			}
+		}
+		for line := range strings.Lines(s.Run("status", "--history")) {
+			if strings.Contains(line, "client connection") || strings.Contains(line, "hand leadership") {
+				s.T.Log("the history has:", strings.TrimSpace(line))
 			}
 		}
 		if f.shows != "" && seen[f.shows] == "" {

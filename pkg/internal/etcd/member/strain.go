@@ -56,13 +56,13 @@ func (s *strain) tryDisk() {
 func (s *strain) cause(portOpen bool) state.Strain {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch starved := s.late >= s.profile.Proof(); {
+	switch {
 	case !s.syncingSince.IsZero() && time.Since(s.syncingSince) > s.profile.Election+s.late:
 		return state.StrainDisk
+	case portOpen && s.late >= s.profile.Proof():
+		return state.StrainCPU
 	case portOpen && s.applyingLooks >= 2:
 		return state.StrainApply
-	case portOpen && starved:
-		return state.StrainCPU
 	}
 	return ""
 }
