@@ -2,6 +2,7 @@ package mishaps
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -9,7 +10,9 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/test/internal/e2e"
+	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
 
 // Shared storage can stop all members at once, and let one go on later than the others.
@@ -95,4 +98,21 @@ func TestDisksThatHangTogetherKeepTheirClients(t *testing.T) {
 			t.Errorf("%s has sent its clients away", h.Name)
 		}
 	}
+}
+
+func TestStatusNamesTheClientThatFloodsAMember(t *testing.T) {
+	db := e2e.Database(t, livedin.Small)
+	c := e2e.LivedIn(t, db)
+	flooded := c.Follower()
+	flood := livedin.StartFlood(c.Ctx, db.LargeRanges(60*api.MiB), slices.Repeat([]*clientv3.Client{c.EtcdOf(flooded)}, 64)...)
+	defer flood.Abandon()
+	c.Until("status names the flood", func(s api.Status) bool {
+		return slices.ContainsFunc(s.Problems, func(p api.Finding) bool {
+			if p.Code == "NoQuorum" {
+				t.Errorf("all members run, and status says: %s", p.Cause)
+			}
+			return p.Code == "Overloaded" && p.Host == flooded.Name &&
+				e2e.ContainsAll(p.Cause, "large reads", "kube-apiserver at "+c.Client().Address().String())
+		})
+	})
 }

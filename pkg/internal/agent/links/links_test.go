@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
 )
 
 func TestBlockedPortIsReportedUntilItOpens(t *testing.T) {
@@ -24,6 +25,9 @@ func TestBlockedPortIsReportedUntilItOpens(t *testing.T) {
 		m.Handshake = func(_ context.Context, _ string, at netip.AddrPort) error {
 			if at.Port() == cfg.Ports.Peer && !open.Load() {
 				return syscall.ECONNREFUSED
+			}
+			if at.Port() == cfg.Ports.Agent {
+				return agentapi.ErrStalled
 			}
 			return nil
 		}
