@@ -9,17 +9,16 @@ import (
 )
 
 const (
-	// compactBatch limits the revisions in one compaction, so that a backlog does not cause a load spike.
-	compactBatch = 20_000
-	// batchGap is the longest gap between two batches that count as one compaction.
-	batchGap = 10 * time.Second
+	// urgentBacklog is the number of revisions for which a nearly full database is compacted without a pause.
+	urgentBacklog = 20_000
 	// minCompactRevisions exceeds what a compaction itself writes. Otherwise an idle cluster would compact forever.
 	minCompactRevisions = 2
 	// NearQuota is the percentage of the quota at which a database counts as nearly full.
 	NearQuota = 80
 )
 
-// compact drops the history that is no longer retained, one batch at a time.
+// compact drops the history that is no longer retained. It takes any backlog in one step: etcd paces the deletions,
+// and reads the whole database for each compaction however little that drops.
 func compact(o view.Observation) []Step {
 	store := o.Store()
 	to := compactionGoal(o)
@@ -29,15 +28,16 @@ func compact(o view.Observation) []Step {
 	if s, busy := o.FindMember(func(s view.MemberState) bool { return s.Healthy && s.Report.Store.Compacting }); busy {
 		return waitf("%s is compacting", s.Name)
 	}
-	return []Step{Compact{min(to, store.Compacted+compactBatch)}}
+	return []Step{Compact{to}}
 }
 
 // compactionGoal returns the highest revision that the policy, the quota or a defrag request calls for compacting to.
 func compactionGoal(o view.Observation) (goal int64) {
 	leader, cfg := o.LeaderState(), o.State.Config.Maintenance.Compaction
 	store, retention := leader.Store, time.Duration(cfg.Retention)
+	nearlyFull := leader.ReachesQuotaPercent(leader.InUse, NearQuota)
 	consider := func(revision, least int64, pause time.Duration) {
-		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || backlog >= compactBatch) {
+		if backlog := revision - store.Compacted; backlog > least && (store.CompactedAgo >= pause || nearlyFull && backlog >= urgentBacklog) {
 			goal = max(goal, revision)
 		}
 	}
@@ -49,7 +49,7 @@ func compactionGoal(o view.Observation) (goal int64) {
 	if asked := askedRevision(o); asked <= head {
 		consider(asked, 0, 0)
 	}
-	switch nearlyFull := leader.ReachesQuotaPercent(leader.InUse, NearQuota); {
+	switch {
 	case /* guard: compaction-off */ cfg.Mode == api.CompactionOff:
 	case nearlyFull && o.Alarmed(state.NoSpace):
 		consider(head, 0, 2*time.Second)
@@ -62,9 +62,7 @@ func compactionGoal(o view.Observation) (goal int64) {
 	// A second compactor beside kube-apiserver's would only add load.
 	case store.OthersCompactedAgo >= retention:
 		// kube-apiserver skips its next compaction after each of ours, so it resumes only if we pause, however large the backlog.
-		if store.CompactedAgo >= retention/2 || store.CompactedAgo < batchGap {
-			consider(min(store.Retained, head), minCompactRevisions, retention/2)
-		}
+		consider(min(store.Retained, head), minCompactRevisions, retention/2)
 	}
 	return goal
 }
