@@ -33,7 +33,7 @@ spec:
         capabilities:
           drop: [ALL]
       resources:
-        requests: {cpu: 100m, memory: 256Mi}
+        requests: {cpu: 200m, memory: 256Mi}
       # The agent answers /livez however long its member takes to catch up.
       startupProbe:
         httpGet: {host: "127.0.0.1", port: 2381, path: /livez}

@@ -43,13 +43,29 @@ type ResourceList struct {
 // Quantity is a Kubernetes quantity, such as 500m or 2Gi.
 type Quantity string
 
+func (q Quantity) parse() (_ resource.Quantity, aboveZero bool) {
+	parsed, err := resource.ParseQuantity(string(q))
+	// An exponent can make a short text take very long to compare.
+	return parsed, err == nil && parsed.Format != resource.DecimalExponent && parsed.Sign() > 0
+}
+
 // WithDefaults returns the settings with the requests that the pods have unless they are set.
 func (p Pods) WithDefaults() Pods {
-	setDefault(&p.Node.Resources.Requests.CPU, "100m")
+	setDefault(&p.Node.Resources.Requests.CPU, nodeCPU(p.Node.Resources.Limits.CPU))
 	setDefault(&p.Node.Resources.Requests.Memory, "256Mi")
 	setDefault(&p.Gateway.Resources.Requests.CPU, "50m")
 	setDefault(&p.Gateway.Resources.Requests.Memory, "32Mi")
 	return p
+}
+
+// nodeCPU is the default request, and so the node pod's weight on a busy machine. It is the most with which a rollout's
+// two node pods, the gateway and kubeadm's control plane fit on one CPU. A request cannot exceed the limit.
+func nodeCPU(limit Quantity) Quantity {
+	const usual = "200m"
+	if most, ok := limit.parse(); ok && most.Cmp(resource.MustParse(usual)) < 0 {
+		return limit
+	}
+	return usual
 }
 
 // checkPods refuses what the kubelet would, because that only logs a bad manifest and runs nothing.
@@ -75,8 +91,7 @@ func (p Pod) check(ps *Problems, field, leastMemory string) {
 
 func (ps *Problems) checkResource(pod, name string, request, limit Quantity, leastLimit string) {
 	read := func(kind string, q Quantity) (resource.Quantity, bool) {
-		// An exponent can make a short text take very long to compare.
-		if parsed, err := resource.ParseQuantity(string(q)); err == nil && parsed.Format != resource.DecimalExponent && parsed.Sign() > 0 {
+		if parsed, ok := q.parse(); ok {
 			return parsed, true
 		}
 		ps.add(pod+".resources."+kind+"."+name, "%q is not a quantity above zero; write one such as 500m or 2 for cpu, and 4Gi for memory", q)

@@ -20,6 +20,7 @@ func TestSettingsAreChecked(t *testing.T) {
 		{"etcd: {corruptionChecks: {interval: 5s}}", "write 1m or more"},
 		{"log: {level: Trace}", "log.level"},
 		{"pods: {node: {resources: {limits: {memory: 512m}}}}", "512m is too little"},
+		{"pods: {node: {resources: {limits: {cpu: 150m}}}}", "<nil>"},
 		{"pods: {node: {resources: {limits: {memory: 200Mi}}}}", "less than the request of 256Mi"},
 		{"pods: {gateway: {resources: {requests: {memory: 4GB}}}}", `pods.gateway.resources.requests.memory: "4GB" is not a quantity`},
 		{"pods: {node: {resources: {limits: {cpu: 1e999999999}}}}", "is not a quantity"},
