@@ -34,6 +34,8 @@ type SumsRequest struct {
 	Revision int64 `json:"revision"`
 	// List names the buckets whose records are wanted one by one.
 	List []int `json:"list,omitempty"`
+	// Urgent means that a member stays out of service until the answer comes.
+	Urgent bool `json:"urgent,omitempty"`
 }
 
 // Sums is one scan of a member's data.

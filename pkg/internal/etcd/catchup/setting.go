@@ -9,16 +9,14 @@ import (
 	"go.etcd.io/etcd/server/v3/config"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"google.golang.org/grpc"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
 )
 
 // This file changes SnapshotCatchUpEntries in a running etcd, which reads it without a lock in two ways. The goroutine
-// that applies entries reads it to trim the log, so the change is made on that goroutine, from the only code of ours
-// that it calls: the logger. The status call and the health checks copy the whole config, and take configMu for that.
-
-// applyMessage is what etcd logs, at the debug level, before each batch of entries.
-const applyMessage = "Applying entries"
+// that applies entries reads it to trim the log, so the change is made on that goroutine, by a hook. The status call
+// and the health checks copy the whole config, and take configMu for that.
 
 var configMu sync.RWMutex
 
@@ -72,22 +70,7 @@ func (s *setting) apply() {
 
 // Logger returns the logger to start etcd with. It writes the same as log.
 func (k *Keeper) Logger(log *zap.Logger) *zap.Logger {
-	return log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return hook{core, &k.setting} }))
-}
-
-type hook struct {
-	zapcore.Core
-	setting *setting
-}
-
-// Enabled asks for debug messages only while a change is pending, because etcd spends time on each request to make them.
-func (h hook) Enabled(level zapcore.Level) bool {
-	return h.setting.pending.Load() != nil || h.Core.Enabled(level)
-}
-
-func (h hook) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if entry.Message == applyMessage {
-		h.setting.apply()
-	}
-	return h.Core.Check(entry, checked)
+	pending := func() bool { return k.setting.pending.Load() != nil }
+	// etcd logs this before each batch of entries.
+	return etcdconfig.Hook{Level: zap.DebugLevel, Message: "Applying entries", Wanted: pending, Run: k.setting.apply}.Into(log)
 }

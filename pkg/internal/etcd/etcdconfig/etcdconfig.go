@@ -20,6 +20,10 @@ import (
 // maxLearners lets all nodes be added before the first promotion, after which etcd enforces a delay between changes.
 const maxLearners = 10
 
+// A write waits for a whole batch of a compaction. etcd's own are of 1,000 records, with pauses of 10 ms. Each batch
+// costs a commit, so much smaller ones would make a compaction slow on a slow disk.
+const compactionBatch, compactionPause = 400, 4 * time.Millisecond
+
 // New returns the config of an etcd that restarts from dir, and opens no port.
 func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Config {
 	cfg := embed.NewConfig()
@@ -39,6 +43,7 @@ func New(dir datadir.Dir, settings state.Settings, log *zap.Logger) *embed.Confi
 	cfg.MaxRequestBytes, cfg.MaxTxnOps, cfg.SnapshotCount = uint(t.MaxRequestSize), uint(t.MaxTxnOps), uint64(t.SnapshotCount)
 	cfg.MaxConcurrentStreams = cmp.Or(t.MaxConcurrentStreams, cfg.MaxConcurrentStreams)
 	cfg.WatchProgressNotifyInterval = time.Duration(t.WatchProgressInterval)
+	cfg.CompactionBatchLimit, cfg.CompactionSleepInterval = compactionBatch, compactionPause
 	// Package compare takes the place of etcd's checks, which stop all writes or a healthy member when another is damaged.
 	setGate(cfg, features.InitialCorruptCheck, false)
 	setGate(cfg, features.CompactHashCheck, false)

@@ -121,7 +121,7 @@ func (c *child) start(ctx context.Context, launch process.Launch) error {
 	var etcd *embed.Etcd
 	var keeper catchup.Keeper
 	err := process.CrashOnPanic(func() (err error) {
-		etcd, err = startEtcd(ctx, c.host, launch, keeper.Logger(etcdLogger()))
+		etcd, err = startEtcd(ctx, c.host, launch, keeper.Logger(c.compactionHook().Into(etcdLogger())))
 		return err
 	})
 	if err != nil {

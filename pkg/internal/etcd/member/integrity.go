@@ -63,12 +63,24 @@ func (m *member) newComparer() *compare.Comparer {
 			}
 		},
 		Peer: func(other state.Member) compare.Peer {
-			if other.ID == m.id() {
-				return m
+			var peer compare.Peer = m
+			if other.ID != m.id() {
+				peer = remoteMember{m.peers.ToAny(other.Address.String())}
 			}
-			return remoteMember{m.peers.ToAny(other.Address.String())}
+			if !m.checked.Load() {
+				return urgent{peer}
+			}
+			return peer
 		},
 	})
+}
+
+// urgent has a member scan faster, for the check that keeps this one out of service at its start.
+type urgent struct{ compare.Peer }
+
+func (u urgent) Sums(ctx context.Context, req state.SumsRequest) (state.Sums, error) {
+	req.Urgent = true
+	return u.Peer.Sums(ctx, req)
 }
 
 type remoteMember struct{ conn rpc.Conn }

@@ -152,6 +152,9 @@ func TestALeaseRunsDownThroughChangesOfLeaderAndARestart(t *testing.T) {
 			t.Fatalf("after change %d the lease has %d s left, up from %d s", change, now, left)
 		}
 	}
+	if revision := c.members[0].KV().Rev(); revision != 1 {
+		t.Errorf("the checkpoints have raised the revision to %d, which wakes watchers and the archive", revision)
+	}
 }
 
 func TestALeaderWithoutCheckpointsRenewsForTheWholeTTLAfterAHold(t *testing.T) {

@@ -3,8 +3,6 @@ package member
 import (
 	"cmp"
 	"context"
-	"io"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,9 +62,6 @@ func (s *space) refresh(ctx context.Context) {
 	if finishedNow := !store.Compacting && (moved || old.Compacting); finishedNow || s.uncounted && store.Revision == old.Revision {
 		s.uncounted = !s.countFreePages()
 	}
-	if moved && store.Compacting && len(s.etcd.Alarms()) > 0 {
-		go s.readAhead()
-	}
 	if moved {
 		store.Compactor = s.compactor(ctx, store.Compacted)
 	}
@@ -96,15 +91,6 @@ func (s *space) countFreePages() bool {
 	backend.ForceCommit()
 	backend.ForceCommit()
 	return true
-}
-
-// readAhead speeds up a compaction that writes are waiting for. etcd hashes the whole database through an mmap without
-// read-ahead, so anything that has left the page cache would be read back one page at a time.
-func (s *space) readAhead() {
-	if db, err := os.Open(s.dir.DB()); err == nil {
-		_, _ = io.Copy(io.Discard, db)
-		_ = db.Close()
-	}
 }
 
 func (s *space) fill(r *state.MemberReport, retention time.Duration) {

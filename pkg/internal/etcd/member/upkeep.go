@@ -12,9 +12,12 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	etcderrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.uber.org/zap"
 	"k8s.io/klog/v2"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/etcdconfig"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -92,6 +95,18 @@ func (m *member) compact(ctx context.Context, req state.Fenced[int64]) error {
 	})
 }
 
+// compactionHook makes each compaction wait for a read-ahead, while it holds no lock yet. It goes on to read every old
+// record under the lock that writes need, and would wait there for the disk once for each page.
+func (c *child) compactionHook() etcdconfig.Hook {
+	return etcdconfig.Hook{Level: zap.InfoLevel, Message: "compact tree index", Run: func() {
+		// An etcd that is still starting has just read the whole file.
+		if m := c.running.Load(); m != nil {
+			_, done := m.beginScan(context.Background())
+			done()
+		}
+	}}
+}
+
 func (m *member) alarms() (alarms []state.Alarm) {
 	for _, a := range m.etcd.Alarms() {
 		alarms = append(alarms, state.Alarm{Member: api.ID(a.MemberID), Kind: state.AlarmKind(a.Alarm.String())})
@@ -136,6 +151,7 @@ func (m *member) defragment(_ context.Context, serial uint64) error {
 		defer m.changed.Notify()
 		defer m.portMu.Unlock()
 		began, before := time.Now(), api.Size(m.etcd.Backend().Size())
+		scan.Prefetch(context.Background(), m.space.dir.DB())
 		err := m.etcd.Defragment()
 		klog.InfoS("Defragmented", "from", before, "to", api.Size(m.etcd.Backend().Size()), "took", time.Since(began).Round(time.Millisecond), "err", err)
 		m.mu.Lock()

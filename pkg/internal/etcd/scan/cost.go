@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/memory"
 )
 
 // This file keeps down what a scan costs, and measures it.
@@ -14,6 +16,8 @@ import (
 const (
 	// A scan works for one slice and then rests, so that requests never wait long for its core.
 	slice, rest = 250 * time.Microsecond, time.Millisecond
+	// urgentSlice takes two thirds of a core in place of a fifth.
+	urgentSlice = 2 * time.Millisecond
 	// clockBytes is how much is read between two looks at the clock.
 	clockBytes = 64 << 10
 	// prefetchBytes is the most that a write of the log can find ahead of it in the disk's queue.
@@ -21,6 +25,7 @@ const (
 )
 
 type pacer struct {
+	slice time.Duration
 	since time.Time
 	bytes int
 }
@@ -31,7 +36,7 @@ func (p *pacer) did(bytes int) {
 		return
 	}
 	p.bytes = 0
-	if time.Since(p.since) >= slice {
+	if time.Since(p.since) >= p.slice {
 		time.Sleep(rest)
 		p.since = time.Now()
 	}
@@ -39,18 +44,20 @@ func (p *pacer) did(bytes int) {
 
 // Prefetch brings the database file into the page cache. bbolt turns read-ahead off, so a scan of a cold file
 // would otherwise wait for the disk once for each page. A failure only costs that time.
-func Prefetch(ctx context.Context, path string) {
+func Prefetch(ctx context.Context, path string) { prefetch(ctx, path, memory.CacheRoom()) }
+
+// prefetch stops at room bytes, because the rest would only push out the start and the pages that requests use.
+func prefetch(ctx context.Context, path string, room int64) {
 	file, err := os.Open(path)
 	if err != nil {
 		return
 	}
 	defer file.Close()
-	pace, last := pacer{since: time.Now()}, make([]byte, 1)
-	for at := int64(0); err == nil && ctx.Err() == nil; at += prefetchBytes {
-		_ = unix.Fadvise(int(file.Fd()), at, prefetchBytes, unix.FADV_WILLNEED)
+	last := make([]byte, 1)
+	for at := int64(0); err == nil && ctx.Err() == nil && at+prefetchBytes <= room; at += prefetchBytes {
+		willNeed(file, at, prefetchBytes)
 		// The advice returns at once, and this read waits until the disk has followed it.
 		_, err = file.ReadAt(last, at+prefetchBytes-1)
-		pace.did(prefetchBytes)
 	}
 }
 

@@ -34,11 +34,13 @@ type View struct {
 	Newest, Compacted int64
 	// finished is the last compaction whose records have all been deleted.
 	finished int64
+	// slice is how long a scan works between two rests.
+	slice time.Duration
 }
 
 // Open returns a view that holds no write up.
 func Open(etcd Store) View {
-	v := View{Newest: etcd.KV().Rev(), Compacted: -1, finished: -1}
+	v := View{Newest: etcd.KV().Rev(), Compacted: -1, finished: -1, slice: slice}
 	v.ReadTx = etcd.Backend().ConcurrentReadTx()
 	if finished, found := mvcc.UnsafeReadFinishedCompact(v); found {
 		v.Compacted, v.finished = finished, finished
@@ -118,7 +120,7 @@ func guard(read func() error) (err error) {
 // Stored visits the records of the revisions after one and up to another, in order. It pauses for other work.
 func (v View) Stored(ctx context.Context, after, upTo int64, visit func(Record)) error {
 	return guard(func() error {
-		pace, visited := pacer{since: time.Now()}, 0
+		pace, visited := pacer{slice: v.slice, since: time.Now()}, 0
 		for r := range v.Records(after, upTo) {
 			visit(r)
 			pace.did(len(r.Data))

@@ -19,9 +19,11 @@ const (
 
 // Sums hashes every record that the request covers into the bucket of its revision.
 func Sums(ctx context.Context, etcd Store, req state.SumsRequest) (state.Sums, error) {
-
 	v := Open(etcd)
 	defer v.Close()
+	if req.Urgent {
+		v.slice = urgentSlice
+	}
 	sums := state.Sums{Buckets: make([]uint64, buckets)}
 	err := v.Kept(ctx, req.Floor, req.Revision, func(r Record) {
 		at := r.Revision()
