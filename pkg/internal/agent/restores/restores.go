@@ -33,7 +33,7 @@ const (
 	uploadStall = 30 * time.Second
 	// progressLimit allows for the start of a member with a large database.
 	progressLimit = 10 * time.Second
-	// trimLimit bounds the wait for room, so that a disk that hangs still gets its refusal within the call's minute.
+	// trimLimit bounds the wait for room, so that a disk that hangs still gets its refusal soon.
 	trimLimit = 20 * time.Second
 )
 

@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,8 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 )
 
 // Verify reads the whole WAL and database. It returns the damage that it finds, or an error for which IsSystemError is
@@ -29,6 +32,7 @@ func (d Dir) Verify() error {
 	if err := d.CheckTail(); err != nil {
 		return err
 	}
+	scan.Prefetch(context.Background(), d.DB())
 	db, err := bolt.Open(d.DB(), 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second})
 	if err != nil {
 		return fmt.Errorf("the database cannot be opened: %w", err)

@@ -179,13 +179,27 @@ func waitToRetry(ctx context.Context, h http.Header) bool {
 // Handle serves the call with fn.
 func (m Method[Req, Reply]) Handle(mux *http.ServeMux, fn func(context.Context, Req) (Reply, error)) {
 	m.HandleStream(mux, func(ctx context.Context, req Req, w http.ResponseWriter) error {
+		resume := pauseWriteTimeout(ctx, w)
 		reply, err := fn(ctx, req)
+		resume()
 		if err != nil {
 			return err
 		}
 		w.Header().Set("Content-Type", "application/json")
 		return json.NewEncoder(w).Encode(reply)
 	})
+}
+
+// pauseWriteTimeout leaves the server's WriteTimeout for the reply alone. It does not end work that takes longer,
+// such as the check of a large database, and would only lose the result.
+func pauseWriteTimeout(ctx context.Context, w http.ResponseWriter) (resume func()) {
+	server, _ := ctx.Value(http.ServerContextKey).(*http.Server)
+	if server == nil || server.WriteTimeout == 0 {
+		return func() {}
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Time{})
+	return func() { _ = control.SetWriteDeadline(time.Now().Add(server.WriteTimeout)) }
 }
 
 // Accept is Handle for a function that has no reply.

@@ -190,3 +190,20 @@ func TestOnlyARepeatableCallIsSentAgainWhenItsConnectionDies(t *testing.T) {
 		t.Errorf("a Once was taken %d times: %v", times, err)
 	}
 }
+
+func TestACallMayWorkForLongerThanTheWriteTimeout(t *testing.T) {
+	const writeTimeout = time.Second
+	mux := http.NewServeMux()
+	echo.Handle(mux, func(_ context.Context, req string) (string, error) {
+		time.Sleep(writeTimeout + writeTimeout/10)
+		return req, nil
+	})
+	server := httptest.NewUnstartedServer(mux)
+	server.Config.WriteTimeout = writeTimeout
+	server.Start()
+	defer server.Close()
+	reply, err := echo.Call(t.Context(), rpc.Conn{Transport: server.Client().Transport, URL: server.URL}, "slow")
+	if reply != "slow" || err != nil {
+		t.Errorf("got %q, %v", reply, err)
+	}
+}
