@@ -47,6 +47,8 @@ type Conn struct {
 
 	// These count the unread bytes of its replies that took no turn: the ordinary ones, and those of writes and watches.
 	ordinary, forced atomic.Int64
+	// readAt is when the client last read some of a reply that is in a lane.
+	readAt atomic.Pointer[time.Time]
 }
 
 func (c *Conn) disconnect() {
@@ -65,8 +67,8 @@ type Call struct {
 
 // Controller admits the calls to one member.
 type Controller struct {
-	pages, scans, writes, snapshots *lane
-	memory                          func() int64
+	pages, counts, scans, writes, snapshots *lane
+	memory                                  func() int64
 }
 
 // New returns a Controller for a process that should stay within the bytes that memory returns.
@@ -75,7 +77,8 @@ func New(memory func() int64) *Controller {
 	share := func(divisor int64) func() int64 { return func() int64 { return c.memory() / divisor } }
 	// Over half of the cores stay free for ordinary calls.
 	workers := max(runtime.GOMAXPROCS(0)/2-1, 1)
-	c.pages = newLane(rules{name: "pages", workers: workers, budget: pageBytes, perConnection: true, ceiling: share(16)})
+	c.pages = newLane(rules{name: "pages", workers: workers, budget: math.MaxInt64, ceiling: share(16)})
+	c.counts = newLane(rules{name: "counts", workers: 1, budget: math.MaxInt64, ceiling: share(16)})
 	// Large reads are made one at a time, because nothing bounds the size of one until it is known.
 	c.scans = newLane(rules{name: "large reads", workers: 1, budget: scansBudget, ceiling: share(4)})
 	c.writes = newLane(rules{name: "large writes", workers: math.MaxInt, budget: writesBudget})
@@ -83,15 +86,22 @@ func New(memory func() int64) *Controller {
 	return c
 }
 
-// laneFor returns the lane of a read that costs so much, or nil for an ordinary one.
-func (c *Controller) laneFor(cost int64) *lane {
+// lanes lists those for reads in the order in which a read moves through them.
+func (c *Controller) lanes() []*lane {
+	return []*lane{c.pages, c.counts, c.scans, c.writes, c.snapshots}
+}
+
+// laneFor returns the lane of a read that visits so many keys and holds so many bytes, or nil for an ordinary one.
+func (c *Controller) laneFor(keys, bytes int64) *lane {
 	switch {
-	case cost <= ordinaryBytes:
-		return nil
-	case cost <= pageBytes:
+	case bytes > pageBytes:
+		return c.scans
+	case keys*keyBytes > pageBytes:
+		return c.counts
+	case keys*keyBytes+bytes > ordinaryBytes:
 		return c.pages
 	}
-	return c.scans
+	return nil
 }
 
 // Write waits until a write of that size may be proposed. The caller calls done once the write has its result.
@@ -134,7 +144,7 @@ func (t *Transfer) End() { t.done() }
 // Queue describes the calls that are waiting, or returns nil if none is.
 func (c *Controller) Queue() *state.Queue {
 	var waiting []waiter
-	for _, l := range []*lane{c.pages, c.scans, c.writes, c.snapshots} {
+	for _, l := range c.lanes() {
 		waiting = append(waiting, l.waiters()...)
 	}
 	if len(waiting) == 0 {

@@ -66,9 +66,9 @@ func takes(t *testing.T, want time.Duration, what string, do func()) {
 
 func isEmpty(t *testing.T, c *Controller) {
 	t.Helper()
-	for _, l := range []*lane{c.pages, c.scans, c.writes, c.snapshots} {
+	for _, l := range c.lanes() {
 		l.mu.Lock()
-		if l.working != 0 || l.held != 0 || len(l.inTurn)+len(l.lines)+len(l.next) != 0 {
+		if l.working != 0 || l.held != 0 || l.inTurn != 0 || len(l.heldBy)+len(l.lines)+len(l.next) != 0 {
 			t.Errorf("%s are left with %d working, %d bytes held and %d connections waiting", l.name, l.working, l.held, len(l.next))
 		}
 		l.mu.Unlock()
@@ -106,26 +106,78 @@ func TestTheNextLargeReadWaitsUntilTheLastIsSent(t *testing.T) {
 	})
 }
 
-func TestAClientThatStopsReading(t *testing.T) {
+func TestAClientThatStopsReadingIsCutOnlyWhenOthersNeedItsMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, stalled, other := limited(400*mib), newCall("stalled"), newCall("other")
-		page := list(t, c, stalled, pageBytes-keyBytes, 0)
+		page := list(t, c, stalled, pageBytes, 0)
 		takes(t, 0, "another's page", func() { list(t, c, other, mib, 0).buffers.Free() })
 
 		first := list(t, c, stalled, 60*mib, 0)
 		takes(t, turnLimit, "another's large read", func() { list(t, c, other, 60*mib, 0).buffers.Free() })
+		second := list(t, c, newCall("second"), 60*mib, 0)
+		takes(t, 0, "a count while the lane is full", func() {
+			_, err := Admit(t.Context(), c, other, func(r *Read) (*Reply, error) { return nil, r.Spend(1<<20, 0) })
+			if err != nil {
+				t.Error(err)
+			}
+		})
 		if time.Sleep(time.Hour); cut(stalled) {
-			t.Error("it is cut although there is room")
+			t.Error("it is cut although nobody waits")
 		}
+		// Either of the two may go.
+		list(t, c, other, 60*mib, 0).buffers.Free()
+		if first.buffers.Free(); cut(other) {
+			t.Error("the client that has asked is cut")
+		}
+		page.buffers.Free()
+		second.buffers.Free()
+		isEmpty(t, c)
+	})
+}
 
-		second := list(t, c, other, 60*mib, 0)
-		if time.Sleep(stallLimit - 1); !cut(stalled) || cut(other) {
-			t.Errorf("once the memory is full, cut is %t for it and %t for the client that has just asked", cut(stalled), cut(other))
+func TestAConnectionFillsOnlyItsShareOfALane(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, slow := limited(math.MaxInt64), newCall("slow")
+		replies := make(chan *Reply, 100)
+		for range cap(replies) {
+			go func() { replies <- list(t, c, slow, 7*mib, 0) }()
 		}
-		for _, reply := range []*Reply{page, first, second} {
-			reply.buffers.Free()
+		read := func(pause time.Duration) {
+			for _, chunk := range (<-replies).buffers {
+				time.Sleep(pause)
+				chunk.Free()
+			}
+		}
+		for range 10 {
+			read(time.Second)
+			takes(t, 0, "another's page", func() { list(t, c, newCall("other"), mib, 0).buffers.Free() })
+		}
+		if synctest.Wait(); len(replies) != 5 || cut(slow) {
+			t.Errorf("%d replies wait for a slow reader, and cut is %t", len(replies), cut(slow))
+		}
+		if time.Sleep(ownStallLimit + turnLimit); !cut(slow) {
+			t.Error("its calls wait for ever once it stops reading")
+		}
+		for range cap(replies) - 10 {
+			read(0)
 		}
 		isEmpty(t, c)
+	})
+}
+
+func TestAReadThatWaitsForRaftKeepsOthersOutForOneTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := limited(math.MaxInt64)
+		go func() {
+			_, _ = Admit(t.Context(), c, newCall("a"), func(r *Read) (*Reply, error) {
+				err := r.Spend(1, 60*mib)
+				r.Delegate()
+				<-t.Context().Done()
+				return nil, err
+			})
+		}()
+		synctest.Wait()
+		takes(t, turnLimit, "the next large read", func() { list(t, c, newCall("b"), 60*mib, 0).buffers.Free() })
 	})
 }
 
@@ -150,12 +202,12 @@ func TestRepliesThatTookNoTurnAreBoundedToo(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, call := limited(400*mib), newCall("a")
 		var unread []*Reply
-		for range 2 * pageBytes / (60 << 10) {
+		for c.pages.withinShare(call.Conn) {
 			unread = append(unread, list(t, c, call, 60<<10, 0))
 		}
-		takes(t, turnLimit, "a small read behind 16 MiB of others", func() {
-			unread = append(unread, list(t, c, call, 60<<10, 0), list(t, c, call, 60<<10, 0), list(t, c, call, 60<<10, 0))
-		})
+		if bytes := len(unread) * 60 << 10; bytes < pageBytes || bytes > 2*pageBytes {
+			t.Errorf("small reads begin to wait once %d bytes are unread", bytes)
+		}
 		for i := range 5 {
 			write := &Read{controller: c, call: call}
 			chunks := [][]byte{make([]byte, chunkBytes)}

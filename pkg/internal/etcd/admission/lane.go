@@ -10,8 +10,11 @@ import (
 const (
 	// turnLimit is how long a call that only waits, for its client or for raft, can keep the next one out.
 	turnLimit = time.Second
-	// stallLimit is how long a client may leave a reply unread while the lane's memory is full.
-	stallLimit = 2 * time.Second
+	// A client may leave its replies unread for stallLimit while others need the memory, and for ownStallLimit while
+	// only its own calls wait for it.
+	stallLimit, ownStallLimit = 2 * time.Second, 30 * time.Second
+	// connectionShare is the part of a lane's ceiling at which a connection's calls wait for its own replies.
+	connectionShare = 8
 )
 
 // lane admits the calls of one size. Connections take turns, so one with many calls delays another by only one of them.
@@ -21,10 +24,10 @@ type lane struct {
 
 	mu      sync.Mutex
 	working int
-	held    int64
-	// inTurn is what counts against the budget, by account.
-	inTurn map[*Conn]int64
-	lines  map[*Conn][]*ticket
+	// inTurn counts against the budget, and held against the ceiling.
+	inTurn, held int64
+	heldBy       map[*Conn]int64
+	lines        map[*Conn][]*ticket
 	// next lists the connections in lines, in the order of their turns.
 	next []*Conn
 }
@@ -34,22 +37,14 @@ type rules struct {
 	name string
 	// workers is how many calls may use a core at once.
 	workers int
-	// budget bounds the bytes of the calls that are having their turn: of all together, or of each connection.
-	budget        int64
-	perConnection bool
+	// budget bounds the bytes of the calls that are having their turn.
+	budget int64
 	// ceiling bounds the bytes of all calls, including those whose turn is over. It is nil if they hold no replies.
 	ceiling func() int64
 }
 
 func newLane(r rules) *lane {
-	return &lane{rules: r, metrics: registerMetrics().ofLane(r.name), inTurn: map[*Conn]int64{}, lines: map[*Conn][]*ticket{}}
-}
-
-func (l *lane) account(conn *Conn) *Conn {
-	if l.perConnection {
-		return conn
-	}
-	return nil
+	return &lane{rules: r, metrics: registerMetrics().ofLane(r.name), heldBy: map[*Conn]int64{}, lines: map[*Conn][]*ticket{}}
 }
 
 // phase is how far a call has come. It only ever moves on.
@@ -76,8 +71,8 @@ type ticket struct {
 	phase phase
 	bytes int64
 	timer *time.Timer
-	// readAt is when the client last read some of the reply. It is zero until there is a reply.
-	readAt time.Time
+	// repliedAt is zero until there is a reply.
+	repliedAt time.Time
 }
 
 func (l *lane) newTicket(call Call, bytes int64) *ticket {
@@ -86,16 +81,18 @@ func (l *lane) newTicket(call Call, bytes int64) *ticket {
 
 func (l *lane) full() bool { return l.ceiling != nil && l.held > 0 && l.held >= l.ceiling() }
 
-func (l *lane) hasRoom() bool { return l.working < l.workers && !l.full() }
+func (l *lane) hasRoom() bool { return l.working < l.workers && l.inTurn < l.budget && !l.full() }
 
-func (l *lane) withinBudget(conn *Conn) bool { return l.inTurn[l.account(conn)] < l.budget }
+func (l *lane) withinShare(conn *Conn) bool {
+	return l.ceiling == nil || l.heldBy[conn] == 0 || l.heldBy[conn] < l.ceiling()/connectionShare
+}
 
 // tryEnter returns nil if the call would have to wait.
 func (l *lane) tryEnter(call Call) *ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// This overtakes nobody: every call that could have entered has been dispatched.
-	if !l.hasRoom() || !l.withinBudget(call.Conn) {
+	if !l.hasRoom() || !l.withinShare(call.Conn) {
 		return nil
 	}
 	t := l.newTicket(call, 0)
@@ -136,7 +133,7 @@ func (l *lane) occupy(ctx context.Context, call Call, bytes int64) (done func(),
 // dispatch admits the calls that there is room for. The lock is held.
 func (l *lane) dispatch() {
 	for l.hasRoom() {
-		i := slices.IndexFunc(l.next, l.withinBudget)
+		i := slices.IndexFunc(l.next, l.withinShare)
 		if i < 0 {
 			return
 		}
@@ -186,13 +183,13 @@ func (t *ticket) count(sign int64) {
 		l.working += int(sign)
 	}
 	if t.phase == working || t.phase == resting {
-		account := l.account(t.call.Conn)
-		if l.inTurn[account] += sign * t.bytes; l.inTurn[account] == 0 {
-			delete(l.inTurn, account)
-		}
+		l.inTurn += sign * t.bytes
 	}
 	if t.phase != queued && t.phase != gone {
 		l.held += sign * t.bytes
+		if l.heldBy[t.call.Conn] += sign * t.bytes; l.heldBy[t.call.Conn] == 0 {
+			delete(l.heldBy, t.call.Conn)
+		}
 	}
 }
 
@@ -208,22 +205,49 @@ func (t *ticket) rest(bytes int64) {
 	l.dispatch()
 }
 
-// read notes that the client is reading the reply.
-func (t *ticket) read() {
+// reply notes that the call now waits for its client, to read so many bytes.
+func (t *ticket) reply(bytes int64) {
+	t.rest(bytes)
 	t.lane.mu.Lock()
 	defer t.lane.mu.Unlock()
-	t.readAt = time.Now()
+	t.repliedAt = time.Now()
 }
 
-// linger ends the turn, and frees the memory if others need it and the client has stopped reading. gRPC has no way to
-// drop one queued reply, so that takes the whole connection.
+// sent notes that the client is reading, which has freed so many bytes.
+func (t *ticket) sent(freed int64) {
+	t.call.Conn.readAt.Store(new(time.Now()))
+	t.lane.mu.Lock()
+	defer t.lane.mu.Unlock()
+	t.move(t.phase, t.bytes-freed)
+	t.lane.dispatch()
+}
+
+// stalls reports whether the client has stopped reading, and its memory is needed. A reply may wait behind the
+// connection's others, so the reading of any of them counts. The lock is held.
+func (t *ticket) stalls() bool {
+	if t.repliedAt.IsZero() {
+		return false
+	}
+	l, conn, unread := t.lane, t.call.Conn, time.Since(t.repliedAt)
+	if at := conn.readAt.Load(); at != nil {
+		unread = min(unread, time.Since(*at))
+	}
+	// Replies that cannot wait may take a lane far past its ceiling.
+	if l.full() && (slices.ContainsFunc(l.next, func(c *Conn) bool { return c != conn }) || l.held >= 2*l.ceiling()) {
+		return unread >= stallLimit
+	}
+	return unread >= ownStallLimit && len(l.lines[conn]) > 0 && !l.withinShare(conn)
+}
+
+// linger ends the turn, and frees the memory of a client that stalls. gRPC has no way to drop one queued reply, so that
+// takes the whole connection.
 func (t *ticket) linger() {
 	l := t.lane
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
 	case t.phase == gone:
-	case l.full() && !t.readAt.IsZero() && time.Since(t.readAt) >= stallLimit:
+	case t.stalls():
 		t.call.Conn.disconnect()
 		t.move(gone, 0)
 	default:

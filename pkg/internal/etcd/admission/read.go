@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,7 +23,7 @@ type Read struct {
 	ticket     *ticket
 	// wanted is the lane that the call must wait in.
 	wanted      *lane
-	cost, bytes int64
+	keys, bytes int64
 	// limit is what most has returned.
 	limit int64
 }
@@ -37,9 +38,10 @@ func Admit[Result any](ctx context.Context, c *Controller, call Call, attempt fu
 		if !errors.Is(err, errWait) {
 			return result, err
 		}
-		r.cost, r.bytes = 0, 0
+		r.keys, r.bytes = 0, 0
 		if r.ticket, err = r.wanted.enter(ctx, call, 0); err != nil {
-			return result, status.FromContextError(err).Err()
+			// Returning result would keep it in memory throughout the wait.
+			return *new(Result), status.FromContextError(err).Err()
 		}
 	}
 }
@@ -47,8 +49,8 @@ func Admit[Result any](ctx context.Context, c *Controller, call Call, attempt fu
 // Spend accounts for visiting so many keys, and for holding so many bytes. It never blocks.
 func (r *Read) Spend(keys, bytes int) error {
 	c := r.controller
-	r.cost, r.bytes = r.cost+int64(keys)*keyBytes+int64(bytes), r.bytes+int64(bytes)
-	r.wanted = c.laneFor(r.cost)
+	r.keys, r.bytes = r.keys+int64(keys), r.bytes+int64(bytes)
+	r.wanted = c.laneFor(r.keys, r.bytes)
 	if r.wanted == nil && r.call.Conn.ordinary.Load() > pageBytes {
 		// Many small replies that stay unread are as heavy as a large one.
 		r.wanted = c.pages
@@ -57,7 +59,7 @@ func (r *Read) Spend(keys, bytes int) error {
 		return status.Errorf(codes.ResourceExhausted, "etcdpivot refuses this call: it reads over %s at once, which "+
 			"this member cannot hold; read the range in pages, with a limit", api.Size(r.most()))
 	}
-	if r.wanted == nil || r.ticket != nil && (r.ticket.lane == r.wanted || r.ticket.lane == c.scans) {
+	if r.wanted == nil || r.ticket != nil && slices.Index(c.lanes(), r.ticket.lane) >= slices.Index(c.lanes(), r.wanted) {
 		return nil
 	}
 	r.ticket.leave()
@@ -75,11 +77,11 @@ func (r *Read) most() int64 {
 	return r.limit
 }
 
-// Delegate says that etcd now does the work that Spend has accounted for. That includes waiting for raft, for which a call
-// of moderate size need not keep the others out.
+// Delegate says that etcd now does the work that Spend has accounted for. That includes waiting for raft, so the call
+// gives up its core. etcd holds all that it reads twice, decoded and encoded.
 func (r *Read) Delegate() {
-	if r.ticket != nil && r.ticket.lane == r.controller.pages {
-		r.ticket.rest(r.cost)
+	if r.ticket != nil {
+		r.ticket.rest(r.keys*keyBytes + 2*r.bytes)
 	}
 }
 
@@ -88,7 +90,7 @@ func (r *Read) Delegate() {
 func (r *Read) Reply(body *Body) *Reply {
 	conn, d := r.call.Conn, &delivery{charge: charge{ticket: r.ticket}}
 	r.ticket = nil
-	if lane := r.controller.laneFor(int64(body.size)); d.ticket == nil && lane == nil {
+	if lane := r.controller.laneFor(0, int64(body.size)); d.ticket == nil && lane == nil {
 		d.unread = &conn.ordinary
 	} else if d.ticket == nil {
 		d.ticket, d.unread = lane.newTicket(r.call, 0), &conn.forced

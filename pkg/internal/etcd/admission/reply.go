@@ -103,23 +103,24 @@ func (d *delivery) begin(body *Body) *Reply {
 		d.unread.Add(d.bytes)
 	}
 	if d.ticket != nil {
-		d.ticket.rest(d.bytes)
-		d.ticket.read()
-		// gRPC forgets a reply without returning its buffers if the connection breaks, or if the call has just been cancelled.
-		d.cleanup = runtime.AddCleanup(d, charge.release, d.charge)
+		d.ticket.reply(d.bytes)
 	}
+	// gRPC forgets a reply without returning its buffers if the connection breaks, or if the call has just been cancelled.
+	d.cleanup = runtime.AddCleanup(d, charge.release, d.charge)
 	return reply
 }
 
 func (d *delivery) Put(chunk *[]byte) {
+	freed := 0
 	if !d.borrowed {
+		freed = len(*chunk)
 		recycle(*chunk)
 	}
 	if d.chunks.Add(-1) == 0 {
 		d.cleanup.Stop()
 		d.release()
 	} else if d.ticket != nil {
-		d.ticket.read()
+		d.ticket.sent(int64(freed))
 	}
 }
 

@@ -72,19 +72,53 @@ func (s *Service) delegate(ctx context.Context, call admission.Call, req any, se
 		reads = nil
 	}
 	return admission.Admit(ctx, s.admission, call, func(read *admission.Read) (any, error) {
-		for _, r := range reads {
-			// etcd refuses a compacted revision itself, and only if the transaction comes to read it.
-			if err := s.ranges.Measure(ctx, read, r); err != nil && !errors.Is(err, mvcc.ErrCompacted) {
-				return nil, err
-			}
+		if err := s.measure(ctx, read, reads, req); err != nil {
+			return nil, err
 		}
-		read.Delegate()
 		reply, err := serve(ctx, req)
 		if err != nil {
 			return nil, err
 		}
 		return read.Message(reply.(proto.Message))
 	})
+}
+
+// measure spends what etcd will for the reads of a request, and then leaves them to it.
+func (s *Service) measure(ctx context.Context, read *admission.Read, reads []*pb.RangeRequest, req any) error {
+	var puts []*pb.PutRequest
+	if len(reads) > 0 {
+		puts = putsOf(req)
+	}
+	for _, r := range reads {
+		// etcd refuses a compacted revision itself, and only if a transaction comes to read it.
+		if err := s.ranges.Measure(ctx, read, r); err != nil && !errors.Is(err, mvcc.ErrCompacted) {
+			return err
+		}
+		// A transaction also reads what it has just written.
+		for _, put := range puts {
+			if !ranges.Covers(r, put.Key) {
+				continue
+			}
+			if err := read.Spend(1, len(put.Value)); err != nil {
+				return err
+			}
+		}
+	}
+	read.Delegate()
+	return nil
+}
+
+// putsOf lists the puts of a request, in every branch.
+func putsOf(req any) (puts []*pb.PutRequest) {
+	switch req := req.(type) {
+	case *pb.PutRequest:
+		puts = append(puts, req)
+	case *pb.TxnRequest:
+		for _, op := range slices.Concat(req.Success, req.Failure) {
+			puts = append(puts, putsOf(requestOf(op))...)
+		}
+	}
+	return puts
 }
 
 // readsOf lists the values that etcd may load for a request, in either branch of a transaction.

@@ -50,24 +50,12 @@ func isEvent(put *pb.PutRequest) bool {
 	return err == nil && object.Kind == "Event" && slices.Contains([]string{"v1", "events.k8s.io/v1"}, object.APIVersion)
 }
 
-// leasedPuts lists the puts of a request that name a lease, in every branch.
-func leasedPuts(req any) (puts []*pb.PutRequest) {
-	switch req := req.(type) {
-	case *pb.PutRequest:
-		if req.GetLease() != 0 {
-			puts = append(puts, req)
-		}
-	case *pb.TxnRequest:
-		for _, op := range slices.Concat(req.GetSuccess(), req.GetFailure()) {
-			puts = slices.Concat(puts, leasedPuts(op.GetRequestPut()), leasedPuts(op.GetRequestTxn()))
-		}
-	}
-	return puts
-}
-
 // eventLeases returns the leases that a request names, or none if it leases any key that is not an Event's.
 func eventLeases(req any) (leases []int64) {
-	for _, put := range leasedPuts(req) {
+	for _, put := range putsOf(req) {
+		if put.Lease == 0 {
+			continue
+		}
 		if !isEvent(put) {
 			return nil
 		}

@@ -77,16 +77,21 @@ type rangeStreamer struct {
 }
 
 func (r rangeStreamer) RangeStream(req *pb.RangeRequest, stream pb.KV_RangeStreamServer) error {
+	s, ctx, call := r.service, stream.Context(), callOf(stream.Context(), req.Key)
 	if !ranges.Usual(req) {
-		return r.KVServer.RangeStream(req, stream)
+		_, err := admission.Admit(ctx, s.admission, call, func(read *admission.Read) (struct{}, error) {
+			if err := s.measure(ctx, read, readsOf(req), req); err != nil {
+				return struct{}{}, err
+			}
+			return struct{}{}, r.KVServer.RangeStream(req, stream)
+		})
+		return statusOf(err)
 	}
-	s, ctx := r.service, stream.Context()
 	prelude, err := r.Range(ctx, preludeOf(req))
 	if err != nil {
 		return err
 	}
 	s.metrics.ranges.Inc()
-	call := callOf(ctx, req.Key)
 	cursor, err := s.ranges.Open(req)
 	for done := false; err == nil && !done; done = cursor.Done() {
 		var reply *admission.Reply

@@ -39,6 +39,8 @@ type replayStream struct {
 	asked []*replay
 	// current is being sent.
 	current *replay
+	// replayedTo is the newest revision that a replay has reached.
+	replayedTo int64
 	// broken are the watches whose history was not sent whole. Their later events would leave a gap.
 	broken map[int64]bool
 }
@@ -96,7 +98,9 @@ func (s *replayStream) withholds(reply *pb.WatchResponse) bool {
 	defer s.mu.Unlock()
 	if reply.WatchId == clientv3.InvalidWatchID {
 		// It reports progress for all watches. etcd too leaves such a request unanswered while one of them is behind.
-		return len(s.broken) > 0 || slices.ContainsFunc(s.asked, func(r *replay) bool { return r != nil })
+		// One from before a replay may have waited in etcd's queue, and would take that watch back.
+		return reply.Header.Revision < s.replayedTo || len(s.broken) > 0 ||
+			slices.ContainsFunc(s.asked, func(r *replay) bool { return r != nil })
 	}
 	if reply.Canceled && reply.CompactRevision == 0 {
 		delete(s.broken, reply.WatchId)
@@ -111,7 +115,7 @@ func (s *replayStream) confirm(created *pb.WatchResponse) error {
 	s.mu.Lock()
 	r := s.asked[0]
 	if s.asked, s.current = s.asked[1:], r; r != nil {
-		r.id, r.cancel = created.WatchId, cancel
+		r.id, r.cancel, s.replayedTo = created.WatchId, cancel, r.upTo
 	}
 	s.mu.Unlock()
 	if err := s.ServerStream.SendMsg(created); err != nil || r == nil || created.Canceled {

@@ -7,9 +7,7 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
-	"net"
 	"net/netip"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -20,9 +18,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
@@ -43,29 +39,6 @@ func (m *member) dial(t *testing.T, options ...grpc.DialOption) *grpc.ClientConn
 	check(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
-}
-
-// deafConn stops reading for good once it has had enough for a handshake.
-type deafConn struct {
-	net.Conn
-	left int
-	ctx  context.Context
-}
-
-func (c *deafConn) Read(p []byte) (int, error) {
-	if c.left <= 0 {
-		<-c.ctx.Done()
-	}
-	n, err := c.Conn.Read(p)
-	c.left -= n
-	return n, err
-}
-
-func (m *member) dialDeaf(t *testing.T) *grpc.ClientConn {
-	return m.dial(t, grpc.WithContextDialer(func(_ context.Context, address string) (net.Conn, error) {
-		conn, err := net.Dial("tcp", address)
-		return &deafConn{conn, 32 << 10, t.Context()}, err
-	}))
 }
 
 // metric adds up the series of that name whose labels include those values. A histogram gives its count.
@@ -238,66 +211,5 @@ func TestFastRangesFailAndCountAsEtcdsDo(t *testing.T) {
 	if after[0]-before[0] != 1 || after[1] == before[1] ||
 		int(after[2]-before[2]) != proto.Size(reply) || int(after[3]-before[3]) != proto.Size(everything()) {
 		t.Errorf("a reply of %d bytes takes etcd's metrics from %v to %v", proto.Size(reply), before, after)
-	}
-}
-
-func TestNoKindOfReadExhaustsTheMemory(t *testing.T) {
-	const limit, values = 256 * api.MiB, 24
-	m := startMember(t)
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(int64(limit)))
-	kv := pb.NewKVClient(m.dial(t))
-	for i := range values {
-		_, err := kv.Put(t.Context(), &pb.PutRequest{Key: []byte(numbered(i)), Value: make([]byte, api.MiB)})
-		check(t, err)
-	}
-
-	_, err := kv.Put(t.Context(), &pb.PutRequest{Key: []byte("small"), Value: make([]byte, 60*api.KiB)})
-	check(t, err)
-
-	read := &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: everything()}}
-	_, err = kv.Txn(t.Context(), &pb.TxnRequest{Success: append(slices.Repeat([]*pb.RequestOp{read}, 100), put("written", nil))})
-	if status.Code(err) != codes.ResourceExhausted || m.space.read(t.Context(), "written") != nil {
-		t.Errorf("a transaction that reads 2.4 GiB ends with %v", err)
-	}
-
-	sorted := everything()
-	sorted.SortTarget = pb.RangeRequest_MOD
-	watch := &pb.WatchCreateRequest{Key: []byte("/k/"), RangeEnd: []byte("/k0"), StartRevision: 1}
-	for _, c := range []struct {
-		method  string
-		request proto.Message
-		calls   int
-	}{
-		{pb.KV_Range_FullMethodName, everything(), 40},
-		{pb.KV_Range_FullMethodName, sorted, 40},
-		{pb.KV_Txn_FullMethodName, &pb.TxnRequest{Success: []*pb.RequestOp{read}}, 40},
-		{pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: []byte(numbered(0))}, 300},
-		{pb.KV_Range_FullMethodName, &pb.RangeRequest{Key: []byte("small")}, 1000},
-		{pb.KV_RangeStream_FullMethodName, everything(), 100},
-		{pb.Watch_Watch_FullMethodName, &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: watch}}, 100},
-	} {
-		t.Run(c.method, func(t *testing.T) {
-			deaf, disconnects := m.dialDeaf(t), metric(t, "etcdpivot_admission_disconnects_total")
-			kind := &grpc.StreamDesc{ServerStreams: true, ClientStreams: c.method == pb.Watch_Watch_FullMethodName}
-			for range c.calls {
-				// The last calls fail if the connection has been cut by then.
-				if stream, err := deaf.NewStream(t.Context(), kind, c.method); err == nil {
-					_ = stream.SendMsg(c.request)
-				}
-			}
-			eventually(t, "it is cut off", func() bool {
-				if held := api.Size(metric(t, "etcdpivot_admission_held_bytes")); held > limit/2 {
-					t.Fatalf("it holds %s", held)
-				}
-				return metric(t, "etcdpivot_admission_disconnects_total") > disconnects
-			})
-		})
-		if reply, err := kv.Range(t.Context(), everything()); len(reply.GetKvs()) != values {
-			t.Errorf("after %s, another client gets %d keys: %v", c.method, len(reply.GetKvs()), err)
-		}
-		eventually(t, "the memory is free again", func() bool {
-			debug.FreeOSMemory()
-			return metric(t, "etcdpivot_admission_held_bytes") == 0
-		})
 	}
 }

@@ -165,6 +165,42 @@ func TestAReplayThatEndsEarlyLeavesNoGap(t *testing.T) {
 	}
 }
 
+// etcd chooses at random between a confirmation and a queued message, so this takes several tries.
+func TestAQueuedReportOfProgressDoesNotFollowAReplay(t *testing.T) {
+	m := startMember(t)
+	for range 3 {
+		stream := openWatches(t, m.dial(t), &pb.WatchCreateRequest{Key: []byte("a")})
+		_, err := stream.Recv()
+		check(t, err)
+		// These fill the window, so that all else waits in etcd's queue.
+		for range 16 {
+			m.etcd.KV().Put([]byte("a"), make([]byte, api.MiB/2), lease.NoLease)
+		}
+		watchers := metric(t, "etcd_debugging_mvcc_watcher_total")
+		create := func(key string, from int64) {
+			watch := &pb.WatchCreateRequest{Key: []byte(key), StartRevision: from}
+			check(t, stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: watch}}))
+			watchers++
+			eventually(t, "etcd has the watch", func() bool { return metric(t, "etcd_debugging_mvcc_watcher_total") >= watchers })
+		}
+		askProgress(t, stream)
+		create("after the request for progress", 0)
+		first := m.etcd.KV().Put([]byte("b"), nil, lease.NoLease)
+		m.etcd.KV().Put([]byte("b"), nil, lease.NoLease)
+		create("b", first)
+		for newest := int64(0); newest <= first; {
+			reply, err := stream.Recv()
+			check(t, err)
+			if reply.WatchId < 0 && reply.Header.Revision < newest {
+				t.Fatalf("progress up to %d follows revision %d", reply.Header.Revision, newest)
+			}
+			for _, event := range reply.Events {
+				newest = max(newest, event.Kv.ModRevision)
+			}
+		}
+	}
+}
+
 func TestAWatchThatFallsFarBehindMustResume(t *testing.T) {
 	m := startMember(t)
 	stream := openWatches(t, m.dial(t), &pb.WatchCreateRequest{Key: []byte("k")})

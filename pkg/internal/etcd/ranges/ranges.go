@@ -74,6 +74,11 @@ func endOf(end []byte) []byte {
 	return end
 }
 
+// Covers reports whether the request's range has that key.
+func Covers(req *pb.RangeRequest, key []byte) bool {
+	return contains(req.Key, endOf(req.RangeEnd), key)
+}
+
 func after(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // Cursor is a position in a range, at one revision. A copy of it can be used to read from there again.
@@ -157,7 +162,7 @@ func (c *Cursor) visit(ctx context.Context, meter Meter, bytes int64, take func(
 			return err
 		}
 		taken := 0
-		err = c.load(ctx, keys, func(record []byte) error {
+		err = c.load(ctx, meter, keys, func(record []byte) error {
 			if err := meter.Spend(0, len(record)); err != nil {
 				return err
 			}

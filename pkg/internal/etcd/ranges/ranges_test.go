@@ -150,6 +150,24 @@ func TestACountIsNotDerivedFromCompactedHistory(t *testing.T) {
 	}
 }
 
+func TestKeysOfLargeTransactionsAreLeftToEtcdOnlyAtTheCostOfATurn(t *testing.T) {
+	for others, wantTurn := range map[int]bool{changesPerKey - 1: false, changesPerKey: true} {
+		s := newStore(t, 1, 1)
+		write := s.kv.Write(traceutil.TODO())
+		for i := range others {
+			write.Put(keyAt(i), nil, lease.NoLease)
+		}
+		write.Put([]byte("last"), []byte("value"), lease.NoLease)
+		write.End()
+		var spent bill
+		reply, err := read(t, New(s), &spent, &pb.RangeRequest{Key: []byte("l"), RangeEnd: []byte("m")}, 1, func() {})
+		check(t, err)
+		if string(reply.Kvs[0].Value) != "value" || (spent.keys > stepKeys) != wantTurn {
+			t.Errorf("after %d other changes it reads %v, and spends %d", others, reply.Kvs, spent.keys)
+		}
+	}
+}
+
 func TestUnusualRequestsAreLeftToEtcdAndMeasuredAsItReadsThem(t *testing.T) {
 	s := newStore(t, 1, 1)
 	for i := range 1000 {

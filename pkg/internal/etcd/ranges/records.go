@@ -23,7 +23,7 @@ const (
 )
 
 // load passes each key's record to take, until that returns an error.
-func (c *Cursor) load(ctx context.Context, keys []*mvccpb.KeyValue, take func(record []byte) error) error {
+func (c *Cursor) load(ctx context.Context, meter Meter, keys []*mvccpb.KeyValue, take func(record []byte) error) error {
 	if c.keysOnly || len(keys) == 0 {
 		return encode(keys, take)
 	}
@@ -40,6 +40,10 @@ func (c *Cursor) load(ctx context.Context, keys []*mvccpb.KeyValue, take func(re
 		return err
 	}
 	// A key was part of a large transaction, or has just been compacted. Only etcd's index can tell which.
+	// etcd decodes values before their size is known, so this must cost too much for a read that takes no turn.
+	if err := meter.Spend(stepKeys, 0); err != nil {
+		return err
+	}
 	for some := range slices.Chunk(keys, decodedKeys) {
 		decoded, err := c.reader.store.KV().Range(ctx, some[0].Key, after(some[len(some)-1].Key), mvcc.RangeOptions{Rev: c.revision})
 		if err == nil {
