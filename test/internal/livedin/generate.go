@@ -65,7 +65,7 @@ func generate(shape Shape, path string) (Contents, error) {
 	}
 	cfg := backend.DefaultBackendConfig(zap.NewNop())
 	cfg.Path, cfg.UnsafeNoFsync = path, true
-	// Commits by the clock, and a freelist in a map, would place the pages differently each time.
+	// Commits by the clock would make the share of free pages depend on the speed of the machine.
 	cfg.BatchInterval, cfg.BatchLimit, cfg.BackendFreelistType = time.Hour, 500, bolt.FreelistArrayType
 	g := &generator{
 		shape: shape, random: rand.New(rand.NewPCG(shape.Seed, 0)), backend: backend.New(cfg), sizes: map[string]api.Size{},

@@ -52,10 +52,11 @@ func (w *watches) follow(ctx context.Context, client *clientv3.Client, prefix st
 			why, *next = reply.Err(), max(*next, reply.CompactRevision)
 		}
 	}
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return why
 	}
-	return why
+	// The load has ended the watch itself.
+	return nil
 }
 
 func (w *watches) expect(revision int64) { w.match(revision, w.delivered, w.expected) }
