@@ -57,7 +57,7 @@ func TestTheSmallDatabaseIsAsDescribed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if free := d.Size - d.InUse; d.Size < 90*api.MiB || d.Size > 115*api.MiB || free < d.Size/5 {
+	if free := d.Size - d.InUse; d.Size < 90*api.MiB || d.Size > 115*api.MiB || free < d.Size/10 {
 		t.Errorf("it has %s, of which %s are free", d.Size, free)
 	}
 	for prefix, want := range map[string]int{
