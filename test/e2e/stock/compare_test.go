@@ -18,7 +18,7 @@ import (
 	"github.com/etcdpivot/etcdpivot/test/internal/livedin"
 )
 
-var seeds = flag.Uint64("seeds", 20, "how many faults to compare; -run /SEED$ repeats one")
+var seeds = flag.Uint64("seeds", 22, "how many faults to compare; -run /SEED$ repeats one")
 
 // falseAlarms would send an operator to start or replace a machine, or to look for a firewall, while all members run.
 var falseAlarms = []api.ProblemCode{"NoQuorum", "HostUnreachable", "AgentStopped", "PortUnreachable", "LargePacketsLost"}

@@ -31,7 +31,8 @@ type fault struct {
 }
 
 var kinds = []func(*fault, *rand.Rand){
-	freezeOne, freezeAll, freezeLong, hangDisks, floodOfRanges, floodOfPages, floodOfWrites, massDeletion, throttle, hogs,
+	freezeOne, freezeAll, freezeLong, hangBriefly, floodOfRanges, floodOfPages, floodOfWrites,
+	massDeletion, throttle, hogs, hangLong,
 }
 
 // draw takes the kinds in turn, so that any run of seeds covers them evenly.
@@ -102,12 +103,17 @@ func freezeAll(f *fault, random *rand.Rand) {
 	}
 }
 
-func hangDisks(f *fault, random *rand.Rand) {
-	who, span := oneOf(random, own, own, another, all), between(random, 2*time.Second, 5*time.Second)
-	// When all hang for longer than etcd waits, both sides fail the same requests, give or take one.
-	if who.name != all.name && random.IntN(2) == 0 {
-		span, f.shows = span+10*time.Second, "DiskHangs"
-	}
+func hangBriefly(f *fault, random *rand.Rand) {
+	hang(f, oneOf(random, own, own, another, all), between(random, 2*time.Second, 5*time.Second))
+}
+
+// hangLong spares two disks. If all hang for longer than etcd waits, both sides fail the same requests, give or take one.
+func hangLong(f *fault, random *rand.Rand) {
+	hang(f, own, between(random, 10*time.Second, 15*time.Second))
+	f.shows = "DiskHangs"
+}
+
+func hang(f *fault, who victims, span time.Duration) {
 	f.description, f.onDisks = fmt.Sprintf("the disk of %s hangs for %s", who.name, span), true
 	f.run = func(s *site) int {
 		s.each(who.of(s), func(h *sandbox.Host) error { return s.disks[h.Name].Hang() })
