@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/transport/agentapi"
@@ -96,14 +97,15 @@ func (r *router) leave(ctx context.Context, running *sync.WaitGroup, t *target, 
 func (r *router) shed(ctx context.Context, from *target, move state.Move) {
 	ctx, cancel := context.WithTimeout(ctx, steadyFor)
 	defer cancel()
-	if agentapi.Shed.Send(ctx, r.client.ToAny(from.address.String()), rpc.None{}) == nil {
+	switch err := agentapi.Shed.Send(ctx, r.client.ToAny(from.address.String()), rpc.None{}); {
+	case err == nil:
 		klog.InfoS("Moving the clients off a member", "address", from.address, "reason", move.Reason, "connections", move.Connections)
 		r.noteMove(move)
-		return
+	case !fail.Stale.Is(err):
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		from.arrivals++
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	from.arrivals++
 }
 
 // knock finds out whether the machine of a silent member is there.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/listen"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fail"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -76,9 +77,12 @@ func (c *clients) serve(conn net.Conn) {
 }
 
 // shed sends away the clients that are connected from one gateway's address. Calls in flight take as long as they need.
-func (c *clients) shed(from netip.Addr) {
+func (c *clients) shed(from netip.Addr) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.groups == nil {
+		return fail.Stale.Errorf("a drain has sent all clients away already")
+	}
 	if g := c.groups[from]; g != nil {
 		delete(c.groups, from)
 		c.leaving.Go(func() {
@@ -87,6 +91,7 @@ func (c *clients) shed(from netip.Addr) {
 			c.sendAway(g)
 		})
 	}
+	return nil
 }
 
 // close sends all clients away, and takes no more. The channel is closed once they have gone.

@@ -94,8 +94,7 @@ func (s *Service) Open() (*Port, error) {
 	agentapi.Probe.Handle(mux, s.cfg.Member.Probe)
 	agentapi.Moved.Accept(mux, s.cfg.Member.NoteMove)
 	agentapi.Shed.Accept(mux, func(ctx context.Context, _ rpc.None) error {
-		p.clients.shed(pki.PeerOf(ctx).From)
-		return nil
+		return p.clients.shed(pki.PeerOf(ctx).From)
 	})
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		peer := pki.PeerOf(r.Context())
