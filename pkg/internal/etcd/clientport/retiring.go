@@ -22,7 +22,8 @@ func (p *Port) FollowRetiring(before, now []state.Retirement) {
 		}
 		for _, peer := range p.peers() {
 			if id := peer.Identity; usesEtcd(peer) && !id.Consumer && id.Role == pki.RoleClient && r.Covers(id.Leaf) {
-				p.clients.shed(p.clients.groupOf(peer.From))
+				// It fails only if a drain has sent them away already.
+				_ = p.clients.shed(p.clients.groupOf(peer.From))
 			}
 		}
 	}
