@@ -137,13 +137,13 @@ func (r upkeepRig) defragmentCold(run *upkeepRun) {
 // upkeepRuns holds the runs of etcdpivot, of stock etcd, and of stock etcd again as the control.
 type upkeepRuns struct{ ours, stock, control []upkeepRun }
 
-func alternateUpkeep(b *testing.B) (all upkeepRuns) {
+func alternateUpkeep(b *testing.B, steps ...func(upkeepRig, *upkeepRun)) (all upkeepRuns) {
 	once := func(stock bool) (run upkeepRun) {
 		r := newUpkeepRig(b, stock)
 		defer r.close()
-		r.restart(&run)
-		r.compactCold(&run)
-		r.defragmentCold(&run)
+		for _, step := range steps {
+			step(r, &run)
+		}
 		return run
 	}
 	for range *largeRuns {
@@ -165,14 +165,18 @@ func (all upkeepRuns) row(name string, most float64, value func(upkeepRun) float
 	figure(name, measured, target, most == 0 || ratio <= most)
 }
 
-func BenchmarkUpkeep(b *testing.B) {
-	all := alternateUpkeep(b)
+func BenchmarkRestart(b *testing.B) {
+	all := alternateUpkeep(b, upkeepRig.restart)
 	all.row("out of service after missing 6,000 writes, s", 0.5, func(r upkeepRun) float64 { return r.outOfService.Seconds() })
 	slowest := func(r upkeepRun) float64 { return 1000 * r.slowestAtOthers.Seconds() }
 	ours := collect(all.ours, slowest)
 	figure("slowest write at the others, ms", fmt.Sprintf("%s; stock %s", ours, collect(all.stock, slowest)), "≤ 200", slices.Max(ours) <= 200)
 	copied := slices.ContainsFunc(all.ours, func(r upkeepRun) bool { return r.copied })
 	figure("the database is copied", fmt.Sprint(copied), "false", !copied)
+}
+
+func BenchmarkColdUpkeep(b *testing.B) {
+	all := alternateUpkeep(b, upkeepRig.compactCold, upkeepRig.defragmentCold)
 	all.row("write p99 during a cold compaction, ms", 0.5, func(r upkeepRun) float64 { return 1000 * r.compactionP99.Seconds() })
 	all.row("that compaction, s", 0, func(r upkeepRun) float64 { return r.compaction.Seconds() })
 	all.row("a cold defragmentation, s", 0, func(r upkeepRun) float64 { return r.defragmentation.Seconds() })
