@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 
@@ -93,14 +94,9 @@ func readToBreak(segment *os.File) (offset int64, index uint64) {
 }
 
 func blankFrom(f *os.File, offset int64) (bool, error) {
-	for buf := make([]byte, 1<<20); ; offset += int64(len(buf)) {
-		// Most of a segment is only preallocated, and need not be read.
-		if next, err := f.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
-			return true, nil
-		} else if err == nil {
-			offset = next
-		}
-		n, err := f.ReadAt(buf, offset)
+	rest := io.NewSectionReader(f, offset, endOfData(f, offset)-offset)
+	for buf := make([]byte, 1<<20); ; {
+		n, err := rest.Read(buf)
 		if bytes.Count(buf[:n], []byte{0}) < n {
 			return false, nil
 		}
@@ -108,6 +104,23 @@ func blankFrom(f *os.File, offset int64) (bool, error) {
 			return true, nil
 		} else if err != nil {
 			return false, err
+		}
+	}
+}
+
+// endOfData returns the offset from which a segment is only preallocated, and need not be read. Ask before reading: what
+// the kernel has read ahead counts as data.
+func endOfData(f *os.File, offset int64) int64 {
+	for {
+		data, err := f.Seek(offset, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return offset
+		}
+		if err == nil {
+			offset, err = f.Seek(data, unix.SEEK_HOLE)
+		}
+		if err != nil {
+			return math.MaxInt64
 		}
 	}
 }
