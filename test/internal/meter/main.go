@@ -11,10 +11,15 @@ import (
 	"time"
 )
 
-type counter int64
+// counter keeps only the start of the output, which may say why the command has failed.
+type counter struct {
+	bytes int
+	start []byte
+}
 
 func (c *counter) Write(p []byte) (int, error) {
-	*c += counter(len(p))
+	const kept = 8 << 10
+	c.bytes, c.start = c.bytes+len(p), append(c.start, p[:min(len(p), kept-len(c.start))]...)
 	return len(p), nil
 }
 
@@ -35,7 +40,10 @@ func main() {
 			peak = max(peak, anonymousMiB(cmd.Process.Pid))
 		case <-ended:
 			s := cmd.ProcessState
-			fmt.Println(s.ExitCode(), output, time.Since(began).Seconds(), (s.UserTime() + s.SystemTime()).Seconds(), peak)
+			if !s.Success() {
+				log.Printf("Its output begins:\n%s", output.start)
+			}
+			fmt.Println(s.ExitCode(), output.bytes, time.Since(began).Seconds(), (s.UserTime() + s.SystemTime()).Seconds(), peak)
 			return
 		}
 	}
