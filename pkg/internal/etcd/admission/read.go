@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
@@ -107,6 +108,10 @@ func (r *Read) Message(message proto.Message) (*Reply, error) {
 	encoded, err := proto.Marshal(message)
 	if err != nil {
 		return nil, err
+	}
+	// gRPC would not say when so small a message has been sent, and most are.
+	if mem.IsBelowBufferPoolingThreshold(cap(encoded)) {
+		return &Reply{mem.BufferSlice{mem.SliceBuffer(encoded)}}, nil
 	}
 	return r.Reply(bodyOf(encoded)), nil
 }
