@@ -31,6 +31,8 @@ const (
 	scansBudget = 32 << 20
 	// writesBudget is the most that a small write finds ahead of it in raft's log, beside one write of any size.
 	writesBudget = 1 << 20
+	// That halves the rate of large writes. So once there has been no small write for sparingFor, the budget is larger.
+	sparingFor, unsparingFactor = 5 * time.Second, 16
 	// snapshotTurn is how much of a snapshot is sent before the next snapshot has its turn.
 	snapshotTurn = 4 << 20
 
@@ -69,11 +71,14 @@ type Call struct {
 type Controller struct {
 	pages, counts, scans, writes, snapshots *lane
 	memory                                  func() int64
+	started                                 time.Time
+	// sparingUntil is a time since started.
+	sparingUntil atomic.Int64
 }
 
 // New returns a Controller for a process that should stay within the bytes that memory returns.
 func New(memory func() int64) *Controller {
-	c := &Controller{memory: func() int64 { return min(memory(), assumedMemory) }}
+	c := &Controller{started: time.Now(), memory: func() int64 { return min(memory(), assumedMemory) }}
 	share := func(divisor int64) func() int64 { return func() int64 { return c.memory() / divisor } }
 	// Over half of the cores stay free for ordinary calls.
 	workers := max(runtime.GOMAXPROCS(0)/2-1, 1)
@@ -106,10 +111,18 @@ func (c *Controller) laneFor(keys, bytes int64) *lane {
 
 // Write waits until a write of that size may be proposed. The caller calls done once the write has its result.
 func (c *Controller) Write(ctx context.Context, call Call, bytes int) (done func(), err error) {
+	now := time.Since(c.started)
 	if bytes <= ordinaryBytes {
+		c.sparingUntil.Store(int64(now + sparingFor))
 		return func() {}, nil
 	}
-	return c.writes.occupy(ctx, call, int64(bytes))
+	if now >= time.Duration(c.sparingUntil.Load()) {
+		return c.writes.occupy(ctx, call, int64(bytes)/unsparingFactor)
+	}
+	leave, err := c.writes.occupy(ctx, call, int64(bytes))
+	began := time.Now()
+	// The pause lets the followers and the disks catch up, which are still busy when the write has its result.
+	return func() { time.AfterFunc(time.Since(began)/2, leave) }, err
 }
 
 // Transfer lets the snapshots that clients are reading take turns, so that many cost no more CPU than one.

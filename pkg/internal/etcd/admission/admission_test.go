@@ -252,14 +252,26 @@ func TestLargeWritesTakeTurnsAndGiveUpWithTheirCaller(t *testing.T) {
 			}
 			return done
 		}
+		takes(t, 0, "large writes with no small one to spare", func() {
+			for range unsparingFactor {
+				defer write(time.Hour, mib, nil)()
+			}
+		})
+		write(time.Hour, 1, nil)()
 		stuck := write(time.Hour, mib, nil)
 		takes(t, 0, "a small write", func() { write(time.Hour, ordinaryBytes, nil)() })
 		write(turnLimit/2, mib, context.DeadlineExceeded)
 		takes(t, turnLimit/2, "a write behind one that hangs", func() { write(time.Hour, mib, nil)() })
+		synctest.Wait()
+		takes(t, 300*time.Millisecond, "a write of 200 ms, with its pause", func() {
+			time.AfterFunc(200*time.Millisecond, write(time.Hour, mib, nil))
+			write(time.Hour, mib, nil)()
+		})
 		if time.Sleep(time.Hour); cut(call) {
 			t.Error("a client is cut because raft is slow")
 		}
 		stuck()
+		time.Sleep(time.Hour)
 		isEmpty(t, c)
 	})
 }

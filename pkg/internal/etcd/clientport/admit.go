@@ -60,13 +60,8 @@ func (s *Service) get(ctx context.Context, call admission.Call, req *pb.RangeReq
 	})
 }
 
-// delegate leaves the call to etcd, once there is room for what it writes and what it reads.
+// delegate leaves the call to etcd, once there is room for what it reads.
 func (s *Service) delegate(ctx context.Context, call admission.Call, req any, serve grpc.UnaryHandler) (any, error) {
-	done, err := s.admission.Write(ctx, call, proto.Size(req.(proto.Message)))
-	if err != nil {
-		return nil, err
-	}
-	defer done()
 	reads := readsOf(req)
 	if len(reads) <= fewGets && !slices.ContainsFunc(reads, func(r *pb.RangeRequest) bool { return len(r.RangeEnd) > 0 }) {
 		reads = nil

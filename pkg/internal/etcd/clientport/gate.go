@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/limits"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
@@ -50,6 +51,11 @@ func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, ha
 		return g.cfg.Member.Relay(ctx, req, handler)
 	}
 	// A call that waits for admission is not in flight yet, and must not delay a transfer of leadership.
+	done, err := g.admission.Write(ctx, callOf(ctx, keyOf(req)), proto.Size(req.(proto.Message)))
+	if err != nil {
+		return nil, status.FromContextError(err).Err()
+	}
+	defer done()
 	return g.admit(ctx, req, info, func(ctx context.Context, req any) (any, error) {
 		if err := g.Hold.Enter(ctx); err != nil {
 			return nil, status.FromContextError(err).Err()
