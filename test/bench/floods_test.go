@@ -17,16 +17,17 @@ import (
 // flooded is one round of a flood.
 type flooded struct{ leaseP99Millis, memberMiB, floodRate, failed float64 }
 
-// besideFlood updates 100 Leases a second for 3 s, beside twelve clients that each have a connection of their own.
+// besideFlood updates 100 Leases a second for 4 s, beside twelve clients that each have a connection of their own.
 func (c contender) besideFlood(heavy livedin.Heavy) flooded {
-	const clients, rampUp, period = 12, 500 * time.Millisecond, 3 * time.Second
+	const clients, lead, period = 12, 50 * time.Millisecond, 4 * time.Second
 	nodes, flooding := c.processesOf(c.Nodes()...), c.connect(clients)
-	began := time.Now()
-	flood := livedin.StartFlood(c.ctx, heavy, flooding...)
-	peak := nodes.largestMiB(rampUp)
+	// As in a real cluster, the Leases are there before the flood.
 	load, err := c.db.StartLoad(c.ctx, c.client, livedin.Mix{LeaseUpdates: 100})
 	c.must(err)
-	peak = max(peak, nodes.largestMiB(period))
+	time.Sleep(lead)
+	began := time.Now()
+	flood := livedin.StartFlood(c.ctx, heavy, flooding...)
+	peak := nodes.largestMiB(period)
 	leases := load.Stop()
 	// An abandoned request would go on using the cores during the next contender's round.
 	heavies := flood.Stop()

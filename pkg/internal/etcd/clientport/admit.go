@@ -160,6 +160,8 @@ func requestOf(op *pb.RequestOp) any {
 // keyOf returns the key that tells an operator what a call is about.
 func keyOf(req any) []byte {
 	switch req := req.(type) {
+	case *pb.RangeRequest:
+		return sharedPrefix(req.Key, req.RangeEnd)
 	case interface{ GetKey() []byte }:
 		return req.GetKey()
 	case *pb.TxnRequest:
@@ -168,6 +170,21 @@ func keyOf(req any) []byte {
 		}
 	}
 	return nil
+}
+
+// sharedPrefix returns what all keys of a range begin with.
+func sharedPrefix(key, end []byte) []byte {
+	if len(end) == 0 {
+		return key
+	}
+	n := 0
+	for n < min(len(key), len(end)) && key[n] == end[n] {
+		n++
+	}
+	if n < len(key) && n == len(end)-1 && key[n]+1 == end[n] {
+		n++
+	}
+	return key[:n]
 }
 
 // chargedStream counts each large message against the member's memory, until the client has read it.

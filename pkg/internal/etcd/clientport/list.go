@@ -77,7 +77,7 @@ type rangeStreamer struct {
 }
 
 func (r rangeStreamer) RangeStream(req *pb.RangeRequest, stream pb.KV_RangeStreamServer) error {
-	s, ctx, call := r.service, stream.Context(), callOf(stream.Context(), req.Key)
+	s, ctx, call := r.service, stream.Context(), callOf(stream.Context(), keyOf(req))
 	if !ranges.Usual(req) {
 		_, err := admission.Admit(ctx, s.admission, call, func(read *admission.Read) (struct{}, error) {
 			if err := s.measure(ctx, read, readsOf(req), req); err != nil {
