@@ -8,6 +8,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdpivot/etcdpivot/pkg/api"
 	"github.com/etcdpivot/etcdpivot/pkg/sandbox"
@@ -41,8 +43,18 @@ func (c contender) besideFlood(heavy livedin.Heavy) flooded {
 	return flooded{1000 * leases.Latency(0.99).Seconds(), peak, rate, float64(leases.Failed() + heavies.Failed())}
 }
 
-// dropHistory lets the next round reuse the pages of this one.
+// dropHistory lets the next round reuse the pages of this one. It also pushes the large entries out of the 5,000 that
+// each member keeps in memory, or a few rounds would exhaust the machine's.
 func (c contender) dropHistory() {
+	var writing errgroup.Group
+	writing.SetLimit(64)
+	for range etcdserver.DefaultSnapshotCatchUpEntries + 200 {
+		writing.Go(func() error {
+			_, err := c.client.Put(c.ctx, "now", "")
+			return err
+		})
+	}
+	c.must(writing.Wait())
 	now, err := c.client.Get(c.ctx, "now")
 	c.must(err)
 	_, err = c.client.Compact(c.ctx, now.Header.Revision, clientv3.WithCompactPhysical())
