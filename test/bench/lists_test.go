@@ -16,25 +16,17 @@ import (
 
 var onlyRead = flag.String("read", "", "measure only the reads of Lists whose name contains this, while tuning")
 
-// trickle keeps the listed prefix changing, so that no answer can simply be repeated. Its CPU is counted too.
-var trickle = livedin.Mix{EventWrites: 20}
-
 // millisecondsOfCPU repeats a read for half a second, or runs it once if it takes longer, and returns the cost of each.
-// The read returns the number of Events that it has found.
-func (c contender) millisecondsOfCPU(seed uint64, read func(contender) int) float64 {
-	mix := trickle
-	mix.Seed = seed
-	load, err := c.db.StartLoad(c.ctx, c.client, mix)
-	c.must(err)
+// The read returns the number of keys that it has found.
+func (c contender) millisecondsOfCPU(read func(contender) int, least int) float64 {
 	reads := 0
 	cpu := c.serving().cpuDuring(func() {
 		for began := time.Now(); time.Since(began) < 500*time.Millisecond; reads++ {
-			if found := read(c); found < c.db.Shape.Events {
-				c.b.Fatalf("found %d Events of at least %d", found, c.db.Shape.Events)
+			if found := read(c); found < least {
+				c.b.Fatalf("found %d keys of at least %d", found, least)
 			}
 		}
 	})
-	c.must(load.Stop().Err())
 	return 1000 * cpu.Seconds() / float64(reads)
 }
 
@@ -78,7 +70,11 @@ func BenchmarkLists(b *testing.B) {
 		}
 		cpu := inTurns(kind.runs, func(c contender) float64 {
 			seed++
-			return c.millisecondsOfCPU(seed, kind.read)
+			// A trickle keeps the listed prefix changing, so that no answer can simply be repeated. Its CPU is counted too.
+			load, err := c.db.StartLoad(c.ctx, c.client, livedin.Mix{Seed: seed, EventWrites: 20})
+			c.must(err)
+			defer func() { c.must(load.Stop().Err()) }()
+			return c.millisecondsOfCPU(kind.read, db.Shape.Events)
 		}, contenders...)
 		comparison{cpu[1], cpu[2], cpu[3]}.timesBetter("CPU of "+kind.name+", ms", kind.target)
 		comparison{cpu[0], cpu[2], cpu[3]}.timesBetter("the same through the gateway, with its CPU", kind.target)
