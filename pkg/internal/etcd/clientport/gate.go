@@ -145,7 +145,7 @@ func (g gate) serveLong(stream grpc.ServerStream, from netip.Addr, serve func(gr
 	}()
 
 	s := &longStream{ServerStream: stream, ctx: ctx}
-	replaying := &replayStream{ServerStream: s, service: g.Service, end: end}
+	replaying := &replayStream{ServerStream: s, service: g.Service, end: end, replayedTo: map[int64]int64{}}
 	hasLeader := func() bool { return g.cfg.Etcd.Lead() != 0 }
 	err := s.outlastElection(timing.Of(g.cfg.Settings.Timing), hasLeader, func() error { return serve(replaying) })
 	cancel()

@@ -2,6 +2,7 @@ package clientport
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 
@@ -20,7 +21,7 @@ import (
 )
 
 // This file sends a watch its history. etcd would load all of that, again for every thousand revisions, and hold up
-// every write meanwhile. So etcd's watch starts at the newest revision, and the history goes out in batches when etcd
+// every write meanwhile. So etcd's watch starts now, and the history goes out in batches when etcd
 // confirms the watch. etcd sends a stream's messages from one goroutine, so nothing newer can overtake those batches.
 
 // farBehind is by how many revisions a client may fall behind, before it must resume through a replay.
@@ -39,16 +40,16 @@ type replayStream struct {
 	asked []*replay
 	// current is being sent.
 	current *replay
-	// replayedTo is the newest revision that a replay has reached.
-	replayedTo int64
-	// broken are the watches whose history was not sent whole. Their later events would leave a gap.
-	broken map[int64]bool
+	// replayedTo has the last revision of each watch's history. etcd's own events may begin a little before that.
+	replayedTo map[int64]int64
 }
 
-// replay is the history of one watch, from its request's start revision up to a revision.
+// broken stands in replayedTo for a history that was not sent whole. Any later event would leave a gap.
+const broken = math.MaxInt64
+
+// replay is the history of one watch, from its request's start revision to the one at which etcd confirms it.
 type replay struct {
 	request *pb.WatchCreateRequest
-	upTo    int64
 	id      int64
 	cancel  context.CancelFunc
 }
@@ -60,12 +61,10 @@ func (s *replayStream) RecvMsg(m any) error {
 	req, _ := m.(*pb.WatchRequest)
 	create, cancel := req.GetCreateRequest(), req.GetCancelRequest()
 	var r *replay
-	if create.GetStartRevision() > 0 {
-		// etcd's watch begins with the newest revision and not after it, or it would report no progress until the next write.
-		if newest := s.service.cfg.Etcd.KV().Rev(); create.StartRevision < newest {
-			r = &replay{request: proto.CloneOf(create), upTo: newest - 1}
-			create.StartRevision = newest
-		}
+	if from := create.GetStartRevision(); from > 0 && from <= s.service.cfg.Etcd.KV().Rev() {
+		r = &replay{request: proto.CloneOf(create)}
+		// Such a watch is in step with the store from its beginning, and so answers a request for progress at once.
+		create.StartRevision = 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -83,7 +82,7 @@ func (s *replayStream) SendMsg(m any) error {
 	case !ok:
 	case reply.Created:
 		return s.confirm(reply)
-	case s.withholds(reply):
+	case !s.trim(reply):
 		return nil
 	case len(reply.Events) > 0 && s.service.cfg.Member.Revision()-reply.Events[0].Kv.ModRevision > farBehind:
 		// This lets the client advance, however slow it is.
@@ -92,20 +91,33 @@ func (s *replayStream) SendMsg(m any) error {
 	return s.ServerStream.SendMsg(m)
 }
 
-// withholds reports whether a message would tell the client of revisions that it has not had the events of.
-func (s *replayStream) withholds(reply *pb.WatchResponse) bool {
+// trim takes out of a message what a replay has already sent, and reports whether there is anything left to send.
+func (s *replayStream) trim(reply *pb.WatchResponse) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if reply.WatchId == clientv3.InvalidWatchID {
+	replayedTo := s.replayedTo[reply.WatchId]
+	switch {
+	case reply.WatchId == clientv3.InvalidWatchID:
 		// It reports progress for all watches. etcd too leaves such a request unanswered while one of them is behind.
-		// One from before a replay may have waited in etcd's queue, and would take that watch back.
-		return reply.Header.Revision < s.replayedTo || len(s.broken) > 0 ||
-			slices.ContainsFunc(s.asked, func(r *replay) bool { return r != nil })
+		if slices.ContainsFunc(s.asked, func(r *replay) bool { return r != nil }) {
+			return false
+		}
+		for _, revision := range s.replayedTo {
+			replayedTo = max(replayedTo, revision)
+		}
+	case reply.CompactRevision != 0:
+		return replayedTo != broken
+	case reply.Canceled:
+		delete(s.replayedTo, reply.WatchId)
+		return true
+	case len(reply.Events) > 0:
+		for len(reply.Events) > 0 && reply.Events[0].Kv.ModRevision <= replayedTo {
+			reply.Events = reply.Events[1:]
+		}
+		return len(reply.Events) > 0
 	}
-	if reply.Canceled && reply.CompactRevision == 0 {
-		delete(s.broken, reply.WatchId)
-	}
-	return s.broken[reply.WatchId]
+	// A report of progress that has waited in etcd's queue must not take a watch back.
+	return reply.Header.Revision >= replayedTo
 }
 
 // confirm sends etcd's answer to the oldest request for a watch, and then that watch's history.
@@ -115,26 +127,24 @@ func (s *replayStream) confirm(created *pb.WatchResponse) error {
 	s.mu.Lock()
 	r := s.asked[0]
 	if s.asked, s.current = s.asked[1:], r; r != nil {
-		r.id, r.cancel, s.replayedTo = created.WatchId, cancel, r.upTo
+		r.id, r.cancel = created.WatchId, cancel
 	}
 	s.mu.Unlock()
 	if err := s.ServerStream.SendMsg(created); err != nil || r == nil || created.Canceled {
 		return err
 	}
 	compacted, err := s.replay(ctx, r, created.Header)
-	switch {
-	case compacted == 0 && err == nil:
-		return nil
-	case err != nil && ctx.Err() == nil:
+	reached := created.Header.Revision
+	if err != nil && ctx.Err() == nil {
 		// The history is unreadable, or one revision is too large. Like a compaction, that makes the client list again.
 		klog.ErrorS(err, "Cannot send a watch its history", "key", state.PrintableKey(string(r.request.Key)))
-		compacted = r.upTo + 1
+		compacted = reached
+	}
+	if err != nil || compacted != 0 {
+		reached = broken
 	}
 	s.mu.Lock()
-	if s.broken == nil {
-		s.broken = map[int64]bool{}
-	}
-	s.broken[r.id] = true
+	s.replayedTo[r.id] = reached
 	s.mu.Unlock()
 	if compacted == 0 {
 		return nil
@@ -148,9 +158,9 @@ func (s *replayStream) confirm(created *pb.WatchResponse) error {
 func (s *replayStream) replay(ctx context.Context, r *replay, header *pb.ResponseHeader) (compacted int64, err error) {
 	service := s.service
 	call := callOf(ctx, r.request.Key)
-	for from := r.request.StartRevision; from <= r.upTo; {
+	for from := r.request.StartRevision; from <= header.Revision; {
 		batch, err := admission.Admit(ctx, service.admission, call, func(read *admission.Read) (ranges.Batch, error) {
-			return service.ranges.History(ctx, read, r.request, from, r.upTo)
+			return service.ranges.History(ctx, read, r.request, from, header.Revision)
 		})
 		if err != nil || batch.Compacted != 0 {
 			return batch.Compacted, err

@@ -118,6 +118,49 @@ func TestWatchesFromThePastEqualEtcds(t *testing.T) {
 	}
 }
 
+func TestAWatchAnswersOneRequestForProgressAsSoonAsItHasItsHistory(t *testing.T) {
+	m := startMember(t)
+	first := m.etcd.KV().Put([]byte("k"), nil, lease.NoLease)
+	last := m.etcd.KV().Put([]byte("other"), nil, lease.NoLease)
+	stream := openWatches(t, m.dial(t), &pb.WatchCreateRequest{Key: []byte("k"), StartRevision: first})
+	for {
+		reply, err := stream.Recv()
+		if check(t, err); len(reply.Events) > 0 {
+			askProgress(t, stream)
+		} else if !reply.Created && reply.Header.Revision >= last {
+			return
+		}
+	}
+}
+
+// Watches begin all the time, so that some begin just as a write is applied.
+func TestNoEventIsLostOrRepeatedWhereAReplayEnds(t *testing.T) {
+	m := startMember(t)
+	conn := m.dial(t)
+	for range 200 {
+		first := m.etcd.KV().Put([]byte("k"), nil, lease.NoLease)
+		ctx, cancel := context.WithCancel(t.Context())
+		stream, err := pb.NewWatchClient(conn).Watch(ctx)
+		check(t, err)
+		watch := &pb.WatchCreateRequest{Key: []byte("k"), StartRevision: first}
+		check(t, stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: watch}}))
+		last := first
+		for range 50 {
+			last = m.etcd.KV().Put([]byte("k"), nil, lease.NoLease)
+		}
+		for next := first; next <= last; {
+			reply, err := stream.Recv()
+			check(t, err)
+			for _, event := range reply.Events {
+				if next++; event.Kv.ModRevision != next-1 {
+					t.Fatalf("got revision %d in place of %d", event.Kv.ModRevision, next-1)
+				}
+			}
+		}
+		cancel()
+	}
+}
+
 // A client that does not read keeps the replay in its first batches.
 func TestAReplayThatEndsEarlyLeavesNoGap(t *testing.T) {
 	m := startMember(t)
@@ -188,7 +231,8 @@ func TestAQueuedReportOfProgressDoesNotFollowAReplay(t *testing.T) {
 		first := m.etcd.KV().Put([]byte("b"), nil, lease.NoLease)
 		m.etcd.KV().Put([]byte("b"), nil, lease.NoLease)
 		create("b", first)
-		for newest := int64(0); newest <= first; {
+		m.etcd.KV().Put([]byte("a"), nil, lease.NoLease)
+		for newest := int64(0); newest <= first+1; {
 			reply, err := stream.Recv()
 			check(t, err)
 			if reply.WatchId < 0 && reply.Header.Revision < newest {
