@@ -28,8 +28,6 @@ const (
 	// A step holds the index's lock for so many keys. The first is shorter, because a small read takes no turn.
 	// etcd is asked for one more, which then just fills the slices that it doubles.
 	firstStepKeys, stepKeys = 127, 511
-	// The records of a window of keys are looked up together. A read that must wait for its turn has wasted that work.
-	windowKeys, windowBytes = 20 * stepKeys, 8 << 20
 	// kvsField is the number of RangeResponse.Kvs.
 	kvsField = 2
 )
@@ -155,7 +153,7 @@ func (c *Cursor) visit(ctx context.Context, meter Meter, bytes int64, take func(
 	for bytes > 0 && !c.Done() {
 		size := int64(firstStepKeys)
 		if c.taken > 0 {
-			size = min(min(bytes, windowBytes)/(c.bytes/c.taken), windowKeys-1) + 1
+			size = min(bytes/(c.bytes/c.taken), stepKeys-1) + 1
 		}
 		keys, last, err := c.window(ctx, meter, min(size, c.left))
 		if err != nil {

@@ -72,8 +72,8 @@ type wanted struct {
 	place    int
 }
 
-// lookUp returns the records of all the keys, or of none. It searches in the order of the file, which finds much of
-// bbolt's tree in the CPU's cache.
+// lookUp returns the records of all the keys, or of none. It searches in the order of the file, which brings the keys
+// of one transaction together.
 func lookUp(view scan.View, keys []*mvccpb.KeyValue) (records [][]byte, found bool) {
 	order := make([]wanted, len(keys))
 	for i, key := range keys {
