@@ -16,6 +16,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -174,6 +176,31 @@ func TestRangesEqualEtcdsWhileTheStoreChanges(t *testing.T) {
 	}
 	if fast = metric(t, "etcdpivot_fast_ranges_total") - fast; fast < wanted/2 {
 		t.Errorf("only %v ranges took the fast path", fast)
+	}
+}
+
+func TestWithoutAQuorumOnlyASerializableRangeIsAnswered(t *testing.T) {
+	m := startMember(t)
+	kv := pb.NewKVClient(m.dial(t))
+	// This voter never starts, and no other program listens on its address.
+	absent := membership.NewMember("", types.MustNewURLs([]string{"https://127.23.79.2:2380"}), "", nil)
+	_, err := m.etcd.AddMember(t.Context(), *absent)
+	check(t, err)
+	unary := func(ctx context.Context, kv pb.KVClient, req *pb.RangeRequest) (*pb.RangeResponse, error) {
+		return kv.Range(ctx, req)
+	}
+	for _, read := range []func(context.Context, pb.KVClient, *pb.RangeRequest) (*pb.RangeResponse, error){unary, streamed} {
+		req := everything()
+		req.Serializable = true
+		_, err := read(t.Context(), kv, req)
+		check(t, err)
+		// A slow machine can only make this fail for another reason.
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		reply, err := read(ctx, kv, everything())
+		cancel()
+		if err == nil {
+			t.Errorf("a linearizable range is answered with %v", reply)
+		}
 	}
 }
 
