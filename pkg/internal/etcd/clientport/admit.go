@@ -24,8 +24,7 @@ func callOf(ctx context.Context, key []byte) admission.Call {
 }
 
 // admit serves a unary call in its turn.
-func (s *Service) admit(ctx context.Context, req any, info *grpc.UnaryServerInfo, serve grpc.UnaryHandler) (any, error) {
-	call := callOf(ctx, keyOf(req))
+func (s *Service) admit(ctx context.Context, call admission.Call, req any, info *grpc.UnaryServerInfo, serve grpc.UnaryHandler) (any, error) {
 	if read, ok := req.(*pb.RangeRequest); ok && len(read.RangeEnd) == 0 {
 		return s.get(ctx, call, read, info.Server.(pb.KVServer), serve)
 	} else if ok && ranges.Usual(read) {

@@ -40,23 +40,24 @@ func (g gate) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, ha
 	if isAdministrative(info.FullMethod, req) {
 		defer func() { caller.Caller().Action(info.FullMethod, err) }()
 	}
+	call := callOf(ctx, keyOf(req))
 	switch {
 	case g.leftToEtcd(req, d):
 		return handler(ctx, req)
 	case d.handling == passed:
-		return g.admit(ctx, req, info, handler)
+		return g.admit(ctx, call, req, info, handler)
 	case d.handling == planned:
 		g.relaying.Add(1)
 		defer g.relaying.Add(-1)
 		return g.cfg.Member.Relay(ctx, req, handler)
 	}
 	// A call that waits for admission is not in flight yet, and must not delay a transfer of leadership.
-	done, err := g.admission.Write(ctx, callOf(ctx, keyOf(req)), proto.Size(req.(proto.Message)))
+	done, err := g.admission.Write(ctx, call, proto.Size(req.(proto.Message)))
 	if err != nil {
 		return nil, status.FromContextError(err).Err()
 	}
 	defer done()
-	return g.admit(ctx, req, info, func(ctx context.Context, req any) (any, error) {
+	return g.admit(ctx, call, req, info, func(ctx context.Context, req any) (any, error) {
 		if err := g.Hold.Enter(ctx); err != nil {
 			return nil, status.FromContextError(err).Err()
 		}

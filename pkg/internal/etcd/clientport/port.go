@@ -148,8 +148,8 @@ func (p *Port) peers() []*pki.Peer {
 // CutRevoked closes the connections whose certificates have been revoked since their handshake.
 func (p *Port) CutRevoked() { p.listener.CutRevoked() }
 
-// countClients counts the connections of etcd's clients.
-func (p *Port) countClients() (n int) {
+// CountClients counts the connections of etcd's clients.
+func (p *Port) CountClients() (n int) {
 	for _, peer := range p.peers() {
 		if usesEtcd(peer) {
 			n++

@@ -90,14 +90,17 @@ func New(cfg Config) *Service {
 // Run keeps the record of the consumers on disk, until ctx ends.
 func (s *Service) Run(ctx context.Context) { s.sightings.keepSaved(ctx) }
 
+// Queue describes the large calls that wait for their turn, or returns nil if none does.
+func (s *Service) Queue() *state.Queue { return s.admission.Queue() }
+
 // Report fills in what is known of the clients. The port is nil while it is closed.
 func (s *Service) Report(r *state.MemberReport, port *Port) {
 	r.Store.Streams, r.Gateways, r.NodeAPIServer = int(s.Snapshots.open.Load()), s.gateways.recent(), s.nodeAPIServer.Load()
 	r.Uses = s.usedCredentials.Report(s.cfg.Member.Policy().Retiring, func(c state.Credential) string {
 		return s.holderOf(c, port.peers())
 	})
-	r.Queue = s.admission.Queue()
+	r.Queue = s.Queue()
 	if port != nil {
-		r.OpenFor, r.Clients, r.Notes = time.Since(port.opened), port.countClients(), port.unbound
+		r.OpenFor, r.Clients, r.Notes = time.Since(port.opened), port.CountClients(), port.unbound
 	}
 }

@@ -28,7 +28,7 @@ func (m *member) followPace(ctx context.Context) {
 		if quorum > 1 && len(trips) >= quorum-1 {
 			sample.Links = trips[quorum-2]
 		}
-		if m.openPort() == nil || m.clientsReport().Queue != nil {
+		if m.openPort() == nil || m.clients.Queue() != nil {
 			// Catching up and defragmenting keep the disk busy on purpose. A flood would follow its clients to the next member.
 			sample = pace.Sample{}
 		}

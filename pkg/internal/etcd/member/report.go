@@ -103,15 +103,10 @@ func (m *member) listClients(context.Context, rpc.None) ([]state.Client, error) 
 }
 
 // Revision is the one that the last freshness proof saw.
-func (m *member) Revision() int64 { return m.spaceReport().Store.Revision }
+func (m *member) Revision() int64 { return m.space.revision() }
 
 func (m *member) spaceReport() (r state.MemberReport) {
 	m.space.fill(&r, m.policy.Load().Retention)
-	return r
-}
-
-func (m *member) clientsReport() (r state.MemberReport) {
-	m.clients.Report(&r, m.openPort())
 	return r
 }
 

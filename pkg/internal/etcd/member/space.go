@@ -93,6 +93,12 @@ func (s *space) countFreePages() bool {
 	return true
 }
 
+func (s *space) revision() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.store.Revision
+}
+
 func (s *space) fill(r *state.MemberReport, retention time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -100,10 +100,10 @@ func (m *member) servingPeer(ctx context.Context, limit time.Duration) netip.Add
 // withdraw drains the client port, which opens again as soon as the member passes a proof. The witness writes the history,
 // because this member cannot.
 func (m *member) withdraw(ctx context.Context, witness netip.Addr) {
-	clients := m.clientsReport()
-	klog.InfoS("The member has stalled while others serve, and sends its clients away", "connections", clients.Clients)
-	if clients.Clients > 0 {
-		move := state.Move{Time: time.Now().UTC(), From: m.host.Address, Reason: state.MoveStalled, Connections: clients.Clients}
+	clients := m.openPort().CountClients()
+	klog.InfoS("The member has stalled while others serve, and sends its clients away", "connections", clients)
+	if clients > 0 {
+		move := state.Move{Time: time.Now().UTC(), From: m.host.Address, Reason: state.MoveStalled, Connections: clients}
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, timing.Of(m.settings.Timing).Stalled())
 			defer cancel()
