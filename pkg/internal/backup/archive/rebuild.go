@@ -30,8 +30,6 @@ const (
 	dropsAtOnce = 1 << 17
 	// shortTTL, in seconds, is for a lease that had ended before the archiver could ask for its TTL.
 	shortTTL = 60
-	// revisionLen is the length of a put's revision, as etcd stores it.
-	revisionLen = 17
 )
 
 // OpenAt returns the data at a point. One in the archive is rebuilt in the temporary directory, and has no history.
@@ -91,7 +89,7 @@ func (r *replay) rebuild(ctx context.Context, file *os.File, point catalog.Point
 type rebuilt struct {
 	seeker
 	// revisions says where each current record is, by its changes.RecordSum. Sum is the total of those.
-	revisions map[uint64][revisionLen]byte
+	revisions map[uint64][changes.RevisionLen]byte
 	sum       uint64
 
 	db             *bolt.DB
@@ -106,7 +104,7 @@ func openRebuilt(file *os.File, s seeker, room store.ReserveWriter) (*rebuilt, e
 	if err != nil {
 		return nil, err
 	}
-	r := &rebuilt{seeker: s, revisions: map[uint64][revisionLen]byte{}, db: db, room: room}
+	r := &rebuilt{seeker: s, revisions: map[uint64][changes.RevisionLen]byte{}, db: db, room: room}
 	if err := r.begin(); err != nil {
 		r.close()
 		return nil, err
@@ -197,7 +195,7 @@ func (r *rebuilt) note(revision []byte, current, superseded uint64) (old []byte)
 		delete(r.revisions, superseded)
 	}
 	if current != 0 {
-		r.revisions[current] = [revisionLen]byte(revision)
+		r.revisions[current] = [changes.RevisionLen]byte(revision)
 	}
 	r.sum += current - superseded
 	return old

@@ -7,8 +7,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// A revision is stored as its main number (8 bytes), an underscore and its sub number (8). A deletion's ends in a "t".
-const revisionLen = 17
+// RevisionLen is the length of a stored revision: its main number (8 bytes), an underscore and its sub number (8).
+// A deletion's has a further "t".
+const RevisionLen = 17
 
 // KeySpace follows which record is each key's current one. It keeps no key and no value, only about 30 bytes for each.
 type KeySpace struct {
@@ -39,7 +40,7 @@ func (k *KeySpace) Apply(revision, record []byte) (current, superseded uint64) {
 	}
 	id := maphash.Bytes(k.seed, key)
 	superseded = k.live[id]
-	if len(revision) == revisionLen {
+	if len(revision) == RevisionLen {
 		current = RecordSum(record)
 		k.live[id] = current
 	} else {

@@ -111,10 +111,10 @@ func Parse(segment []byte, first, last int64) (records []Record, err error) {
 			return nil, err
 		}
 		if r.Kind == Put || r.Kind == Deletion {
-			if r.Number < first || r.Number > reached+1 || bytes.Compare(r.Key[:revisionLen], previous) <= 0 {
+			if r.Number < first || r.Number > reached+1 || bytes.Compare(r.Key[:RevisionLen], previous) <= 0 {
 				return nil, fmt.Errorf("it has revision %d after %d", r.Number, reached)
 			}
-			reached, previous = r.Number, r.Key[:revisionLen]
+			reached, previous = r.Number, r.Key[:RevisionLen]
 		}
 		records = append(records, r)
 	}
@@ -140,10 +140,10 @@ func parseRecord(data []byte) (r Record, rest []byte, err error) {
 	case Lease:
 		valid = true
 	case Put, Deletion:
-		if keyLen = revisionLen; r.Kind == Deletion {
+		if keyLen = RevisionLen; r.Kind == Deletion {
 			keyLen++
 		}
-		if len(payload) > keyLen && payload[8] == '_' && (r.Kind == Put || payload[revisionLen] == 't') {
+		if len(payload) > keyLen && payload[8] == '_' && (r.Kind == Put || payload[RevisionLen] == 't') {
 			_, _, valid = Fields(payload[keyLen:])
 		}
 	}

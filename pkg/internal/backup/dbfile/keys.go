@@ -55,7 +55,7 @@ func View(file *os.File, size int64, later iter.Seq[Change], match func(key []by
 	return Map(file, size, func(data []byte) error {
 		err := walkKeys(data, func(revision, record []byte) {
 			if key, _, ok := changes.Fields(record); ok {
-				apply(Change{key, record, len(revision) > revisionLen})
+				apply(Change{key, record, len(revision) > changes.RevisionLen})
 			}
 		})
 		if err != nil {

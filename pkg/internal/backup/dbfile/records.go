@@ -22,9 +22,6 @@ import (
 	"github.com/etcdpivot/etcdpivot/pkg/internal/backup/changes"
 )
 
-// A revision is stored as its main number (8 bytes), an underscore and its sub number (8). A deletion's ends in a "t".
-const revisionLen = 17
-
 // recordChecker decodes each record that etcd decodes at startup, where a bad one would make it panic.
 type recordChecker struct {
 	Contents
@@ -147,7 +144,7 @@ func (s *recordChecker) noteVersion(text []byte) bool {
 
 // noteRevision raises s.Revision to an encoded revision, and reports whether that is valid.
 func (s *recordChecker) noteRevision(revision []byte) bool {
-	if len(revision) < revisionLen || revision[8] != '_' || len(revision) > revisionLen && string(revision[revisionLen:]) != "t" {
+	if len(revision) < changes.RevisionLen || revision[8] != '_' || len(revision) > changes.RevisionLen && string(revision[changes.RevisionLen:]) != "t" {
 		return false
 	}
 	main, sub := binary.BigEndian.Uint64(revision), binary.BigEndian.Uint64(revision[9:])
@@ -156,17 +153,17 @@ func (s *recordChecker) noteRevision(revision []byte) bool {
 }
 
 func (s *recordChecker) keyRecord(revision, record []byte) bool {
-	if !s.noteRevision(revision) || bytes.Equal(revision[:revisionLen], s.lastRevision) {
+	if !s.noteRevision(revision) || bytes.Equal(revision[:changes.RevisionLen], s.lastRevision) {
 		return false
 	}
-	s.lastRevision = revision[:revisionLen]
+	s.lastRevision = revision[:changes.RevisionLen]
 	// A restore writes an empty record at the revision that it bumps the cluster to.
 	if len(record) == 0 {
 		return true
 	}
 	key, _, ok := changes.Fields(record)
 	size := elementLen + len(revision) + len(record)
-	if s.recordBytes += int64(size); len(revision) > revisionLen {
+	if s.recordBytes += int64(size); len(revision) > changes.RevisionLen {
 		delete(s.live, maphash.Bytes(s.seed, key))
 	} else {
 		s.live[maphash.Bytes(s.seed, key)] = size

@@ -1,13 +1,10 @@
 package admission
 
 import (
-	"errors"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	// It declares the counters of bytes that the codec keeps.
-	_ "go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 )
 
 type metrics struct {
@@ -43,14 +40,4 @@ type laneMetrics struct {
 
 func (m metrics) ofLane(name string) laneMetrics {
 	return laneMetrics{m.waits.WithLabelValues(name), m.waiting.WithLabelValues(name), m.held.WithLabelValues(name)}
-}
-
-// etcdsCounter returns a counter that etcd has registered but does not export. The registry hands it to whoever declares
-// it again with the same name and help.
-func etcdsCounter(name, help string) prometheus.Counter {
-	counter := prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
-	if known, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(counter)); ok {
-		return known.ExistingCollector.(prometheus.Counter)
-	}
-	return counter
 }

@@ -7,8 +7,12 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
+	// It declares the counters of bytes that the codec keeps.
+	_ "go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/pace"
 )
 
 // chunkBytes is the unit in which a reply is allocated, and in which its client's progress is seen.
@@ -129,9 +133,10 @@ type Codec struct{ sent, received prometheus.Counter }
 
 // NewCodec returns one that keeps etcd's counters of bytes.
 func NewCodec() Codec {
+	counter := func(name, help string) prometheus.Counter { return pace.EtcdMetric(name, help).(prometheus.Counter) }
 	return Codec{
-		sent:     etcdsCounter("etcd_network_client_grpc_sent_bytes_total", "The total number of bytes sent to grpc clients."),
-		received: etcdsCounter("etcd_network_client_grpc_received_bytes_total", "The total number of bytes received from grpc clients."),
+		sent:     counter("etcd_network_client_grpc_sent_bytes_total", "The total number of bytes sent to grpc clients."),
+		received: counter("etcd_network_client_grpc_received_bytes_total", "The total number of bytes received from grpc clients."),
 	}
 }
 

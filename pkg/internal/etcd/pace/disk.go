@@ -14,8 +14,8 @@ type Disk struct{ log, database histogram }
 // NewDisk finds etcd's histograms. Gathering all metrics every second instead would cost more than an idle member does.
 func NewDisk() *Disk {
 	return &Disk{
-		log:      histogram{metric: registered("etcd_disk_wal_fsync_duration_seconds", "The latency distributions of fsync called by WAL.")},
-		database: histogram{metric: registered("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commit called by backend.")},
+		log:      histogram{metric: EtcdMetric("etcd_disk_wal_fsync_duration_seconds", "The latency distributions of fsync called by WAL.")},
+		database: histogram{metric: EtcdMetric("etcd_disk_backend_commit_duration_seconds", "The latency distributions of commit called by backend.")},
 	}
 }
 
@@ -24,7 +24,7 @@ func (d *Disk) Sample() Sample { return Sample{Log: d.log.mean(), Database: d.da
 
 // LoggedBytes returns a function that tells how much the etcd in this process has written to its log.
 func LoggedBytes() func() int64 {
-	metric := registered("etcd_disk_wal_write_bytes_total", "Total number of bytes written in WAL.")
+	metric := EtcdMetric("etcd_disk_wal_write_bytes_total", "Total number of bytes written in WAL.")
 	return func() int64 {
 		var now dto.Metric
 		_ = metric.Write(&now)
@@ -38,8 +38,9 @@ type histogram struct {
 	count  uint64
 }
 
-// registered returns the metric that has this name and help. The registry hands it to whoever tries to register another.
-func registered(name, help string) prometheus.Metric {
+// EtcdMetric returns a metric that etcd has registered but does not export. The registry hands it to whoever tries to
+// register another with the same name and help.
+func EtcdMetric(name, help string) prometheus.Metric {
 	other := prometheus.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
 	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](prometheus.Register(other)); ok {
 		return taken.ExistingCollector.(prometheus.Metric)

@@ -28,7 +28,7 @@ type Batch struct {
 // History returns the first events that the watch would get of the revisions from one up to another.
 func (r *Reader) History(ctx context.Context, meter Meter, watch *pb.WatchCreateRequest, from, to int64) (Batch, error) {
 	batch := Batch{Next: to + 1}
-	first, end, filters := watch.Key, endOf(watch.RangeEnd), v3rpc.FiltersFromRequest(watch)
+	first, end, filters := watch.Key, scan.StoreEnd(watch.RangeEnd), v3rpc.FiltersFromRequest(watch)
 	if len(first) == 0 {
 		first = []byte{0}
 	}

@@ -6,7 +6,6 @@
 package ranges
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -51,7 +50,7 @@ type Reader struct {
 // New returns a Reader that has counted nothing yet.
 func New(store scan.Store) *Reader { return &Reader{store: store, counts: lru.New(rememberedCounts)} }
 
-// Usual reports whether Range can serve the request. It leaves single keys, sorting and filters to etcd.
+// Usual reports whether a Cursor can serve the request. It leaves single keys, sorting and filters to etcd.
 func Usual(req *pb.RangeRequest) bool {
 	return len(req.Key) > 0 && len(req.RangeEnd) > 0 && req.SortTarget == pb.RangeRequest_KEY && inKeyOrder(req)
 }
@@ -61,20 +60,9 @@ func inKeyOrder(req *pb.RangeRequest) bool {
 	return txn.IsDefaultOrdering(req.SortTarget, req.SortOrder) && !txn.HasRevisionFilters(req)
 }
 
-// endOf converts the end of a range from the API's form to the store's, where nil means one key and empty means no end.
-func endOf(end []byte) []byte {
-	switch {
-	case len(end) == 0:
-		return nil
-	case bytes.Equal(end, []byte{0}):
-		return []byte{}
-	}
-	return end
-}
-
 // Covers reports whether the request's range has that key.
 func Covers(req *pb.RangeRequest, key []byte) bool {
-	return contains(req.Key, endOf(req.RangeEnd), key)
+	return contains(req.Key, scan.StoreEnd(req.RangeEnd), key)
 }
 
 func after(key []byte) []byte { return append(slices.Clip(key), 0) }
@@ -96,7 +84,7 @@ type Cursor struct {
 
 // Open returns a cursor at the start of the request's range.
 func (r *Reader) Open(req *pb.RangeRequest) (Cursor, error) {
-	c := Cursor{reader: r, first: req.Key, at: req.Key, end: endOf(req.RangeEnd), keysOnly: req.KeysOnly, left: req.Limit}
+	c := Cursor{reader: r, first: req.Key, at: req.Key, end: scan.StoreEnd(req.RangeEnd), keysOnly: req.KeysOnly, left: req.Limit}
 	if req.CountOnly {
 		c.left = 0
 	} else if c.left <= 0 {

@@ -94,6 +94,17 @@ func RevisionKey(main int64) []byte {
 	return mvcc.RevToBytes(mvcc.Revision{Main: main}, mvcc.NewRevBytes())
 }
 
+// StoreEnd converts the end of a range from the API's form to the store's, where nil means one key and empty means no end.
+func StoreEnd(end []byte) []byte {
+	switch {
+	case len(end) == 0:
+		return nil
+	case bytes.Equal(end, []byte{0}):
+		return []byte{}
+	}
+	return end
+}
+
 // ErrUnreadable is in the error for a database whose pages are damaged.
 var ErrUnreadable = errors.New("the database is unreadable")
 

@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/scan"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
 
@@ -105,13 +106,7 @@ func mayHaveMade(ctx context.Context, view mvcc.ReadView, op *pb.RequestOp, revi
 		return err != nil || len(after.KVs) > 0 && after.KVs[0].ModRevision == revision && (put.IgnoreValue || bytes.Equal(after.KVs[0].Value, put.Value))
 	}
 	deletion := op.GetRequestDeleteRange()
-	end := deletion.GetRangeEnd()
-	if len(end) == 0 {
-		end = nil
-	} else if bytes.Equal(end, []byte{0}) {
-		// This is how the store spells "to the last key".
-		end = []byte{}
-	}
+	end := scan.StoreEnd(deletion.GetRangeEnd())
 	// etcd refuses a transaction that also puts a key in the range, so a deletion that had an effect has left fewer keys.
 	before, errBefore := view.Range(ctx, deletion.GetKey(), end, mvcc.RangeOptions{Rev: revision - 1, CountOnly: true})
 	after, errAfter := view.Range(ctx, deletion.GetKey(), end, mvcc.RangeOptions{Rev: revision, CountOnly: true})
