@@ -39,6 +39,14 @@ func (f ClientFiles) Read(t testing.TB, m *machines.Machine) *tls.Config {
 	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{pair}}
 }
 
+// EtcdClient connects to etcd from a machine.
+func EtcdClient(m *machines.Machine, address string, config *tls.Config) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{
+		Endpoints: []string{"https://" + address}, TLS: config, Logger: zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithContextDialer(m.Dial)},
+	})
+}
+
 // WithEtcd calls etcd from a machine on a new connection, which no back-off from earlier failures delays.
 func WithEtcd(m *machines.Machine, address string, config *tls.Config, call func(context.Context, *clientv3.Client) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), attemptLimit)
@@ -49,10 +57,7 @@ func WithEtcd(m *machines.Machine, address string, config *tls.Config, call func
 		return err
 	}
 	_ = conn.Close()
-	client, err := clientv3.New(clientv3.Config{
-		Endpoints: []string{"https://" + address}, TLS: config, Logger: zap.NewNop(),
-		DialOptions: []grpc.DialOption{grpc.WithContextDialer(m.Dial)},
-	})
+	client, err := EtcdClient(m, address, config)
 	if err != nil {
 		return err
 	}

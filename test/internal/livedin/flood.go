@@ -33,6 +33,9 @@ func (d *Database) LargeRanges(size api.Size) Heavy {
 	return ranges(LargeRange, from, "/registry/", 0)
 }
 
+// AllOf reads every key of a prefix in one reply.
+func AllOf(prefix string) Heavy { return ranges(LargeRange, prefix, prefix, 0) }
+
 // FirstPages reads the first 500 keys of a prefix, for which stock etcd counts them all.
 func FirstPages(prefix string) Heavy { return ranges(FirstPage, prefix, prefix, 500) }
 
