@@ -5,7 +5,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,8 +17,7 @@ import (
 
 // BenchmarkFailover fails the member that a client of the gateway is connected to, and times that client's next read.
 func BenchmarkFailover(b *testing.B) {
-	// A frozen member keeps its calls for as long as stock etcd would answer them, within a controller's lease of 10 s.
-	names, limits := []string{"killed", "frozen", "partitioned"}, []float64{3, 8, 3}
+	names := []string{"killed", "frozen", "partitioned"}
 	for i, fail := range []func(*sandbox.Host) error{(*sandbox.Host).Kill, (*sandbox.Host).Freeze, (*sandbox.Host).Partition} {
 		var took samples
 		for range *runs {
@@ -37,7 +35,7 @@ func BenchmarkFailover(b *testing.B) {
 			took = append(took, time.Since(began).Seconds())
 			r.close()
 		}
-		figure("next read after its member is "+names[i]+", s", took.String(), fmt.Sprint("≤ ", limits[i]), slices.Max(took) <= limits[i])
+		figure("next read after its member is "+names[i]+", s", took.String(), "≤ 3", slices.Max(took) <= 3)
 	}
 }
 
