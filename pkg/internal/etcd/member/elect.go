@@ -23,12 +23,14 @@ import (
 func (m *member) followLeader(ctx context.Context) {
 	// Keep the channel until it fires. Otherwise a change could be missed, and leave writes held.
 	changed := m.etcd.LeaderChangedNotify()
+	go m.checkpointEarly(ctx, changed)
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-changed:
 			changed = m.etcd.LeaderChangedNotify()
+			go m.checkpointEarly(ctx, changed)
 			// In this order, the writes that were held are not taken for the old leader's.
 			m.settler.LeaderChanged(ctx)
 			m.clients.Hold.Release()
@@ -71,7 +73,7 @@ func (m *member) replaceLeader(ctx context.Context, leader api.ID) {
 	}
 }
 
-// localMessage stands in for raft's ForgetLeader and Campaign, which etcd does not export. raft takes MsgHup only from a local sender.
+// localMessage stands in for raft's ForgetLeader, Campaign and Propose, which etcd does not export. raft takes MsgHup only from a local sender.
 func localMessage(kind raftpb.MessageType, self api.ID) *raftpb.Message {
 	return &raftpb.Message{Type: kind.Enum(), From: new(raft.LocalAppendThread), To: new(uint64(self))}
 }

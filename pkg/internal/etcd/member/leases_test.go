@@ -17,12 +17,14 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/lease"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/clientport"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/process"
+	"github.com/etcdpivot/etcdpivot/pkg/internal/etcd/settle"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/wake"
 	"github.com/etcdpivot/etcdpivot/pkg/internal/state"
 )
@@ -120,15 +122,19 @@ func (c *hastyCluster) left(leader *etcdserver.EtcdServer) (ttl int64) {
 	return ttl
 }
 
+func storedCheckpoint(etcd *etcdserver.EtcdServer, id int64) (left int64) {
+	tx := etcd.Backend().BatchTx()
+	tx.LockOutsideApply()
+	defer tx.Unlock()
+	return schema.MustUnsafeGetLease(tx, id).GetRemainingTTL()
+}
+
 // awaitCheckpoint returns once every member has stored one with less than that left.
 func (c *hastyCluster) awaitCheckpoint(below int64) (left int64) {
 	check(c.t, wake.Until(c.ctx, slowPoll, func() error {
 		var stored []int64
 		for _, etcd := range c.members {
-			tx := etcd.Backend().BatchTx()
-			tx.LockOutsideApply()
-			stored = append(stored, schema.MustUnsafeGetLease(tx, leaseID).GetRemainingTTL())
-			tx.Unlock()
+			stored = append(stored, storedCheckpoint(etcd, leaseID))
 		}
 		if left = slices.Max(stored); slices.Min(stored) == 0 || left >= below {
 			return errors.New("the leader makes no checkpoint")
@@ -188,5 +194,47 @@ func TestALeaderWithoutCheckpointsRenewsForTheWholeTTLAfterAHold(t *testing.T) {
 				t.Errorf("a renewal gives %d s of %d s, after a checkpoint at %d s", longest, leaseTTL, checkpoint)
 			}
 		})
+	}
+}
+
+// These members make no checkpoints of their own, like those whose terms end before etcd's interval does.
+func TestALeaseRunsDownThroughShortTerms(t *testing.T) {
+	t.Parallel()
+	c := startWithLease(t, stockGates(), stockGates(), stockGates())
+	for _, etcd := range c.members {
+		m := &member{child: &child{peer: &peerPort{}}, etcd: etcd, clients: &clientport.Service{}}
+		m.settler = settle.New(v3rpc.NewQuotaKVServer(etcd), etcd.KV(), time.Second)
+		m.policy.Store(&process.Policy{Level: state.CurrentLevel})
+		go m.followLeader(c.ctx)
+	}
+	left := int64(leaseTTL)
+	for change := 1; change <= 3; change++ {
+		left = c.awaitCheckpoint(left)
+		if now := c.left(c.lead(change % 3)); now > left {
+			t.Fatalf("after change %d the lease has %d s left, up from %d s", change, now, left)
+		}
+	}
+}
+
+func TestNoEarlyCheckpointIsMadeForAShortLeaseOrBesideStockEtcd(t *testing.T) {
+	t.Parallel()
+	const shortID, besideStockID = 8, 9
+	c := startWithLease(t, stockGates())
+	m := &member{child: &child{}, etcd: c.members[0]}
+	for id, ttl := range map[int64]int64{shortID: int64(etcdCheckpoints.Seconds()), besideStockID: leaseTTL} {
+		_, err := m.etcd.LeaseGrant(c.ctx, &pb.LeaseGrantRequest{ID: id, TTL: ttl})
+		check(t, err)
+	}
+	// A lease gets no checkpoint until it has run down by a second.
+	time.Sleep(2 * time.Second)
+	m.policy.Store(&process.Policy{Level: state.CurrentLevel, Migration: &state.Migration{}})
+	check(t, m.checkpoint(c.ctx, []*pb.LeaseStatus{{ID: besideStockID}}))
+	m.policy.Store(&process.Policy{Level: state.CurrentLevel})
+	check(t, m.checkpoint(c.ctx, []*pb.LeaseStatus{{ID: shortID}, {ID: leaseID}}))
+	c.awaitCheckpoint(leaseTTL)
+	for _, id := range []int64{shortID, besideStockID} {
+		if left := storedCheckpoint(m.etcd, id); left != 0 {
+			t.Errorf("lease %d has a checkpoint at %d s", id, left)
+		}
 	}
 }
