@@ -114,7 +114,8 @@ func TestAClientThatStopsReadingIsCutOnlyWhenOthersNeedItsMemory(t *testing.T) {
 
 		first := list(t, c, stalled, 60*mib, 0)
 		takes(t, turnLimit, "another's large read", func() { list(t, c, other, 60*mib, 0).buffers.Free() })
-		second := list(t, c, newCall("second"), 60*mib, 0)
+		alsoStalled := newCall("second")
+		second := list(t, c, alsoStalled, 60*mib, 0)
 		takes(t, 0, "a count while the lane is full", func() {
 			_, err := Admit(t.Context(), c, other, func(r *Read) (*Reply, error) { return nil, r.Spend(1<<20, 0) })
 			if err != nil {
@@ -126,6 +127,9 @@ func TestAClientThatStopsReadingIsCutOnlyWhenOthersNeedItsMemory(t *testing.T) {
 		}
 		// Either of the two may go.
 		list(t, c, other, 60*mib, 0).buffers.Free()
+		if !cut(stalled) && !cut(alsoStalled) {
+			t.Error("nobody is cut, so the memory is not free")
+		}
 		if first.buffers.Free(); cut(other) {
 			t.Error("the client that has asked is cut")
 		}

@@ -15,7 +15,8 @@ import (
 
 func TestHistoryComesInBoundedBatchesOfWholeRevisions(t *testing.T) {
 	s := newStore(t, 1, 1)
-	const pairs, size = 12, 300 << 10
+	// A batch reaches its size with the third value, in the middle of a revision.
+	const pairs, size = 12, 400 << 10
 	for _, value := range [][]byte{make([]byte, size), nil} {
 		for i := range pairs {
 			txn := s.kv.Write(traceutil.TODO())
