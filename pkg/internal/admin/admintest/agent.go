@@ -45,40 +45,6 @@ func (c *Cluster) startAgent(n api.Node) *agent {
 	return a
 }
 
-// pipeListener accepts connections in memory. Waiting for a socket would stop the clock of testing/synctest.
-type pipeListener struct {
-	conns  chan net.Conn
-	closed chan struct{}
-}
-
-func (l pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
-
-func (l pipeListener) Close() error {
-	close(l.closed)
-	return nil
-}
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l pipeListener) dial(ctx context.Context) (net.Conn, error) {
-	client, server := net.Pipe()
-	select {
-	case l.conns <- server:
-		return client, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
 func (c *Cluster) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	at, _ := netip.ParseAddrPort(address)
 	if a := c.agents[at.Addr()]; a != nil && !a.host().Off {
