@@ -2,6 +2,7 @@ package admintest
 
 import (
 	"context"
+	"errors"
 	"net"
 )
 
@@ -29,14 +30,15 @@ func (l pipeListener) Accept() (net.Conn, error) {
 
 func (l pipeListener) dial(ctx context.Context) (net.Conn, error) {
 	client, server := bufferedPipe()
+	err := net.ErrClosed
 	select {
 	case l.conns <- server:
 		return client, nil
 	case <-l.closed:
-		return nil, net.ErrClosed
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		err = ctx.Err()
 	}
+	return nil, errors.Join(err, client.Close(), server.Close())
 }
 
 // bufferedPipe is net.Pipe with a buffer in each direction, as a socket has. Without one, two TLS ends that close

@@ -1,6 +1,8 @@
 package admintest
 
 import (
+	"context"
+	"errors"
 	"io"
 	"net"
 	"testing"
@@ -21,6 +23,17 @@ func TestBothEndsOfAPipeWriteBeforeEitherReads(t *testing.T) {
 		defer server.Close()
 		if got, err := io.ReadAll(server); string(got) != "last words, goodbye" || err != nil {
 			t.Errorf("the server read %q and %v", got, err)
+		}
+	})
+}
+
+// synctest fails a test that leaves a goroutine behind.
+func TestAnAbandonedDialLeavesNothingRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		if _, err := (pipeListener{}).dial(ctx); !errors.Is(err, context.Canceled) {
+			t.Errorf("the dial gave %v", err)
 		}
 	})
 }

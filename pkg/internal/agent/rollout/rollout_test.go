@@ -5,6 +5,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/etcdpivot/etcdpivot/pkg/internal/platform/fault"
@@ -95,8 +96,12 @@ func TestAnIncompatibleEtcdNeverTakesOver(t *testing.T) {
 // pretend has a candidate with that etcd stand by, and do nothing more.
 func (h *host) pretend(old *pod, etcd string) {
 	check(h.t, old.candidateFile(second).Write(state.PodCandidate{Revision: h.revision(), Etcd: etcd}))
+	// The lock cannot be taken while the old pod is testing it.
+	synctest.Wait()
 	lock, err := old.lock(second, syscall.LOCK_EX)
-	check(h.t, err)
+	if lock == nil {
+		h.t.Fatalf("the candidate did not get its lock: %v", err)
+	}
 	h.t.Cleanup(func() { _ = lock.Close() })
 }
 
