@@ -238,3 +238,30 @@ func TestNoEarlyCheckpointIsMadeForAShortLeaseOrBesideStockEtcd(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheLeaderMakesACheckpointAndItRoundsUp(t *testing.T) {
+	t.Parallel()
+	c := startWithLease(t, stockGates(), stockGates())
+	leader, follower := c.members[0], c.members[1]
+	checkpoint := func(etcd *etcdserver.EtcdServer) {
+		m := &member{child: &child{}, etcd: etcd}
+		m.policy.Store(&process.Policy{Level: state.CurrentLevel})
+		check(t, m.checkpoint(c.ctx, []*pb.LeaseStatus{{ID: leaseID}}))
+	}
+	// A lease gets no checkpoint until it has run down by a second.
+	time.Sleep(2 * time.Second)
+
+	checkpoint(follower)
+	// A write that the follower proposes later is applied later.
+	_, err := follower.Put(c.ctx, &pb.PutRequest{Key: []byte("after")})
+	check(t, err)
+	if stored := storedCheckpoint(follower, leaseID); stored != 0 {
+		t.Fatalf("a follower has made a checkpoint at %d s", stored)
+	}
+
+	checkpoint(leader)
+	wholeSeconds := c.left(leader)
+	if stored := c.awaitCheckpoint(leaseTTL); stored <= wholeSeconds {
+		t.Errorf("the checkpoint of %d s shortens a lease that has over %d s left", stored, wholeSeconds)
+	}
+}
